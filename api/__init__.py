@@ -1,0 +1,1 @@
+"""Grad, Vmap and Jit over plain NumPy and Python."""

@@ -1,0 +1,1 @@
+"""Internal: the typed SSA IR, its interpreter and the errors. Every other layer stands on it."""

@@ -1,0 +1,140 @@
+"""Building IR: statements are type-checked as they are appended."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from .elementwise import Cast, Elementwise, Select
+from .errors import NOWHERE, Location
+from .ops import If, Iota, Loop, Read, Reduce, Reshape, Write
+from .program import Block, Const, Op, Stmt, Value, Var
+from .types import INDEX, DType, Shape, Type
+from .window import Window
+
+Operand: TypeAlias = Value | float  # a number takes the type of the operands beside it
+Renaming: TypeAlias = dict[Value, Value]
+
+
+class Builder:
+    """Appends to the innermost open block. New statements take `at` and `derived` from here."""
+
+    def __init__(self, at: Location = NOWHERE) -> None:
+        self.stmts: list[Stmt] = []
+        self.at = at
+        self.derived = False
+
+    def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
+        results = tuple(map(Var, op.infer([operand.type for operand in operands], regions)))
+        self.stmts.append(Stmt(op, operands, results, tuple(regions), self.at, self.derived))
+        return results
+
+    def one(self, op: Op, *operands: Value) -> Value:
+        (result,) = self.emit(op, *operands)
+        return result
+
+    @contextmanager
+    def nested(self, stmts: list[Stmt] | None = None) -> Iterator[list[Stmt]]:
+        """Collect statements for a region, in a new list or in one begun earlier."""
+        outer, self.stmts = self.stmts, [] if stmts is None else stmts
+        try:
+            yield self.stmts
+        finally:
+            self.stmts = outer
+
+    def block(self, types: Sequence[Type], body: Callable[..., Sequence[Value]]) -> Block:
+        """The block that `body` builds from parameters of these types."""
+        params = tuple(map(Var, types))
+        with self.nested() as stmts:
+            results = tuple(body(*params))
+        return Block(params, tuple(stmts), results)
+
+    def inline(self, block: Block, arguments: Sequence[Value], names: Renaming | None = None) -> list[Value]:
+        """Append a copy of a block with fresh variables. `names` may replace captures, and is filled in."""
+        names = {} if names is None else names
+        names.update(zip(block.params, arguments, strict=True))
+        outer = self.at, self.derived
+        for stmt in block.stmts:
+            self.copy(stmt, names)
+        self.at, self.derived = outer
+        return [names.get(result, result) for result in block.results]
+
+    def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
+        """Append a copy of a statement, adopt its position, and enter its results in `names`."""
+
+        def copied(region: Block) -> Block:
+            return self.block(region.param_types, lambda *params: self.inline(region, params, names))
+
+        regions = [copied(region) for region in stmt.regions]
+        self.at, self.derived = stmt.at, stmt.derived
+        results = self.emit(stmt.op, *(names.get(x, x) for x in stmt.operands), regions=regions)
+        names.update(zip(stmt.results, results))
+        return results
+
+    def apply(self, name: str, *operands: Operand) -> Value:
+        """An elementwise primitive."""
+        return self.one(Elementwise(name), *_alike(operands))
+
+    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
+        return self.one(Select(), condition, *_alike((if_true, if_false)))
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return x if x.type.dtype == dtype else self.one(Cast(dtype), x)
+
+    def read(self, base: Value, window: Window, *indices: Value) -> Value:
+        if isinstance(base, Const) and base.is_uniform:
+            return Const(Type(base.type.dtype, window.shape), base.data)
+        if window.shape == base.type.shape and window == Window.whole(window.shape):
+            return base
+        return self.one(Read(window), base, *indices)
+
+    def write(
+        self, base: Value, window: Window, update: Value, *indices: Value, combine: str | None = None
+    ) -> Value:
+        return self.one(Write(window, combine), base, update, *indices)
+
+    def broadcast(self, x: Value, shape: Shape, axes: Sequence[int] | None = None) -> Value:
+        """Stretch to `shape`, with x's axes at `axes`; by default at the end, as in NumPy."""
+        axes = range(len(shape) - x.type.rank, len(shape)) if axes is None else axes
+        return self.read(x, Window.spread(x.type.shape, shape, axes))
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        shape = tuple(x.type.shape[axis] for axis in order)
+        return self.broadcast(x, shape, [order.index(axis) for axis in range(len(order))])
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        """Adding or dropping unit axes is a window, which composes with other views."""
+        old, new = ([axis for axis, n in enumerate(s) if n != 1] for s in (x.type.shape, shape))
+        if [x.type.shape[axis] for axis in old] != [shape[axis] for axis in new]:
+            return self.one(Reshape(shape), x)
+        places = dict(zip(old, new))
+        return self.broadcast(x, shape, [places.get(axis, 0) for axis in range(x.type.rank)])
+
+    def reduce(self, combine: str, x: Value, axes: Sequence[int]) -> Value:
+        return self.one(Reduce(combine, tuple(sorted(axes))), x) if axes else x
+
+    def iota(self, shape: Shape, axis: int) -> Value:
+        """Each entry's own coordinate along an axis."""
+        return self.broadcast(self.one(Iota(shape[axis])), shape, [axis])
+
+    def branch(
+        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+    ) -> tuple[Value, ...]:
+        return self.emit(If(), condition, regions=[self.block((), then), self.block((), otherwise)])
+
+    def loop(
+        self,
+        count: Value | int,
+        carries: Sequence[Value],
+        body: Callable[..., Sequence[Value]],
+        stoppable: bool = False,
+    ) -> tuple[Value, ...]:
+        """The trips made and the final carries, for `body(i, *carries)`."""
+        operands = [Const(INDEX, count) if isinstance(count, int) else count, *carries]
+        return self.emit(Loop(stoppable), *operands, regions=[self.block([x.type for x in operands], body)])
+
+
+def _alike(operands: Sequence[Operand]) -> list[Value]:
+    like = next(x.type for x in operands if isinstance(x, Var | Const))
+    return [x if isinstance(x, Var | Const) else Const(like, x) for x in operands]

@@ -1,0 +1,145 @@
+"""How Python values correspond to a function's parameters and results.
+
+The tracer writes these descriptions; the runtime turns them into the native entry's checks.
+Forms are hashable, and equal forms of the arguments select the same specialisation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .types import Array, Type
+
+
+class Kind(Enum):
+    ARRAY = auto()  # an ndarray, of rank 0 too
+    SCALAR = auto()  # a NumPy scalar
+    PYTHON = auto()  # a float, int or bool, held as f64, i64 or bool
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One IR value."""
+
+    kind: Kind
+    type: Type
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A value that the trace depends on: matched by `key`, and returned as it is."""
+
+    value: Any
+
+    @property
+    def key(self) -> Hashable:
+        """Strings and numbers match by type and exact value, all else by identity."""
+        value = self.value
+        if type(value) in (str, bytes, int):
+            return type(value), value
+        if type(value) is float or isinstance(value, np.number):
+            return type(value), np.asarray(value).tobytes()
+        return id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass(frozen=True)
+class Items:
+    """Exactly a tuple, a list or a named tuple class."""
+
+    cls: type
+    children: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Exactly a dict, with these keys in this order."""
+
+    keys: tuple[Static, ...]
+    children: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Exactly this dataclass, with these attributes. Rebuilt without running `__init__`."""
+
+    cls: type
+    names: tuple[str, ...]
+    children: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class Registered:
+    """Exactly this class, taken apart and rebuilt by Python functions."""
+
+    cls: type
+    flatten: Callable[[Any], tuple[Sequence[Any], Hashable]]  # gives (children, context)
+    unflatten: Callable[[Any, Sequence[Any]], Any]  # takes (context, children)
+    context: Hashable  # matched by ==
+    children: tuple[Form, ...]
+
+
+Form: TypeAlias = Leaf | Static | Items | Entries | Fields | Registered
+
+
+class Missing(Enum):
+    """What a guard sees where the name, key or cell content does not exist."""
+
+    MISSING = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """Guard: `getattr(owner, key)`, or with `item` `owner[key]`, still matches `expected`.
+
+    A global is an item of the module's dict, and a closure variable a cell's `cell_contents`.
+    """
+
+    owner: Any
+    key: Any
+    item: bool
+    expected: Static
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """Guard: an array still has the snapshot's dtype, shape and bytes."""
+
+    array: Array
+    snapshot: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    """Guard: a list, set or dict still holds these, in order (for a dict: key, value, key, ...)."""
+
+    container: Any
+    expected: tuple[Static, ...]
+
+
+Guard: TypeAlias = Binding | Contents | Members
+
+
+@dataclass(frozen=True, eq=False)
+class Interface:
+    """The Python side of one specialisation.
+
+    The function's parameters are the leaves of `arguments`, in order. Its results are the leaves of
+    `result`, followed by the new contents of each parameter listed in `written`.
+    """
+
+    arguments: tuple[Form, ...]  # the positional ones, then those passed by keyword
+    keywords: tuple[str, ...]
+    result: Form
+    written: tuple[int, ...] = ()
+    guards: tuple[Guard, ...] = ()

@@ -1,0 +1,326 @@
+"""The ops that move, combine and check entries, and control flow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .elementwise import PRIMITIVES
+from .program import Block, Op, require
+from .types import BOOL, FLAG, GROWING, INDEX, INT64, Array, DType, Shape, Type
+from .window import Window
+
+# The associative and commutative primitives that Reduce, Scan and Write combine entries with.
+COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+ENDLESS = 2**63 - 1  # the count of a loop that only its flag stops
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """The number that `combine` ignores."""
+    if combine in ("maximum", "minimum"):
+        if dtype.kind in "fb":
+            low, high = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+        else:
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return dtype.type(low if combine == "maximum" else high)
+    return ~dtype.type(0) if combine == "bitwise_and" else dtype.type(combine == "multiply")
+
+
+def _require_combiner(op: Op, combine: str, x: Type) -> None:
+    require(combine in COMBINERS and x.dtype.kind in PRIMITIVES[combine].kinds, op, x)
+
+
+def _require_window(op: Op, window: Window, base: Type, indices: Sequence[Type]) -> None:
+    require(len(window.coordinates) == base.rank and len(indices) == window.index_count, op, base)
+    require(all(index in (INDEX, Type(INT64, window.shape)) for index in indices), op, *indices)
+    if base.is_growing:
+        require(window.coordinates[0] == (0, (), True) and indices[0] == INDEX, op, base)
+    for coordinate, extent in zip(window.coordinates, base.shape):
+        if not coordinate.indexed and 0 not in window.shape:
+            reach = [step * (window.shape[axis] - 1) for axis, step in coordinate.steps]
+            low = coordinate.start + sum(part for part in reach if part < 0)
+            require(low >= 0 and low + sum(map(abs, reach)) < extent, op, "leaves", base)
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """`np.arange(size)`."""
+
+    size: int
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        return (Type(INT64, (self.size,)),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (np.arange(self.size, dtype=INT64),)
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """The same entries in C order under another shape."""
+
+    shape: Shape
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        (x,) = operands
+        require(x.size == math.prod(self.shape) and GROWING not in x.shape + self.shape, self, x, self.shape)
+        return (Type(x.dtype, self.shape),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (np.array(operands[0], order="C").reshape(self.shape),)
+
+
+@dataclass(frozen=True)
+class Read(Op):
+    """(base, *indices): the entries that a window shows. See Note [Windows]."""
+
+    window: Window
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        base, *indices = operands
+        _require_window(self, self.window, base, indices)
+        return (Type(base.dtype, self.window.shape),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        (base, *indices), window = operands, self.window
+        if 0 in window.shape:
+            return (np.zeros(window.shape, base.dtype),)
+        if any(index.ndim for index in indices):
+            return (base[window.positions(indices)],)
+        view, still = window.strided(base, indices), window.still_axes
+        if not still:
+            return (view.copy(),)
+        distinct = view[tuple(slice(1 if axis in still else None) for axis in range(view.ndim))]
+        return (np.broadcast_to(distinct.copy(), window.shape),)
+
+    def __str__(self) -> str:
+        return f"read{self.window}"
+
+
+@dataclass(frozen=True)
+class Write(Op):
+    """(base, update, *indices): base with a window replaced by the update, or combined with it.
+
+    Positions are written in C order, so of repeated plain writes to one entry the last stays.
+    """
+
+    window: Window
+    combine: str | None = None
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        base, update, *indices = operands
+        _require_window(self, self.window, base, indices)
+        require(update == Type(base.dtype, self.window.shape), self, base, update)
+        if self.combine:
+            _require_combiner(self, self.combine, base)
+        return (base,)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (self.in_place(np.array(operands[0]), *operands[1:]),)
+
+    def in_place(self, base: Array, update: Array, *indices: Array) -> Array:
+        ufunc = getattr(np, self.combine) if self.combine else None
+        if update.size == 0:
+            return base
+        if self.window.is_injective and not any(index.ndim for index in indices):
+            view = self.window.strided(base, indices)
+            view[...] = ufunc(view, update) if ufunc else update
+            return base
+        positions = tuple(position.ravel() for position in self.window.positions(indices))
+        target, where = (base, positions) if base.ndim else (base[None], (np.zeros(update.size, INT64),))
+        if ufunc:
+            ufunc.at(target, where, update.ravel())
+        else:
+            target[where] = update.ravel()
+        return base
+
+    def __str__(self) -> str:
+        return f"write{self.window}" + (f" {self.combine}" if self.combine else "")
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combine along sorted `axes`, which disappear. No entries give the combiner's identity."""
+
+    combine: str
+    axes: tuple[int, ...]
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        (x,) = operands
+        _require_combiner(self, self.combine, x)
+        require(self.axes == tuple(axis for axis in range(x.rank) if axis in self.axes), self, x)
+        return (Type(x.dtype, tuple(n for axis, n in enumerate(x.shape) if axis not in self.axes)),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        (x,) = operands
+        return (
+            getattr(np, self.combine).reduce(x, self.axes, x.dtype, initial=identity(self.combine, x.dtype)),
+        )
+
+    def __str__(self) -> str:
+        return f"reduce {self.combine}{list(self.axes)}"
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """The running combination along an axis, as `np.cumsum` for "add"."""
+
+    combine: str
+    axis: int
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        (x,) = operands
+        _require_combiner(self, self.combine, x)
+        require(0 <= self.axis < x.rank, self, x)
+        return (x,)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        (x,) = operands
+        return (getattr(np, self.combine).accumulate(x, self.axis, x.dtype),)
+
+    def __str__(self) -> str:
+        return f"scan {self.combine}[{self.axis}]"
+
+
+@dataclass(frozen=True)
+class Contract(Op):
+    """A two-operand einsum. Each label stands in two or three of the tuples, and once in each."""
+
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    out: tuple[int, ...]
+
+    def extents(self, left: Shape, right: Shape) -> dict[int, int]:
+        return dict(zip(self.left + self.right, left + right))
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        left, right = operands
+        extents, groups = self.extents(left.shape, right.shape), (self.left, self.right, self.out)
+        labels = self.left + self.right + self.out
+        require(all(1 < labels.count(k) == sum(k in group for group in groups) for k in labels), self)
+        require((left.rank, right.rank) == (len(self.left), len(self.right)), self, left, right)
+        require(left.shape == tuple(extents[label] for label in self.left), self, left, right)
+        require(left.dtype == right.dtype != BOOL, self, left, right)
+        return (Type(left.dtype, tuple(extents[label] for label in self.out)),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        left, right = operands
+        extents = self.extents(left.shape, right.shape)
+        batch = [label for label in self.out if label in self.left and label in self.right]
+        rows = [label for label in self.out if label not in self.right]
+        columns = [label for label in self.out if label not in self.left]
+        summed = [label for label in self.left if label not in self.out]
+
+        def stack(x: Array, labels: tuple[int, ...], *groups: list[int]) -> Array:
+            ordered = x.transpose([labels.index(label) for group in groups for label in group])
+            return ordered.reshape([math.prod(extents[label] for label in group) for group in groups])
+
+        product = stack(left, self.left, batch, rows, summed) @ stack(
+            right, self.right, batch, summed, columns
+        )
+        order = batch + rows + columns
+        return (product.reshape([extents[k] for k in order]).transpose([order.index(k) for k in self.out]),)
+
+    def __str__(self) -> str:
+        left, right, out = (
+            "".join(chr(97 + k) for k in group) for group in (self.left, self.right, self.out)
+        )
+        return f"contract[{left},{right}->{out}]"
+
+
+@dataclass(frozen=True)
+class CoreOp(Op):
+    """Works on the trailing axes of its operands, and maps over the leading axes, which all share."""
+
+    def core_ranks(self) -> tuple[int, ...]:
+        """How many trailing axes of each operand one application takes."""
+        raise NotImplementedError
+
+    def infer_core(self, *operands: Type) -> tuple[Type, ...]:
+        """The result types of one application."""
+        raise NotImplementedError
+
+    def split(self, operands: Sequence[Type]) -> tuple[Shape, list[Type]]:
+        """The shared leading shape and the operand types of one application."""
+        depth = operands[0].rank - self.core_ranks()[0]
+        return operands[0].shape[:depth], [Type(x.dtype, x.shape[depth:]) for x in operands]
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        stack, cores = self.split(operands)
+        require(tuple(core.rank for core in cores) == self.core_ranks(), self, *operands)
+        require(all(x.shape[: len(stack)] == stack for x in operands), self, *operands)
+        return tuple(Type(result.dtype, stack + result.shape) for result in self.infer_core(*cores))
+
+
+@dataclass(frozen=True)
+class Check(Op):
+    """(failed, *details), all of one shape: raises `error(*details)` at an entry where `failed` is true.
+
+    The details come back as results. Reading through them ties a use, such as an index, to its check.
+    """
+
+    error: Callable[..., BaseException]  # takes NumPy scalars; equal errors should compare equal
+    has_effect = True
+    MAX_DETAILS = 8
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        failed, *details = operands
+        require(failed.dtype == BOOL and len(details) <= self.MAX_DETAILS, self, *operands)
+        require(all(detail.shape == failed.shape for detail in details), self, *operands)
+        return tuple(details)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        failed, *details = operands
+        if failed.any():
+            raise self.error(*(detail.flat[np.argmax(failed)] for detail in details))
+        return [np.array(detail) for detail in details]
+
+
+@dataclass(frozen=True)
+class Callback(Op):
+    """Calls Python with a fresh array per operand; it returns a sequence of arrays of the `results` types."""
+
+    function: Callable[..., Sequence[Array]]
+    results: tuple[Type, ...]
+    has_effect = True
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        return self.results
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return [np.array(result) for result in self.function(*map(np.array, operands))]
+
+
+@dataclass(frozen=True)
+class If(Op):
+    """(condition): the results of the first region if it holds, else of the second. They take nothing."""
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        then, otherwise = regions
+        require(tuple(operands) == (FLAG,) and not then.params and not otherwise.params, self, *operands)
+        require(then.result_types == otherwise.result_types, self, then.result_types, otherwise.result_types)
+        return then.result_types
+
+
+@dataclass(frozen=True)
+class Loop(Op):
+    """(count, *carries) -> (trips made, *carries), with a body (i, *carries) -> carries.
+
+    It runs for i in range(count). A `stoppable` loop also ends as soon as its first carry, a flag that is
+    tested before each trip, is false.
+    """
+
+    stoppable: bool = False
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        (body,), types = regions, tuple(operands)
+        require(types[0] == INDEX and (not self.stoppable or types[1:2] == (FLAG,)), self, *types)
+        require(body.param_types == types and body.result_types == types[1:], self, types, body.result_types)
+        return types
+
+    def __str__(self) -> str:
+        return "while" if self.stoppable else "loop"

@@ -1,0 +1,166 @@
+"""Structured SSA: values, statements and blocks. All are immutable.
+
+A function is a block that captures nothing. A region is a block inside a statement, and may read any
+value in scope. No variable is defined twice in one function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from .errors import InvalidIR, Location
+from .types import Array, Type
+
+
+class Var:
+    """The result of a statement or the parameter of a block. Compared by identity."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    def __repr__(self) -> str:
+        return f"<Var {self.type}>"
+
+
+class Const:
+    """A known value. `data` is read-only, and has rank 0 when one number fills the whole shape."""
+
+    __slots__ = ("data", "type")
+
+    def __init__(self, type: Type, data: Any) -> None:
+        array = np.array(data, type.dtype, order="C")
+        require(array.shape in ((), type.shape), "constant data of shape", array.shape, "for", type)
+        if array.ndim and array.size <= 1:
+            array = array.reshape(()) if array.size else np.zeros((), type.dtype)
+        elif array.ndim:
+            bits = array.reshape(-1).view(f"u{array.itemsize}")  # bits tell 0.0 from -0.0 and match NaNs
+            if bits[0] == bits[-1] and (bits == bits[0]).all():
+                array = np.array(array.flat[0])
+        array.flags.writeable = False
+        self.type = type
+        self.data: Array = array
+
+    @staticmethod
+    def of(data: Any) -> Const:
+        array = np.asarray(data)
+        return Const(Type(array.dtype.newbyteorder("="), array.shape), array)
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.data.ndim == 0
+
+    @property
+    def array(self) -> Array:
+        """The value at its full shape; a growing array has no rows yet."""
+        if self.data.shape == self.type.shape:
+            return self.data
+        return np.broadcast_to(self.data, tuple(max(extent, 0) for extent in self.type.shape))
+
+    def __repr__(self) -> str:
+        return f"<Const {self.type}>"
+
+
+Value: TypeAlias = Var | Const
+
+
+def number_in(value: Value) -> Any:
+    """The Python number that fills a uniform constant, else None."""
+    return value.data.item() if isinstance(value, Const) and value.is_uniform else None
+
+
+def require(condition: object, *what: object) -> None:
+    if not condition:
+        raise InvalidIR(" ".join(map(str, what)))
+
+
+@dataclass(frozen=True)
+class Op:
+    """What a statement computes: frozen parameters, a type rule and a NumPy evaluation."""
+
+    # An op with an effect stays even if nothing reads it, and runs only where the program ran it.
+    has_effect: ClassVar[bool] = False
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        """The result types. Raises InvalidIR for operands that do not fit."""
+        raise NotImplementedError
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        """The results, sharing no writable memory with the operands."""
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return type(self).__name__.lower()
+
+
+@dataclass(frozen=True, eq=False)
+class Stmt:
+    op: Op
+    operands: tuple[Value, ...]
+    results: tuple[Var, ...]
+    regions: tuple[Block, ...]
+    at: Location
+    derived: bool = False  # made by differentiation, so it may be reordered or use fused multiply-add
+
+    @cached_property
+    def reads(self) -> tuple[Var, ...]:
+        """The variables among the operands and those that the regions capture, each once."""
+        direct = [operand for operand in self.operands if isinstance(operand, Var)]
+        return tuple(dict.fromkeys(direct + [var for region in self.regions for var in region.captures]))
+
+    @property
+    def has_effect(self) -> bool:
+        return self.op.has_effect or any(region.has_effect for region in self.regions)
+
+    def map_regions(self, change: Callable[[Block], Block]) -> Stmt:
+        return replace(self, regions=tuple(map(change, self.regions))) if self.regions else self
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    params: tuple[Var, ...]
+    stmts: tuple[Stmt, ...]
+    results: tuple[Value, ...]
+
+    @property
+    def param_types(self) -> tuple[Type, ...]:
+        return tuple(param.type for param in self.params)
+
+    @property
+    def result_types(self) -> tuple[Type, ...]:
+        return tuple(result.type for result in self.results)
+
+    @cached_property
+    def captures(self) -> tuple[Var, ...]:
+        """The variables read here but defined outside, in order of first use."""
+        defined = {*self.params, *(result for stmt in self.stmts for result in stmt.results)}
+        read = [var for stmt in self.stmts for var in stmt.reads]
+        read += [result for result in self.results if isinstance(result, Var)]
+        return tuple(var for var in dict.fromkeys(read) if var not in defined)
+
+    @cached_property
+    def has_effect(self) -> bool:
+        return any(stmt.has_effect for stmt in self.stmts)
+
+    @cached_property
+    def last_uses(self) -> tuple[tuple[Var, ...], ...]:
+        """For each statement, what it reads that the rest of this block does not."""
+        later: set[Value] = set(self.results)
+        uses = []
+        for stmt in reversed(self.stmts):
+            uses.append(tuple(var for var in stmt.reads if var not in later))
+            later.update(stmt.reads)
+        return tuple(reversed(uses))
+
+    def walk(self) -> Iterator[Stmt]:
+        """Every statement, those of nested regions included."""
+        for stmt in self.stmts:
+            yield stmt
+            for region in stmt.regions:
+                yield from region.walk()

@@ -1,0 +1,139 @@
+"""Windows: the one description of which entries an indexing operation touches.
+
+Note [Windows]
+A window has a shape, and maps each position p in that shape to an entry of a base array. Along each
+base axis the coordinate is
+
+    start + sum(step * p[axis] for axis, step in steps) + (an index operand at p, if `indexed`)
+
+Slices, transposes, broadcasts, diagonals and sliding windows need only steps; `x[i]` and `x[i:i+k]` add a
+scalar index operand; `x[indices]` adds one of the window's shape. For a matrix, `x[::-1, i]` is
+
+    Window((n,), (Coordinate(n - 1, ((0, -1),)), Coordinate(indexed=True)))
+
+Coordinates are trusted to be in range: whoever takes an index from the user emits a Check first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .types import Array, Shape
+
+
+class Coordinate(NamedTuple):
+    start: int = 0
+    steps: tuple[tuple[int, int], ...] = ()  # (window axis, step), sorted by axis
+    indexed: bool = False
+
+    def __str__(self) -> str:
+        terms = [f"p{axis}" if step == 1 else f"{step}*p{axis}" for axis, step in self.steps]
+        terms += ["_"] * self.indexed
+        if self.start or not terms:
+            terms.append(str(self.start))
+        return "+".join(terms).replace("+-", "-")
+
+
+def along(axis: int, start: int = 0, step: int = 1) -> Coordinate:
+    """The coordinate that follows one window axis."""
+    return Coordinate(start, ((axis, step),))
+
+
+class Window(NamedTuple):
+    shape: Shape
+    coordinates: tuple[Coordinate, ...]  # one per base axis
+
+    @staticmethod
+    def of(shape: Sequence[int], coordinates: Sequence[Coordinate]) -> Window:
+        """The window in normal form, so that equal windows compare equal."""
+
+        def normal(coordinate: Coordinate) -> Coordinate:
+            steps: dict[int, int] = {}
+            for axis, step in coordinate.steps:
+                steps[axis] = steps.get(axis, 0) + int(step)
+            moving = sorted((axis, step) for axis, step in steps.items() if step and shape[axis] != 1)
+            return Coordinate(int(coordinate.start), tuple(moving), coordinate.indexed)
+
+        return Window(tuple(map(int, shape)), tuple(map(normal, coordinates)))
+
+    @staticmethod
+    def whole(shape: Shape) -> Window:
+        return Window.of(shape, [along(axis) for axis in range(len(shape))])
+
+    @staticmethod
+    def spread(base: Shape, shape: Shape, axes: Sequence[int]) -> Window:
+        """Base axis k runs along window axis `axes[k]`: any mix of transposing and broadcasting."""
+        return Window.of(shape, [Coordinate() if n == 1 else along(axis) for n, axis in zip(base, axes)])
+
+    @staticmethod
+    def row(base: Shape) -> Window:
+        """`x[i]`, for a scalar index operand."""
+        return Window.of(base[1:], [Coordinate(indexed=True), *map(along, range(len(base) - 1))])
+
+    @property
+    def index_count(self) -> int:
+        return sum(coordinate.indexed for coordinate in self.coordinates)
+
+    @property
+    def still_axes(self) -> tuple[int, ...]:
+        """The window axes that no step follows. Without index arrays, entries repeat along them."""
+        moving = {axis for coordinate in self.coordinates for axis, _ in coordinate.steps}
+        return tuple(axis for axis in range(len(self.shape)) if axis not in moving)
+
+    @property
+    def is_injective(self) -> bool:
+        """Whether the steps alone prove that no entry is touched twice."""
+        told_apart: set[int] = set()
+        for coordinate in self.coordinates:
+            reach = 0
+            for axis, step in sorted(coordinate.steps, key=lambda pair: abs(pair[1])):
+                if abs(step) <= reach:
+                    break
+                reach += abs(step) * (self.shape[axis] - 1)
+            else:
+                told_apart.update(axis for axis, _ in coordinate.steps)
+        return all(extent <= 1 or axis in told_apart for axis, extent in enumerate(self.shape))
+
+    def then(self, view: Window) -> Window:
+        """The window on our base that shows `view` of us. `view` has no index operands."""
+
+        def composed(coordinate: Coordinate) -> Coordinate:
+            inner = [(view.coordinates[axis], step) for axis, step in coordinate.steps]
+            return Coordinate(
+                coordinate.start + sum(step * part.start for part, step in inner),
+                tuple((axis, step * by) for part, step in inner for axis, by in part.steps),
+                coordinate.indexed,
+            )
+
+        return Window.of(view.shape, [composed(coordinate) for coordinate in self.coordinates])
+
+    def strided(self, base: Array, indices: Sequence[Array]) -> Array:
+        """A NumPy view of a non-empty window whose index operands are scalars."""
+        offsets = iter(indices)
+        starts = [c.start + (int(next(offsets)) if c.indexed else 0) for c in self.coordinates]
+        strides = [0] * len(self.shape)
+        for coordinate, start, extent, stride in zip(self.coordinates, starts, base.shape, base.strides):
+            if not 0 <= start < extent:
+                raise AssertionError("an unchecked index left its array")
+            for axis, step in coordinate.steps:
+                strides[axis] += step * stride
+        corner = base[(*(slice(start, start + 1) for start in starts), ...)]
+        if not self.shape:
+            return corner.reshape(())
+        return np.lib.stride_tricks.as_strided(corner, self.shape, strides)
+
+    def positions(self, indices: Sequence[Array]) -> tuple[Array, ...]:
+        """The window as a NumPy advanced index."""
+        grid, offsets = np.indices(self.shape, sparse=True), iter(indices)
+
+        def position(c: Coordinate) -> Array:
+            moved = sum(step * grid[axis] for axis, step in c.steps) + (next(offsets) if c.indexed else 0)
+            return np.broadcast_to(c.start + moved, self.shape)
+
+        return tuple(map(position, self.coordinates))
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self.coordinates))}]"

@@ -1,0 +1,1 @@
+"""Internal: from IR to loops to LLVM."""

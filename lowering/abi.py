@@ -1,0 +1,61 @@
+"""The calling convention between generated kernels and the runtime.
+
+    void @kernel(ptr context, ptr buffers)
+
+`buffers` is an array of data pointers: the parameters, the results, then the constants. Each is C
+contiguous and aligned to its element. Results overlap nothing, and the rest are only read.
+
+The context holds the words named below. Its arena, aligned to ALIGNMENT, has `shared_bytes` and then
+`worker_bytes` for each of THREADS workers; the calling thread is worker 0. Each worker's part starts
+with `growing` slots of two words, (data, capacity in bytes). They are zero in a new arena, keep their
+memory from call to call, and are freed with the arena.
+
+The runtime provides these. The last three set STATUS and return nonzero when the kernel must return.
+
+    void @gf_parallel(ptr context, ptr task, ptr frame, i64 chunks)
+        Runs `void task(ptr context, ptr frame, i64 chunk, i64 worker)` for every chunk, and may skip
+        the rest once STATUS is set. Tasks never start parallel work and never call back.
+    i64 @gf_grow(ptr context, ptr slot, i64 bytes)
+        Makes the slot hold at least that many bytes, keeping its contents. Callable from any worker.
+    i64 @gf_poll(ptr context, i64 worker)
+        Called every few milliseconds of a long loop, so that Ctrl-C can stop it.
+    i64 @gf_callback(ptr context, i64 number, ptr buffers)
+        Runs `callbacks[number]` on the data pointers of its operands and then its results.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir.program import Stmt
+from ..ir.types import Array, Type
+from .target import Target
+
+ALIGNMENT = 64
+SLOT_BYTES = 16
+
+# Byte offsets in the context. The runtime may keep words of its own from CONTEXT_BYTES on.
+STATUS = 0  # i64, 0 on entry; set once, by compare-and-swap. A positive n means `checks[n - 1]` failed.
+ARENA = 8  # ptr
+THREADS = 16  # i64; 1 for a kernel that is not `parallel`
+DETAILS = 24  # a word for each detail of the failed check, holding the value in its first bytes
+CONTEXT_BYTES = DETAILS + 8 * 8
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A lowered function: LLVM text that defines @kernel, and what running it takes."""
+
+    llvm: str
+    target: Target
+    params: tuple[Type, ...]
+    results: tuple[Type, ...]
+    constants: tuple[Array, ...]
+    imports: dict[str, int]  # addresses of symbols beyond the runtime's own and the C library's
+    shared_bytes: int  # this and the next are multiples of ALIGNMENT
+    worker_bytes: int
+    growing: int
+    checks: tuple[Stmt, ...]
+    callbacks: tuple[Stmt, ...]
+    parallel: bool  # calls gf_parallel
+    long: bool  # may run long enough for releasing the GIL to pay

@@ -1,0 +1,233 @@
+"""Writes LLVM IR as text, which is twenty times quicker than building it from objects."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from ..ir.types import DType
+from .target import Target
+
+
+class Val(NamedTuple):
+    """A typed LLVM operand. Prints as `type name`."""
+
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def lanes(self) -> int:
+        """1 for a scalar; there are no vectors of one lane."""
+        return int(self.type[1 : self.type.index(" ")]) if self.type[0] == "<" else 1
+
+    @property
+    def element(self) -> str:
+        return self.type[self.type.rindex(" ") + 1 : -1] if self.type[0] == "<" else self.type
+
+
+def vector(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def element_of(dtype: DType) -> str:
+    """The register type of a dtype. A bool is an i1 in registers and an i8 in memory."""
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+
+
+def suffix(x: Val) -> str:
+    """How an intrinsic's name spells this type."""
+    element = {"double": "f64", "float": "f32", "ptr": "p0"}.get(x.element, x.element)
+    return element if x.lanes == 1 else f"v{x.lanes}{element}"
+
+
+def constant(type: str, number: Any) -> Val:
+    """A scalar, or a vector with this number in every lane."""
+    element = Val(type, "").element
+    if element in ("double", "float"):
+        rounded = struct.unpack("f", struct.pack("f", number))[0] if element == "float" else number
+        text = "0x" + struct.pack(">d", rounded).hex()
+    else:
+        text = str(int(number))
+    return Val(type, text if element == type else f"splat ({element} {text})")
+
+
+def i64(number: int) -> Val:
+    return Val("i64", str(number))
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.globals: dict[str, str] = {}  # the text of each definition and declaration, by symbol
+        self.imports: dict[str, int] = {}  # addresses the linker supplies; the text never holds one
+
+    def define(
+        self,
+        name: str,
+        returns: str,
+        params: Sequence[str],
+        body: Callable[..., Val | None],
+        linkage: str = "internal",
+        attributes: str = "",
+    ) -> str:
+        """Define a function once, from `body(function, *params)`, which gives the value to return."""
+        if name not in self.globals:
+            self.globals[name] = ""
+            function = Function(self)
+            values = [Val(param.split(" noalias")[0], f"%p{k}") for k, param in enumerate(params)]
+            function.do(f"ret {body(function, *values) or 'void'}")
+            signature = ", ".join(f"{param} %p{k}" for k, param in enumerate(params))
+            head = f"define {linkage} {returns} @{name}({signature}) nounwind {attributes} {{\nentry:"
+            self.globals[name] = "\n".join([head, *function.allocas, *function.lines, "}"])
+        return name
+
+    def __str__(self) -> str:
+        return "\n".join([f'target triple = "{self.target.triple}"', *self.globals.values(), ""])
+
+
+class Function:
+    """The body of a function being written. Mutable state goes in `variable`s; LLVM makes them registers."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.allocas: list[str] = []
+        self.lines: list[str] = []
+        self.count = 0
+
+    def fresh(self, prefix: str) -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append("  " + instruction)
+
+    def let(self, type: str, instruction: str) -> Val:
+        name = self.fresh("%v")
+        self.lines.append(f"  {name} = {instruction}")
+        return Val(type, name)
+
+    def label(self, name: str) -> None:
+        self.lines.append(name + ":")
+
+    def op(self, opcode: str, left: Val, right: Val | float) -> Val:
+        """A binary instruction or comparison, flags included: "fadd contract", "icmp slt"."""
+        right = right if isinstance(right, Val) else constant(left.type, right)
+        type = vector("i1", left.lanes) if opcode[1:4] == "cmp" else left.type
+        return self.let(type, f"{opcode} {left}, {right.name}")
+
+    def convert(self, opcode: str, x: Val, element: str) -> Val:
+        type = vector(element, x.lanes)
+        return self.let(type, f"{opcode} {x} to {type}")
+
+    def select(self, condition: Val, if_true: Val, if_false: Val) -> Val:
+        return self.let(if_true.type, f"select {condition}, {if_true}, {if_false}")
+
+    def call(self, returns: str, name: str, *arguments: Val) -> Val:
+        """Call a function, declaring it if the module does not define it."""
+        if name not in self.module.globals:
+            self.module.globals[name] = f"declare {returns} @{name}({', '.join(x.type for x in arguments)})"
+        instruction = f"call {returns} @{name}({', '.join(map(str, arguments))})"
+        if returns != "void":
+            return self.let(returns, instruction)
+        self.do(instruction)
+        return Val("void", "")
+
+    def intrinsic(self, name: str, *arguments: Val) -> Val:
+        """An intrinsic that returns the type of its first argument: "fabs", "fmuladd"."""
+        return self.call(arguments[0].type, f"llvm.{name}.{suffix(arguments[0])}", *arguments)
+
+    def splat(self, x: Val, lanes: int) -> Val:
+        if x.lanes == lanes:
+            return x
+        type = vector(x.type, lanes)
+        first = self.let(type, f"insertelement {type} poison, {x}, i32 0")
+        return self.let(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+
+    def lane(self, x: Val, lane: int) -> Val:
+        return x if x.lanes == 1 else self.let(x.element, f"extractelement {x}, i32 {lane}")
+
+    def pack(self, scalars: Sequence[Val]) -> Val:
+        if len(scalars) == 1:
+            return scalars[0]
+        packed = Val(vector(scalars[0].type, len(scalars)), "poison")
+        for lane, scalar in enumerate(scalars):
+            packed = self.let(packed.type, f"insertelement {packed}, {scalar}, i32 {lane}")
+        return packed
+
+    def shuffle(self, x: Val, lanes: Sequence[int], other: Val | None = None) -> Val:
+        """The chosen lanes of x followed by `other`."""
+        if len(lanes) == 1:
+            return (
+                self.lane(other, lanes[0] - x.lanes)
+                if other and lanes[0] >= x.lanes
+                else self.lane(x, lanes[0])
+            )
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.let(
+            vector(x.element, len(lanes)), f"shufflevector {x}, {other or Val(x.type, 'poison')}, {mask}"
+        )
+
+    def any(self, flags: Val) -> Val:
+        return flags if flags.lanes == 1 else self.call("i1", f"llvm.vector.reduce.or.{suffix(flags)}", flags)
+
+    def offset(self, pointer: Val, count: Val | int, element: str = "i8") -> Val:
+        if count == 0:
+            return pointer
+        count = count if isinstance(count, Val) else i64(count)
+        return self.let("ptr", f"getelementptr {element}, {pointer}, {count}")
+
+    def load(self, type: str, pointer: Val, align: int = 1) -> Val:
+        return self.let(type, f"load {type}, {pointer}, align {align}")
+
+    def store(self, x: Val, pointer: Val, align: int = 1) -> None:
+        self.do(f"store {x}, {pointer}, align {align}")
+
+    def variable(self, type: str, align: int = 8) -> Val:
+        name = self.fresh("%s")
+        self.allocas.append(f"  {name} = alloca {type}, align {align}")
+        return Val("ptr", name)
+
+    @contextmanager
+    def when(self, condition: Val, rare: bool = False) -> Iterator[None]:
+        if rare:
+            condition = self.call("i1", "llvm.expect.i1", condition, Val("i1", "false"))
+        then, after = self.fresh("then"), self.fresh("after")
+        self.do(f"br {condition}, label %{then}, label %{after}")
+        self.label(then)
+        yield
+        self.do(f"br label %{after}")
+        self.label(after)
+
+    def leave(self, result: Val | None = None) -> None:
+        """Return early."""
+        self.do(f"ret {result or 'void'}")
+        self.label(self.fresh("unreached"))
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Val]) -> Iterator[None]:
+        """A while loop."""
+        test, body, done = self.fresh("test"), self.fresh("body"), self.fresh("done")
+        self.do(f"br label %{test}")
+        self.label(test)
+        self.do(f"br {condition()}, label %{body}, label %{done}")
+        self.label(body)
+        yield
+        self.do(f"br label %{test}")
+        self.label(done)
+
+    @contextmanager
+    def loop(self, start: Val | int, stop: Val | int, step: int = 1) -> Iterator[Val]:
+        """`for i in range(start, stop, step)` with a positive step."""
+        counter = self.variable("i64")
+        self.store(start if isinstance(start, Val) else i64(start), counter, 8)
+        with self.repeat(lambda: self.op("icmp slt", self.load("i64", counter, 8), stop)):
+            index = self.load("i64", counter, 8)
+            yield index
+            self.store(self.op("add nsw", index, step), counter, 8)

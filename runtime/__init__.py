@@ -1,0 +1,1 @@
+"""Internal: linking and calling native code."""

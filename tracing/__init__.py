@@ -1,0 +1,1 @@
+"""Internal: from Python to IR."""

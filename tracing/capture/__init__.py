@@ -1,0 +1,1 @@
+"""Python control flow, calls and stores, captured by rewriting syntax trees."""

@@ -1,0 +1,1 @@
+"""The NumPy, `math` and SciPy functions, each spelled in IR primitives."""

@@ -1,0 +1,1 @@
+"""Internal: passes from IR to IR."""
