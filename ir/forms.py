@@ -37,7 +37,7 @@ class Static:
     value: Any
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> object:
         """Strings and numbers match by type and exact value, all else by identity."""
         value = self.value
         if type(value) in (str, bytes, int):

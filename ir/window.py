@@ -17,7 +17,7 @@ Coordinates are trusted to be in range: whoever takes an index from the user emi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,8 @@ class Window(NamedTuple):
                 raise AssertionError("an unchecked index left its array")
             for axis, step in coordinate.steps:
                 strides[axis] += step * stride
-        corner = base[(*(slice(start, start + 1) for start in starts), ...)]
+        first: Any = (*(slice(start, start + 1) for start in starts), ...)
+        corner = base[first]
         if not self.shape:
             return corner.reshape(())
         return np.lib.stride_tricks.as_strided(corner, self.shape, strides)
