@@ -121,7 +121,7 @@ class Window(NamedTuple):
             for axis, step in coordinate.steps:
                 strides[axis] += step * stride
         first: Any = (*(slice(start, start + 1) for start in starts), ...)
-        corner = base[first]
+        corner: Array = base[first]
         if not self.shape:
             return corner.reshape(())
         return np.lib.stride_tricks.as_strided(corner, self.shape, strides)
