@@ -67,6 +67,7 @@ class Module:
         self.target = target
         self.globals: dict[str, str] = {}  # the text of each definition and declaration, by symbol
         self.imports: dict[str, int] = {}  # addresses the linker supplies; the text never holds one
+        self.inlined: dict[object, int] = {}  # the size of each call site of a math function that is inlined
 
     def define(
         self,
