@@ -197,10 +197,9 @@ class Function:
 
     @contextmanager
     def when(self, condition: Val, rare: bool = False) -> Iterator[None]:
-        if rare:
-            condition = self.call("i1", "llvm.expect.i1", condition, Val("i1", "false"))
         then, after = self.fresh("then"), self.fresh("after")
-        self.do(f"br {condition}, label %{then}, label %{after}")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
+        self.do(f"br {condition}, label %{then}, label %{after}{weights}")
         self.label(then)
         yield
         self.do(f"br label %{after}")

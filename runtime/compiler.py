@@ -1,0 +1,160 @@
+"""LLVM text to machine code in this process: verify, optimise, emit an object, link it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite
+import numpy as np
+from llvmlite import binding
+
+from ..lowering.target import Target
+from .cache import cached
+
+HUGE_FUNCTION = 6000  # instructions; beyond this, good code generation takes more than linear time
+_LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
+
+lock = threading.RLock()  # held while LLVM works, so that a fork never catches it halfway
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def _optimise(module: Any, machine: Any, thorough: bool) -> None:
+    """The pass pipeline. Kernels arrive vectorised, so LLVM's own vectorisers have no part in it."""
+    with binding.PipelineTuningOptions(2) as options, binding.PassBuilder(machine, options) as builder:
+        early = binding.ModulePassManager()
+        early.add_sroa_pass()
+        early.add_always_inliner_pass()
+        early.add_global_dead_code_eliminate_pass()
+        early.add_sroa_pass()
+        early.add_simplify_cfg_pass()
+        early.add_post_order_function_attributes_pass()
+        _run_once(early, module, builder)
+        for function in module.functions if thorough else ():
+            if not function.is_declaration:
+                # CSE, instcombine, LICM, full unrolling of short constant loops, SROA again, GVN.
+                _run_once(builder.getFunctionPassManager(), function, builder)
+
+
+def _run_once(passes: Any, unit: Any, builder: Any) -> None:
+    """A pass manager cannot be run twice, and llvmlite's `close` does not free one."""
+    try:
+        passes.run(unit, builder)
+    finally:
+        binding.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
+
+
+def _hurry_huge_functions(module: Any) -> None:
+    """Give them the quick instruction selector, while the loops in other functions keep the good one."""
+    for function in module.functions:
+        if str(function).count("\n") > HUGE_FUNCTION:
+            function.add_function_attribute("noinline")
+            function.add_function_attribute("optnone")
+
+
+@cache
+def _machine(target: Target) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    family = binding.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, 2, reloc="pic", codemodel="small")
+
+
+@contextmanager
+def _optimised(text: str, target: Target, thorough: bool = True) -> Iterator[Any]:
+    with lock, ExitStack() as stack:  # a context of its own gives all memory back; it must close last
+        context = stack.enter_context(binding.create_context())
+        module = stack.enter_context(binding.parse_assembly(text, context))
+        with _machine(target).target_data as layout:
+            module.data_layout = str(layout)
+        module.verify()  # invalid IR would end the process
+        _optimise(module, _machine(target), thorough)
+        if text.count("\n") > HUGE_FUNCTION:
+            _hurry_huge_functions(module)
+        yield module
+
+
+def optimised_llvm(text: str, target: Target) -> str:
+    with _optimised(text, target) as module:
+        return str(module)
+
+
+def assembly(text: str, target: Target) -> str:
+    with _optimised(text, target) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+def object_code(text: str, target: Target, thorough: bool = True) -> bytes:
+    """For any target, the host or not. `thorough` is for kernels; the runtime's own code needs little."""
+
+    def build() -> bytes:
+        with _optimised(text, target, thorough) as module:
+            return bytes(_machine(target).emit_object(module))
+
+    return cached((_versions(), target, thorough, text), build)
+
+
+@cache
+def _versions() -> tuple[object, ...]:
+    """The rest of gradfuse shows in the LLVM text, so this file's contents stand for its version."""
+    source = __spec__.loader.get_data(__file__)  # type: ignore[union-attr]
+    return source, llvmlite.__version__, binding.llvm_version_info, np.__version__, sys.version
+
+
+class Library:
+    """Object code linked into this process. It is unloaded once nothing refers to `owner`.
+
+    See Note [Owners].
+    """
+
+    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with lock:
+            _unload()
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_PER_LINKER)
+            tracker = builder.link(linker, f"library{number}")
+        self.addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        self.owner = np.empty(0)
+        weakref.finalize(self.owner, _unload, (tracker, linker)).atexit = False
+
+
+# Note [Owners]
+# The collector runs the finalisers of a dead cycle in any order, so a user's `__del__` may call a function
+# whose own finaliser has already run. An ndarray takes no part in collection: it dies only when the last
+# reference really goes. So native resources are freed by the finaliser of an ndarray, and never at exit,
+# when other threads may still be using them.
+
+_library_numbers = itertools.count()
+_unused: list[tuple[Any, Any]] = []
+
+
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    # JITLink puts code and constants in one block, so the small code model holds however memory is laid out.
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _unload(*libraries: tuple[Any, Any]) -> None:
+    """A finaliser must not wait for a lock, so when LLVM is busy the work is left for the next time."""
+    _unused.extend(libraries)
+    if lock.acquire(blocking=False):
+        try:
+            while _unused:
+                tracker, _linker_kept_until_now = _unused.pop()
+                tracker.close()
+        finally:
+            lock.release()

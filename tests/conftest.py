@@ -1,0 +1,9 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_disk_cache(tmp_path_factory):
+    """Tests, and the processes they start, never touch the user's own cache."""
+    os.environ["GRADFUSE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
