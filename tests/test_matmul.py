@@ -33,13 +33,19 @@ def machine_for(target):
 
 
 def compiled(products, target):
-    machine, parsed = machine_for(target), binding.parse_assembly(str(module_of(products, target)))
+    return linked(module_of(products, target), [f"product{k}" for k in range(len(products))], SIGNATURE)
+
+
+def linked(module, names, signature):
+    for symbol in module.imports.items():
+        binding.add_symbol(*symbol)
+    machine, parsed = machine_for(module.target), binding.parse_assembly(str(module))
     parsed.verify()
     builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
     builder.getModulePassManager().run(parsed, builder)
     engine = binding.create_mcjit_compiler(parsed, machine)
     engine.finalize_object()
-    functions = [SIGNATURE(engine.get_function_address(f"product{k}")) for k in range(len(products))]
+    functions = [signature(engine.get_function_address(name)) for name in names]
     for function in functions:
         function.engine = engine
     return functions
@@ -115,8 +121,10 @@ def test_products_match_numpy_however_they_are_shared(target):
 def test_products_share_their_code():
     first = MatMul(FLOAT32, 128, 256, 784, (784, 1), (256, 1), (256, 1), False)
     others = [replace(first, m=512, k=300), replace(first, n=128, accumulate=True)]
-    alone, together = (module_of(products, host()).globals for products in ([first], [first, *others]))
-    assert len(together) <= len(alone) + len(others) + (host().vector_registers > 16) * 4
+    alone, together = (
+        str(module_of(products, host())).count("define internal") for products in ([first], [first, *others])
+    )
+    assert together <= alone + (host().vector_registers > 16) * 4
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 The result is a grid of tiles: bands of rows by panels of columns. A block of b's panels stays in the
 second-level cache while each band of a, held in the first, sweeps across it. One driver runs every
-product of a program from a list of arguments, so another product adds almost no compile time.
+product of a program from a table of its sizes and routines, so another product adds almost no compile time.
 
 The grid and the blocks of k depend only on the product, and a share is a rectangle of whole tiles. So an
 entry's value does not depend on how the work is shared.
@@ -15,9 +15,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...ir.types import DType
-from ..abi import ALIGNMENT
 from ..llvm import Function, Module, Val, i64
 from ..target import Target
+from .routine import aligned
 from .tiles import COMPACT, Cover, packer, scatterer, stepped, tile
 
 _DEPTH = 256  # of a block of k
@@ -45,7 +45,7 @@ class MatMul:
         return sum(_plan(self, target).scratch) if self.m and self.n else 0
 
     def emit(self, fn: Function, a: Val, b: Val, c: Val, scratch: Val, part: Val, parts: Val) -> None:
-        """Compute share `part` of `parts`. Shares write disjoint entries of c, which overlaps neither a nor b."""
+        """Compute share `part` of `parts`. Shares write disjoint entries of c, which overlaps nothing."""
         if not (self.m and self.n):
             return
         plan = _plan(self, fn.module.target)
@@ -54,9 +54,8 @@ class MatMul:
             bounds = fn.call(_SHARE, _sharer(fn.module), part, parts, share[1], share[3])
             share = [fn.let("i64", f"extractvalue {bounds}, {k}") for k in range(4)]
         operands = (b, a) if plan.swapped else (a, b)
-        job = plan.job(fn, *operands, c, scratch, share)
-        driver = fn.module.define("matmul", "void", [x.type for x in job], _drive, attributes=COMPACT)
-        fn.call("void", driver, *job)
+        driver = fn.module.define("matmul", "void", ["ptr"] * 5 + ["i64"] * 4, _drive, attributes=COMPACT)
+        fn.call("void", driver, plan.table(fn.module), *operands, c, scratch, *share)
 
 
 class _Cuts(NamedTuple):
@@ -82,32 +81,39 @@ class _Cuts(NamedTuple):
 
 
 class _Job(NamedTuple):
-    """The driver's arguments. Strides are in bytes, and a routine that is not needed is null."""
+    """The driver's arguments, and then its table. Strides are in bytes, and a routine not needed is null."""
 
     a: Val
+    b: Val
+    c: Val
+    scratch: Val
+    first_band: Val
+    end_band: Val
+    first_panel: Val
+    end_panel: Val
+
     a_row: Val
     a_column: Val
-    b: Val
     b_row: Val
     b_column: Val
-    c: Val
     c_row: Val
     c_column: Val
+    itemsize: Val
     accumulate: Val
     k: Val
     depth: Val  # of the shallower blocks of k
     deeper_until: Val  # blocks that start before this are one deeper
-    first_band: Val
-    end_band: Val
     full_bands: Val
     height: Val
     low_height: Val
-    first_panel: Val
-    end_panel: Val
     full_panels: Val
     width: Val
     narrow_width: Val
     block_panels: Val
+    panel_bytes: Val
+    packed_a: Val  # this and the next are offsets in the scratch, which starts with the packed b
+    packed_c: Val
+
     tile: Val
     narrow_tile: Val
     low_tile: Val
@@ -117,11 +123,9 @@ class _Job(NamedTuple):
     pack_panel: Val
     pack_narrow_panel: Val
     scatter: Val
-    itemsize: Val
-    packed_a: Val
-    packed_b: Val
-    packed_c: Val
-    panel_bytes: Val
+
+
+_ROUTINES = _Job._fields[_Job._fields.index("tile") :]
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ class _Plan:
 
     @property
     def panel_bytes(self) -> int:
-        return _aligned(max(1, self.depth) * self.panels.size * self.product.dtype.itemsize)
+        return aligned(max(1, self.depth) * self.panels.size * self.product.dtype.itemsize)
 
     @property
     def block_panels(self) -> int:
@@ -172,12 +176,12 @@ class _Plan:
 
     @property
     def scratch(self) -> tuple[int, int, int]:
-        """The bytes for a band of a, a block of b and a tile of c."""
+        """The bytes for a block of b, a band of a and a tile of c."""
         column = self.bands.size * self.product.dtype.itemsize
         return (
-            self.packs_a * _aligned(column * self.depth),
             self.packs_b * self.block_panels * self.panel_bytes,
-            self.scatters * _aligned(column * self.panels.size),
+            self.packs_a * aligned(column * self.depth),
+            self.scatters * aligned(column * self.panels.size),
         )
 
     def cycles(self, target: Target) -> float:
@@ -190,22 +194,23 @@ class _Plan:
                 cycles += bands * panels * (p.k * step + self.blocks * (15 + height * vectors))
         if self.packs_b:
             cycles += p.k * p.n * (p.dtype.itemsize / 16 if 1 in p.b_strides else 1.5)
-        return cycles + self.scatters * 2 * p.m * p.n * self.blocks
+        return 1.2 * cycles + 2 * p.m * p.n * self.blocks if self.scatters else cycles
 
-    def job(self, fn: Function, a: Val, b: Val, c: Val, scratch: Val, share: list[Val]) -> _Job:
-        p, module, size = self.product, fn.module, self.product.dtype.itemsize
+    def table(self, module: Module) -> Val:
+        """A constant that holds the fields of a _Job after its arguments."""
+        p, size = self.product, self.product.dtype.itemsize
         heights, widths = ([extent for _, extent in cuts.kinds] for cuts in (self.bands, self.panels))
         depth, deeper = divmod(p.k, self.blocks)
-        a_bytes, b_bytes, _ = self.scratch
-        return _Job(
-            *(a, *(i64(stride * size) for stride in p.a_strides)),
-            *(b, *(i64(stride * size) for stride in p.b_strides)),
-            *(c, *(i64(stride * size) for stride in p.c_strides)),
-            Val("i1", str(int(p.accumulate))),
-            *map(i64, (p.k, depth, deeper * (depth + 1))),
-            *(*share[:2], *map(i64, (self.bands.full, self.bands.size, self.bands.rest))),
-            *(*share[2:], *map(i64, (self.panels.full, self.panels.size, self.panels.rest))),
-            i64(self.block_panels),
+        b_bytes, a_bytes, _ = self.scratch
+        numbers = [
+            *(stride * size for stride in p.a_strides + p.b_strides + p.c_strides),
+            *(size, int(p.accumulate), p.k, depth, deeper * (depth + 1)),
+            *(self.bands.full, self.bands.size, self.bands.rest),
+            *(self.panels.full, self.panels.size, self.panels.rest),
+            *(self.block_panels, self.panel_bytes, b_bytes, b_bytes + a_bytes),
+        ]
+        fields = [
+            *map(i64, numbers),
             *(tile(module, h, Cover.of(w, p.dtype, module.target)) for h in heights for w in widths),
             *(
                 packer(module, p.dtype, p.a_strides[::-1], depth, h) if self.packs_a else _NULL
@@ -213,14 +218,11 @@ class _Plan:
             ),
             *(packer(module, p.dtype, p.b_strides, depth, w) if self.packs_b else _NULL for w in widths),
             scatterer(module, p.dtype) if self.scatters else _NULL,
-            i64(size),
-            *(fn.offset(scratch, start) for start in (0, a_bytes, a_bytes + b_bytes)),
-            i64(self.panel_bytes),
-        )
-
-
-def _aligned(size: int) -> int:
-    return size + -size % ALIGNMENT
+        ]
+        name = f"matmul.table.{len(module.globals)}"
+        types, values = ", ".join(x.type for x in fields), ", ".join(map(str, fields))
+        module.globals[name] = f"@{name} = private unnamed_addr constant {{{types}}} {{{values}}}, align 8"
+        return Val("ptr", f"@{name}")
 
 
 @lru_cache(maxsize=256)
@@ -244,8 +246,12 @@ def _plan(product: MatMul, target: Target) -> _Plan:
     return min(choices, key=lambda choice: choice[0])[1]
 
 
-def _drive(fn: Function, *params: Val) -> None:
-    job = _Job(*params)
+def _drive(fn: Function, table: Val, *params: Val) -> None:
+    fields = [
+        fn.load("ptr" if name in _ROUTINES else "i64", fn.offset(table, 8 * k), 8)
+        for k, name in enumerate(_Job._fields[len(params) :])
+    ]
+    job = _Job(*params, *fields)
     panel, start = fn.variable("i64"), fn.variable("i64")
     fn.store(job.first_panel, panel)
     with fn.repeat(lambda: fn.op("icmp slt", fn.load("i64", panel), job.end_panel)):
@@ -261,7 +267,7 @@ def _drive(fn: Function, *params: Val) -> None:
             block = job._replace(
                 a=stepped(fn, job.a, (k, job.a_column)),
                 b=stepped(fn, job.b, (k, job.b_row)),
-                accumulate=fn.op("or", job.accumulate, fn.op("icmp ne", k, 0)),
+                accumulate=fn.op("icmp ne", fn.op("or", job.accumulate, k), 0),
                 depth=depth,
                 first_panel=first,
                 end_panel=end,
@@ -275,12 +281,12 @@ def _multiply_block(fn: Function, job: _Job) -> None:
     panel_step = fn.op("mul", job.width, job.b_column)
     with fn.when(packs_b), fn.loop(job.first_panel, job.end_panel) as panel:
         full = fn.op("icmp slt", panel, job.full_panels)
-        to = stepped(fn, job.packed_b, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
+        to = stepped(fn, job.scratch, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
         source = stepped(fn, job.b, (panel, panel_step)), job.b_row, job.b_column
         pack = fn.select(full, job.pack_panel, job.pack_narrow_panel)
         _call(fn, pack, to, packed_row, *source, job.depth, fn.select(full, job.width, job.narrow_width))
     job = job._replace(
-        b=fn.select(packs_b, job.packed_b, stepped(fn, job.b, (job.first_panel, panel_step))),
+        b=fn.select(packs_b, job.scratch, stepped(fn, job.b, (job.first_panel, panel_step))),
         b_row=fn.select(packs_b, packed_row, job.b_row),
         panel_bytes=fn.select(packs_b, job.panel_bytes, panel_step),
     )
@@ -303,9 +309,10 @@ def _multiply_block(fn: Function, job: _Job) -> None:
 
 def _multiply_band(fn: Function, job: _Job) -> None:
     packs_a, column = fn.op("icmp ne", job.pack_band, _NULL), fn.op("mul", job.height, job.itemsize)
+    packed_a, packed_c = fn.offset(job.scratch, job.packed_a), fn.offset(job.scratch, job.packed_c)
     with fn.when(packs_a):
-        _call(fn, job.pack_band, job.packed_a, column, job.a, job.a_column, job.a_row, job.depth, job.height)
-    packed, in_place = (job.packed_a, job.itemsize, column), (job.a, job.a_row, job.a_column)
+        _call(fn, job.pack_band, packed_a, column, job.a, job.a_column, job.a_row, job.depth, job.height)
+    packed, in_place = (packed_a, job.itemsize, column), (job.a, job.a_row, job.a_column)
     a = [fn.select(packs_a, *choice) for choice in zip(packed, in_place)]
     scatters, packed_row = fn.op("icmp ne", job.scatter, _NULL), fn.op("mul", job.width, job.itemsize)
     with fn.loop(job.first_panel, job.end_panel) as panel:
@@ -313,7 +320,7 @@ def _multiply_band(fn: Function, job: _Job) -> None:
         width = fn.select(full, job.width, job.narrow_width)
         b = stepped(fn, job.b, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
         c = stepped(fn, job.c, (panel, fn.op("mul", job.width, job.c_column)))
-        to = fn.select(scatters, job.packed_c, c), fn.select(scatters, packed_row, job.c_row)
+        to = fn.select(scatters, packed_c, c), fn.select(scatters, packed_row, job.c_row)
         add = fn.select(scatters, Val("i1", "0"), job.accumulate)
         _call(fn, fn.select(full, job.tile, job.narrow_tile), *a, b, job.b_row, *to, job.depth, width, add)
         with fn.when(scatters):

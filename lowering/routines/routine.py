@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..abi import ALIGNMENT
 from ..llvm import Function, Val
 
 
@@ -19,3 +20,8 @@ class Routine:
     emit: Callable[[Function, Sequence[Val], Val], None]
     scratch_bytes: int  # aligned to 64
     work: int  # in arithmetic operations, roughly
+
+
+def aligned(size: int) -> int:
+    """The size rounded up, so that what follows it in the scratch is aligned too."""
+    return size + -size % ALIGNMENT

@@ -11,6 +11,7 @@ no masks and no padding, and usually no code of its own.
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
 
 from ...ir.types import DType
@@ -19,6 +20,7 @@ from ..target import Target
 
 # Unrolling or inlining these loops would multiply the compile time and gain nothing.
 COMPACT = "noinline optsize"
+_PREFETCH_NEAR = [constant("i32", x) for x in (0, 3, 1)]  # data to read, into the first-level cache
 _PACKER = ["ptr", "i64", "ptr", "i64", "i64", "i64", "i64"]
 
 
@@ -63,6 +65,15 @@ def multiply_add(fn: Function, x: Val, y: Val, total: Val) -> Val:
     return fn.op("fadd", fn.op("fmul", x, y), total)
 
 
+def _rows(fn: Function, first: Val, stride: Val, count: int) -> list[Val]:
+    return list(accumulate([stride] * (count - 1), fn.offset, initial=first))
+
+
+def _opaque(fn: Function, pointer: Val) -> Val:
+    """Hides where a pointer came from, or LLVM would recompute each row from the last at every step."""
+    return fn.let("ptr", f'call ptr asm "", "=r,0"({pointer}) nounwind memory(none)')
+
+
 def tile(module: Module, height: int, cover: Cover) -> Val:
     """(a, a_row, a_column, b, b_row, c, c_row, depth, width, add): c = a @ b, or with `add` c += a @ b.
 
@@ -75,7 +86,10 @@ def tile(module: Module, height: int, cover: Cover) -> Val:
         sums = [[fn.variable(cover.type, 64) for _ in starts] for _ in range(height)]
         for total in (total for row in sums for total in row):
             fn.store(constant(cover.type, 0.0), total)
-        a_rows = [stepped(fn, a, (a_row, i)) for i in range(height)]
+        a_rows = [_opaque(fn, row) for row in _rows(fn, a, a_row, height)]
+        c_rows = _rows(fn, c, c_row, height)
+        for row in c_rows:
+            fn.call("void", "llvm.prefetch.p0", fn.offset(row, 60), *_PREFETCH_NEAR)
         with fn.loop(0, depth) as step:
             across = [
                 fn.load(cover.type, at) for at in cover.addresses(fn, stepped(fn, b, (step, b_row)), starts)
@@ -87,8 +101,8 @@ def tile(module: Module, height: int, cover: Cover) -> Val:
                     fn.store(multiply_add(fn, factor, entries, fn.load(cover.type, total)), total)
         places = [
             pair
-            for i, totals in enumerate(sums)
-            for pair in zip(totals, cover.addresses(fn, stepped(fn, c, (c_row, i)), starts))
+            for row, totals in zip(c_rows, sums)
+            for pair in zip(totals, cover.addresses(fn, row, starts))
         ]
         with fn.when(add):
             for total, at in places:
@@ -107,7 +121,7 @@ def packer(module: Module, dtype: DType, strides: tuple[int, int], depth: int, w
     """
     cover, run = Cover.of(width, dtype, module.target), 16 // dtype.itemsize
     if strides[1] == 1:
-        return _copier(module, cover)
+        return _copier(module, cover._replace(vectors=max(2, cover.vectors)))  # one routine fewer
     if strides[0] == 1 and min(depth, cover.lanes) >= run:
         return _transposer(module, dtype, cover.lanes, run)
     return _gatherer(module, dtype)
@@ -154,8 +168,8 @@ def _transposer(module: Module, dtype: DType, lanes: int, run: int) -> Val:
                 for _round in range(run.bit_length() - 1):
                     rows = [zipped(fn, x, y, half) for x, y in zip(rows, rows[run // 2 :]) for half in (0, 1)]
                 corner = stepped(fn, to, (i, to_row), (j, size))
-                for r, entries in enumerate(rows):
-                    fn.store(entries, stepped(fn, corner, (to_row, r)))
+                for entries, at in zip(rows, _rows(fn, corner, to_row, run)):
+                    fn.store(entries, at)
 
     return _define(module, f"transpose.{lanes}{dtype.char}", _PACKER, body)
 
@@ -172,7 +186,7 @@ def _gatherer(module: Module, dtype: DType) -> Val:
 
 
 def scatterer(module: Module, dtype: DType) -> Val:
-    """(c, c_row, c_column, source, row, height, width, add): stores a tile whose rows are not contiguous in c."""
+    """(c, c_row, c_column, source, row, height, width, add): stores a tile in a strided c."""
     element = element_of(dtype)
 
     def body(fn: Function, *params: Val) -> None:

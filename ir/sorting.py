@@ -1,0 +1,27 @@
+"""Sorting. Values in order are a Read through the positions, so derivatives need no rule of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .ops import CoreOp
+from .types import INT64, Array, Type
+
+
+@dataclass(frozen=True)
+class ArgSort(CoreOp):
+    """The positions that sort the last axis. Equal entries keep their order, and NaNs come last."""
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return (1,)
+
+    def infer_core(self, *operands: Type) -> tuple[Type, ...]:
+        (x,) = operands
+        return (Type(INT64, x.shape),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (np.argsort(operands[0], axis=-1, kind="stable").astype(INT64, copy=False),)
