@@ -15,12 +15,12 @@ from ..ir.ops import Callback, Check
 from ..ir.types import Array, Type
 from ..lowering import abi
 from ..lowering.abi import Kernel
-from . import compiler, native, pool, settings, support
-from .native import WORD
+from . import compiler, pool, settings, support
+from .cpython import WORD, python_function
 from .support import Request
 
 _Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-_free = native.python_function("PyMem_RawFree", None, ctypes.c_void_p)
+_free = python_function("PyMem_RawFree", None, ctypes.c_void_p)
 
 
 class Executable:

@@ -12,8 +12,8 @@ from typing import Any
 from ..lowering.llvm import Function, Module, Val, i64
 from ..lowering.target import host
 from .compiler import Library, object_code
+from .cpython import WORD, keep_forever, python_api
 
-WORD = 8
 Word = Val | int
 Body = Callable[..., "Word | None"]
 
@@ -130,23 +130,9 @@ def _adapt(body: Body) -> Callable[..., Val]:
 def load(functions: Mapping[str, Body], imports: Mapping[str, int]) -> dict[str, int]:
     """Compile and link for the life of the process. Gives the address of each function."""
     module = write_module(functions)
-    python = {name: python_api(name) for name in module.globals if name.startswith(("Py", "_Py"))}
+    unknown = module.globals.keys() - imports.keys()
+    python = {name: python_api(name) for name in unknown if name.startswith(("Py", "_Py"))}
     code = object_code(str(module), module.target, thorough=False)
-    library = Library(code, {**imports, **python}, list(functions))
+    library = Library(code, {**python, **imports}, list(functions))
     keep_forever(library)
     return library.addresses
-
-
-def python_api(name: str) -> int:
-    """The address of a function of CPython's C API."""
-    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-
-
-def python_function(name: str, returns: Any, *params: Any) -> Any:
-    """A function of the C API. Unlike `ctypes.pythonapi`'s own, its signature is not shared with others."""
-    return ctypes.PYFUNCTYPE(returns, *params)(python_api(name))
-
-
-def keep_forever(thing: object) -> None:
-    """Native threads may use it even while the interpreter tears its modules down."""
-    python_function("Py_IncRef", None, ctypes.py_object)(thing)

@@ -16,7 +16,8 @@ import numpy as np
 from ..lowering import abi
 from ..lowering.llvm import Val, i64
 from . import compiler, native, settings, support
-from .native import WORD, Code
+from .cpython import WORD, keep_forever, python_function
+from .native import Code
 
 # Note [Late workers]
 # The caller waits for chunks, never for threads: it steals whatever nobody has claimed. So a worker that is
@@ -188,12 +189,12 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         memory = np.zeros((_SEATS + (threads + 1) * _LINE) // WORD, np.uint64)
-        native.keep_forever(memory)
+        keep_forever(memory)
         words = memory[-memory.ctypes.data % _LINE // WORD :]
         self.address: int = words.ctypes.data
         crowded = threads > settings.usable_cpus()
         words[_SPIN // WORD] = _CROWDED_SPIN_NANOSECONDS if crowded else _SPIN_NANOSECONDS
-        start = native.python_function("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
+        start = python_function("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)
         for worker in range(threads):
             seat = _SEATS + worker * _LINE
             words[(seat + _LOCK) // WORD], words[(seat + _OWNER) // WORD] = _held_lock(), self.address
@@ -207,10 +208,10 @@ class Pool:
 
 
 def _held_lock() -> int:
-    lock: int | None = native.python_function("PyThread_allocate_lock", ctypes.c_void_p)()
+    lock: int | None = python_function("PyThread_allocate_lock", ctypes.c_void_p)()
     if not lock:
         raise MemoryError("no memory for the thread pool")
-    native.python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
+    python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 0)
     return lock
 
 

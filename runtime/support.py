@@ -15,7 +15,8 @@ import numpy as np
 from ..lowering import abi
 from ..lowering.llvm import Val
 from . import native
-from .native import WORD, Code
+from .cpython import WORD, keep_forever
+from .native import Code
 
 # Values of STATUS besides those of failed checks.
 RAISED = -1  # a Python exception is set on the calling thread
@@ -152,7 +153,7 @@ FUNCTIONS: dict[str, native.Body] = {
 
 @cache
 def addresses() -> dict[str, int]:
-    native.keep_forever(process)
+    keep_forever(process)
     process[MAIN_THREAD // WORD] = threading.main_thread().ident or 0
     return native.load(FUNCTIONS, {"gf_process": process.ctypes.data})
 

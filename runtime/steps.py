@@ -1,0 +1,359 @@
+"""The native entry: one small machine per process, which follows a plan for each specialisation.
+
+A plan (runtime/plan.py writes them) is a header and two lists of steps. The first list matches the call and
+allocates the results; if it fails, the next plan is tried, and at last Python. The second runs the kernel
+and builds the result; if it fails, an exception is set.
+
+A step is the address of one of the functions below, its length in bytes, and its operands. It returns
+nonzero if it fails. It works on a frame of words, whose last part is a stack of references that the entry
+releases at the end. An operand from 0 up is itself; a negative one is the frame's word at byte `~operand`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from ..lowering.llvm import Val
+from . import layout, native, support, vectorcall
+from .cpython import WORD, keep_forever
+from .native import Code, Word
+
+# Byte offsets in a plan's header. STACK is a byte offset in the frame, FINISH one in the plan.
+POSITIONAL, KEYWORDS, FRAME_BYTES, STACK, FINISH, RESULT, MATCH = range(0, 7 * WORD, WORD)
+# Byte offsets in a frame. The arguments are borrowed, so they lie below the stack.
+TOP, KEYWORD_NAMES, ARGUMENTS = range(0, 3 * WORD, WORD)
+
+BY_EQUALITY = 2**62  # see `same`
+_SMALL_FRAME_BYTES = 2048  # larger ones are on the heap, since a thread's stack may be small
+_FAILED = 1
+_MISSED = 1  # not the address of any object
+
+
+class Step(Code):
+    """The body of a step being written."""
+
+    frame: Val
+    operands: Val
+
+    def literal(self, k: int) -> Val:
+        return self.get(self.operands, k * WORD)
+
+    def place(self, k: int) -> Val:
+        """The address of the word of the frame that operand k names."""
+        return self.at(self.frame, self.op("xor", self.literal(k), -1))
+
+    def value(self, k: int) -> Val:
+        return _evaluate(self, self.frame, self.at(self.operands, k * WORD))
+
+    def require(self, condition: Val) -> None:
+        self.leave_if(self.op("xor", condition, 1), _FAILED)
+
+    def push(self, x: Word) -> None:
+        top = self.get(self.frame, TOP)
+        self.put(top, 0, x)
+        self.put(self.frame, TOP, self.at(top, WORD))
+
+    def push_new(self, x: Val) -> Val:
+        """Take over a new reference, or fail if there is none."""
+        self.push(x)
+        self.require(self.differ(x, 0))
+        return x
+
+    def share(self, x: Val) -> Val:
+        self.call("Py_IncRef", x)
+        return x
+
+    def exactly(self, k: int, cls: Word) -> Val:
+        x = self.value(k)
+        self.require(self.equal(self.get(x, layout.TYPE), cls))
+        return x
+
+    def items_of(self, sequence: Val) -> Val:
+        is_list = self.equal(self.get(sequence, layout.TYPE), self.symbol("gf_list"))
+        inline, pointer = self.at(sequence, layout.TUPLE_ITEMS), self.local()
+        self.put(pointer, 0, inline)
+        with self.when(is_list):
+            self.put(pointer, 0, self.get(sequence, layout.LIST_ITEMS))
+        return self.get(pointer)
+
+    def has_flags(self, array: Val, flags: int) -> Val:
+        return self.equal(self.op("and", self.get(array, layout.FLAGS, "i32"), flags), flags)
+
+
+def _evaluate(c: Code, frame: Val, operand: Val) -> Val:
+    word = c.get(operand)
+    return c.get(c.select(c.op("icmp slt", word, 0), c.at(frame, c.op("xor", word, -1)), operand))
+
+
+def fetch(s: Step) -> None:
+    """(function, a, b): push the new reference that a C function gives."""
+    s.push_new(s.call(s.literal(0), s.value(1), s.value(2)))
+
+
+def perform(s: Step) -> Val:
+    """(function, a, b, c): a C function that gives the int 0 for success."""
+    return s.call(s.literal(0), s.value(1), s.value(2), s.value(3), returns="i32")
+
+
+def same(s: Step) -> Val:
+    """(x, expected, how): it is that object, or one of its type that is equal.
+
+    `how` is 0 if only that object will do, BY_EQUALITY, or else the count of payload bytes to compare.
+    """
+    x, expected, how = s.value(0), s.literal(1), s.literal(2)
+    s.leave_if(s.equal(x, expected))
+    s.require(s.op("and", s.differ(how, 0), s.equal(s.get(x, layout.TYPE), s.get(expected, layout.TYPE))))
+    with s.when(s.equal(how, BY_EQUALITY)):
+        s.leave(s.call("PyObject_RichCompareBool", x, expected, 3, returns="i32"))  # 3 is `!=`
+    return s.call("memcmp", s.at(x, layout.PAYLOAD), s.at(expected, layout.PAYLOAD), how, returns="i32")
+
+
+def bound(s: Step) -> Val:
+    """(dict, key, expected): the key holds that very object. Most guards are of this kind."""
+    return s.op("xor", s.call("PyDict_GetItemWithError", s.literal(0), s.literal(1)), s.literal(2))
+
+
+def instance(s: Step) -> None:
+    """(x, class)"""
+    s.exactly(0, s.literal(1))
+
+
+def items(s: Step) -> None:
+    """(x, class, count): push the items of a list, a tuple or a named tuple."""
+    x, count = s.exactly(0, s.literal(1)), s.literal(2)
+    s.require(s.equal(s.get(x, layout.SIZE), count))
+    first = s.items_of(x)
+    with s.loop(0, count) as k:
+        s.push(s.share(s.get(s.index(first, k))))
+
+
+def entries(s: Step) -> None:
+    """(x, class, count): push each key of a dict, and its value."""
+    x, count, cursor = s.exactly(0, s.literal(1)), s.literal(2), s.local(3)
+    s.require(s.equal(s.call("PyDict_Size", x), count))
+    s.put(cursor, 0, 0)
+    with s.loop(0, count):
+        s.call("PyDict_Next", x, cursor, s.at(cursor, WORD), s.at(cursor, 2 * WORD))
+        s.push(s.share(s.get(cursor, WORD)))
+        s.push(s.share(s.get(cursor, 2 * WORD)))
+
+
+def number(s: Step) -> None:
+    """(x, class, buffer): a float or a NumPy scalar is read where it lies."""
+    s.put(s.place(2), 0, s.at(s.exactly(0, s.literal(1)), layout.PAYLOAD))
+
+
+def integer(s: Step) -> Val:
+    """(x, class, buffer, room): an int that fits 64 bits, or a bool."""
+    x, overflow = s.exactly(0, s.literal(1)), s.local()
+    s.put(s.place(3), 0, s.call("PyLong_AsLongLongAndOverflow", x, overflow))
+    s.put(s.place(2), 0, s.place(3))
+    return s.get(overflow, 0, "i32")
+
+
+def array(s: Step) -> None:
+    """(x, buffer, dtype, a bit for each type number that will do, rank, *shape): push its copy, or null."""
+    x, dtype, rank = s.value(0), s.literal(2), s.literal(4)
+    cls = s.get(x, layout.TYPE)
+    s.require(s.op("or", s.equal(cls, s.symbol("PyArray_Type")), s.equal(cls, s.symbol("gf_memmap"))))
+    s.require(s.equal(s.get(x, layout.RANK, "i32"), rank))
+    with s.loop(0, rank) as axis:
+        extent = s.get(s.index(s.get(x, layout.SHAPE), axis))
+        s.require(s.equal(extent, s.get(s.index(s.operands, axis), 5 * WORD)))
+    ready, actual = layout.C_CONTIGUOUS | layout.ALIGNED, s.get(x, layout.DTYPE)
+    with s.when(s.op("and", s.equal(actual, dtype), s.has_flags(x, ready))):
+        s.push(0)
+        s.put(s.place(1), 0, s.get(x, layout.DATA))
+        s.leave()
+    type_number = s.f.intrinsic("umin", s.get(actual, layout.TYPE_NUMBER, "i32"), Val("i64", "63"))
+    s.require(s.differ(s.op("and", s.op("lshr", s.literal(3), type_number), 1), 0))
+    copy = s.push_new(s.call("PyArray_FromArray", x, s.share(dtype), ready))  # this steals the dtype
+    s.put(s.place(1), 0, s.get(copy, layout.DATA))
+
+
+def unchanged(s: Step) -> Val:
+    """(buffer, snapshot, bytes)"""
+    return s.call("memcmp", s.value(0), s.literal(1), s.literal(2), returns="i32")
+
+
+def span(s: Step) -> None:
+    """(array, pair, itemsize, whether it is written): note the addresses that bound its memory."""
+    x, pair = s.value(0), s.place(1)
+    with s.when(s.differ(s.literal(3), 0)):  # only a contiguous array is sure not to overlap itself
+        dense = s.op("or", s.has_flags(x, layout.C_CONTIGUOUS), s.has_flags(x, layout.F_CONTIGUOUS))
+        s.require(s.op("and", dense, s.has_flags(x, layout.WRITEABLE)))
+    s.put(pair, 0, s.get(x, layout.DATA))
+    s.put(pair, WORD, s.at(s.get(x, layout.DATA), s.literal(2)))
+    with s.loop(0, s.get(x, layout.RANK, "i32")) as axis:
+        extent, stride = (s.get(s.index(s.get(x, field), axis)) for field in (layout.SHAPE, layout.STRIDES))
+        reach = s.op("mul", s.op("sub", extent, 1), stride)
+        side = s.at(pair, s.select(s.op("icmp slt", reach, 0), 0, WORD))
+        s.put(side, 0, s.at(s.get(side), reach))
+
+
+def apart(s: Step) -> None:
+    """(pair, count): this span overlaps none of the `count` that follow it."""
+    pair = s.place(0)
+    with s.loop(1, s.at(s.literal(1), 1)) as k:
+        other = s.index(pair, k, 2 * WORD)
+        before, after = (
+            s.op("icmp ule", s.get(a, WORD), s.get(b)) for a, b in ((pair, other), (other, pair))
+        )
+        s.require(s.op("or", before, after))
+
+
+def point(s: Step) -> None:
+    """(buffer, address)"""
+    s.put(s.place(0), 0, s.literal(1))
+
+
+def reserve(s: Step) -> None:
+    """(buffer, room): a scalar result goes into a word of the frame."""
+    s.put(s.place(1), 0, 0)
+    s.put(s.place(0), 0, s.place(1))
+
+
+def allocate(s: Step) -> None:
+    """(buffer, dtype, rank, *shape): push a new array."""
+    cls, dtype, shape = s.symbol("PyArray_Type"), s.share(s.literal(1)), s.at(s.operands, 3 * WORD)
+    x = s.push_new(s.call("PyArray_NewFromDescr", cls, dtype, s.literal(2), shape, 0, 0, 0, 0))
+    s.put(s.place(0), 0, s.get(x, layout.DATA))
+
+
+def run(s: Step) -> Val:
+    """(job, the first buffer)"""
+    return s.call("gf_run", s.literal(0), s.place(1))
+
+
+def new_float(s: Step) -> None:
+    """(room)"""
+    s.push_new(s.f.call("i64", "PyFloat_FromDouble", s.get(s.place(0), 0, "double")))
+
+
+def new_scalar(s: Step) -> None:
+    """(room, dtype)"""
+    s.push_new(s.call("PyArray_Scalar", s.place(0), s.literal(1), 0))
+
+
+def new_sequence(s: Step) -> None:
+    """(constructor, a, b, count, *items): fill and push the empty list or tuple `constructor(a, b)`."""
+    x = s.push_new(s.call(s.literal(0), s.literal(1), s.literal(2)))
+    first, count = s.items_of(x), s.literal(3)
+    if layout.TUPLE_HASH:
+        with s.when(s.equal(first, s.at(x, layout.TUPLE_ITEMS))):
+            s.put(x, layout.TUPLE_HASH, -1)
+    with s.loop(0, count) as k:
+        item = _evaluate(s, s.frame, s.index(s.at(s.operands, 4 * WORD), k))
+        s.put(s.index(first, k), 0, s.share(item))
+
+
+StepBody = Callable[[Step], "Val | None"]
+_STEPS: tuple[StepBody, ...] = (
+    *(fetch, perform, same, bound, instance, items, entries, number, integer, array, unchanged, span, apart),
+    *(point, reserve, allocate, run, new_float, new_scalar, new_sequence),
+)
+
+
+def _as_function(body: StepBody) -> native.Body:
+    def function(c: Code, frame: Val, operands: Val) -> Val | None:
+        step = Step(c.f)
+        step.frame, step.operands = frame, operands
+        return body(step)
+
+    return function
+
+
+def _follow(c: Code, frame: Val, first: Val) -> None:
+    """Take steps up to the null that ends the list. Gives nonzero if one fails."""
+    cursor = c.local()
+    c.put(cursor, 0, first)
+    with c.repeat(lambda: c.differ(c.get(c.get(cursor)), 0)):
+        step = c.get(cursor)
+        c.put(cursor, 0, c.at(step, c.get(step, WORD)))
+        c.leave_if(c.differ(c.call(c.get(step), frame, c.at(step, 2 * WORD)), 0), _FAILED)
+
+
+def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
+    """The result, null with an exception set, or _MISSED."""
+    with c.when(c.differ(c.call("gf_follow", frame, c.at(plan, MATCH)), 0)):
+        c.leave_if(c.equal(c.call("PyErr_Occurred"), 0), _MISSED)
+        # Python will meet an ordinary error again and know what it means, but Ctrl-C comes only once.
+        c.leave_if(c.equal(c.call("PyErr_ExceptionMatches", c.symbol("gf_exception"), returns="i32"), 0))
+        c.call("PyErr_Clear")
+        c.leave(_MISSED)
+    c.put(hits, 0, c.at(c.get(hits), 1))
+    c.leave_if(c.differ(c.call("gf_follow", frame, c.at(plan, c.get(plan, FINISH))), 0))
+    result = _evaluate(c, frame, c.at(plan, RESULT))
+    c.call("Py_IncRef", result)
+    return result
+
+
+def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
+    """`_outcome`, with a frame set up before it and released after."""
+    size, small, chosen = c.get(plan, FRAME_BYTES), c.local(_SMALL_FRAME_BYTES // WORD), c.local()
+    large = c.op("icmp ugt", size, _SMALL_FRAME_BYTES)
+    c.put(chosen, 0, small)
+    with c.when(large):
+        c.put(chosen, 0, c.call("PyMem_Malloc", size))
+        c.leave_if(c.equal(c.get(chosen), 0), _MISSED)
+    frame = c.get(chosen)
+    stack = c.at(frame, c.get(plan, STACK))
+    c.put(frame, TOP, stack)
+    c.put(frame, KEYWORD_NAMES, names)
+    with c.loop(0, c.at(c.get(plan, POSITIONAL), c.get(plan, KEYWORDS))) as k:
+        c.put(c.index(frame, k), ARGUMENTS, c.get(c.index(arguments, k)))
+    outcome = c.call("gf_outcome", plan, frame, hits)
+    with c.loop(stack, c.get(frame, TOP), WORD) as held:
+        c.call("Py_DecRef", c.get(held))  # which ignores null
+    with c.when(large):
+        c.call("PyMem_Free", frame)
+    return outcome
+
+
+def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
+    """The vectorcall slot of a Jit."""
+    own = c.at(function, c.get(c.get(function, layout.TYPE), layout.VECTORCALL_OFFSET))
+    plans, positional, keywords = (
+        c.get(own, vectorcall.PLANS),
+        c.op("and", count_and_flag, 2**63 - 1),
+        c.local(),
+    )
+    c.put(keywords, 0, 0)
+    with c.when(c.differ(names, 0)):
+        c.put(keywords, 0, c.get(names, layout.SIZE))
+    c.call("Py_IncRef", plans)  # they own the code, and may be replaced while it runs
+    with c.loop(0, c.get(plans, layout.SIZE)) as k:
+        words = c.get(c.get(c.index(plans, k), layout.TUPLE_ITEMS), layout.TUPLE_ITEMS)
+        plan = c.get(words, layout.DATA)
+        fits = c.equal(c.get(plan, POSITIONAL), positional), c.equal(c.get(plan, KEYWORDS), c.get(keywords))
+        with c.when(c.op("and", *fits)):
+            outcome = c.call("gf_attempt", plan, arguments, names, c.at(own, vectorcall.HITS))
+            with c.when(c.differ(outcome, _MISSED)):
+                c.call("Py_DecRef", plans)
+                c.leave(outcome)
+    c.call("Py_DecRef", plans)
+    method = c.call("PyObject_GetAttr", function, c.symbol("gf_call_name"))
+    c.leave_if(c.equal(method, 0))
+    result = c.call("PyObject_Vectorcall", method, arguments, count_and_flag, names)
+    c.call("Py_DecRef", method)
+    return result
+
+
+FUNCTIONS: dict[str, native.Body] = {
+    **{f"gf_step_{body.__name__}": _as_function(body) for body in _STEPS},
+    "gf_follow": _follow,
+    "gf_outcome": _outcome,
+    "gf_attempt": _attempt,
+    "gf_enter": _enter,
+}
+
+
+@cache
+def addresses() -> dict[str, int]:
+    objects = {"gf_list": list, "gf_memmap": np.memmap, "gf_exception": Exception, "gf_call_name": "__call__"}
+    keep_forever(objects)
+    imports = {name: id(x) for name, x in objects.items()} | layout.numpy_api()
+    return native.load(FUNCTIONS, imports | {"gf_run": support.addresses()["gf_run"]})
