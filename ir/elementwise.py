@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import special
 from .program import Block, Op, require
 from .types import BOOL, Array, DType, Type
 
@@ -25,6 +27,16 @@ def _ufuncs(names: str, kinds: str, result: DType | None = None, cost: int = 1) 
     return {name: Primitive(ufunc, ufunc.nin, kinds, result, cost) for name, ufunc in ufuncs.items()}
 
 
+def _specials(names: str, cost: int) -> dict[str, Primitive]:
+    functions = {name: special.FUNCTIONS[name] for name in names.split()}
+    return {
+        name: Primitive(
+            partial(special.evaluate, function), function.__code__.co_argcount - 1, "f", cost=cost
+        )
+        for name, function in functions.items()
+    }
+
+
 def _sech2(x: Array) -> Any:
     decay = np.exp(-2 * np.abs(x))
     return 4 * decay / (1 + decay) ** 2
@@ -40,10 +52,18 @@ PRIMITIVES: dict[str, Primitive] = {
     **_ufuncs("divide sqrt", "f", cost=8),
     **_ufuncs("floor_divide remainder fmod", "iuf", cost=40),
     **_ufuncs("exp log log1p sin cos tanh", "f", cost=25),
+    **_ufuncs("expm1 log2 tan sinh cosh hypot", "f", cost=30),
+    **_ufuncs("arcsin arccos arctan2 arcsinh arccosh arctanh logaddexp log10 cbrt", "f", cost=50),
     **_ufuncs("power", "iuf", cost=70),
+    **_ufuncs("gcd", "iu", cost=400),
+    **_ufuncs("bitwise_count", "iu", np.dtype(np.uint8), cost=8),
+    **_specials("erf erfc expit xlogy xlog1py direction", cost=40),
+    **_specials("log_ndtr log_ndtr_slope erfinv ndtri gamma gammaln digamma betaln", cost=150),
     "sech2": Primitive(_sech2, 1, "f", cost=25),  # the slope of tanh, which 1 - tanh**2 loses in the tails
     "relu": Primitive(lambda x: np.maximum(x, 0), 1, "f"),
     "step": Primitive(lambda x: (x > 0).astype(x.dtype), 1, "f"),  # the slope of relu; has none itself
+    "root": Primitive(np.sqrt, 1, "f", cost=8),  # the sqrt of a sum of squares, as in a norm: slope 0 at 0
+    "surrogate": Primitive(lambda x, _: np.array(x), 2, "f", cost=0),  # x, with the other operand's slopes
     "stop_gradient": Primitive(np.array, 1, "f", cost=0),
 }
 

@@ -12,8 +12,11 @@ from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target
 
 ALL_DTYPES = sorted(DTYPES, key=str)
-EXACT_ON_FLOATS = """add subtract multiply divide sqrt negative absolute sign maximum minimum equal not_equal less
-    less_equal floor ceil trunc rint copysign floor_divide remainder fmod relu step stop_gradient""".split()
+EXACT_ON_FLOATS = {
+    *("add", "subtract", "multiply", "divide", "sqrt", "root", "negative", "absolute", "sign", "copysign"),
+    *("maximum", "minimum", "equal", "not_equal", "less", "less_equal", "floor", "ceil", "trunc", "rint"),
+    *("floor_divide", "remainder", "fmod", "relu", "step", "stop_gradient", "surrogate"),
+}
 
 
 def edge_values(dtype):

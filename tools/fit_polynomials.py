@@ -45,6 +45,17 @@ def of_square(function: Callable) -> Callable:
     return lambda z: function(mp.sqrt(z))
 
 
+def erfcx(x):
+    return mp.exp(x**2) * mp.erfc(x)
+
+
+def erfinv_ratio(w):
+    """erfinv(y) / y, for w = -log(1 - y**2)."""
+    y = mp.sqrt(-mp.expm1(-w))
+    return mp.findroot(lambda x: mp.log(mp.erfc(x) * (1 + y)) + w, mp.sqrt(w)) / y
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 HALF_LN2 = 0.3467
 EIGHTH_TURN = 0.795  # a little over pi / 4, as the quadrant is found with a rounded 2 / pi
 LOG_RATIO = 0.1716  # (m - 1) / (m + 1) at m = sqrt(2)
@@ -89,6 +100,92 @@ FITS = {
         EIGHTH_TURN**2,
         {24: 4, 53: 7},
         lambda z: z / mp.cos(mp.sqrt(z)),
+    ),
+    "ARCTAN": Fit(
+        "arctan(t) = t + t**3 * P(t**2), up to 1",
+        of_square(lambda t: (mp.atan(t) - t) / t**3),
+        0,
+        1,
+        {24: 8, 53: 20},
+        lambda z: z,
+    ),
+    "SINH": Fit(
+        "sinh(x) = x + x**3 * P(x**2), up to 1",
+        of_square(lambda x: (mp.sinh(x) - x) / x**3),
+        0,
+        1,
+        {24: 4, 53: 7},
+        lambda z: z,
+    ),
+    "ERF": Fit(
+        "erf(x) = x + x * P(x**2), up to 1",
+        of_square(lambda x: mp.erf(x) / x - 1),
+        0,
+        1,
+        {24: 7, 53: 12},
+        lambda z: 1,
+    ),
+    "ERF_TAIL": Fit(
+        "erfcx(x) = P((x - 2) / (x + 2)) from 1 to 6, as far as it shows in erf",
+        lambda t: erfcx(2 * (1 + t) / (1 - t)),
+        -1 / 3,
+        0.5,
+        {24: 5, 53: 12},
+        lambda t: mp.exp(-((2 * (1 + t) / (1 - t)) ** 2)),
+    ),
+    "ERFCX": Fit(
+        "erfcx(x) = P((x - 4) / (x + 4)) / (x + 1 / 2)",
+        lambda t: (4 * (1 + t) / (1 - t) + 0.5) * erfcx(4 * (1 + t) / (1 - t)),
+        -1,
+        1,
+        {24: 12, 53: 24},
+    ),
+    "ERFINV_NEAR": Fit(
+        "erfinv(y) = y * P(w - 2), for w = -log(1 - y**2) up to 4",
+        lambda v: erfinv_ratio(v + 2),
+        -2,
+        2,
+        {53: 19},
+    ),
+    "ERFINV_MIDDLE": Fit(
+        "erfinv(y) = y * P(sqrt(w) - 3), for w from 4 to 16",
+        lambda v: erfinv_ratio((v + 3) ** 2),
+        -1,
+        1,
+        {53: 24},
+    ),
+    "ERFINV_FAR": Fit(
+        "erfinv(y) = y * sqrt(w) * P(w**-0.25 - 11 / 32), for w from 16 to 745",
+        lambda v: erfinv_ratio((v + 0.34375) ** -4) * (v + 0.34375) ** 2,
+        -0.153,
+        0.15625,
+        {53: 31},
+    ),
+    "LOG_GAMMA": Fit("gammaln(2 + t) = t * P(t)", lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5, {53: 18}),
+    "STIRLING": Fit(
+        "gammaln(x) = (x - 1 / 2) * log(x) - x + log(2 * pi) / 2 + P(x**-2) / x, from 8.5",
+        of_square(
+            lambda u: (mp.loggamma(1 / u) + (1 / u - 0.5) * mp.log(u) + 1 / u - mp.log(2 * mp.pi) / 2) / u
+        ),
+        0,
+        8.5**-2,
+        {53: 6},
+        mp.sqrt,
+    ),
+    "DIGAMMA": Fit(
+        "digamma(u) = (u - root) * P(u - 3 / 2) / u, from 1 to 2",
+        lambda t: mp.digamma(t + 1.5) * (t + 1.5) / (t + 1.5 - DIGAMMA_ROOT),
+        -0.5,
+        0.5,
+        {53: 17},
+    ),
+    "DIGAMMA_FAR": Fit(
+        "digamma(x) = log(x) - 1 / (2 * x) - P(x**-2) / x**2, from 8.5",
+        of_square(lambda u: (-mp.log(u) - u / 2 - mp.digamma(1 / u)) / u**2),
+        0,
+        8.5**-2,
+        {53: 6},
+        lambda z: z,
     ),
 }
 

@@ -1,8 +1,9 @@
-"""Remainders, floor division and integer powers, with NumPy's answers where the hardware would trap."""
+"""Remainders, floor division, integer powers and gcd, with NumPy's answers where the hardware would trap."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 from .lanes import Lanes, call, copysign, muladd, patch, round_with, where
 
@@ -53,20 +54,27 @@ def divide_integers(name: str, a: Lanes, b: Lanes, signed: bool) -> Lanes:
     return where(trapping, a * b, where(opposed, quotient - 1, quotient))
 
 
+def _iterate(step: Callable[..., Sequence[Lanes]], *start: Lanes) -> Lanes:
+    """The first of some values, stepped until the last is zero in every lane."""
+    fn, type = start[0].fn, start[0].val.type
+    slots = [fn.variable(type) for _ in start]
+    for x, slot in zip(start, slots):
+        fn.store(x.val, slot)
+    with fn.repeat(lambda: fn.any(fn.op("icmp ne", fn.load(type, slots[-1]), 0))):
+        for x, slot in zip(step(*(Lanes(fn, fn.load(type, slot)) for slot in slots)), slots):
+            fn.store(x.val, slot)
+    return Lanes(fn, fn.load(type, slots[0]))
+
+
 def integer_power(base: Lanes, exponent: Lanes) -> Lanes:
     """By squaring. The exponent is read as unsigned."""
-    fn, type = base.fn, base.val.type
-    slots = [fn.variable(type) for _ in range(3)]
 
-    def save(*state: Lanes) -> None:
-        for x, slot in zip(state, slots):
-            fn.store(x.val, slot)
+    def step(total: Lanes, factor: Lanes, rest: Lanes) -> list[Lanes]:
+        return [where(rest & 1 == 1, total * factor, total), factor * factor, rest >> 1]
 
-    def load(k: int) -> Lanes:
-        return Lanes(fn, fn.load(type, slots[k]))
+    return _iterate(step, base.like(1), base, exponent)
 
-    save(base.like(1), base, exponent)
-    with fn.repeat(lambda: fn.any((load(2) != 0).val)):
-        total, factor, rest = map(load, range(3))
-        save(where(rest & 1 == 1, total * factor, total), factor * factor, rest >> 1)
-    return load(0)
+
+def gcd(a: Lanes, b: Lanes) -> Lanes:
+    """Of unsigned integers, by Euclid's algorithm."""
+    return _iterate(lambda a, b: [where(b == 0, a, b), divide_integers("fmod", a, b, signed=False)], a, b)

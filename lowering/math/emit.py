@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, wraps
 
+from ...ir import special
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.types import DType
 from ..llvm import Function, Val, element_of
 from . import circular, division, exponential
-from .lanes import Lanes, call, copysign, round_with, where
+from .lanes import Lanes, call, copysign, exact_product, polynomial, round_with, sqrt, where, widened
+
+Rule = Callable[..., Lanes]
 
 # The primitives that are one instruction, for floats, signed integers, and unsigned ones or bools.
 INSTRUCTIONS = {
@@ -55,31 +58,55 @@ def _extreme(name: str, a: Lanes, b: Lanes) -> Lanes:
     if not a.fn.module.target.is_x86:
         return a.intrinsic(name, b)
     order = "gt" if name == "maximum" else "lt"
-    if not b.val.name.startswith("%"):  # the test of a constant for NaN folds away
+    if b.number is not None:  # the test of a constant for NaN folds away
         return where(b != b, b, where(a.op(f"fcmp u{order}", b), a, b))
     return where(a != a, a, where(a.op(f"fcmp o{order}", b), a, b))
 
 
-FLOAT_RULES: dict[str, Callable[..., Lanes]] = {
+def _power(x: Lanes, y: Lanes) -> Lanes:
+    if y.number in (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5):
+        return exponential.half_integer_power(x, y.number)
+    return call(exponential.power, x, y)
+
+
+def _results(names: str, body: Callable[..., Sequence[Lanes]], of: int = 2) -> dict[str, Rule]:
+    return {name: partial(call, body, result=k, of=of) for k, name in enumerate(names.split())}
+
+
+def _called(*bodies: Rule) -> dict[str, Rule]:
+    return {body.__name__: partial(call, body) for body in bodies}
+
+
+def _special(name: str) -> Rule:
+    kit = special.Kit(where, polynomial, exact_product, lambda name, *operands: FLOAT_RULES[name](*operands))
+    body = wraps(special.FUNCTIONS[name])(partial(special.FUNCTIONS[name], kit))
+    return body if name in ("erf", "erfc", "xlogy", "xlog1py", "direction") else widened(body)
+
+
+FLOAT_RULES: dict[str, Rule] = {
     "negative": lambda x: -x,
     "absolute": abs,
     "sign": lambda x: where(abs(x) > 0, copysign(x.like(1), x), abs(x)),
     "copysign": copysign,
-    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "sqrt": sqrt,
+    "root": sqrt,
     "relu": lambda x: _extreme("maximum", x, x.like(0)),
     "step": lambda x: where(x > 0, x.like(1), 0),
     "stop_gradient": lambda x: x,
+    "surrogate": lambda x, _: x,
+    "power": _power,
     **{name: partial(_extreme, name) for name in ("maximum", "minimum")},
     **{name: partial(round_with, name) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: partial(division.divide_floats, name) for name in DIVISIONS},
-    "exp": partial(call, exponential.exp),
-    "log": partial(call, exponential.log),
-    "log1p": partial(call, exponential.log1p),
-    "power": partial(call, exponential.power),
-    "tanh": partial(call, exponential.tanh_sech2, result=0, of=2),
-    "sech2": partial(call, exponential.tanh_sech2, result=1, of=2),
-    "sin": partial(call, circular.sin_cos, result=0, of=2),
-    "cos": partial(call, circular.sin_cos, result=1, of=2),
+    **_called(exponential.exp, exponential.expm1, exponential.logaddexp, exponential.cbrt),
+    **_called(exponential.log, exponential.log1p, exponential.log2, widened(exponential.log10)),
+    **_called(exponential.arcsinh, exponential.arccosh, exponential.arctanh),
+    **_called(circular.tan, circular.arcsin, circular.arccos, circular.arctan2, widened(circular.hypot)),
+    **_called(*(_special(name) for name in special.FUNCTIONS if name != "expit")),
+    **_results("sin cos", circular.sin_cos),
+    **_results("sinh cosh", exponential.sinh_cosh),
+    **_results("tanh sech2", exponential.tanh_family, of=3),
+    "expit": lambda x: call(exponential.tanh_family, x * 0.5, result=2, of=3),  # shares work with its slope
 }
 
 
@@ -102,6 +129,11 @@ def _on_integers(name: str, dtype: DType, a: Lanes, b: Lanes) -> Lanes:
             return a.op("ashr", b.intrinsic("umin", width - 1))
         case "left_shift" | "right_shift":
             return where(b.op("icmp ult", width), a << b if name == "left_shift" else a >> b, 0)
+        case "gcd":
+            return call(division.gcd, *(_on_integers("absolute", dtype, x, x) for x in (a, b)))
+        case "bitwise_count":
+            count = _on_integers("absolute", dtype, a, a).intrinsic("ctpop")
+            return count if width == 8 else count.convert("trunc", "i8")
         case "power":
             return call(division.integer_power, a, b)
     assert name in DIVISIONS, name
@@ -127,7 +159,7 @@ def _cast(x: Lanes, source: DType, op: Cast) -> Lanes:
 
 
 def _truncate(x: Lanes, dtype: DType) -> Lanes:
-    """A float as an integer. Out of range, where NumPy's answer varies by CPU, this is the usual one on x86."""
+    """A float as an integer. Out of range, NumPy's answer varies by CPU: this is the usual one on x86."""
     width = 64 if dtype.itemsize == 8 or dtype == "u4" else 32
     limit = 2 ** (width - 1)
     result = where(abs(x) < limit, x.convert("fptosi", f"i{width}"), -limit)

@@ -1,10 +1,10 @@
-"""Exponentials, logarithms and powers, without branches or tables."""
+"""Exponentials, logarithms, hyperbolic functions and powers, without branches or tables."""
 
 from __future__ import annotations
 
 import math
 
-from ...ir.coefficients import EXP, LOG, LONG_LOG
+from ...ir.coefficients import EXP, LOG, LONG_LOG, SINH
 from .lanes import (
     Lanes,
     at_least,
@@ -12,9 +12,11 @@ from .lanes import (
     copysign,
     exact_product,
     exact_sum,
+    in_double,
     muladd,
     polynomial,
     round_with,
+    sqrt,
     where,
 )
 
@@ -56,21 +58,43 @@ def _clamped(x: Lanes) -> Lanes:
     return at_most(at_least(x, -_saturation(x)), _saturation(x))
 
 
-def exp(x: Lanes) -> Lanes:
-    q, exponent = _reduced_expm1(_clamped(x), 2 * x.format.bias)
+def exp(x: Lanes, doublings: int = 0) -> Lanes:
+    """exp(x) * 2**doublings."""
+    q, exponent = _reduced_expm1(_clamped(x), 2 * x.format.bias + doublings)
     first, second = _two_factors(exponent, x.format.fraction)
     return muladd(q, first, first) * second
 
 
-def tanh_sech2(x: Lanes) -> tuple[Lanes, Lanes]:
-    """Both from e = exp(-2|x|), which is held times 2**80 so that its scale is a normal number."""
+def expm1(x: Lanes) -> Lanes:
+    """Works with half the result, whose scale stays finite up to the overflow."""
+    bias = x.format.bias
+    q, exponent = _reduced_expm1(at_most(at_least(x, -50), (bias + 1.25) * LN2), bias - 1)
+    scale = (exponent << x.format.fraction).as_float
+    return where(abs(x) < 2.0**-60, x, muladd(q, scale, scale - 0.5) * 2)
+
+
+def sinh_cosh(x: Lanes) -> tuple[Lanes, Lanes]:
+    size, square = abs(x), x * x
+    rising = exp(size, -1)
+    falling = 0.25 / rising
+    small = muladd(x * square, polynomial(square, SINH), x)
+    return where(size < 1, small, copysign(rising - falling, x)), rising + falling
+
+
+def tanh_family(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """tanh(x), sech2(x) and expit(2 * x).
+
+    All come from e = exp(-2|x|), which is held times 2**80 so that its scale is a normal number.
+    """
     one = 2.0**80
     q, exponent = _reduced_expm1(at_least(abs(x) * -2, -_saturation(x)), x.format.bias + 80)
     scale = (exponent << x.format.fraction).as_float
     e_minus_one = muladd(q, scale, scale - one)
-    four_e = muladd(q, scale, scale) * (4 / one)
+    e = muladd(q, scale, scale)
+    four_e = e * (4 / one)
     tanh = copysign(e_minus_one / (e_minus_one + 2 * one), x)
-    return tanh, four_e / muladd(four_e, muladd(four_e, 1 / 16, 0.5), 1)
+    sech2 = four_e / muladd(four_e, muladd(four_e, 1 / 16, 0.5), 1)
+    return tanh, sech2, where(x < 0, e, one) / (e + one)
 
 
 def _split(x: Lanes, shift: Lanes | float = 0) -> tuple[Lanes, Lanes]:
@@ -106,6 +130,11 @@ def log(x: Lanes) -> Lanes:
     return muladd(_log_limits(x, k), LN2, _reduced_log1p(f))
 
 
+def log2(x: Lanes) -> Lanes:
+    k, f = _split_any(x)
+    return muladd(_reduced_log1p(f), 1 / LN2, _log_limits(x, k))
+
+
 def log1p(x: Lanes) -> Lanes:
     total = x + 1
     k, f = _split(total)
@@ -137,6 +166,14 @@ def _long_log(x: Lanes) -> tuple[Lanes, Lanes]:
     return _log_limits(x, total), lost
 
 
+def log10(x: Lanes) -> Lanes:
+    """Of a double. Near enough to correctly rounded that it is exact at the powers of ten."""
+    high, low = _long_log(x)
+    head, tail = 0.4342944819032518, 1.098319650216765e-17
+    product, lost = exact_product(high, head)
+    return _log_limits(x, product + muladd(high, tail, muladd(low, head, lost)))
+
+
 def _long_exp(high: Lanes, low: Lanes) -> Lanes:
     """exp(high + low), near enough to correctly rounded that 10.0**2 is 100.0."""
     clamped = _clamped(high)
@@ -155,9 +192,53 @@ def power(x: Lanes, y: Lanes) -> Lanes:
         product, lost = exact_product(y, high)
         magnitude = _long_exp(product, muladd(y, low, lost))
     else:
-        wide_size, wide_y = (v.convert("fpext", "double") for v in (size, y))
-        magnitude = exp(wide_y * log(wide_size)).convert("fptrunc", "float")
+        magnitude = in_double(lambda base, exponent: exp(exponent * log(base)), size, y)
     magnitude = where((y == 0) | (size == 1), 1, magnitude)
     whole, half = round_with("rint", y) == y, y * 0.5
     signed = where(whole & (round_with("rint", half) != half), copysign(magnitude, x), magnitude)
     return where((x < 0) & (x > -math.inf) & ~whole, math.nan, signed)
+
+
+def half_integer_power(x: Lanes, exponent: float) -> Lanes:
+    """From the square root, which `power` differs from at -0.0 and at minus infinity."""
+    x = where(x == -math.inf, math.inf, x + 0)
+    total = sqrt(x) if exponent > 0 else 1 / sqrt(x)
+    for _ in range(int(abs(exponent))):
+        total = total * x if exponent > 0 else total / x
+    return total
+
+
+def cbrt(x: Lanes) -> Lanes:
+    """One Newton step with an unrounded square makes it exact for cubes."""
+    size = abs(x)
+    guess = exp(log(size) * (1 / 3))
+    square, lost = exact_product(guess, guess)
+    better = guess + (size / guess - square - lost) / (3 * guess)
+    return where(better > 0, copysign(better, x), x)
+
+
+def logaddexp(a: Lanes, b: Lanes) -> Lanes:
+    gap = where(a == b, 0, abs(a - b))
+    return where(a > b, a, b) + log1p(exp(-gap))
+
+
+def _far_or_near(size: Lanes, near: Lanes) -> Lanes:
+    """log(2 * size) where the square of size is too large to add 1 to, and log1p(near) elsewhere."""
+    far = size > 2.0**28
+    log = log1p(where(far, size - 1, near))
+    return where(far, log + LN2, log)
+
+
+def arcsinh(x: Lanes) -> Lanes:
+    size, square = abs(x), x * x
+    return copysign(_far_or_near(size, size + square / (1 + sqrt(1 + square))), x)
+
+
+def arccosh(x: Lanes) -> Lanes:
+    excess = x - 1
+    return where(x < 1, math.nan, _far_or_near(x, excess + sqrt(muladd(excess, excess, excess + excess))))
+
+
+def arctanh(x: Lanes) -> Lanes:
+    size = abs(x)
+    return copysign(0.5 * log1p((size + size) / (1 - size)), x)

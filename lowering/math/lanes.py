@@ -8,8 +8,10 @@ have one evaluation order, and a multiply-add is fused on a target either always
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from typing import NamedTuple, TypeAlias
 
 from ...ir.coefficients import Polynomial
@@ -53,6 +55,12 @@ class Lanes:
     @property
     def is_double(self) -> bool:
         return self.val.element == "double"
+
+    @property
+    def number(self) -> float | None:
+        """The float in every lane of a constant, else None."""
+        match = re.fullmatch(r"(?:splat \(\w+ )?0x(\w{16})\)?", self.val.name)
+        return struct.unpack(">d", bytes.fromhex(match[1]))[0] if match else None
 
     def like(self, x: Operand) -> Lanes:
         return x if isinstance(x, Lanes) else Lanes(self.fn, constant(self.val.type, x))
@@ -160,6 +168,17 @@ def copysign(x: Lanes, sign: Lanes) -> Lanes:
     return x.intrinsic("copysign", sign)
 
 
+def sqrt(x: Lanes) -> Lanes:
+    return x.intrinsic("sqrt")
+
+
+def in_double(function: Callable[..., Lanes], *operands: Lanes) -> Lanes:
+    """A function of doubles, on either float type."""
+    if operands[0].is_double:
+        return function(*operands)
+    return function(*(x.convert("fpext", "double") for x in operands)).convert("fptrunc", "float")
+
+
 def muladd(a: Lanes, b: Operand, c: Operand) -> Lanes:
     """a * b + c, rounded once where the target can."""
     return a.intrinsic("fma", b, c) if a.fn.module.target.has_fma else a * b + c
@@ -207,6 +226,11 @@ def round_with(name: str, x: Lanes) -> Lanes:
     elif name == "ceil":
         nearest = where(nearest < x, nearest + 1, nearest)
     return copysign(nearest, x)
+
+
+def widened(function: Callable[..., Lanes]) -> Callable[..., Lanes]:
+    """`in_double` as a function of the same name."""
+    return wraps(function)(partial(in_double, function))
 
 
 def bundle(results: Sequence[Lanes]) -> Val:
