@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from numbers import Integral
 
-from ..runtime import settings
+from .runtime import settings
 
 
 def configure(
