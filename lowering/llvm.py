@@ -89,6 +89,13 @@ class Module:
             self.globals[name] = "\n".join([head, *function.allocas, *function.lines, "}"])
         return name
 
+    def table(self, fields: Sequence[Val]) -> Val:
+        """The address of a constant structure."""
+        name = f"table{len(self.globals)}"
+        types, values = ", ".join(x.type for x in fields), ", ".join(map(str, fields))
+        self.globals[name] = f"@{name} = private unnamed_addr constant {{{types}}} {{{values}}}, align 8"
+        return Val("ptr", f"@{name}")
+
     def __str__(self) -> str:
         return "\n".join([f'target triple = "{self.target.triple}"', *self.globals.values(), ""])
 
@@ -203,6 +210,15 @@ class Function:
         self.label(then)
         yield
         self.do(f"br label %{after}")
+        self.label(after)
+
+    def either(self, condition: Val, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        labels, after = (self.fresh("then"), self.fresh("else")), self.fresh("after")
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        for label, arm in zip(labels, (then, otherwise)):
+            self.label(label)
+            arm()
+            self.do(f"br label %{after}")
         self.label(after)
 
     def leave(self, result: Val | None = None) -> None:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from llvmlite import binding
 
 from gradfuse.ir.types import FLOAT32, FLOAT64
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.routines.matmul import MatMul
 from gradfuse.lowering.target import Target, host
+from gradfuse.runtime.compiler import Library, object_code
 
 PARAMS = ["ptr"] * 4 + ["i64"] * 2
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)
@@ -26,28 +26,15 @@ def module_of(products, target):
     return module
 
 
-def machine_for(target):
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=2)
-
-
 def compiled(products, target):
     return linked(module_of(products, target), [f"product{k}" for k in range(len(products))], SIGNATURE)
 
 
 def linked(module, names, signature):
-    for symbol in module.imports.items():
-        binding.add_symbol(*symbol)
-    machine, parsed = machine_for(module.target), binding.parse_assembly(str(module))
-    parsed.verify()
-    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
-    builder.getModulePassManager().run(parsed, builder)
-    engine = binding.create_mcjit_compiler(parsed, machine)
-    engine.finalize_object()
-    functions = [signature(engine.get_function_address(name)) for name in names]
+    library = Library(object_code(str(module), module.target), module.imports, names)
+    functions = [signature(library.addresses[name]) for name in names]
     for function in functions:
-        function.engine = engine
+        function.library = library
     return functions
 
 
@@ -137,6 +124,4 @@ def test_products_share_their_code():
 )
 def test_code_for_other_processors_is_valid(target):
     rng = np.random.default_rng(1)
-    parsed = binding.parse_assembly(str(module_of([random_product(rng) for _ in range(20)], target)))
-    parsed.verify()
-    assert machine_for(target).emit_object(parsed)
+    assert object_code(str(module_of([random_product(rng) for _ in range(20)], target)), target)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...ir.errors import InvalidIR
+from ...ir.linalg import MatrixOp
 from ...ir.ops import CoreOp
 from ...ir.sorting import ArgSort
 from ...ir.types import Type
 from ..target import Target
+from .linalg import matrix_routine
 from .routine import Routine
 from .sorting import argsort
 
@@ -18,4 +20,6 @@ def routine_for(op: CoreOp, operands: Sequence[Type], target: Target) -> Routine
     match op:
         case ArgSort():
             return argsort(*operands)
+        case MatrixOp():
+            return matrix_routine(op, operands, target)
     raise InvalidIR(f"no routine computes {op}")

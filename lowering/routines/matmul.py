@@ -219,10 +219,7 @@ class _Plan:
             *(packer(module, p.dtype, p.b_strides, depth, w) if self.packs_b else _NULL for w in widths),
             scatterer(module, p.dtype) if self.scatters else _NULL,
         ]
-        name = f"matmul.table.{len(module.globals)}"
-        types, values = ", ".join(x.type for x in fields), ", ".join(map(str, fields))
-        module.globals[name] = f"@{name} = private unnamed_addr constant {{{types}}} {{{values}}}, align 8"
-        return Val("ptr", f"@{name}")
+        return module.table(fields)
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,239 @@
+"""Factorisations and solvers. They take float64, in which NumPy too does all of its linear algebra.
+
+An op that can fail gives a flag as its last result, for a Check to raise on; its other results are then
+unspecified. Ops on symmetric matrices read only the lower triangle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .ops import CoreOp
+from .program import require
+from .types import FLAG, FLOAT64, Array, DType, Shape, Type
+
+
+@dataclass(frozen=True)
+class MatrixOp(CoreOp):
+    """Takes one matrix, unless it says otherwise."""
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return (2,)
+
+    def infer_core(self, *operands: Type) -> tuple[Type, ...]:
+        require(all(x.dtype == FLOAT64 for x in operands), self, *operands)
+        return self.result_types(*(x.shape for x in operands))
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        raise NotImplementedError
+
+    def order(self, a: Shape, *right_sides: Shape) -> int:
+        """The extent of a square matrix, whose right sides have as many rows."""
+        require(all(shape[0] == a[1] for shape in (a, *right_sides)), self, a, *right_sides)
+        return a[0]
+
+    def attempt(self, function: Callable[..., Sequence[Array]], *operands: Array) -> Sequence[Any]:
+        """The function's results, and a flag for each matrix on which it raises LinAlgError."""
+        types = self.infer([Type(x.dtype, x.shape) for x in operands], ())
+        failed = np.zeros(types[-1].shape, bool)
+        try:
+            return *function(*operands), failed
+        except np.linalg.LinAlgError:
+            results = [np.full(type.shape, np.nan) for type in types[:-1]]
+        for index in np.ndindex(failed.shape):
+            try:
+                for result, part in zip(results, function(*(x[index] for x in operands))):
+                    result[index] = part
+            except np.linalg.LinAlgError:
+                failed[index] = True
+        return *results, failed
+
+
+def _real(*shape: int) -> Type:
+    return Type(FLOAT64, shape)
+
+
+@dataclass(frozen=True)
+class Solve(MatrixOp):
+    """(a, b) -> (x, singular), where a @ x == b."""
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return (2, 2)
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        return _real(self.order(*shapes), shapes[1][1]), FLAG
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return self.attempt(lambda a, b: [np.linalg.solve(a, b)], *operands)
+
+
+@dataclass(frozen=True)
+class TriangularSolve(MatrixOp):
+    """(a, b) -> x, where a @ x == b. Reads one triangle of a, whose diagonal counts as ones if `unit`."""
+
+    lower: bool
+    unit: bool = False
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return (2, 2)
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        return (_real(self.order(*shapes), shapes[1][1]),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        a, x = operands[0], np.array(operands[1], order="C")
+        n = a.shape[-1]
+        for i in range(n) if self.lower else reversed(range(n)):
+            row, known = slice(i, i + 1), slice(i) if self.lower else slice(i + 1, n)
+            x[..., row, :] -= a[..., row, known] @ x[..., known, :]
+            if not self.unit:
+                x[..., row, :] /= a[..., row, row]
+        return (x,)
+
+    def __str__(self) -> str:
+        return f"solve {'unit ' * self.unit}{'lower' if self.lower else 'upper'}"
+
+
+@dataclass(frozen=True)
+class Inverse(MatrixOp):
+    """a -> (its inverse, singular)."""
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        return _real(self.order(*shapes), self.order(*shapes)), FLAG
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return self.attempt(lambda a: [np.linalg.inv(a)], *operands)
+
+
+@dataclass(frozen=True)
+class Det(MatrixOp):
+    """a -> its determinant."""
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        self.order(*shapes)
+        return (_real(),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (np.linalg.det(operands[0]),)
+
+
+@dataclass(frozen=True)
+class LogDet(MatrixOp):
+    """a -> (the sign of its determinant, the logarithm of the magnitude)."""
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        self.order(*shapes)
+        return _real(), _real()
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return np.linalg.slogdet(operands[0])
+
+
+@dataclass(frozen=True)
+class Cholesky(MatrixOp):
+    """a -> (lower, indefinite), where lower @ lower.T == a."""
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        return _real(self.order(*shapes), self.order(*shapes)), FLAG
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return self.attempt(lambda a: [np.linalg.cholesky(a)], *operands)
+
+
+@dataclass(frozen=True)
+class Eigh(MatrixOp):
+    """a -> (ascending eigenvalues, eigenvectors in columns if `vectors`, failed)."""
+
+    vectors: bool
+    precision: DType = FLOAT64  # of the user's numbers; it decides which eigenvalues can be told apart
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        n = self.order(*shapes)
+        return (_real(n), _real(n, n), FLAG) if self.vectors else (_real(n), FLAG)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return self.attempt(
+            lambda a: np.linalg.eigh(a) if self.vectors else [np.linalg.eigvalsh(a)], *operands
+        )
+
+
+@dataclass(frozen=True)
+class Svd(MatrixOp):
+    """a -> (u, s, vh, failed), or without `vectors` (s, failed). The vectors are square if `full`.
+
+    LAPACK may never return from an infinite entry, so that gives NaNs without asking it; a NaN fails.
+    """
+
+    vectors: bool
+    full: bool = False
+    precision: DType = FLOAT64  # as in Eigh
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        ((m, n),) = shapes
+        k = min(m, n)
+        u, vh = (_real(m, m), _real(n, n)) if self.full else (_real(m, k), _real(k, n))
+        return (u, _real(k), vh, FLAG) if self.vectors else (_real(k), FLAG)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        def decompose(a: Array) -> Sequence[Array]:
+            return np.linalg.svd(a, self.full) if self.vectors else [np.linalg.svdvals(a)]
+
+        (a,) = operands
+        finite = np.asarray(np.isfinite(a).all((-2, -1)))
+        *results, failed = self.attempt(decompose, np.where(finite[..., None, None], a, 0))
+        for result in results:
+            result[~finite] = np.nan
+        return *results, failed | np.isnan(a).any((-2, -1))
+
+
+@dataclass(frozen=True)
+class Qr(MatrixOp):
+    """a -> (q, r), with a square q if `full`."""
+
+    full: bool = False
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        ((m, n),) = shapes
+        k = m if self.full else min(m, n)
+        return _real(m, k), _real(k, n)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return np.linalg.qr(operands[0], "complete" if self.full else "reduced")
+
+
+@dataclass(frozen=True)
+class Known(MatrixOp):
+    """(value, a, ...) -> value, which other statements have worked out from a.
+
+    The subclass says which function of a it is. That function is smooth even where the steps that computed
+    it are not, as at repeated singular values, so its derivative is stated for a and ignores the steps.
+    """
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return (2, 2)
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        require(shapes[0] == shapes[1][::-1], self, *shapes)
+        return (_real(*shapes[0]),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (np.array(operands[0]),)
+
+
+@dataclass(frozen=True)
+class Adjugate(Known):
+    """det(a) * inv(a), continued to singular matrices."""
+
+
+@dataclass(frozen=True)
+class PseudoInverse(Known):
+    """Its third operand is the largest singular value that was cut off, over the smallest that was kept."""
+
+    precision: DType = FLOAT64  # of the user's numbers; it decides whether what was cut off is negligible
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return (2, 2, 0)
