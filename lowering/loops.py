@@ -1,0 +1,351 @@
+"""The loop IR: steps that load and store single entries of buffers, inside a tree of loops.
+
+Steps and expressions are immutable. A buffer's layout and address are decided last, so every pass
+before that speaks of coordinates.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.errors import NOWHERE, Location
+from ..ir.program import Stmt
+from ..ir.types import BOOL, GROWING, INT64, DType, Shape
+from .routines.routine import Routine
+
+
+class Axis:
+    """A loop variable, ranging over `range(extent)`. Compared by identity."""
+
+    __slots__ = ("extent",)
+
+    def __init__(self, extent: int) -> None:
+        self.extent = extent
+
+
+class Index(NamedTuple):
+    """`offset + sum(step * term)`, where a term is an axis or a loaded integer."""
+
+    terms: tuple[tuple[Axis | Expr, int], ...] = ()
+    offset: int = 0
+
+    @staticmethod
+    def of(term: Axis | Expr) -> Index:
+        if isinstance(term, Axis):
+            return Index() if term.extent == 1 else Index(((term, 1),))
+        if isinstance(term, Position):
+            return term.of
+        return Index((), int(term.number)) if isinstance(term, Literal) else Index(((term, 1),))
+
+    @staticmethod
+    def sum(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+        steps: dict[Axis | Expr, int] = {}
+        for part, scale in parts:
+            offset += scale * part.offset
+            for term, step in part.terms:
+                steps[term] = steps.get(term, 0) + scale * step
+        return Index(tuple(pair for pair in steps.items() if pair[1]), offset)
+
+    def step(self, axis: Axis) -> int:
+        return sum(step for term, step in self.terms if term is axis)
+
+
+Coordinates: TypeAlias = tuple[Index, ...]
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: DType
+    shape: Shape
+    slot: int | None = None  # its place among the kernel's buffers; None for a temporary
+    read_only: bool = False
+    pinned: bool = False  # something relies on C order
+    fastest: int = -1  # the dimension whose entries are adjacent in memory; the others stay in order
+
+    @property
+    def is_growing(self) -> bool:
+        return self.shape[:1] == (GROWING,)
+
+    @property
+    def size(self) -> int:
+        """In entries; of one row if it is growing."""
+        return abs(math.prod(self.shape))
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def has_fixed_layout(self) -> bool:
+        return self.pinned or self.slot is not None or self.is_growing
+
+    @property
+    def strides(self) -> Shape:
+        """In entries."""
+        order = list(range(len(self.shape)))
+        if order:
+            order.append(order.pop(self.fastest))
+        strides, stride = [0] * len(order), 1
+        for dimension in reversed(order):
+            strides[dimension], stride = stride, stride * self.shape[dimension]
+        return tuple(strides)
+
+
+class Load(NamedTuple):
+    """An entry of a buffer: a value to read, or a place to write."""
+
+    buffer: Buffer
+    at: Coordinates
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def flat(self) -> Index:
+        return Index.sum(zip(self.at, self.buffer.strides))
+
+
+class Literal(NamedTuple):
+    dtype: DType
+    number: Any
+
+
+class Position(NamedTuple):
+    """An index as an integer value."""
+
+    of: Index
+
+    @property
+    def dtype(self) -> DType:
+        return INT64
+
+
+class Apply(NamedTuple):
+    op: Elementwise | Select | Cast
+    dtype: DType  # of the result
+    operands: tuple[Expr, ...]
+    relaxed: bool = False  # may join a fused multiply-add
+
+
+Expr: TypeAlias = Load | Literal | Position | Apply
+
+
+def axes_for(shape: Shape) -> tuple[Axis, ...]:
+    return tuple(map(Axis, shape))
+
+
+def coordinates(axes: Iterable[Axis]) -> Coordinates:
+    return tuple(map(Index.of, axes))
+
+
+def whole(buffer: Buffer) -> Load:
+    """Stands for all entries, as its axes belong to no loop."""
+    return Load(buffer, coordinates(axes_for(buffer.shape)))
+
+
+def parts_of(exprs: Iterable[Axis | Expr]) -> Iterator[Axis | Expr]:
+    """Every expression and axis in these, those within indices included."""
+    pending = list(exprs)
+    while pending:
+        part = pending.pop()
+        yield part
+        if isinstance(part, Apply):
+            pending += part.operands
+        elif isinstance(part, Load):
+            pending += [term for index in part.at for term, _ in index.terms]
+        elif isinstance(part, Position):
+            pending += [term for term, _ in part.of.terms]
+
+
+def loads_in(exprs: Iterable[Axis | Expr]) -> list[Load]:
+    return [part for part in parts_of(exprs) if isinstance(part, Load)]
+
+
+READ, WRITE = "read", "write"
+
+# Steps that may fail, or never end, all "accumulate" into this, which keeps them in program order.
+STATUS = Buffer(BOOL, (), pinned=True)
+
+
+class Access(NamedTuple):
+    place: Load
+    mode: str  # READ, WRITE, or the combiner of an accumulation
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Step:
+    """Every step has the same parts, so that passes need not know the kinds they leave alone."""
+
+    inputs: tuple[Expr, ...] = ()
+    outputs: tuple[Load, ...] = ()
+    combine: str | None = None  # how the outputs are updated; None overwrites them
+    bodies: tuple[Body, ...] = ()
+    at: Location = NOWHERE
+
+    @cached_property
+    def own_accesses(self) -> list[Access]:
+        indices = [term for place in self.outputs for index in place.at for term, _ in index.terms]
+        reads = [Access(load, READ) for load in loads_in([*self.inputs, *indices])]
+        return reads + [Access(place, self.combine or WRITE) for place in self.outputs]
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return self.own_accesses + [a for body in self.bodies for step in body for a in step.accesses]
+
+    def map_bodies(self, change: Callable[[Body], Iterable[Step]]) -> Step:
+        return (
+            replace(self, bodies=tuple(tuple(change(body)) for body in self.bodies)) if self.bodies else self
+        )
+
+
+Body: TypeAlias = tuple[Step, ...]
+
+
+class Store(Step):
+    """One input into one output."""
+
+
+def store(place: Load, value: Expr, combine: str | None = None, at: Location = NOWHERE) -> Store:
+    return Store(inputs=(value,), outputs=(place,), combine=combine, at=at)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fail(Step):
+    """Ends the kernel with the check's error if the first input holds. The others are its details."""
+
+    check: Stmt
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Product(Step):
+    """A matrix product of two inputs. Each group of axes steps through memory as one axis would."""
+
+    rows: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    summed: tuple[Axis, ...]
+    share: Axis | None = None  # if set, only the part for this trip of the enclosing Parallel
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Call(Step):
+    """A routine on contiguous blocks, or the Python callback of a statement."""
+
+    callee: Routine | Stmt
+
+
+class Reserve(Step):
+    """Makes the row of a growing output that the input names exist."""
+
+
+class Refill(Step):
+    """Empties a growing output, then copies the input's buffer into it if there is one."""
+
+
+class Branch(Step):
+    """The first body if the input holds, else the second."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class For(Step):
+    """A loop over its axis. With inputs (count, flag), it also stops at the count or a false flag."""
+
+    axis: Axis
+    independent: bool = False  # trips share nothing that they write, apart from accumulations
+    lane: Axis | None = None  # if set, each trip takes `lane.extent` values of the axis as one vector
+    chunk: Axis | None = None  # if set, only the `chunk`th run of `chunk_size` values is visited
+    chunk_size: int = 0
+
+    @property
+    def body(self) -> Body:
+        return self.bodies[0]
+
+    @property
+    def width(self) -> int:
+        return self.lane.extent if self.lane else 1
+
+
+class EachLane(Step):
+    """Within a vector loop: runs its body for one lane after another."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Parallel(Step):
+    """A loop whose trips are shared out among threads."""
+
+    axis: Axis
+    per_thread: bool = False  # makes no more trips than there are threads
+
+
+def in_loops(axes: Sequence[Axis], step: Step, width: int = 1) -> Step:
+    """A step in independent loops, outermost first. The innermost is `width` lanes wide."""
+    for axis in reversed(axes):
+        if axis.extent != 1:
+            lane = Axis(min(width, axis.extent)) if width > 1 else None
+            step = For(axis=axis, bodies=((step,),), independent=True, lane=lane, at=step.at)
+        width = 1
+    return step
+
+
+Path: TypeAlias = tuple[Step, ...]
+
+
+def walk(body: Iterable[Step], path: Path = ()) -> Iterator[tuple[Step, Path]]:
+    """Every step in order, with the steps that enclose it."""
+    for step in body:
+        yield step, path
+        for inner in step.bodies:
+            yield from walk(inner, (*path, step))
+
+
+def vector_loop(path: Path) -> For | None:
+    """The loop across whose lanes a step with this path runs."""
+    for step in reversed(path):
+        if isinstance(step, EachLane):
+            break
+        if isinstance(step, For) and step.lane:
+            return step
+    return None
+
+
+@dataclass
+class Rewrite:
+    """Replaces axes by indices, and moves the entries of some buffers elsewhere."""
+
+    axes: Mapping[Axis, Index] = field(default_factory=dict)
+    places: Mapping[Buffer, Callable[[Coordinates], Load]] = field(default_factory=dict)
+
+    def index(self, index: Index) -> Index:
+        if len(index.terms) == 1 and index.terms[0][1] == 1 and not index.offset:
+            return self.term(index.terms[0][0])
+        return Index.sum(((self.term(term), step) for term, step in index.terms), index.offset)
+
+    def term(self, term: Axis | Expr) -> Index:
+        if isinstance(term, Axis):
+            return self.axes[term] if term in self.axes else Index(((term, 1),))
+        return Index.of(self.expr(term))
+
+    def load(self, load: Load) -> Load:
+        at = tuple(map(self.index, load.at))
+        return self.places[load.buffer](at) if load.buffer in self.places else Load(load.buffer, at)
+
+    def expr(self, expr: Expr) -> Expr:
+        if isinstance(expr, Apply):
+            return Apply(expr.op, expr.dtype, tuple(map(self.expr, expr.operands)), expr.relaxed)
+        if isinstance(expr, Load):
+            return self.load(expr)
+        return Position(self.index(expr.of)) if isinstance(expr, Position) else expr
+
+    def step(self, step: Step) -> Step:
+        if not self.axes and not any(access.place.buffer in self.places for access in step.accesses):
+            return step
+        inputs, outputs = tuple(map(self.expr, step.inputs)), tuple(map(self.load, step.outputs))
+        return replace(step, inputs=inputs, outputs=outputs, bodies=tuple(map(self.body, step.bodies)))
+
+    def body(self, body: Iterable[Step]) -> Body:
+        return tuple(map(self.step, body))

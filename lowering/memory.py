@@ -1,0 +1,109 @@
+"""Gives each temporary a home: a register, the stack, or a stretch of the arena that others reuse."""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .abi import ALIGNMENT, SLOT_BYTES
+from .loops import READ, Body, Buffer, EachLane, Index, Parallel, Path, Step, Store, vector_loop, walk
+from .scopes import Scope, scopes
+
+_SMALL = 512  # bytes; LLVM can keep a stack buffer this small in registers
+_STACK = 16384  # bytes of such buffers per function, which is safe on any thread's stack
+_PAGE = 4096
+
+
+class Stretch(NamedTuple):
+    private: bool  # in each worker's part of the arena, rather than the shared part
+    offset: int
+
+
+@dataclass
+class Memory:
+    registers: set[Buffer] = field(default_factory=set)  # each is a single SSA value
+    stack: set[Buffer] = field(default_factory=set)
+    arena: dict[Buffer, Stretch] = field(default_factory=dict)
+    growing: dict[Buffer, Stretch] = field(default_factory=dict)  # where the slots are
+    shared_bytes: int = 0
+    worker_bytes: int = 0
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def plan_memory(body: Body) -> Memory:
+    starts: dict[Step, int] = {}
+    ends: dict[Step, int] = {}
+    users: defaultdict[Buffer, list[tuple[Step, Path]]] = defaultdict(list)
+    for time, (step, path) in enumerate(walk(body)):
+        starts[step] = time
+        ends.update(dict.fromkeys((*path, step), time))
+        for buffer in {place.buffer for place, _ in step.own_accesses}:
+            users[buffer].append((step, path))
+
+    memory = Memory()
+    stack_bytes: defaultdict[Step | None, int] = defaultdict(int)
+    lifetimes: dict[bool, list[tuple[int, int, Buffer]]] = {False: [], True: []}
+    for buffer, scope in scopes(body).items():
+        task = _task(scope.path)
+        one_thread = all(_task(path) is task for _, path in users[buffer])
+        if buffer.is_growing:
+            memory.growing[buffer] = Stretch(task is not None, SLOT_BYTES * len(memory.growing))
+        elif one_thread and _is_one_value(buffer, scope, users[buffer]):
+            memory.registers.add(buffer)
+        elif one_thread and (buffer.size == 1 or (buffer.nbytes <= _SMALL and stack_bytes[task] < _STACK)):
+            memory.stack.add(buffer)
+            stack_bytes[task] += buffer.nbytes * (buffer.size > 1)
+        else:
+            lifetimes[task is not None].append((starts[scope.first], ends[scope.last], buffer))
+    memory.shared_bytes = _allocate(lifetimes[False], memory, False, 0)
+    memory.worker_bytes = _allocate(lifetimes[True], memory, True, aligned(SLOT_BYTES * len(memory.growing)))
+    return memory
+
+
+def _task(path: Path) -> Step | None:
+    return next((step for step in path if isinstance(step, Parallel)), None)
+
+
+def _is_one_value(buffer: Buffer, scope: Scope, users: list[tuple[Step, Path]]) -> bool:
+    """Whether one store defines the whole buffer, as a scalar or across lanes, before all its loads."""
+    loop = vector_loop(scope.path)
+    everything = (Index.of(loop.lane),) if loop and loop.lane else ()
+    if not isinstance(scope.first, Store) or scope.first.combine or len(buffer.shape) != len(everything):
+        return False
+    for step, path in users:
+        if not isinstance(step, Store) and step.outputs and not step.combine:
+            return False
+        if everything and any(isinstance(outer, EachLane) for outer in path[len(scope.path) :]):
+            return False
+        for place, mode in step.own_accesses:
+            if place.buffer is buffer and (place.at != everything or (mode == READ) == (step is scope.first)):
+                return False
+    return True
+
+
+def _allocate(lifetimes: list[tuple[int, int, Buffer]], memory: Memory, private: bool, base: int) -> int:
+    """First fit, in order of first use. Returns the bytes needed."""
+    taken: list[tuple[int, int]] = []  # sorted (offset, end offset)
+    expiring: list[tuple[int, tuple[int, int]]] = []
+    needed = base
+    for start, end, buffer in sorted(lifetimes, key=lambda life: (life[0], -life[2].nbytes)):
+        while expiring and expiring[0][0] < start:
+            taken.remove(heapq.heappop(expiring)[1])
+        size = aligned(max(buffer.nbytes, 1))
+        size += ALIGNMENT * (size % _PAGE == 0)  # buffers a whole number of pages apart fight over cache sets
+        offset = base
+        for low, high in taken:
+            if offset + size <= low:
+                break
+            offset = high
+        bisect.insort(taken, (offset, offset + size))
+        heapq.heappush(expiring, (end, (offset, offset + size)))
+        memory.arena[buffer] = Stretch(private, offset)
+        needed = max(needed, offset + size)
+    return needed
