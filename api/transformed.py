@@ -1,0 +1,245 @@
+"""What all transformed functions share: the cache of specialisations, and the call path in Python."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .ir.errors import ErrorCode, TransformError
+from .ir.forms import Contents, Interface, Static
+from .ir.interpreter import interpret
+from .ir.printer import format_function
+from .ir.program import Block
+from .ir.types import Array
+from .tracing import capture
+from .tracing.functions import Arguments, overlapping, trace_program
+from .tracing.guards import holds
+from .tracing.trace import escaped, here, refusal, thread
+from .tracing.traced import StandIn, Traced, dispatch, plain, stand_ins
+from .tracing.trees import leaf_forms, unflatten
+
+MAX_SPECIALISATIONS = 256
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    currsize: int
+
+
+@dataclass(eq=False)
+class Specialisation:
+    """A simplified function for arguments of one form, valid while its guards hold."""
+
+    function: Block
+    interface: Interface
+    key: object  # the forms and keywords of the arguments, before any was pinned
+    pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
+    assumes_c_order: bool  # whether it is right only for C-contiguous arguments
+    reason: str  # why it had to be traced
+    run: Callable[[Sequence[Any]], Sequence[Array]] | None = None  # loaded on the first call
+
+    def takes(self, leaves: Sequence[Any]) -> bool:
+        return all(Static(leaves[k]) == value for k, value in self.pinned.items())
+
+
+class Transformed:
+    """A function made by a transform.
+
+    A subclass says in `_apply` what a call means inside a trace. A call from outside traces that once for
+    each form of the arguments, and runs the result by whatever `_load` gives.
+    """
+
+    _skipped = 0  # the leading arguments that positions do not count: 1 for a method's `self`
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        require_function(function, type(self).__name__)
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._specialisations: dict[object, list[Specialisation]] = {}
+        self._hits = self._misses = 0
+        self._warned = False
+        self._lock = threading.RLock()
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The call, on values of the current trace."""
+        return capture.call(self._function, *args, **kwargs)
+
+    def _load(self, specialisation: Specialisation) -> Callable[[Sequence[Any]], Sequence[Array]]:
+        """What runs a specialisation: from the plain leaves that are its parameters to fresh arrays."""
+        return functools.partial(interpret, specialisation.function)
+
+    def _forget(self, specialisation: Specialisation) -> None:
+        """Drop a specialisation from the cache."""
+        siblings = self._specialisations[specialisation.key]
+        siblings.remove(specialisation)
+        if not siblings:
+            del self._specialisations[specialisation.key]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The call path in Python. Inside a trace it inlines the function."""
+        if thread.trace is not None:
+            thread.trace.at = here()
+            try:
+                return self._apply(*args, **kwargs)
+            except TransformError as error:
+                thread.trace.failure = thread.trace.failure or error
+                raise
+        arguments = Arguments.of(args, kwargs)
+        if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
+            return self._call_on_stand_ins(args, kwargs)
+        with self._lock:
+            specialisation = self._specialise(arguments)
+            if specialisation.run is None:
+                specialisation.run = self._load(specialisation)
+                self._misses += 1
+            else:
+                self._hits += 1
+        interface = specialisation.interface
+        leaves = [x for k, x in enumerate(arguments.leaves) if k not in specialisation.pinned]
+        _require_writable(specialisation, leaves)
+        results = specialisation.run(leaves)
+        forms = leaf_forms(interface.result)
+        for position, contents in zip(interface.written, results[len(forms) :]):
+            leaves[position][...] = contents
+        return unflatten(interface.result, (plain(x, form.kind) for x, form in zip(results, forms)))
+
+    def _call_on_stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Outside a trace, they are a tape's variables or have escaped."""
+        found = stand_ins((args, kwargs), [])
+        if not found or any(isinstance(x, Traced) and not x.is_constant for x in found):
+            raise escaped()
+        return dispatch(self, args, kwargs)
+
+    def _specialise(self, arguments: Arguments) -> Specialisation:
+        """Find or trace the specialisation for these arguments, without counting a call."""
+        key = arguments.forms, arguments.keywords
+        with self._lock:
+            reason = (
+                "arguments of new types, shapes or static values" if self._specialisations else "first call"
+            )
+            for known in self._specialisations.get(key, [])[::-1]:
+                if not known.takes(arguments.leaves):
+                    reason = "a new value of a Python number that tracing needs"
+                elif all(map(holds, known.interface.guards)):
+                    return known
+                else:
+                    reason = "a change to a global, closure variable or attribute that the function reads"
+            from .transforms.simplify import simplify
+
+            block, interface, pinned, assumes_c_order = trace_program(self._apply, arguments)
+            made = Specialisation(simplify(block), interface, key, pinned, assumes_c_order, reason)
+            self._make_room(reason)
+            self._specialisations.setdefault(key, []).append(made)
+            return made
+
+    def _make_room(self, reason: str) -> None:
+        if self.cache_info().currsize >= MAX_SPECIALISATIONS:
+            self._forget(next(iter(self._specialisations.values()))[0])
+            if not self._warned:
+                self._warned = True
+                at = here()
+                message = f"{self!r} has been traced {MAX_SPECIALISATIONS} times, last because of {reason}"
+                warnings.warn_explicit(message, RuntimeWarning, at.file, at.line)
+
+    def ir(self, /, *args: Any, **kwargs: Any) -> str:
+        """The program that a call with these arguments runs, as text."""
+        return format_function(self._specialise(Arguments.of(args, kwargs)).function)
+
+    def cache_info(self) -> CacheInfo:
+        """The calls that found a specialisation, those that needed a new one, and how many are kept."""
+        return CacheInfo(self._hits, self._misses, sum(map(len, self._specialisations.values())))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else Method(self._as_method, instance)
+
+    @functools.cached_property
+    def _as_method(self) -> Transformed:
+        """The twin that takes `self` first, and counts positions after it."""
+        inner = self._function._as_method if isinstance(self._function, Transformed) else self._function
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        Transformed.__init__(twin, inner)
+        twin._skipped = 1
+        return twin
+
+    def __repr__(self) -> str:
+        inner = self._function
+        name = repr(inner) if isinstance(inner, Transformed) else getattr(inner, "__qualname__", repr(inner))
+        return f"{type(self).__name__}({name})"
+
+
+class Method(functools.partial[Any]):
+    """A transformed function bound to an instance, which also goes first in `.ir` and the like."""
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.func, name)
+        takes_arguments = name in ("ir", "llvm", "assembly", "explain", "__wrapped__")
+        return functools.partial(member, *self.args) if takes_arguments else member
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.func.__doc__
+
+
+def require_function(function: Any, transform: str) -> None:
+    if not callable(function) or isinstance(function, StandIn):
+        message = f"{transform} needs a function, and was given {type(function).__name__}"
+        raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, f"write {transform}(f)(x), not {transform}(f(x))")
+    if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined,unused-ignore]
+        hint = "wrap it in gf.Custom with `result_like`, and give it a derivative rule"
+        raise refusal(ErrorCode.NOT_SPECIALIZABLE, f"{transform} cannot see into a ctypes function", hint)
+
+
+def _require_writable(specialisation: Specialisation, leaves: Sequence[Any]) -> None:
+    interface = specialisation.interface
+    if not interface.written and not specialisation.assumes_c_order:
+        return
+    arrays = [x for x in leaves if isinstance(x, np.ndarray)]
+    if specialisation.assumes_c_order and not all(x.flags.c_contiguous for x in arrays if x.ndim > 1):
+        message = (
+            "the function writes through a reshape, which is a view or a copy depending on memory layout"
+        )
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "pass np.ascontiguousarray(x)")
+    arrays += [guard.array for guard in interface.guards if isinstance(guard, Contents)]
+    for target in (leaves[position] for position in interface.written):
+        if not target.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        if sum(np.shares_memory(target, array) for array in arrays) > 1:
+            raise overlapping()
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def by_position(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], count: int = 0
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The same call with keywords moved to their positions, and with defaults for the first `count`."""
+    signature = signature_of(function) if kwargs or len(args) < count else None
+    rest = dict(kwargs)
+    for parameter in list(signature.parameters.values())[len(args) :] if signature else ():
+        if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            break
+        if parameter.name in rest:
+            args = (*args, rest.pop(parameter.name))
+        elif len(args) < count and parameter.default is not parameter.empty:
+            args = (*args, parameter.default)
+        else:
+            break
+    return args, rest

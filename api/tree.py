@@ -1,0 +1,115 @@
+"""Trees: nested tuples, lists, dicts, named tuples, dataclasses and registered classes.
+
+Their leaves are numbers and arrays. Anything else in them, such as None or a string, is kept as it is.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .ir.forms import Entries, Form, Leaf, Static
+from .tracing import capture, trees
+from .tracing.operands import value_of
+from .tracing.traced import Traced, plain, wrap
+
+__all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
+
+
+def register(
+    cls: type,
+    flatten: Callable[[Any], tuple[Sequence[Any], Hashable]],
+    unflatten: Callable[[Any, Sequence[Any]], Any],
+) -> None:
+    """Make a class a tree: `flatten(x)` gives `(children, context)`, `unflatten(context, children)` an x."""
+    if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
+        raise TypeError("tree.register takes a class and two functions")
+    trees.REGISTERED[cls] = flatten, unflatten
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The numbers and arrays in a tree, in order."""
+    found: list[Any] = []
+    trees.flatten(tree, found)
+    return found
+
+
+def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    """A tree of `function(leaf, *leaves)`, over trees of one structure.
+
+    Where another tree has None for a leaf, as a gradient has for an integer, the first tree's leaf is kept.
+    """
+    own: list[Any] = []
+    form = trees.flatten(tree, own)
+    rows = zip(own, *(_aligned(form, other) for other in rest))
+    mapped = [row[0] if any(x is None for x in row) else capture.call(function, *row) for row in rows]
+    return trees.unflatten(form, iter(mapped))
+
+
+def _aligned(form: Form, tree: Any) -> list[Any]:
+    """What another tree has in the place of each of the form's leaves."""
+    found: list[Any] = []
+
+    def walk(ours: Form, theirs: Form, numbers: list[int]) -> list[Any]:
+        if isinstance(ours, Static):
+            return []
+        if isinstance(ours, Leaf) and (isinstance(theirs, Leaf) or theirs == Static(None)):
+            return [found[numbers[0]] if numbers else None]
+        if isinstance(ours, Leaf) or isinstance(theirs, Leaf | Static) or _outline(ours) != _outline(theirs):
+            raise ValueError(f"the trees differ in structure: {_outline(ours)} and {_outline(theirs)}")
+        rest = iter(numbers)
+        parts = [(child, [next(rest) for _ in trees.leaf_forms(child)]) for child in theirs.children]
+        if isinstance(ours, Entries) and isinstance(theirs, Entries):
+            by_key = dict(zip(theirs.keys, parts))
+            parts = [by_key[key] for key in ours.keys]
+        return [leaf for child, part in zip(ours.children, parts) for leaf in walk(child, *part)]
+
+    return walk(form, trees.flatten(tree, found), list(range(len(found))))
+
+
+def _outline(form: Form) -> str:
+    if isinstance(form, Leaf | Static):
+        return "a leaf" if isinstance(form, Leaf) else repr(form.value)
+    if isinstance(form, Entries):
+        return f"a dict of {sorted(repr(key.value) for key in form.keys)}"
+    return f"a {form.cls.__name__} of {len(form.children)}"
+
+
+def zeros_like(tree: Any) -> Any:
+    """A tree of fresh zeros with the same structure, shapes and dtypes."""
+    form = trees.flatten(tree, [])
+    zeros = [plain(np.zeros(leaf.type.shape, leaf.type.dtype), leaf.kind) for leaf in trees.leaf_forms(form)]
+    return trees.unflatten(form, builtins.map(capture.fresh, zeros))
+
+
+def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The float leaves as one vector, and the function that makes such a vector a tree again."""
+    own: list[Any] = []
+    form = trees.flatten(tree, own)
+    forms = trees.leaf_forms(form)
+    floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
+    ends = np.cumsum([0, *(forms[k].type.size for k in floats)]).tolist()
+    dtype = np.result_type(*(forms[k].type.dtype for k in floats)) if floats else np.dtype(float)
+    vector = capture.fresh(np.zeros(ends[-1], dtype))
+    for k, start, stop in zip(floats, ends, ends[1:]):
+        vector[start:stop] = np.reshape(own[k], -1)
+    kept = [None if leaf.type.is_float else x for x, leaf in zip(own, forms)]
+
+    def unravel(vector: Any) -> Any:
+        if np.shape(vector) != (ends[-1],):
+            raise ValueError(f"expected a vector of shape ({ends[-1]},), got shape {np.shape(vector)}")
+        parts = list(kept)
+        for k, start, stop in zip(floats, ends, ends[1:]):
+            (dtype, shape), kind = forms[k].type, forms[k].kind
+            part = np.reshape(vector[start:stop], shape)
+            parts[k] = (
+                wrap(value_of(part, dtype), kind)
+                if isinstance(part, Traced)
+                else plain(part.astype(dtype), kind)
+            )
+        return trees.unflatten(form, iter(parts))
+
+    return vector, unravel

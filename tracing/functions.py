@@ -1,0 +1,222 @@
+"""Tracing a call to a closed block: as the root of a trace, or inside one for a transform to rewrite."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..ir.builder import Builder
+from ..ir.errors import ErrorCode, Location
+from ..ir.forms import Form, Interface, Items, Kind, Leaf, Static
+from ..ir.program import Block, Const, Value, Var
+from . import capture
+from .operands import value_of
+from .registry import load_library
+from .storage import Cell, undo
+from .trace import Restart, Scope, Trace, current, here, refusal, thread
+from .traced import TracedArray, cannot_write, wrap
+from .trees import flatten, leaf_forms, map_tips, unflatten
+
+
+class Arguments(NamedTuple):
+    """The arguments of a call, taken apart: the positional ones, then those passed by keyword."""
+
+    forms: tuple[Form, ...]
+    keywords: tuple[str, ...]
+    leaves: list[Any]
+
+    @staticmethod
+    def of(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        leaves: list[Any] = []
+        forms = tuple([flatten(arg, leaves) for arg in (*args, *kwargs.values())])
+        return Arguments(forms, tuple(kwargs), leaves)
+
+    @property
+    def leaf_forms(self) -> list[Leaf]:
+        return leaf_forms(Items(tuple, self.forms))
+
+    @property
+    def owners(self) -> list[int]:
+        """For each leaf, the position of the argument that it is part of."""
+        return [position for position, form in enumerate(self.forms) for _ in leaf_forms(form)]
+
+    def rebuild(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        values = unflatten(Items(tuple, self.forms), iter(leaves))
+        split = len(values) - len(self.keywords)
+        return values[:split], dict(zip(self.keywords, values[split:]))
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    """A call as a function of IR values.
+
+    The block's parameters are the varied leaves, then `captures`: whatever else it read of the enclosing
+    trace. Its results are the leaves of `result`, then the new contents of each array in `written`.
+    """
+
+    block: Block
+    varied: list[Any]  # the caller's leaves that the first parameters stand for
+    captures: tuple[Var, ...]
+    result: Form
+    written: list[TracedArray]  # the caller's arrays
+    written_leaves: list[int]  # the numbers of the varied leaves among them, which come first
+    returned_at: Location
+
+    def operands(self) -> list[Value]:
+        """What to pass for the block's parameters to repeat the call as it was made."""
+        return [*map(value_of, self.varied), *self.captures]
+
+    def finish(self, results: Sequence[Value]) -> Any:
+        """Given values for the block's results, write to the caller's arrays and return the Python result."""
+        leaves = leaf_forms(self.result)
+        for array, value in zip(self.written, results[len(leaves) :], strict=True):
+            array.write(value)
+        return unflatten(self.result, (wrap(value, leaf.kind) for value, leaf in zip(results, leaves)))
+
+
+def trace_call(function: Callable[..., Any], arguments: Arguments, varied: dict[int, Leaf]) -> TracedCall:
+    """Trace a call inside the current trace, leaving nothing in it.
+
+    The leaves numbered in `varied` become parameters of the forms given there; the rest are passed as they are.
+    """
+    params = [Var(leaf.type) for leaf in varied.values()]
+    return _trace_call(function, arguments, varied, params)
+
+
+def _trace_call(
+    function: Callable[..., Any], arguments: Arguments, varied: dict[int, Leaf], params: Sequence[Var]
+) -> TracedCall:
+    trace, leaves = current(), list(arguments.leaves)
+    with trace.inside(Scope()) as scope:
+        try:
+            for (position, leaf), param in zip(varied.items(), params):
+                leaves[position] = wrap(param, leaf.kind)
+                if isinstance(leaves[position], TracedArray) and isinstance(
+                    arguments.leaves[position], TracedArray
+                ):
+                    leaves[position].cell.c_order = arguments.leaves[position].is_c_ordered
+            args, kwargs = arguments.rebuild(leaves)
+            returned, at = capture.enter(function, args, kwargs)
+            if trace.failure:
+                raise trace.failure
+            after = Arguments.of(args, kwargs)
+            if after.keywords != arguments.keywords or not _same(after, arguments, leaves):
+                hint = "return the new value instead"
+                raise refusal(
+                    ErrorCode.SIDE_EFFECT, "the function changes a container it was given", hint, at
+                )
+            trace.at = at
+            outputs: list[Any] = []
+            result = flatten(returned, outputs)
+            results = [value_of(output) for output in outputs]
+            changed = [k for k, param in zip(varied, params) if leaves[k].cell.contents is not param]
+            passed = {x.cell for k, x in enumerate(leaves) if k not in varied and isinstance(x, TracedArray)}
+            shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
+            if not passed.issuperset(shared):
+                hint = "pass the array as an argument, or return the new value"
+                raise refusal(
+                    ErrorCode.SIDE_EFFECT, "the function changes an array that it captured", hint, at
+                )
+            results += [cell.value for cell in [*(leaves[k].cell for k in changed), *shared]]
+        finally:
+            undo(scope)
+    copied = [arguments.leaves[k] for k in changed]
+    _require_apart(copied, shared, arguments, varied, at)
+    written = copied + [TracedArray(Kind.ARRAY, cell) for cell in shared]
+    inner = Block(tuple(params), tuple(scope.stmts), tuple(results))
+    closed = Block((*params, *inner.captures), inner.stmts, inner.results)
+    trace.at = here()
+    return TracedCall(
+        closed, [arguments.leaves[k] for k in varied], inner.captures, result, written, changed, at
+    )
+
+
+def _same(after: Arguments, before: Arguments, leaves: Sequence[Any]) -> bool:
+    def outline(arguments: Arguments) -> Form:
+        return map_tips(Items(tuple, arguments.forms), lambda tip: tip if isinstance(tip, Static) else _ANY)
+
+    return outline(after) == outline(before) and all(map(operator.is_, after.leaves, leaves))
+
+
+_ANY = Static(...)
+
+
+def _require_apart(
+    copied: list[Any], shared: list[Cell], arguments: Arguments, varied: dict[int, Leaf], at: Location
+) -> None:
+    """A parameter is a copy, so it would miss a write to an argument that it shares memory with."""
+    arrays = [(k, x) for k, x in enumerate(arguments.leaves) if isinstance(x, TracedArray)]
+    overlaps = [
+        sum(x.cell.may_share(y.cell) for _, y in arrays) > 1 for x in copied if isinstance(x, TracedArray)
+    ]
+    overlaps += [cell.may_share(y.cell) for cell in shared for k, y in arrays if k in varied]
+    if any(overlaps):
+        raise overlapping(at)
+    if current().scope is not current().root:
+        for array in copied:
+            if not isinstance(array, TracedArray):
+                raise cannot_write(array)
+
+
+def overlapping(at: Location | None = None) -> Exception:
+    message = "the function writes to an argument that overlaps another array it uses"
+    return refusal(ErrorCode.SIDE_EFFECT, message, "pass a .copy() of one of them", at)
+
+
+class Program(NamedTuple):
+    """A whole trace."""
+
+    block: Block
+    interface: Interface
+    pinned: dict[int, Static]  # the leaves that were specialised on, and so are not parameters
+    assumes_c_order: bool
+
+
+def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program:
+    """Trace a call on plain arguments, in a trace of its own."""
+    load_library()
+    static: set[Location] = set()
+    while True:
+        outer, trace = thread.trace, Trace(static)
+        thread.trace = trace
+        try:
+            return _trace_program(trace, function, arguments)
+        except Restart:
+            continue
+        except Exception as error:
+            if trace.failure is None or trace.failure is error:
+                raise
+            raise trace.failure from None
+        finally:
+            thread.trace, trace.root.open = outer, False
+
+
+def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Arguments) -> Program:
+    forms = arguments.leaf_forms
+    params = [Var(leaf.type) for leaf in forms]
+    trace.numbers = {p: x for p, leaf, x in zip(params, forms, arguments.leaves) if leaf.kind is Kind.PYTHON}
+    trace.capture = capture.begin(arguments.forms)
+    call = _trace_call(function, arguments, dict(enumerate(forms)), params)
+    guards = capture.end(call.result, call.returned_at)
+    if call.captures:  # values of another thread's trace, or of one that this call interrupts
+        raise refusal(ErrorCode.ESCAPED_VALUE, "a traced value from another call is used", "pass it in")
+    pinned = {k: Static(arguments.leaves[k]) for k, param in enumerate(params) if param in trace.pinned}
+    kept = [k for k in range(len(params)) if k not in pinned]
+    block = call.block
+    if pinned:
+        builder = Builder()
+
+        def specialised(*rest: Value) -> list[Value]:
+            given = dict(zip(kept, rest)) | {k: Const(params[k].type, x.value) for k, x in pinned.items()}
+            return builder.inline(call.block, [given[k] for k in range(len(params))])
+
+        block = builder.block([params[k].type for k in kept], specialised)
+    replaced = iter([pinned.get(k, leaf) for k, leaf in enumerate(forms)])
+    tops = [
+        map_tips(f, lambda tip: next(replaced) if isinstance(tip, Leaf) else tip) for f in arguments.forms
+    ]
+    written = tuple(kept.index(k) for k in call.written_leaves)
+    interface = Interface(tuple(tops), arguments.keywords, call.result, written, guards)
+    return Program(block, interface, pinned, trace.assumes_c_order)

@@ -1,0 +1,37 @@
+"""Checking, in Python, that the state a trace read is unchanged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..ir.forms import Binding, Contents, Guard, Missing, Static
+
+
+def look_up(owner: Any, key: Any, item: bool) -> Any:
+    try:
+        return owner[key] if item else getattr(owner, key)
+    except (LookupError, AttributeError, ValueError):  # ValueError is an empty closure cell's
+        return Missing.MISSING
+
+
+def members(container: Any) -> list[Any]:
+    if isinstance(container, dict):
+        return [part for entry in container.items() for part in entry]
+    return list(container)
+
+
+def _matches(found: Any, expected: Static) -> bool:
+    return found is expected.value or Static(found) == expected
+
+
+def holds(guard: Guard) -> bool:
+    if isinstance(guard, Binding):
+        return _matches(look_up(guard.owner, guard.key, guard.item), guard.expected)
+    if isinstance(guard, Contents):
+        now, then = guard.array, guard.snapshot
+        same_type = now.dtype == then.dtype and now.shape == then.shape
+        return same_type and np.ndarray.tobytes(now) == np.ndarray.tobytes(then)
+    found = members(guard.container)
+    return len(found) == len(guard.expected) and all(map(_matches, found, guard.expected))

@@ -1,0 +1,202 @@
+"""Mutable arrays over immutable values.
+
+Note [Cells and paths]
+A cell is the memory of one array, and holds the SSA value of its present contents. A traced array is a
+cell and a path of steps from the cell's entries to its own, so that views share a cell as they share memory
+in NumPy. Reading follows the path; writing gives the cell a new value. Adjacent windows are composed, so
+that `a[i][j] = v` is one Write of one entry.
+
+Note [Twins]
+After `y = a if test else b`, whether `y` shares memory with `a` is known only at run time. `y` gets a cell
+of its own, and the two are twins: a write to one leaves the other stale, and reading a stale cell is refused.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple, TypeAlias
+from weakref import WeakSet
+
+from ..ir.errors import ErrorCode, Location
+from ..ir.program import Value
+from ..ir.types import Shape
+from ..ir.window import Window
+from .trace import Scope, current, here, refusal, thread
+
+
+class Stale(NamedTuple):
+    """The contents of a cell after a write to its twin."""
+
+    written: Location
+    sites: frozenset[Location]  # where the two became twins
+
+
+class Cell:
+    """See Note [Cells and paths]."""
+
+    __slots__ = ("__weakref__", "c_order", "contents", "outside", "scope", "sites", "twins", "type")
+
+    def __init__(self, value: Value, scope: Scope) -> None:
+        self.contents: Value | Stale = value
+        self.type, self.scope = value.type, scope
+        self.outside = False  # the memory of an array that the function captured
+        self.c_order = True  # whether NumPy is known to lay this array out in C order
+        self.twins: WeakSet[Cell] | tuple[()] = ()
+        self.sites: frozenset[Location] = frozenset()
+
+    @property
+    def value(self) -> Value:
+        if isinstance(self.contents, Stale):
+            trace, (written, sites) = current(), self.contents
+            trace.retry_without(*sites)
+            raise refusal(
+                ErrorCode.CONTROL_FLOW,
+                f"whether this array saw the write at {written} depends on run-time values, since the "
+                f"arrays may or may not share memory after {', '.join(sorted(map(str, sites)))}",
+                "take a .copy() there, so that each name has an array of its own",
+            )
+        return self.contents
+
+    def hold(self, contents: Value | Stale) -> None:
+        """Change the contents, in a way that the enclosing branch or loop can see and undo."""
+        scope = current().scope
+        if scope is not self.scope:
+            scope.overwritten.setdefault(self, self.contents)
+        self.contents = contents
+
+    def assign(self, value: Value) -> None:
+        if self.outside or any(twin.outside for twin in self.twins):
+            raise refusal(
+                ErrorCode.SIDE_EFFECT,
+                "this changes an array from outside the call",
+                "change a .copy() and return the new value, or pass the array as an argument",
+            )
+        self.hold(value)
+        for twin in self.twins:
+            if twin.scope.open:
+                twin.hold(Stale(here(), self.sites | twin.sites))
+
+    def entangle(self, others: Iterable[Cell], site: Location) -> None:
+        """See Note [Twins]."""
+        self.sites |= {site}
+        for other in others:
+            for cell, twin in ((self, other), (other, self)):
+                if cell is not twin:
+                    if isinstance(cell.twins, tuple):
+                        cell.twins = WeakSet()
+                    cell.twins.add(twin)
+
+    def may_share(self, other: Cell) -> bool:
+        return other is self or other in self.twins
+
+
+def undo(scope: Scope) -> dict[Cell, Value | Stale]:
+    """Give older cells back what they held on entry to a scope. Returns what it had left in them."""
+    left = {cell: cell.contents for cell in scope.overwritten}
+    for cell, contents in scope.overwritten.items():
+        cell.contents = contents
+    scope.overwritten.clear()
+    return left
+
+
+class View(NamedTuple):
+    """A step through a window, with a scalar for each of its index operands."""
+
+    window: Window
+    indices: tuple[Value, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.shape
+
+    def then(self, inner: View) -> View:
+        window = self.window.then(inner.window)
+        if not inner.indices:
+            return View(window, self.indices)
+        trace, ours, theirs = current(), iter(self.indices), iter(inner.indices)
+        moved = {axis: next(theirs) for axis, c in enumerate(inner.window.coordinates) if c.indexed}
+        coordinates, indices = [], []
+        for old, new in zip(self.window.coordinates, window.coordinates):
+            terms = [next(ours)] if old.indexed else []
+            for axis, step in old.steps:
+                if axis in moved:
+                    terms.append(moved[axis] if step == 1 else trace.apply("multiply", moved[axis], step))
+            while len(terms) > 1:
+                terms.append(trace.apply("add", terms.pop(), terms.pop()))
+            coordinates.append(new._replace(indexed=bool(terms)))
+            indices += terms
+        return View(Window(window.shape, tuple(coordinates)), tuple(indices))
+
+
+class Reshaped(NamedTuple):
+    """A step to the same entries in C order."""
+
+    shape: Shape
+
+
+Path: TypeAlias = tuple[View | Reshaped, ...]
+
+
+def extended(path: Path, step: View | Reshaped) -> Path:
+    if path and isinstance(path[-1], View) and isinstance(step, View):
+        return (*path[:-1], path[-1].then(step))
+    return (*path[:-1], step) if path and type(path[-1]) is type(step) else (*path, step)
+
+
+def read(value: Value, path: Path) -> Value:
+    for step in path:
+        if isinstance(step, View):
+            value = current().read(value, step.window, *step.indices)
+        else:
+            value = current().reshape(value, step.shape)
+    return value
+
+
+def written(value: Value, path: Path, update: Value) -> Value:
+    """`value` with the entries at the end of the path replaced."""
+    if not path:
+        return update
+    step, trace = path[0], current()
+    if len(path) > 1:
+        update = written(read(value, path[:1]), path[1:], update)
+    if isinstance(step, Reshaped):
+        trace.assumes_c_order = True
+        return trace.reshape(update, value.type.shape)
+    if step.window == Window.whole(value.type.shape):
+        return update
+    return trace.write(value, step.window, update, *step.indices)
+
+
+def strides(shape: Shape, path: Path) -> list[int] | None:
+    """In entries, at the end of a path from an array in C order. None if NumPy would have had to copy."""
+    found = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for step in path:
+        if isinstance(step, View):
+            outer, found = found, [0] * len(step.shape)
+            for coordinate, stride in zip(step.window.coordinates, outer):
+                for axis, by in coordinate.steps:
+                    found[axis] += by * stride
+        else:
+            # Where the old axes do not run on evenly, a new axis has to begin.
+            runs: dict[int, int] = {}  # the entries before each run: its stride
+            size, following = 1, None
+            for extent, stride in zip(reversed(shape), reversed(found)):
+                if extent != 1:
+                    if stride != following:
+                        runs[size] = stride
+                    size, following = size * extent, stride * extent
+            starts = list(accumulate(reversed(step.shape), mul, initial=1))
+            if size and not set(runs) <= set(starts):
+                return None
+            begins = [max((run for run in runs if 0 < run <= start), default=0) for start in starts[:-1]]
+            found = [run and runs[run] * start // run for run, start in zip(begins, starts)][::-1]
+        shape = step.shape
+    return found
+
+
+def present_scope() -> Scope:
+    """A constant may be made with no trace at all, and then belongs to a scope that is never open."""
+    return thread.trace.scope if thread.trace else Scope()

@@ -1,0 +1,154 @@
+"""The trace: the one builder that a thread's traced values append to.
+
+Inner functions, branches and loop bodies are scopes of the same trace. They read outer values freely, and
+a value can be used for as long as the scope it was made in is open.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..ir.builder import Builder
+from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
+from ..ir.ops import Check
+from ..ir.program import Block, Const, Op, Stmt, Value, number_in
+
+MAX_STATEMENTS = 1_000_000
+_LARGEST_FOLDED = 1 << 14  # a larger constant is cheaper to compute at run time than to store
+_NOT_THE_USERS = {"gradfuse", "numpy", "scipy", "functools", "contextlib", "dataclasses", "copy"}
+
+
+@dataclass(frozen=True)
+class Raises:
+    """The error of a Check: an exception class, and a message that is formatted with the details."""
+
+    cls: Callable[[str], BaseException]
+    message: str
+
+    def __call__(self, *details: Any) -> BaseException:
+        return self.cls(self.message.format(*details))
+
+
+@dataclass(eq=False)
+class Scope:
+    """The statements of one block in the making."""
+
+    stmts: list[Stmt] = field(default_factory=list)
+    open: bool = False
+    overwritten: dict[Any, Any] = field(default_factory=dict)  # older cells: what they held on entry
+
+
+class Restart(BaseException):
+    """Start the trace again, as `Trace.static` has grown. User code must not catch it."""
+
+
+class Trace(Builder):
+    """A builder that folds constants and remembers where each variable came from."""
+
+    def __init__(self, static: set[Location]) -> None:
+        super().__init__(here())
+        self.root = self.scope = Scope(self.stmts, open=True)
+        self.definitions: dict[Value, Stmt] = {}
+        self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
+        self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
+        self.pinned: set[Value] = set()  # those among them whose value the trace has used
+        self.failure: TransformError | None = None  # kept, since user code may swallow it
+        self.static = static  # loops to unroll and branches to decide while tracing; outlives a restart
+        self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
+        self.assumes_c_order = False  # whether a write relied on a reshaped argument being a view
+        self.capture: Any = None  # what following the user's Python has to remember
+
+    def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
+        results = super().emit(op, *operands, regions=regions)
+        if not (regions or op.has_effect) and all(type(x) is Const for x in operands):
+            constants = [x for x in operands if isinstance(x, Const)]
+            if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
+                self.stmts.pop()
+                with np.errstate(all="ignore"):
+                    folded = op.evaluate(*(x.array for x in constants))
+                return tuple(Const(result.type, data) for result, data in zip(results, folded))
+        for result in results:
+            self.definitions[result] = self.stmts[-1]
+        if len(self.definitions) > MAX_STATEMENTS:
+            raise refusal(
+                ErrorCode.LIMIT_EXCEEDED,
+                f"the traced program has more than {MAX_STATEMENTS:,} operations",
+                "work on whole arrays, or loop over a range or an array so that the loop is not unrolled",
+            )
+        return results
+
+    def check(self, failed: Value, error: Callable[..., BaseException], *details: Value) -> tuple[Value, ...]:
+        """Raise `error(*details)` at run time where `failed` holds. Go on with the details returned."""
+        return details if number_in(failed) is False else self.emit(Check(error), failed, *details)
+
+    def bounds_of(self, value: Value) -> tuple[int, int]:
+        """The least and the greatest that the entries of an integer or boolean value can be."""
+        if isinstance(value, Const):
+            return int(value.data.min()), int(value.data.max())
+        if value in self.bounds:
+            return self.bounds[value]
+        dtype = value.type.dtype
+        return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[Scope]:
+        """Open a scope, or open it again."""
+        outer, self.scope, scope.open = self.scope, scope, True
+        try:
+            with self.nested(scope.stmts):
+                yield scope
+        finally:
+            self.scope, scope.open = outer, False
+
+    def retry_without(self, *sites: Location) -> None:
+        """Start over with these loops unrolled and branches decided, unless that has been tried."""
+        if not self.static.issuperset(sites):
+            self.static.update(sites)
+            raise Restart
+
+
+class _Thread(threading.local):
+    trace: Trace | None = None
+
+
+thread = _Thread()
+
+
+def current() -> Trace:
+    """The builder to append to."""
+    if thread.trace is None:
+        raise escaped()
+    return thread.trace
+
+
+def here() -> Location:
+    """The line that the user's code has reached."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS:
+            return Location(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+        frame = frame.f_back
+    return NOWHERE
+
+
+def refusal(code: ErrorCode, message: str, hint: str, at: Location | None = None) -> TransformError:
+    """An error to raise at the user's line. It fails the trace even if it is caught."""
+    error = TransformError(code, message, at or here(), hint)
+    if thread.trace is not None and thread.trace.failure is None:
+        thread.trace.failure = error
+    return error
+
+
+def escaped() -> TransformError:
+    return refusal(
+        ErrorCode.ESCAPED_VALUE,
+        "a traced value is used outside the call, or the thread, that made it",
+        "return the value from the transformed function instead of storing it",
+    )
