@@ -19,8 +19,11 @@ from llvmlite import binding
 from ..lowering.target import Target
 from .cache import cached
 
-HUGE_FUNCTION = 6000  # instructions; beyond this, good code generation takes more than linear time
+HUGE_FUNCTION = 8000  # instructions
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
 
 lock = threading.RLock()  # held while LLVM works, so that a fork never catches it halfway
 if hasattr(os, "register_at_fork"):
@@ -53,18 +56,8 @@ def _run_once(passes: Any, unit: Any, builder: Any) -> None:
         passes.detach()
 
 
-def _hurry_huge_functions(module: Any) -> None:
-    """Give them the quick instruction selector, while the loops in other functions keep the good one."""
-    for function in module.functions:
-        if str(function).count("\n") > HUGE_FUNCTION:
-            function.add_function_attribute("noinline")
-            function.add_function_attribute("optnone")
-
-
 @cache
-def _machine(target: Target, thorough: bool = True) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+def _machine(target: Target, thorough: bool) -> Any:
     family = binding.Target.from_triple(target.triple)
     level = 2 if thorough else 0
     return family.create_target_machine(target.cpu, target.features, level, reloc="pic", codemodel="small")
@@ -79,8 +72,6 @@ def _optimised(text: str, target: Target, thorough: bool = True) -> Iterator[Any
             module.data_layout = str(layout)
         module.verify()  # invalid IR would end the process
         _optimise(module, _machine(target, thorough), thorough)
-        if text.count("\n") > HUGE_FUNCTION:
-            _hurry_huge_functions(module)
         yield module
 
 
@@ -89,23 +80,48 @@ def optimised_llvm(text: str, target: Target) -> str:
         return str(module)
 
 
+@contextmanager
+def _parts(text: str, target: Target, thorough: bool = True) -> Iterator[list[tuple[Any, Any]]]:
+    """Modules that together define the code, each with the machine to generate it.
+
+    Good register allocation takes quadratic time in a huge function. Those go into a module of their own
+    for the quick code generator, so the loops in other functions lose nothing.
+    """
+    with _optimised(text, target, thorough) as module:
+        suspects = module.functions if thorough and text.count("\n") > HUGE_FUNCTION // 4 else ()
+        huge = {function.name for function in suspects if str(function).count("\n") > HUGE_FUNCTION}
+        if not huge:
+            yield [(module, _machine(target, thorough))]
+            return
+        with module.clone() as twin:
+            for part in (module, twin):
+                for function in part.functions:
+                    if not function.is_declaration:
+                        here = (function.name in huge) == (part is twin)
+                        function.linkage = "external" if here else "available_externally"
+            yield [(module, _machine(target, True)), (twin, _machine(target, False))]
+
+
 def assembly(text: str, target: Target) -> str:
-    with _optimised(text, target) as module:
-        return str(_machine(target).emit_assembly(module))
+    with _parts(text, target) as parts:
+        return "".join(machine.emit_assembly(module) for module, machine in parts)
 
 
-def object_code(text: str, target: Target, thorough: bool = True) -> bytes:
-    """For any target, the host or not.
+def object_code(text: str, target: Target, thorough: bool = True) -> list[bytes]:
+    """One or two object files, for any target, the host or not.
 
     The runtime's own code is mostly calls. It compiles six times sooner and runs almost as fast when not
     `thorough`.
     """
 
     def build() -> bytes:
-        with _optimised(text, target, thorough) as module:
-            return bytes(_machine(target, thorough).emit_object(module))
+        with _parts(text, target, thorough) as parts:
+            first, *second = (machine.emit_object(module) for module, machine in parts)
+        return b"".join([len(first).to_bytes(8, "little"), first, *second])
 
-    return cached((_versions(), target, thorough, text), build)
+    code = cached((_versions(), target, thorough, text), build)
+    end = 8 + int.from_bytes(code[:8], "little")
+    return [part for part in (code[8:end], code[end:]) if part]
 
 
 @cache
@@ -121,8 +137,10 @@ class Library:
     See Note [Owners].
     """
 
-    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
-        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(self, code: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> None:
+        builder = binding.JITLibraryBuilder().add_current_process()
+        for part in code:
+            builder.add_object_img(part)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -29,7 +29,7 @@ class Executable:
     def __init__(self, kernel: Kernel) -> None:
         settings.num_threads()  # a bad setting is reported now, not at the first kernel large enough to care
         self.kernel = kernel
-        self.constants = [np.require(x, requirements="CA") for x in kernel.constants]
+        self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
         with compiler.lock:
             imports = {**support.addresses(), **(pool.addresses() if kernel.parallel else {})}
         code = compiler.object_code(kernel.llvm, kernel.target)
@@ -75,7 +75,7 @@ def _conform(x: Any, type: Type) -> Array:
 
 def _view(address: int, type: Type) -> Array:
     memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
-    return np.ndarray(type.shape, type.dtype, memory)
+    return np.ndarray(type.shape, type.dtype, memoryview(memory))
 
 
 class _Helper:

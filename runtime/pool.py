@@ -99,7 +99,7 @@ def _drain(c: Code, pool: Val, worker: Val, seat: Val, own: Val) -> None:
         _run_chunk(c, c.get(pool, _CONTEXT), c.get(pool, _TASK), c.get(pool, _FRAME), chunk, worker)
 
 
-def _take_part(c: Code, pool: Val, worker: Val, team: Val) -> None:
+def _take_part(c: Code, pool: Val, worker: Val, team: Val, epoch: Val) -> None:
     # Waking is a system call, so it spreads as a tree and nobody pays for more than two.
     child = c.op("add", c.op("shl", worker, 1), 1)
     with c.loop(child, c.f.intrinsic("smin", c.op("add", child, 2), team)) as sleeper:
@@ -108,6 +108,8 @@ def _take_part(c: Code, pool: Val, worker: Val, team: Val) -> None:
         seat = _seat(c, pool, c.op("urem", c.op("add", worker, distance), team))
         c.call("gf_drain", pool, worker, seat, c.select(c.equal(distance, 0), 1, 0))
         c.leave_if(c.equal(c.atomic_get(pool, _PENDING), 0))
+        # In a new loop a worker's own range comes first. The caller stays: its epoch moves only on retiring.
+        c.leave_if(c.op("and", c.differ(worker, 0), c.differ(c.atomic_get(pool, _EPOCH), epoch)))
 
 
 def _work(c: Code, seat: Val) -> None:
@@ -120,7 +122,7 @@ def _work(c: Code, seat: Val) -> None:
         team = c.atomic_get(pool, _TEAM)
         needed = c.op("icmp slt", worker, team)
         with c.when(needed):
-            c.call("gf_take_part", pool, worker, team)
+            c.call("gf_take_part", pool, worker, team, epoch)
         c.call("gf_wait", seat, c.at(pool, _EPOCH), epoch, c.select(needed, c.get(pool, _SPIN), 0), -1)
 
 
@@ -146,8 +148,7 @@ def _parallel(c: Code, context: Val, task: Val, frame: Val, chunks: Val) -> None
         with c.loop(0, team) as worker:
             first, end = (c.op("udiv", c.op("mul", chunks, c.at(worker, k)), team) for k in (0, 1))
             c.publish(_seat(c, pool, worker), _RANGE, c.op("or", first, c.op("shl", end, _HALF)))
-        c.atomic("add", pool, _EPOCH, 1)
-        c.call("gf_take_part", pool, 0, team)
+        c.call("gf_take_part", pool, 0, team, c.at(c.atomic("add", pool, _EPOCH, 1), 1))
         with c.forever():
             pending = c.atomic_get(pool, _PENDING)
             with c.when(c.equal(pending, 0)):

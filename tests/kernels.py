@@ -142,3 +142,22 @@ def endless_worker():
         _parallel(f, context, begun, i64(2), task)
 
     return kernel(body, [], [], parallel=True, long=True)
+
+
+def rendezvous(threads):
+    """No chunk ends until all have begun, so every thread must take one. Gives the worker of each."""
+
+    def task(f, context, workers, chunk, worker):
+        begun = arena(f, context)
+        f.store(worker, f.offset(workers, chunk, "i64"))
+        f.let("i64", f"atomicrmw add {begun}, i64 1 seq_cst")
+        with f.repeat(
+            lambda: f.op("icmp ne", f.let("i64", f"load atomic i64, {begun} seq_cst, align 8"), threads)
+        ):
+            pass
+
+    def body(f, context, workers):
+        f.store(i64(0), arena(f, context))
+        _parallel(f, context, workers, i64(threads), task)
+
+    return kernel(body, [], [Type(INT64, (threads,))], parallel=True, long=True, shared_bytes=64)

@@ -1,0 +1,143 @@
+"""The thread pool, fork, exit and Ctrl-C."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import kernels
+import numpy as np
+import pytest
+from processes import needs_proc, run_script
+
+from gradfuse import configure
+from gradfuse.runtime.executable import Executable
+
+pytestmark = pytest.mark.usefixtures("restore_settings")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses fork or interval timers")
+
+
+@pytest.mark.parametrize("chunks", [0, 1, 2, 7, 1000])
+def test_every_chunk_runs_exactly_once_at_any_thread_count(chunks):
+    executable = Executable(kernels.tally(chunks, loops=300, work=200))
+    for threads in (1, 2, 64, 3):
+        configure(num_threads=threads)
+        table, seen = executable.run([])
+        assert seen == threads
+        assert (table[:, 0] == 300).all() and (table[:, 1] < threads).all()
+
+
+def test_concurrent_callers_share_the_pool_while_it_is_resized():
+    executable = Executable(kernels.tally(16, loops=50, work=500))
+
+    def call(k):
+        if k % 40 == 0:
+            configure(num_threads=2 + k // 40 % 3)
+        table, threads = executable.run([])
+        return (table[:, 0] == 50).all() and (table[:, 1] < threads).all()
+
+    with ThreadPoolExecutor(6) as callers:
+        assert all(callers.map(call, range(400)))
+
+
+def test_a_sleeping_pool_wakes_and_each_worker_starts_on_its_own_range():
+    threads = 9
+    configure(num_threads=threads)
+    executable = Executable(kernels.rendezvous(threads))
+    assert sorted(executable.run([])[0]) == list(range(threads))
+    for _ in range(3):
+        time.sleep(0.1)
+        assert np.array_equal(executable.run([])[0], np.arange(threads))
+
+
+@needs_proc
+def test_threads_start_with_the_first_parallel_kernel_then_sleep_and_end_when_retired():
+    source = """
+        def tasks():
+            return set(os.listdir("/proc/self/task"))
+
+        def eventually(holds):
+            while not holds():
+                time.sleep(0.01)
+
+        def is_asleep(task):
+            return open(f"/proc/self/task/{task}/stat").read().rpartition(")")[2].split()[0] == "S"
+
+        before = tasks()
+        Executable(kernels.scale(1.0)).run([np.zeros(3)])
+        print(len(tasks() - before))
+        Executable(kernels.tally(8)).run([])
+        print(len(tasks() - before))
+        eventually(lambda: all(map(is_asleep, tasks() - before)))
+        gf.configure(num_threads=1)
+        eventually(lambda: tasks() == before)
+    """
+    assert run_script(source, GRADFUSE_NUM_THREADS="4").split() == ["0", "3"]
+
+
+@needs_posix
+def test_a_child_forked_amid_parallel_work_and_compiling_has_its_own_pool():
+    source = """
+        tally, meet = Executable(kernels.tally(8, 100, 1000)), Executable(kernels.rendezvous(3))
+        meet.run([])
+        def forever(action):
+            while True:
+                action()
+                time.sleep(0.001)
+        for action in (lambda: tally.run([]), lambda: Executable(kernels.scale(time.time()))):
+            threading.Thread(target=forever, args=[action], daemon=True).start()
+        for k in range(5):
+            if not (child := os.fork()):
+                signal.alarm(60)
+                good = (tally.run([])[0][:, 0] == 100).all() and sorted(meet.run([])[0]) == [0, 1, 2]
+                (fresh,) = Executable(kernels.scale(k + 0.5, 1)).run([[2.0]])
+                os._exit(0 if good and fresh == 2 * k + 1 else 1)
+            print(os.waitpid(child, 0)[1])
+    """
+    assert run_script(source, GRADFUSE_NUM_THREADS="3").split() == ["0"] * 5
+
+
+def test_the_interpreter_exits_while_workers_and_daemon_threads_run_kernels():
+    source = """
+        for kernel in (kernels.endless(), kernels.endless_worker()):
+            threading.Thread(target=Executable(kernel).run, args=[[]], daemon=True).start()
+        time.sleep(0.2)
+        sys.exit(3)
+    """
+    run_script(source, returncode=3, GRADFUSE_NUM_THREADS="2")
+
+
+@needs_posix
+def test_ctrl_c_stops_an_endless_loop_on_any_thread():
+    source = """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for kernel in (kernels.endless(), kernels.endless(long=False), kernels.endless_worker()):
+            executable = Executable(kernel)
+            for _ in range(2):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.15)
+                    executable.run([])
+                except KeyboardInterrupt:
+                    print("stopped")
+    """
+    assert run_script(source, GRADFUSE_NUM_THREADS="2").split() == ["stopped"] * 6
+
+
+def test_a_long_kernel_releases_the_gil():
+    source = """
+        def body(f, context, flags):
+            f.do(f"store atomic i64 1, {flags} seq_cst, align 8")
+            answer = f"load atomic i64, {f.offset(flags, 8)} seq_cst, align 8"
+            with f.repeat(lambda: f.op("icmp eq", f.let("i64", answer), 0)):
+                pass
+
+        flags = np.zeros(2, np.int64)
+        executable = Executable(kernels.kernel(body, [], [kernels.Type(flags.dtype, (2,))], long=True))
+        caller = threading.Thread(target=executable.run_at, args=[[flags.ctypes.data]])
+        caller.start()
+        while not flags[0]:
+            time.sleep(0.001)
+        flags[1] = 1
+        caller.join()
+        print("ran meanwhile")
+    """
+    assert run_script(source) == "ran meanwhile"
