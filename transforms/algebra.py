@@ -1,0 +1,163 @@
+"""Rewrites of elementwise ops. Each returns a simpler value, or None.
+
+The user's float arithmetic keeps every bit, but for the sign of a NaN. Derived code may also lose the
+sign of a zero and be reassociated; it never drops a factor of zero, which could meet an infinity.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..ir.elementwise import Elementwise
+from ..ir.program import Const, Value, number_in
+from ..ir.types import BOOL, Type
+from .rewriter import Rewriter
+from .views import repeated_axes
+
+
+def simpler_primitive(r: Rewriter, name: str, *operands: Value) -> Value | None:
+    return _RULES[name](r, *operands) if name in _RULES else None
+
+
+def simpler_select(r: Rewriter, condition: Value, a: Value, b: Value) -> Value | None:
+    if a is b or number_in(condition) is not None:
+        return a if number_in(condition) else b
+    if inverted := r.made_by("invert", condition):
+        return r.select(inverted[0], b, a)
+    if a.type.dtype == BOOL:
+        if number_in(a) is True or a is condition:
+            return r.apply("bitwise_or", condition, b)
+        if number_in(b) is False or b is condition:
+            return r.apply("bitwise_and", condition, a)
+        if number_in(a) is False:
+            return r.apply("bitwise_and", r.apply("invert", condition), b)
+    return None
+
+
+def _is_neutral(r: Rewriter, value: Value, sign: int) -> bool:
+    """Whether this is a zero that changes nothing: IEEE allows only x + -0.0 and x - 0.0."""
+    number = number_in(value)
+    return number == 0 and (r.derived or not value.type.is_float or math.copysign(1, number) == sign)
+
+
+def _is_normal(number: float, like: Value) -> bool:
+    info = np.finfo(like.type.dtype)
+    return float(info.tiny) <= abs(number) <= float(info.max)
+
+
+def _add(r: Rewriter, a: Value, b: Value) -> Value | None:
+    for x, y in (a, b), (b, a):
+        if _is_neutral(r, y, -1):
+            return x
+        if negated := r.made_by("negative", y):
+            return r.apply("subtract", x, *negated)
+    return r.apply("multiply", a, 2) if a is b and r.derived else None
+
+
+def _subtract(r: Rewriter, a: Value, b: Value) -> Value | None:
+    if _is_neutral(r, b, 1):
+        return a
+    if _is_neutral(r, a, -1):
+        return r.apply("negative", b)
+    negated = r.made_by("negative", b)
+    return r.apply("add", a, *negated) if negated else None
+
+
+def _negative(r: Rewriter, a: Value) -> Value | None:
+    negated = r.made_by("negative", a)
+    return negated[0] if negated else None
+
+
+def _multiply(r: Rewriter, a: Value, b: Value) -> Value | None:
+    if a is b and (signed := r.made_by("absolute", a)):  # exact, and has the right curvature at 0
+        return r.apply("multiply", *signed, *signed)
+    factor = number_in(b)
+    if factor in (1, -1):
+        return a if factor == 1 else r.apply("negative", a)
+    if not (r.derived and a.type.is_float):
+        return None
+    inner = r.made_by("multiply", a)
+    if factor and inner and (other := number_in(inner[1])) and _is_normal(factor * other, a):
+        return r.apply("multiply", inner[0], factor * other)
+    for x, y in (a, b), (b, a):  # signs move outwards, until they cancel or a sum absorbs them
+        if negated := r.made_by("negative", x):
+            if factor is not None:
+                return r.apply("multiply", *negated, -factor)
+            return r.apply("negative", r.apply("multiply", *negated, y))
+    return None
+
+
+def _divide(r: Rewriter, a: Value, b: Value) -> Value | None:
+    divisor = number_in(b)
+    if divisor and _is_normal(1 / divisor, b) and (r.derived or abs(math.frexp(divisor)[0]) == 0.5):
+        return r.apply("multiply", a, 1 / divisor)
+    if not r.derived or divisor is not None or number_in(a) == 1:
+        return None
+    view = r.view(b)
+    is_broadcast = view and repeated_axes(view.window, view.indices)
+    if is_broadcast or r.existing(Elementwise("divide"), Const(b.type, 1), b):
+        return r.apply("multiply", a, r.apply("divide", 1, b))
+    return None
+
+
+def _power(r: Rewriter, a: Value, b: Value) -> Value | None:
+    exponent = number_in(b)
+    if exponent == 0:
+        return Const(a.type, 1)
+    return a if exponent == 1 else r.apply("multiply", a, a) if exponent == 2 else None
+
+
+def _bitwise(absorbing: bool) -> Callable[[Rewriter, Value, Value], Value | None]:
+    def rule(r: Rewriter, a: Value, b: Value) -> Value | None:
+        if a is b:
+            return a
+        if a.type.dtype != BOOL:
+            return None
+        if r.made_by("invert", a) == (b,) or r.made_by("invert", b) == (a,):
+            return Const(a.type, absorbing)
+        return None if number_in(b) is None else b if number_in(b) == absorbing else a
+
+    return rule
+
+
+def _invert(r: Rewriter, a: Value) -> Value | None:
+    inverted = r.made_by("invert", a)
+    return inverted[0] if inverted else None
+
+
+def _by_difference(
+    decide: Callable[[int, int, Value, Value], Value | bool | None],
+) -> Callable[[Rewriter, Value, Value], Value | None]:
+    """A rule for integers that is given the bounds of a - b."""
+
+    def rule(r: Rewriter, a: Value, b: Value) -> Value | None:
+        answer = None if a.type.is_float else decide(*r.ranges.difference(a, b), a, b)
+        return Const(Type(BOOL, a.type.shape), answer) if isinstance(answer, bool) else answer
+
+    return rule
+
+
+def _verdict(holds: bool, fails: bool) -> bool | None:
+    return True if holds else False if fails else None
+
+
+_RULES: dict[str, Callable[..., Value | None]] = {
+    "add": _add,
+    "subtract": _subtract,
+    "negative": _negative,
+    "multiply": _multiply,
+    "divide": _divide,
+    "power": _power,
+    "bitwise_and": _bitwise(absorbing=False),
+    "bitwise_or": _bitwise(absorbing=True),
+    "invert": _invert,
+    "less": _by_difference(lambda low, high, a, b: _verdict(high < 0, low >= 0)),
+    "less_equal": _by_difference(lambda low, high, a, b: _verdict(high <= 0, low > 0)),
+    "equal": _by_difference(lambda low, high, a, b: _verdict(low == high == 0, low > 0 or high < 0)),
+    "not_equal": _by_difference(lambda low, high, a, b: _verdict(low > 0 or high < 0, low == high == 0)),
+    "maximum": _by_difference(lambda low, high, a, b: a if low >= 0 else b if high <= 0 else None),
+    "minimum": _by_difference(lambda low, high, a, b: b if low >= 0 else a if high <= 0 else None),
+}

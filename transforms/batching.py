@@ -1,0 +1,234 @@
+"""Batching: a function over one example becomes a function over a leading axis of examples.
+
+Values that are the same for every example stay as they are. Most statements just gain an axis. Where the
+examples go separate ways (their own trip counts, costly branches, growing tapes, callbacks), the stretch
+from the first such statement to the last runs once per example, in a loop that reads and writes row i.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.builder import Builder, Renaming
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.errors import ErrorCode, TransformError
+from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.program import Block, Const, Stmt, Value, Var
+from ..ir.types import Type
+from ..ir.window import Coordinate, Window, along
+from .graph import Graph, Node
+
+_SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if both sides ran
+
+
+def batch(function: Block, mapped: Sequence[bool], size: int) -> Block:
+    """The function with a leading axis of `size` on the mapped parameters and on every result."""
+    varying, span = _varying(function, [param for param, flag in zip(function.params, mapped) if flag])
+    batcher = _Batcher(varying, size)
+
+    def body(*params: Value) -> list[Value]:
+        batcher.names.update(zip(function.params, params))
+        batcher.run(function.stmts[: span.start])
+        batcher.one_by_one(function.stmts[span], function.stmts[span.stop :], function.results)
+        batcher.run(function.stmts[span.stop :])
+        return [batcher.stacked(result) for result in function.results]
+
+    return batcher.block([batcher.type_of(param) for param in function.params], body)
+
+
+def _varying(function: Block, roots: Sequence[Value]) -> tuple[set[Node], slice]:
+    """The values and statements that differ between examples, and the statements to run one by one."""
+    graph = Graph()
+    for stmt in function.walk():
+        _note_dependence(stmt, graph)
+    varying = graph.reachable(roots)
+    while True:
+        hard = [k for k, stmt in enumerate(function.stmts) if _is_hard(stmt, varying)]
+        span = slice(hard[0], hard[-1] + 1) if hard else slice(0, 0)
+        stacked = {y for stmt in function.stmts[span] if _varies(stmt, varying) for y in stmt.results}
+        if stacked <= varying:
+            return varying, span
+        varying = graph.reachable(varying | stacked)
+
+
+def _note_dependence(stmt: Stmt, graph: Graph) -> None:
+    """A statement's own node stands for what makes all its results vary: for If and Loop, the control."""
+    control: Sequence[Value] = stmt.operands
+    graph.link(stmt, *stmt.results)
+    if isinstance(stmt.op, If):
+        for region in stmt.regions:
+            for source, result in zip(region.results, stmt.results):
+                graph.link(source, result)
+    elif isinstance(stmt.op, Loop):
+        (body,) = stmt.regions
+        control = [stmt.operands[0], *body.params[1 : 1 + stmt.op.stoppable]]
+        for param, start, end, result in zip(
+            body.params[1:], stmt.operands[1:], body.results, stmt.results[1:]
+        ):
+            for source, target in (start, param), (end, param), (param, result):
+                graph.link(source, target)
+    for value in control:
+        graph.link(value, stmt)
+
+
+def _varies(stmt: Stmt, varying: set[Node]) -> bool:
+    return not varying.isdisjoint(stmt.reads)
+
+
+def _is_hard(stmt: Stmt, varying: set[Node]) -> bool:
+    if not _varies(stmt, varying):
+        return False
+    if any(x.type.is_growing and x in varying for x in (*stmt.reads, *stmt.results)):
+        return True
+    if isinstance(stmt.op, Loop | Callback) and stmt in varying:
+        return True
+    if isinstance(stmt.op, If) and stmt in varying:
+        return not all(_may_run_anyway(inner) for region in stmt.regions for inner in region.walk())
+    if isinstance(stmt.op, Read) and stmt.operands[0].type.is_growing:
+        return True
+    return isinstance(stmt.op, If | Loop) and any(_is_hard(s, varying) for r in stmt.regions for s in r.stmts)
+
+
+def _may_run_anyway(stmt: Stmt) -> bool:
+    """Whether it is safe and cheap to run a statement for examples that do not take its branch."""
+    op = stmt.op
+    if op.has_effect or isinstance(op, CoreOp) or (stmt.regions and not isinstance(op, If)):
+        return False
+    if isinstance(op, Read | Write) and op.window.index_count:
+        return False
+    return not isinstance(op, Write | Contract) or all(x.type.size <= _SMALL_ARRAY for x in stmt.operands)
+
+
+class _Batcher(Builder):
+    def __init__(self, varying: set[Node], size: int) -> None:
+        super().__init__()
+        self.varying, self.size = varying, size
+        self.names: Renaming = {}
+
+    def widened(self, type: Type) -> Type:
+        return Type(type.dtype, (self.size, *type.shape))
+
+    def type_of(self, value: Value) -> Type:
+        return self.widened(value.type) if value in self.varying else value.type
+
+    def renamed(self, value: Value) -> Value:
+        return self.names.get(value, value)
+
+    def stacked(self, value: Value) -> Value:
+        """The value with a batch axis, whether it varies or not."""
+        new = self.renamed(value)
+        return new if value in self.varying else self.broadcast(new, (self.size, *value.type.shape))
+
+    def like(self, values: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
+        return [self.stacked(x) if y in self.varying else self.renamed(x) for x, y in zip(values, targets)]
+
+    def run(self, stmts: Sequence[Stmt]) -> None:
+        for stmt in stmts:
+            if _varies(stmt, self.varying):
+                self.at, self.derived = stmt.at, stmt.derived
+                self.names.update(zip(stmt.results, self.batched(stmt)))
+            else:
+                self.copy(stmt, self.names)
+
+    def batched(self, stmt: Stmt) -> Sequence[Value]:
+        op, operands = stmt.op, stmt.operands
+        match op:
+            case Elementwise() | Select() | Cast() | Check() | CoreOp():
+                return self.emit(op, *map(self.stacked, operands))
+            case Reshape(shape):
+                return [self.reshape(self.stacked(operands[0]), (self.size, *shape))]
+            case Reduce(combine, axes):
+                return self.emit(Reduce(combine, tuple(axis + 1 for axis in axes)), self.stacked(operands[0]))
+            case Scan(combine, axis):
+                return self.emit(Scan(combine, axis + 1), self.stacked(operands[0]))
+            case Contract(left, right, out):
+                label = max((*left, *right), default=-1) + 1
+                first, second = ((label,) * (x in self.varying) for x in operands)
+                return self.emit(
+                    Contract(first + left, second + right, (label, *out)), *map(self.renamed, operands)
+                )
+            case Read(window):
+                wide = self.window(window, operands[0] in self.varying)
+                return self.emit(Read(wide), self.renamed(operands[0]), *self.indices(operands[1:], wide))
+            case Write(window, combine):
+                wide = self.window(window, True)
+                return self.emit(
+                    Write(wide, combine), *map(self.stacked, operands[:2]), *self.indices(operands[2:], wide)
+                )
+            case If():
+                return (
+                    self.both_sides(stmt)
+                    if stmt in self.varying
+                    else self.with_regions(stmt, operands, stmt.results)
+                )
+            case Loop():
+                return self.with_regions(stmt, stmt.regions[0].params, stmt.results[1:])
+        raise TransformError(
+            ErrorCode.NO_BATCH_RULE, f"{op} cannot be batched", stmt.at, "call it in a loop over the examples"
+        )
+
+    def window(self, window: Window, base_varies: bool) -> Window:
+        shifted = [
+            c._replace(steps=tuple((axis + 1, by) for axis, by in c.steps)) for c in window.coordinates
+        ]
+        leading: list[Coordinate] = [along(0)] if base_varies else []
+        return Window.of((self.size, *window.shape), leading + shifted)
+
+    def indices(self, indices: Sequence[Value], window: Window) -> list[Value]:
+        def widened(index: Value) -> Value:
+            if index.type.shape:
+                return self.stacked(index)
+            return (
+                self.broadcast(self.names[index], window.shape, [0])
+                if index in self.varying
+                else self.renamed(index)
+            )
+
+        return list(map(widened, indices))
+
+    def with_regions(self, stmt: Stmt, takes: Sequence[Value], gives: Sequence[Value]) -> Sequence[Value]:
+        """Control flow that all examples follow together."""
+
+        def region(block: Block) -> Block:
+            params = tuple(Var(self.type_of(param)) for param in block.params)
+            self.names.update(zip(block.params, params))
+            with self.nested() as stmts:
+                self.run(block.stmts)
+                self.at, self.derived = stmt.at, stmt.derived
+                results = self.like(block.results, gives)
+            return Block(params, tuple(stmts), tuple(results))
+
+        operands = self.like(stmt.operands, takes)
+        return self.emit(stmt.op, *operands, regions=list(map(region, stmt.regions)))
+
+    def both_sides(self, stmt: Stmt) -> list[Value]:
+        then, otherwise = stmt.regions
+        self.run(then.stmts + otherwise.stmts)
+        self.at, self.derived = stmt.at, stmt.derived
+        condition = self.renamed(stmt.operands[0])
+        return [
+            self.select(
+                self.broadcast(condition, self.widened(a.type).shape, [0]), self.stacked(a), self.stacked(b)
+            )
+            for a, b in zip(then.results, otherwise.results)
+        ]
+
+    def one_by_one(self, span: Sequence[Stmt], later: Sequence[Stmt], results: Sequence[Value]) -> None:
+        if not span:
+            return
+        self.run([stmt for stmt in span if not _varies(stmt, self.varying)])
+        stmts = tuple(stmt for stmt in span if _varies(stmt, self.varying))
+        used = set(Block((), tuple(later), tuple(results)).captures)
+        example = Block((), stmts, tuple(y for stmt in stmts for y in stmt.results if y in used))
+
+        def trip(i: Value, *stacks: Value) -> list[Value]:
+            names = {var: self.renamed(var) for var in example.captures}
+            rows = {
+                x: self.read(y, Window.row(y.type.shape), i) for x, y in names.items() if x in self.varying
+            }
+            values = self.inline(example, (), {**names, **rows})
+            return [self.write(out, Window.row(out.type.shape), y, i) for out, y in zip(stacks, values)]
+
+        self.at, self.derived = stmts[0].at, False
+        _, *stacks = self.loop(self.size, [Const(self.widened(y.type), 0) for y in example.results], trip)
+        self.names.update(zip(example.results, stacks))

@@ -1,0 +1,181 @@
+"""Forward mode: each statement, followed by the statements that push tangents through it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from itertools import compress
+
+from ..ir.builder import Renaming
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.program import Block, Op, Stmt, Value
+from ..ir.types import Type
+from .expansion import prepared
+from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
+from .graph import Node
+from .registry import rule_for
+from .reverse import transposed
+
+Flows = Sequence[Flow | None]
+
+
+def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False) -> Block:
+    """(*params, a tangent per index in `wrt`) -> (*results, a tangent per index in `outputs`).
+
+    With `sparse`, the zeros of the given tangents count as discarded.
+    """
+    function, active = prepared(function, wrt, outputs)
+    sweep, arity = _Sweep(active), len(function.params)
+    sweep.derived = True
+    if function.stmts:
+        sweep.at = function.stmts[0].at
+
+    def both(*params: Value) -> list[Value]:
+        for k, tangent in zip(wrt, params[arity:]):
+            if function.params[k] in active:
+                sweep.flows[function.params[k]] = sweep.seed(tangent, sparse)
+        results, flows = sweep.run(function, params[:arity])
+        return results + [sweep.dense(flows[k], results[k].type) for k in outputs]
+
+    return sweep.block([*function.param_types, *(function.params[k].type for k in wrt)], both)
+
+
+class _Sweep(FlowBuilder):
+    def __init__(self, active: set[Node]) -> None:
+        super().__init__()
+        self.active = active
+        self.names: Renaming = {}
+        self.flows: dict[Value, Flow] = {}  # by the original's variables
+        self.in_loop = False
+
+    def run(self, block: Block, arguments: Sequence[Value]) -> tuple[list[Value], Flows]:
+        self.names.update(zip(block.params, arguments))
+        for stmt in block.stmts:
+            wanted = [result in self.active for result in stmt.results]
+            if not any(wanted) or not any(var in self.flows for var in stmt.reads):
+                self.copy(stmt, self.names)
+                continue
+            self.at = stmt.at
+            flows = self.push(stmt, [self.names.get(x, x) for x in stmt.operands], wanted)
+            self.flows.update(
+                {y: flow for y, flow, keep in zip(stmt.results, flows, wanted) if flow and keep}
+            )
+        self.derived = True
+        return [self.names.get(x, x) for x in block.results], [self.flows.get(x) for x in block.results]
+
+    def push(self, stmt: Stmt, operands: list[Value], wanted: Sequence[bool]) -> Flows:
+        op, flows = stmt.op, [self.flows.get(x) for x in stmt.operands]
+        self.derived = True
+        if isinstance(op, If):
+            return self.push_branch(stmt, operands[0], wanted)
+        if isinstance(op, Loop):
+            return self.push_loop(stmt, op, operands, flows)
+        results = self.copy(stmt, self.names)
+        self.derived, y, flow = True, results[0], flows[0]
+        match op:
+            case Elementwise():
+                parts = [
+                    self.through(op, k, d, y, operands) for k, d in enumerate(flows) if d and has_slope(op, k)
+                ]
+                return [reduce(self.summed, parts) if parts else None]
+            case Select():
+                return [self.push_select(operands[0], flows[1], flows[2], y.type)]
+            case Cast(dtype) if flow:
+                return [flow._replace(value=self.cast(flow.value, dtype))]
+            case Reshape() | Read() if flow:
+                return [self.moved(flow, lambda value: self.one(op, value, *operands[1:]))]
+            case Write():
+                return [self.push_write(op, flow, flows[1], *operands)]
+            case Reduce() if flow:
+                return [self.push_reduce(op, flow, operands[0], y)]
+            case Scan("add", axis) if flow:
+                return [self.totalled(flow, lambda combine, value: self.one(Scan(combine, axis), value))]
+            case Check():
+                return flows[1:]
+        return self.push_by_rule(stmt, op, operands, results, flows, wanted)
+
+    def push_select(self, condition: Value, a: Flow | None, b: Flow | None, type: Type) -> Flow | None:
+        if a and b:
+            masks = (mask_of(flow, type.shape) for flow in (a, b))
+            mask = self.select(condition, *masks) if a.mask or b.mask else None
+            return Flow(self.select(condition, a.value, b.value), mask, a.clean and b.clean)
+        return (
+            self.restricted(a, condition) if a else b and self.restricted(b, self.apply("invert", condition))
+        )
+
+    def push_write(
+        self, op: Write, old: Flow | None, new: Flow | None, base: Value, update: Value, *indices: Value
+    ) -> Flow | None:
+        if op.combine and new is None:
+            return old
+        value = self.one(op, self.dense(old, base.type), self.dense(new, update.type), *indices)
+        # In a loop, a new mask would cost a whole array per trip.
+        if base.type.is_growing or (
+            old and not old.mask and (op.combine or self.in_loop or (new and not new.mask))
+        ):
+            return Flow(value)
+        masks = mask_of(old, base.type.shape), mask_of(new, update.type.shape)
+        return Flow(value, self.one(Write(op.window, op.combine and "bitwise_or"), *masks, *indices))
+
+    def push_reduce(self, op: Reduce, flow: Flow, x: Value, y: Value) -> Flow:
+        def total(part: Flow) -> Flow:
+            return self.totalled(part, lambda combine, value: self.reduce(combine, value, op.axes))
+
+        if op.combine == "add":
+            return total(flow)
+        if op.combine == "multiply":
+            return total(self.scaled(flow, "multiply", self.cofactors(x, op.axes)))
+        kept, ties = self.extremes(op, x, y)
+        return self.scaled(total(self.restricted(flow, kept)), "divide", ties)
+
+    def push_branch(self, stmt: Stmt, condition: Value, wanted: Sequence[bool]) -> Flows:
+        arms = []
+        for region in stmt.regions:
+            with self.nested() as stmts:
+                results, flows = self.run(region, ())
+            arms.append(Arm(stmts, results, [flow if keep else None for flow, keep in zip(flows, wanted)]))
+        self.at = stmt.at
+        values, joined = self.joined(condition, arms)
+        self.names.update(zip(stmt.results, values))
+        return joined
+
+    def push_loop(self, stmt: Stmt, op: Loop, operands: list[Value], flows: Flows) -> Flows:
+        (body,), count = stmt.regions, len(operands)
+        moving = [param in self.active for param in body.params]
+        starts = [self.dense(flow, x.type) for flow, x in compress(zip(flows, operands), moving)]
+        self.flows.update({var: self.cleaned(self.flows[var]) for var in body.captures if var in self.flows})
+
+        def trip(*params: Value) -> list[Value]:
+            self.flows.update(zip(compress(body.params, moving), map(Flow, params[count:])))
+            results, tangents = self.run(body, params[:count])
+            self.at = stmt.at
+            return results + [self.dense(d, y.type) for d, y in compress(zip(tangents, results), moving[1:])]
+
+        outer, self.in_loop = self.in_loop, True
+        finals = self.loop(operands[0], operands[1:] + starts, trip, op.stoppable)
+        self.in_loop = outer
+        self.names.update(zip(stmt.results, finals))
+        tangents = iter(finals[count:])
+        return [Flow(next(tangents)) if moves else None for moves in moving]
+
+    def push_by_rule(
+        self,
+        stmt: Stmt,
+        op: Op,
+        operands: list[Value],
+        results: Sequence[Value],
+        flows: Flows,
+        wanted: Sequence[bool],
+    ) -> Flows:
+        push, pull = rule_for(stmt)
+        seeds = [flow and self.cleaned(flow).value for flow in flows]
+        if push:
+            tangents = push(self, op, operands, results, seeds, wanted)
+        else:
+            assert pull is not None
+            given = [seed is not None for seed in seeds]
+            tangents = transposed(
+                self, lambda d: pull(self, op, operands, results, d, given), results, wanted, seeds
+            )
+        return [tangent and Flow(tangent) for tangent in tangents]

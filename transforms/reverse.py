@@ -1,0 +1,249 @@
+"""Reverse mode: a function, followed by the statements that pull adjoints back through it.
+
+An adjoint is zero until something adds to it. Indexed reads add in place through their own window, and
+accumulators pass linearly through branches and loops, so an element update costs O(1) backwards too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+
+from ..ir.builder import Builder
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.program import Block, Const, Stmt, Value, Var
+from ..ir.types import BOOL, FLOAT32, INT64, Type
+from ..ir.window import Window
+from .expansion import prepared
+from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
+from .graph import Node
+from .registry import rule_for
+from .residuals import join_passes
+from .rules import Seeds
+from .views import inverse, is_distinct, repeated_axes, without
+
+
+def pull_back(function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False) -> Block:
+    """(*params, an adjoint per index in `outputs`) -> (*results, a gradient per index in `wrt`).
+
+    With `sparse`, the zeros of those adjoints count as discarded. Simplify the function first: what the
+    forward pass saves is decided here.
+    """
+    function, active = prepared(function, wrt, outputs)
+    sweep = _Sweep(active)
+    sweep.derived = True
+    if function.stmts:
+        sweep.at = function.stmts[-1].at
+
+    def backward(*seeds: Value) -> list[Value]:
+        for k, seed in zip(outputs, seeds):
+            sweep.add(function.results[k], sweep.seed(seed, sparse))
+        sweep.run(function)
+        return [sweep.dense(sweep.flows.get(function.params[k]), function.params[k].type) for k in wrt]
+
+    return join_passes(
+        function, sweep.block([function.results[k].type for k in outputs], backward), sweep.mirrors
+    )
+
+
+def transposed(
+    b: Builder, linear: Callable[[Seeds], Seeds], like: Sequence[Value], wanted: Sequence[bool], seeds: Seeds
+) -> Seeds:
+    """Apply the transpose of a linear map from values typed `like` these, of which some are wanted."""
+
+    def spread(values: Sequence[Value]) -> Seeds:
+        rest = iter(values)
+        return [next(rest) if flag else None for flag in wanted]
+
+    def body(*inputs: Value) -> list[Value]:
+        return [image or Const(seed.type, 0) for image, seed in zip(linear(spread(inputs)), seeds) if seed]
+
+    types, given = [x.type for x in compress(like, wanted)], [seed for seed in seeds if seed]
+    both = pull_back(b.block(types, body), range(len(types)), range(len(given)))
+    return spread(b.inline(both, [*(Const(type, 0) for type in types), *given])[len(given) :])
+
+
+class _Sweep(FlowBuilder):
+    """Emits the backward pass. It names forward values whether in scope or not: see Note [Tapes]."""
+
+    def __init__(self, active: set[Node]) -> None:
+        super().__init__()
+        self.active = active
+        self.flows: dict[Value, Flow] = {}
+        self.mirrors: dict[Block, Block] = {}
+        self.in_loop = False
+
+    def add(self, value: Value, flow: Flow | None) -> None:
+        if flow and value in self.active:
+            self.flows[value] = self.summed(self.flows.get(value), flow)
+
+    def run(self, block: Block) -> None:
+        outer = self.at
+        for stmt in reversed(block.stmts):
+            flows = [self.flows.pop(result, None) for result in stmt.results]
+            if any(flows):
+                self.at = stmt.at
+                self.pull(stmt, flows)
+        self.at = outer
+
+    def pull(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+        op, operands, flow = stmt.op, stmt.operands, flows[0]
+        x = operands[0]
+        match op:
+            case Elementwise() if flow:
+                for k, operand in enumerate(operands):
+                    if operand in self.active and has_slope(op, k):
+                        self.add(operand, self.through(op, k, flow, stmt.results[0], operands))
+            case Select() if flow:
+                self.add(operands[1], self.restricted(flow, x))
+                self.add(operands[2], self.restricted(flow, self.apply("invert", x)))
+            case Cast() if flow:
+                self.add(x, flow._replace(value=self.cast(flow.value, x.type.dtype)))
+            case Reshape() if flow:
+                self.add(x, self.moved(flow, lambda value: self.reshape(value, x.type.shape)))
+            case Read(window) if flow:
+                self.pull_read(window, flow, *operands)
+            case Write() if flow:
+                self.pull_write(op, flow, *operands)
+            case Reduce() if flow:
+                self.pull_reduce(op, flow, x, stmt.results[0])
+            case Scan("add", axis) if flow:
+                backwards = self.moved(flow, lambda value: self.flipped(value, axis))
+                totals = self.totalled(backwards, lambda combine, value: self.one(Scan(combine, axis), value))
+                self.add(x, self.moved(totals, lambda value: self.flipped(value, axis)))
+            case Check():
+                for detail, flow in zip(operands[1:], flows):
+                    self.add(detail, flow)
+            case If():
+                self.pull_branch(stmt, flows)
+            case Loop():
+                self.pull_loop(stmt, flows)
+            case _:
+                self.pull_by_rule(stmt, flows)
+
+    def pull_read(self, window: Window, flow: Flow, base: Value, *indices: Value) -> None:
+        if axes := repeated_axes(window, indices):
+            flow = self.totalled(flow, lambda combine, value: self.reduce(combine, value, axes))
+            window = without(window, axes)
+        if back := inverse(window, base.type.shape):
+            self.add(base, self.moved(flow, lambda value: self.read(value, back)))
+            return
+        before = self.flows.get(base)
+        total = self.write(
+            self.dense(before, base.type), window, self.cleaned(flow).value, *indices, combine="add"
+        )
+        mask = None
+        if not base.type.is_growing and (before is None or before.mask):
+            old, new = mask_of(before, base.type.shape), mask_of(flow, window.shape)
+            mask = self.write(old, window, new, *indices, combine="bitwise_or" if flow.mask else None)
+        self.flows[base] = Flow(total, mask)
+
+    def pull_write(self, op: Write, flow: Flow, base: Value, update: Value, *indices: Value) -> None:
+        window, flow = op.window, self.cleaned(flow)
+        if update in self.active:
+            part = self.moved(flow, lambda value: self.read(value, window, *indices))
+            if not op.combine and not is_distinct(window, indices):
+                scratch, last = self.last_writes(flow.value, window, indices)
+                flow, part = flow._replace(value=scratch), self.restricted(part, last)
+            self.add(update, part)
+        if not op.combine and base in self.active:
+            mask = None
+            if flow.mask or not self.in_loop:  # in a loop, a new mask would cost a whole array per trip
+                gone = Const(Type(BOOL, window.shape), False)
+                mask = self.write(mask_of(flow, base.type.shape), window, gone, *indices)
+            flow = Flow(self.write(flow.value, window, Const(update.type, 0), *indices), mask)
+        self.add(base, flow)
+
+    def last_writes(self, adjoint: Value, window: Window, indices: Sequence[Value]) -> tuple[Value, Value]:
+        """Which positions are not written over. The adjoint's window, soon cleared, serves as scratch."""
+        size = Type(INT64, window.shape).size
+        turns = self.reshape(self.iota((size,), 0), window.shape)
+        borrows = adjoint.type.dtype != FLOAT32 or size <= 2**24
+        scratch = adjoint if borrows else Const(Type(INT64, adjoint.type.shape), 0)
+        turns = self.cast(turns, scratch.type.dtype)
+        scratch = self.write(scratch, window, turns, *indices)
+        return scratch if borrows else adjoint, self.apply(
+            "equal", self.read(scratch, window, *indices), turns
+        )
+
+    def pull_reduce(self, op: Reduce, flow: Flow, x: Value, y: Value) -> None:
+        def spread(part: Flow) -> Flow:
+            return self.moved(part, lambda value: self.unreduced(value, x.type.shape, op.axes))
+
+        if op.combine == "add":
+            self.add(x, spread(flow))
+        elif op.combine == "multiply":
+            self.add(x, self.scaled(spread(flow), "multiply", self.cofactors(x, op.axes)))
+        else:
+            kept, ties = self.extremes(op, x, y)
+            self.add(x, self.restricted(spread(self.scaled(flow, "divide", ties)), kept))
+
+    def pull_branch(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+        captured = [var for var in stmt.reads if var in self.active]
+        before = {var: self.flows.pop(var) for var in captured if var in self.flows}
+        arms = []
+        for region in stmt.regions:
+            self.flows.update(before)
+            with self.nested() as stmts:
+                for result, flow in zip(region.results, flows):
+                    self.add(result, flow)
+                self.run(region)
+            arms.append(Arm(stmts, (), [self.flows.pop(var, None) for var in captured]))
+        _, after = self.joined(stmt.operands[0], arms)
+        self.mirrors.update(zip(self.stmts[-1].regions, stmt.regions))
+        self.flows.update({var: flow for var, flow in zip(captured, after) if flow})
+
+    def pull_loop(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+        """Carries lose their masks. Captured values keep theirs, as they may have been hoisted from the body."""
+        assert isinstance(stmt.op, Loop)
+        (body,), count = stmt.regions, stmt.results[0] if stmt.op.stoppable else stmt.operands[0]
+        moving = [param in self.active for param in body.params[1:]]
+        carries = list(compress(body.params[1:], moving))
+        before = {var: self.flows.pop(var, None) for var in body.captures if var in self.active}
+        masked = [var for var, flow in before.items() if (not flow or flow.mask) and not var.type.is_growing]
+        starts = [self.dense(flow, carry.type) for flow, carry in zip(compress(flows[1:], moving), carries)]
+        starts += [self.dense(flow, var.type) for var, flow in before.items()]
+        filled: set[Var] = set()  # one trip keeps all their entries
+
+        def enter(state: Sequence[Value]) -> None:
+            masks = dict(zip(masked, state[len(starts) :]))
+            self.flows.update({x: Flow(d, masks.get(x)) for x, d in zip(before, state[len(carries) :])})
+
+        def trip(_: Value, *state: Value) -> list[Value]:
+            enter(state)
+            for result, adjoint in zip(compress(body.results, moving), state):
+                self.add(result, Flow(adjoint))
+            self.run(body)
+            after = {var: self.flows.pop(var, None) for var in [*carries, *before]}
+            filled.update(var for var in masked if (flow := after[var]) and not flow.mask)
+            values = [self.dense(flow, var.type) for var, flow in after.items()]
+            return values + [mask_of(after[var], var.type.shape) for var in masked]
+
+        outer, self.in_loop = self.in_loop, True
+        _, *finals = self.loop(count, starts + [mask_of(before[var], var.type.shape) for var in masked], trip)
+        self.in_loop = outer
+        self.mirrors[self.stmts[-1].regions[0]] = body
+        enter(finals)
+        for var in filter(filled.__contains__, masked):
+            ran = self.broadcast(self.apply("less", 0, count), var.type.shape)
+            mask = self.apply("bitwise_or", mask_of(before[var], var.type.shape), ran)
+            self.flows[var] = self.flows[var]._replace(mask=mask)
+        for start, final in zip(compress(stmt.operands[1:], moving), finals):
+            self.add(start, Flow(final))
+
+    def pull_by_rule(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+        op, operands, results = stmt.op, stmt.operands, stmt.results
+        push, pull = rule_for(stmt)
+        seeds = [flow and self.cleaned(flow).value for flow in flows]
+        wanted = [operand in self.active for operand in operands]
+        if pull:
+            gradients = pull(self, op, operands, results, seeds, wanted)
+        else:
+            assert push is not None
+            given = [seed is not None for seed in seeds]
+            gradients = transposed(
+                self, lambda d: push(self, op, operands, results, d, given), operands, wanted, seeds
+            )
+        for operand, gradient in zip(operands, gradients):
+            self.add(operand, gradient and Flow(gradient))

@@ -1,0 +1,82 @@
+"""Facts about windows that several passes need. See Note [Windows]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..ir.program import Const, Value
+from ..ir.types import Shape
+from ..ir.window import Coordinate, Window, along
+
+
+def reach(window: Window, coordinate: Coordinate) -> tuple[int, int]:
+    """The least and greatest value of a coordinate, leaving out its index operand."""
+    parts = [step * (window.shape[axis] - 1) for axis, step in coordinate.steps]
+    low = coordinate.start + sum(part for part in parts if part < 0)
+    return low, low + sum(map(abs, parts))
+
+
+def are_scalars(indices: Sequence[Value]) -> bool:
+    return not any(index.type.shape for index in indices)
+
+
+def repeated_axes(window: Window, indices: Sequence[Value]) -> tuple[int, ...]:
+    """The axes along which a window is a true broadcast."""
+    return tuple(axis for axis in window.still_axes if window.shape[axis] > 1) if are_scalars(indices) else ()
+
+
+def without(window: Window, axes: Sequence[int]) -> Window:
+    """The window with some of its still axes dropped."""
+    places = {axis: k for k, axis in enumerate(other_axes(len(window.shape), axes))}
+    moved = [c._replace(steps=tuple((places[a], by) for a, by in c.steps)) for c in window.coordinates]
+    return Window(tuple(window.shape[axis] for axis in places), tuple(moved))
+
+
+def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(rank) if axis not in axes]
+
+
+def inverse(window: Window, base: Shape) -> Window | None:
+    """If the window shows each entry of the base exactly once: the window on it that shows the base."""
+    if window.index_count or math.prod(window.shape) != math.prod(base) or 0 in base:
+        return None
+    back = [Coordinate()] * len(window.shape)
+    for base_axis, (coordinate, extent) in enumerate(zip(window.coordinates, base)):
+        if extent == 1:
+            continue
+        if len(coordinate.steps) != 1:
+            return None
+        ((axis, step),) = coordinate.steps
+        if window.shape[axis] != extent or back[axis].steps:
+            return None
+        back[axis] = along(base_axis, coordinate.start, step)  # the step is 1 or -1: its own inverse
+    return Window.of(base, back)
+
+
+def is_distinct(window: Window, indices: Sequence[Value]) -> bool:
+    """Whether it is certain that no entry is touched twice."""
+    if are_scalars(indices):
+        return window.is_injective
+    operands = iter(indices)
+    regular = [c for c in window.coordinates if not (c.indexed and next(operands).type.shape)]
+    if Window(window.shape, tuple(regular)).is_injective:
+        return True
+    known = [index.array for index in indices if isinstance(index, Const)]
+    if len(known) < len(indices):
+        return False
+    positions = np.stack([position.ravel() for position in window.positions(known)])
+    positions = positions[:, np.lexsort(positions)]
+    return bool((positions[:, 1:] != positions[:, :-1]).any(axis=0).all())
+
+
+def are_disjoint(first: Window, second: Window) -> bool:
+    """Whether it is certain that two windows on one base share no entry."""
+    for a, b in zip(first.coordinates, second.coordinates):
+        if not a.indexed and not b.indexed:
+            (low, high), (other_low, other_high) = reach(first, a), reach(second, b)
+            if high < other_low or other_high < low:
+                return True
+    return False
