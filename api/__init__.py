@@ -3,6 +3,7 @@
 from . import tree
 from .grad import Grad, GradAll, GradResult, NoGrad, relu, stop_gradient
 from .ir.errors import ErrorCode, TransformError
+from .jit import Jit
 from .settings import configure
 from .vmap import Pmap, Vmap, unbatch
 
@@ -11,6 +12,7 @@ __all__ = [
     "Grad",
     "GradAll",
     "GradResult",
+    "Jit",
     "NoGrad",
     "Pmap",
     "TransformError",

@@ -6,10 +6,12 @@ does not fit.
 
 from __future__ import annotations
 
+import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from types import CellType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,11 +35,16 @@ from . import compiler, layout, steps
 from .cpython import WORD, python_api
 from .executable import Executable
 
-Plan = tuple[Array, list[object]]  # the words, and everything that they point to
 Operand = int  # a number or an address, or the complement of a byte offset in the frame
 
 _PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
 _api = cache(python_api)
+
+
+class Plan(NamedTuple):
+    words: Array  # first, where the native entry looks
+    kept: list[object]  # everything that the words point to
+    label: object  # the owner's, to know it by
 
 
 def entry_address() -> int:
@@ -45,9 +52,11 @@ def entry_address() -> int:
         return steps.addresses()["gf_enter"]
 
 
-def write_plan(interface: Interface, executable: Executable) -> Plan:
+def write_plan(interface: Interface, executable: Executable, label: object, c_order_only: bool) -> Plan:
+    """With `c_order_only`, matrices and higher arrays in any other layout are left to Python."""
     entry_address()
-    return _Writer(interface, executable).plan()
+    writer = _Writer(interface, executable, c_order_only)
+    return Plan(writer.write(), writer.kept, label)
 
 
 @cache
@@ -61,14 +70,21 @@ def _children(form: Registered, x: Any) -> tuple[Any, ...] | None:
     return tuple(children) if context == form.context else None
 
 
+def _is_in_instance_dict(cls: type, name: str) -> bool:
+    """Whether that is all that `getattr` looks at, if the name is there."""
+    usual = inspect.getattr_static(cls, "__getattribute__") is object.__getattribute__
+    return usual and not inspect.isdatadescriptor(inspect.getattr_static(cls, name, None))
+
+
 def _members(container: Any) -> tuple[Any, ...]:
-    if isinstance(container, Mapping):
+    if isinstance(container, dict):
         return tuple(x for pair in container.items() for x in pair)
     return tuple(container)
 
 
 class _Writer:
-    def __init__(self, interface: Interface, executable: Executable) -> None:
+    def __init__(self, interface: Interface, executable: Executable, c_order_only: bool) -> None:
+        self.c_order_only = c_order_only
         self.interface, self.executable, kernel = interface, executable, executable.kernel
         self.words = [0] * (steps.MATCH // WORD)
         self.kept: list[object] = [executable]
@@ -105,7 +121,7 @@ class _Writer:
     def call_python(self, function: object, x: Operand) -> Operand:
         return self.fetch("PyObject_CallOneArg", self.known(function), x)
 
-    def plan(self) -> Plan:
+    def write(self) -> Array:
         interface, kernel, words = self.interface, self.executable.kernel, self.words
         if interface.keywords:
             self.match_all(steps.items, ~steps.KEYWORD_NAMES, tuple, [*map(Static, interface.keywords)])
@@ -134,7 +150,7 @@ class _Writer:
         words[steps.POSITIONAL // WORD] = len(interface.arguments) - len(interface.keywords)
         words[steps.KEYWORDS // WORD] = len(interface.keywords)
         words[steps.FRAME_BYTES // WORD] = self.frame_bytes
-        return np.array(words, np.int64), self.kept
+        return np.array(words, np.int64)
 
     def match(self, x: Operand, form: Form) -> None:
         match form:
@@ -148,10 +164,8 @@ class _Writer:
                 self.match_all(
                     steps.entries, x, dict, [part for pair in zip(keys, children) for part in pair]
                 )
-            case Fields(cls, names, children):
-                self.step(steps.instance, x, self.known(cls))
-                for name, child in zip(names, children):
-                    self.match(self.fetch("PyObject_GetAttr", x, self.known(name)), child)
+            case Fields():
+                self.match_fields(x, form)
             case Registered():
                 self.step(steps.instance, x, self.known(form.cls))
                 self.match_all(
@@ -163,11 +177,29 @@ class _Writer:
         for part, form in zip(self.claim(len(forms)), forms):
             self.match(part, form)
 
+    def match_fields(self, x: Operand, form: Fields) -> None:
+        """It has these attributes and no others."""
+        cls = form.cls
+        self.step(steps.instance, x, self.known(cls))
+        own: dict[str, None] = {}
+        if cls.__dictoffset__:
+            own = {name: None for name in form.names if _is_in_instance_dict(cls, name)}
+            attributes = self.fetch("PyObject_GenericGetDict", x)
+            self.step(steps.sized, attributes, len(own))
+        for name, child in zip(form.names, form.children):
+            function, holder = ("PyObject_GetItem", attributes) if name in own else ("PyObject_GetAttr", x)
+            self.match(self.fetch(function, holder, self.known(name)), child)
+        for field in dataclasses.fields(cls):
+            if field.name not in form.names:
+                self.step(steps.perform, _api("PyObject_HasAttr"), x, self.known(field.name), 0)
+
     def match_leaf(self, x: Operand, leaf: Leaf) -> None:
         param, dtype = self.params_matched, leaf.type.dtype
         self.params_matched += 1
         if leaf.kind is Kind.ARRAY:
-            self.match_array(x, self.buffers[param], leaf.type)
+            self.match_array(
+                x, self.buffers[param], leaf.type, not (self.c_order_only and leaf.type.rank > 1)
+            )
             self.arrays[param] = x, leaf.type
         elif leaf.kind is Kind.SCALAR:
             self.step(steps.number, x, self.known(dtype.type), self.buffers[param])
@@ -178,9 +210,9 @@ class _Writer:
                 steps.integer, x, id(_PYTHON_CLASSES[dtype.kind]), self.buffers[param], self.rooms[param]
             )
 
-    def match_array(self, x: Operand, buffer: Operand, type: Type) -> None:
+    def match_array(self, x: Operand, buffer: Operand, type: Type, convert: bool = True) -> None:
         dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
-        self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype), type.rank, *type.shape)
+        self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *type.shape)
 
     def match_static(self, x: Operand, static: Static) -> None:
         value, how = static.value, 0

@@ -121,6 +121,11 @@ def instance(s: Step) -> None:
     s.exactly(0, s.literal(1))
 
 
+def sized(s: Step) -> Val:
+    """(dict, count)"""
+    return s.op("xor", s.call("PyDict_Size", s.value(0)), s.literal(1))
+
+
 def items(s: Step) -> None:
     """(x, class, count): push the items of a list, a tuple or a named tuple."""
     x, count = s.exactly(0, s.literal(1)), s.literal(2)
@@ -252,7 +257,22 @@ def new_sequence(s: Step) -> None:
 
 StepBody = Callable[[Step], "Val | None"]
 _STEPS: tuple[StepBody, ...] = (
-    *(fetch, perform, same, bound, instance, items, entries, number, integer, array, unchanged, span, apart),
+    *(
+        fetch,
+        perform,
+        same,
+        bound,
+        instance,
+        sized,
+        items,
+        entries,
+        number,
+        integer,
+        array,
+        unchanged,
+        span,
+        apart,
+    ),
     *(point, reserve, allocate, run, new_float, new_scalar, new_sequence),
 )
 

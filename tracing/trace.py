@@ -114,8 +114,18 @@ class Trace(Builder):
             raise Restart
 
 
+tracing_threads: list[object] = []  # an item for each; while there is one, no call takes the native entry
+
+
 class _Thread(threading.local):
     trace: Trace | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trace" and self.trace is None and value is not None:
+            tracing_threads.append(None)
+        elif name == "trace" and self.trace is not None and value is None:
+            tracing_threads.pop()
+        super().__setattr__(name, value)
 
 
 thread = _Thread()
