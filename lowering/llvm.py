@@ -67,7 +67,7 @@ class Module:
         self.target = target
         self.globals: dict[str, str] = {}  # the text of each definition and declaration, by symbol
         self.imports: dict[str, int] = {}  # addresses the linker supplies; the text never holds one
-        self.inlined: dict[object, int] = {}  # the size of each call site of a math function that is inlined
+        self.inlined = 0  # how much math is inlined so far, in vector registers per call site
 
     def define(
         self,
@@ -108,6 +108,7 @@ class Function:
         self.allocas: list[str] = []
         self.lines: list[str] = []
         self.count = 0
+        self.results: dict[object, Val] = {}  # of the pure calls that are sure to have run by this point
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
@@ -123,6 +124,7 @@ class Function:
 
     def label(self, name: str) -> None:
         self.lines.append(name + ":")
+        self.results = {}
 
     def op(self, opcode: str, left: Val, right: Val | float) -> Val:
         """A binary instruction or comparison, flags included: "fadd contract", "icmp slt"."""
@@ -207,10 +209,12 @@ class Function:
         then, after = self.fresh("then"), self.fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
         self.do(f"br {condition}, label %{then}, label %{after}{weights}")
+        before = self.results
         self.label(then)
         yield
         self.do(f"br label %{after}")
         self.label(after)
+        self.results = before
 
     def either(self, condition: Val, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         labels, after = (self.fresh("then"), self.fresh("else")), self.fresh("after")

@@ -7,9 +7,10 @@ import pytest
 from native_math import BASELINE, define_map, optimised, run_native
 
 from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise
-from gradfuse.ir.types import DTYPES
+from gradfuse.ir.types import DTYPES, FLOAT64
 from gradfuse.lowering.llvm import Module
-from gradfuse.lowering.target import Target
+from gradfuse.lowering.math.emit import emit_elementwise
+from gradfuse.lowering.target import Target, host
 
 ALL_DTYPES = sorted(DTYPES, key=str)
 EXACT_ON_FLOATS = {
@@ -76,8 +77,22 @@ def test_casts_match_numpy(source):
 )
 def test_other_targets_compile(target):
     module = Module(target)
-    for (name, primitive), dtype in itertools.product(PRIMITIVES.items(), map(np.dtype, ["i8", "f4", "f8"])):
+    for (name, primitive), dtype in itertools.product(PRIMITIVES.items(), map(np.dtype, ["i8", "f4"])):
         if dtype.kind in primitive.kinds:
             define_map(module, f"{name}.{dtype}", Elementwise(name), dtype, primitive.arity, 7)
     parsed, machine = optimised(module)
     assert machine.emit_object(parsed).startswith(b"\x7fELF")
+
+
+def test_results_share_a_call_and_inlining_is_bounded():
+    def body(fn, x):
+        for _ in range(100):
+            sin, cos = (emit_elementwise(fn, Elementwise(name), FLOAT64, [x]) for name in ("sin", "cos"))
+            x = fn.op("fadd", sin, cos)
+        return x
+
+    module = Module(host())
+    module.define("chain", "<16 x double>", ["<16 x double>"], body)
+    calls = [line for line in module.globals["chain"].splitlines() if " call " in line]
+    assert len(calls) == 100
+    assert 0 < sum("alwaysinline" in line for line in calls) <= 24

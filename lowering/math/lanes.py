@@ -15,7 +15,7 @@ from functools import partial, wraps
 from typing import NamedTuple, TypeAlias
 
 from ...ir.coefficients import Polynomial
-from ..llvm import Function, Val, constant, i64
+from ..llvm import Function, Val, constant, i64, suffix
 
 Operand: TypeAlias = "Lanes | float"
 
@@ -244,27 +244,25 @@ def bundle(results: Sequence[Lanes]) -> Val:
 def call(
     body: Callable[..., Lanes | Sequence[Lanes]], *operands: Lanes, result: int = 0, of: int = 1
 ) -> Lanes:
-    """One result of a pure function that the module defines once per type.
-
-    LLVM merges calls with equal operands before it inlines them, so two results share their work.
-    """
-    fn, first = operands[0].fn, operands[0].val
-    name, values = f"math.{body.__name__}.{first.element}x{first.lanes}", [x.val for x in operands]
-    sites, site = fn.module.inlined, (fn, name, *values)
-    if sum(sites.values()) < INLINE_BUDGET:
-        size = first.lanes * (8 if operands[0].is_double else 4)
-        sites[site] = max(2, size // fn.module.target.vector_bytes)
-    inlining = "alwaysinline" if site in sites else "noinline"
+    """One result of a pure function that the module defines once per type. Its results share one call."""
+    fn, module, first = operands[0].fn, operands[0].fn.module, operands[0].val
+    values = [x.val for x in operands]
+    site = (body.__name__, *values)
 
     def define(inner: Function, *params: Val) -> Val:
         results = body(*(Lanes(inner, param) for param in params))
         return bundle([results] if isinstance(results, Lanes) else results)
 
-    returns, attributes = f"[{of} x {first.type}]", f"{inlining} willreturn memory(none)"
-    name = fn.module.define(
-        f"{name}.{inlining}", returns, [x.type for x in values], define, attributes=attributes
-    )
-    return Lanes(fn, fn.let(first.type, f"extractvalue {fn.call(returns, name, *values)}, {result}"))
+    if site not in fn.results:
+        inlining = "alwaysinline" if module.inlined < INLINE_BUDGET else "noinline"
+        module.inlined += max(
+            2, first.lanes * (8 if operands[0].is_double else 4) // module.target.vector_bytes
+        )
+        name, returns = f"math.{body.__name__}.{suffix(first)}.{inlining}", f"[{of} x {first.type}]"
+        attributes = f"{inlining} willreturn memory(none)"
+        module.define(name, returns, [x.type for x in values], define, attributes=attributes)
+        fn.results[site] = fn.call(returns, name, *values)
+    return Lanes(fn, fn.let(first.type, f"extractvalue {fn.results[site]}, {result}"))
 
 
 def patch(
