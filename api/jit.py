@@ -39,6 +39,18 @@ class Jit(Transformed):
         kernel = _lower(self._specialise(Arguments.of(args, kwargs)))
         return assembly(kernel.llvm, kernel.target)
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """The kernels that a call with these arguments runs, and why the function was last traced."""
+        from .lowering.cost import Costs
+        from .lowering.explain import explain_loops
+        from .lowering.lower import schedule
+        from .lowering.target import host
+        from .runtime.settings import num_threads
+
+        specialisation = self._specialise(Arguments.of(args, kwargs))
+        body, _ = schedule(specialisation.function, Costs(host()))
+        return f"{explain_loops(body, num_threads())}\nlast traced because of: {self._last_reason}\n"
+
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""
         info = super().cache_info()

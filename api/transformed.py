@@ -140,6 +140,7 @@ class Transformed:
 
             block, interface, pinned, assumes_c_order = trace_program(self._apply, arguments)
             made = Specialisation(simplify(block), interface, key, pinned, assumes_c_order, reason)
+            self._last_reason = reason
             self._make_room(reason)
             self._specialisations.setdefault(key, []).append(made)
             return made

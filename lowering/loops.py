@@ -131,6 +131,7 @@ class Apply(NamedTuple):
     dtype: DType  # of the result
     operands: tuple[Expr, ...]
     relaxed: bool = False  # may join a fused multiply-add
+    at: Location = NOWHERE
 
 
 Expr: TypeAlias = Load | Literal | Position | Apply
@@ -197,6 +198,11 @@ class Step:
     @cached_property
     def accesses(self) -> list[Access]:
         return self.own_accesses + [a for body in self.bodies for step in body for a in step.accesses]
+
+    @property
+    def sources(self) -> set[Location]:
+        """The user's lines that this step, without its bodies, came from."""
+        return {self.at, *(part.at for part in parts_of(self.inputs) if isinstance(part, Apply))}
 
     def map_bodies(self, change: Callable[[Body], Iterable[Step]]) -> Step:
         return (
@@ -336,7 +342,7 @@ class Rewrite:
 
     def expr(self, expr: Expr) -> Expr:
         if isinstance(expr, Apply):
-            return Apply(expr.op, expr.dtype, tuple(map(self.expr, expr.operands)), expr.relaxed)
+            return Apply(expr.op, expr.dtype, tuple(map(self.expr, expr.operands)), expr.relaxed, expr.at)
         if isinstance(expr, Load):
             return self.load(expr)
         return Position(self.index(expr.of)) if isinstance(expr, Position) else expr

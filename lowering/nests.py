@@ -372,14 +372,11 @@ def _elementwise(op: Elementwise | Select | Cast, stmt: Stmt, operands: Sequence
                 lambda at: Position(Index.sum((Index.of(x.entry(at)), w) for x, w in terms)),
                 depth=depth,
             )
-    relaxed = stmt.derived
-    return Lazy(
-        type,
-        lambda at: Apply(op, type.dtype, tuple(x.entry(at) for x in operands), relaxed),
-        reads,
-        cost,
-        depth,
-    )
+
+    def entry(at: Coordinates) -> Expr:
+        return Apply(op, type.dtype, tuple(x.entry(at) for x in operands), stmt.derived, stmt.at)
+
+    return Lazy(type, entry, reads, cost, depth)
 
 
 def _linear(name: str, operands: Sequence[Value]) -> Sequence[int]:

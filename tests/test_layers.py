@@ -63,6 +63,10 @@ def test_numpy_and_llvmlite_are_the_only_packages_needed():
     allowed = {"gradfuse", "numpy", "llvmlite", *sys.stdlib_module_names}
     for layer in MAY_IMPORT:
         for path, package in modules(layer):
-            at_import = [node for node in ast.parse(path.read_text()).body if isinstance(node, ast.Import | ast.ImportFrom)]
+            at_import = [
+                node
+                for node in ast.parse(path.read_text()).body
+                if isinstance(node, ast.Import | ast.ImportFrom)
+            ]
             names = imported_names("\n".join(map(ast.unparse, at_import)), package)
             assert {name[0] for name in names} <= allowed, path

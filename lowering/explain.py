@@ -1,0 +1,63 @@
+"""A summary of the finished loops for users: what runs, from which lines, and how."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ..ir.errors import NOWHERE
+from ..ir.program import Stmt
+from .loops import Body, Branch, Call, For, Parallel, Product, Step, walk
+from .memory import Memory, plan_memory
+
+
+def explain_loops(body: Body, threads: int) -> str:
+    memory = plan_memory(body)
+    kernels = list(_describe(body, memory, threads, "")) or ["no loops: scalar code only"]
+    total = f"temporaries: {memory.shared_bytes:,} bytes, and {memory.worker_bytes:,} for each thread"
+    growing = f", and {len(memory.growing)} that grow with the trips of a loop" if memory.growing else ""
+    return "\n".join([*kernels, total + growing])
+
+
+def _describe(body: Body, memory: Memory, threads: int, indent: str) -> Iterator[str]:
+    for step in body:
+        if isinstance(step, Branch) or (isinstance(step, For) and not step.independent):
+            inner = [line for arm in step.bodies for line in _describe(arm, memory, threads, indent + "  ")]
+            if isinstance(step, For):
+                length = "a run-time number of" if step.inputs else f"{step.axis.extent:,}"
+                yield f"{indent}sequential loop of {length} trips  [{_lines([step])}]"
+            elif inner:
+                yield f"{indent}branch  [{_lines([step])}]"
+            yield from inner
+        elif step.bodies or isinstance(step, Product | Call):
+            yield indent + _kernel(step, memory, threads)
+
+
+def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
+    steps = list(walk([kernel]))
+    nests = [[s.axis.extent for s in (*path, step) if isinstance(s, For)] for step, path in steps]
+    largest = max(nests, key=math.prod)
+    facts = ["loop over " + " x ".join(f"{n:,}" if n < 2**62 else "?" for n in largest)] if largest else []
+    for step, _ in steps:
+        if isinstance(step, Product):
+            sides = (
+                math.prod(axis.extent for axis in side) for side in (step.rows, step.summed, step.columns)
+            )
+            facts.append("matrix product " + " x ".join(map(str, sides)))
+        elif isinstance(step, Call):
+            facts.append("Python callback" if isinstance(step.callee, Stmt) else "library routine")
+    if largest:
+        facts.append(f"vector width {max(step.width for step, _ in steps if isinstance(step, For))}")
+    used = min(threads, max((step.axis.extent for step, _ in steps if isinstance(step, Parallel)), default=1))
+    stored = {place.buffer for step, _ in steps for place in step.outputs if place.buffer in memory.arena}
+    facts += [f"{used} thread{'s' * (used > 1)}", f"{sum(b.nbytes for b in stored):,} temporary bytes"]
+    return f"{', '.join(facts)}  [{_lines(step for step, _ in steps)}]"
+
+
+def _lines(steps: Iterable[Step]) -> str:
+    files: defaultdict[str, set[int]] = defaultdict(set)
+    for at in (at for step in steps for at in step.sources if at != NOWHERE):
+        files[os.path.basename(at.file)].add(at.line)
+    return "; ".join(f"{file}:{','.join(map(str, sorted(lines)))}" for file, lines in files.items())
