@@ -110,8 +110,7 @@ def assembly(text: str, target: Target) -> str:
 def object_code(text: str, target: Target, thorough: bool = True) -> list[bytes]:
     """One or two object files, for any target, the host or not.
 
-    The runtime's own code is mostly calls. It compiles six times sooner and runs almost as fast when not
-    `thorough`.
+    When not `thorough` it compiles some six times sooner, which suits code that mostly calls and waits.
     """
 
     def build() -> bytes:

@@ -32,8 +32,7 @@ _NUMPY_ABI = 0x02000000
 _NUMPY_API = {
     "PyArray_GetNDArrayCVersion": 0,
     "PyArray_Type": 2,
-    "PyArray_Scalar": 60,
-    "PyArray_CopyInto": 82,
+    "PyArray_CopyInto": 50,
     "PyArray_NewFromDescr": 94,
     "PyArray_FromArray": 109,
 }
@@ -91,7 +90,7 @@ def _python_facts() -> Iterator[bool]:
 
 def _numpy_facts() -> Iterator[bool]:
     api = numpy_api()
-    yield api["PyArray_Type"] == id(np.ndarray)
+    yield all(api.values()) and api["PyArray_Type"] == id(np.ndarray)
     yield ctypes.PYFUNCTYPE(ctypes.c_uint)(api["PyArray_GetNDArrayCVersion"])() == _NUMPY_ABI
     array = np.zeros((2, 3, 5))
     at = id(array)

@@ -115,11 +115,15 @@ class Code:
 
 
 def write_module(functions: Mapping[str, Body]) -> Module:
-    """Define each `body(code, *words)` under its name, callees first. All return a word, by default 0."""
+    """Define each `body(code, *words)` under its name, callees first. All return a word, by default 0.
+
+    Those named "gf_..." are exported, and the others inlined.
+    """
     module = Module(host())
     for name, body in functions.items():
         params = ["i64"] * (body.__code__.co_argcount - 1)
-        module.define(name, "i64", params, _adapt(body), linkage="dso_local")
+        manner = ("dso_local", "") if name.startswith("gf_") else ("internal", "alwaysinline")
+        module.define(name, "i64", params, _adapt(body), *manner)
     return module
 
 
@@ -128,11 +132,11 @@ def _adapt(body: Body) -> Callable[..., Val]:
 
 
 def load(functions: Mapping[str, Body], imports: Mapping[str, int]) -> dict[str, int]:
-    """Compile and link for the life of the process. Gives the address of each function."""
+    """Compile and link for the life of the process. Gives the address of each export."""
     module = write_module(functions)
     unknown = module.globals.keys() - imports.keys()
     python = {name: python_api(name) for name in unknown if name.startswith(("Py", "_Py"))}
     code = object_code(str(module), module.target, thorough=False)
-    library = Library(code, {**python, **imports}, list(functions))
+    library = Library(code, {**python, **imports}, [name for name in functions if name.startswith("gf_")])
     keep_forever(library)
     return library.addresses

@@ -6,6 +6,7 @@ does not fit.
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,14 +31,15 @@ from ..ir.forms import (
     Registered,
     Static,
 )
-from ..ir.types import DTYPES, Array, DType, Type
+from ..ir.types import BOOL, DTYPES, INDEX, Array, DType, Type
 from . import compiler, layout, steps
-from .cpython import WORD, python_api
+from .cpython import WORD, python_api, python_function
 from .executable import Executable
 
 Operand = int  # a number or an address, or the complement of a byte offset in the frame
 
 _PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
+_TP_ALLOC = 47  # the number of that slot in the stable ABI
 _api = cache(python_api)
 
 
@@ -63,6 +65,17 @@ def write_plan(interface: Interface, executable: Executable, label: object, c_or
 def _type_numbers(dtype: DType) -> int:
     """A bit for each C type that is this dtype under another name, as `long` and `long long` may be."""
     return sum({1 << np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype})
+
+
+@cache
+def _allocator(cls: type) -> int:
+    return int(
+        python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(cls, _TP_ALLOC)
+    )
+
+
+def _is_boxed_later(leaf: Leaf) -> bool:
+    return leaf.kind is not Kind.ARRAY and (leaf.type.dtype == BOOL or leaf == Leaf(Kind.PYTHON, INDEX))
 
 
 def _children(form: Registered, x: Any) -> tuple[Any, ...] | None:
@@ -275,17 +288,22 @@ class _Writer:
             self.step(steps.apart, self.spans[k], len(arrays) - k - 1)
 
     def allocate(self) -> list[Operand]:
-        """For each result, its array or the word that will hold its number."""
-        kernel, results = self.executable.kernel, []
+        kernel = self.executable.kernel
         kinds = [*_leaf_kinds(self.interface.result), *[Kind.ARRAY] * len(self.interface.written)]
-        for k, (kind, type) in enumerate(zip(kinds, kernel.results, strict=True), len(kernel.params)):
-            if kind is Kind.ARRAY:
-                dtype = self.known(np.dtype(type.dtype.str))
-                results.append(self.push(steps.allocate, self.buffers[k], dtype, type.rank, *type.shape))
-            else:
-                self.step(steps.reserve, self.buffers[k], self.rooms[k])
-                results.append(self.rooms[k])
-        return results
+        leaves = [Leaf(kind, type) for kind, type in zip(kinds, kernel.results, strict=True)]
+        return [self.allocate_leaf(leaf, k) for k, leaf in enumerate(leaves, len(kernel.params))]
+
+    def allocate_leaf(self, leaf: Leaf, position: int) -> Operand:
+        """The object of a result, or the word that will hold its number."""
+        buffer, dtype = self.buffers[position], np.dtype(leaf.type.dtype.str)
+        if _is_boxed_later(leaf):
+            self.step(steps.reserve, buffer, self.rooms[position])
+            return self.rooms[position]
+        if leaf.kind is Kind.ARRAY:
+            return self.push(steps.new_array, buffer, self.known(dtype), leaf.type.rank, *leaf.type.shape)
+        if leaf.kind is Kind.SCALAR:
+            return self.push(steps.new_scalar, buffer, _allocator(dtype.type), self.known(dtype.type))
+        return self.push(steps.new_float, buffer)
 
     def build(self, form: Form, results: Iterator[Operand]) -> Operand:
         if isinstance(form, Leaf):
@@ -309,13 +327,14 @@ class _Writer:
         return x
 
     def build_leaf(self, leaf: Leaf, x: Operand) -> Operand:
-        if leaf.kind is Kind.ARRAY:
+        if not _is_boxed_later(leaf):
             return x
-        if leaf.kind is Kind.SCALAR:
-            return self.push(steps.new_scalar, x, self.known(leaf.type.dtype))
-        if leaf.type.is_float:
-            return self.push(steps.new_float, x)
-        return self.fetch("PyBool_FromLong" if leaf.type.dtype.kind == "b" else "PyLong_FromLongLong", x)
+        if leaf.type.dtype != BOOL:
+            return self.fetch("PyLong_FromLongLong", x)
+        flag = self.fetch("PyBool_FromLong", x)
+        if leaf.kind is Kind.PYTHON:
+            return flag
+        return self.fetch("PyObject_GetItem", self.known((np.False_, np.True_)), flag)
 
     def build_sequence(self, cls: type, children: Sequence[Operand]) -> Operand:
         count = len(children)

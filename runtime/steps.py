@@ -16,7 +16,7 @@ from functools import cache
 
 import numpy as np
 
-from ..lowering.llvm import Val
+from ..lowering.llvm import Val, constant
 from . import layout, native, support, vectorcall
 from .cpython import WORD, keep_forever
 from .native import Code, Word
@@ -216,12 +216,23 @@ def point(s: Step) -> None:
 
 
 def reserve(s: Step) -> None:
-    """(buffer, room): a scalar result goes into a word of the frame."""
+    """(buffer, room): an int or a bool, whose objects may be shared, goes into a word of the frame."""
     s.put(s.place(1), 0, 0)
     s.put(s.place(0), 0, s.place(1))
 
 
-def allocate(s: Step) -> None:
+def new_float(s: Step) -> None:
+    """(buffer): push a new float, for the kernel to fill."""
+    x = s.push_new(s.f.call("i64", "PyFloat_FromDouble", constant("double", 0.0)))
+    s.put(s.place(0), 0, s.at(x, layout.PAYLOAD))
+
+
+def new_scalar(s: Step) -> None:
+    """(buffer, allocator, class): push a new NumPy scalar, for the kernel to fill."""
+    s.put(s.place(0), 0, s.at(s.push_new(s.call(s.literal(1), s.literal(2), 0)), layout.PAYLOAD))
+
+
+def new_array(s: Step) -> None:
     """(buffer, dtype, rank, *shape): push a new array."""
     cls, dtype, shape = s.symbol("PyArray_Type"), s.share(s.literal(1)), s.at(s.operands, 3 * WORD)
     x = s.push_new(s.call("PyArray_NewFromDescr", cls, dtype, s.literal(2), shape, 0, 0, 0, 0))
@@ -231,16 +242,6 @@ def allocate(s: Step) -> None:
 def run(s: Step) -> Val:
     """(job, the first buffer)"""
     return s.call("gf_run", s.literal(0), s.place(1))
-
-
-def new_float(s: Step) -> None:
-    """(room)"""
-    s.push_new(s.f.call("i64", "PyFloat_FromDouble", s.get(s.place(0), 0, "double")))
-
-
-def new_scalar(s: Step) -> None:
-    """(room, dtype)"""
-    s.push_new(s.call("PyArray_Scalar", s.place(0), s.literal(1), 0))
 
 
 def new_sequence(s: Step) -> None:
@@ -273,7 +274,7 @@ _STEPS: tuple[StepBody, ...] = (
         span,
         apart,
     ),
-    *(point, reserve, allocate, run, new_float, new_scalar, new_sequence),
+    *(point, reserve, new_float, new_scalar, new_array, run, new_sequence),
 )
 
 
@@ -298,14 +299,14 @@ def _follow(c: Code, frame: Val, first: Val) -> None:
 
 def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
     """The result, null with an exception set, or _MISSED."""
-    with c.when(c.differ(c.call("gf_follow", frame, c.at(plan, MATCH)), 0)):
+    with c.when(c.differ(c.call("follow", frame, c.at(plan, MATCH)), 0)):
         c.leave_if(c.equal(c.call("PyErr_Occurred"), 0), _MISSED)
         # Python will meet an ordinary error again and know what it means, but Ctrl-C comes only once.
         c.leave_if(c.equal(c.call("PyErr_ExceptionMatches", c.symbol("gf_exception"), returns="i32"), 0))
         c.call("PyErr_Clear")
         c.leave(_MISSED)
     c.put(hits, 0, c.at(c.get(hits), 1))
-    c.leave_if(c.differ(c.call("gf_follow", frame, c.at(plan, c.get(plan, FINISH))), 0))
+    c.leave_if(c.differ(c.call("follow", frame, c.at(plan, c.get(plan, FINISH))), 0))
     result = _evaluate(c, frame, c.at(plan, RESULT))
     c.call("Py_IncRef", result)
     return result
@@ -325,9 +326,9 @@ def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
     c.put(frame, KEYWORD_NAMES, names)
     with c.loop(0, c.at(c.get(plan, POSITIONAL), c.get(plan, KEYWORDS))) as k:
         c.put(c.index(frame, k), ARGUMENTS, c.get(c.index(arguments, k)))
-    outcome = c.call("gf_outcome", plan, frame, hits)
-    with c.loop(stack, c.get(frame, TOP), WORD) as held:
-        c.call("Py_DecRef", c.get(held))  # which ignores null
+    outcome = c.call("outcome", plan, frame, hits)
+    with c.loop(stack, c.get(frame, TOP), WORD) as held, c.when(c.differ(c.get(held), 0)):
+        c.call("Py_DecRef", c.get(held))
     with c.when(large):
         c.call("PyMem_Free", frame)
     return outcome
@@ -350,7 +351,7 @@ def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: V
         plan = c.get(words, layout.DATA)
         fits = c.equal(c.get(plan, POSITIONAL), positional), c.equal(c.get(plan, KEYWORDS), c.get(keywords))
         with c.when(c.op("and", *fits)):
-            outcome = c.call("gf_attempt", plan, arguments, names, c.at(own, vectorcall.HITS))
+            outcome = c.call("attempt", plan, arguments, names, c.at(own, vectorcall.HITS))
             with c.when(c.differ(outcome, _MISSED)):
                 c.call("Py_DecRef", plans)
                 c.leave(outcome)
@@ -364,9 +365,9 @@ def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: V
 
 FUNCTIONS: dict[str, native.Body] = {
     **{f"gf_step_{body.__name__}": _as_function(body) for body in _STEPS},
-    "gf_follow": _follow,
-    "gf_outcome": _outcome,
-    "gf_attempt": _attempt,
+    "follow": _follow,
+    "outcome": _outcome,
+    "attempt": _attempt,
     "gf_enter": _enter,
 }
 

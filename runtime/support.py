@@ -82,7 +82,7 @@ def _take_context(c: Code, job: Val) -> Val:
 
 def _run(c: Code, job: Val, buffers: Val) -> Val:
     """Called with the GIL. Gives nonzero with an exception set if the kernel failed."""
-    context = c.call("gf_take_context", job)
+    context = c.call("take_context", job)
     c.leave_if(c.equal(context, 0), RAISED)
     c.put(context, abi.STATUS, 0)
     long = c.differ(c.get(job, LONG), 0)
@@ -143,7 +143,7 @@ def _callback(c: Code, context: Val, number: Val, buffers: Val) -> Val:
 
 FUNCTIONS: dict[str, native.Body] = {
     "gf_ask": _ask,
-    "gf_take_context": _take_context,
+    "take_context": _take_context,
     "gf_run": _run,
     "gf_grow": _grow,
     "gf_poll": _poll,

@@ -2,7 +2,22 @@ import os
 
 import pytest
 
-from gradfuse.runtime import settings
+from gradfuse.runtime import layout, settings
+
+
+def pytest_addoption(parser):
+    parser.addoption("--portable-entry", action="store_true", help="run every call of a Jit through Python")
+    parser.addoption("--baseline-cpu", action="store_true", help="generate code for the oldest CPU (SSE2)")
+
+
+def pytest_configure(config):
+    if config.getoption("--portable-entry"):
+        layout.holds = lambda: False
+    if config.getoption("--baseline-cpu"):
+        from llvmlite import binding
+
+        binding.get_host_cpu_name = lambda: "generic"
+        binding.get_host_cpu_features = binding.FeatureMap
 
 
 @pytest.fixture(scope="session", autouse=True)

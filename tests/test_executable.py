@@ -106,7 +106,7 @@ def test_a_huge_function_is_compiled_apart_from_the_others(monkeypatch):
 def test_the_runtime_compiles_for_other_processors(target, part, monkeypatch):
     monkeypatch.setattr(native, "host", lambda: target)
     (code,) = compiler.object_code(str(native.write_module(part.FUNCTIONS)), target, thorough=False)
-    assert all(name.encode() in code for name in part.FUNCTIONS)
+    assert all(name.encode() in code for name in part.FUNCTIONS if name.startswith("gf_"))
 
 
 def test_a_failed_check_raises_its_error_at_its_line_and_leaves_the_kernel_usable():
