@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from processes import needs_proc, run_script
 
-from gradfuse import configure
+from gradfuse import Grad, Jit, configure
 from gradfuse.runtime.executable import Executable
 
 pytestmark = pytest.mark.usefixtures("restore_settings")
@@ -141,3 +141,15 @@ def test_a_long_kernel_releases_the_gil():
         print("ran meanwhile")
     """
     assert run_script(source) == "ran meanwhile"
+
+
+def test_a_jit_gives_the_same_bits_at_any_thread_count():
+    f = Jit(Grad(lambda w, x: np.sum(np.tanh(x @ w) * np.sum(np.exp(x), axis=0))))
+    random = np.random.default_rng(0)
+    w, x = random.normal(size=(64, 64)).astype("f4"), random.normal(size=(4099, 64)).astype("f4")
+    assert "gf_parallel" in f.llvm(w, x)
+    results = set()
+    for threads in (1, 2, 3, 64, 2):
+        configure(num_threads=threads)
+        results.add(b"".join(part.tobytes() for part in f(w, x)))
+    assert len(results) == 1 and f.cache_info().misses == 1
