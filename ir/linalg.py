@@ -1,7 +1,6 @@
 """Factorisations and solvers. They take float64, in which NumPy too does all of its linear algebra.
 
-An op that can fail gives a flag as its last result, for a Check to raise on; its other results are then
-unspecified. Ops on symmetric matrices read only the lower triangle.
+An op that can fail gives a flag as its last result, for a Check to raise on; its other results are then NaN.
 """
 
 from __future__ import annotations
@@ -135,7 +134,7 @@ class LogDet(MatrixOp):
 
 @dataclass(frozen=True)
 class Cholesky(MatrixOp):
-    """a -> (lower, indefinite), where lower @ lower.T == a."""
+    """a -> (lower, indefinite), where lower @ lower.T == a. Reads the lower triangle."""
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         return _real(self.order(*shapes), self.order(*shapes)), FLAG
@@ -146,9 +145,10 @@ class Cholesky(MatrixOp):
 
 @dataclass(frozen=True)
 class Eigh(MatrixOp):
-    """a -> (ascending eigenvalues, eigenvectors in columns if `vectors`, failed)."""
+    """a -> (ascending eigenvalues, eigenvectors in columns if `vectors`, failed). Reads one triangle."""
 
     vectors: bool
+    lower: bool = True
     precision: DType = FLOAT64  # of the user's numbers; it decides which eigenvalues can be told apart
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
@@ -156,9 +156,11 @@ class Eigh(MatrixOp):
         return (_real(n), _real(n, n), FLAG) if self.vectors else (_real(n), FLAG)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
-        return self.attempt(
-            lambda a: np.linalg.eigh(a) if self.vectors else [np.linalg.eigvalsh(a)], *operands
-        )
+        def decompose(a: Array) -> Sequence[Array]:
+            triangle: Any = "L" if self.lower else "U"
+            return np.linalg.eigh(a, triangle) if self.vectors else [np.linalg.eigvalsh(a, triangle)]
+
+        return self.attempt(decompose, *operands)
 
 
 @dataclass(frozen=True)

@@ -115,5 +115,7 @@ def test_decompositions_are_numpys_own(shape):
     a = np.random.default_rng(0).standard_normal(shape)
     cases = [(a,), (np.ones(shape),), *((np.where(np.eye(*shape), bad, a),) for bad in (np.nan, np.inf))]
     ops = [linalg.Svd(False), linalg.Svd(True), linalg.Svd(True, True), linalg.Qr(), linalg.Qr(True)]
-    for op in ops + [linalg.Eigh(False), linalg.Eigh(True)] * (shape[0] == shape[1]):
+    for op in ops + [linalg.Eigh(False), linalg.Eigh(True), linalg.Eigh(True, lower=False)] * (
+        shape[0] == shape[1]
+    ):
         assert_routine_agrees(op, cases, 1e-13)

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from ..ir.builder import Builder, Renaming
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.errors import ErrorCode, TransformError
+from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
 from ..ir.types import Type
@@ -133,6 +134,8 @@ class _Batcher(Builder):
     def batched(self, stmt: Stmt) -> Sequence[Value]:
         op, operands = stmt.op, stmt.operands
         match op:
+            case Solve() | TriangularSolve() if operands[0] not in self.varying:
+                return self.solved_together(op, self.renamed(operands[0]), self.stacked(operands[1]))
             case Elementwise() | Select() | Cast() | Check() | CoreOp():
                 return self.emit(op, *map(self.stacked, operands))
             case Reshape(shape):
@@ -166,6 +169,15 @@ class _Batcher(Builder):
         raise TransformError(
             ErrorCode.NO_BATCH_RULE, f"{op} cannot be batched", stmt.at, "call it in a loop over the examples"
         )
+
+    def solved_together(self, op: CoreOp, a: Value, b: Value) -> list[Value]:
+        """One factorisation serves every example, with their right sides as further columns."""
+        last = b.type.rank - 1
+        sides = self.transpose(b, [*range(1, last), 0, last])
+        *rows, size, width = sides.type.shape
+        x, *flags = self.emit(op, a, self.reshape(sides, (*rows, size * width)))
+        x = self.transpose(self.reshape(x, sides.type.shape), [last - 1, *range(last - 1), last])
+        return [x, *(self.broadcast(flag, (size, *flag.type.shape)) for flag in flags)]
 
     def window(self, window: Window, base_varies: bool) -> Window:
         shifted = [

@@ -242,8 +242,12 @@ class _Sweep(FlowBuilder):
         else:
             assert push is not None
             given = [seed is not None for seed in seeds]
-            gradients = transposed(
-                self, lambda d: push(self, op, operands, results, d, given), operands, wanted, seeds
-            )
+
+            def kept_tangents(d: Seeds) -> Seeds:
+                """Selecting them hands each adjoint's mask on to the rule's own last steps."""
+                pairs = zip(push(self, op, operands, results, d, given), flows)
+                return [self.select(f.mask, t, 0) if t and f and f.mask else t for t, f in pairs]
+
+            gradients = transposed(self, kept_tangents, operands, wanted, seeds)
         for operand, gradient in zip(operands, gradients):
             self.add(operand, gradient and Flow(gradient))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from ...ir import linalg as ops
@@ -20,7 +21,7 @@ def matrix_routine(op: ops.MatrixOp, operands: Sequence[Type], target: Target) -
     results = op.infer_core(*operands)
     shapes = [x.shape for x in (*operands, *results) if x != FLAG]
     (m, n), width = shapes[0], shapes[-1][-1] if shapes[-1] else 0
-    name = ".".join([str(op).replace(" ", "_"), *("x".join(map(str, shape)) for shape in shapes)])
+    name = ".".join([*re.findall(r"\w+", repr(op)), *("x".join(map(str, shape)) for shape in shapes)])
 
     def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> None:
         arguments = [scratch, *pointers[: len(shapes)]]
@@ -66,8 +67,8 @@ def _body(op: ops.MatrixOp, shapes: list[Shape], fn: Function, scratch: Val, *po
             name, shortcut = _SQUARE[type(op)]
             if is_tiny:
                 shortcut(fn, n, *pointers)
-        case ops.Eigh(vectors):
-            name = "eigh_lo" if vectors else "eigvalsh_lo"
+        case ops.Eigh(vectors, lower):
+            name = ("eigh" if vectors else "eigvalsh") + ("_lo" if lower else "_up")
         case ops.Svd(vectors, full):
             _leave_unless_finite(fn, pointers, shapes)
             name = "svd" if not vectors else "svd_f" if full else "svd_s"

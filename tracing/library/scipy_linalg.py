@@ -1,0 +1,86 @@
+"""scipy.linalg's triangular and Cholesky solvers. `overwrite_a` only permits, so nothing is overwritten."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...ir.linalg import TriangularSolve
+from ...ir.types import FLOAT32, FLOAT64, DType
+from ...ir.window import Window, along
+from ..operands import dtype_of, shape_of, static, value_of, view
+from ..registry import implements, unsupported
+from ..trace import Raises, current
+from .linalg import cast, cholesky, lower_triangle, matrices, solved, transposed
+
+
+def _checked_dtype(check_finite: Any, *operands: Any) -> DType:
+    """The dtype that SciPy works in, after its check of the entries."""
+    if static(check_finite, "check_finite"):
+        for x in operands:
+            failed = ~(abs(cast(x, FLOAT64)) < np.inf)
+            current().check(value_of(failed), Raises(ValueError, "array must not contain infs or NaNs"))
+    return np.result_type(*(np.promote_types(FLOAT32, dtype_of(x)) for x in operands))
+
+
+def _is_lower(lower: Any) -> bool:
+    """For a stack, SciPy's own cho_factor gives one flag for each matrix."""
+    flags = np.asarray(static(lower, "lower"), bool)
+    if flags.any() != flags.all() and flags.size:
+        raise unsupported("a stack of both lower and upper factors", "transpose one kind into the other")
+    return bool(flags.all())
+
+
+@implements("scipy.linalg.solve_triangular")
+def _solve_triangular(
+    a: Any,
+    b: Any,
+    trans: Any = 0,
+    lower: Any = False,
+    unit_diagonal: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    trace, x = current(), matrices("solve_triangular", a)
+    dtype, trans = _checked_dtype(check_finite, a, b), static(trans, "trans")
+    if trans not in (0, 1, 2, "N", "T", "C"):
+        raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    flipped = trans not in (0, "N")
+    op = TriangularSolve(_is_lower(lower) != flipped, bool(static(unit_diagonal, "unit_diagonal")))
+    result = solved("solve_triangular", op, transposed(x) if flipped else x, b)
+    if result.size and not op.unit:
+        diagonal = view(x, Window.of(x.shape[:-1], [*map(along, range(x.ndim - 1)), along(x.ndim - 2)]))
+        error = Raises(np.linalg.LinAlgError, "singular matrix: resolution failed at diagonal {}")
+        trace.check(value_of(diagonal == 0), error, trace.iota(diagonal.shape, x.ndim - 2))
+    return cast(result, dtype)
+
+
+@implements("scipy.linalg.cholesky")
+def _cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    dtype = _checked_dtype(check_finite, a)
+    return cholesky(cast(a, dtype), upper=not _is_lower(lower))
+
+
+@implements("scipy.linalg.cho_factor")
+def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    """The other triangle keeps the entries of a, as LAPACK leaves them."""
+    factor, lower = _cholesky(a, lower, check_finite=check_finite), _is_lower(lower)
+    written = lower_triangle(factor) if lower else transposed(lower_triangle(factor))
+    flags = lower if factor.ndim == 2 else np.full(factor.shape[:-2], lower)
+    return np.where(written, factor, cast(a, factor.dtype)), flags
+
+
+@implements("scipy.linalg.cho_solve")
+def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
+    c, lower = c_and_lower
+    factor, dtype = matrices("cho_solve", c), _checked_dtype(check_finite, c, b)
+    factor, is_vector = factor if _is_lower(lower) else transposed(factor), len(shape_of(b)) == 1
+    halfway = solved("cho_solve", TriangularSolve(lower=True), factor, b)
+    x = solved(
+        "cho_solve",
+        TriangularSolve(lower=False),
+        transposed(factor),
+        halfway[..., None] if is_vector else halfway,
+    )
+    return cast(x[..., 0] if is_vector else x, dtype)
