@@ -17,6 +17,8 @@ from ..ir.types import BOOL, Type
 from .rewriter import Rewriter
 from .views import repeated_axes
 
+_LARGEST_MULTIPLIED = 12  # exponent; each multiplication adds to the error
+
 
 def simpler_primitive(r: Rewriter, name: str, *operands: Value) -> Value | None:
     return _RULES[name](r, *operands) if name in _RULES else None
@@ -71,9 +73,22 @@ def _negative(r: Rewriter, a: Value) -> Value | None:
     return negated[0] if negated else None
 
 
+def _under_the_root(r: Rewriter, length: Value) -> Value | None:
+    """The sum of squares that a norm, a standard deviation or a hypotenuse is the root of."""
+    if view := r.view(length):
+        square = _under_the_root(r, view.base)
+        return square and r.read(square, view.window, *view.indices)
+    if sides := r.made_by("hypot", length):
+        return r.apply("add", *(r.apply("multiply", side, side) for side in sides))
+    return next(iter(r.made_by("root", length)), None)
+
+
 def _multiply(r: Rewriter, a: Value, b: Value) -> Value | None:
     if a is b and (signed := r.made_by("absolute", a)):  # exact, and has the right curvature at 0
         return r.apply("multiply", *signed, *signed)
+    if a is b and (square := _under_the_root(r, a)):  # the same value, without the kink of the length at 0
+        fixed = r.apply("stop_gradient", a)
+        return r.apply("surrogate", r.apply("multiply", fixed, fixed), square)
     factor = number_in(b)
     if factor in (1, -1):
         return a if factor == 1 else r.apply("negative", a)
@@ -107,7 +122,14 @@ def _power(r: Rewriter, a: Value, b: Value) -> Value | None:
     exponent = number_in(b)
     if exponent == 0:
         return Const(a.type, 1)
-    return a if exponent == 1 else r.apply("multiply", a, a) if exponent == 2 else None
+    if exponent not in range(-_LARGEST_MULTIPLIED * a.type.is_float, _LARGEST_MULTIPLIED + 1):
+        return None
+    if exponent < 0:  # the slope of 1 / a**n would overflow long before it has to
+        return r.apply("power", r.apply("divide", 1, a), -exponent)
+    if exponent % 2:
+        return a if exponent == 1 else r.apply("multiply", r.apply("power", a, exponent - 1), a)
+    half = r.apply("power", a, exponent // 2)
+    return r.apply("multiply", half, half)
 
 
 def _bitwise(absorbing: bool) -> Callable[[Rewriter, Value, Value], Value | None]:

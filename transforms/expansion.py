@@ -10,11 +10,11 @@ import numpy as np
 from ..ir.builder import Builder, Renaming
 from ..ir.ops import If, Loop, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value
+from ..ir.terms import Term, call, where
 from ..ir.types import INT64, Type
 from ..ir.window import Coordinate, Window, along
 from .activity import active_values
 from .graph import Node
-from .terms import Term, call, where
 from .views import is_distinct
 
 

@@ -19,10 +19,10 @@ from ..ir.elementwise import Elementwise
 from ..ir.errors import ErrorCode, TransformError
 from ..ir.ops import If, Reduce, Scan
 from ..ir.program import Block, Const, Stmt, Value, number_in
+from ..ir.terms import Term, where
 from ..ir.types import BOOL, Shape, Type
 from ..ir.window import Window, along
 from .partials import PARTIALS, Piecewise, Refusal
-from .terms import Term, where
 from .views import other_axes
 
 

@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..ir.terms import Term, call, where
 from .special import digamma_rise, log_ndtr_gap, trigamma
-from .terms import Term, call, where
 
 Formula: TypeAlias = Callable[..., Term]  # (d, y, *operands)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from .terms import Term, call, where
+from ..ir.terms import Term, call, where
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4, ...
 STEPS = 10  # of a recurrence, after which an asymptotic series in these numbers has converged
