@@ -136,10 +136,10 @@ class Transformed:
                     return known
                 else:
                     reason = "a change to a global, closure variable or attribute that the function reads"
-            from .transforms.simplify import simplify
+            from .transforms.simplify import finalise
 
             block, interface, pinned, assumes_c_order = trace_program(self._apply, arguments)
-            made = Specialisation(simplify(block), interface, key, pinned, assumes_c_order, reason)
+            made = Specialisation(finalise(block), interface, key, pinned, assumes_c_order, reason)
             self._last_reason = reason
             self._make_room(reason)
             self._specialisations.setdefault(key, []).append(made)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .calls import Call
 from .errors import locate
 from .ops import If, Loop, Read, Write
 from .program import Block, Const, Stmt, Value, Var
@@ -58,6 +59,8 @@ class _Frame:
         op, operands = stmt.op, [self.look(operand) for operand in stmt.operands]
         if isinstance(op, If):
             return self.run(stmt.regions[0 if operands[0] else 1], (), dying)
+        if isinstance(op, Call):
+            return self.run(stmt.regions[0], self.take(stmt.operands, dying), ())
         if isinstance(op, Loop):
             (body,), count, trips = stmt.regions, int(operands[0]), 0
             carries = self.take(stmt.operands[1:], [var for var in dying if var not in body.captures])

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir.builder import Builder, Renaming
+from ..ir.calls import Call, Custom
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.errors import ErrorCode, TransformError
 from ..ir.linalg import Solve, TriangularSolve
@@ -100,6 +101,27 @@ def _may_run_anyway(stmt: Stmt) -> bool:
     return not isinstance(op, Write | Contract) or all(x.type.size <= _SMALL_ARRAY for x in stmt.operands)
 
 
+def _batched_rules(op: Custom, stmt: Stmt, mapped: list[bool], size: int) -> Custom:
+    results, at = [True] * len(stmt.results), stmt.at
+
+    def pushforward(wanted: tuple[bool, ...]) -> Block:
+        return batch(op.pushforward(wanted), mapped + results + mapped, size)
+
+    def pullback(wanted: tuple[bool, ...]) -> Block:
+        rule, b = batch(op.pullback(wanted), mapped + results + results, size), Builder(at)
+        b.derived = True
+
+        def summed(*params: Value) -> list[Value]:  # an operand that all examples share collects from each
+            pairs = zip(b.inline(rule, params), mapped)
+            return [
+                x if own else b.reduce("add" if x.type.is_float else "maximum", x, [0]) for x, own in pairs
+            ]
+
+        return b.block(rule.param_types, summed)
+
+    return Custom(pushforward, pullback)
+
+
 class _Batcher(Builder):
     def __init__(self, varying: set[Node], size: int) -> None:
         super().__init__()
@@ -164,6 +186,11 @@ class _Batcher(Builder):
                     if stmt in self.varying
                     else self.with_regions(stmt, operands, stmt.results)
                 )
+            case Call():
+                mapped = [x in self.varying for x in operands]
+                wide_op = _batched_rules(op, stmt, mapped, self.size) if isinstance(op, Custom) else op
+                body = batch(stmt.regions[0], mapped, self.size)
+                return self.emit(wide_op, *map(self.renamed, operands), regions=[body])
             case Loop():
                 return self.with_regions(stmt, stmt.regions[0].params, stmt.results[1:])
         raise TransformError(
@@ -234,7 +261,7 @@ class _Batcher(Builder):
         example = Block((), stmts, tuple(y for stmt in stmts for y in stmt.results if y in used))
 
         def trip(i: Value, *stacks: Value) -> list[Value]:
-            names = {var: self.renamed(var) for var in example.captures}
+            names: Renaming = {var: self.renamed(var) for var in example.captures}
             rows = {
                 x: self.read(y, Window.row(y.type.shape), i) for x, y in names.items() if x in self.varying
             }

@@ -99,8 +99,8 @@ def _one_at_a_time(b: Builder, op: Write, base: Value, update: Value, indices: S
         positions.append(b.reshape(position.value, (size,)))
     entry, updates = Window((), (Coordinate(indexed=True),) * len(positions)), b.reshape(update, (size,))
 
-    def step(k: Value, out: Value) -> list[Value]:
+    def trip(k: Value, out: Value) -> list[Value]:
         factor, *at = (b.read(x, Window.row((size,)), k) for x in (updates, *positions))
         return [b.write(out, entry, b.apply("multiply", b.read(out, entry, *at), factor), *at)]
 
-    return b.loop(size, [base], step)[1]
+    return b.loop(size, [base], trip)[1]

@@ -7,6 +7,7 @@ from functools import reduce
 from itertools import compress
 
 from ..ir.builder import Renaming
+from ..ir.calls import Checkpoint
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Op, Stmt, Value
@@ -14,6 +15,7 @@ from ..ir.types import Type
 from .expansion import prepared
 from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
 from .graph import Node
+from .inlining import inline_calls
 from .registry import rule_for
 from .reverse import transposed
 
@@ -25,6 +27,7 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
 
     With `sparse`, the zeros of the given tangents count as discarded.
     """
+    function = inline_calls(function, lambda stmt: isinstance(stmt.op, Checkpoint))
     function, active = prepared(function, wrt, outputs)
     sweep, arity = _Sweep(active), len(function.params)
     sweep.derived = True
@@ -144,7 +147,8 @@ class _Sweep(FlowBuilder):
         (body,), count = stmt.regions, len(operands)
         moving = [param in self.active for param in body.params]
         starts = [self.dense(flow, x.type) for flow, x in compress(zip(flows, operands), moving)]
-        self.flows.update({var: self.cleaned(self.flows[var]) for var in body.captures if var in self.flows})
+        captured: dict[Value, Flow] = {var: self.flows[var] for var in body.captures if var in self.flows}
+        self.flows.update({var: self.cleaned(flow) for var, flow in captured.items()})
 
         def trip(*params: Value) -> list[Value]:
             self.flows.update(zip(compress(body.params, moving), map(Flow, params[count:])))
@@ -155,6 +159,7 @@ class _Sweep(FlowBuilder):
         outer, self.in_loop = self.in_loop, True
         finals = self.loop(operands[0], operands[1:] + starts, trip, op.stoppable)
         self.in_loop = outer
+        self.flows.update(captured)  # the cleaned ones may go out of scope first
         self.names.update(zip(stmt.results, finals))
         tangents = iter(finals[count:])
         return [Flow(next(tangents)) if moves else None for moves in moving]
@@ -178,4 +183,4 @@ class _Sweep(FlowBuilder):
             tangents = transposed(
                 self, lambda d: pull(self, op, operands, results, d, given), results, wanted, seeds
             )
-        return [tangent and Flow(tangent) for tangent in tangents]
+        return [Flow(tangent) if tangent else None for tangent in tangents]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir.builder import Builder
+from ..ir.calls import Custom
 from ..ir.errors import ErrorCode, TransformError
 from ..ir.ops import Contract
-from ..ir.program import Op, Stmt, Value
+from ..ir.program import Const, Op, Stmt, Value
 from . import linalg
 from .rules import Rule, Seeds
 
@@ -31,7 +32,30 @@ def _pull_contract(
     ]
 
 
-RULES: dict[type[Op], Rule] = {Contract: Rule(_push_contract, _pull_contract), **linalg.RULES}
+def _push_custom(
+    b: Builder, op: Custom, operands: Sequence[Value], results: Sequence[Value], d: Seeds, _: object
+) -> Seeds:
+    rule = op.pushforward(tuple(seed is not None for seed in d))
+    return b.inline(rule, [*operands, *results, *(seed or Const(x.type, 0) for seed, x in zip(d, operands))])
+
+
+def _pull_custom(
+    b: Builder,
+    op: Custom,
+    operands: Sequence[Value],
+    results: Sequence[Value],
+    d: Seeds,
+    wanted: Sequence[bool],
+) -> Seeds:
+    rule = op.pullback(tuple(wanted))
+    return b.inline(rule, [*operands, *results, *(seed or Const(y.type, 0) for seed, y in zip(d, results))])
+
+
+RULES: dict[type[Op], Rule] = {
+    Contract: Rule(_push_contract, _pull_contract),
+    Custom: Rule(_push_custom, _pull_custom),
+    **linalg.RULES,
+}
 
 
 def rule_for(stmt: Stmt) -> Rule:

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 
 from ..ir.builder import Builder
+from ..ir.calls import Checkpoint
 from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.errors import NOWHERE, Location
 from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
 from ..ir.types import BOOL, FLOAT32, INT64, Type
@@ -21,6 +23,7 @@ from .graph import Node
 from .registry import rule_for
 from .residuals import join_passes
 from .rules import Seeds
+from .simplify import simplify
 from .views import inverse, is_distinct, repeated_axes, without
 
 
@@ -31,10 +34,7 @@ def pull_back(function: Block, wrt: Sequence[int], outputs: Sequence[int], spars
     forward pass saves is decided here.
     """
     function, active = prepared(function, wrt, outputs)
-    sweep = _Sweep(active)
-    sweep.derived = True
-    if function.stmts:
-        sweep.at = function.stmts[-1].at
+    sweep = _Sweep(active, function.stmts[-1].at if function.stmts else NOWHERE)
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):
@@ -67,9 +67,9 @@ def transposed(
 class _Sweep(FlowBuilder):
     """Emits the backward pass. It names forward values whether in scope or not: see Note [Tapes]."""
 
-    def __init__(self, active: set[Node]) -> None:
-        super().__init__()
-        self.active = active
+    def __init__(self, active: set[Node], at: Location) -> None:
+        super().__init__(at)
+        self.active, self.derived = active, True
         self.flows: dict[Value, Flow] = {}
         self.mirrors: dict[Block, Block] = {}
         self.in_loop = False
@@ -119,6 +119,8 @@ class _Sweep(FlowBuilder):
                 self.pull_branch(stmt, flows)
             case Loop():
                 self.pull_loop(stmt, flows)
+            case Checkpoint():
+                self.pull_checkpoint(stmt, flows)
             case _:
                 self.pull_by_rule(stmt, flows)
 
@@ -180,7 +182,7 @@ class _Sweep(FlowBuilder):
             self.add(x, self.restricted(spread(self.scaled(flow, "divide", ties)), kept))
 
     def pull_branch(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
-        captured = [var for var in stmt.reads if var in self.active]
+        captured: list[Value] = [var for var in stmt.reads if var in self.active]
         before = {var: self.flows.pop(var) for var in captured if var in self.flows}
         arms = []
         for region in stmt.regions:
@@ -192,10 +194,10 @@ class _Sweep(FlowBuilder):
             arms.append(Arm(stmts, (), [self.flows.pop(var, None) for var in captured]))
         _, after = self.joined(stmt.operands[0], arms)
         self.mirrors.update(zip(self.stmts[-1].regions, stmt.regions))
-        self.flows.update({var: flow for var, flow in zip(captured, after) if flow})
+        self.flows.update((var, flow) for var, flow in zip(captured, after) if flow)
 
     def pull_loop(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
-        """Carries lose their masks. Captured values keep theirs, as they may have been hoisted from the body."""
+        """Carries lose their masks. Captured values keep theirs: they may have been hoisted from the body."""
         assert isinstance(stmt.op, Loop)
         (body,), count = stmt.regions, stmt.results[0] if stmt.op.stoppable else stmt.operands[0]
         moving = [param in self.active for param in body.params[1:]]
@@ -232,6 +234,24 @@ class _Sweep(FlowBuilder):
         for start, final in zip(compress(stmt.operands[1:], moving), finals):
             self.add(start, Flow(final))
 
+    def pull_checkpoint(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+        """Emit another checkpoint that runs both passes over the body. Masks pass through it."""
+        wrt = [k for k, operand in enumerate(stmt.operands) if operand in self.active]
+        body, active = prepared(stmt.regions[0], wrt, [k for k, flow in enumerate(flows) if flow])
+        inner = _Sweep(active, stmt.at)
+        for result, flow in zip(body.results, flows):
+            inner.add(result, flow)
+        inner.run(body)
+        found = [
+            (x, inner.flows[param]) for x, param in zip(stmt.operands, body.params) if param in inner.flows
+        ]
+        parts = tuple(part for _, flow in found for part in (flow.value, flow.mask) if part)
+        both = join_passes(body, Block((), tuple(inner.stmts), parts), inner.mirrors)
+        again = simplify(Block(both.params + both.captures, both.stmts, both.results[len(body.results) :]))
+        results = iter(self.emit(Checkpoint(), *stmt.operands, *both.captures, regions=[again]))
+        for operand, flow in found:
+            self.add(operand, Flow(next(results), flow.mask and next(results), flow.clean))
+
     def pull_by_rule(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
         op, operands, results = stmt.op, stmt.operands, stmt.results
         push, pull = rule_for(stmt)
@@ -250,4 +270,4 @@ class _Sweep(FlowBuilder):
 
             gradients = transposed(self, kept_tangents, operands, wanted, seeds)
         for operand, gradient in zip(operands, gradients):
-            self.add(operand, gradient and Flow(gradient))
+            self.add(operand, Flow(gradient) if gradient else None)

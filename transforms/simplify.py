@@ -13,12 +13,14 @@ from itertools import compress
 import numpy as np
 
 from ..ir.builder import Renaming
+from ..ir.calls import Custom
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 from ..ir.types import FLAG, INDEX, Type
 from . import algebra, movement
 from .dead_code import drop_dead_code
+from .inlining import inline_calls
 from .rewriter import SMALL, Rewriter
 
 _MOST_SWEEPS = 4
@@ -27,9 +29,19 @@ _COMMUTATIVE = frozenset(
 )
 
 
-def simplify(function: Block) -> Block:
+def finalise(function: Block) -> Block:
+    """Simplify for the last time: without custom rules, checkpoints and `stop_gradient`.
+
+    Checkpoints open last, or their recomputation would be merged with the first run.
+    """
+    function = simplify(inline_calls(function, lambda stmt: isinstance(stmt.op, Custom)), final=True)
+    opened = inline_calls(function, lambda stmt: True)
+    return function if opened is function else drop_dead_code(opened)
+
+
+def simplify(function: Block, final: bool = False) -> Block:
     for _ in range(_MOST_SWEEPS):
-        simplifier = _Simplifier()
+        simplifier = _Simplifier(final)
         with np.errstate(all="ignore"):
             function = drop_dead_code(simplifier.region(function))
         if not simplifier.found_invariant:
@@ -38,8 +50,9 @@ def simplify(function: Block) -> Block:
 
 
 class _Simplifier(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, final: bool) -> None:
         super().__init__()
+        self.final = final
         self.names: Renaming = {}
         self.known: Renaming = {}  # the conditions of the branches that we are in
         self.found_invariant = False  # a carry proved constant only once its loop was rebuilt
@@ -65,7 +78,9 @@ class _Simplifier(Rewriter):
             elif isinstance(stmt.op, Loop):
                 results = self.rebuild_loop(stmt, operands[0], operands[1:])
             elif stmt.regions:  # closed, and kept apart from what surrounds them
-                results = self.place(stmt.op, operands, [simplify(region) for region in stmt.regions])
+                results = self.place(
+                    stmt.op, operands, [simplify(region, self.final) for region in stmt.regions]
+                )
             else:
                 results = self.emit(stmt.op, *operands)
             self.names.update(zip(stmt.results, results))
@@ -112,6 +127,8 @@ class _Simplifier(Rewriter):
 
     def rewritten(self, op: Op, operands: Sequence[Value]) -> Value | None:
         match op:
+            case Elementwise("stop_gradient") if self.final:
+                return operands[0]
             case Elementwise(name):
                 simpler = algebra.simpler_primitive(self, name, *operands)
             case Select():

@@ -1,0 +1,37 @@
+"""Calls that matter only to differentiation. The last simplification replaces each with its body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .program import Block, Op, require
+from .types import Type
+
+# Given which operands vary: (*operands, *results, *seeds) -> derivatives. It is traced on demand, since a
+# rule may call the very function that it differentiates. Entries for integers are placeholders.
+LazyRule: TypeAlias = Callable[[tuple[bool, ...]], Block]
+
+
+@dataclass(frozen=True)
+class Call(Op):
+    """The results of its one region, which takes the operands and captures nothing."""
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        (body,) = regions
+        require(body.param_types == tuple(operands) and not body.captures, self, *operands)
+        return body.result_types
+
+
+@dataclass(frozen=True)
+class Checkpoint(Call):
+    """Reverse mode runs the body again instead of keeping what it computed."""
+
+
+@dataclass(frozen=True)
+class Custom(Call):
+    """The body is never differentiated: the rules stand in for it."""
+
+    pushforward: LazyRule  # from a tangent per operand to one per result
+    pullback: LazyRule  # from an adjoint per result to one per operand
