@@ -25,7 +25,7 @@ The runtime provides these. The last three set STATUS and return nonzero when th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..ir.program import Stmt
 from ..ir.types import Array, Type
@@ -59,3 +59,4 @@ class Kernel:
     callbacks: tuple[Stmt, ...]
     parallel: bool  # calls gf_parallel
     long: bool  # may run long enough for releasing the GIL to pay
+    shared: dict[str, str] = field(default_factory=dict)  # more symbols, each with LLVM text that defines it

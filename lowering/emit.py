@@ -63,6 +63,7 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
         results=function.result_types,
         constants=constants,
         imports=module.imports,
+        shared=module.shared,
         shared_bytes=memory.shared_bytes,
         worker_bytes=memory.worker_bytes,
         growing=len(memory.growing),

@@ -67,6 +67,7 @@ class Module:
         self.target = target
         self.globals: dict[str, str] = {}  # the text of each definition and declaration, by symbol
         self.imports: dict[str, int] = {}  # addresses the linker supplies; the text never holds one
+        self.shared: dict[str, str] = {}  # by symbol, the modules that define what `share` declared
         self.inlined = 0  # how much math is inlined so far, in vector registers per call site
 
     def define(
@@ -87,6 +88,18 @@ class Module:
             signature = ", ".join(f"{param} %p{k}" for k, param in enumerate(params))
             head = f"define {linkage} {returns} @{name}({signature}) nounwind {attributes} {{\nentry:"
             self.globals[name] = "\n".join([head, *function.allocas, *function.lines, "}"])
+        return name
+
+    def share(self, name: str, returns: str, params: Sequence[str], body: Callable[..., Val | None]) -> str:
+        """Like `define`, for one of the few loops that many kernels call. A process compiles it once.
+
+        It stands alone in its module, and is not unrolled, which would multiply its compile time.
+        """
+        if name not in self.globals:
+            own = Module(self.target)
+            own.define(name, returns, params, body, linkage="", attributes="optsize")
+            self.shared[name] = str(own)
+            self.globals[name] = f"declare {returns} @{name}({', '.join(params)}) nounwind"
         return name
 
     def table(self, fields: Sequence[Val]) -> Val:

@@ -154,6 +154,17 @@ class Library:
         weakref.finalize(self.owner, _unload, (tracker, linker)).atexit = False
 
 
+def shared_addresses(texts: Mapping[str, str], target: Target) -> dict[str, int]:
+    """Where the functions are that kernels share. Each is compiled on first use, and stays loaded."""
+    with lock:
+        return {name: _shared(name, text, target).addresses[name] for name, text in texts.items()}
+
+
+@cache
+def _shared(name: str, text: str, target: Target) -> Library:
+    return Library(object_code(text, target), {}, [name])
+
+
 # Note [Owners]
 # The collector runs the finalisers of a dead cycle in any order, so a user's `__del__` may call a function
 # whose own finaliser has already run. An ndarray takes no part in collection: it dies only when the last

@@ -32,6 +32,7 @@ class Executable:
         self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
         with compiler.lock:
             imports = {**support.addresses(), **(pool.addresses() if kernel.parallel else {})}
+            imports |= compiler.shared_addresses(kernel.shared, kernel.target)
         code = compiler.object_code(kernel.llvm, kernel.target)
         self._library = compiler.Library(code, {**imports, **kernel.imports}, ["kernel"])
         self._run = _Run(imports["gf_run"])

@@ -12,7 +12,7 @@ from gradfuse.ir.types import FLOAT32, FLOAT64
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.routines.matmul import MatMul
 from gradfuse.lowering.target import Target, host
-from gradfuse.runtime.compiler import Library, object_code
+from gradfuse.runtime.compiler import Library, object_code, shared_addresses
 
 PARAMS = ["ptr"] * 4 + ["i64"] * 2
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)
@@ -31,7 +31,8 @@ def compiled(products, target):
 
 
 def linked(module, names, signature):
-    library = Library(object_code(str(module), module.target), module.imports, names)
+    imports = module.imports | shared_addresses(module.shared, module.target)
+    library = Library(object_code(str(module), module.target), imports, names)
     functions = [signature(library.addresses[name]) for name in names]
     for function in functions:
         function.library = library
@@ -108,10 +109,10 @@ def test_products_match_numpy_however_they_are_shared(target):
 def test_products_share_their_code():
     first = MatMul(FLOAT32, 128, 256, 784, (784, 1), (256, 1), (256, 1), False)
     others = [replace(first, m=512, k=300), replace(first, n=128, accumulate=True)]
-    alone, together = (
-        str(module_of(products, host())).count("define internal") for products in ([first], [first, *others])
-    )
-    assert together <= alone + (host().vector_registers > 16) * 4
+    target = Target("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma")
+    alone, together = (module_of(products, target) for products in ([first], [first, *others]))
+    assert alone.shared and together.shared == alone.shared
+    assert "define internal" not in str(together)
 
 
 @pytest.mark.parametrize(
@@ -124,4 +125,5 @@ def test_products_share_their_code():
 )
 def test_code_for_other_processors_is_valid(target):
     rng = np.random.default_rng(1)
-    assert object_code(str(module_of([random_product(rng) for _ in range(20)], target)), target)
+    module = module_of([random_product(rng) for _ in range(12)], target)
+    assert all(object_code(text, target) for text in [str(module), *module.shared.values()])

@@ -2,7 +2,7 @@
 
 The result is a grid of tiles: bands of rows by panels of columns. A block of b's panels stays in the
 second-level cache while each band of a, held in the first, sweeps across it. One driver runs every
-product of a program from a table of its sizes and routines, so another product adds almost no compile time.
+product from a table of its sizes and routines, so another product adds almost no compile time.
 
 The grid and the blocks of k depend only on the product, and a share is a rectangle of whole tiles. So an
 entry's value does not depend on how the work is shared.
@@ -18,7 +18,7 @@ from ...ir.types import DType
 from ..llvm import Function, Module, Val, i64
 from ..target import Target
 from .routine import aligned
-from .tiles import COMPACT, Cover, packer, scatterer, stepped, tile
+from .tiles import Cover, packer, scatterer, stepped, tile
 
 _DEPTH = 256  # of a block of k
 _BLOCK_BYTES = 256 << 10  # of a block of b: half of a small second-level cache
@@ -54,7 +54,7 @@ class MatMul:
             bounds = fn.call(_SHARE, _sharer(fn.module), part, parts, share[1], share[3])
             share = [fn.let("i64", f"extractvalue {bounds}, {k}") for k in range(4)]
         operands = (b, a) if plan.swapped else (a, b)
-        driver = fn.module.define("matmul", "void", ["ptr"] * 5 + ["i64"] * 4, _drive, attributes=COMPACT)
+        driver = fn.module.share("matmul", "void", ["ptr"] * 5 + ["i64"] * 4, _drive)
         fn.call("void", driver, plan.table(fn.module), *operands, c, scratch, *share)
 
 
@@ -357,4 +357,4 @@ def _sharer(module: Module) -> str:
             bounds = fn.let(_SHARE, f"insertvalue {bounds}, {fn.intrinsic('smin', bound, count)}, {k}")
         return bounds
 
-    return module.define("matmul.share", _SHARE, ["i64"] * 4, body, attributes=COMPACT)
+    return module.share("matmul.share", _SHARE, ["i64"] * 4, body)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from ...ir.types import DType, Type
 from ..llvm import Function, Val, constant, i64
 from .routine import Routine, aligned
-from .tiles import COMPACT
 
 _RANKED = 24  # up to here, comparing every pair is quickest
 _BUCKETED = 48  # from this many entries for each byte of a key, bucketing beats merging
@@ -27,7 +26,7 @@ def argsort(x: Type) -> Routine:
             fn.store(item, fn.offset(scratch, i, _ITEM))
         spare, counts = fn.offset(scratch, items_bytes), fn.offset(scratch, 2 * items_bytes)
         name, body = ("sort.bucket", _bucket) if n >= _BUCKETED * size else ("sort.merge", _merge)
-        sort = fn.module.define(name, "ptr", ["ptr", "ptr", "ptr", "i64", "i64"], body, attributes=COMPACT)
+        sort = fn.module.share(name, "ptr", ["ptr", "ptr", "ptr", "i64", "i64"], body)
         items = fn.call("ptr", sort, scratch, spare, counts, i64(n), i64(size))
         with fn.loop(0, n) as i:
             fn.store(fn.load("i64", fn.offset(fn.offset(items, i, _ITEM), 8)), fn.offset(order, i, "i64"))

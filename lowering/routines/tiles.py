@@ -1,6 +1,6 @@
 """The innermost pieces of a matrix product: register tiles, and the copies that lay operands out for them.
 
-Depths and strides (in bytes) are run-time arguments, so all the products of a program share a few of these.
+Depths and strides (in bytes) are run-time arguments, so all products share a few of these.
 
 Note [Overlapping vectors]
 A row of any width is covered by whole vectors, of which the last is moved back to end where the row ends:
@@ -18,8 +18,6 @@ from ...ir.types import DType
 from ..llvm import Function, Module, Val, constant, element_of, i64, vector
 from ..target import Target
 
-# Unrolling or inlining these loops would multiply the compile time and gain nothing.
-COMPACT = "noinline optsize"
 _PREFETCH_NEAR = [constant("i32", x) for x in (0, 3, 1)]  # data to read, into the first-level cache
 _PACKER = ["ptr", "i64", "ptr", "i64", "i64", "i64", "i64"]
 
@@ -202,4 +200,4 @@ def scatterer(module: Module, dtype: DType) -> Val:
 
 
 def _define(module: Module, name: str, params: list[str], body: Callable[..., None]) -> Val:
-    return Val("ptr", "@" + module.define(f"matmul.{name}", "void", params, body, attributes=COMPACT))
+    return Val("ptr", "@" + module.share(f"matmul.{name}", "void", params, body))

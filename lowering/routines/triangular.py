@@ -11,7 +11,7 @@ from ...ir.types import FLOAT64
 from ..llvm import Function, Val, constant, i64
 from ..target import Target
 from .routine import aligned
-from .tiles import COMPACT, Cover, stepped, tile
+from .tiles import Cover, stepped, tile
 
 _BAND = 6
 
@@ -31,7 +31,7 @@ def solve(
     if not (n and width):
         return
     name, params = f"triangular.{n}.{width}.{unit}", ["ptr", "ptr", "ptr", "ptr", "i1"]
-    attributes = COMPACT if n > _BAND else ""
+    attributes = "optsize" if n > _BAND else ""
     fn.module.define(name, "void", params, lambda *args: _solve(n, width, unit, *args), attributes=attributes)
     fn.call("void", name, a, b, x, scratch, lower)
 

@@ -250,7 +250,8 @@ def _matrix_power(a: Any, n: Any) -> Any:
             "equal", trace.iota(shape, len(shape) - 2), trace.iota(shape, len(shape) - 1)
         )
         return wrap(trace.cast(on_diagonal, dtype_of(a)))
-    square, result = as_array(a) if n > 0 else _inv(a), None
+    square: Any = as_array(a) if n > 0 else _inv(a)
+    result = None
     for place, bit in enumerate(reversed(f"{abs(n):b}")):
         square = square @ square if place else square
         if bit == "1":
@@ -260,7 +261,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
 
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
-    factors = [as_array(x) for x in arrays]
+    factors: list[Any] = [as_array(x) for x in arrays]
     if len(factors) < 2:
         raise ValueError("Expecting at least two arrays.")
     if len(factors) == 2:

@@ -50,7 +50,7 @@ def _solve_triangular(
     op = TriangularSolve(_is_lower(lower) != flipped, bool(static(unit_diagonal, "unit_diagonal")))
     result = solved("solve_triangular", op, transposed(x) if flipped else x, b)
     if result.size and not op.unit:
-        diagonal = view(x, Window.of(x.shape[:-1], [*map(along, range(x.ndim - 1)), along(x.ndim - 2)]))
+        diagonal: Any = view(x, Window.of(x.shape[:-1], [*map(along, range(x.ndim - 1)), along(x.ndim - 2)]))
         error = Raises(np.linalg.LinAlgError, "singular matrix: resolution failed at diagonal {}")
         trace.check(value_of(diagonal == 0), error, trace.iota(diagonal.shape, x.ndim - 2))
     return cast(result, dtype)
