@@ -48,8 +48,9 @@ class Jit(Transformed):
         from .runtime.settings import num_threads
 
         specialisation = self._specialise(Arguments.of(args, kwargs))
-        body, _ = schedule(specialisation.function, Costs(host()))
-        return f"{explain_loops(body, num_threads())}\nlast traced because of: {self._last_reason}\n"
+        costs = Costs(host())
+        body, _ = schedule(specialisation.function, costs)
+        return f"{explain_loops(body, costs, num_threads())}\nlast traced because of: {self._last_reason}\n"
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""

@@ -61,4 +61,9 @@ class Costs:
             return inner[0] * (1 if step.per_thread else step.axis.extent)
         if isinstance(step, Branch | EachLane):
             return max(inner)
-        return self.arithmetic(step) + len(step.own_accesses)
+        return self.arithmetic(step) + sum(_distance(place.buffer.nbytes) for place, _ in step.own_accesses)
+
+
+def _distance(nbytes: int) -> int:
+    """The cost of an access to a buffer of this size, by the level of cache that can hold it."""
+    return 1 if nbytes <= 1 << 15 else 3 if nbytes <= 1 << 18 else 6

@@ -9,22 +9,28 @@ from collections.abc import Iterable, Iterator
 
 from ..ir.errors import NOWHERE
 from ..ir.program import Stmt
+from .cost import Costs
 from .loops import Body, Branch, Call, For, Parallel, Product, Step, walk
 from .memory import Memory, plan_memory
 
+_NEGLIGIBLE = 0.005  # of the estimated time of a loop's neighbours together
 
-def explain_loops(body: Body, threads: int) -> str:
+
+def explain_loops(body: Body, costs: Costs, threads: int) -> str:
     memory = plan_memory(body)
-    kernels = list(_describe(body, memory, threads, "")) or ["no loops: scalar code only"]
+    kernels = list(_describe(body, memory, costs, threads, "")) or ["no loops: scalar code only"]
     total = f"temporaries: {memory.shared_bytes:,} bytes, and {memory.worker_bytes:,} for each thread"
     growing = f", and {len(memory.growing)} that grow with the trips of a loop" if memory.growing else ""
     return "\n".join([*kernels, total + growing])
 
 
-def _describe(body: Body, memory: Memory, threads: int, indent: str) -> Iterator[str]:
+def _describe(body: Body, memory: Memory, costs: Costs, threads: int, indent: str) -> Iterator[str]:
+    least, omitted = _NEGLIGIBLE * sum(map(costs.duration, body)), 0
     for step in body:
         if isinstance(step, Branch) or (isinstance(step, For) and not step.independent):
-            inner = [line for arm in step.bodies for line in _describe(arm, memory, threads, indent + "  ")]
+            inner = [
+                line for arm in step.bodies for line in _describe(arm, memory, costs, threads, indent + "  ")
+            ]
             if isinstance(step, For):
                 length = "a run-time number of" if step.inputs else f"{step.axis.extent:,}"
                 yield f"{indent}sequential loop of {length} trips  [{_lines([step])}]"
@@ -32,7 +38,12 @@ def _describe(body: Body, memory: Memory, threads: int, indent: str) -> Iterator
                 yield f"{indent}branch  [{_lines([step])}]"
             yield from inner
         elif step.bodies or isinstance(step, Product | Call):
-            yield indent + _kernel(step, memory, threads)
+            if costs.duration(step) < least:
+                omitted += 1
+            else:
+                yield indent + _kernel(step, memory, threads)
+    if omitted:
+        yield f"{indent}and {omitted} short loop{'s' * (omitted > 1)}"
 
 
 def _kernel(kernel: Step, memory: Memory, threads: int) -> str:

@@ -3,6 +3,11 @@
 At each level, nests are gathered into groups that share one loop. A group keeps every way of lining up
 its members' axes that is still legal, so the loop's axis is chosen only when the group is complete.
 Pairs that pass the most data merge first, along with everything that lies between them.
+
+Note [Tiled products]
+A matrix product joins a group along its rows or its summed axis, though it cannot work a row at a time.
+The group's loop then steps by tiles. The product does one tile per trip and the other members loop over
+that tile, so a bias and an activation meet the product's result while it is still in the cache.
 """
 
 from __future__ import annotations
@@ -11,17 +16,19 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .dependence import Sharing, sharing
-from .loops import READ, Access, Axis, Body, Buffer, Expr, For, Index, Rewrite, Step, parts_of
+from .loops import READ, Access, Axis, Body, Buffer, Expr, For, Index, Product, Rewrite, Step, parts_of
 from .storage import Nest
 
 _WINDOW = 192  # groups considered together; merging is quadratic in this and linear in the program
 _FEW_STREAMS = 8  # this many interleaved streams through memory still prefetch well
 _GOOD_RUN = 256  # contiguous bytes
 _STAYS_CACHED = 65536  # bytes
+_TILE_SIZES = range(48, 193)
+_FEWEST_TILES = 8
 
 
 class _Choice(NamedTuple):
@@ -84,10 +91,46 @@ def _fuse(nests: Sequence[Nest], bound: dict[Axis, Index]) -> Iterator[Step]:
             yield from _fuse([first], bound)
             continue
         chosen = sorted(zip(group.members, group.choices[0].axes if group.choices else first.axes))
-        loop = Axis(chosen[0][1].extent)
-        bound.update((axis, Index.of(loop)) for _, axis in chosen)
-        inner = [Nest(tuple(a for a in nests[k].axes if a is not axis), nests[k].steps) for k, axis in chosen]
+        members, extent = [(nests[k], axis) for k, axis in chosen], chosen[0][1].extent
+        if not any(_is_side(axis, nest) for nest, axis in members):
+            loop, inner = Axis(extent), [_without(axis, nest) for nest, axis in members]
+            bound.update((axis, Index.of(loop)) for _, axis in members)
+        elif len(members) > 1 and (size := tile_size(extent)):
+            loop = Axis(extent // size)
+            bound[loop], inner = Index.of(loop), [_tile(nest, axis, loop, size) for nest, axis in members]
+        else:
+            yield from _fuse([_without(chosen[0][1], first)], bound)
+            continue
         yield For(axis=loop, bodies=(tuple(_fuse(inner, bound)),), at=first.steps[0].at)
+
+
+def tile_size(extent: int) -> int | None:
+    """One that divides the extent, into an even number of tiles if it can, so threads finish together."""
+    sizes = [size for size in _TILE_SIZES if extent % size == 0 and extent >= _FEWEST_TILES * size]
+    return min(sizes, key=lambda size: (extent // size % 2, abs(size - 96)), default=None)
+
+
+def _is_side(axis: Axis, nest: Nest) -> bool:
+    step = nest.steps[0]
+    return isinstance(step, Product) and axis in step.rows + step.summed
+
+
+def _without(axis: Axis, nest: Nest) -> Nest:
+    return Nest(tuple(other for other in nest.axes if other is not axis), nest.steps)
+
+
+def _tile(nest: Nest, axis: Axis, loop: Axis, size: int) -> Nest:
+    """The part of a nest that one trip of a loop over tiles runs."""
+    within = Axis(size)
+    steps = Rewrite({axis: Index(((loop, size), (within, 1)))}).body(nest.steps)
+
+    def narrowed(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        return tuple(within if other is axis else other for other in axes)
+
+    if isinstance(product := steps[0], Product) and _is_side(axis, nest):
+        product = replace(product, rows=narrowed(product.rows), summed=narrowed(product.summed))
+        return Nest(_without(axis, nest).axes, (product,))
+    return Nest(narrowed(nest.axes), steps)
 
 
 def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
@@ -110,6 +153,8 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
         shared = sharing(accesses, axis, fixed)
         if all(use.allows_any_order for use in shared.values()):
             penalty = points / axis.extent + sum(_scatter(access, axis, nest) for access in accesses) * points
+            if _is_side(axis, nest):  # the matrix of the other two sides is visited again for each tile
+                penalty = axis.extent / _TILE_SIZES.stop * min(moved for _, moved in touched.values())
             choices.append(_Choice(axis.extent, (axis,), shared, penalty))
     return _Group((position,), sorted(choices, key=lambda choice: choice.penalty), touched)
 

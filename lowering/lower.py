@@ -11,6 +11,7 @@ from .emit import emit_kernel
 from .layout import add_lanes, choose_layouts
 from .loops import Body
 from .nests import to_loops
+from .reuse import write_in_place
 from .scopes import mark_independent, shrink
 from .target import Target, host
 from .threads import parallelise
@@ -20,7 +21,7 @@ from .vectorise import vectorise
 def schedule(function: Block, costs: Costs) -> tuple[Body, tuple[Array, ...]]:
     """The finished loop IR, and the constant arrays that it reads."""
     body, constants = to_loops(function, costs.target)
-    body = choose_layouts(vectorise(mark_independent(shrink(body)), costs))
+    body = choose_layouts(vectorise(mark_independent(write_in_place(shrink(body))), costs))
     return add_lanes(privatise(parallelise(body, costs))), constants
 
 

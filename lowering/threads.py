@@ -34,7 +34,8 @@ from .scopes import local_buffers, shared_by_trips
 
 _WORTH_THREADS = 12 * MICROSECOND
 _SHORTEST_CHUNK = 3 * MICROSECOND
-_MOST_CHUNKS = 256
+_MOST_CHUNKS = 128
+_PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane
 _PLENTY = 8  # with fewer chunks than this, long inner loops are the better ones to share
 _PARTIALS_SHARE = 0.04  # of a loop's time, what clearing and combining its partial results may add
 
@@ -68,7 +69,7 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
     uses = shared_by_trips(loop, outer, local)
     totals = {buffer: use.mode for buffer, use in uses.items() if not use.slabs and buffer is not STATUS}
     time, vectors = costs.duration(loop), math.ceil(loop.axis.extent / loop.width)
-    per_chunk = 4 * sum(buffer.nbytes for buffer in totals) / costs.target.vector_bytes
+    per_chunk = _PARTIAL_COST * loop.width * sum(b.nbytes for b in totals) / costs.target.vector_bytes
     affordable = max(_PARTIALS_SHARE * time / per_chunk, 2 * (per_chunk < 0.1 * time)) if totals else math.inf
     most = min(vectors, time / _SHORTEST_CHUNK, affordable, _MOST_CHUNKS)
     long_inside = not loop.lane and all(costs.duration(s) > 4 * _WORTH_THREADS for s in loop.body if s.bodies)

@@ -35,6 +35,7 @@ def vectorise(body: Body, costs: Costs) -> Body:
 class _Chooser:
     def __init__(self, costs: Costs, local: dict[Axis, set[Buffer]]) -> None:
         self.costs, self.local = costs, local
+        self.scratch = {buffer for buffers in local.values() for buffer in buffers}
 
     def best(self, step: Step, runs: int) -> _Plan:
         """The quickest form of a step that runs `runs` times within its nest of independent loops."""
@@ -90,7 +91,8 @@ class _Chooser:
             elif stride in (1, -1):
                 time += vectors
             else:
-                can_restage = stride is not None and runs >= REUSE * buffer.size and not buffer.is_growing
+                reused = runs >= REUSE * buffer.size and buffer not in self.scratch
+                can_restage = stride is not None and reused and not buffer.is_growing
                 time += vectors * (1.5 if can_restage else 2 * lanes)
         return time
 

@@ -163,6 +163,16 @@ class Generator:
         y = self.like(tuple(extents[k] for k in right), pool)
         return self.small(self.b.one(Contract(tuple(range(len(roles))), tuple(right), tuple(out)), x, y))
 
+    def layer(self, x, pool):
+        """A matrix product large enough for the kernel, with an epilogue, and now and then its transpose."""
+        rows, inner, columns = self.random.choice([(17, 20, 5), (33, 4, 40), (384, 16, 7), (1000, 19, 33)])
+        left, right = self.like((rows, inner), pool), self.like((inner, columns), pool)
+        pool += [left, self.small(self.b.one(Contract((0, 1), (1, 2), (0, 2)), left, right))]
+        out = self.random.choice([self.elementwise, self.reduce, self.write, self.scan])(pool[-1], pool)
+        if out.type.shape != (rows, columns) or self.random.random() < 0.5:
+            return out
+        return self.small(self.b.one(Contract((0, 1), (0, 2), (1, 2)), left, out))
+
     def updated(self, values, pool, depth):
         """New values of the same types, which often reuse or swap the old ones."""
         pool = self.extend([*pool, *values], self.random.randrange(3), depth + 1)
@@ -219,7 +229,7 @@ class Generator:
 
     def extend(self, pool, count, depth):
         simple = [self.elementwise] * 3 + [self.read, self.write, self.reduce] * 2
-        simple += [self.scan, self.reshape, self.contract, self.contract, self.concatenate]
+        simple += [self.scan, self.reshape, self.contract, self.contract, self.layer, self.concatenate]
         for _ in range(count):
             if depth < 2 and self.random.random() < 0.15:
                 pool += self.random.choice([self.branch, self.loop, self.rows])(pool, depth)
