@@ -18,13 +18,13 @@ from ...ir.types import DType
 from ..llvm import Function, Module, Val, i64
 from ..target import Target
 from .routine import aligned
-from .tiles import Cover, packer, scatterer, stepped, tile
+from .tiles import NULL, Cover, call_at, packer, scatterer, stepped, tile
 
 _DEPTH = 256  # of a block of k
 _BLOCK_BYTES = 256 << 10  # of a block of b: half of a small second-level cache
 _NEAR_BYTES = 20 << 10  # what stays in the first-level cache beside the other operands
 _TALLEST = 8  # each row of a tile takes an address register
-_NULL = Val("ptr", "null")
+_SHARE = "[4 x i64]"
 
 
 @dataclass(frozen=True)
@@ -213,11 +213,11 @@ class _Plan:
             *map(i64, numbers),
             *(tile(module, h, Cover.of(w, p.dtype, module.target)) for h in heights for w in widths),
             *(
-                packer(module, p.dtype, p.a_strides[::-1], depth, h) if self.packs_a else _NULL
+                packer(module, p.dtype, p.a_strides[::-1], depth, h) if self.packs_a else NULL
                 for h in heights
             ),
-            *(packer(module, p.dtype, p.b_strides, depth, w) if self.packs_b else _NULL for w in widths),
-            scatterer(module, p.dtype) if self.scatters else _NULL,
+            *(packer(module, p.dtype, p.b_strides, depth, w) if self.packs_b else NULL for w in widths),
+            scatterer(module, p.dtype) if self.scatters else NULL,
         ]
         return module.table(fields)
 
@@ -274,14 +274,14 @@ def _drive(fn: Function, table: Val, *params: Val) -> None:
 
 def _multiply_block(fn: Function, job: _Job) -> None:
     """Every band of the share times one block of b."""
-    packs_b, packed_row = fn.op("icmp ne", job.pack_panel, _NULL), fn.op("mul", job.width, job.itemsize)
+    packs_b, packed_row = fn.op("icmp ne", job.pack_panel, NULL), fn.op("mul", job.width, job.itemsize)
     panel_step = fn.op("mul", job.width, job.b_column)
     with fn.when(packs_b), fn.loop(job.first_panel, job.end_panel) as panel:
         full = fn.op("icmp slt", panel, job.full_panels)
         to = stepped(fn, job.scratch, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
         source = stepped(fn, job.b, (panel, panel_step)), job.b_row, job.b_column
         pack = fn.select(full, job.pack_panel, job.pack_narrow_panel)
-        _call(fn, pack, to, packed_row, *source, job.depth, fn.select(full, job.width, job.narrow_width))
+        call_at(fn, pack, to, packed_row, *source, job.depth, fn.select(full, job.width, job.narrow_width))
     job = job._replace(
         b=fn.select(packs_b, job.scratch, stepped(fn, job.b, (job.first_panel, panel_step))),
         b_row=fn.select(packs_b, packed_row, job.b_row),
@@ -305,13 +305,13 @@ def _multiply_block(fn: Function, job: _Job) -> None:
 
 
 def _multiply_band(fn: Function, job: _Job) -> None:
-    packs_a, column = fn.op("icmp ne", job.pack_band, _NULL), fn.op("mul", job.height, job.itemsize)
+    packs_a, column = fn.op("icmp ne", job.pack_band, NULL), fn.op("mul", job.height, job.itemsize)
     packed_a, packed_c = fn.offset(job.scratch, job.packed_a), fn.offset(job.scratch, job.packed_c)
     with fn.when(packs_a):
-        _call(fn, job.pack_band, packed_a, column, job.a, job.a_column, job.a_row, job.depth, job.height)
+        call_at(fn, job.pack_band, packed_a, column, job.a, job.a_column, job.a_row, job.depth, job.height)
     packed, in_place = (packed_a, job.itemsize, column), (job.a, job.a_row, job.a_column)
     a = [fn.select(packs_a, *choice) for choice in zip(packed, in_place)]
-    scatters, packed_row = fn.op("icmp ne", job.scatter, _NULL), fn.op("mul", job.width, job.itemsize)
+    scatters, packed_row = fn.op("icmp ne", job.scatter, NULL), fn.op("mul", job.width, job.itemsize)
     with fn.loop(job.first_panel, job.end_panel) as panel:
         full = fn.op("icmp slt", panel, job.full_panels)
         width = fn.select(full, job.width, job.narrow_width)
@@ -319,16 +319,9 @@ def _multiply_band(fn: Function, job: _Job) -> None:
         c = stepped(fn, job.c, (panel, fn.op("mul", job.width, job.c_column)))
         to = fn.select(scatters, packed_c, c), fn.select(scatters, packed_row, job.c_row)
         add = fn.select(scatters, Val("i1", "0"), job.accumulate)
-        _call(fn, fn.select(full, job.tile, job.narrow_tile), *a, b, job.b_row, *to, job.depth, width, add)
+        call_at(fn, fn.select(full, job.tile, job.narrow_tile), *a, b, job.b_row, *to, job.depth, width, add)
         with fn.when(scatters):
-            _call(fn, job.scatter, c, job.c_row, job.c_column, *to, job.height, width, job.accumulate)
-
-
-def _call(fn: Function, routine: Val, *arguments: Val) -> None:
-    fn.do(f"call void {routine.name}({', '.join(map(str, arguments))})")
-
-
-_SHARE = "[4 x i64]"
+            call_at(fn, job.scatter, c, job.c_row, job.c_column, *to, job.height, width, job.accumulate)
 
 
 def _sharer(module: Module) -> str:

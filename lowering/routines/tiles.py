@@ -18,6 +18,7 @@ from ...ir.types import DType
 from ..llvm import Function, Module, Val, constant, element_of, i64, vector
 from ..target import Target
 
+NULL = Val("ptr", "null")
 _PREFETCH_NEAR = [constant("i32", x) for x in (0, 3, 1)]  # data to read, into the first-level cache
 _PACKER = ["ptr", "i64", "ptr", "i64", "i64", "i64", "i64"]
 
@@ -56,7 +57,12 @@ def stepped(fn: Function, pointer: Val, *moves: tuple[Val, Val | int]) -> Val:
     return pointer
 
 
-def multiply_add(fn: Function, x: Val, y: Val, total: Val) -> Val:
+def call_at(fn: Function, routine: Val, *arguments: Val) -> None:
+    """Call one of this file's routines through its address."""
+    fn.do(f"call void {routine.name}({', '.join(map(str, arguments))})")
+
+
+def _multiply_add(fn: Function, x: Val, y: Val, total: Val) -> Val:
     """Fused always or never, so that an entry's value does not depend on the code that computes it."""
     if fn.module.target.has_fma:
         return fn.intrinsic("fma", x, y, total)
@@ -96,7 +102,7 @@ def tile(module: Module, height: int, cover: Cover) -> Val:
             for row, totals in zip(a_rows, sums):
                 factor = fn.splat(fn.load(element_of(cover.dtype), fn.offset(row, along)), cover.lanes)
                 for entries, total in zip(across, totals):
-                    fn.store(multiply_add(fn, factor, entries, fn.load(cover.type, total)), total)
+                    fn.store(_multiply_add(fn, factor, entries, fn.load(cover.type, total)), total)
         places = [
             pair
             for row, totals in zip(c_rows, sums)

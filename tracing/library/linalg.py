@@ -11,8 +11,9 @@ from numpy.linalg import LinAlgError, _linalg  # type: ignore[attr-defined,unuse
 
 from ...ir import linalg as ops
 from ...ir.errors import ErrorCode
+from ...ir.forms import Kind
 from ...ir.program import Const, Value
-from ...ir.types import FLAG, FLOAT32, FLOAT64, DType, Type
+from ...ir.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Type
 from ..operands import as_array, dtype_of, mismatch, shape_of, static, value_of
 from ..registry import implements, unsupported
 from ..trace import Raises, current, refusal
@@ -236,6 +237,8 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
+    if len(shape_of(A)) < 2:
+        return wrap(value_of(np.sum(as_array(A) != 0) > 0, INT64), Kind.PYTHON)
     s = _svd(A, compute_uv=False, hermitian=hermitian)
     if tol is None:
         tol = largest(s) * (max(shape_of(A)[-2:]) * np.finfo(s.dtype).eps if rtol is None else as_array(rtol))

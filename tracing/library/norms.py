@@ -71,10 +71,8 @@ def _matrix_norm_over(x: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) ->
     if ord in ("fro", "f", None):
         return _vector_norm(x, axis=axes, keepdims=keepdims)
     if ord in (2, -2, "nuc"):
-        s = svdvals(_last(x, axes))
-        norm = _flat_at_zero(
-            np.sum(s, axis=-1) if ord == "nuc" else largest(s) if ord > 0 else np.min(s, axis=-1)
-        )
+        s = _flat_at_zero(svdvals(_last(x, axes)))
+        norm = np.sum(s, axis=-1) if ord == "nuc" else largest(s) if ord > 0 else np.min(s, axis=-1)
     elif ord in (1, -1, np.inf, -np.inf):
         sums = np.sum(abs(_last(x, axes)), axis=-2 if abs(ord) == 1 else -1)
         norm = largest(sums) if ord > 0 else np.min(sums, axis=-1)
