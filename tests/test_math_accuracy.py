@@ -1,6 +1,7 @@
 """Each approximated primitive keeps the error bound of docs/numbers.md, with mpmath as the referee."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import mpmath
@@ -10,6 +11,7 @@ from native_math import BASELINE, run_native
 from scipy import special
 from test_native_exact import EXACT_ON_FLOATS
 
+import gradfuse as gf
 from gradfuse.ir.elementwise import PRIMITIVES, Elementwise
 from gradfuse.ir.special import FUNCTIONS
 
@@ -75,6 +77,10 @@ def betaln(a, b):
         return gammaln(a) + gammaln(b) - gammaln(a + b)
 
 
+def log_sum(a, b, base):
+    return max(a, b) + mp.log1p(mp.mpf(base) ** -abs(a - b)) / mp.log(base)
+
+
 class Case(NamedTuple):
     exact: Callable
     ulps: float
@@ -107,9 +113,7 @@ CASES = {
     "arcsinh": Case(mp.asinh, 3),
     "arccosh": Case(mp.acosh, 3, within(1, np.inf)),
     "arctanh": Case(mp.atanh, 3, within(-1, 1)),
-    "logaddexp": Case(
-        lambda a, b: max(a, b) + mp.log1p(mp.exp(-abs(a - b))), 3, within(-1e9, 1e9, two), lambda a, b: 1
-    ),
+    "logaddexp": Case(partial(log_sum, base=mp.e), 3, within(-1e9, 1e9, two), lambda a, b: 1),
     "expit": Case(lambda x: 1 / (1 + mp.exp(-x)), 3, within(-1e9, 1e9)),
     "xlogy": Case(lambda x, y: x * mp.log(y), 4, within(0, np.inf, two)),
     "xlog1py": Case(lambda x, y: x * mp.log1p(y), 4, within(0, np.inf, two)),
@@ -186,3 +190,32 @@ def test_round_results_are_exact():
     assert (run_native(Elementwise("gamma"), k[:15] + 1) == np.cumprod(k[:15])).all()
     base, exponent = (x.ravel() for x in np.meshgrid(np.arange(2, 40), np.arange(10)))
     assert (run_native(Elementwise("power"), base * 1.0, exponent * 1.0) == base**exponent).all()
+
+
+def power_by(exponent, ulps):
+    return lambda x: x**exponent, Case(lambda x: x**exponent, ulps, ABOVE_ZERO)
+
+
+COMPOSED = {
+    "exp2": (np.exp2, Case(lambda x: 2**x, 1, within(-1e9, 1e9))),
+    "arctan": (np.arctan, Case(mp.atan, 3)),
+    "sinc": (np.sinc, Case(mp.sincpi, 4, within(-1e30, 1e30), lambda x: 1)),
+    "logaddexp2": (np.logaddexp2, Case(partial(log_sum, base=2), 4, within(-1e9, 1e9, two), lambda a, b: 1)),
+    "log_expit": (special.log_expit, Case(lambda x: -log_sum(0, -x, mp.e), 4, within(-1e9, 1e9))),
+    "logit": (special.logit, Case(lambda p: mp.log(p / (1 - p)), 4, within(0, 1))),
+    "ndtr": (special.ndtr, Case(mp.ncdf, 8, within(-1e9, 1e9))),
+    **{f"x**{n}": power_by(n, 4) for n in (-2.5, -1.5, -0.5, 1.5, 2.5)},
+    **{f"x**{n}": power_by(n, max(n, -2 * n)) for n in (-12, -3, 3, 12)},
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", COMPOSED)
+@np.errstate(all="ignore")
+def test_error_bound_of_composed_functions(name, dtype):
+    function, case = COMPOSED[name]
+    operands = case.arguments(np.random.default_rng(0), dtype)
+    for point, result in zip(zip(*operands), gf.Jit(lambda *xs: function(*xs))(*operands)):
+        point = [mp.mpf(float(x)) for x in point]
+        error, _ = worst_error(result[None], [case.exact(*point)], [case.floor(*point)])
+        assert error <= case.ulps + (2 * min(point[0], 0) ** 2 if name == "ndtr" else 0), point

@@ -12,10 +12,12 @@ from collections.abc import Callable
 import numpy as np
 
 from ..ir.elementwise import Elementwise
+from ..ir.ops import Reduce
 from ..ir.program import Const, Value, number_in
 from ..ir.types import BOOL, Type
+from ..ir.window import Window
 from .rewriter import Rewriter
-from .views import repeated_axes
+from .views import other_axes, repeated_axes
 
 _LARGEST_MULTIPLIED = 12  # exponent; each multiplication adds to the error
 
@@ -86,7 +88,7 @@ def _under_the_root(r: Rewriter, length: Value) -> Value | None:
 def _multiply(r: Rewriter, a: Value, b: Value) -> Value | None:
     if a is b and (signed := r.made_by("absolute", a)):  # exact, and has the right curvature at 0
         return r.apply("multiply", *signed, *signed)
-    if a is b and (square := _under_the_root(r, a)):  # the same value, without the kink of the length at 0
+    if a is b and not r.final and (square := _under_the_root(r, a)):  # the same value, with no kink at 0
         fixed = r.apply("stop_gradient", a)
         return r.apply("surrogate", r.apply("multiply", fixed, fixed), square)
     factor = number_in(b)
@@ -166,6 +168,26 @@ def _verdict(holds: bool, fails: bool) -> bool | None:
     return True if holds else False if fails else None
 
 
+_equal_integers = _by_difference(lambda low, high, a, b: _verdict(low == high == 0, low > 0 or high < 0))
+
+
+def _equal(r: Rewriter, a: Value, b: Value) -> Value | None:
+    if number_in(b) == math.inf and (power := r.made_by("exp", a)) and _is_shifted_by_maximum(r, *power):
+        return Const(Type(BOOL, a.type.shape), False)
+    return _equal_integers(r, a, b)
+
+
+def _is_shifted_by_maximum(r: Rewriter, value: Value) -> bool:
+    """Whether this is `x - x.max(axes, keepdims=True)`, whose exp cannot overflow."""
+    terms = r.made_by("subtract", value)
+    view = r.view(terms[1]) if terms else None
+    stmt = view and r.sources.get(view.base)
+    if not (view and stmt and isinstance(stmt.op, Reduce) and stmt.op.combine == "maximum"):
+        return False
+    spread = Window.spread(view.base.type.shape, value.type.shape, other_axes(value.type.rank, stmt.op.axes))
+    return stmt.operands[0] is terms[0] and view.window == spread
+
+
 _RULES: dict[str, Callable[..., Value | None]] = {
     "add": _add,
     "subtract": _subtract,
@@ -178,7 +200,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "invert": _invert,
     "less": _by_difference(lambda low, high, a, b: _verdict(high < 0, low >= 0)),
     "less_equal": _by_difference(lambda low, high, a, b: _verdict(high <= 0, low > 0)),
-    "equal": _by_difference(lambda low, high, a, b: _verdict(low == high == 0, low > 0 or high < 0)),
+    "equal": _equal,
     "not_equal": _by_difference(lambda low, high, a, b: _verdict(low > 0 or high < 0, low == high == 0)),
     "maximum": _by_difference(lambda low, high, a, b: a if low >= 0 else b if high <= 0 else None),
     "minimum": _by_difference(lambda low, high, a, b: b if low >= 0 else a if high <= 0 else None),

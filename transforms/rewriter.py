@@ -37,6 +37,8 @@ class _Scope(NamedTuple):
 
 
 class Rewriter(Builder):
+    final = False  # whether the result will never be differentiated
+
     def __init__(self) -> None:
         super().__init__()
         self.ranges = Ranges()

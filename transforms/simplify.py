@@ -127,7 +127,7 @@ class _Simplifier(Rewriter):
 
     def rewritten(self, op: Op, operands: Sequence[Value]) -> Value | None:
         match op:
-            case Elementwise("stop_gradient") if self.final:
+            case Elementwise("stop_gradient" | "surrogate") if self.final:
                 return operands[0]
             case Elementwise(name):
                 simpler = algebra.simpler_primitive(self, name, *operands)

@@ -40,6 +40,14 @@ def _where(condition: Any, *choices: Any) -> Any:
     return wrap(where(*parts).value, Kind.ARRAY)
 
 
+@implements(np.ndarray.astype, np.astype)
+def _astype(a: Any, dtype: Any, *, casting: Any = "unsafe", copy: Any = True) -> Any:
+    np.empty(0, a.dtype).astype(dtype, casting=casting)  # raises NumPy's errors
+    if not static(copy, "copy") and a.dtype == dtype:
+        return a
+    return wrap(value_of(a, np.dtype(dtype)), Kind.ARRAY if isinstance(a, TracedArray) else Kind.SCALAR)
+
+
 @implements(np.clip)
 def _clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None

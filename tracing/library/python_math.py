@@ -192,9 +192,11 @@ def _gcd(*integers: Any) -> Any:
 @implements(math.lcm)
 def _lcm(*integers: Any) -> Any:
     def step(a: Any, b: Any) -> Any:
-        return abs(a // _number(call("maximum", _int(_gcd(a, b)), 1)) * b)
+        return a // _number(call("maximum", _int(_gcd(a, b)), 1)) * b
 
-    return reduce(step, (_number(_int(x)) for x in integers), 1)
+    factors = list(map(_int, integers))
+    vanishes = reduce(operator.or_, (x.equals(0) for x in factors))  # then nothing on the way may overflow
+    return abs(reduce(step, (_number(where(vanishes, 0, x)) for x in factors)))
 
 
 @implements(math.isqrt)

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ErrorCode
-from ...ir.forms import Kind
 from ...ir.window import Window
 from ..operands import axes_of, axis_of, dtype_of, reshaped, shape_of, static_shape, value_of, view
 from ..registry import implements, unsupported
 from ..trace import refusal
-from ..traced import TracedArray, wrap
+from ..traced import wrap
 
 
 @implements(np.shape)
@@ -77,10 +76,3 @@ def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
 @implements(np.ndarray.copy)
 def _copy(a: Any) -> Any:
     return wrap(value_of(a), a.kind)
-
-
-@implements(np.ndarray.astype)
-def _astype(a: Any, dtype: Any, *, copy: bool = True) -> Any:
-    if not copy and a.dtype == dtype:
-        return a
-    return wrap(value_of(a, np.dtype(dtype)), Kind.ARRAY if isinstance(a, TracedArray) else Kind.SCALAR)

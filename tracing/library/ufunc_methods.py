@@ -1,6 +1,6 @@
 """`reduce`, `accumulate`, `outer` and `at`.
 
-An associative ufunc becomes a Reduce, a Scan or a combining Write. Any other runs in a loop, in NumPy's order.
+An associative ufunc becomes a Reduce, a Scan or a combining Write. Any other runs in a loop.
 """
 
 from __future__ import annotations

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,8 @@ def mask_of(where: Any) -> Value:
     return value_of(where, BOOL)
 
 
-class Ufunc(NamedTuple):
+@dataclass(frozen=True)
+class Ufunc:
     """The implementation of one elementwise ufunc."""
 
     module: str
