@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from types import CellType, ModuleType
 from typing import Any, NamedTuple
@@ -40,6 +40,7 @@ Operand = int  # a number or an address, or the complement of a byte offset in t
 
 _PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
 _TP_ALLOC = 47  # the number of that slot in the stable ABI
+_ABSENCES = (LookupError, AttributeError, ValueError)  # the last is an empty closure cell's
 _api = cache(python_api)
 
 
@@ -204,7 +205,9 @@ class _Writer:
             self.match(self.fetch(function, holder, self.known(name)), child)
         for field in dataclasses.fields(cls):
             if field.name not in form.names:
-                self.step(steps.perform, _api("PyObject_HasAttr"), x, self.known(field.name), 0)
+                self.push(
+                    steps.absent, _api("PyObject_GetAttr"), x, self.known(field.name), id(AttributeError)
+                )
 
     def match_leaf(self, x: Operand, leaf: Leaf) -> None:
         param, dtype = self.params_matched, leaf.type.dtype
@@ -254,17 +257,15 @@ class _Writer:
         if type(owner) is ModuleType and not item and guard.key in vars(owner) and not missing:
             owner, item = vars(owner), True
         holder, key = self.known(owner), self.known(guard.key)
+        getter = "PyObject_GetItem" if item else "PyObject_GetAttr"
         if item and type(owner) is dict and expected.key == id(expected.value):
             self.step(steps.bound, holder, key, 0 if missing else self.known(expected.value))
         elif missing:
-            has_item = "PySequence_Contains" if isinstance(owner, Mapping) else "PyMapping_HasKey"
-            self.step(steps.perform, _api(has_item if item else "PyObject_HasAttr"), holder, key, 0)
+            self.push(steps.absent, _api(getter), holder, key, self.known(_ABSENCES))
         elif type(owner) is CellType and guard.key == "cell_contents":
             self.match_static(self.fetch("PyCell_Get", holder), expected)
         else:
-            self.match_static(
-                self.fetch("PyObject_GetItem" if item else "PyObject_GetAttr", holder, key), expected
-            )
+            self.match_static(self.fetch(getter, holder, key), expected)
 
     def check_contents(self, guard: Contents) -> None:
         snapshot, x = np.asarray(guard.snapshot, order="C"), self.known(guard.array)

@@ -36,6 +36,8 @@ _HALF = 32
 
 _SPIN_NANOSECONDS = 300_000  # bridges the serial stretches of a kernel, and the gap to the next call
 _CROWDED_SPIN_NANOSECONDS = 2_000  # with more threads than CPUs, spinning takes time from those with work
+_PAUSES = 128  # between looks at the clock: a few microseconds
+_FOREVER = -1
 _NAP_MICROSECONDS = 50_000  # how often a waiting caller looks for Ctrl-C
 
 
@@ -53,15 +55,19 @@ def _pause(c: Code) -> None:
 def _wait(c: Code, seat: Val, word: Val, old: Val, spin: Val, microseconds: Val) -> None:
     """Spin, then sleep, until the word changes. May return early; whoever changes it calls `_wake`."""
     deadline = c.op("add", c.nanoseconds(), spin)
-    with c.repeat(lambda: c.op("icmp slt", c.nanoseconds(), deadline)), c.loop(0, 32):
-        c.leave_if(c.differ(c.atomic_get(word), old))
-        _pause(c)
+    with c.repeat(lambda: c.op("icmp slt", c.nanoseconds(), deadline)):
+        with c.loop(0, _PAUSES):
+            c.leave_if(c.differ(c.atomic_get(word), old))
+            _pause(c)
+        if hasattr(os, "sched_yield"):  # an idle worker may be on the very core that the caller needs
+            with c.when(c.equal(microseconds, _FOREVER)):
+                c.call("sched_yield")
     lock = c.get(seat, _LOCK)
     c.atomic("xchg", seat, _ASLEEP, 1)
     with c.when(c.equal(c.atomic_get(word), old)):
         c.leave_if(c.equal(c.call("PyThread_acquire_lock_timed", lock, microseconds, 0, returns="i32"), 1))
     with c.when(c.equal(c.atomic("xchg", seat, _ASLEEP, 0), 0)):  # a waker saw the flag: take its release
-        c.call("PyThread_acquire_lock_timed", lock, -1, 0, returns="i32")
+        c.call("PyThread_acquire_lock_timed", lock, _FOREVER, 0, returns="i32")
 
 
 def _wake(c: Code, seat: Val) -> None:
@@ -123,7 +129,7 @@ def _work(c: Code, seat: Val) -> None:
         needed = c.op("icmp slt", worker, team)
         with c.when(needed):
             c.call("gf_take_part", pool, worker, team, epoch)
-        c.call("gf_wait", seat, c.at(pool, _EPOCH), epoch, c.select(needed, c.get(pool, _SPIN), 0), -1)
+        c.call("gf_wait", seat, c.at(pool, _EPOCH), epoch, c.select(needed, c.get(pool, _SPIN), 0), _FOREVER)
 
 
 def _retire(c: Code, pool: Val, threads: Val) -> None:

@@ -35,8 +35,9 @@ _MISSED = 1  # not the address of any object
 class Step(Code):
     """The body of a step being written."""
 
-    frame: Val
-    operands: Val
+    def __init__(self, code: Code, frame: Val, operands: Val) -> None:
+        super().__init__(code.f)
+        self.frame, self.operands = frame, operands
 
     def literal(self, k: int) -> Val:
         return self.get(self.operands, k * WORD)
@@ -88,16 +89,38 @@ def _evaluate(c: Code, frame: Val, operand: Val) -> Val:
     return c.get(c.select(c.op("icmp slt", word, 0), c.at(frame, c.op("xor", word, -1)), operand))
 
 
+StepBody = Callable[[Step], "Val | None"]
+_STEPS: dict[str, native.Body] = {}
+
+
+def _step(body: StepBody) -> StepBody:
+    _STEPS[f"gf_step_{body.__name__}"] = lambda c, frame, operands: body(Step(c, frame, operands))
+    return body
+
+
+@_step
 def fetch(s: Step) -> None:
     """(function, a, b): push the new reference that a C function gives."""
     s.push_new(s.call(s.literal(0), s.value(1), s.value(2)))
 
 
+@_step
+def absent(s: Step) -> None:
+    """(function, a, b, errors): the C function that `fetch` would call raises one of these errors."""
+    found = s.call(s.literal(0), s.value(1), s.value(2))
+    s.push(found)
+    s.require(s.equal(found, 0))
+    s.require(s.differ(s.call("PyErr_ExceptionMatches", s.literal(3), returns="i32"), 0))
+    s.call("PyErr_Clear")
+
+
+@_step
 def perform(s: Step) -> Val:
     """(function, a, b, c): a C function that gives the int 0 for success."""
     return s.call(s.literal(0), s.value(1), s.value(2), s.value(3), returns="i32")
 
 
+@_step
 def same(s: Step) -> Val:
     """(x, expected, how): it is that object, or one of its type that is equal.
 
@@ -111,21 +134,25 @@ def same(s: Step) -> Val:
     return s.call("memcmp", s.at(x, layout.PAYLOAD), s.at(expected, layout.PAYLOAD), how, returns="i32")
 
 
+@_step
 def bound(s: Step) -> Val:
     """(dict, key, expected): the key holds that very object. Most guards are of this kind."""
     return s.op("xor", s.call("PyDict_GetItemWithError", s.literal(0), s.literal(1)), s.literal(2))
 
 
+@_step
 def instance(s: Step) -> None:
     """(x, class)"""
     s.exactly(0, s.literal(1))
 
 
+@_step
 def sized(s: Step) -> Val:
     """(dict, count)"""
     return s.op("xor", s.call("PyDict_Size", s.value(0)), s.literal(1))
 
 
+@_step
 def items(s: Step) -> None:
     """(x, class, count): push the items of a list, a tuple or a named tuple."""
     x, count = s.exactly(0, s.literal(1)), s.literal(2)
@@ -135,6 +162,7 @@ def items(s: Step) -> None:
         s.push(s.share(s.get(s.index(first, k))))
 
 
+@_step
 def entries(s: Step) -> None:
     """(x, class, count): push each key of a dict, and its value."""
     x, count, cursor = s.exactly(0, s.literal(1)), s.literal(2), s.local(3)
@@ -146,11 +174,13 @@ def entries(s: Step) -> None:
         s.push(s.share(s.get(cursor, 2 * WORD)))
 
 
+@_step
 def number(s: Step) -> None:
     """(x, class, buffer): a float or a NumPy scalar is read where it lies."""
     s.put(s.place(2), 0, s.at(s.exactly(0, s.literal(1)), layout.PAYLOAD))
 
 
+@_step
 def integer(s: Step) -> Val:
     """(x, class, buffer, room): an int that fits 64 bits, or a bool."""
     x, overflow = s.exactly(0, s.literal(1)), s.local()
@@ -159,6 +189,7 @@ def integer(s: Step) -> Val:
     return s.get(overflow, 0, "i32")
 
 
+@_step
 def array(s: Step) -> None:
     """(x, buffer, dtype, a bit for each type number that will do, rank, *shape): push its copy, or null."""
     x, dtype, rank = s.value(0), s.literal(2), s.literal(4)
@@ -179,11 +210,13 @@ def array(s: Step) -> None:
     s.put(s.place(1), 0, s.get(copy, layout.DATA))
 
 
+@_step
 def unchanged(s: Step) -> Val:
     """(buffer, snapshot, bytes)"""
     return s.call("memcmp", s.value(0), s.literal(1), s.literal(2), returns="i32")
 
 
+@_step
 def span(s: Step) -> None:
     """(array, pair, itemsize, whether it is written): note the addresses that bound its memory."""
     x, pair = s.value(0), s.place(1)
@@ -199,6 +232,7 @@ def span(s: Step) -> None:
         s.put(side, 0, s.at(s.get(side), reach))
 
 
+@_step
 def apart(s: Step) -> None:
     """(pair, count): this span overlaps none of the `count` that follow it."""
     pair = s.place(0)
@@ -210,28 +244,33 @@ def apart(s: Step) -> None:
         s.require(s.op("or", before, after))
 
 
+@_step
 def point(s: Step) -> None:
     """(buffer, address)"""
     s.put(s.place(0), 0, s.literal(1))
 
 
+@_step
 def reserve(s: Step) -> None:
     """(buffer, room): an int or a bool, whose objects may be shared, goes into a word of the frame."""
     s.put(s.place(1), 0, 0)
     s.put(s.place(0), 0, s.place(1))
 
 
+@_step
 def new_float(s: Step) -> None:
     """(buffer): push a new float, for the kernel to fill."""
     x = s.push_new(s.f.call("i64", "PyFloat_FromDouble", constant("double", 0.0)))
     s.put(s.place(0), 0, s.at(x, layout.PAYLOAD))
 
 
+@_step
 def new_scalar(s: Step) -> None:
     """(buffer, allocator, class): push a new NumPy scalar, for the kernel to fill."""
     s.put(s.place(0), 0, s.at(s.push_new(s.call(s.literal(1), s.literal(2), 0)), layout.PAYLOAD))
 
 
+@_step
 def new_array(s: Step) -> None:
     """(buffer, dtype, rank, *shape): push a new array."""
     cls, dtype, shape = s.symbol("PyArray_Type"), s.share(s.literal(1)), s.at(s.operands, 3 * WORD)
@@ -239,11 +278,13 @@ def new_array(s: Step) -> None:
     s.put(s.place(0), 0, s.get(x, layout.DATA))
 
 
+@_step
 def run(s: Step) -> Val:
     """(job, the first buffer)"""
     return s.call("gf_run", s.literal(0), s.place(1))
 
 
+@_step
 def new_sequence(s: Step) -> None:
     """(constructor, a, b, count, *items): fill and push the empty list or tuple `constructor(a, b)`."""
     x = s.push_new(s.call(s.literal(0), s.literal(1), s.literal(2)))
@@ -254,37 +295,6 @@ def new_sequence(s: Step) -> None:
     with s.loop(0, count) as k:
         item = _evaluate(s, s.frame, s.index(s.at(s.operands, 4 * WORD), k))
         s.put(s.index(first, k), 0, s.share(item))
-
-
-StepBody = Callable[[Step], "Val | None"]
-_STEPS: tuple[StepBody, ...] = (
-    *(
-        fetch,
-        perform,
-        same,
-        bound,
-        instance,
-        sized,
-        items,
-        entries,
-        number,
-        integer,
-        array,
-        unchanged,
-        span,
-        apart,
-    ),
-    *(point, reserve, new_float, new_scalar, new_array, run, new_sequence),
-)
-
-
-def _as_function(body: StepBody) -> native.Body:
-    def function(c: Code, frame: Val, operands: Val) -> Val | None:
-        step = Step(c.f)
-        step.frame, step.operands = frame, operands
-        return body(step)
-
-    return function
 
 
 def _follow(c: Code, frame: Val, first: Val) -> None:
@@ -364,7 +374,7 @@ def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: V
 
 
 FUNCTIONS: dict[str, native.Body] = {
-    **{f"gf_step_{body.__name__}": _as_function(body) for body in _STEPS},
+    **_STEPS,
     "follow": _follow,
     "outcome": _outcome,
     "attempt": _attempt,

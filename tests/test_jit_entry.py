@@ -104,6 +104,7 @@ TREES = [(), [], {}, (1.0,), [1.0], (1.0, 2.0), (1.0, 2), [1.0, 2.0], Pair(1.0, 
 TREES += [{"a": 1.0, "b": 2.0}, {"b": 1.0, "a": 2.0}, {"a": 1.0}, {1: 1.0}, {True: 1.0}, {1.0: 1.0}]
 TREES += [Frozen(np.ones(2)), Frozen(np.ones(2), "other"), Slotted(1.0), Slotted("a"), Open(1.0)]
 TREES += [with_extra(Open(1.0), bias=2.0), with_extra(Open(1.0), gain=2.0), [{"w": (np.ones(2), None)}]]
+TREES += [object.__new__(Open), with_extra(object.__new__(Open), bias=1.0)]
 VALUES = [*SCALARS, *ARRAYS, *STATICS, *TREES, Box(1.0, "a"), Box(1.0, "b"), Box(2, "a")]
 
 
