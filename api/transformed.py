@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,6 +70,7 @@ class Transformed:
         self._hits = self._misses = 0
         self._warned = False
         self._lock = threading.RLock()
+        _living[id(self)] = self
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
         """The call, on values of the current trace."""
@@ -179,6 +182,19 @@ class Transformed:
         inner = self._function
         name = repr(inner) if isinstance(inner, Transformed) else getattr(inner, "__qualname__", repr(inner))
         return f"{type(self).__name__}({name})"
+
+
+_living: weakref.WeakValueDictionary[int, Transformed] = weakref.WeakValueDictionary()
+
+
+def _unlock_after_fork() -> None:
+    """A thread that was compiling stayed with the parent, and would hold its function's lock for ever."""
+    for function in list(_living.values()):
+        function._lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 class Method(functools.partial[Any]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,6 +20,7 @@ from . import compiler, pool, settings, support
 from .cpython import WORD, python_function
 from .support import Request
 
+_LARGEST_HEAP_BLOCK = 31 * 2**20  # glibc's mark ignores blocks from 32 MiB up
 _Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 _free = python_function("PyMem_RawFree", None, ctypes.c_void_p)
 
@@ -28,6 +30,7 @@ class Executable:
 
     def __init__(self, kernel: Kernel) -> None:
         settings.num_threads()  # a bad setting is reported now, not at the first kernel large enough to care
+        _keep_heap_for(sum(type.size * type.dtype.itemsize for type in kernel.results))
         self.kernel = kernel
         self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
         with compiler.lock:
@@ -65,6 +68,19 @@ class Executable:
         """Run on memory that the caller vouches for: the data of each parameter, then of each result."""
         buffers = [*addresses, *(x.ctypes.data for x in self.constants)]
         self._run(self.job, (ctypes.c_void_p * len(buffers))(*buffers))
+
+
+def _keep_heap_for(result_bytes: int) -> None:
+    """Spare each call the page faults of fresh results, which can cost more than the kernel.
+
+    glibc gives memory back to the system once more is free than twice the largest block ever freed, so
+    two dropped results are already too much. Freeing one larger block, never touched, moves that mark.
+    """
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        size = ctypes.c_size_t(min(2 * result_bytes, _LARGEST_HEAP_BLOCK))
+        libc.free(ctypes.c_void_p(libc.malloc(size)))
 
 
 def _conform(x: Any, type: Type) -> Array:

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import math
+import platform
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -225,3 +226,20 @@ def test_compiling_leaks_nothing():
         print((compile_some(320) - before) // 320)
     """
     assert int(run_script(source, GRADFUSE_CACHE="0")) < 4000
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="concerns glibc's malloc")
+def test_dropped_results_are_reused_without_page_faults():
+    source = """
+        import resource
+
+        f, x = gf.Jit(lambda x: (x + 1, x + 2, x + 3)), np.ones(200_000)
+        def faults(calls):
+            for _ in range(calls):
+                f(x)
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+        before = faults(3)
+        print((faults(50) - before) // 50)
+    """
+    assert int(run_script(source)) < 20

@@ -153,3 +153,26 @@ def test_a_jit_gives_the_same_bits_at_any_thread_count():
         configure(num_threads=threads)
         results.add(b"".join(part.tobytes() for part in f(w, x)))
     assert len(results) == 1 and f.cache_info().misses == 1
+
+
+@needs_posix
+def test_a_child_can_call_a_function_that_another_thread_was_compiling_at_the_fork():
+    source = """
+        from gradfuse import jit
+
+        parent, compiling, lower = os.getpid(), threading.Event(), jit._lower
+        def stall_in_the_parent(specialisation):
+            compiling.set()
+            time.sleep(1000 * (os.getpid() == parent))
+            return lower(specialisation)
+        jit._lower = stall_in_the_parent
+
+        f = gf.Jit(lambda x: x + 1)
+        threading.Thread(target=f, args=[1.0], daemon=True).start()
+        compiling.wait()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(int(f(6.0)))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert run_script(source) == "7"
