@@ -41,11 +41,11 @@ def _exact_product(a: Array, b: Array) -> tuple[Array, Array]:
     return a * b, (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-_NUMPY = Kit(
+_NUMPY: Kit = Kit(
     np.where,
     lambda x, table: np.polyval(table[53][::-1], x),
     _exact_product,
-    lambda name, *operands: getattr(np, name)(*operands),
+    lambda name, *xs: FUNCTIONS[name](_NUMPY, *xs) if name in FUNCTIONS else getattr(np, name)(*xs),
 )
 
 
@@ -191,8 +191,8 @@ def betaln(kit: Kit, a: Real, b: Real) -> Real:
     rests = _stirling_rest(kit, high) - _stirling_rest(kit, total)
     stirling = rests - (high - 0.5) * kit.apply("log1p", low / high) - low * (kit.apply("log", total) - 1)
     large = (high >= STIRLING_FROM) & (total >= STIRLING_FROM)
-    gap = kit.where(large, stirling, gammaln(kit, high) - gammaln(kit, total))
-    own = gammaln(kit, low)
+    gap = kit.where(large, stirling, kit.apply("gammaln", high) - kit.apply("gammaln", total))
+    own = kit.apply("gammaln", low)
     return kit.where(own == math.inf, own + 0 * high, kit.where(high == math.inf, -math.inf, gap) + own)
 
 

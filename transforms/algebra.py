@@ -126,7 +126,9 @@ def _power(r: Rewriter, a: Value, b: Value) -> Value | None:
         return Const(a.type, 1)
     if exponent not in range(-_LARGEST_MULTIPLIED * a.type.is_float, _LARGEST_MULTIPLIED + 1):
         return None
-    if exponent < 0:  # the slope of 1 / a**n would overflow long before it has to
+    if not (r.final or exponent in (1, 2)):  # the slope of a power is cheaper than that of its factors
+        return None
+    if exponent < 0:  # powers of one reciprocal share their work, and are subnormal where they should be
         return r.apply("power", r.apply("divide", 1, a), -exponent)
     if exponent % 2:
         return a if exponent == 1 else r.apply("multiply", r.apply("power", a, exponent - 1), a)

@@ -62,7 +62,7 @@ def _exp(d: Term, y: Term, x: Term) -> Term:
 def _base(d: Term, y: Term, x: Term, p: Term) -> Term:
     """x**0 has slope 0, also where 1 / x is infinite."""
     if p.number is not None:
-        return d * (p * x ** (p.number - 1 if p.number else 0))
+        return d * p * x ** (p.number - 1 if p.number else 0)
     flat = p.equals(0) & (abs(x) < float(np.finfo(x.dtype).tiny))
     return d * (p * x ** where(flat, 1, p - 1))
 

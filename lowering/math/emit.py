@@ -10,7 +10,19 @@ from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.types import DType
 from ..llvm import Function, Val, element_of
 from . import circular, division, exponential
-from .lanes import Lanes, call, copysign, exact_product, polynomial, round_with, sqrt, where, widened
+from .lanes import (
+    Lanes,
+    call,
+    call_by_register,
+    copysign,
+    exact_product,
+    in_double,
+    polynomial,
+    round_with,
+    sqrt,
+    where,
+    widened,
+)
 
 Rule = Callable[..., Lanes]
 
@@ -80,7 +92,9 @@ def _called(*bodies: Rule) -> dict[str, Rule]:
 def _special(name: str) -> Rule:
     kit = special.Kit(where, polynomial, exact_product, lambda name, *operands: FLOAT_RULES[name](*operands))
     body = wraps(special.FUNCTIONS[name])(partial(special.FUNCTIONS[name], kit))
-    return body if name in ("erf", "erfc", "xlogy", "xlog1py", "direction") else widened(body)
+    if name in ("gamma", "gammaln", "digamma", "betaln"):
+        return partial(in_double, partial(call_by_register, body))
+    return partial(call, body if name in ("erf", "erfc", "xlogy", "xlog1py", "direction") else widened(body))
 
 
 FLOAT_RULES: dict[str, Rule] = {
@@ -102,7 +116,7 @@ FLOAT_RULES: dict[str, Rule] = {
     **_called(exponential.log, exponential.log1p, exponential.log2, widened(exponential.log10)),
     **_called(exponential.arcsinh, exponential.arccosh, exponential.arctanh),
     **_called(circular.tan, circular.arcsin, circular.arccos, circular.arctan2, widened(circular.hypot)),
-    **_called(*(_special(name) for name in special.FUNCTIONS if name != "expit")),
+    **{name: _special(name) for name in special.FUNCTIONS if name != "expit"},
     **_results("sin cos", circular.sin_cos),
     **_results("sinh cosh", exponential.sinh_cosh),
     **_results("tanh sech2", exponential.tanh_family, of=3),

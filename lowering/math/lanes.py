@@ -242,7 +242,11 @@ def bundle(results: Sequence[Lanes]) -> Val:
 
 
 def call(
-    body: Callable[..., Lanes | Sequence[Lanes]], *operands: Lanes, result: int = 0, of: int = 1
+    body: Callable[..., Lanes | Sequence[Lanes]],
+    *operands: Lanes,
+    result: int = 0,
+    of: int = 1,
+    inline: bool = True,
 ) -> Lanes:
     """One result of a pure function that the module defines once per type. Its results share one call."""
     fn, module, first = operands[0].fn, operands[0].fn.module, operands[0].val
@@ -254,15 +258,29 @@ def call(
         return bundle([results] if isinstance(results, Lanes) else results)
 
     if site not in fn.results:
-        inlining = "alwaysinline" if module.inlined < INLINE_BUDGET else "noinline"
-        module.inlined += max(
-            2, first.lanes * (8 if operands[0].is_double else 4) // module.target.vector_bytes
-        )
+        inlining = "noinline"
+        if inline and module.inlined < INLINE_BUDGET:
+            size = first.lanes * (8 if operands[0].is_double else 4)
+            inlining, module.inlined = (
+                "alwaysinline",
+                module.inlined + max(2, size // module.target.vector_bytes),
+            )
         name, returns = f"math.{body.__name__}.{suffix(first)}.{inlining}", f"[{of} x {first.type}]"
         attributes = f"{inlining} willreturn memory(none)"
         module.define(name, returns, [x.type for x in values], define, attributes=attributes)
         fn.results[site] = fn.call(returns, name, *values)
     return Lanes(fn, fn.let(first.type, f"extractvalue {fn.results[site]}, {result}"))
+
+
+def call_by_register(body: Callable[..., Lanes], *operands: Lanes) -> Lanes:
+    """For a long function of doubles: one copy, a register wide, serves vectors of every length."""
+    fn, count = operands[0].fn, operands[0].val.lanes
+    width, answers = 1 if count == 1 else fn.module.target.vector_bytes // 8, []
+    for start in range(0, count, width):
+        chosen = [min(lane, count - 1) for lane in range(start, start + width)]
+        part = call(body, *(Lanes(fn, fn.shuffle(x.val, chosen)) for x in operands), inline=False)
+        answers += [fn.lane(part.val, lane) for lane in range(min(width, count - start))]
+    return Lanes(fn, fn.pack(answers))
 
 
 def patch(
