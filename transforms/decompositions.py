@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import linalg as ops
+from ..ir.terms import Term, where
 from ..ir.types import FLOAT64, DType
 from .matrices import (
     columns,
@@ -32,7 +33,6 @@ from .matrices import (
     transposed,
     triangle,
 )
-from .terms import Term, where
 
 
 def _noise(dtype: DType) -> float:

@@ -18,6 +18,7 @@ from ..ir.builder import Builder
 from ..ir.errors import ErrorCode, Location, TransformError
 from ..ir.ops import Check
 from ..ir.program import Const, Op, Value
+from ..ir.terms import Term, call, where
 from ..ir.types import FLOAT64
 from ..ir.window import Coordinate, along
 from . import decompositions
@@ -39,7 +40,6 @@ from .matrices import (
     window_of,
 )
 from .rules import LinearMap, Rule, Seeds
-from .terms import Term, call, where
 
 _Solver = ops.Solve | ops.TriangularSolve
 

@@ -6,9 +6,9 @@ from functools import reduce
 
 from ..ir.ops import Contract
 from ..ir.program import Const, Op
+from ..ir.terms import Term, where
 from ..ir.types import Shape, Type
 from ..ir.window import Coordinate, Window, along
-from .terms import Term, where
 
 
 def shape_of(x: Term) -> Shape:

@@ -1,5 +1,0 @@
-"""Terms live in `ir.terms`."""
-
-from ..ir.terms import Term, call, where
-
-__all__ = ["Term", "call", "where"]
