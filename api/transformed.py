@@ -6,6 +6,7 @@ import ctypes
 import functools
 import inspect
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -177,6 +178,21 @@ class Transformed:
         Transformed.__init__(twin, inner)
         twin._skipped = 1
         return twin
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Pickled by name where it has one, as a function is. Otherwise a copy starts with an empty cache."""
+        name: str = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        caches = ("_specialisations", "_lock", "_as_method")
+        return object.__new__, (type(self),), {key: x for key, x in vars(self).items() if key not in caches}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Transformed.__init__(self, self._function)
 
     def __repr__(self) -> str:
         inner = self._function

@@ -103,9 +103,9 @@ class _Helper:
         self.arenas: dict[int, Array] = {}  # by the address of their context
 
     def __call__(self, request: int, word: int) -> int:
-        if request == Request.CONTEXT:
+        if request in (Request.CONTEXT, Request.DROP):
             self.arenas.pop(word, None)
-            return self.new_context()
+            return self.new_context() if request == Request.CONTEXT else 1
         if request == Request.RAISE:
             raise self.error(word)
         self.call_back(request, word)

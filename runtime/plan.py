@@ -69,9 +69,11 @@ def _type_numbers(dtype: DType) -> int:
 
 
 @cache
-def _allocator(cls: type) -> int:
+def _allocator(dtype: DType) -> int:
     return int(
-        python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(cls, _TP_ALLOC)
+        python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
+            dtype.type, _TP_ALLOC
+        )
     )
 
 
@@ -303,7 +305,7 @@ class _Writer:
         if leaf.kind is Kind.ARRAY:
             return self.push(steps.new_array, buffer, self.known(dtype), leaf.type.rank, *leaf.type.shape)
         if leaf.kind is Kind.SCALAR:
-            return self.push(steps.new_scalar, buffer, _allocator(dtype.type), self.known(dtype.type))
+            return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(dtype.type))
         return self.push(steps.new_float, buffer)
 
     def build(self, form: Form, results: Iterator[Operand]) -> Operand:

@@ -41,6 +41,7 @@ class Request(IntEnum):
 
     CONTEXT = -1  # give the address of a new context; the word is an outdated one to drop, or 0
     RAISE = -2  # raise the error of this failed context
+    DROP = -3  # free this context
 
 
 def _ask(c: Code, job: Val, request: Val, word: Val) -> Val:
@@ -95,6 +96,13 @@ def _run(c: Code, job: Val, buffers: Val) -> Val:
     status = c.get(context, abi.STATUS)
     with c.when(c.differ(status, 0), rare=True), c.when(c.equal(c.call("PyErr_Occurred"), 0)):
         c.call("gf_ask", job, Request.RAISE.value, context)
+    with c.when(c.op("icmp slt", status, 0), rare=True):  # a runaway loop may have grown vast buffers
+        error = c.local(3)
+        parts = [c.at(error, k * WORD) for k in range(3)]
+        c.call("PyErr_Fetch", *parts)
+        c.call("gf_ask", job, Request.DROP.value, context)
+        c.call("PyErr_Restore", *map(c.get, parts))
+        c.leave(status)
     _lock_idle(c, job)
     c.put(context, NEXT_IDLE, c.get(job, IDLE))
     c.put(job, IDLE, context)

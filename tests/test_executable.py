@@ -179,6 +179,18 @@ def test_impossible_allocations_are_memory_errors():
         Executable(kernels.kernel(lambda *_: None, [], [Type(FLOAT64, (2**57,))])).run([])
 
 
+def test_a_call_that_ran_out_of_memory_keeps_none():
+    executable = Executable(kernels.grown_sum())
+    tracemalloc.start()
+    try:
+        executable.run([2, 2**23])
+        with pytest.raises(MemoryError):
+            executable.run([1, 2**60])
+        assert tracemalloc.get_traced_memory()[0] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
 def test_code_arenas_and_slots_go_with_their_executable():
     kernel = replace(kernels.grown_sum(), worker_bytes=2**24)
     Executable(kernel)

@@ -1,11 +1,13 @@
 """Calls of a Jit: the native entry accepts only what fits, and agrees with the call path in Python."""
 
 import collections
+import copy
 import dataclasses
 import enum
 import functools
 import gc
 import inspect
+import pickle
 import sys
 import tracemalloc
 import types
@@ -351,6 +353,29 @@ def test_it_is_a_method_and_keeps_the_function_s_face(entry):
     assert (Model.double.__name__, Model.double.__doc__) == ("double", "Doubles.")
     assert list(inspect.signature(Model.double).parameters) == ["self", "x", "by"]
     assert isinstance(Model.double, gf.Jit) and gf.Jit.__name__ == "Jit" and gf.Jit.__doc__
+
+
+@gf.Jit
+def tripled(x):
+    return 3 * x
+
+
+class Scaler:
+    def __init__(self):
+        self.factor, self.slope = 2.0, gf.Jit(gf.Grad(self.scale))
+
+    def scale(self, x):
+        return self.factor * x
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_it_is_copied_and_pickled_as_its_function_would_be(duplicate):
+    assert duplicate(tripled) is tripled
+    original = Scaler()
+    original.slope(1.0)
+    twin = duplicate(original)
+    twin.factor = 5.0
+    assert (twin.slope(1.0).grads, original.slope(1.0).grads) == (5.0, 2.0)
 
 
 def test_a_subclass_and_a_wrapper_work():
