@@ -138,6 +138,7 @@ def test_kinks(function, point, slopes):
     [
         (lambda x: np.abs(x), 2),
         (lambda x: np.hypot(x, 2 * x), 10),
+        (lambda x: np.std(x * np.array([1.0, 5.0])), 8),
         (lambda x: np.linalg.norm(x * np.array([1.0, 2.0])), 10),
         (lambda x: np.linalg.norm(x * np.array([[1.0, 2.0], [3.0, 0.0]]), axis=1)[1], 18),
     ],
@@ -146,3 +147,25 @@ def test_squares_of_lengths_are_smooth_at_zero(length, curvature):
     for square in (lambda x: length(x) ** 2, lambda x: np.square(length(x)), lambda x: length(x) * length(x)):
         assert tuple(gf.Jit(gf.Grad(gf.Grad(square)))(0.0)) == (0, curvature)
         assert gf.Grad(square)(0.7).value == square(0.7)
+
+
+def updated(ufunc):
+    def f(x):
+        y = x * x
+        ufunc.at(y, [0, 2, 0], x)
+        return y
+
+    return f
+
+
+@pytest.mark.parametrize("ufunc", [np.add, np.subtract, np.multiply, np.divide, np.maximum, np.logaddexp])
+def test_gradients_of_ufunc_methods(ufunc):
+    x, weights = np.array([0.7, 1.9, 0.8]), np.array([1.0, -2.0, 0.5])
+    for method in (ufunc.reduce, ufunc.accumulate, lambda x: ufunc.outer(x, 2 * x), updated(ufunc)):
+
+        def f(x, method=method):
+            return np.sum(weights * method(x))
+
+        differences = [(f(x + step) - f(x - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+        batch = gf.Jit(gf.Vmap(gf.Grad(f)))(np.stack([x, x])).grads
+        np.testing.assert_allclose([*batch, gf.Grad(f)(x).grads], [differences] * 3, rtol=1e-7, atol=1e-8)

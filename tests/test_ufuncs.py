@@ -158,6 +158,11 @@ PROGRAMS = {
         np.multiply.at(n, 0, 1.5),
         np.sin.at(x, (..., 2)),
     ],
+    "at through masks": lambda x, n: [
+        np.add.at(x, n > 4, 2),
+        np.negative.at(n, MASK),
+        np.divide.at(x, [], 2),
+    ],
     "at repeated": lambda x, n: [
         f.at(x, ([0, 0, 1, -1], n[1, 1] - np.array([1, 1, 2, 2])), x[0, 0] + np.arange(4))
         for f in (np.add, np.subtract, np.maximum, np.multiply, np.divide, np.logical_and)

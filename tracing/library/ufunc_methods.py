@@ -14,13 +14,14 @@ import numpy as np
 from ...ir.ops import COMBINERS, Scan, identity
 from ...ir.program import Const, Value
 from ...ir.terms import Term
-from ...ir.types import BOOL, DType, Shape, Type
+from ...ir.types import BOOL, INT64, DType, Shape, Type
 from ...ir.window import Coordinate, Window
 from ..operands import as_array, axes_of, dtype_of, reshaped, shape_of, static, stretched, value_of
 from ..registry import implementation_of, implements, name_of, unsupported
 from ..trace import current
-from ..traced import Traced, TracedArray, cannot_write, wrap
+from ..traced import TracedArray, wrap
 from ..trees import supported
+from .indexing import located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
 
 _UNSET: Any = object()
@@ -60,9 +61,7 @@ def _stored(result: Value, out: Any) -> Any:
     """Unlike a call, these methods cast to `out` freely, and never broadcast to it."""
     if out is None:
         return wrap(result)
-    if not isinstance(out, TracedArray):
-        raise cannot_write(out)
-    if out.shape != result.type.shape:
+    if writable(out).shape != result.type.shape:
         raise ValueError(f"the output has shape {out.shape}, and the result {result.type.shape}")
     out.write(current().cast(result, out.dtype))
     return out
@@ -169,33 +168,47 @@ def _at(original: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         raise ValueError(
             f"{original.__name__}.at takes an array, indices and {original.nin - 1} more operands"
         )
-    if not isinstance(a, TracedArray):
-        raise TypeError("first operand must be array") if isinstance(a, Traced) else cannot_write(a)
-    operands = [a] if b is None else [a, as_array(b)]
-    dtypes = ufunc.dtypes(operands, [None], casting="unsafe")
-    shape, positions = _positions(a, indices)
-    others = [stretched("at", value_of(x, own), shape) for x, own in zip(operands[1:], dtypes[1:])]
-    combine = _combiner(ufunc, a.dtype)
-    if ufunc.name == "subtract":
-        combine, others = "add", others if dtypes[0] != a.dtype else [trace.apply("negative", *others)]
-    anywhere = (Coordinate(indexed=True),) * a.ndim
-    if combine and dtypes[0] == a.dtype and (a.dtype == BOOL or "logical" not in ufunc.name):
-        a.write(trace.write(a.read(), Window(shape, anywhere), *others, *positions, combine=combine))
+    a, key, others = writable(a), parts_of(indices), [] if b is None else [as_array(b)]
+    if any(isinstance(part, TracedArray) and part.dtype == BOOL and not part.is_constant for part in key):
+        a[key] = original(a[key], *others)  # a mask names no entry twice
         return
-    size, entry = math.prod(shape), Window((), anywhere)
-    lists = [trace.reshape(x, (size,)) for x in (*positions, *others)]
+    dtypes = ufunc.dtypes([a, *others], [None], casting="unsafe")
+    window, offsets = located(a.shape, key)
+    updates = [stretched("at", value_of(x, own), window.shape) for x, own in zip(others, dtypes[1:])]
+    combine = "add" if ufunc.name == "subtract" else _combiner(ufunc, a.dtype)
+    if not combine or dtypes[0] != a.dtype or ("logical" in ufunc.name and a.dtype != BOOL):
+        a.write(
+            _entry_by_entry(ufunc, dtypes[0], a.read(), _positions(window, offsets), updates, window.shape)
+        )
+        return
+    update = trace.apply("negative", *updates) if ufunc.name == "subtract" else updates[0]
+    a.write(trace.write(a.read(), window, update, *offsets, combine=combine))
+
+
+def _positions(window: Window, offsets: Sequence[Value]) -> list[Value]:
+    """Along each axis of the array, the position of every entry that a window shows."""
+    trace, rest, positions = current(), iter(offsets), []
+    for coordinate in window.coordinates:
+        position = Term(trace, Const(Type(INT64, window.shape), coordinate.start))
+        for axis, step in coordinate.steps:
+            position += step * Term(trace, trace.iota(window.shape, axis))
+        if coordinate.indexed:
+            position += Term(trace, trace.broadcast(next(rest), window.shape))
+        positions.append(position.value)
+    return positions
+
+
+def _entry_by_entry(
+    ufunc: Ufunc, dtype: DType, array: Value, positions: list[Value], updates: list[Value], shape: Shape
+) -> Value:
+    trace, size, rank = current(), math.prod(shape), array.type.rank
+    entry = Window((), (Coordinate(indexed=True),) * rank)
+    lists = [trace.reshape(x, (size,)) for x in positions + updates]
 
     def step(i: Value, whole: Value) -> list[Value]:
         items = [trace.read(x, Window.row((size,)), i) for x in lists]
-        place, old = items[: a.ndim], trace.read(whole, entry, *items[: a.ndim])
-        (new,) = ufunc.apply([Term(trace, x) for x in (trace.cast(old, dtypes[0]), *items[a.ndim :])])
-        return [trace.write(whole, entry, trace.cast(new.value, a.dtype), *place)]
+        old = trace.cast(trace.read(whole, entry, *items[:rank]), dtype)
+        (new,) = ufunc.apply([Term(trace, x) for x in (old, *items[rank:])])
+        return [trace.write(whole, entry, trace.cast(new.value, array.type.dtype), *items[:rank])]
 
-    if size:
-        a.write(trace.loop(size, [a.read()], step)[1])
-
-
-def _positions(a: TracedArray, key: Any) -> tuple[Shape, list[Value]]:
-    """The shape of `a[key]`, and the coordinates in `a` of each of its entries."""
-    grids = [wrap(current().iota(a.shape, axis)) for axis in range(a.ndim)]
-    return shape_of(a[key]), [value_of(grid[key]) for grid in grids]
+    return trace.loop(size, [array], step)[1] if size else array
