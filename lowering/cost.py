@@ -7,7 +7,21 @@ from functools import cache
 
 from ..ir.elementwise import PRIMITIVES, Elementwise
 from ..ir.program import Stmt
-from .loops import Apply, Branch, Call, EachLane, For, Load, Parallel, Path, Product, Step, parts_of, walk
+from .loops import (
+    Apply,
+    Branch,
+    Call,
+    EachLane,
+    For,
+    Load,
+    Parallel,
+    Path,
+    Product,
+    Section,
+    Step,
+    parts_of,
+    walk,
+)
 from .target import Target
 
 MICROSECOND = 6000
@@ -59,7 +73,7 @@ class Costs:
             return trips(step) * (inner[0] + 1)
         if isinstance(step, Parallel):
             return inner[0] * (1 if step.per_thread else step.axis.extent)
-        if isinstance(step, Branch | EachLane):
+        if isinstance(step, Branch | EachLane | Section):
             return max(inner)
         return self.arithmetic(step) + sum(_distance(place.buffer.nbytes) for place, _ in step.own_accesses)
 

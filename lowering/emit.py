@@ -25,6 +25,7 @@ from .loops import (
     Product,
     Refill,
     Reserve,
+    Section,
     Step,
     Store,
     loads_in,
@@ -100,7 +101,7 @@ def _scratch_bytes(step: Step, costs: Costs) -> int:
 
 
 class _Emitter(Accessor):
-    """Writes one function: the kernel, or a task of a Parallel."""
+    """Writes one function: the kernel, or the body of a Parallel or a Section."""
 
     def __init__(
         self,
@@ -114,7 +115,6 @@ class _Emitter(Accessor):
         super().__init__(fn, frame, memory)
         self.scratch, self.costs, self.numbers = scratch, costs, numbers
         self.shares = i64(1)  # the trips of the enclosing Parallel
-        self.rows: dict[Buffer, Val] = {}  # how many of a growing buffer's rows are cleared
         self.patience = fn.variable("i64")  # the work left until the next poll
         fn.store(i64(_POLL_INTERVAL), self.patience, 8)
 
@@ -131,8 +131,8 @@ class _Emitter(Accessor):
                     self.fn.either(
                         self.value(step.inputs[0]), *(lambda arm=arm: self.body(arm) for arm in step.bodies)
                     )
-                case Parallel():
-                    self.parallel(step)
+                case Parallel() | Section():
+                    self.run_task(step)
                 case Fail():
                     self.fail(step)
                 case Product() | Call():
@@ -207,12 +207,10 @@ class _Emitter(Accessor):
         self.axes.update(firsts)
         self.lanes = lanes
 
-    def parallel(self, step: Parallel) -> None:
-        fn, context, count = self.fn, self.frame.context, i64(step.axis.extent)
-        if step.per_thread:
-            count = fn.intrinsic("smin", count, self.unchanging("i64", fn.offset(context, abi.THREADS)))
-        outer = list(self.axes)
-        passed = [self.frame.buffers, count, *(_as_value(self.axes[axis]) for axis in outer)]
+    def outline(self, step: Parallel | Section, shares: Val) -> tuple[str, Val]:
+        """A step's body as a task, and the words that hand it this function's state."""
+        fn, outer = self.fn, [axis for axis, position in self.axes.items() if isinstance(position, Val)]
+        passed = [self.frame.buffers, shares, *(_as_value(self.axes[axis]) for axis in outer)]
         words = fn.variable(f"[{len(passed)} x i64]")
         for position, value in enumerate(passed):
             fn.store(value, fn.offset(words, position, "i64"), 8)
@@ -224,11 +222,27 @@ class _Emitter(Accessor):
             inner = _Emitter(
                 fn, Frame(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
             )
-            inner.shares, inner.axes = shares, {**dict(zip(outer, axes)), step.axis: chunk}
+            inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
+            if isinstance(step, Parallel):
+                inner.axes[step.axis] = chunk
             inner.body(step.bodies[0])
 
-        name = fn.module.define(fn.fresh("task"), "void", ["ptr", "ptr", "i64", "i64"], task)
-        fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
+        name = f"task{len(fn.module.globals)}"
+        return fn.module.define(
+            name, "void", ["ptr", "ptr", "i64", "i64"], task, attributes="noinline"
+        ), words
+
+    def run_task(self, step: Parallel | Section) -> None:
+        fn, context = self.fn, self.frame.context
+        if isinstance(step, Section):
+            name, words = self.outline(step, self.shares)
+            fn.call("void", name, context, words, i64(0), self.frame.worker)
+        else:
+            count = i64(step.axis.extent)
+            if step.per_thread:
+                count = fn.intrinsic("smin", count, self.unchanging("i64", fn.offset(context, abi.THREADS)))
+            name, words = self.outline(step, count)
+            fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
         self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
 
     def leave_if(self, status: Val) -> None:
@@ -274,9 +288,7 @@ class _Emitter(Accessor):
             step.callee.emit(fn, pointers, scratch)
 
     def cleared_rows(self, buffer: Buffer) -> Val:
-        if buffer not in self.rows:
-            self.rows[buffer] = self.fn.variable("i64")
-        return self.rows[buffer]
+        return self.fn.offset(self.slot(buffer), self.memory.slot_bytes)
 
     def reserve(self, buffer: Buffer, rows: Val) -> None:
         fn, counter = self.fn, self.cleared_rows(buffer)

@@ -280,6 +280,10 @@ class EachLane(Step):
     """Within a vector loop: runs its body for one lane after another."""
 
 
+class Section(Step):
+    """Its body, emitted as a function of its own."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parallel(Step):
     """A loop whose trips are shared out among threads."""

@@ -13,6 +13,7 @@ from .loops import Body
 from .nests import to_loops
 from .reuse import write_in_place
 from .scopes import mark_independent, shrink
+from .sections import cut_into_sections
 from .target import Target, host
 from .threads import parallelise
 from .vectorise import vectorise
@@ -27,4 +28,5 @@ def schedule(function: Block, costs: Costs) -> tuple[Body, tuple[Array, ...]]:
 
 def lower(function: Block, target: Target | None = None) -> Kernel:
     costs = Costs(target or host())
-    return emit_kernel(function, *schedule(function, costs), costs)
+    body, constants = schedule(function, costs)
+    return emit_kernel(function, cut_into_sections(body), constants, costs)

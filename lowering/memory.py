@@ -9,7 +9,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .abi import ALIGNMENT, SLOT_BYTES
-from .loops import READ, Body, Buffer, EachLane, Index, Parallel, Path, Step, Store, vector_loop, walk
+from .loops import (
+    READ,
+    Body,
+    Buffer,
+    EachLane,
+    Index,
+    Parallel,
+    Path,
+    Section,
+    Step,
+    Store,
+    vector_loop,
+    walk,
+)
 from .scopes import Scope, scopes
 
 _SMALL = 512  # bytes; LLVM can keep a stack buffer this small in registers
@@ -31,6 +44,11 @@ class Memory:
     shared_bytes: int = 0
     worker_bytes: int = 0
 
+    @property
+    def slot_bytes(self) -> int:
+        """Of the growing buffers' slots. This far after each slot stands the count of its cleared rows."""
+        return SLOT_BYTES * len(self.growing)
+
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
@@ -50,24 +68,27 @@ def plan_memory(body: Body) -> Memory:
     stack_bytes: defaultdict[Step | None, int] = defaultdict(int)
     lifetimes: dict[bool, list[tuple[int, int, Buffer]]] = {False: [], True: []}
     for buffer, scope in scopes(body).items():
-        task = _task(scope.path)
-        one_thread = all(_task(path) is task for _, path in users[buffer])
+        private, function = any(isinstance(step, Parallel) for step in scope.path), _function(scope.path)
+        one_function = all(_function(path) is function for _, path in users[buffer])
         if buffer.is_growing:
-            memory.growing[buffer] = Stretch(task is not None, SLOT_BYTES * len(memory.growing))
-        elif one_thread and _is_one_value(buffer, scope, users[buffer]):
+            memory.growing[buffer] = Stretch(private, SLOT_BYTES * len(memory.growing))
+        elif one_function and _is_one_value(buffer, scope, users[buffer]):
             memory.registers.add(buffer)
-        elif one_thread and (buffer.size == 1 or (buffer.nbytes <= _SMALL and stack_bytes[task] < _STACK)):
+        elif one_function and (
+            buffer.size == 1 or (buffer.nbytes <= _SMALL and stack_bytes[function] < _STACK)
+        ):
             memory.stack.add(buffer)
-            stack_bytes[task] += buffer.nbytes * (buffer.size > 1)
+            stack_bytes[function] += buffer.nbytes * (buffer.size > 1)
         else:
-            lifetimes[task is not None].append((starts[scope.first], ends[scope.last], buffer))
+            lifetimes[private].append((starts[scope.first], ends[scope.last], buffer))
     memory.shared_bytes = _allocate(lifetimes[False], memory, False, 0)
-    memory.worker_bytes = _allocate(lifetimes[True], memory, True, aligned(SLOT_BYTES * len(memory.growing)))
+    memory.worker_bytes = _allocate(lifetimes[True], memory, True, aligned(2 * memory.slot_bytes))
     return memory
 
 
-def _task(path: Path) -> Step | None:
-    return next((step for step in path if isinstance(step, Parallel)), None)
+def _function(path: Path) -> Step | None:
+    """The step whose body is the function that this path is emitted in."""
+    return next((step for step in reversed(path) if isinstance(step, Parallel | Section)), None)
 
 
 def _is_one_value(buffer: Buffer, scope: Scope, users: list[tuple[Step, Path]]) -> bool:

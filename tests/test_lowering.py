@@ -8,6 +8,7 @@ import pytest
 from random_loops import random_function
 
 from gradfuse.ir.interpreter import interpret
+from gradfuse.lowering import sections
 from gradfuse.lowering.cost import Costs
 from gradfuse.lowering.loops import For, walk
 from gradfuse.lowering.lower import lower, schedule
@@ -27,6 +28,12 @@ def assert_agrees(seed, target=None):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_function(seed):
+    assert_agrees(seed)
+
+
+@pytest.mark.parametrize("seed", range(2000, 2040))
+def test_random_function_cut_into_many_sections(seed, monkeypatch):
+    monkeypatch.setattr(sections, "_LARGEST", 6)
     assert_agrees(seed)
 
 
