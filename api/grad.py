@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .ir.errors import ErrorCode
-from .ir.forms import Form, Items, Leaf, Static
+from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Const, Value
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
@@ -127,8 +127,11 @@ class GradAll(_Gradient):
 
     def _positions(self, forms: Sequence[Form]) -> Sequence[int]:
         forms = forms[: self._needed or None]
-        types = [form.type for form in forms if isinstance(form, Leaf)]
-        if len({(type.dtype, bool(type.shape)) for type in types}) > 1:
+        leaves = [form for form in forms if isinstance(form, Leaf)]
+        types = [leaf.type for leaf in leaves]
+        # A 0-d ndarray is both of rank 0 and an array, so it goes with scalars and with arrays.
+        ranks = {bool(leaf.type.shape) for leaf in leaves if leaf.type.shape or leaf.kind is not Kind.ARRAY}
+        if len({type.dtype for type in types}) > 1 or len(ranks) > 1:
             raise refusal(
                 ErrorCode.MIXED_PARAMETER_TYPES,
                 f"GradAll needs arguments of one type, and was given {', '.join(map(str, types))}",
@@ -151,10 +154,10 @@ def _stopped(value: Value) -> Value:
 
 def stop_gradient(x: Any) -> Any:
     """The same number, array or tree, with a gradient of zero."""
-    leaves: list[Any] = []
-    form = flatten(x, leaves)
     if isinstance(x, StandIn):
         return dispatch(stop_gradient, (x,), {})
+    leaves: list[Any] = []
+    form = flatten(x, leaves)
     return unflatten(form, (stop_gradient(leaf) if isinstance(leaf, StandIn) else leaf for leaf in leaves))
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from ..ir.errors import ErrorCode, TransformError
 from ..ir.forms import Entries, Fields, Form, Items, Kind, Leaf, Registered, Static
 from ..ir.types import BOOL, DTYPES, FLOAT64, INT64, DType, Type
+from .boundaries import is_constant_class
 from .trace import refusal
-from .traced import Traced
+from .traced import StandIn
 
 MAX_DEPTH = 100
 REGISTERED: dict[type, tuple[Callable[[Any], tuple[Sequence[Any], Hashable]], Callable[..., Any]]] = {}
@@ -53,8 +54,10 @@ def leaf_of(x: Any) -> Leaf | None:
         return _NUMBERS[cls]
     if cls is np.ndarray or cls is np.memmap:
         return Leaf(Kind.ARRAY, Type(supported(x.dtype), x.shape))
-    if isinstance(x, Traced):
+    if isinstance(x, StandIn):
         return Leaf(x.kind, x.ir_type)
+    if isinstance(x, StandIn) and hasattr(cls, "as_leaf"):
+        x.as_leaf()  # raises, saying why it is no array
     if isinstance(x, str | bytes | Enum | type) or x is None:
         return None
     if isinstance(x, np.generic | complex):
@@ -79,6 +82,8 @@ def flatten(x: Any, leaves: list[Any], depth: int = 0) -> Form:
     def forms(children: Any) -> tuple[Form, ...]:
         return tuple([flatten(child, leaves, depth + 1) for child in children])
 
+    if is_constant_class(cls):
+        return Static(x)
     if cls in REGISTERED:
         children, context = REGISTERED[cls][0](x)
         return Registered(cls, *REGISTERED[cls], context, forms(children))

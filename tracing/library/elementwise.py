@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
 from ...ir.program import Const
 from ...ir.terms import Term, call, where
 from ...ir.types import BOOL, FLOAT64, INT64, DType, Type
 from ..operands import as_array, dtype_of, promoted, shape_of, static, value_of
 from ..registry import implements
-from ..trace import current, refusal
+from ..trace import current
 from ..traced import Traced, TracedArray, deliver, is_python_number, wrap
 from ..trees import supported
 from .formulas import isfinite, isnan
@@ -29,10 +28,7 @@ def _term(x: Any, dtype: Any = None) -> Term:
 @implements(np.where)
 def _where(condition: Any, *choices: Any) -> Any:
     if not choices:
-        message = "the length of numpy.where(condition) depends on traced values"
-        raise refusal(
-            ErrorCode.DYNAMIC_SHAPE, message, "use the condition as a mask, or np.where(condition, x, y)"
-        )
+        return np.nonzero(condition if isinstance(condition, Traced) else wrap(value_of(condition)))
     if len(choices) != 2:
         raise ValueError("either both or neither of x and y should be given")
     dtype = promoted(*choices)

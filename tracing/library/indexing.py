@@ -4,26 +4,38 @@ from __future__ import annotations
 
 import operator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir.errors import ErrorCode, TransformError
+from ...ir.forms import Kind
 from ...ir.program import Const, Value
-from ...ir.types import INT64, Shape
+from ...ir.types import BOOL, INT64, Shape
 from ...ir.window import Coordinate, Window, along
 from ..known import distance
-from ..operands import as_array, checked_index, dtype_of, shape_of, static, stretched, value_of, view
+from ..operands import (
+    as_array,
+    checked_index,
+    dtype_of,
+    promoted,
+    shape_of,
+    static,
+    stretched,
+    value_of,
+    view,
+)
 from ..registry import implements, unsupported
 from ..storage import View
 from ..trace import Raises, current
-from ..traced import Traced, TracedArray, cannot_write, wrap
+from ..traced import Traced, TracedArray, cannot_write, substitute, wrap
+from .selection import Selection, assign, needs_length, select
 
 
 def is_basic(part: Any) -> bool:
     if part is None or part is ... or type(part) in (slice, int):
         return True
-    return not shape_of(part) and dtype_of(part).kind != "b"
+    return not isinstance(part, Selection) and not shape_of(part) and dtype_of(part).kind != "b"
 
 
 def basic_view(shape: Shape, key: tuple[Any, ...]) -> View:
@@ -92,7 +104,7 @@ def _limits(span: int, extent: int) -> tuple[int, int]:
 
 
 def _stays_inside(start: Value, stop: Value, span: int, extent: int) -> bool:
-    """False if a fixed-count loop moves the slice over an end: its length changes, so the loop is unrolled."""
+    """False if a fixed-count loop moves the slice over an end: its length changes, so it is unrolled."""
     (low, high), (first, last) = current().bounds_of(start), _limits(span, extent)
     return high - low > 2**62 or first <= low <= high <= last
 
@@ -111,29 +123,194 @@ def _checked_start(start: Value, span: int, extent: int) -> Value:
     return trace.check(outside, Raises(error, message), start)[0]
 
 
-def _selected(a: Any, key: Any) -> tuple[TracedArray, bool]:
-    """The view, and whether NumPy would give a scalar."""
-    key = key if isinstance(key, tuple) else (key,)
-    if not all(map(is_basic, key)):
-        raise unsupported("indexing with arrays")
-    array = as_array(a)
-    window, indices = basic_view(array.shape, key)
-    return view(array, window, *indices), not window.shape and not any(part is ... for part in key)
+class Place(NamedTuple):
+    """The entries that a key selects."""
+
+    window: Window
+    indices: tuple[Value, ...]  # scalars, or arrays of the window's shape
+
+
+def parts_of(key: Any) -> tuple[Any, ...]:
+    """A key as a tuple in which every index array is a traced array or a Selection."""
+
+    def converted(part: Any) -> Any:
+        if isinstance(part, Selection) or is_basic(part):
+            return part
+        is_empty = isinstance(part, list | tuple | range) and 0 in shape_of(part)
+        return as_array(np.zeros(shape_of(part), INT64) if is_empty else part)
+
+    return tuple(map(converted, key if isinstance(key, tuple) else (key,)))
+
+
+def _is_mask(part: Any) -> bool:
+    return isinstance(part, TracedArray) and part.dtype == BOOL
+
+
+def _width(part: Any) -> int:
+    """How many axes of the array a part of a key takes."""
+    return part.ndim if _is_mask(part) else int(part is not None and part is not ...)
+
+
+def _is_dynamic(part: Any) -> bool:
+    return isinstance(part, Selection) or (_is_mask(part) and not part.is_constant)
+
+
+def _opened(shape: Shape, key: tuple[Any, ...]) -> tuple[View, dict[int, Any], int]:
+    """The basic view that leaves whole the axes which arrays index, and each array by its first axis there.
+
+    Last comes the place of the arrays' own axes in the result: in front, unless they stand together.
+    """
+    basic: list[Any] = []
+    arrays: dict[int, Any] = {}
+    axis, advanced, first = 0, [], None
+    for position, part in enumerate(key):
+        if part is None or part is ... or type(part) is slice:
+            basic.append(part)
+            axis += len(shape) - sum(map(_width, key)) if part is ... else 1
+            continue
+        advanced.append(position)
+        first = axis if first is None else first
+        if is_basic(part):
+            basic.append(part)
+            continue
+        basic += [slice(None)] * _width(part) or [None]
+        arrays[axis] = part if _width(part) else part[None]
+        axis += _width(arrays[axis])
+    opened = basic_view(shape, tuple(basic))
+    for start, mask in arrays.items():
+        if _is_mask(mask) and mask.shape != opened.shape[start : start + mask.ndim]:
+            extents = opened.shape[start : start + mask.ndim]
+            raise IndexError(f"boolean index did not match indexed array: shapes {mask.shape} and {extents}")
+    together = advanced[-1] - advanced[0] == len(advanced) - 1
+    return opened, arrays, first if together and first else 0
+
+
+def _progression(index: Value, first_axis: int) -> Coordinate | None:
+    """Evenly spaced constant positions, such as an `arange`, are steps rather than an index array."""
+    if not isinstance(index, Const):
+        return None
+    if index.is_uniform:
+        return Coordinate(int(index.data))
+    line, shape = index.data.ravel(), index.type.shape
+    if line.size not in shape or np.any(np.diff(line) != line[1] - line[0]):
+        return None
+    return along(first_axis + shape.index(line.size), line[0], line[1] - line[0])
+
+
+def located(shape: Shape, key: tuple[Any, ...]) -> Place:
+    """Where the parts of any key point, unless a traced mask is among them."""
+    if all(map(is_basic, key)):
+        return Place(*basic_view(shape, key))
+    trace, (opened, arrays, place) = current(), _opened(shape, key)
+    positions: dict[int, Any] = {}
+    for axis, part in arrays.items():
+        positions.update(enumerate(np.nonzero(part.constant()) if _is_mask(part) else [part], axis))
+    try:
+        common = np.broadcast_shapes(*(index.shape for index in positions.values()))
+    except ValueError:
+        shapes = " ".join(str(index.shape) for index in positions.values())
+        raise IndexError(f"shape mismatch: indexing arrays of shapes {shapes} do not broadcast") from None
+    rest = [axis for axis in range(len(opened.shape)) if axis not in positions]
+    extents = [opened.shape[axis] for axis in rest]
+    result = (*extents[:place], *common, *extents[place:])
+    coordinates = {axis: along(k if k < place else k + len(common)) for k, axis in enumerate(rest)}
+    gathered: dict[int, Value] = {}
+    for axis, part in positions.items():
+        index = checked_index(part, opened.shape[axis], axis) if all(common) else value_of(part, INT64)
+        start = place + len(common) - part.ndim
+        coordinates[axis] = _progression(index, start) or Coordinate(indexed=True)
+        if coordinates[axis].indexed:
+            gathered[axis] = trace.broadcast(index, result, range(start, start + part.ndim))
+    # An axis that an array indexes is a whole axis of the array, so no coordinate has two operands.
+    window = opened.window.then(Window.of(result, [coordinates[axis] for axis in sorted(coordinates)]))
+    scalars, merged, indices = iter(opened.indices), [], []
+    sources = _sources(key, len(shape))
+    for outer, coordinate, source in zip(opened.window.coordinates, window.coordinates, sources):
+        operands = [next(scalars)] if outer.indexed else [gathered[source]] if source in gathered else []
+        merged.append(coordinate._replace(indexed=bool(operands)))
+        indices += operands
+    return Place(Window(window.shape, tuple(merged)), tuple(indices))
+
+
+def _sources(key: tuple[Any, ...], rank: int) -> list[int | None]:
+    """For each axis of the array, its axis in the opened view; None if an integer removes it."""
+    sources: list[int | None] = []
+    axis, spare = 0, rank - sum(map(_width, key))
+    for part in key if any(part is ... for part in key) else (*key, ...):
+        if part is not None and part is not ... and type(part) is not slice and is_basic(part):
+            sources.append(None)
+            continue
+        width = spare if part is ... else _width(part)
+        sources += range(axis, axis + width)
+        axis += width if part is ... else max(width, 1)
+    return sources
+
+
+def _masked(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, list[Any], int]:
+    """For a traced mask or selected positions: a view with their axes first, them, and their place."""
+    opened, arrays, place = _opened(array.shape, key)
+    parts = list(arrays.values())
+    if not (len(parts) == 1 or all(isinstance(part, Selection) for part in parts)):
+        raise needs_length("indexing with a traced mask beside another index array")
+    axes = [axis for start, part in arrays.items() for axis in range(start, start + _width(part))]
+    return np.moveaxis(array.through(opened), axes, range(len(axes))), parts, place  # type: ignore[call-overload,no-any-return,unused-ignore]
 
 
 @implements(operator.getitem)
-def _getitem(a: Any, key: Any) -> Any:
-    selected, is_scalar = _selected(a, key)
-    return wrap(selected.read()) if is_scalar else selected
+def getitem(a: Any, key: Any) -> Any:
+    if a is np.r_ or a is np.c_:
+        return _joined(a, key if isinstance(key, tuple) else (key,))
+    array, key = as_array(a), parts_of(key)
+    if any(map(_is_dynamic, key)):
+        return select(*_masked(array, key))
+    window, indices = located(array.shape, key)
+    if all(map(is_basic, key)):
+        selected = view(array, window, *indices)
+        if not window.shape and not any(part is ... for part in key):
+            return wrap(selected.read())
+        # To NumPy a 0-d array is an index array, which copies.
+        return wrap(selected.read(), Kind.ARRAY) if any(isinstance(x, np.ndarray) for x in key) else selected
+    result = wrap(current().read(array.read(), window, *indices))
+    result.cell.c_order = not is_basic(key[0]) and array.is_c_ordered  # NumPy lays index axes outermost
+    return result
+
+
+def _joined(joiner: Any, items: tuple[Any, ...]) -> Any:
+    """`np.r_[...]` and `np.c_[...]`."""
+    if any(isinstance(item, str) for item in items):
+        raise unsupported("a string directive of np.r_ or np.c_", "use np.concatenate")
+    pieces = [np.r_[substitute(x, partial(static, what="a range"))] if type(x) is slice else x for x in items]
+    dtype = promoted(*pieces)
+    arrays = [np.atleast_1d(wrap(value_of(piece, dtype), Kind.ARRAY)) for piece in pieces]
+    if joiner is np.r_:
+        return np.concatenate(arrays)
+    return np.concatenate([x[:, None] if x.ndim == 1 else x for x in arrays], axis=-1)
+
+
+def writable(a: Any) -> TracedArray:
+    if isinstance(a, TracedArray):
+        return a
+    if isinstance(a, Traced):
+        raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
+    raise cannot_write(a)
 
 
 @implements(operator.setitem)
-def _setitem(a: Any, key: Any, value: Any) -> None:
-    if not isinstance(a, TracedArray):
-        if isinstance(a, Traced):
-            raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
-        raise cannot_write(a)
-    target, _ = _selected(a, key)
+def setitem(a: Any, key: Any, value: Any) -> None:
+    array, key = writable(a), parts_of(key)
+    if any(map(_is_dynamic, key)):
+        return assign(*_masked(array, key), value)
+    if not all(map(is_basic, key)):
+        return scatter(array, key, value)
+    target = array.through(basic_view(array.shape, key))
     if isinstance(value, TracedArray) and value.cell is target.cell and value.path == target.path:
-        return  # the second half of `a[key] += x`
-    target.write(stretched("assign", value_of(value, a.dtype), target.shape))
+        return None  # the second half of `a[key] += x`
+    return target.write(stretched("assign", value_of(value, a.dtype), target.shape))
+
+
+def scatter(a: Any, key: Any, value: Any, combine: str | None = None) -> None:
+    """`a[key] = value`, or with a combiner `ufunc.at(a, key, value)`. The key holds no traced mask."""
+    array, key = writable(a), parts_of(key)
+    window, indices = located(array.shape, key)
+    update = stretched("assign", value_of(value, array.dtype), window.shape)
+    array.write(current().write(array.read(), window, update, *indices, combine=combine))

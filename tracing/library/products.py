@@ -1,16 +1,18 @@
-"""Matrix products."""
+"""Products of vectors, matrices and tensors."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ...ir.errors import ErrorCode
+from ...ir.forms import Kind
 from ...ir.ops import Contract
 from ...ir.program import Value
 from ...ir.types import BOOL, INT64
-from ..operands import mismatch, promoted, value_of
+from ..operands import as_array, axes_of, dtype_of, mismatch, promoted, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current
 from ..traced import deliver, wrap
@@ -47,3 +49,113 @@ def _matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     rows, columns = [row] * (a.type.rank > 1), [column] * (b.type.rank > 1)
     (a, left), (b, right) = labelled(a, [*rows, inner]), labelled(b, [inner, *columns])
     return deliver(wrap(contract(a, b, left, right, [*range(len(stack)), *rows, *columns])), out)
+
+
+def _summed_over(name: str, a: Any, b: Any, left: Sequence[int], right: Sequence[int]) -> Value:
+    """The product that sums a's axes `left` against b's axes `right`, and keeps all others in order."""
+    dtype = np.result_type(dtype_of(a), dtype_of(b))
+    x, y = value_of(a, dtype), value_of(b, dtype)
+    if [x.type.shape[k] for k in left] != [y.type.shape[k] for k in right]:
+        hint = f"axes {list(left)} of the left operand must match axes {list(right)} of the right"
+        raise mismatch(ErrorCode.SHAPE_MISMATCH, name, [x.type, y.type], hint)
+    if not left:
+        return value_of(wrap(x, Kind.ARRAY)[(..., *[None] * y.type.rank)] * wrap(y, Kind.ARRAY))
+    ours = list(range(x.type.rank))
+    theirs = [left[right.index(k)] if k in right else len(ours) + k for k in range(y.type.rank)]
+    return contract(x, y, ours, theirs, [label for label in ours + theirs if label not in left])
+
+
+def _rank(x: Any) -> int:
+    return len(shape_of(x))
+
+
+@implements(np.dot, np.ndarray.dot)
+def _dot(a: Any, b: Any, out: Any = None) -> Any:
+    axes = ([_rank(a) - 1], [max(_rank(b) - 2, 0)]) if _rank(a) and _rank(b) else ([], [])
+    return deliver(wrap(_summed_over("dot", a, b, *axes)), out)
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any, /) -> Any:
+    axes = ([_rank(a) - 1], [_rank(b) - 1]) if _rank(a) and _rank(b) else ([], [])
+    return wrap(_summed_over("inner", a, b, *axes))
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    return deliver(wrap(_summed_over("outer", np.ravel(as_array(a)), np.ravel(as_array(b)), [], [])), out)
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any, /) -> Any:
+    if shape_of(a) != shape_of(b):
+        a, b = np.ravel(as_array(a)), np.ravel(as_array(b))
+    return wrap(_summed_over("vdot", a, b, range(_rank(a)), range(_rank(b))))
+
+
+@implements(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    axes = static(axes, "the axes")
+    left, right = (list(range(-axes, 0)), list(range(axes))) if isinstance(axes, int | np.integer) else axes
+    return wrap(
+        _summed_over("tensordot", a, b, axes_of(left, _rank(a)), axes_of(right, _rank(b))), Kind.ARRAY
+    )
+
+
+def _stacked_product(name: str, x1: Any, x2: Any, subscripts: str, summed: tuple[int, int]) -> Any:
+    """An einsum in which the stacks broadcast, but the summed axes must match."""
+    types = [value_of(x1).type, value_of(x2).type]
+    cores = [len(term.strip(".")) for term in subscripts.partition("->")[0].split(",")]
+    if any(x.rank < core for x, core in zip(types, cores)):
+        raise mismatch(ErrorCode.RANK_MISMATCH, name, types, f"the operands need {cores} axes at least")
+    if types[0].shape[summed[0]] != types[1].shape[summed[1]]:
+        raise mismatch(ErrorCode.SHAPE_MISMATCH, name, types, "the summed axes must match")
+    return np.einsum(subscripts, as_array(x1), as_array(x2))
+
+
+@implements(np.vecdot)
+def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
+    x1, x2 = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
+    return deliver(_stacked_product("vecdot", x1, x2, "...i,...i->...", (-1, -1)), out)
+
+
+@implements("numpy.matvec")  # by name, since NumPy 2.0 lacks these two
+def _matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    return deliver(_stacked_product("matvec", x1, x2, "...ij,...j->...i", (-1, -1)), out)
+
+
+@implements("numpy.vecmat")
+def _vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    return deliver(_stacked_product("vecmat", x1, x2, "...i,...ij->...j", (-1, -2)), out)
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    rank = max(_rank(a), _rank(b))
+    left, right = ((1,) * (rank - _rank(x)) + shape_of(x) for x in (a, b))
+    blocks = as_array(a).reshape([k for n in left for k in (n, 1)])
+    product = blocks * as_array(b).reshape([k for n in right for k in (1, n)])
+    return wrap(current().reshape(value_of(product), tuple(m * n for m, n in zip(left, right))))
+
+
+@implements(np.cross)
+def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    u, v = np.moveaxis(as_array(a), axisa, 0), np.moveaxis(as_array(b), axisb, 0)
+    if not {len(u), len(v)} <= {2, 3}:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if len(u) == len(v) == 2:
+        return as_array(u[0] * v[1] - u[1] * v[0])
+
+    def term(i: int, j: int) -> Any:
+        return u[i] * v[j] if i < len(u) and j < len(v) else 0
+
+    return np.stack([as_array(term(i, j) - term(j, i)) for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+@implements(np.trace, np.ndarray.trace)
+def _trace(
+    a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return np.sum(np.diagonal(as_array(a), offset, axis1, axis2), -1, dtype, out)
