@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from .ir.interpreter import interpret
 from .ir.printer import format_function
 from .ir.program import Block
 from .ir.types import Array
+from .nans import debugging, run_interpreted
 from .tracing import capture
 from .tracing.functions import Arguments, overlapping, trace_program
 from .tracing.guards import holds
@@ -30,6 +32,7 @@ from .tracing.traced import StandIn, Traced, dispatch, plain, stand_ins
 from .tracing.trees import leaf_forms, unflatten
 
 MAX_SPECIALISATIONS = 256
+_SPECIALISED: WeakSet[Transformed] = WeakSet()
 
 
 class CacheInfo(NamedTuple):
@@ -113,7 +116,7 @@ class Transformed:
         interface = specialisation.interface
         leaves = [x for k, x in enumerate(arguments.leaves) if k not in specialisation.pinned]
         _require_writable(specialisation, leaves)
-        results = specialisation.run(leaves)
+        results = run_interpreted(specialisation.function, leaves) if debugging() else specialisation.run(leaves)
         forms = leaf_forms(interface.result)
         for position, contents in zip(interface.written, results[len(forms) :]):
             leaves[position][...] = contents
@@ -121,10 +124,11 @@ class Transformed:
 
     def _call_on_stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Outside a trace, they are a tape's variables or have escaped."""
-        found = stand_ins((args, kwargs), [])
+        found = stand_ins((args, kwargs, Arguments.of(args, kwargs).leaves), [])
         if not found or any(isinstance(x, Traced) and not x.is_constant for x in found):
             raise escaped()
-        return dispatch(self, args, kwargs)
+        foreign = [x for x in found if not isinstance(x, Traced)]
+        return foreign[0].intercept(self, args, kwargs) if foreign else dispatch(self, args, kwargs)
 
     def _specialise(self, arguments: Arguments) -> Specialisation:
         """Find or trace the specialisation for these arguments, without counting a call."""
@@ -146,6 +150,7 @@ class Transformed:
             made = Specialisation(finalise(block), interface, key, pinned, assumes_c_order, reason)
             self._last_reason = reason
             self._make_room(reason)
+            _SPECIALISED.add(self)
             self._specialisations.setdefault(key, []).append(made)
             return made
 
@@ -224,6 +229,14 @@ class Method(functools.partial[Any]):
     @property
     def __doc__(self) -> str | None:  # type: ignore[override]
         return self.func.__doc__
+
+
+def forget_all() -> None:
+    """Drop every specialisation, as a derivative rule that any of them may have used has changed."""
+    for function in list(_SPECIALISED):
+        with function._lock:
+            for specialisation in [known for group in function._specialisations.values() for known in group]:
+                function._forget(specialisation)
 
 
 def require_function(function: Any, transform: str) -> None:

@@ -5,7 +5,8 @@ Their leaves are numbers and arrays. Anything else in them, such as None or a st
 
 from __future__ import annotations
 
-import builtins
+import copy
+import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -18,15 +19,24 @@ from .tracing.traced import Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
+_ZEROS: dict[type, Callable[[Any], Any] | None] = {}
+
 
 def register(
     cls: type,
     flatten: Callable[[Any], tuple[Sequence[Any], Hashable]],
     unflatten: Callable[[Any, Sequence[Any]], Any],
+    zero: Callable[[Any], Any] | None = None,
 ) -> None:
-    """Make a class a tree: `flatten(x)` gives `(children, context)`, `unflatten(context, children)` an x."""
-    if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
-        raise TypeError("tree.register takes a class and two functions")
+    """Make a class a tree: `flatten(x)` gives `(children, context)`, `unflatten(context, children)` an x.
+
+    `zero(x)` gives the zero adjoint of an x, for `zeros_like`, where zeroing each leaf would not do.
+    """
+    if not (
+        isinstance(cls, type) and callable(flatten) and callable(unflatten) and callable(zero or flatten)
+    ):
+        raise TypeError("tree.register takes a class and functions")
+    _ZEROS[cls] = zero
     trees.REGISTERED[cls] = flatten, unflatten
 
 
@@ -44,20 +54,22 @@ def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     """
     own: list[Any] = []
     form = trees.flatten(tree, own)
-    rows = zip(own, *(_aligned(form, other) for other in rest))
+    rows = zip(own, *(aligned(form, other) for other in rest))
     mapped = [row[0] if any(x is None for x in row) else capture.call(function, *row) for row in rows]
     return trees.unflatten(form, iter(mapped))
 
 
-def _aligned(form: Form, tree: Any) -> list[Any]:
+def aligned(form: Form, tree: Any) -> list[Any]:
     """What another tree has in the place of each of the form's leaves."""
     found: list[Any] = []
 
     def walk(ours: Form, theirs: Form, numbers: list[int]) -> list[Any]:
         if isinstance(ours, Static):
             return []
-        if isinstance(ours, Leaf) and (isinstance(theirs, Leaf) or theirs == Static(None)):
-            return [found[numbers[0]] if numbers else None]
+        if theirs == Static(None):
+            return [None] * len(trees.leaf_forms(ours))
+        if isinstance(ours, Leaf) and isinstance(theirs, Leaf):
+            return [found[numbers[0]]]
         if isinstance(ours, Leaf) or isinstance(theirs, Leaf | Static) or _outline(ours) != _outline(theirs):
             raise ValueError(f"the trees differ in structure: {_outline(ours)} and {_outline(theirs)}")
         rest = iter(numbers)
@@ -80,9 +92,22 @@ def _outline(form: Form) -> str:
 
 def zeros_like(tree: Any) -> Any:
     """A tree of fresh zeros with the same structure, shapes and dtypes."""
-    form = trees.flatten(tree, [])
-    zeros = [plain(np.zeros(leaf.type.shape, leaf.type.dtype), leaf.kind) for leaf in trees.leaf_forms(form)]
-    return trees.unflatten(form, builtins.map(capture.fresh, zeros))
+    own: list[Any] = []
+    form = trees.flatten(tree, own)
+    rest = iter(own)
+
+    def zero(part: Form) -> Any:
+        if isinstance(part, Static):
+            return part.value
+        if isinstance(part, Leaf):
+            next(rest)
+            return capture.fresh(plain(np.zeros(part.type.shape, part.type.dtype), part.kind))
+        if make := _ZEROS.get(getattr(part, "cls", dict)):  # copied, as it may hand back the value's arrays
+            return map(copy.copy, capture.call(make, trees.unflatten(part, rest)))
+        children = tuple(Static(zero(child)) for child in part.children)
+        return trees.unflatten(dataclasses.replace(part, children=children), rest)
+
+    return zero(form)
 
 
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:

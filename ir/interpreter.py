@@ -18,17 +18,19 @@ from .program import Block, Const, Stmt, Value, Var
 from .types import Array
 
 
-def interpret(function: Block, arguments: Sequence[Any]) -> list[Array]:
+def interpret(function: Block, arguments: Sequence[Any], frame: Frame | None = None) -> list[Array]:
     """The results, as fresh arrays. The arguments are left unchanged."""
     shared = [np.asarray(x, param.type.dtype).view() for param, x in zip(function.params, arguments)]
     for array in shared:
         array.flags.writeable = False
     with np.errstate(all="ignore"):
-        results = _Frame().run(function, shared, ())
+        results = (frame or Frame()).run(function, shared, ())
     return [x if x.flags.writeable and x.flags.c_contiguous else np.array(x, order="C") for x in results]
 
 
-class _Frame:
+class Frame:
+    """The arrays of one run. A subclass can watch it."""
+
     def __init__(self) -> None:
         self.arrays: dict[Value, Array] = {}
 

@@ -15,7 +15,7 @@ from ..ir.errors import ErrorCode, TransformError
 from ..ir.forms import Kind
 from ..ir.program import Const, Value
 from ..ir.types import DTYPES, Array, DType, Shape, Type
-from . import storage
+from . import boundaries, storage
 from .known import evaluate
 from .registry import implementation_of, name_of, unsupported
 from .storage import Cell, Path, Reshaped, View
@@ -311,6 +311,8 @@ def substitute(x: Any, change: Callable[[Any], Any]) -> Any:
 
 def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What `callee(*args, **kwargs)` gives when there are stand-ins among the arguments."""
+    if boundaries.REPLACEMENTS and (registered := boundaries.replacement(callee)):
+        return registered(*args, **kwargs)
     traced = []
     for x in stand_ins((args, kwargs), []):
         if not isinstance(x, Traced):
@@ -321,7 +323,7 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     implementation = implementation_of(callee)
     if implementation is None:
         if any(x.known() is None for x in traced):
-            raise unsupported(name_of(callee))
+            return boundaries.opaque_call(callee, args, kwargs)
         return run_plainly(callee, args, kwargs)
     if all(x.is_constant for x in traced) and not (thread.trace and _makes_view(callee, args)):
         return run_plainly(callee, args, kwargs, implementation)

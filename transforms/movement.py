@@ -11,7 +11,7 @@ from ..ir.program import Const, Op, Value, number_in
 from ..ir.types import GROWING, Shape, Type
 from ..ir.window import Coordinate, Window
 from .rewriter import Rewriter, View
-from .views import are_disjoint, are_scalars, inverse, other_axes, reach, repeated_axes, without
+from .views import are_disjoint, are_scalars, inverse, other_axes, reach, without
 
 _LOOK_BACK = 32  # how many writes a read looks through, which keeps the pass linear
 
@@ -31,7 +31,7 @@ def _repeats(r: Rewriter, value: Value) -> set[int]:
     if isinstance(value, Const):
         return set(range(value.type.rank)) if value.is_uniform else set()
     view = r.view(value)
-    return set(repeated_axes(view.window, view.indices)) if view else set()
+    return set(view.window.still_axes) if view and are_scalars(view.indices) else set()
 
 
 def _squeezed(r: Rewriter, value: Value, axes: Sequence[int]) -> Value:

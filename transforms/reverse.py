@@ -92,9 +92,7 @@ class _Sweep(FlowBuilder):
         x = operands[0]
         match op:
             case Elementwise() if flow:
-                for k, operand in enumerate(operands):
-                    if operand in self.active and has_slope(op, k):
-                        self.add(operand, self.through(op, k, flow, stmt.results[0], operands))
+                self.pull_elementwise(op, flow, stmt.results[0], operands)
             case Select() if flow:
                 self.add(operands[1], self.restricted(flow, x))
                 self.add(operands[2], self.restricted(flow, self.apply("invert", x)))
@@ -123,6 +121,14 @@ class _Sweep(FlowBuilder):
                 self.pull_checkpoint(stmt, flows)
             case _:
                 self.pull_by_rule(stmt, flows)
+
+    def pull_elementwise(self, op: Elementwise, flow: Flow, y: Value, operands: Sequence[Value]) -> None:
+        parts: dict[Value, Flow] = {}  # the two halves of a square meet first, and so become one product
+        for k, x in enumerate(operands):
+            if x in self.active and has_slope(op, k):
+                parts[x] = self.summed(parts.get(x), self.through(op, k, flow, y, operands))
+        for x, part in parts.items():
+            self.add(x, part)
 
     def pull_read(self, window: Window, flow: Flow, base: Value, *indices: Value) -> None:
         if axes := repeated_axes(window, indices):

@@ -1,0 +1,226 @@
+"""Functions with derivative rules of their own, and functions that tracing cannot see into."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .custom_rules import CallSite, Rules
+from .ir import calls
+from .ir.errors import ErrorCode, Location, TransformError
+from .ir.forms import Form, Leaf
+from .ir.ops import Callback
+from .ir.program import Block
+from .ir.types import Array
+from .tape_steps import plans
+from .tracing import boundaries, capture
+from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.registry import name_of
+from .tracing.trace import current, here, refusal, thread
+from .tracing.traced import StandIn, Traced, TracedArray, plain, stand_ins
+from .tracing.trees import leaf_forms
+from .transformed import forget_all
+from .tree import aligned, leaves
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Custom:
+    """A function whose derivative comes from the rules you give, and not from its body.
+
+    Either rule alone serves both modes. With `result_like`, which maps the arguments to a value with the
+    result's structure, shapes and dtypes, the body is never traced: it is called with real arrays at run time.
+
+    >>> @Custom
+    ... def product(u, v):
+    ...     return u * v
+    >>> @product.pullback
+    ... def _(u, v, dy):
+    ...     return v * dy, u * dy
+    """
+
+    def __new__(cls, function: Any = None, *, result_like: Any = None) -> Any:
+        """`@Custom(result_like=...)` is a decorator too."""
+        waits = function is None and result_like is not None
+        return functools.partial(cls, result_like=result_like) if waits else super().__new__(cls)
+
+    def __init__(self, function: Any = None, *, result_like: Callable[..., Any] | None = None) -> None:
+        self._binding = type(function) if isinstance(function, classmethod | staticmethod) else None
+        function = function.__func__ if self._binding else function
+        for role, given in ("function", function), ("result_like", result_like or function):
+            if not callable(given) or isinstance(given, StandIn):
+                message = f"Custom needs a callable as its {role}, and was given {type(given).__name__}"
+                raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, "write result_like=lambda x: x")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._result_like, self._at = function, result_like, here()
+        self._rules, self._was_traced = Rules(), False
+
+    def pushforward(self, rule: F) -> F:
+        """Give the rule `(*arguments, *tangents) -> (value, tangent)`."""
+        self._rules.pushforward = self._accepted(rule)
+        return rule
+
+    def pullback(self, rule: F) -> F:
+        """Give the rule `(*arguments, adjoint) -> one gradient per argument`."""
+        self._rules.pullback = self._accepted(rule)
+        return rule
+
+    def _accepted(self, rule: F) -> F:
+        if not callable(rule):
+            message = f"a rule must be a function, not {type(rule).__name__}"
+            raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, "use it as a decorator on a def")
+        if self._was_traced:
+            _forget_derivatives()
+        return rule
+
+    def register(self) -> Custom:
+        """Make calls of the wrapped function itself, wherever they are traced, use this one."""
+        if boundaries.replacement(self._function) is not self:
+            boundaries.REPLACEMENTS[id(self._function)] = self._function, self
+            _forget_derivatives()
+        return self
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        bound = owner if self._binding is classmethod else None if self._binding else instance
+        return self if bound is None else types.MethodType(self, bound)
+
+    def __repr__(self) -> str:
+        return f"Custom({name_of(self._function)})"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if thread.trace is not None:
+            thread.trace.at = here()
+            return self._apply(args, kwargs)
+        for x in _stand_ins_among(args, kwargs):
+            if not isinstance(x, Traced):
+                return x.intercept(self, args, kwargs)
+        with boundaries.inside(self._function):
+            return self._function(*args, **kwargs)
+
+    def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        from .transforms.simplify import simplify
+
+        rules, trace, at = self._rules, current(), here()
+        self._was_traced = True
+        if not (rules.pushforward or rules.pullback or self._result_like):
+            return self._body(*args, **kwargs)
+        args, kwargs = rules.positional(self._function, args, kwargs)
+        arguments = Arguments.of(args, kwargs)
+        views: list[tuple[int, int]] = []
+        if self._result_like:
+            self._note_opaque(len(args), kwargs, at)
+            varied = {k: leaf for k, leaf in enumerate(arguments.leaf_forms) if _is_data(arguments.leaves[k])}
+            call = self._opaque_call(arguments, varied)
+        else:
+            varied = {
+                k: leaf
+                for k, (x, leaf) in enumerate(zip(arguments.leaves, arguments.leaf_forms))
+                if leaf.type.is_float and _is_data(x)
+            }
+            call = trace_call(functools.partial(self._watched_body, views), arguments, varied)
+        if call.written:
+            message = f"{self!r} writes to an argument, which its rules cannot describe"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() and return it", call.returned_at)
+        site = CallSite.of(self._function, rules, arguments, list(varied), call, at)
+        trace.at = at
+        body, op = site.widened(simplify(call.block)), calls.Custom(site.pushforward, site.pullback)
+        result = call.finish(trace.emit(op, *site.operands(arguments, call), regions=[body]))
+        for output, source in views:
+            if isinstance(original := arguments.leaves[source], TracedArray):
+                leaves(result)[output].cell.entangle([original.cell, *original.cell.twins], at)
+        return result
+
+    def _note_opaque(self, count: int, keywords: Iterable[str], at: Location) -> None:
+        if boundaries.state.found is not None:
+            given = [which for which in ("pushforward", "pullback") if getattr(self._rules, which)]
+            missing = [which for which in ("pullback", "pushforward") if which not in given][
+                : 1 + bool(given)
+            ]
+            lines = [f"    it has a {which}" for which in given]
+            lines += [
+                boundaries.rule_template(self._function, count, which, list(keywords)) for which in missing
+            ]
+            boundaries.state.found[
+                boundaries.Boundary(name_of(self._function), at, True, "\n".join(lines))
+            ] = None
+
+    def _body(self, /, *args: Any, **kwargs: Any) -> Any:
+        with boundaries.inside(self._function):
+            return capture.call(self._function, *args, **kwargs)
+
+    def _watched_body(self, views: list[tuple[int, int]], /, *args: Any, **kwargs: Any) -> Any:
+        """The body, noting which results are views of which arguments: here they become copies."""
+        result = self._body(*args, **kwargs)
+        cells = {x.cell: k for k, x in enumerate(leaves((args, kwargs))) if isinstance(x, TracedArray)}
+        outputs = enumerate(leaves(result))
+        views += [(k, cells[y.cell]) for k, y in outputs if isinstance(y, TracedArray) and y.cell in cells]
+        return result
+
+    def _opaque_call(self, arguments: Arguments, varied: dict[int, Leaf]) -> TracedCall:
+        assert self._result_like is not None
+        form = trace_call(self._result_like, arguments, {}).result
+        fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
+        run = _Opaque(self._function, arguments._replace(leaves=fixed), varied, form, self._at)
+        op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
+        body: Block = trace.block([leaf.type for leaf in varied.values()], lambda *xs: trace.emit(op, *xs))
+        return TracedCall(body, [arguments.leaves[k] for k in varied], (), form, [], [], self._at)
+
+
+def _forget_derivatives() -> None:
+    forget_all()
+    plans.clear()
+
+
+def _stand_ins_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[StandIn]:
+    try:
+        return stand_ins(leaves((args, kwargs)), [])
+    except TransformError:  # a type that only the plain function takes
+        return stand_ins((args, kwargs), [])
+
+
+def _is_data(x: Any) -> bool:
+    """Whether a leaf is passed at run time. A Python number written in the program stays one."""
+    return type(x) not in (int, float, bool)
+
+
+@dataclass(frozen=True, eq=False)
+class _Opaque:
+    """Calls a function from running IR, and holds it to the result it declared."""
+
+    function: Callable[..., Any]
+    arguments: Arguments
+    varied: dict[int, Leaf]
+    result: Form
+    at: Location
+
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
+        filled = list(self.arguments.leaves)
+        for (k, leaf), array in zip(self.varied.items(), arrays):
+            filled[k] = plain(array, leaf.kind)
+        args, kwargs = self.arguments.rebuild(filled)
+        before = [array.tobytes() for array in arrays]
+        with boundaries.untraced():
+            returned = self.function(*args, **kwargs)
+        if before != [array.tobytes() for array in arrays]:
+            message = f"the opaque {name_of(self.function)} writes to an argument, which is only a copy"
+            raise TransformError(ErrorCode.SIDE_EFFECT, message, self.at, "have it change a .copy() instead")
+        try:
+            parts = aligned(self.result, returned)
+        except ValueError as error:
+            raise self._broken(str(error)) from None
+        return [self._checked(part, leaf) for part, leaf in zip(parts, leaf_forms(self.result))]
+
+    def _checked(self, part: Any, leaf: Leaf) -> Array:
+        array = np.asarray(part)
+        if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, "same_kind"):
+            raise self._broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
+        return np.asarray(array, leaf.type.dtype, order="C")
+
+    def _broken(self, what: str) -> TransformError:
+        message = f"{name_of(self.function)} did not return what `result_like` declares: {what}"
+        return TransformError(ErrorCode.BAD_CUSTOM_RULE, message, self.at, "mend `result_like`")

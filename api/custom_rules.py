@@ -1,0 +1,274 @@
+"""Tracing the rules of a Custom function for one call of it, and holding them to their contract."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .ir.calls import Call
+from .ir.errors import ErrorCode, Location, TransformError
+from .ir.forms import Form, Items, Kind, Leaf, Static
+from .ir.program import Block, Const, Value, Var
+from .ir.types import Type
+from .tracing import capture
+from .tracing.boundaries import rule_template
+from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.operands import value_of
+from .tracing.registry import name_of
+from .tracing.trace import current, refusal
+from .tracing.traced import Traced, is_python_number, wrap
+from .tracing.trees import leaf_forms, leaf_of, map_tips, unflatten
+from .transformed import by_position, signature_of
+from .tree import aligned
+
+
+@dataclass
+class Rules:
+    pushforward: Callable[..., Any] | None = None
+    pullback: Callable[..., Any] | None = None
+
+    def positional(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call with as many positional arguments as the rules take, defaults included."""
+        rule = self.pullback or self.pushforward
+        signature = signature_of(rule) if rule else None
+        kinds = [p.kind.name for p in signature.parameters.values()] if signature else ["VAR_POSITIONAL"]
+        if "VAR_POSITIONAL" in kinds:
+            return by_position(function, args, kwargs)
+        taken = sum(kind.startswith("POSITIONAL") for kind in kinds)
+        count, own = taken - 1 if self.pullback else taken // 2, signature_of(function)
+        later = list(own.parameters)[count:] if own else []
+        args, rest = by_position(function, args, {k: x for k, x in kwargs.items() if k not in later}, count)
+        return args, rest | {k: x for k, x in kwargs.items() if k in later}
+
+
+@dataclass(eq=False)
+class CallSite:
+    """One call. Its operands are the leaves in `passed`, then whatever else its body read of the trace."""
+
+    function: Callable[..., Any]
+    rules: Rules
+    arguments: Arguments  # with None in place of the leaves that are operands
+    passed: list[int]  # first those that are parameters of the body, then the other traced ones
+    params: int
+    captured: tuple[Type, ...]
+    result: Form
+    at: Location
+    traced: dict[str, Block] = field(default_factory=dict)
+
+    @staticmethod
+    def of(
+        function: Callable[..., Any],
+        rules: Rules,
+        arguments: Arguments,
+        varied: list[int],
+        call: TracedCall,
+        at: Location,
+    ) -> CallSite:
+        fixed, passed = list(arguments.leaves), list(varied)
+        for k, x in enumerate(fixed):
+            if k not in varied and isinstance(x, Traced):
+                if x.read() in current().pinned:  # the body needed its value, so the rules may too
+                    fixed[k] = x.known(floats=True)
+                else:
+                    passed.append(k)
+        kept = arguments._replace(leaves=[None if k in passed else x for k, x in enumerate(fixed)])
+        captured = tuple(var.type for var in call.captures)
+        return CallSite(function, replace(rules), kept, passed, len(varied), captured, call.result, at)
+
+    def operands(self, arguments: Arguments, call: TracedCall) -> list[Value]:
+        return [*(value_of(arguments.leaves[k]) for k in self.passed), *call.captures]
+
+    @property
+    def operand_types(self) -> list[Type]:
+        forms = self.arguments.leaf_forms
+        return [*(forms[k].type for k in self.passed), *self.captured]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.function)
+
+    def widened(self, body: Block) -> Block:
+        """The body, taking also the operands that only the rules read."""
+        extra = map(Var, self.operand_types[self.params : len(self.passed)])
+        return replace(body, params=(*body.params[: self.params], *extra, *body.params[self.params :]))
+
+    def pushforward(self, varying: tuple[bool, ...]) -> Block:
+        return self._rule("pushforward", "pullback", varying)
+
+    def pullback(self, varying: tuple[bool, ...]) -> Block:
+        return self._rule("pullback", "pushforward", varying)
+
+    def _rule(self, wanted: str, other: str, varying: tuple[bool, ...]) -> Block:
+        from .transforms.transposition import transposed_rule
+
+        self._require_covered(varying)
+        if getattr(self.rules, wanted):
+            return self._traced(wanted)
+        if wanted not in self.traced:
+            rule = transposed_rule(self._traced(other), len(varying) + len(leaf_forms(self.result)))
+            if rule is None:
+                message = f"{self.name} needs a {wanted}: its {other} passes a derivative to an opaque call"
+                hint = f"add one:\n{self._template(wanted)}"
+                at = _line_of(getattr(self.rules, other), self.at)
+                raise TransformError(ErrorCode.BAD_CUSTOM_RULE, message, at, hint)  # Jacobian may recover
+            self.traced[wanted] = rule
+        return self.traced[wanted]
+
+    def _require_covered(self, varying: tuple[bool, ...]) -> None:
+        if not (self.rules.pushforward or self.rules.pullback):
+            hint = f"give it a rule:\n{self._template('pullback')}"
+            raise refusal(
+                ErrorCode.NOT_DIFFERENTIABLE, f"{self.name} is opaque and has no rule", hint, self.at
+            )
+        owners, count = self.arguments.owners, len(self.arguments.forms) - len(self.arguments.keywords)
+        covered = [owners[k] < count for k in self.passed] + [False] * len(self.captured)
+        if any(varies and not known for varies, known in zip(varying, covered)):
+            message = f"{self.name} depends on a differentiated value that its rules give no derivative for"
+            hint = "pass it as a positional argument, not by keyword or closure; or use gf.stop_gradient"
+            raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, hint, self.at)
+
+    def _traced(self, which: str) -> Block:
+        from .transforms.simplify import simplify
+
+        if which not in self.traced:
+            results = [leaf.type for leaf in leaf_forms(self.result)]
+            seeds = self.operand_types if which == "pushforward" else results
+            forms = [Leaf(Kind.SCALAR, type) for type in (*self.operand_types, *results, *seeds)]
+            stand_ins = Arguments(tuple(forms), (), [None] * len(forms))
+            position = current().at
+            call = trace_call(
+                lambda *xs: self._run(which, list(map(value_of, xs))), stand_ins, dict(enumerate(forms))
+            )
+            current().at = position
+            if call.captures:
+                message = f"the {which} of {self.name} reads a traced value that is not among its arguments"
+                at = _line_of(getattr(self.rules, which), self.at)
+                raise refusal(
+                    ErrorCode.BAD_CUSTOM_RULE, message, "pass it as an argument of the function", at
+                )
+            self.traced[which] = _as_derived(simplify(call.block))
+        return self.traced[which]
+
+    def _run(self, which: str, values: Sequence[Value]) -> list[Any]:
+        """Call a rule on (*operands, *results, *seeds), and flatten what it returns."""
+        rule, forms, outputs = getattr(self.rules, which), self.arguments.leaf_forms, leaf_forms(self.result)
+        operands, end = dict(zip(self.passed, values)), len(self.operand_types) + len(outputs)
+        filled = [
+            wrap(operands[k], forms[k].kind) if k in operands else x
+            for k, x in enumerate(self.arguments.leaves)
+        ]
+        args, kwargs = self.arguments.rebuild(filled)
+        signature, at = signature_of(rule), _line_of(rule, self.at)
+        if (
+            signature
+            and getattr(signature.parameters.get("result"), "kind", None) is inspect.Parameter.KEYWORD_ONLY
+        ):
+            results = values[len(self.operand_types) : end]
+            kwargs["result"] = unflatten(
+                self.result, (wrap(y, leaf.kind) for y, leaf in zip(results, outputs))
+            )
+        whole = Items(tuple, self.arguments.forms[: len(args)])
+        if which == "pushforward":
+            tangents = dict(zip(self.passed, values[end:]))
+            seeds = _derivative_tree(
+                whole, [tangents.get(k) or Const(x.type, 0) for k, x in enumerate(forms)]
+            )
+        else:
+            seeds = (_derivative_tree(self.result, values[end:]),)
+        try:
+            if signature:
+                signature.bind(*args, *seeds, **kwargs)
+        except TypeError as error:
+            raise self._bad(which, f"cannot take this call's arguments: {error}", at) from None
+        returned = capture.call(rule, *args, *seeds, **kwargs)
+        if which == "pushforward":
+            if not isinstance(returned, tuple | list) or len(returned) != 2:
+                raise self._bad(which, "must return the pair (value, tangent)", at)
+            self._checked(which, "value", self.result, returned[0], range(len(outputs)), at)
+            return list(
+                map(wrap, self._checked(which, "tangent", self.result, returned[1], range(len(outputs)), at))
+            )
+        gradients = self._one_per_argument(whole, returned, at)
+        own = [k for k in self.passed if k < len(leaf_forms(whole))]
+        found = dict(zip(own, self._checked(which, "gradient", whole, gradients, own, at)))
+        places = [*self.passed, *[-1] * len(self.captured)]
+        return [wrap(found.get(k) or Const(type, 0)) for k, type in zip(places, self.operand_types)]
+
+    def _one_per_argument(self, whole: Items, returned: Any, at: Location) -> tuple[Any, ...]:
+        count, many = len(whole.children), type(returned) in (tuple, list)
+        if returned is None:
+            raise self._bad("pullback", "returns nothing", at)
+        if count == 1 and not (many and len(returned) == 1 and _fits(whole.children[0], returned[0])):
+            if not many or _fits(whole.children[0], returned):
+                return (returned,)  # a lone gradient needs no tuple
+        if not many or len(returned) != count:
+            found = len(returned) if many else 1
+            raise self._bad("pullback", f"returns {found} gradients for {count} arguments", at)
+        return tuple(returned)
+
+    def _checked(
+        self, which: str, role: str, form: Form, tree: Any, numbers: Sequence[int], at: Location
+    ) -> list[Value]:
+        """What the tree has for these leaves of the form. None stands for zero."""
+        try:
+            parts, leaves = aligned(form, tree), leaf_forms(form)
+        except ValueError as error:
+            raise self._bad(which, f"returns a {role} that does not fit: {error}", at) from None
+        values: list[Value] = []
+        for part, leaf in ((parts[k], leaves[k]) for k in numbers):
+            found = leaf_of(part)
+            if found is None or not leaf.type.is_float:
+                values.append(Const(leaf.type, 0))
+                continue
+            weak = is_python_number(part) or (leaf.kind is Kind.PYTHON and found.type.is_float)
+            if found.type.shape != leaf.type.shape or (found.type.dtype != leaf.type.dtype and not weak):
+                raise self._bad(which, f"returns a {role} of type {found.type} for a {leaf.type}", at)
+            values.append(value_of(part, leaf.type.dtype))
+        return values
+
+    def _template(self, which: str) -> str:
+        forms, keywords, _ = self.arguments
+        return rule_template(self.function, len(forms) - len(keywords), which, keywords)
+
+    def _bad(self, which: str, what: str, at: Location) -> TransformError:
+        hint = f"its form is\n{self._template(which)}"
+        return refusal(ErrorCode.BAD_CUSTOM_RULE, f"the {which} of {self.name} {what}", hint, at)
+
+
+def _fits(form: Form, tree: Any) -> bool:
+    try:
+        aligned(form, tree)
+    except ValueError:
+        return False
+    return True
+
+
+def _derivative_tree(form: Form, values: Sequence[Value]) -> Any:
+    bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
+    pairs = zip(values, leaf_forms(form))
+    return unflatten(bare, (wrap(value, leaf.kind) if leaf.type.is_float else None for value, leaf in pairs))
+
+
+def _line_of(rule: Any, otherwise: Location) -> Location:
+    """The line of a rule's `def`, below its decorators."""
+    code = getattr(inspect.unwrap(rule), "__code__", None)
+    if code is None:
+        return otherwise
+    line = code.co_firstlineno
+    while linecache.getline(code.co_filename, line).lstrip().startswith("@"):
+        line += 1
+    return Location(code.co_filename, line)
+
+
+def _as_derived(block: Block) -> Block:
+    """Calls inside keep their own arithmetic: they compute values."""
+    stmts = (
+        stmt if isinstance(stmt.op, Call) else replace(stmt.map_regions(_as_derived), derived=True)
+        for stmt in block.stmts
+    )
+    return replace(block, stmts=tuple(stmts))

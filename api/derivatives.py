@@ -1,0 +1,257 @@
+"""Forward mode, vector-Jacobian products, Jacobians, Hessians and checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+from .grad import bad_index, describe, float_leaves, gradient_trees, is_count, require_arity
+from .ir import calls
+from .ir.builder import Builder
+from .ir.errors import ErrorCode, TransformError
+from .ir.forms import Form, Leaf, Static
+from .ir.program import Block, Const, Value
+from .ir.types import FLAG
+from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.operands import mismatch, value_of
+from .tracing.trace import current, refusal
+from .tracing.traced import wrap
+from .tracing.trees import leaf_forms, map_tips, unflatten
+from .transformed import Transformed, by_position
+from .tree import aligned
+
+
+class JvpResult(NamedTuple):
+    """A function's value, and its derivative along the given tangents."""
+
+    value: Any
+    tangent: Any
+
+
+class Jvp(Transformed):
+    """`Jvp(f)(primals, tangents)` is `JvpResult(value, tangent)`, by forward mode.
+
+    Both are tuples with one entry per argument. A tangent, or any part of one, may be None for zero.
+
+    >>> Jvp(lambda x, y: x * y)((3.0, 4.0), (1.0, None))
+    JvpResult(value=12.0, tangent=4.0)
+    """
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> JvpResult:
+        return self._push(*args[self._skipped :], _bound=args[: self._skipped], **kwargs)
+
+    def _push(self, primals: Any, tangents: Any, *, _bound: tuple[Any, ...], **kwargs: Any) -> JvpResult:
+        from .transforms.forward import push_forward
+        from .transforms.simplify import simplify
+
+        if not all(isinstance(x, tuple | list) for x in (primals, tangents)) or len(primals) != len(tangents):
+            message = "Jvp takes two tuples of equal length: the arguments, and a tangent for each"
+            raise refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, "write Jvp(f)((x, y), (dx, None))")
+        arguments = Arguments.of((*_bound, *primals), kwargs)
+        given = {k: tangent for k, tangent in enumerate(tangents, len(_bound)) if tangent is not None}
+        floats = float_leaves(arguments, list(given))
+        parts = [
+            seed for k, form in enumerate(arguments.forms) for seed in _seeds(form, given.get(k), "tangent")
+        ]
+        seeds = {k: seed for k, seed in enumerate(parts) if seed}
+        call = trace_call(self._function, arguments, {k: floats[k] for k in seeds})
+        outputs = _float_outputs(call.result)
+        block = push_forward(simplify(call.block), range(len(seeds)), outputs)
+        results = current().inline(block, [*call.operands(), *seeds.values()])
+        count = len(call.block.results)
+        slopes = iter(results[count:])
+        return JvpResult(
+            call.finish(results[:count]), _per_float(call.result, lambda y: wrap(next(slopes), y.kind))
+        )
+
+
+def _seeds(form: Form, tree: Any, role: str) -> list[Value | None]:
+    """For each leaf of the form, its tangent or cotangent in the tree, in the leaf's own dtype."""
+    leaves = leaf_forms(form)
+    try:
+        parts = aligned(form, tree)
+    except ValueError as error:
+        hint = f"give the {role} the structure of its value"
+        raise refusal(ErrorCode.SHAPE_MISMATCH, f"the {role} does not fit: {error}", hint) from None
+    seeds = [
+        None if x is None or not y.type.is_float else value_of(x, y.type.dtype) for x, y in zip(parts, leaves)
+    ]
+    for seed, leaf in zip(seeds, leaves):
+        if seed and seed.type != leaf.type:
+            code = ErrorCode.SHAPE_MISMATCH if seed.type.rank == leaf.type.rank else ErrorCode.RANK_MISMATCH
+            raise mismatch(code, role, [leaf.type, seed.type], f"a {role} has the shape of its value")
+    return seeds
+
+
+def _float_outputs(result: Form) -> list[int]:
+    return [k for k, leaf in enumerate(leaf_forms(result)) if leaf.type.is_float]
+
+
+def _per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:
+    """A tree of this form with `make(leaf)` for each float leaf, in order, and None for all else."""
+    bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
+    return unflatten(bare, (make(leaf) if leaf.type.is_float else None for leaf in leaf_forms(form)))
+
+
+@dataclass(frozen=True, eq=False)
+class Pullback:
+    """Maps a cotangent of a function's result to a tuple with a gradient for each argument."""
+
+    residuals: tuple[Any, ...]
+    finish: Callable[[Any, Any], tuple[Any, ...]]
+
+    def __call__(self, cotangent: Any) -> tuple[Any, ...]:
+        return self.finish(self.residuals, cotangent)
+
+
+class Vjp(Transformed):
+    """`Vjp(f)(*args)` is `(value, pullback)`. The pullback may be called any number of times.
+
+    >>> value, pullback = Vjp(lambda x, y: x * y)(3.0, 4.0)
+    >>> pullback(2.0)
+    (8.0, 6.0)
+    """
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
+        from .transforms.reverse import pull_back
+        from .transforms.simplify import simplify
+        from .transforms.staging import split
+
+        args, kwargs = by_position(self._function, args, kwargs)
+        arguments, positions = Arguments.of(args, kwargs), range(self._skipped, len(args))
+        floats = [k for k in positions if _float_outputs(arguments.forms[k])]
+        varied = float_leaves(arguments, floats or positions)
+        call = trace_call(self._function, arguments, varied)
+        count = len(call.block.results)
+        gated = _gated(simplify(call.block), _float_outputs(call.result))
+        both = pull_back(gated, range(len(varied)), range(count, len(gated.results)))
+        both = replace(both, results=both.results[:count] + both.results[len(gated.results) :])
+        first, second = split(simplify(both), len(call.block.params), count)
+        results = current().inline(first, call.operands())
+        finish = _backward(second, call.result, arguments._replace(leaves=[]), positions, list(varied))
+        return call.finish(results[:count]), Pullback(tuple(map(wrap, results[count:])), Transformed(finish))
+
+
+def _gated(function: Block, outputs: Sequence[int]) -> Block:
+    """The function, with a flag for each output and a second copy of it that the flag can discard."""
+    b, arity = Builder(current().at), len(function.params)
+
+    def body(*params: Value) -> list[Value]:
+        results = b.inline(function, params[:arity])
+        pairs = zip(params[arity:], (results[k] for k in outputs))
+        return results + [b.select(b.broadcast(flag, y.type.shape), y, 0) for flag, y in pairs]
+
+    return b.block([*function.param_types, *[FLAG] * len(outputs)], body)
+
+
+def _backward(
+    block: Block, result: Form, arguments: Arguments, positions: Sequence[int], varied: list[int]
+) -> Callable[[Any, Any], tuple[Any, ...]]:
+    def pullback(residuals: Any, cotangent: Any) -> tuple[Any, ...]:
+        pairs = [
+            pair
+            for pair in zip(_seeds(result, cotangent, "cotangent"), leaf_forms(result))
+            if pair[1].type.is_float
+        ]
+        adjoints = [seed or Const(leaf.type, 0) for seed, leaf in pairs]
+        operands = [
+            *map(value_of, residuals),
+            *(Const(FLAG, seed is not None) for seed, _ in pairs),
+            *adjoints,
+        ]
+        if tuple(x.type for x in operands) != block.param_types:
+            message = "a pullback cannot be carried out of the Vmap that made it"
+            raise refusal(ErrorCode.BATCH_MISMATCH, message, "call it inside the mapped function")
+        return gradient_trees(arguments, positions, dict(zip(varied, current().inline(block, operands))))
+
+    return pullback
+
+
+class _ByArgument(Transformed):
+    """A transform that takes an argument's position, or several, in brackets."""
+
+    def __init__(self, function: Callable[..., Any], *, _index: Any = 0) -> None:
+        super().__init__(function)
+        self._index, self._indices = _index, _index if isinstance(_index, tuple) else (_index,)
+        require_arity(function, max(self._indices) + 1)
+
+    def __class_getitem__(cls, index: int | tuple[int, ...]) -> Callable[..., Self]:
+        indices = index if isinstance(index, tuple) else (index,)
+        if not indices or not all(is_count(k, 0) for k in indices) or len(set(indices)) < len(indices):
+            raise bad_index(f"{cls.__name__}[{index!r}] needs distinct argument positions, counted from 0")
+        return partial(cls, _index=index)
+
+    def _jacobian(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        last = max(self._indices)
+        args, kwargs = by_position(self._function, args, kwargs, self._skipped + last + 1)
+        if len(args) - self._skipped <= last:
+            raise bad_index(f"argument {last} is differentiated, but was not passed")
+        arguments, positions = Arguments.of(args, kwargs), [self._skipped + k for k in self._indices]
+        varied = float_leaves(arguments, positions)
+        call = trace_call(function, arguments, varied)
+        if not _float_outputs(call.result):
+            message = f"the function returns {describe(call.result)}, which has no float to differentiate"
+            raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "return floats", call.returned_at)
+        results = current().inline(_cheaper_jacobian(call), call.operands())
+        count = len(call.block.results)
+        call.finish(results[:count])
+        blocks = iter(results[count:])
+
+        def row(output: Leaf) -> Any:
+            trees = gradient_trees(arguments, positions, {k: next(blocks) for k in varied})
+            return trees if isinstance(self._index, tuple) else trees[0]
+
+        return _per_float(call.result, row)
+
+
+def _cheaper_jacobian(call: TracedCall) -> Block:
+    from .transforms.jacobian import jacobian
+    from .transforms.simplify import simplify
+
+    block, wrt, outputs = simplify(call.block), range(len(call.varied)), _float_outputs(call.result)
+    forwards = sum(block.params[k].type.size for k in wrt) <= sum(block.results[k].type.size for k in outputs)
+    try:
+        return jacobian(block, wrt, outputs, forwards)
+    except TransformError as error:
+        if error.code is not ErrorCode.BAD_CUSTOM_RULE or current().failure:
+            raise
+    return jacobian(block, wrt, outputs, not forwards)  # an opaque function may have a rule for one mode only
+
+
+class Jacobian(_ByArgument):
+    """The derivative of each entry of the result by each entry of argument 0, or N: output axes first.
+
+    For trees it is the result's tree, with a tree like the argument in place of each leaf.
+
+    >>> Jacobian(lambda x: x * x)(np.array([1.0, 2.0]))
+    array([[2., 0.],
+           [0., 4.]])
+    """
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jacobian(self._function, *args, **kwargs)
+
+
+class Hessian(_ByArgument):
+    """The Jacobian of the Jacobian, by argument 0 or N.
+
+    >>> Hessian(lambda x: x**3)(2.0)
+    12.0
+    """
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._jacobian(partial(self._jacobian, self._function), *args, **kwargs)
+
+
+class Checkpoint(Transformed):
+    """`f` itself, but a backward pass runs it again instead of storing what it computed."""
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        from .transforms.simplify import simplify
+
+        call = trace_call(self._function, Arguments.of(args, kwargs), {})
+        return call.finish(
+            current().emit(calls.Checkpoint(), *call.operands(), regions=[simplify(call.block)])
+        )

@@ -1,0 +1,110 @@
+"""Finding the line that made a NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from .ir.elementwise import Cast, Elementwise, Select
+from .ir.errors import Location
+from .ir.interpreter import Frame, interpret
+from .ir.ops import Loop, Write
+from .ir.program import Block, Stmt, Value, Var
+from .ir.types import Array
+from .tracing.trace import tracing_threads
+
+_debugging = ContextVar("debug_nans", default=False)
+debugging = _debugging.get
+
+
+class NanError(FloatingPointError):
+    """A NaN reached a result. `location` is the line that made it."""
+
+    location: Location
+
+
+@contextmanager
+def debug_nans() -> Iterator[None]:
+    """Raise FloatingPointError, at the line that first made it, for a NaN that reaches a result.
+
+    Inside, transformed functions run on the interpreter, Jit too. NaNs that were passed in, or that are
+    discarded on the way, are left alone.
+    """
+    token = _debugging.set(True)
+    tracing_threads.append(None)  # keeps calls away from the native entry
+    try:
+        yield
+    finally:
+        tracing_threads.pop()
+        _debugging.reset(token)
+
+
+def run_interpreted(function: Block, arguments: Sequence[Any]) -> list[Array]:
+    """Interpret a function, watching for NaNs if that is asked for."""
+    if not debugging():
+        return interpret(function, arguments)
+    watch = _Watch()
+    results = interpret(function, arguments, watch)
+    for result, culprit in zip(results, watch.yielded):
+        if culprit and _has_nan(result):
+            part = "gradient" if culprit.derived else "value"
+            error = NanError(f"`{culprit.op}` made a NaN in the {part}\n{culprit.at.excerpt()}")
+            error.location = culprit.at
+            raise error
+    return results
+
+
+def _has_nan(array: Any) -> bool:
+    return bool(array.dtype.kind == "f" and np.isnan(array).any())
+
+
+class _Watch(Frame):
+    """Follows, for each value, the statement to blame for the NaNs in it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.culprits: dict[Value, Stmt | None] = {}
+        self.yielded: list[Stmt | None] = []  # for the results of the block that ran last
+
+    def run(self, block: Block, arguments: Sequence[Array], spare: Collection[Var]) -> list[Array]:
+        results = super().run(block, arguments, spare)
+        self.yielded = list(map(self.culprits.get, block.results))
+        self.culprits.update(zip(block.params[1:], self.yielded))  # for a loop's next trip
+        return results
+
+    def execute(self, stmt: Stmt, dying: Sequence[Var]) -> Sequence[Any]:
+        blamed = list(map(self.culprits.get, stmt.operands))
+        if stmt.regions:
+            self.yielded = blamed[1:]
+            self.culprits.update(zip(stmt.regions[0].params, blamed))
+            results = super().execute(stmt, dying)
+            self.culprits.update(zip(stmt.results[isinstance(stmt.op, Loop) :], self.yielded))
+            return results
+        operands = list(map(self.look, stmt.operands))
+        results = super().execute(stmt, dying)
+        for var, result in zip(stmt.results, results):
+            if isinstance(stmt.op, Write) and not stmt.op.combine:  # without looking at the whole array
+                self.culprits[var] = blamed[1] or blamed[0]
+            else:
+                self.culprits[var] = _culprit(stmt, operands, blamed, result) if _has_nan(result) else None
+        return results
+
+
+def _culprit(stmt: Stmt, operands: list[Array], blamed: list[Stmt | None], result: Array) -> Stmt | None:
+    nans, op = np.isnan(result), stmt.op
+    if isinstance(op, Select):
+        passed = [False, bool((nans & operands[0]).any()), bool((nans & ~operands[0]).any())]
+        is_new = False
+    elif isinstance(op, Elementwise | Cast):
+        passed = [bool((nans & np.isnan(x)).any()) for x in operands]
+        is_new = bool((nans & ~np.logical_or.reduce([np.isnan(x) for x in operands])).any())
+    else:
+        passed = [_has_nan(x) and x is not result for x in operands]
+        passed[0] = passed[0] or (isinstance(op, Write) and blamed[0] is not None)
+        is_new = not any(passed)
+    inherited = [culprit for culprit, has in zip(blamed, passed) if has and culprit]
+    return min(inherited, key=lambda culprit: culprit.derived) if inherited else stmt if is_new else None

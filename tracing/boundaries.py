@@ -1,0 +1,158 @@
+"""Where the user's code meets other code: registered stand-ins, constant classes and installed libraries."""
+
+from __future__ import annotations
+
+import inspect
+import sysconfig
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from ..ir.errors import Location
+from .registry import name_of, unsupported
+from .trace import here, thread
+
+REPLACEMENTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # by id, as a callee may be unhashable
+CONSTANT_CLASSES: WeakSet[type] = WeakSet()
+
+
+class Boundary(NamedTuple):
+    """A call that leaves the user's code, and what to write to take charge of it."""
+
+    function: str
+    location: Location
+    opaque: bool  # tracing cannot follow it; otherwise it descends into the library's source
+    advice: str
+
+    def __str__(self) -> str:
+        what = "an opaque call of" if self.opaque else "tracing descends into"
+        return f"{self.location}: {what} {self.function}\n{self.advice}"
+
+
+class _State(threading.local):
+    def __init__(self) -> None:
+        self.entered: list[Any] = []  # callees that now mean themselves, whatever is registered
+        self.found: dict[Boundary, None] | None = None  # collected only for `porting_hints`
+        self.pretend: Callable[..., Any] | None = None  # and how that gets past an opaque call
+        self.in_library = False
+
+
+state = _State()
+
+
+def replacement(callee: Any) -> Callable[..., Any] | None:
+    """What was registered to be called in place of a function or method."""
+    if isinstance(callee, types.MethodType):
+        function = replacement(callee.__func__)
+        return function and types.MethodType(function, callee.__self__)
+    if id(callee) not in REPLACEMENTS or any(callee is entered for entered in state.entered):
+        return None
+    return REPLACEMENTS[id(callee)][1]
+
+
+@contextmanager
+def inside(function: Any) -> Iterator[None]:
+    state.entered.append(function)
+    try:
+        yield
+    finally:
+        state.entered.pop()
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Run Python as if no trace were under way."""
+    outer, thread.trace = thread.trace, None
+    try:
+        yield
+    finally:
+        thread.trace = outer
+
+
+def is_constant_class(cls: type) -> bool:
+    return bool(CONSTANT_CLASSES) and any(base in CONSTANT_CLASSES for base in cls.__mro__)
+
+
+def owner_of(callee: Any) -> type | None:
+    """The class that a callee constructs, or is a bound method or an instance of."""
+    owner = callee.__self__ if isinstance(callee, types.MethodType) else callee
+    return None if inspect.isroutine(owner) else owner if isinstance(owner, type) else type(owner)
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    return tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
+
+
+def is_installed(callee: Any) -> bool:
+    """Whether a callee is from an installed package other than ours."""
+    module = inspect.getmodule(getattr(callee, "__func__", callee)) or inspect.getmodule(type(callee))
+    if module is None or module.__name__.partition(".")[0] == __name__.partition(".")[0]:
+        return False
+    file = str(getattr(module, "__file__", ""))
+    return file.startswith(_library_folders()) or "site-packages" in file or "dist-packages" in file
+
+
+def parameter_names(function: Any, count: int) -> list[str]:
+    """Names for a function's first arguments."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return [names[k] if k < len(names) else f"x{k}" for k in range(count)]
+
+
+def _short_name(function: Any) -> str:
+    name = str(getattr(function, "__name__", ""))
+    return name if name.isidentifier() else "function"
+
+
+def rule_template(function: Any, count: int, which: str, keywords: Sequence[str] = (), name: str = "") -> str:
+    """The source of an empty rule for a call with `count` positional arguments."""
+    names, rest = parameter_names(function, count), [f"{keyword}=None" for keyword in keywords]
+    slopes = [f"d{parameter}" for parameter in names]
+    seeds, gives = (
+        (["dy"], ", ".join(slopes) + "," * (count == 1)) if which == "pullback" else (slopes, "y, dy")
+    )
+    parameters = ", ".join([*names, *seeds, *["*"] * bool(rest), *rest])
+    return f"    @{name or _short_name(function)}.{which}\n    def _({parameters}): ...  # return {gives}"
+
+
+def advice(callee: Any, count: int, keywords: Sequence[str], opaque: bool) -> str:
+    """What to write so that a call has a derivative of the user's choosing."""
+    owner = owner_of(callee)
+    if isinstance(callee, types.MethodType):
+        callee, count = callee.__func__, count + 1
+    name, parameters = (
+        f"custom_{_short_name(callee)}",
+        ", ".join([*parameter_names(callee, count), *keywords]),
+    )
+    like = f", result_like=lambda {parameters}: ..." if opaque else ""
+    lines = [
+        f"    {name} = gf.Custom({name_of(callee)}{like}).register()",
+        rule_template(callee, count, "pullback", keywords, name),
+    ]
+    if owner and owner.__module__.partition(".")[0] not in ("builtins", "numpy", "ctypes", "functools"):
+        lines += [f"  or, if it carries no differentiable data:\n    gf.nondifferentiable({name_of(owner)})"]
+    return "\n".join(lines)
+
+
+def note(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], opaque: bool, at: Location) -> str:
+    """Enter a boundary in the survey, if one is under way, and give the advice for it."""
+    text = advice(callee, len(args), list(kwargs), opaque)
+    if state.found is not None:
+        state.found[Boundary(name_of(callee), at, opaque, text)] = None
+    return text
+
+
+def opaque_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Refuse a call that tracing cannot follow. A survey goes on with a made-up result."""
+    text = note(callee, args, kwargs, True, here())
+    if state.pretend and (result := state.pretend(callee, args, kwargs)) is not NotImplemented:
+        return result
+    raise unsupported(name_of(callee), f"write it with supported functions, or call it at run time:\n{text}")

@@ -1,0 +1,53 @@
+"""Whole Jacobians: one mode of differentiation, batched over the rows of an identity matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from ..ir.builder import Builder
+from ..ir.errors import NOWHERE
+from ..ir.program import Block, Value
+from ..ir.types import Type
+from ..ir.window import Coordinate, Window, along
+from .batching import batch
+from .forward import push_forward
+from .reverse import pull_back
+from .simplify import simplify
+
+
+def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwards: bool) -> Block:
+    """params -> (*results, a block per output and then per input). Blocks have the input's dtype."""
+    inputs, images = [function.params[k].type for k in wrt], [function.results[k].type for k in outputs]
+    seeded = inputs if forwards else images
+    starts = list(accumulate((type.size for type in seeded), initial=0))
+    total, count, mode = starts[-1], len(function.results), push_forward if forwards else pull_back
+    one_row = simplify(mode(function, wrt, outputs, sparse=True))
+    rows = batch(one_row, [False] * len(function.params) + [True] * len(seeded), max(total, 1))
+    b = Builder(function.stmts[-1].at if function.stmts else NOWHERE)
+    b.derived = True
+
+    def basis(type: Type, start: int) -> Value:
+        shape = (max(total, 1), type.size)
+        hit = b.apply("equal", b.iota(shape, 0), b.apply("add", b.iota(shape, 1), start))
+        return b.reshape(b.cast(hit, type.dtype), (shape[0], *type.shape))
+
+    def part(stacks: Sequence[Value], i: int, j: int) -> Value:
+        stack, k = (stacks[i], j) if forwards else (stacks[j], i)
+        shape, rank = stack.type.shape[1:], seeded[k].rank
+        window = Window.of(
+            (seeded[k].size, *shape), [along(a, 0 if a else starts[k]) for a in range(len(shape) + 1)]
+        )
+        block = b.cast(b.reshape(b.read(stack, window), seeded[k].shape + shape), inputs[j].dtype)
+        return b.transpose(block, [*range(rank, block.type.rank), *range(rank)]) if forwards else block
+
+    def body(*params: Value) -> list[Value]:
+        stacks = b.inline(rows, [*params, *map(basis, seeded, starts)])
+        firsts = [b.read(stack, _first_row(stack.type)) for stack in stacks[:count]]
+        return firsts + [part(stacks[count:], i, j) for i in range(len(images)) for j in range(len(inputs))]
+
+    return b.block(function.param_types, body)
+
+
+def _first_row(stack: Type) -> Window:
+    return Window.of(stack.shape[1:], [Coordinate(), *map(along, range(stack.rank - 1))])
