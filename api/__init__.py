@@ -2,6 +2,7 @@
 
 from . import tree
 from .checking import grad_check
+from .control import cond, scan, while_loop
 from .custom import Custom
 from .derivatives import Checkpoint, Hessian, Jacobian, Jvp, JvpResult, Vjp
 from .grad import Grad, GradAll, GradResult, NoGrad, relu, stop_gradient
@@ -31,13 +32,16 @@ __all__ = [
     "TransformError",
     "Vjp",
     "Vmap",
+    "cond",
     "configure",
     "debug_nans",
     "grad_check",
     "nondifferentiable",
     "porting_hints",
     "relu",
+    "scan",
     "stop_gradient",
     "tree",
     "unbatch",
+    "while_loop",
 ]

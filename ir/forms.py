@@ -42,7 +42,7 @@ class Static:
         value = self.value
         if type(value) in (str, bytes, int):
             return type(value), value
-        if type(value) is float or isinstance(value, np.number):
+        if type(value) is float or issubclass(type(value), np.number):
             return type(value), np.asarray(value).tobytes()
         return id(value)
 

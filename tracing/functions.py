@@ -185,6 +185,9 @@ def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program
             return _trace_program(trace, function, arguments)
         except Restart:
             continue
+        except RecursionError:
+            hint = "write the recursion as a loop, or raise sys.setrecursionlimit"
+            raise refusal(ErrorCode.LIMIT_EXCEEDED, "calls are nested too deeply to trace", hint) from None
         except Exception as error:
             if trace.failure is None or trace.failure is error:
                 raise
@@ -197,7 +200,7 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     forms = arguments.leaf_forms
     params = [Var(leaf.type) for leaf in forms]
     trace.numbers = {p: x for p, leaf, x in zip(params, forms, arguments.leaves) if leaf.kind is Kind.PYTHON}
-    trace.capture = capture.begin(arguments.forms)
+    capture.begin(function, Items(tuple, arguments.forms))
     call = _trace_call(function, arguments, dict(enumerate(forms)), params)
     guards = capture.end(call.result, call.returned_at)
     if call.captures:  # values of another thread's trace, or of one that this call interrupts

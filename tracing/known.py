@@ -6,7 +6,9 @@ from collections import Counter
 from typing import TypeAlias
 
 from ..ir.elementwise import Elementwise
+from ..ir.errors import Location
 from ..ir.interpreter import interpret
+from ..ir.ops import Loop
 from ..ir.program import Block, Stmt, Value, Var, number_in
 from ..ir.types import Array
 from .trace import current
@@ -22,6 +24,7 @@ def evaluate(value: Value, floats: bool) -> Array | None:
     trace = current()
     stmts: dict[Stmt, None] = {}
     inputs: dict[Var, None] = {}
+    counting: set[Location] = set()  # loops that carry an integer, which unrolling may make a constant
     pending: list[tuple[Value, bool]] = [(value, False)]
     while pending:
         var, ready = pending.pop()
@@ -31,23 +34,24 @@ def evaluate(value: Value, floats: bool) -> Array | None:
         elif ready:
             stmts[stmt] = None
         elif stmt not in stmts:
+            if isinstance(stmt.op, Loop) and stmt.at in trace.rolled and not var.type.is_float:
+                counting.add(stmt.at)
             pending += [(var, True), *((read, False) for read in stmt.reads)]
     if not all(var in trace.numbers and (floats or not var.type.is_float) for var in inputs):
-        if not value.type.is_float:  # such as a counter, which unrolling would make a constant
-            trace.retry_without(*(stmt.at for stmt in stmts if stmt.regions and stmt.at in trace.rolled))
+        trace.retry_without(*counting)
         return None
     trace.pinned.update(inputs)
     return interpret(Block(tuple(inputs), tuple(stmts), (value,)), [trace.numbers[var] for var in inputs])[0]
 
 
-def distance(start: Value, stop: Value) -> int | None:
+def distance(start: Value, stop: Value, specialise: bool = True) -> int | None:
     """`stop - start` if it can be known although neither can, as for `i` and `i + k`."""
     difference = _expanded(stop, 8)
     difference.subtract(_expanded(start, 8))
     total = 0
     for factors, term in difference.items():
         for factor in factors if term else ():
-            known = evaluate(factor, floats=True)
+            known = evaluate(factor, floats=True) if specialise else None
             if known is None:
                 return None
             term *= int(known)

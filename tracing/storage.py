@@ -80,14 +80,13 @@ class Cell:
                 twin.hold(Stale(here(), self.sites | twin.sites))
 
     def entangle(self, others: Iterable[Cell], site: Location) -> None:
-        """See Note [Twins]."""
+        """See Note [Twins]. A cell is its own twin if its entries may share memory."""
         self.sites |= {site}
         for other in others:
             for cell, twin in ((self, other), (other, self)):
-                if cell is not twin:
-                    if isinstance(cell.twins, tuple):
-                        cell.twins = WeakSet()
-                    cell.twins.add(twin)
+                if isinstance(cell.twins, tuple):
+                    cell.twins = WeakSet()
+                cell.twins.add(twin)
 
     def may_share(self, other: Cell) -> bool:
         return other is self or other in self.twins

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -138,11 +139,15 @@ def current() -> Trace:
     return thread.trace
 
 
+def is_users_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+
+
 def here() -> Location:
     """The line that the user's code has reached."""
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS:
+        if is_users_frame(frame):
             return Location(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
         frame = frame.f_back
     return NOWHERE

@@ -51,7 +51,7 @@ class StandIn:
         member = None if name.startswith("_") else getattr(np.ndarray, name, None)
         if member is None:
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        return partial(_method, member, self) if callable(member) else dispatch(member, (self,), {})
+        return partial(call_method, member, self) if callable(member) else dispatch(member, (self,), {})
 
     def __getitem__(self, key: Any) -> Any:
         return dispatch(operator.getitem, (self, key), {})
@@ -72,7 +72,7 @@ class StandIn:
         return dispatch(math.trunc, (self,), {})
 
 
-def _method(member: Any, *args: Any, **kwargs: Any) -> Any:
+def call_method(member: Any, *args: Any, **kwargs: Any) -> Any:
     return dispatch(member, args, kwargs)
 
 
@@ -325,7 +325,7 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(x.known() is None for x in traced):
             return boundaries.opaque_call(callee, args, kwargs)
         return run_plainly(callee, args, kwargs)
-    if all(x.is_constant for x in traced) and not (thread.trace and _makes_view(callee, args)):
+    if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
         return run_plainly(callee, args, kwargs, implementation)
     result = _run(callee, implementation, args, kwargs)
     if type(result) is TracedArray and result.ndim > 1 and callee is not np.ndarray.copy:
@@ -335,11 +335,11 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
-def _makes_view(callee: Any, args: tuple[Any, ...]) -> bool:
+def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:
     """Basic indexing must not cost a copy of the whole constant."""
-    if callee is not operator.getitem or not isinstance(args[0], TracedArray):
+    if callee not in (operator.getitem, operator.setitem) or not isinstance(args[0], TracedArray):
         return False
-    key = args[1] if type(args[1]) is tuple else args[1:]
+    key = args[1] if type(args[1]) is tuple else args[1:2]
     return all(type(part) in (int, slice) or part is None or part is ... for part in key)
 
 
@@ -417,10 +417,8 @@ def run_plainly(
     if views and implementation:
         return _run(callee, implementation, args, kwargs)
     for x, array, before in arrays:
-        if (
-            array.tobytes() != before
-            or ((x is kwargs.get("out") or callee in _WRITERS)
-            and x is _target(args, kwargs))
+        if array.tobytes() != before or (
+            (x is kwargs.get("out") or callee in _WRITERS) and x is _target(args, kwargs)
         ):
             x.write(Const.of(array))
     for view, x in views:

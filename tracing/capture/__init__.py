@@ -1,37 +1,11 @@
-"""Following the user's Python: control flow, mutation, calls and the state they read."""
+"""Following the user's Python: control flow, mutation, calls, and the state that they read.
 
-from __future__ import annotations
+`source`, `expressions` and `statements` turn a function into one that calls the `hooks`. `calls`, `objects`
+and `builtins` follow what it does, and `outside` guards what it reads. `branches` and `loops` turn control
+flow into regions, with the `state` that changes in them put together by `joins` and `carries`.
+"""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from .calls import call, fresh
+from .entry import begin, end, enter
 
-from ...ir.errors import Location
-from ...ir.forms import Form, Guard, Kind
-from ...ir.program import Const
-from ..trace import here, thread
-from ..traced import is_plain_array, wrap
-
-
-def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call user code from inside a trace."""
-    return function(*args, **kwargs)
-
-
-def enter(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Any, Location]:
-    """Call the function that a transform was applied to. Gives its result and the line that returned it."""
-    return call(function, *args, **kwargs), here()
-
-
-def begin(arguments: Sequence[Form]) -> Any:
-    return None
-
-
-def end(result: Form, at: Location) -> tuple[Guard, ...]:
-    return ()
-
-
-def fresh(x: Any) -> Any:
-    """A new plain array as one that accepts traced writes, if there is a trace."""
-    return wrap(Const.of(x), Kind.ARRAY) if thread.trace and is_plain_array(x) else x
+__all__ = ["begin", "call", "end", "enter", "fresh"]

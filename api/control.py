@@ -1,0 +1,99 @@
+"""Control flow spelled as calls, for functions whose source text gradfuse cannot read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .ir.errors import ErrorCode
+from .ir.forms import Form
+from .tracing.capture import hooks, rows
+from .tracing.operands import shape_of, static
+from .tracing.trace import refusal, thread
+from .tracing.traced import substitute
+from .tracing.trees import flatten, leaf_forms, unflatten
+
+
+def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
+    """`if_true(*operands) if condition else if_false(*operands)`.
+
+    >>> cond(2.0 > 0, lambda x: x, lambda x: -x, 2.0)
+    2.0
+    """
+    if thread.trace is None:
+        return (if_true if condition else if_false)(*operands)
+    flag = hooks.truth(condition)
+    return hooks.choose(flag, lambda: hooks.call(if_true, *operands), lambda: hooks.call(if_false, *operands))
+
+
+def while_loop(condition: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+    """The state after `while condition(state): state = step(state)`.
+
+    >>> while_loop(lambda x: x < 10, lambda x: 2 * x, 1.0)
+    16.0
+    """
+    if thread.trace is None:
+        while condition(state):
+            state = step(state)
+        return state
+
+    def trip() -> None:
+        nonlocal state
+        state = hooks.call(step, _usable(state))
+
+    hooks.while_loop(lambda: hooks.truth(hooks.call(condition, _usable(state))), trip, None)
+    return _usable(state)
+
+
+def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any = None, length: Any = None) -> Any:
+    """`(state, ys)` after `state, y = step(state, x)` for each row `x` of `xs`, with the `y` stacked.
+
+    `xs` and `y` may be trees, or None. Without `xs`, give the number of steps as `length`.
+
+    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
+    array([0., 1., 3.])
+    """
+    inputs: list[Any] = []
+    form = flatten(xs, inputs)
+    sizes = {shape_of(x)[:1] for x in inputs} | (
+        {(static(length, "length"),)} if length is not None else set()
+    )
+    if len(sizes) != 1 or min(sizes) < (1,):
+        message = (
+            f"scan needs one number of steps, at least 1, and was given the leading extents {sorted(sizes)}"
+        )
+        raise refusal(ErrorCode.SHAPE_MISMATCH, message, "pass arrays of one length, or `length`")
+    outputs: list[tuple[Any, ...]] = []
+    latest = _Latest()
+
+    def trip(index: Any) -> None:
+        nonlocal state
+        x = unflatten(form, (hooks.load(leaf)[index] if thread.trace else leaf[index] for leaf in inputs))
+        state, y = hooks.call(step, _usable(state), x)
+        leaves: list[Any] = []
+        latest.form = flatten(y, leaves)
+        outputs.append(tuple(leaves))
+
+    ((count,),) = sizes
+    if thread.trace is None:
+        for index in range(count):
+            trip(index)
+        stacks = [np.stack(column) for column in zip(*outputs)]
+    else:
+        hooks.for_loop(range(count), trip, None)
+        stacks = [rows.column(outputs, k) for k in range(len(leaf_forms(latest.form)))]
+    return _usable(state), unflatten(latest.form, iter(stacks))
+
+
+class _Latest:
+    """The form of a step's output. Only the user's objects are carried through loops, so this is not."""
+
+    form: Form
+
+
+def _usable(state: Any) -> Any:
+    if thread.trace is not None:
+        substitute(state, hooks.load)
+    return state

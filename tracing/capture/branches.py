@@ -1,0 +1,225 @@
+"""Branches. On a plain condition they act as Python does; on a traced one both arms go into an If."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import CellType
+from typing import Any, NamedTuple, TypeAlias
+
+from ...ir.errors import ErrorCode, Location
+from ...ir.forms import Kind, Leaf, Static
+from ...ir.ops import If
+from ...ir.program import Block, Const, Value
+from ...ir.types import FLAG
+from ..operands import value_of
+from ..storage import Stale
+from ..trace import Scope, current, here, refusal
+from ..traced import Traced, wrap
+from .joins import Aliasing, Joiner, Plan, build, read_at, slots, take_apart
+from .raising import can_wait, raise_where
+from .session import session
+from .state import ABSENT, UNBOUND, Clash, Ending, Place, Snapshot, put
+
+MAX_RECURSION = 16
+Flag: TypeAlias = Any  # True, False or a traced Python bool
+
+
+class Flow(NamedTuple):
+    """How a block ended. At most one flag holds; with none, a `while` has just failed its test."""
+
+    falls: Flag = False
+    skips: Flag = False
+    breaks: Flag = False
+    returns: Flag = False
+    value: Any = ABSENT
+
+
+FALL, CONTINUE, BREAK = Flow(falls=True), Flow(skips=True), Flow(breaks=True)
+Body: TypeAlias = Callable[..., Flow | None]
+
+
+def leave(value: Any) -> Flow:
+    session().returned_at = here()
+    return Flow(returns=True, value=value)
+
+
+def negation(flag: Flag) -> Flag:
+    return not flag if type(flag) is bool else wrap(current().apply("invert", flag.read()), Kind.PYTHON)
+
+
+def any_of(a: Flag, b: Flag) -> Flag:
+    return b if a is False or b is True else a if b is False or a is True else a | b
+
+
+def branch(flag: Flag, then: Body | None, otherwise: Body | None, roots: Sequence[Any] = ()) -> Flow | None:
+    if type(flag) is bool:
+        arm = then if flag else otherwise
+        return arm() if arm else None
+    arms = [lambda arm=arm: (arm and arm()) or FALL for arm in (then, otherwise)]
+    flow: Flow = fork(flag, *arms, roots or (then, otherwise))
+    return flow
+
+
+def proceed(flow: Flow | None, rest: Body | None, roots: Sequence[Any] = ()) -> Flow | None:
+    """Run what follows a block, where the block did not jump."""
+    if flow is None or flow.falls is True:
+        return rest() if rest else None
+    if flow.falls is False or rest is None:
+        return flow
+    jumped = flow._replace(falls=False)
+    possible = [name for name in ("skips", "breaks", "returns") if getattr(flow, name) is not False]
+    if len(possible) == 1:
+        jumped = jumped._replace(**{possible[0]: True})
+    return branch(flow.falls, rest, lambda: jumped, (*(roots or [rest]), flow.value))
+
+
+def result_of(flow: Flow | None) -> Any:
+    """What a function returns, given how its body ended."""
+    flow = proceed(flow, lambda: Flow(returns=True, value=None))
+    assert flow is not None
+    return _usable(flow.value)
+
+
+def _usable(x: Any) -> Any:
+    return x.refuse() if isinstance(x, Clash) else x
+
+
+def choose(
+    flag: Flag, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Sequence[Any] = ()
+) -> Any:
+    if type(flag) is bool:
+        return then() if flag else otherwise()
+    return _usable(fork(flag, then, otherwise, roots or (then, otherwise)))
+
+
+def fork(flag: Traced, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Sequence[Any]) -> Any:
+    """Trace both arms, and join their results and all that they changed."""
+    trace, forks, site = current(), session().forks, here()
+    if site in trace.static and (known := flag.known()) is not None:
+        return then() if known else otherwise()
+    if forks[site] >= MAX_RECURSION:
+        trace.retry_without(site)
+        message = "the depth of this recursion depends on traced values"
+        raise refusal(ErrorCode.CONTROL_FLOW, message, "write it as a loop, or use gf.Tape")
+    before, endings = Snapshot(roots), []
+    forks[site] += 1
+    try:
+        for arm, taken in ((then, True), (otherwise, False)):
+            ending = _run(arm, before)
+            if isinstance(ending, Scope):  # it raises, so the other arm is simply what comes next
+                _raise_if(flag if taken else negation(flag), ending, site)
+                return otherwise() if taken else then()
+            endings.append(ending)
+    finally:
+        forks[site] -= 1
+    return _join(flag, endings, Joiner(site, before))
+
+
+def _run(arm: Callable[[], Any], before: Snapshot) -> Ending | Scope:
+    """How an arm ends, or only its statements if it raises."""
+    with current().inside(Scope()) as scope:
+        try:
+            result = arm()
+        except BaseException as error:
+            if not isinstance(error, Exception) or not can_wait(error):
+                before.rewind(scope, strict=False)
+                raise
+            raise_where(Const(FLAG, True), error)
+            before.rewind(scope, strict=False)
+            return scope
+        return before.rewind(scope, result)
+
+
+def _raise_if(flag: Traced, scope: Scope, site: Location) -> None:
+    trace, condition = current(), flag.read()
+    if len(scope.stmts) == 1:
+        (check,) = scope.stmts
+        trace.at = check.at
+        trace.emit(check.op, condition, *check.operands[1:])
+    else:
+        trace.at = site
+        trace.emit(If(), condition, regions=[Block((), tuple(scope.stmts), ()), Block((), (), ())])
+
+
+def _plan(joiner: Joiner, place: Place, endings: Sequence[Ending]) -> tuple[Plan, list[Any]]:
+    """The plan for a place, and its value in each arm."""
+    values = [joiner.before.value(place, ending) for ending in endings]
+    flows = [ending.result if type(ending.result) is Flow else FALL for ending in endings]
+    joiner.name, joiner.fresh_conflict = joiner.before.name(place), False
+    for value, other, flow in zip(values, values[::-1], flows):
+        if value is UNBOUND and other is not UNBOUND and flow.falls is not False:
+            return joiner.conflict("is assigned on only one path"), values
+    plan = joiner.widen(Static(values[0]), values[1], endings[1], endings[0])
+    is_variable = type(joiner.before.holder(place)) is CellType
+    if is_variable and (joiner.fresh_conflict or any(isinstance(value, Clash) for value in values)):
+        # What an arm that returns leaves in a variable is seldom wanted.
+        values = [UNBOUND if flow.returns is True else value for value, flow in zip(values, flows)]
+        plan = joiner.widen(Static(values[0]), values[1], endings[1], endings[0])
+    return plan, values
+
+
+def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
+    trace, (first, second) = current(), endings
+    places = list(dict.fromkeys(first.places + second.places))
+    joiner.name = "the result"
+    planned = [
+        (joiner.widen(Static(first.result), second.result, second, first), [e.result for e in endings])
+    ]
+    planned += [_plan(joiner, place, endings) for place in places]
+    forms = [form for plan, _ in planned for form in slots(plan)]
+    leaves: list[list[Any]] = [[], []]
+    objects: list[list[Any]] = [[], []]
+    for plan, values in planned:
+        for arm in (0, 1):
+            take_apart(plan, values[arm], endings[arm], leaves[arm], objects[arm])
+    # Names that hold one array on both paths still do afterwards.
+    keys = [(id(a), id(b), form) for a, b, form in zip(*leaves, forms)]
+    distinct = {key: k for k, key in enumerate(keys)}
+    leaves = [[path[k] for k in distinct.values()] for path in leaves]
+    forms = [forms[k] for k in distinct.values()]
+    written = first.cells | second.cells
+    stale = {
+        cell: held for ending in endings for cell, held in ending.cells.items() if isinstance(held, Stale)
+    }
+    stale |= {
+        c: c.contents
+        for c in written
+        if isinstance(c.contents, Stale) and not (c in first.cells and c in second.cells)
+    }
+    cells = [cell for cell in written if cell not in stale]
+    trace.at = joiner.site
+    results = [read_at(ending, path, forms, cells) for ending, path in zip(endings, leaves)]
+    regions = [
+        Block((), tuple(ending.scope.stmts), tuple(values)) for ending, values in zip(endings, results)
+    ]
+    outputs = trace.emit(If(), flag.read(), regions=regions)
+    for cell, held in [*zip(cells, outputs[len(forms) :]), *stale.items()]:
+        cell.hold(held)
+    joined = [_joined(flag, form, *values) for form, *values in zip(forms, outputs, *results)]
+    aliasing = Aliasing()
+    for path in leaves:
+        aliasing.add(path)
+    aliasing.impose(joined, joiner.site)
+    made: list[Any] = []
+    by_key = dict(zip(distinct, joined))
+    remaining = (by_key[key] for key in keys)
+    result, *values = [build(plan, remaining, made) for plan, _ in planned]
+    for place, value in zip(places, values):
+        put(joiner.before.holder(place), place.key, value)
+    joiner.watch(made, objects)
+    return result
+
+
+def _joined(flag: Traced, form: Leaf, output: Value, first: Value, second: Value) -> Any:
+    trace = current()
+    if (
+        form.type == FLAG
+        and isinstance(first, Const)
+        and isinstance(second, Const)
+        and first.data != second.data
+    ):
+        output = value_of(flag if first.data else negation(flag))
+    elif form.type.dtype.kind == "i" and not form.type.shape:
+        lows, highs = zip(trace.bounds_of(first), trace.bounds_of(second))
+        trace.bounds[output] = min(lows), max(highs)
+    return wrap(output, form.kind)

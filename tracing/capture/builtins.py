@@ -1,0 +1,263 @@
+"""The builtins that have to see traced values: they branch, loop, convert or look into objects."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...ir.forms import Kind
+from ...ir.types import FLOAT64, INT64
+from ..operands import dtype_of, static, value_of
+from ..registry import implements, unsupported
+from ..trace import Raises, current
+from ..traced import StandIn, Traced, TracedArray, dispatch, stand_ins, wrap
+from . import rows
+from .branches import Flow, branch, choose, negation, proceed, result_of
+from .calls import OVERRIDES, call
+from .loops import for_loop
+from .objects import binary, get_attribute, iterate, load, require_own, set_attribute, special, truth
+from .session import session
+from .state import Clash
+
+F = TypeVar("F", bound=Callable[..., Any])
+Producer = Callable[[Callable[[Any], Any]], Flow | None]  # hands each item to a function, in a loop
+_NOTHING: Any = ...
+
+
+def overrides(builtin: Any) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        OVERRIDES[id(builtin)] = function
+        return function
+
+    return register
+
+
+def _each(iterable: Any) -> Producer:
+    return lambda emit: for_loop(iterable, emit, None)
+
+
+def _accumulated(produce: Producer, combine: Callable[[Any, Any], Any], start: Any = _NOTHING) -> Any:
+    total = start
+
+    def emit(item: Any) -> None:
+        nonlocal total
+        total = load(item) if total is _NOTHING else combine(load(total), load(item))
+
+    produce(emit)
+    return load(total)
+
+
+def _add(a: Any, b: Any) -> Any:
+    return binary("add", a, b)
+
+
+def _search(produce: Producer, wanted: bool) -> Any:
+    def emit(item: Any) -> Flow | None:
+        flag = truth(load(item))
+        return branch(flag if wanted else negation(flag), lambda: Flow(returns=True, value=wanted), None)
+
+    return result_of(proceed(produce(emit), lambda: Flow(returns=True, value=not wanted)))
+
+
+def _extreme(name: str, produce: Producer, key: Any = None, default: Any = _NOTHING) -> Any:
+    """As in Python, the first of equal items wins, and NaN wins only if it comes first."""
+
+    def better(best: Any, item: Any) -> Any:
+        a, b = (item, best) if key is None else (call(key, item), call(key, best))
+        flag = truth(binary("lt" if name == "min" else "gt", a, b))
+        if isinstance(flag, Traced) and all(isinstance(x, np.number) for x in (best, item)):
+            dtype = np.result_type(best.dtype, item.dtype)
+            best, item = (wrap(value_of(x, dtype)) for x in (best, item))
+        elif isinstance(flag, Traced) and {_kind(best), _kind(item)} == {"python float", "numpy int"}:
+            best, item = best * 1.0, item * 1.0
+        return choose(flag, lambda: item, lambda: best)
+
+    result = _accumulated(produce, better)
+    if result is _NOTHING and default is _NOTHING:
+        raise ValueError(f"{name}() arg is an empty sequence")
+    return default if result is _NOTHING else result
+
+
+def _kind(x: Any) -> str:
+    return "python float" if x.__class__ is float else "numpy int" if isinstance(x, np.integer) else ""
+
+
+def fold(function: Any, produce: Producer) -> Any:
+    """A call on a generator expression, or with None a list comprehension."""
+    if function is sum:
+        return _accumulated(produce, _add, 0)
+    if function is min or function is max:
+        return _extreme(function.__name__, produce)
+    if function is any or function is all:
+        return _search(produce, function is any)
+    items: list[Any] = []
+    produce(items.append)
+    if function is None or function is list:
+        return items
+    return call(function, items if function is tuple else iter(rows.expanded(items)))
+
+
+@overrides(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    return _accumulated(_each(iterable), _add, start)
+
+
+@overrides(math.prod)
+def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    return _accumulated(_each(iterable), functools.partial(binary, "mul"), start)
+
+
+@overrides(functools.reduce)
+def _reduce(function: Any, iterable: Any, start: Any = _NOTHING, /) -> Any:
+    result = _accumulated(_each(iterable), functools.partial(call, function), start)
+    return functools.reduce(function, ()) if result is _NOTHING else result
+
+
+def _picking(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _extreme(name, _each(args[0] if len(args) == 1 else args), **kwargs)
+
+
+overrides(min)(_picking("min"))
+overrides(max)(_picking("max"))
+overrides(any)(lambda iterable: _search(_each(iterable), True))
+overrides(all)(lambda iterable: _search(_each(iterable), False))
+overrides(bool)(lambda x=False: truth(x))
+overrides(isinstance)(isinstance)
+overrides(callable)(callable)
+overrides(print)(print)
+overrides(setattr)(set_attribute)
+
+
+def _converting(builtin: Any, traced: Callable[..., Any] | None = None) -> None:
+    """Follow the method that a class of the user's has for a builtin."""
+
+    @overrides(builtin)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if args and (method := special(args[0], f"__{builtin.__name__}__")):
+            return call(method, *args, **kwargs)
+        if traced and len(args) == 1 and isinstance(args[0], Traced) and not args[0].is_constant:
+            if args[0].shape:
+                raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+            return traced(args[0])
+        return builtin(*args, **kwargs)
+
+
+def _int(x: Any) -> Any:
+    if x.dtype.kind == "f":
+        return dispatch(math.trunc, (_float(x),), {})
+    value = value_of(x, INT64)
+    if x.dtype == np.uint64:
+        current().check(current().apply("less", value, 0), Raises(OverflowError, "int too large for 64 bits"))
+    else:
+        current().bounds[value] = current().bounds_of(x.read())
+    return wrap(value, Kind.PYTHON)
+
+
+def _float(x: Any) -> Any:
+    return wrap(value_of(x, FLOAT64), Kind.PYTHON)
+
+
+_converting(float, _float)
+_converting(int, _int)
+_converting(abs)
+_converting(round)
+_converting(divmod)
+
+
+@implements(round)
+def _round(x: Any, digits: Any = None) -> Any:
+    if isinstance(x, TracedArray):
+        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if digits is None:
+        return _int(np.rint(x) if dtype_of(x).kind == "f" else x)
+    digits = static(digits, "the number of digits")
+    if x.kind is not Kind.PYTHON:
+        return np.round(x, digits)
+    if not 0 <= digits <= 15:
+        raise unsupported(f"round to {digits} digits", "use np.round")
+    return _float(_decimal(x, 10.0**digits)) if isinstance(x, float) else _int(x)
+
+
+def _decimal(x: Any, scale: float) -> Any:
+    """Python rounds the exact value, so a product that was rounded to a half is not a tie."""
+
+    def halves(a: Any) -> tuple[Any, Any]:
+        spread = a * (2.0**27 + 1)
+        return (high := spread - (spread - a)), a - high
+
+    scaled, (a, b), (c, d) = x * scale, halves(x), halves(scale)
+    lost = a * c - scaled + a * d + b * c + b * d
+    false_tie = (scaled - np.floor(scaled) == 0.5) & (lost != 0)
+    nearest = np.where(false_tie, np.copysign(np.floor(scaled) + (lost > 0), x), np.rint(scaled))
+    return np.where(abs(scaled) < 2.0**53, nearest / scale, x)
+
+
+@overrides(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return binary("pow", base, exp)
+    return dispatch(pow, (base, exp, mod), {}) if stand_ins((base, exp, mod), []) else pow(base, exp, mod)
+
+
+@overrides(len)
+def _len(x: Any) -> Any:
+    if method := special(x, "__len__"):
+        return call(method, x)
+    return rows.length(x) if rows.has_markers(x) else len(x)
+
+
+@overrides(list)
+def _list(x: Any = ()) -> Any:
+    if isinstance(x, TracedArray) and x.ndim == 1:
+        return fold(None, _each(x))
+    return list(x if type(x) is list else iterate(x))
+
+
+@overrides(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and isinstance(args[0], StandIn) else type(*args, **kwargs)
+
+
+@overrides(getattr)
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    try:
+        return load(get_attribute(x, name))
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+@overrides(hasattr)
+def _hasattr(x: Any, name: str) -> bool:
+    if isinstance(x, Traced):
+        return hasattr(x.__class__, name)
+    return _getattr(x, name, Clash) is not Clash
+
+
+@overrides(delattr)
+def _delattr(x: Any, name: str) -> None:
+    require_own(x)
+    delattr(x, name)
+
+
+@overrides(vars)
+def _vars(x: Any) -> Any:
+    if x in session().outside:
+        session().outside.reach(vars(x))
+    return load(vars(x))
+
+
+@overrides(eval)
+@overrides(exec)
+def _evaluate(*args: Any) -> Any:
+    raise unsupported("code in a string", "write it as a function")
+
+
+# Whatever happened to be in memory would otherwise become a constant of the program.
+overrides(np.empty)(functools.partial(call, np.zeros))
+overrides(np.empty_like)(functools.partial(call, np.zeros_like))

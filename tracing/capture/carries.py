@@ -1,0 +1,275 @@
+"""Tracing a loop body once for all its trips.
+
+The body is traced on the state before the loop, to see what it changes. Those things become carries, and the
+body is traced again on them, until a pass changes nothing new.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...ir.errors import ErrorCode, Location
+from ...ir.forms import Kind, Leaf, Static
+from ...ir.ops import Loop
+from ...ir.program import Block, Const, Value, Var
+from ...ir.types import INDEX, Type
+from ...ir.window import Window
+from ..storage import Cell, Stale
+from ..trace import Scope, current, refusal
+from ..traced import Traced, TracedArray, wrap
+from .branches import FALL, Flow
+from .joins import (
+    Aliasing,
+    Conflict,
+    Joiner,
+    Parts,
+    Plan,
+    Rows,
+    build,
+    read_at,
+    require_unwatched,
+    slots,
+    take_apart,
+    values_of,
+)
+from .session import session
+from .state import UNCHANGED, Clash, Ending, Gap, Place, Snapshot, put
+
+_MAX_PASSES = 24
+_TAIL = 2  # how many of a growing list's last items the body may read
+
+
+class NotYet(Exception):
+    """The loop could be kept as a loop, but not from this trip on or not with a traced count."""
+
+
+@dataclass
+class _Pass:
+    """One tracing of the body."""
+
+    params: list[Var]
+    leaves: list[Any]  # what the body got for the slots of the plans
+    prefixes: dict[Place, tuple[Any, ...]]  # what it got in each growing list
+    ending: Ending = UNCHANGED
+    appended: dict[Place, tuple[Any, ...]] = field(default_factory=dict)
+
+
+class Rolling:
+    """`trip(index)` for each index below `count`, for as long as it falls through.
+
+    With `picky`, NotYet is raised for what peeling a trip, or specialising on the count, would mend.
+    """
+
+    def __init__(
+        self, count: Value, trip: Callable[[Traced], Flow], roots: Sequence[Any], site: Location
+    ) -> None:
+        self.count, self.trip, self.site = count, trip, site
+        self.before = Snapshot(roots)
+        self.joiner = Joiner(site, self.before)
+        self.flow: Plan = Static(FALL)
+        self.plans: dict[Place, Plan] = {}
+        self.tails: dict[Place, int] = {}  # the lists that grow; their plans are for this many last items
+        self.cells: dict[Cell, None] = {}
+        self.stale: dict[Cell, Stale] = {}
+        self.aliasing = Aliasing()
+
+    def run(self, picky: bool, fixed: Sequence[Any] = (), go: Any = True) -> Flow:
+        """`fixed` are lists that the body must not change, and `go` is whether there is a first trip."""
+        self.start = FALL._replace(falls=go)
+        self.flow = Static(self.start)
+        watched = len(session().watched)
+        for _ in range(_MAX_PASSES):
+            del session().watched[watched:]
+            last = self._pass()
+            if any(id(holder) in last.ending.holders for holder in fixed):
+                raise self._refusal("this loop changes the list that it runs over")
+            grew = self._absorb(last)
+            if picky and (self.joiner.fresh_conflict if isinstance(self.count, Const) else self.tails):
+                raise NotYet
+            if not grew:
+                return self._emit(last)
+        raise self._refusal("the types of this loop's variables do not settle")
+
+    def _refusal(self, message: str) -> Exception:
+        hint = "keep what changes in numbers and arrays of fixed shape, or use gf.Tape"
+        return refusal(ErrorCode.CONTROL_FLOW, message, hint, self.site)
+
+    def _forms(self) -> list[Leaf]:
+        return [form for plan in (self.flow, *self.plans.values()) for form in slots(plan)]
+
+    def _value(self, place: Place, ending: Ending) -> Any:
+        value = self.before.value(place, ending)
+        return value[len(value) - self.tails[place] :] if place in self.tails else value
+
+    def _apart(self, ending: Ending) -> tuple[list[Any], list[Any]]:
+        """The leaves and the mutable objects that go into the next trip."""
+        leaves: list[Any] = []
+        objects: list[Any] = []
+        take_apart(self.flow, self.start if ending is UNCHANGED else ending.result, ending, leaves, objects)
+        for place, plan in self.plans.items():
+            take_apart(plan, self._value(place, ending), ending, leaves, objects)
+        return leaves, objects
+
+    def _install(
+        self, leaves: Sequence[Any], held: Sequence[Value]
+    ) -> tuple[Flow, dict[Place, Any], list[Any]]:
+        """Give cells their carries, and build the flow and the places' values from theirs."""
+        for cell, contents in [*zip(self.cells, held), *self.stale.items()]:
+            cell.hold(contents)
+        remaining, made = iter(leaves), list[Any]()
+        flow = build(self.flow, remaining, made)
+        return flow, {place: build(plan, remaining, made) for place, plan in self.plans.items()}, made
+
+    def _gap(self) -> Gap:
+        session().has_rows = True
+        return Gap(
+            f"the length of a list depends on the trips of the loop at {self.site}", frozenset([self.site])
+        )
+
+    def _pass(self) -> _Pass:
+        trace, forms, watched = current(), self._forms(), len(session().watched)
+        params = [
+            Var(type) for type in (INDEX, *(form.type for form in forms), *(cell.type for cell in self.cells))
+        ]
+        trace.bounds[params[0]] = 0, max(trace.bounds_of(self.count)[1] - 1, 0)
+        initial = self._apart(UNCHANGED)[1]
+        with trace.inside(Scope()) as scope:
+            try:
+                this = _Pass(params, [wrap(param, form.kind) for param, form in zip(params[1:], forms)], {})
+                self.aliasing.impose(this.leaves, self.site)
+                _, values, made = self._install(this.leaves, params[1 + len(forms) :])
+                for place, value in values.items():
+                    if place in self.tails:
+                        tail = value if type(value) is tuple else [value] * self.tails[place]
+                        value = this.prefixes[place] = (self._gap(), *tail)
+                    put(self.before.holder(place), place.key, value)
+                self.joiner.watch(made, [initial])
+                stop = len(session().watched)
+                flow = self.trip(wrap(params[0], Kind.PYTHON))
+                require_unwatched(watched, stop, retry=False)
+            except BaseException:
+                self.before.rewind(scope, strict=False)
+                raise
+            this.ending = self.before.rewind(scope, flow)
+        return this
+
+    def _absorb(self, last: _Pass) -> bool:
+        """Widen the carries to cover what a pass did. True if the body has to be traced again."""
+        ending, joiner = last.ending, self.joiner
+        known = self.flow, dict(self.plans), dict(self.tails), len(self.cells), len(self.stale)
+        joiner.name = "the result"
+        self.flow = joiner.widen(self.flow, ending.result, ending)
+        for place in dict.fromkeys([*self.plans, *ending.places]):
+            if type(self.before.holder(place)) is list:
+                self._note_growth(place, last)
+            joiner.name, conflict = self.before.name(place), joiner.fresh_conflict
+            plan = self.plans.get(place, Static(self._value(place, UNCHANGED)))
+            self.plans[place] = joiner.widen(plan, self._value(place, ending), ending)
+            if place in self.tails:
+                joiner.fresh_conflict = conflict  # it counts only if the body reads it
+        for cell, contents in ending.cells.items():
+            if isinstance(contents, Stale) or isinstance(cell.contents, Stale):
+                self.stale.setdefault(cell, contents if isinstance(contents, Stale) else cell.contents)  # type: ignore[arg-type]
+                self.cells.pop(cell, None)
+            elif cell not in self.stale:
+                self.cells[cell] = None
+        widened = known != (self.flow, self.plans, self.tails, len(self.cells), len(self.stale))
+        if widened:
+            self.aliasing = Aliasing()
+            self.aliasing.add(self._apart(UNCHANGED)[0])
+        return self.aliasing.add(self._apart(ending)[0]) or widened
+
+    def _note_growth(self, place: Place, last: _Pass) -> None:
+        """Treat a list as growing for as long as each pass only appends to it."""
+        if place in self.plans and place not in self.tails:
+            return
+        old, new = last.prefixes.get(place, self.before.value(place)), self.before.value(place, last.ending)
+        if len(new) > len(old) and all(map(operator.is_, old, new)):
+            last.appended[place] = new[len(old) :]
+            plain = [type(item) not in (Rows, Gap) for item in reversed(old[-_TAIL:])]
+            self.tails.setdefault(place, [*plain, False].index(False))
+        elif place in self.tails:
+            del self.tails[place]
+            self.plans[place] = Conflict(
+                frozenset([self.site]), Clash(self._gap().reason, frozenset([self.site]))
+            )
+
+    def _emit(self, last: _Pass) -> Flow:
+        trace, forms, ending = current(), self._forms(), last.ending
+        stoppable = isinstance(self.flow, Parts) and isinstance(self.flow.children[0], Leaf)
+        trips = int(self.count.data) if isinstance(self.count, Const) and not stoppable else 0
+        rows = {place: self._row_plan(items, ending) for place, items in last.appended.items() if trips}
+        items: list[Any] = []
+        for place, plan in rows.items():
+            take_apart(plan, last.appended[place], ending, items, [])
+        item_forms = [form for plan in rows.values() for form in slots(plan)]
+        (firsts, first_objects), (ends, end_objects) = self._apart(UNCHANGED), self._apart(ending)
+        self._require_kept(items, ends, last)
+        trace.at = self.site
+        results = read_at(ending, ends + items, forms + item_forms, list(self.cells))
+        buffers = [Var(Type(form.type.dtype, (trips, *form.type.shape))) for form in item_forms]
+        with trace.inside(ending.scope):
+            for buffer in buffers:
+                row = results.pop(len(forms))
+                results.append(trace.write(buffer, Window.row(buffer.type.shape), row, last.params[0]))
+        body = Block((*last.params, *buffers), tuple(ending.scope.stmts), tuple(results))
+        carries = (
+            values_of(firsts, forms)
+            + [cell.value for cell in self.cells]
+            + [Const(b.type, 0) for b in buffers]
+        )
+        outputs = trace.emit(Loop(stoppable), self.count, *carries, regions=[body])[1:]
+
+        runs = self.start.falls is True and trace.bounds_of(self.count)[0] > 0
+        leaves = [
+            wrap(result if runs and isinstance(result, Const) else output, form.kind)
+            for form, output, result in zip(forms, outputs, results)
+        ]
+        stacks = [wrap(output, Kind.ARRAY) for output in outputs[len(outputs) - len(buffers) :]]
+        flow, values, made = self._install(leaves, outputs[len(forms) :])
+        self._entangle(leaves, stacks, [ends + items] + [firsts] * (not runs), last)
+        remaining = iter(stacks)
+        for place, value in values.items():
+            if place in rows:
+                layout = rows[place], trips, self.site
+                value = (*self.before.value(place), Rows(layout, [next(remaining) for _ in slots(layout[0])]))
+            elif place in self.tails:
+                value = (self._gap(), *(value if type(value) is tuple else ()))
+            put(self.before.holder(place), place.key, value)
+        self.joiner.watch(made, [end_objects] + [first_objects] * (not runs))
+        return flow
+
+    def _row_plan(self, items: tuple[Any, ...], ending: Ending) -> Plan:
+        self.joiner.name = "an item of a list"
+        plan = self.joiner.alone(items, ending, every_leaf=True)
+        if isinstance(plan, Conflict):
+            raise self._refusal(plan.clash.reason)
+        return plan
+
+    def _require_kept(self, items: Sequence[Any], ends: Sequence[Any], last: _Pass) -> None:
+        """A row is a copy of an appended array, which is right only if no later trip writes to the array."""
+        given = [(x, param) for x, param in zip(last.leaves, last.params[1:]) if isinstance(x, TracedArray)]
+        written = [*self.cells, *self.stale]
+        if any(
+            isinstance(x.cell.contents, Var | Const) and x.cell.contents is not param for x, param in given
+        ):
+            written += [x.cell for x in [*ends, *last.leaves] if isinstance(x, TracedArray)]
+        if any(isinstance(x, TracedArray) and any(map(x.cell.may_share, written)) for x in items):
+            raise self._refusal("this loop writes to an array after appending it to a list")
+
+    def _entangle(self, leaves: list[Any], stacks: list[Any], paths: list[list[Any]], last: _Pass) -> None:
+        aliasing = Aliasing()
+        for path in paths:
+            aliasing.add(path)
+        aliasing.impose(leaves + stacks, self.site)
+        given = [x.cell for x in last.leaves if isinstance(x, TracedArray)]
+        for stack, item in zip(stacks, paths[0][len(leaves) :]):
+            if isinstance(item, TracedArray):
+                cells = [item.cell, *item.cell.twins]
+                if any(cell.scope.open or cell in given for cell in cells):  # several rows may be one array
+                    stack.cell.entangle(
+                        [stack.cell, *(x.cell for x in leaves if isinstance(x, TracedArray))], self.site
+                    )

@@ -1,0 +1,72 @@
+"""Where a trace enters and leaves the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...ir.errors import ErrorCode, Location
+from ...ir.forms import Form, Guard, Static
+from ..trace import current, here, refusal
+from ..traced import stand_ins, substitute
+from ..trees import tips
+from . import hooks, rows
+from .joins import require_unwatched
+from .outside import CONTAINERS, is_record, tree_nodes
+from .session import PLACEHOLDER, Session, session
+from .state import Marker, Snapshot, contents
+
+
+def begin(function: Callable[..., Any], arguments: Form) -> None:
+    current().capture = Session()
+    for x in [function, *(tip.value for tip in tips(arguments) if isinstance(tip, Static))]:
+        session().outside.reach(x)
+
+
+def enter(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, Location]:
+    """Call the function that a transform was applied to. Gives its result and the line that returned it."""
+    state = session()
+    state.returned_at = None
+    state.given.update((id(x), x) for x in tree_nodes((args, kwargs)))
+    result = rows.expanded(hooks.call(function, *args, **kwargs))
+    return substitute(result, _returned), state.returned_at or here()
+
+
+def _returned(x: Any) -> Any:
+    if hasattr(type(x), "__dataclass_fields__") and x not in session().outside:
+        for name, value in contents(x).items():
+            if (new := substitute(rows.expanded(value), _returned)) is not value:
+                object.__setattr__(x, name, new)
+        return x
+    session().outside.read_tree(x)
+    return hooks.load(x)
+
+
+def end(result: Form, at: Location) -> tuple[Guard, ...]:
+    """The guards of a finished trace."""
+    outside = session().outside
+    for tip in tips(result):
+        if isinstance(tip, Static) and tip.value not in outside:
+            _require_constant(tip.value, at)
+    require_unwatched()
+    outside.require_unchanged(outside.guards.values(), at)
+    return tuple(outside.guards.values())
+
+
+def _require_constant(x: Any, at: Location) -> None:
+    """A result that is no leaf is returned as it is by every call."""
+    if isinstance(x, Marker):
+        x.refuse()
+    if isinstance(x, str) and PLACEHOLDER in x:
+        raise refusal(
+            ErrorCode.UNSUPPORTED_TYPE, "a string is made of a traced value", "return the number", at
+        )
+    if hasattr(type(x), "__next__") or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
+        hint = "return tuples, lists, dicts or dataclasses, or register the class with gf.tree.register"
+        raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {type(x).__name__} cannot be returned", hint, at)
+    held = [value for _, values in Snapshot([x]).holders.values() for value in values.values()]
+    if stand_ins(held, []):
+        message = f"the {type(x).__name__} that is returned holds traced values"
+        raise refusal(ErrorCode.ESCAPED_VALUE, message, "return the values themselves", at)

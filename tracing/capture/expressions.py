@@ -1,0 +1,214 @@
+"""Rewriting expressions into calls of the hooks. The tree that was found is never changed.
+
+Inner functions, lambdas and classes are left as they are, and are rewritten when they are called.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from .source import HOOKS
+
+N = TypeVar("N", bound=ast.AST)
+
+OPERATORS = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos",
+    ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt",
+    ast.GtE: "ge", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
+}  # fmt: skip
+_FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
+_MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
+
+
+def placed(node: N, where: ast.AST) -> N:
+    """A new node, at the start of one of the user's. The traceback then shows that line."""
+    new: Any = node
+    old: Any = where
+    new.lineno = new.end_lineno = old.lineno
+    new.col_offset = old.col_offset
+    new.end_col_offset = old.end_col_offset if old.end_lineno == old.lineno else old.col_offset
+    return node
+
+
+def variable(name: str, where: ast.AST, store: bool = False) -> ast.Name:
+    return placed(ast.Name(name, ast.Store() if store else ast.Load()), where)
+
+
+def member(name: str, where: ast.AST) -> ast.expr:
+    return placed(ast.Attribute(variable(HOOKS, where), name, ast.Load()), where)
+
+
+def hook(name: str, where: ast.AST, *args: Any, keywords: Sequence[ast.keyword] = ()) -> ast.expr:
+    nodes = [arg if isinstance(arg, ast.expr) else placed(ast.Constant(arg), where) for arg in args]
+    return placed(ast.Call(member(name, where), nodes, list(keywords)), where)
+
+
+def parameters(where: ast.AST, *names: str) -> ast.arguments:
+    return ast.arguments([], [placed(ast.arg(name), where) for name in names], None, [], [], None, [])
+
+
+def thunk(body: ast.expr, *names: str) -> ast.expr:
+    return placed(ast.Lambda(parameters(body, *names), body), body)
+
+
+def can_wait(*nodes: ast.AST) -> bool:
+    """Whether these mean the same inside a lambda."""
+    tied = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+    return not any(isinstance(part, tied) for node in nodes for part in ast.walk(node))
+
+
+class Expressions(ast.NodeVisitor):
+    def __init__(self, first_parameter: str | None) -> None:
+        self.first_parameter = first_parameter
+
+    def generic_visit(self, node: N) -> N:
+        new = copy.copy(node)
+        for name, old in ast.iter_fields(node):
+            if isinstance(old, list):
+                setattr(new, name, [self.visit(x) if isinstance(x, ast.AST) else x for x in old])
+            elif isinstance(old, ast.AST) and old._fields:
+                setattr(new, name, self.visit(old))
+        return new
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        return ast.copy_location(ast.Lambda(self.defaults(node.args), node.body), node)
+
+    def defaults(self, old: ast.arguments) -> ast.arguments:
+        new = copy.copy(old)
+        new.defaults = [self.visit(x) for x in old.defaults]
+        new.kw_defaults = [x and self.visit(x) for x in old.kw_defaults]
+        return new
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return hook("load", node, node) if isinstance(node.ctx, ast.Load) else node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        place = self.place(node)
+        return hook("load", node, place) if isinstance(node.ctx, ast.Load) else place
+
+    visit_Subscript = visit_Attribute  # type: ignore[assignment]
+
+    def place(self, node: ast.expr) -> ast.expr:
+        """An expression whose value is only looked into, so that no more of it is guarded than is read."""
+        new: ast.expr
+        if isinstance(node, ast.Attribute):
+            new = ast.Attribute(hook("Attributes", node, self.place(node.value)), node.attr, node.ctx)
+        elif isinstance(node, ast.Subscript):
+            new = ast.Subscript(hook("Items", node, self.place(node.value)), self.visit(node.slice), node.ctx)
+        else:
+            return node if isinstance(node, ast.Name) else self.visit(node)
+        return ast.copy_location(new, node)
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        new = self.generic_visit(node)
+        new.value = hook("iterate", node, new.value) if isinstance(node.ctx, ast.Load) else new.value
+        return new
+
+    def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
+        return ast.copy_location(ast.YieldFrom(hook("iterate", node, self.visit(node.value))), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return hook("binary", node, OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if isinstance(node.op, ast.Not):
+            return hook("negation", node, self.test(node.operand))
+        if isinstance(node.operand, ast.Constant):
+            return node
+        return hook("unary", node, OPERATORS[type(node.op)], self.visit(node.operand))
+
+    def test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth matters, so that `n and x > 0` has one type."""
+        if isinstance(node, ast.BoolOp) and can_wait(*node.values[1:]):
+            return self._short_circuit(node, [self.test(value) for value in node.values])
+        return hook("truth", node, self.visit(node))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        if not can_wait(*node.values[1:]):
+            return self.generic_visit(node)
+        return self._short_circuit(node, [self.visit(value) for value in node.values])
+
+    def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
+        result = values.pop()
+        while values:
+            result = hook(
+                "both" if isinstance(node.op, ast.And) else "either", node, values.pop(), thunk(result)
+            )
+        return result
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        if not can_wait(node.body, node.orelse):
+            return self.generic_visit(node)
+        return hook(
+            "choose", node, self.test(node.test), thunk(self.visit(node.body)), thunk(self.visit(node.orelse))
+        )
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        if not can_wait(*node.comparators[1:]):
+            return self.generic_visit(node)
+        names, operands = [OPERATORS[type(op)] for op in node.ops], list(map(self.visit, node.comparators))
+        later = [part for name, operand in zip(names[1:], operands[1:]) for part in (name, thunk(operand))]
+        return hook("compare", node, self.visit(node.left), names[0], operands[0], *later)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        name = node.func.id if isinstance(node.func, ast.Name) else None
+        if name == "super" and not node.args and self.first_parameter:
+            args: list[ast.expr] = [variable("__class__", node), variable(self.first_parameter, node)]
+            return placed(ast.Call(node.func, args, []), node)
+        if name in ("locals", "vars", "globals") and not node.args:  # these look at the calling frame
+            return hook("from_outside", node, node) if name == "globals" else node
+        if name in _FOLDS and len(node.args) == 1 and not node.keywords:
+            (source,) = node.args
+            if isinstance(source, ast.GeneratorExp) and _is_plain(source):
+                return hook("fold", node, self.visit(node.func), self._producer(source))
+        call = self._call("call", node, list(map(self.visit, node.args)))
+        if (name or getattr(node.func, "attr", None)) in _MESSAGES and can_wait(node):
+            return hook("quietly", node, thunk(call))
+        return call
+
+    def _call(self, name: str, node: ast.Call, args: list[ast.expr]) -> ast.expr:
+        keywords = [self.generic_visit(keyword) for keyword in node.keywords]
+        return hook(name, node, self.visit(node.func), *args, keywords=keywords)
+
+    def iterable(self, node: ast.expr) -> ast.expr:
+        """What a loop runs over. Here `range`, `zip` and the like may give a sequence of traced length."""
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in (*_FOLDS, "super", "vars"):
+            return self._call("sequence", node, list(map(self.iterable, node.args)))
+        return self.visit(node)  # type: ignore[no-any-return]
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
+        source = hook("iterate", node.iter, self.visit(node.iter))
+        return ast.comprehension(
+            self.visit(node.target), source, list(map(self.test, node.ifs)), node.is_async
+        )
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        return hook("fold", node, None, self._producer(node)) if _is_plain(node) else self.generic_visit(node)
+
+    def _producer(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
+        """A comprehension as loops that hand each item to a function."""
+        body: ast.expr = placed(ast.Call(variable("_gf_emit", node), [self.visit(node.elt)], []), node.elt)
+        for clause in reversed(node.generators):
+            for condition in reversed(clause.ifs):
+                body = hook("branch", condition, self.test(condition), thunk(body), None)
+            # A comprehension over one item is the only expression that binds a pattern.
+            single = placed(ast.Tuple([variable("_gf_item", node)], ast.Load()), node)
+            bound = placed(
+                ast.ListComp(body, [ast.comprehension(self.visit(clause.target), single, [], 0)]), node
+            )
+            first = placed(ast.Subscript(bound, placed(ast.Constant(0), node), ast.Load()), node)
+            body = hook("for_loop", clause.iter, self.iterable(clause.iter), thunk(first, "_gf_item"), None)
+        return thunk(body, "_gf_emit")
+
+
+def _is_plain(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    """False if a closure could see that the trips of a comprehension share their variables."""
+    return can_wait(node) and not any(isinstance(part, ast.Lambda) for part in ast.walk(node))

@@ -1,0 +1,110 @@
+"""All that rewritten code calls. On plain values each hook does what Python would."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import TransformError
+from ..trace import Restart, current, here
+from . import rows
+from .branches import Flag, Flow, branch, negation
+from .calls import call
+from .objects import (
+    special,
+)
+from .outside import is_library, side_effect
+from .raising import Catching, raised
+from .sequences import MAKERS, Indexed, plain
+from .session import session
+
+__all__ = [
+    *("BREAK", "CONTINUE", "Attributes", "Catching", "Items", "binary", "both", "branch", "call", "choose"),
+    *("compare", "either", "fold", "for_loop", "in_place", "iterate", "leave", "load", "negation", "proceed"),
+    *("quietly", "raised", "truth", "unary", "while_loop"),
+]
+
+OURS = (Restart, TransformError)  # no handler of the user's may catch these
+Anything = BaseException
+key = np.s_
+
+
+def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call whose result only a loop will see."""
+    current().at = here()
+    made = MAKERS[id(function)](*args, **kwargs) if id(function) in MAKERS else None
+    if made is not None:
+        return made
+    result = call(function, *map(plain, args), **kwargs)
+    is_own_iterator = (
+        isinstance(function, type) and hasattr(function, "__next__") and is_library(function.__module__)
+    )
+    if (
+        is_own_iterator
+        and not any(hasattr(type(x), "__next__") for x in args)
+        and function not in (map, filter)
+    ):
+        return Indexed(None, plain, lambda: result)  # nothing can tell how far it was advanced
+    return result
+
+
+def assertion(holds: Flag, message: Callable[[], Any] | None) -> None:
+    def fail() -> None:
+        raise raised(lambda: AssertionError(message()) if message else AssertionError())
+
+    branch(negation(holds), fail, None, [message])
+
+
+def decided(flow: Flow | None) -> Flow | None:
+    """The flow of a `finally` block, if it jumps."""
+    return None if flow is None or flow.falls else flow
+
+
+def rebind(name: str, mention: Any) -> None:
+    """Before an assignment to a name declared global or nonlocal, which the closure `mention` reads."""
+    if not mention.__closure__ or mention.__closure__[0] in session().outside:
+        raise side_effect(f"the variable `{name}`")
+
+
+def from_outside(x: Any) -> Any:
+    session().outside.reach(x)
+    return x
+
+
+def imported(module: str | None, name: str, value: Any) -> None:
+    if module in sys.modules and not is_library(module):
+        session().outside.bind(vars(sys.modules[module]), name, True)
+    session().outside.reach(value)
+
+
+def decorator(function: Any) -> Any:
+    return partial(call, function)
+
+
+def matched(subject: Any) -> Any:
+    session().outside.expose([subject])
+    return rows.expanded(subject)
+
+
+class _Manager:
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    def __enter__(self) -> Any:
+        return call(type(self.inner).__enter__, self.inner)
+
+    def __exit__(self, cls: Any, error: Any, traceback: Any) -> Any:
+        return not isinstance(error, OURS) and call(
+            type(self.inner).__exit__, self.inner, cls, error, traceback
+        )
+
+
+def manager(x: Any) -> Any:
+    if isinstance(x, contextlib.suppress):
+        return Catching(lambda: x._exceptions, x)  # type: ignore[attr-defined]
+    return _Manager(x) if special(x, "__enter__") else x

@@ -1,0 +1,334 @@
+"""Making one Python value of the values that different paths give.
+
+A plan says which parts of those values are the same object, which become IR values, and which clash.
+It only ever widens, so retracing a loop body until its plans stop changing comes to an end.
+
+Note [Joined objects]
+Where two paths give different lists, dicts or instances, the result is a new one. If an original can still
+be reached, a later change to either should have shown in the other on some path. Both are watched, and a
+change is refused. Arrays have a finer rule: see Note [Twins].
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...ir.errors import ErrorCode, Location
+from ...ir.forms import Kind, Leaf, Static
+from ...ir.program import Const, Value
+from ...ir.types import Type
+from ..operands import value_of
+from ..storage import Cell, Stale
+from ..trace import current, refusal
+from ..traced import PYTHON_TYPES, Traced, TracedArray, is_plain_array
+from ..trees import leaf_of
+from .outside import is_record
+from .session import session
+from .state import (
+    ABSENT,
+    UNBOUND,
+    UNCHANGED,
+    Clash,
+    Ending,
+    Gap,
+    Marker,
+    Partial,
+    Snapshot,
+    contents,
+    differences,
+)
+
+_DEEPEST = 24
+
+
+@dataclass(frozen=True)
+class Parts:
+    cls: type
+    keys: Any  # what else two objects must agree on to be joined part by part
+    children: tuple[Plan, ...]
+
+
+@dataclass(frozen=True)
+class Conflict:
+    sites: frozenset[Location]
+    clash: Clash = field(compare=False)
+
+
+Plan: TypeAlias = Static | Leaf | Parts | Conflict
+
+
+class Rows(Marker):
+    """In a list: the items that a loop appended, with each leaf in a row of one of the buffers."""
+
+    def __init__(self, layout: tuple[Plan, int, Location], buffers: Sequence[Any]) -> None:
+        self.layout, self.buffers = layout, buffers
+        self.plan, self.trips, self.site = layout  # the plan is for the tuple of items that one trip appends
+
+    def refuse(self, *args: Any, **kwargs: Any) -> Any:
+        Clash(
+            "a list that a long loop built is used in a way that is not followed", frozenset([self.site])
+        ).refuse()
+
+
+def _leaf(x: Any) -> Leaf | None:
+    is_number = type(x) in (int, float, bool) or isinstance(x, np.integer | np.floating | np.bool_)
+    return leaf_of(x) if isinstance(x, Traced) or is_number or is_plain_array(x) else None
+
+
+def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
+    cls = type(x)
+    if cls is Partial:
+        return cls, None, (x.value, x.bound)
+    if cls is Rows:
+        return cls, x.layout, x.buffers
+    if cls is list or (issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_fields"))):
+        items = ending.contents(x)[None] if cls is list else x
+        return None if any(type(item) is Gap for item in items) else (cls, len(items), items)
+    if cls is dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":
+        if x in session().outside:
+            session().outside.expose([x])
+        held = ending.contents(x)
+        return cls, tuple(held), list(held.values())
+    return None
+
+
+def _common(a: Leaf, b: Leaf) -> Leaf | None:
+    """A Python number takes the other path's dtype."""
+    if a.kind is Kind.PYTHON:
+        a, b = b, a
+    if a.type.shape != b.type.shape:
+        return None
+    if a.kind is Kind.PYTHON:
+        return Leaf(Kind.PYTHON, Type(np.result_type(a.type.dtype, b.type.dtype)))
+    other: Any = PYTHON_TYPES[b.type.dtype.kind]() if b.kind is Kind.PYTHON else b.type.dtype
+    if (np.result_type(a.type.dtype, other) if b.kind is Kind.PYTHON else other) != a.type.dtype:
+        return None
+    return a if a.kind is b.kind else Leaf(Kind.SCALAR, a.type)
+
+
+def _described(plan: Plan) -> str:
+    if isinstance(plan, Parts):
+        return f"a {plan.cls.__name__} of {len(plan.children)}"
+    if isinstance(plan, Static):
+        return (
+            repr(plan.value)
+            if plan.value is None or type(plan.value) is str
+            else f"a {type(plan.value).__name__}"
+        )
+    return str(plan.type) if isinstance(plan, Leaf) else "undefined"
+
+
+@dataclass
+class Joiner:
+    """Plans for the values of one branch or loop. It is used once the blocks are closed and rewound."""
+
+    site: Location
+    before: Snapshot
+    name: str = "a value"  # of what is being joined, for errors
+    fresh_conflict: bool = False  # whether two usable values have clashed
+
+    def conflict(self, reason: str, code: ErrorCode = ErrorCode.CONTROL_FLOW) -> Conflict:
+        self.fresh_conflict = True
+        return self._adopted(Clash(f"{self.name} {reason} at {self.site}", frozenset(), code))
+
+    def _adopted(self, clash: Clash, sites: frozenset[Location] = frozenset()) -> Conflict:
+        sites |= clash.sites | {self.site}
+        return Conflict(sites, type(clash)(clash.reason, sites, clash.code))
+
+    def _opened(self, x: Any, ending: Ending) -> Plan:
+        """The plan for x alone, one level deep."""
+        if isinstance(x, Clash):
+            return self._adopted(x)
+        if isinstance(x, Traced) and isinstance(stale := ending.cells.get(x.cell, x.cell.contents), Stale):
+            reason = f"{self.name} may or may not share memory with the array written at {stale.written}"
+            return self._adopted(Clash(reason, stale.sites))
+        if (leaf := _leaf(x)) is not None:
+            return leaf
+        if (parts := _parts(x, ending)) is not None:
+            return Parts(parts[0], parts[1], tuple(map(Static, parts[2])))
+        items = ending.contents(x)[None] if type(x) is list else x if type(x) is tuple else ()
+        return next((self._adopted(Clash(g.reason, g.sites)) for g in items if type(g) is Gap), Static(x))
+
+    def alone(self, x: Any, ending: Ending, every_leaf: bool = False, depth: int = 0) -> Plan:
+        """The plan that brings x out of its block, where no other path has a value."""
+        if isinstance(x, Traced):
+            is_old = x.scope.open and not every_leaf
+        else:
+            is_old = id(x) in self.before.holders or x in session().outside or (_leaf(x) and not every_leaf)
+        if is_old or x is ABSENT:
+            return Static(x)
+        if depth > _DEEPEST:
+            return self.conflict("is nested too deeply to be joined")
+        plan = self._opened(x, ending)
+        if not isinstance(plan, Parts):
+            return plan
+        children = [self.alone(child.value, ending, every_leaf, depth + 1) for child in plan.children]  # type: ignore[union-attr]
+        return Parts(plan.cls, plan.keys, tuple(children))
+
+    def widen(self, plan: Plan, x: Any, ending: Ending, earlier: Ending = UNCHANGED, depth: int = 0) -> Plan:
+        """The plan that also covers x. The objects in `plan` hold what they held at the `earlier` ending."""
+        if isinstance(plan, Conflict):
+            return self._adopted(plan.clash, x.sites if isinstance(x, Clash) else plan.sites)
+        if isinstance(plan, Static):
+            if plan.value is ABSENT or x is ABSENT:
+                return self.alone(*((plan.value, earlier) if x is ABSENT else (x, ending)))
+            if plan == Static(x):
+                return plan
+            plan = self._opened(plan.value, earlier)
+        if x is ABSENT or isinstance(plan, Conflict):
+            return plan
+        if depth > _DEEPEST:
+            return self.conflict("is nested too deeply to be joined")
+        if isinstance(plan, Parts) and plan.cls is Partial:
+            x = x if type(x) is Partial else Partial(x, True)
+        elif type(x) is Partial:
+            plan = Parts(Partial, None, (plan, Static(True)))
+        other = self._opened(x, ending)
+        if isinstance(other, Conflict):
+            return other
+        if isinstance(plan, Leaf) and isinstance(other, Leaf) and (common := _common(plan, other)):
+            return common
+        if isinstance(plan, Parts) and isinstance(other, Parts) and _fits(plan, other.cls, other.keys):
+            pairs = zip(plan.children, _children(plan, x, ending))
+            children = [self.widen(child, part, ending, earlier, depth + 1) for child, part in pairs]
+            return Parts(plan.cls, plan.keys, tuple(children))
+        if callable(x):
+            return self.conflict("is a function picked by a traced value", ErrorCode.NOT_SPECIALIZABLE)
+        return self.conflict(f"is {_described(plan)} on one path and {_described(other)} on another")
+
+    def watch(self, made: Sequence[Any], sources: Sequence[Sequence[Any]]) -> None:
+        """See Note [Joined objects]. Each path has a list of the objects that the new ones were made of."""
+        for path in sources:
+            for new, old in zip(made, path):
+                is_old = id(old) in self.before.holders or old in session().outside
+                if is_old or (old is not ABSENT and sum(other is old for other in path) > 1):
+                    session().watched += [(x, contents(x), self.site) for x in [new, old][: 1 + is_old]]
+
+
+def _fits(plan: Parts, cls: type, keys: Any) -> bool:
+    """The order of attributes does not matter; that of a dict's keys does."""
+    is_instance = cls not in (dict, Rows) and isinstance(keys, tuple)
+    return plan.cls is cls and (set(plan.keys) == set(keys) if is_instance else plan.keys == keys)
+
+
+def _children(plan: Parts, x: Any, ending: Ending) -> Sequence[Any]:
+    if x is ABSENT:
+        return [ABSENT] * len(plan.children)
+    parts = _parts(Partial(x, True) if plan.cls is Partial and type(x) is not Partial else x, ending)
+    assert parts is not None
+    return parts[2] if parts[1] == plan.keys else [ending.contents(x)[key] for key in plan.keys]
+
+
+def _is_mutable(plan: Parts) -> bool:
+    return not issubclass(plan.cls, tuple | Marker)
+
+
+def slots(plan: Plan) -> list[Leaf]:
+    if isinstance(plan, Parts):
+        return [slot for child in plan.children for slot in slots(child)]
+    return [plan] if isinstance(plan, Leaf) else []
+
+
+def take_apart(plan: Plan, x: Any, ending: Ending, leaves: list[Any], objects: list[Any]) -> None:
+    """Append what x has for each slot of the plan, and for each mutable object in it."""
+    if isinstance(plan, Leaf):
+        leaves.append(x)
+    elif isinstance(plan, Parts):
+        for child, part in zip(plan.children, _children(plan, x, ending)):
+            take_apart(child, part, ending, leaves, objects)
+        objects += [x] * _is_mutable(plan)
+
+
+def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
+    """The joined value. The mutable objects made for it are appended to `objects`."""
+    if isinstance(plan, Leaf):
+        return next(leaves)
+    if not isinstance(plan, Parts):
+        return plan.value if isinstance(plan, Static) else plan.clash
+    children = [build(child, leaves, objects) for child in plan.children]
+    if plan.cls is Partial:
+        value, bound = children
+        return (
+            UNBOUND
+            if bound is False
+            else value
+            if bound is True or isinstance(value, Clash)
+            else Partial(*children)
+        )
+    if plan.cls is Rows:
+        return Rows(plan.keys, children)
+    if issubclass(plan.cls, tuple):
+        return tuple.__new__(plan.cls, children)
+    made: Any = children if plan.cls is list else plan.cls.__new__(plan.cls)  # type: ignore[call-overload]
+    for key, child in zip(plan.keys, children) if plan.cls is not list else ():
+        (dict.__setitem__ if plan.cls is dict else object.__setattr__)(made, key, child)
+    objects.append(made)
+    return made
+
+
+def read_at(
+    ending: Ending, leaves: Sequence[Any], forms: Sequence[Leaf], cells: Sequence[Cell]
+) -> list[Value]:
+    """The values that leaves and older cells had at the end of a block, read inside it."""
+    with current().inside(ending.scope):
+        saved = {cell: cell.contents for cell in ending.cells}
+        try:
+            for cell, held in ending.cells.items():
+                cell.contents = held
+            return values_of(leaves, forms) + [cell.value for cell in cells]
+        finally:
+            for cell, held in saved.items():
+                cell.contents = held
+
+
+def values_of(leaves: Sequence[Any], forms: Sequence[Leaf]) -> list[Value]:
+    return [
+        Const(form.type, 0) if x is ABSENT else value_of(x, form.type.dtype) for x, form in zip(leaves, forms)
+    ]
+
+
+class Aliasing:
+    """Which joined arrays may share memory with which older cells, and with each other."""
+
+    def __init__(self) -> None:
+        self.older: set[tuple[int, Cell]] = set()
+        self.pairs: set[tuple[int, int]] = set()
+        self.reordered: set[int] = set()
+        self.read_only: set[int] = set()
+
+    def add(self, leaves: Sequence[Any]) -> bool:
+        """Take in the leaves of one path. True if that says something new."""
+        size = sum(map(len, vars(self).values()))
+        holders: dict[Cell, list[int]] = {}
+        for k, x in enumerate(leaves):
+            x = session().outside.array(x) if is_plain_array(x) and x in session().outside else x
+            if isinstance(x, TracedArray):
+                cells = [x.cell, *x.cell.twins]
+                self.older.update((k, cell) for cell in cells if cell.scope.open)
+                self.pairs.update((j, k) for cell in cells for j in holders.get(cell, ()))
+                holders.setdefault(x.cell, []).append(k)
+                self.reordered.update([k] * (x.ndim > 1 and (bool(x.path) or not x.cell.c_order)))
+                self.read_only.update([k] * x.read_only)
+        return sum(map(len, vars(self).values())) > size
+
+    def impose(self, joined: Sequence[Any], site: Location) -> None:
+        arrays = {k: x for k, x in enumerate(joined) if isinstance(x, TracedArray)}
+        for k, cell in [*self.older, *((k, arrays[j].cell) for j, k in self.pairs if j in arrays)]:
+            if k in arrays:
+                arrays[k].cell.entangle([cell], site)
+        for k, x in arrays.items():
+            x.cell.c_order = k not in self.reordered
+            x.read_only = k in self.read_only
+
+
+def require_unwatched(start: int = 0, stop: int | None = None, retry: bool = True) -> None:
+    """See Note [Joined objects]."""
+    for holder, held, site in session().watched[start:stop]:
+        if differences(holder, held, contents(holder)):
+            current().retry_without(*[site] * retry)
+            message = f"a {type(holder).__name__} is changed that may or may not be the one chosen here"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "make a new one instead of changing it", site)

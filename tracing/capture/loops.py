@@ -1,0 +1,204 @@
+"""`for` and `while`: when a loop is kept as a Loop, and when its trips are traced one by one.
+
+A short loop is unrolled. A long one is kept if that is exact, perhaps after a trip or two in which its
+variables take their final types. If not, it is unrolled where its count is known, and refused otherwise.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import GeneratorType
+from typing import Any
+
+from ...ir.errors import ErrorCode, Location, TransformError
+from ...ir.ops import ENDLESS
+from ..operands import value_of
+from ..trace import current, here, refusal
+from ..traced import Traced
+from .branches import FALL, Body, Flag, Flow, any_of, branch, negation, proceed
+from .carries import NotYet, Rolling
+from .objects import iterate
+from .raising import can_wait
+from .sequences import Indexed, indexed, plain
+from .session import session
+
+MAX_UNROLLED = 20_000
+_SHORT = 8  # trips
+_SMALL = 300  # statements in all the trips of a short loop
+_PEELED = 2
+
+
+def _ended(flow: Flow | None) -> Flow:
+    """At the end of a trip, `continue` is the same as falling through."""
+    if flow is None or (flow.breaks is False and flow.returns is False):
+        return FALL
+    return flow._replace(falls=any_of(flow.falls, flow.skips), skips=False)
+
+
+def _finished(flow: Flow, otherwise: Body | None) -> Flow | None:
+    """After the loop: its `else`, and then `break` is the same as falling through."""
+    if flow.breaks is False:
+        return proceed(flow, otherwise)
+    if otherwise is None:
+        return Flow(falls=negation(flow.returns), returns=flow.returns, value=flow.value)
+    broken = Flow(falls=negation(flow.returns), returns=flow.returns, value=flow.value)
+    return branch(flow.falls, otherwise, lambda: broken, (otherwise, flow.value))
+
+
+def _left(flow: Flow, can_finish: bool) -> Flow:
+    """The flow after a Loop, in which `falls` means that it came to its own end."""
+    if can_finish:
+        return flow._replace(falls=negation(any_of(flow.breaks, flow.returns)))
+    if flow.breaks is False and flow.returns is False:
+        return FALL  # only an exception ends it
+    return flow._replace(falls=False, **{"returns": True} if flow.breaks is False else {})
+
+
+class _Attempts:
+    """Tries to keep a loop, and remembers why it could not."""
+
+    def __init__(self) -> None:
+        self.site, self.error = here(), None
+        self.allowed = self.site not in current().static
+
+    def make(self, flow: Flow, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow | None:
+        trace, watched = current(), len(session().watched)
+        failure, emitted = trace.failure, len(trace.stmts)
+        try:
+            result = proceed(flow, roll, roots) or FALL
+        except Exception as error:
+            self.error = self.error if isinstance(error, NotYet) else error
+            trace.failure = failure
+            del trace.stmts[emitted:], session().watched[watched:]
+            return None
+        trace.rolled.add(self.site)
+        return result
+
+    def too_long(self) -> Exception:
+        why = f", since {self.error.message}" if isinstance(self.error, TransformError) else ""
+        message = f"this loop would be unrolled more than {MAX_UNROLLED:,} times{why}"
+        hint = "loop over a range or an array, and keep what changes in numbers and arrays of fixed shape"
+        error = refusal(ErrorCode.LIMIT_EXCEEDED, message, hint, self.site)
+        error.__cause__ = self.error
+        return error
+
+    error: Exception | None
+
+
+def _roll(sequence: Indexed, start: int, body: Body, site: Location, picky: bool) -> Flow:
+    is_endless = sequence.count is ENDLESS
+    count = value_of(sequence.count if is_endless or not start else sequence.count - start)
+
+    def trip(index: Traced) -> Flow:
+        return _ended(body(sequence.at(index + start if start else index)))
+
+    flow = Rolling(count, trip, (body, sequence.lists), site).run(picky, sequence.lists)
+    return _left(flow, not is_endless)
+
+
+def _unless_it_raises(runs: Flag, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow:
+    """A body that always raises is an error only if it runs."""
+    try:
+        return roll()
+    except Exception as error:
+        if not can_wait(error):
+            raise
+        return branch(runs, roll, None, roots) or FALL
+
+
+def for_loop(iterable: Any, body: Body, otherwise: Body | None) -> Flow | None:
+    trace, sequence, attempts = current(), indexed(iterable), _Attempts()
+    trace.at = attempts.site
+    if sequence is not None and isinstance(sequence.count, Traced):
+        unknown = sequence
+        flow = (
+            attempts.make(FALL, lambda: _roll(unknown, 0, body, attempts.site, True), ())
+            if attempts.allowed
+            else None
+        )
+        if flow is None:
+            count = sequence.count.known(floats=True)
+            if count is not None:
+                fixed = Indexed(count, sequence.at, lambda: map(unknown.at, range(count)), sequence.lists)
+                return for_loop(fixed, body, otherwise)
+            flow = _unless_it_raises(
+                sequence.count > 0, lambda: _roll(unknown, 0, body, attempts.site, False), [body]
+            )
+        return _finished(flow, otherwise)
+    return _finished(_fixed_loop(iterable, sequence, body, attempts), otherwise)
+
+
+def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Body, attempts: _Attempts) -> Flow:
+    trace, flow, items = current(), FALL, None
+    emitted = len(trace.definitions)
+    for trips in itertools.count():
+        if sequence is not None and trips <= _PEELED and (attempts.allowed or sequence.count > MAX_UNROLLED):
+            rest = sequence.count - trips
+            if rest > 1 and (
+                sequence.count > _SHORT or rest * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
+            ):
+                roll = partial(_roll, sequence, trips, body, attempts.site, trips < _PEELED)
+                if (rolled := attempts.make(flow, roll, [body])) is not None:
+                    return rolled
+        if trips > MAX_UNROLLED or (
+            sequence and trips > _PEELED and ENDLESS != sequence.count > MAX_UNROLLED
+        ):
+            raise attempts.too_long()
+        if items is None:
+            items = iter(iterate(plain(iterable)))
+        if (
+            flow.falls is not True
+            and (type(items) is GeneratorType or items is iterable)
+            and sequence is None
+        ):
+            message = "how far this iterator is advanced depends on traced values"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "make a list of its items first")
+        item = next(items, attempts)
+        if item is attempts:
+            break
+        flow = proceed(flow, partial(lambda item: _ended(body(item)), item), (body, item)) or FALL
+        if flow.falls is False:
+            break
+    return flow
+
+
+def while_loop(test: Callable[[], Flag], body: Body, otherwise: Body | None) -> Flow | None:
+    trace, attempts, roots = current(), _Attempts(), (test, body)
+
+    def roll(go: Flag, picky: bool = False) -> Flow:
+        can_finish = go is not True
+
+        def tested() -> Flow:
+            nonlocal can_finish
+            flag = test()
+            can_finish |= flag is not True
+            return Flow(falls=flag)
+
+        def trip(index: Traced) -> Flow:
+            return proceed(_ended(body()), tested, roots) or FALL
+
+        flow = Rolling(value_of(ENDLESS), trip, roots, attempts.site).run(picky, go=go)
+        return _left(flow, can_finish)
+
+    def from_here(go: Flag) -> Flow:
+        return _unless_it_raises(go, lambda: roll(go), roots) if go is not False else FALL
+
+    emitted, tries = len(trace.definitions), _PEELED * attempts.allowed
+    for trips in itertools.count():
+        go = test()
+        if go is not True and go is not False and not attempts.allowed:
+            go = go if (known := go.known(floats=True)) is None else known
+        if go is not True:
+            return _finished(from_here(go), otherwise)
+        if trips and tries and (len(trace.definitions) > emitted or trips > MAX_UNROLLED // 20):
+            tries -= 1
+            if (rolled := attempts.make(FALL, partial(roll, True, tries > 0), roots)) is not None:
+                return _finished(rolled, otherwise)
+        if trips > MAX_UNROLLED:
+            raise attempts.too_long()
+        flow = _ended(body())
+        if flow.falls is not True:
+            return _finished(proceed(flow, lambda: from_here(test()), roots) or FALL, otherwise)
+    raise AssertionError

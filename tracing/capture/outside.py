@@ -1,0 +1,306 @@
+"""What a trace reads from outside the call, and the guards that will notice when it changes.
+
+An object is from outside if it was reached from a global, a closure variable, a default or an argument.
+Reaching it costs nothing; reading a part of it adds a guard; changing it is refused.
+"""
+
+from __future__ import annotations
+
+import dis
+import os
+import random
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from functools import lru_cache, partial
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import ErrorCode, Location, TransformError
+from ...ir.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
+from ...ir.program import Const
+from ..boundaries import is_constant_class
+from ..guards import holds, look_up, members
+from ..storage import Cell
+from ..trace import current, refusal
+from ..traced import StandIn, TracedArray
+from ..trees import MAX_DEPTH, REGISTERED
+from .source import WRAPPER, all_codes
+
+CONTAINERS = (list, dict, set, deque)
+ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), range, np.float64, np.ufunc})
+NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
+_WRITTEN_IN_NUMPY = ("gradfuse.nn", "gradfuse.optim", "gradfuse.random")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
+
+def is_library(module: object) -> bool:
+    """Whether the module of this name is used as it is: neither followed nor expected to change."""
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:  # unless a file of the user's has taken the name
+        file = getattr(sys.modules.get(package), "__file__", None)
+        return file is None or file.startswith(_STANDARD_LIBRARY) or not file.endswith(".py")
+    return package in (*NUMERIC_PACKAGES, "gradfuse") and not str(module).startswith(_WRITTEN_IN_NUMPY)
+
+
+def is_users(function: Any) -> bool:
+    return type(function) is FunctionType and not is_library(function.__globals__.get("__name__"))
+
+
+def is_random(x: Any) -> bool:
+    """Whether this is a random generator, or one of its methods."""
+    if type(x) is ModuleType or isinstance(x, StandIn):
+        return False
+    owner = getattr(x, "__self__", x) if callable(x) and not isinstance(x, type) else x
+    module = sys.modules.get("numpy.random")
+    return isinstance(
+        owner, (random.Random, module.Generator, module.RandomState) if module else random.Random
+    )
+
+
+def random_draw(at: Location | None = None) -> TransformError:
+    message = "a random draw would be made once, while tracing, and then be the same in every call"
+    return refusal(ErrorCode.SIDE_EFFECT, message, "use gf.random with a key, or pass the numbers in", at)
+
+
+def side_effect(what: str, at: Location | None = None) -> TransformError:
+    hint = "return the new value instead, and store it after the call"
+    return refusal(ErrorCode.SIDE_EFFECT, f"this changes {what} from outside the call", hint, at)
+
+
+def attributes(x: Any) -> dict[str, Any]:
+    """What an instance holds, in its dict and in its slots."""
+    found = dict(object.__getattribute__(x, "__dict__")) if type(x).__dictoffset__ else {}
+    for cls in type(x).__mro__[:-1]:
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if type(slot).__name__ == "member_descriptor" and hasattr(x, name):
+                found[name] = getattr(x, name)
+    return found
+
+
+def is_record(x: Any) -> bool:
+    """Whether an object's state is its attributes."""
+    cls = type(x)
+    if isinstance(x, type | Enum | StandIn | ModuleType):
+        return False
+    is_namespace = cls.__name__ in ("SimpleNamespace", "Namespace")
+    return is_namespace or hasattr(cls, "__dataclass_fields__") or not is_library(cls.__module__)
+
+
+def wrapped_by(x: Any) -> Iterable[Any]:
+    """What an immutable wrapper hands on to whoever uses it."""
+    if isinstance(x, tuple | frozenset):
+        return x
+    if isinstance(x, MethodType | BuiltinMethodType):
+        return x.__self__, getattr(x, "__func__", None)
+    if isinstance(x, partial):
+        return x.func, *x.args, *x.keywords.values()
+    if isinstance(x, property | staticmethod | classmethod):
+        return [getattr(x, name, None) for name in ("fget", "fset", "__func__")]
+    if callable(x) and not isinstance(x, type) and not is_users(x) and not is_record(x):
+        return [getattr(x, "__dict__", {}).get(name) for name in ("__wrapped__", "_function", "pyfunc")]
+    return ()
+
+
+def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
+    """The containers and instances that taking a tree apart looks into, each before its children."""
+    cls = type(x)
+    if depth > MAX_DEPTH or is_constant_class(cls):
+        return
+    if (
+        cls in (list, dict)
+        or issubclass(cls, tuple)
+        or cls in REGISTERED
+        or hasattr(cls, "__dataclass_fields__")
+    ):
+        yield x
+        children = x.values() if cls is dict else x if isinstance(x, list | tuple) else attributes(x).values()
+        for child in children:
+            if type(child) not in ATOMS:
+                yield from tree_nodes(child, depth + 1)
+
+
+@lru_cache(maxsize=1024)
+def _globals_read(code: CodeType) -> tuple[str, ...]:
+    steps = (step for inner in all_codes(code) for step in dis.get_instructions(inner))
+    return tuple(
+        dict.fromkeys(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME")))
+    )
+
+
+class Outside:
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+        self.guards: dict[Any, Guard] = {}
+        self._arrays: dict[int, TracedArray] = {}
+        self._admitted: dict[int, Any] = {}
+        self._inner_codes: set[int] = set()  # of functions that code without source may define
+
+    def __contains__(self, x: Any) -> bool:
+        return id(x) in self.objects
+
+    def reach(self, x: Any) -> None:
+        if type(x) not in ATOMS and id(x) not in self.objects and not isinstance(x, StandIn):
+            self.objects[id(x)] = x
+            for part in wrapped_by(x):
+                self.reach(part)
+
+    def bind(self, owner: Any, key: Any, item: bool) -> Any:
+        """Guard one attribute or item, and give its value."""
+        value = look_up(owner, key, item)
+        if not isinstance(value, StandIn):
+            self.guards.setdefault((id(owner), item, key), Binding(owner, key, item, Static(value)))
+            self.reach(value)
+        return value
+
+    def read(self, x: Any) -> None:
+        """Guard all that a container or an array from outside holds."""
+        if id(x) in self.guards:
+            return
+        if isinstance(x, np.ndarray):
+            self.reach(x)
+            self.guards[id(x)] = Contents(x, np.array(x, order="C"))
+        elif isinstance(x, (*CONTAINERS, tuple)):
+            parts = members(x)
+            if not isinstance(x, tuple):
+                self.guards[id(x)] = Members(x, tuple(map(Static, parts)))
+            for part in parts:
+                if type(part) not in ATOMS and not isinstance(part, StandIn):
+                    self.reach(part)
+                    self.read(part)
+
+    def read_tree(self, x: Any) -> None:
+        """Guard the parts of a tree that are from outside."""
+        for node in tree_nodes(x):
+            if node in self:
+                self.read(node)
+                for name in attributes(node) if is_record(node) else ():
+                    self.read(self.bind(node, name, False))
+
+    def array(self, x: Any) -> TracedArray:
+        """The constant that stands for an array from outside."""
+        if id(x) not in self._arrays:
+            self.read(x)
+            array = self._arrays[id(x)] = TracedArray(Kind.ARRAY, Cell(Const.of(x), current().root))
+            array.scope, array.cell.outside, array.cell.c_order = current().root, True, x.flags.c_contiguous
+        return self._arrays[id(x)]
+
+    def admit(self, function: FunctionType) -> list[Any]:
+        """Guard the names that a function takes from around it, and give their values."""
+        code = function.__code__
+        values = [self.bind(function.__globals__, name, True) for name in _globals_read(code)]
+        if function in self or not (code.co_qualname.startswith(WRAPPER) or id(code) in self._inner_codes):
+            for cell in function.__closure__ or ():
+                self.objects[id(cell)] = cell
+                self.bind(cell, "cell_contents", False)
+            if function.__defaults__:
+                self.bind(function, "__defaults__", False)
+            for name in function.__kwdefaults__ or ():
+                self.bind(function.__kwdefaults__, name, True)
+        values += [look_up(cell, "cell_contents", False) for cell in function.__closure__ or ()]
+        return [*values, function.__defaults__, *(function.__kwdefaults__ or {}).values()]
+
+    def admit_once(self, function: FunctionType) -> None:
+        if id(function) not in self._admitted:
+            self._admitted[id(function)] = function
+            self.admit(function)
+
+    def expose(self, roots: Iterable[Any], by_name: bool = False) -> list[Any]:
+        """Guard whatever code that we do not follow could read from these. Gives the generators it could use.
+
+        With `by_name`, that code is among the roots, so only the attributes that it mentions count.
+        """
+        seen: dict[int, Any] = {}
+        names: set[str] = set()
+        owners: list[tuple[Any, dict[str, Any]]] = []  # each with the attributes not yet followed
+        pending = list(roots)
+        while pending:
+            while pending:
+                x = pending.pop()
+                if type(x) not in ATOMS and id(x) not in seen and not isinstance(x, StandIn):
+                    seen[id(x)] = x
+                    pending += self._open(x, names, owners)
+            everything = not by_name or not names.isdisjoint(
+                ("getattr", "vars", "__dict__", "asdict", "astuple")
+            )
+            for owner, rest in owners:
+                is_namespace = isinstance(owner, type | ModuleType)
+                for name in list(rest):
+                    is_operator = isinstance(owner, type) and name.startswith("__") and is_users(rest[name])
+                    if name in names or is_operator or (everything and not is_namespace):
+                        pending += self._follow(owner, name, rest.pop(name))
+        return [x for x in seen.values() if is_random(x)]
+
+    def _open(self, x: Any, names: set[str], owners: list[tuple[Any, dict[str, Any]]]) -> Iterator[Any]:
+        if is_users(x):
+            codes = all_codes(x.__code__)
+            names.update(name for code in codes for name in code.co_names)
+            yield from self.admit(x)
+            self._inner_codes.update(map(id, codes[1:]))
+        elif isinstance(x, ModuleType):
+            if not is_library(x.__name__):
+                owners.append((x, dict(vars(x))))
+            elif x.__name__ in ("random", "numpy.random") or (x is np and "random" in names):
+                yield getattr(x.random, "random", x.random)
+        elif isinstance(x, type):
+            owners += [(cls, dict(vars(cls))) for cls in x.__mro__ if not is_library(cls.__module__)]
+        else:
+            if x in self:
+                self.read(x)
+            yield from members(x) if isinstance(x, CONTAINERS) else wrapped_by(x)
+            if is_record(x) or type(x).__module__.startswith("scipy"):
+                owners.append((x, attributes(x)))
+                yield type(x)
+
+    def _follow(self, owner: Any, name: str, value: Any) -> list[Any]:
+        if isinstance(owner, type | ModuleType):
+            self.bind(vars(owner), name, True) if isinstance(owner, ModuleType) else self.member(owner, name)
+        elif owner in self and is_record(owner):
+            self.bind(owner, name, False)
+        elif owner in self:  # a library's object, which may fill its own caches
+            self.reach(value)
+        return [value]
+
+    def member(self, cls: type, name: str) -> Any:
+        """What a class defines or inherits under a name, guarded if the class is the user's."""
+        for base in cls.__mro__:
+            if name in vars(base):
+                value = vars(base)[name]
+                if not is_library(base.__module__) and WRAPPER not in base.__qualname__:
+                    found = getattr(cls, name, None)
+                    if found is value or isinstance(value, staticmethod):
+                        self.bind(cls, name, False)
+                    self.reach(value)
+                return value
+        return Missing.MISSING
+
+    def require_unchanged(self, guards: Iterable[Guard], at: Location | None = None) -> None:
+        """Undo and refuse a change that code we do not follow has made."""
+        broken = [guard for guard in guards if not holds(guard)]
+        for guard in broken:
+            _restore(guard)
+        if broken:
+            guard = broken[0]
+            holder = guard.array if isinstance(guard, Contents) else getattr(guard, "container", None)
+            raise side_effect("a variable" if holder is None else f"a {type(holder).__name__}", at)
+
+
+def _restore(guard: Guard) -> None:
+    if isinstance(guard, Contents):
+        if guard.array.shape == guard.snapshot.shape:
+            guard.array[...] = guard.snapshot
+    elif isinstance(guard, Members):
+        container, values = guard.container, [member.value for member in guard.expected]
+        container.clear()
+        if isinstance(container, dict):
+            container.update(dict(zip(values[::2], values[1::2])))
+        else:
+            (container.update if isinstance(container, set) else container.extend)(values)
+    elif guard.expected.value is not Missing.MISSING:
+        if guard.item:
+            guard.owner[guard.key] = guard.expected.value
+        else:
+            setattr(guard.owner, guard.key, guard.expected.value)

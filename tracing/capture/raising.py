@@ -1,0 +1,116 @@
+"""Exceptions under traced control flow: each becomes a Check, which raises it when its path is taken."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any
+
+from ...ir.errors import ErrorCode, Location, TransformError
+from ...ir.forms import Kind
+from ...ir.ops import Callback, Check
+from ...ir.program import Block, Value
+from ..trace import current, here, is_users_frame, refusal
+from ..traced import Traced, substitute
+from .session import session
+
+# These come from the values that a path computes with. Any other kind shows code that cannot be traced.
+_OF_THE_PATH = (ArithmeticError, LookupError, NameError, AssertionError)
+
+
+def quietly(make: Callable[[], Any]) -> Any:
+    """Evaluate something whose text is only shown, so that formatting it needs no values."""
+    state = session()
+    was, state.quiet = state.quiet, True
+    try:
+        return make()
+    finally:
+        state.quiet = was
+
+
+def raised(make: Callable[[], Any]) -> Any:
+    error = quietly(make)
+    session().raised = error = error() if isinstance(error, type) else error
+    return error
+
+
+def can_wait(error: Exception) -> bool:
+    """Whether this is what the plain function raises on this path."""
+    is_ours = isinstance(error, TransformError) or current().failure is not None
+    return not is_ours and (error is session().raised or isinstance(error, _OF_THE_PATH))
+
+
+@dataclass(frozen=True, eq=False)
+class _Again:
+    """Makes a copy of an exception, with the run-time values of the traced numbers that it mentions."""
+
+    cls: type[BaseException]
+    state: tuple[tuple[Any, ...], dict[str, Any]]
+    fields: tuple[tuple[str, str, Kind], ...]  # a placeholder, its format and the kind of its value
+
+    def __call__(self, *details: Any) -> BaseException:
+        def filled(x: Any) -> Any:
+            for (text, spec, kind), detail in zip(self.fields, details) if type(x) is str else ():
+                value = detail.item() if kind is Kind.PYTHON else detail
+                if x == text and spec == "object":
+                    return value
+                x = x.replace(text, format(value, spec)) if text in x else x
+            return x
+
+        args, attributes = substitute(self.state, filled)
+        error = self.cls.__new__(self.cls, *args)
+        error.args = args
+        vars(error).update(attributes)
+        return error
+
+
+def raise_where(condition: Value, error: BaseException) -> None:
+    trace, described, texts = current(), session().described, []
+
+    def as_text(x: Any) -> Any:
+        x = quietly(lambda: session().describe(x, "object")) if isinstance(x, Traced) else x
+        texts.extend([x] * (type(x) is str))
+        return x
+
+    state = substitute((error.args, dict(vars(error))), as_text)
+    mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
+    fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape][
+        : Check.MAX_DETAILS
+    ]
+    again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
+    trace.at = _origin(error.__traceback__) or here()
+    trace.check(condition, again, *(x.read() for _, x, _ in fields))
+
+
+def _origin(traceback: TracebackType | None) -> Location | None:
+    at = None
+    while traceback is not None:
+        if is_users_frame(traceback.tb_frame):
+            at = Location(traceback.tb_frame.f_code.co_filename, traceback.tb_lineno)
+        traceback = traceback.tb_next
+    return at
+
+
+class Catching:
+    """Around the body of a `try`: refuses it if a handler could catch what the traced code raises later."""
+
+    def __init__(self, caught: Callable[[], Any], inner: Any = None) -> None:
+        self.caught, self.inner, self.at = caught, inner or contextlib.nullcontext(), here()
+
+    def __enter__(self) -> Any:
+        self.stmts, self.start = current().stmts, len(current().stmts)
+        return self.inner.__enter__()
+
+    def __exit__(self, *exception: Any) -> Any:
+        for stmt in Block((), tuple(self.stmts[self.start :]), ()).walk():
+            if isinstance(stmt.op, Check):
+                cls = type(stmt.op.error(*(x.type.dtype.type(0) for x in stmt.operands[1:])))
+            if isinstance(stmt.op, Callback) or (
+                isinstance(stmt.op, Check) and issubclass(cls, self.caught())
+            ):
+                message = f"this handler could catch an error that {stmt.at} raises only at run time"
+                hint = "test for the condition with `if`, or catch the error outside the transformed function"
+                raise refusal(ErrorCode.CONTROL_FLOW, message, hint, self.at)
+        return self.inner.__exit__(*exception)

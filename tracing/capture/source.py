@@ -1,0 +1,141 @@
+"""Finding the syntax tree of a function, and proving that it is the one that is running.
+
+A file may have been edited since it was imported, so a tree counts only if it compiles to the same bytecode.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import dis
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+HOOKS = "_gf"  # the free variable through which rewritten code reaches the hooks
+WRAPPER = "_gf_scope"
+_LAZY_ANNOTATIONS = 0x1000000  # the compiler flag of `from __future__ import annotations`
+
+
+class Source(NamedTuple):
+    """A function's definition, and the surroundings that affect how it compiles."""
+
+    code: CodeType
+    node: ast.FunctionDef | ast.Lambda
+    owner: str | None  # the enclosing class, whose name goes into private names
+    imported: tuple[str, ...]  # the compiler treats a call on an imported name specially
+
+    def compiled(self, body: list[ast.stmt] | ast.expr) -> CodeType:
+        """The code of a function with our parameters, our free variables and this body."""
+        parameters = copy.copy(self.node.args)
+        parameters.defaults, parameters.kw_defaults = [], [None] * len(parameters.kwonlyargs)
+        free = [name for name in self.code.co_freevars if name != "__class__" or not self.owner]
+        lines = [f"import {name}" for name in self.imported]
+        lines += [f"def {WRAPPER}():", f" {' = '.join([HOOKS, *free])} = None"]
+        lines += [f" class _____{self.owner}:"] * bool(self.owner)  # leading underscores do not count
+        lines += [
+            " " * (1 + bool(self.owner)) + ("def _gf_body(): 0" if isinstance(body, list) else "lambda: 0")
+        ]
+        module = ast.parse("\n".join(lines))
+        place: Any = module
+        for _ in range(2 + bool(self.owner)):
+            place = place.body[-1]
+        place = ast.copy_location(place if isinstance(body, list) else place.value, self.node)
+        place.args, place.body = parameters, body
+        code = compile(module, self.code.co_filename, "exec", self.code.co_flags & _LAZY_ANNOTATIONS, True)
+        for _ in range(2 + bool(self.owner)):
+            code = inner_codes(code)[-1]
+        return code
+
+
+def inner_codes(code: CodeType) -> list[CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def all_codes(code: CodeType) -> list[CodeType]:
+    return [code, *(nested for inner in inner_codes(code) for nested in all_codes(inner))]
+
+
+def find(code: CodeType, namespace: dict[str, Any]) -> Source | None:
+    for _ in range(2):
+        tree, imported = _parsed("".join(linecache.getlines(code.co_filename, namespace)))
+        used = tuple(imported.intersection(name for inner in all_codes(code) for name in _names(inner)))
+        for node, owner in _definitions(tree, code, None):
+            for names in dict.fromkeys([used, ()]):  # IPython compiles each statement on its own
+                source = Source(code, node, owner, names)
+                if _is_running(source):
+                    return source
+        linecache.checkcache(code.co_filename)  # the module may have been reloaded
+    return None
+
+
+def _names(code: CodeType) -> tuple[str, ...]:
+    return code.co_names + code.co_varnames + code.co_freevars + code.co_cellvars
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> tuple[ast.AST, set[str]]:
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        tree = ast.parse("")
+    return tree, set(_imports(tree))
+
+
+def _imports(node: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.alias):
+            yield (child.asname or child.name).partition(".")[0]
+        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
+            yield from _imports(child)
+
+
+def _definitions(
+    node: ast.AST, code: CodeType, owner: str | None
+) -> Iterator[tuple[ast.FunctionDef | ast.Lambda, str | None]]:
+    """The functions of this name that begin on the code's first line."""
+    for child in ast.iter_child_nodes(node):
+        first = min(getattr(part, "lineno", 0) for part in [child, *getattr(child, "decorator_list", ())])
+        if first and not first <= code.co_firstlineno <= getattr(child, "end_lineno", first):
+            continue
+        if isinstance(child, ast.FunctionDef | ast.Lambda) and first == code.co_firstlineno:
+            if getattr(child, "name", "<lambda>") == code.co_name:
+                yield child, owner
+        yield from _definitions(child, code, child.name if isinstance(child, ast.ClassDef) else owner)
+
+
+def _is_running(source: Source) -> bool:
+    try:
+        ours, theirs = source.compiled(source.node.body), source.code
+    except SyntaxError:
+        return False
+    if not any("@pytest_ar" in code.co_names for code in all_codes(theirs)):
+        return _fingerprint(ours) == _fingerprint(theirs)
+    asserts = [node for node in ast.walk(source.node) if isinstance(node, ast.Assert)]
+    skipped = {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
+    return _outline(ours, skipped) == _outline(theirs, skipped)
+
+
+def _fingerprint(x: Any) -> Any:
+    if isinstance(x, CodeType):
+        counts = x.co_argcount, x.co_kwonlyargcount
+        return x.co_code, x.co_exceptiontable, counts, _names(x), list(map(_fingerprint, x.co_consts))
+    if isinstance(x, str) and "<locals>" in x:
+        return None  # the qualified name of an inner class
+    return x if isinstance(x, frozenset) else repr(x)
+
+
+def _outline(code: CodeType, skipped: set[int]) -> set[Any]:
+    """What is loaded, stored and computed where, apart from the lines that pytest has rewritten."""
+    kinds = ("LOAD_", "STORE_", "BINARY_", "UNARY_", "COMPARE_", "IS_", "CONTAINS_")
+    return {
+        (step.positions, step.opname.split("_")[0], step.argrepr.removeprefix("NULL + "))
+        for inner in all_codes(code)
+        for step in dis.get_instructions(inner)
+        if step.opname.startswith(kinds) and step.positions and step.positions.lineno not in skipped
+        if step.argval is not None
+        and not isinstance(step.argval, CodeType)
+        and "<locals>" not in step.argrepr
+    }

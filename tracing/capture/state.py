@@ -1,0 +1,224 @@
+"""The Python state that a block can change: found by walking from its closure, and compared afterwards.
+
+Nothing is inferred from syntax, so a change made by a helper, a method or C code is seen like any other.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import deque
+from collections.abc import Iterable
+from types import CellType, FunctionType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ...ir.errors import ErrorCode, Location
+from ...ir.program import Value
+from ..operands import value_of
+from ..storage import Cell, Stale, undo
+from ..trace import Raises, Scope, current, here, refusal
+from ..traced import StandIn
+from .outside import ATOMS, CONTAINERS, attributes, is_record, wrapped_by
+from .session import session
+from .source import HOOKS
+
+
+class Marker(StandIn):
+    """Stands where there is no ordinary value. Any use but through the hooks is refused."""
+
+    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError
+
+    def intercept(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.refuse()
+
+    __bool__ = __len__ = __iter__ = __index__ = __float__ = __array__ = __call__ = intercept
+
+
+class Clash(Marker):
+    """What a variable holds after paths that gave it values of different types."""
+
+    def __init__(
+        self, reason: str, sites: frozenset[Location], code: ErrorCode = ErrorCode.CONTROL_FLOW
+    ) -> None:
+        self.reason, self.sites, self.code = reason, sites, code
+
+    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        current().retry_without(*self.sites)
+        hint = (
+            "give it one type and shape on every path, allocating arrays in full beforehand; or use gf.Tape"
+        )
+        if self.code is ErrorCode.NOT_SPECIALIZABLE:
+            hint = "call each function inside its own branch"
+        raise refusal(self.code, self.reason, hint)
+
+
+class Gap(Clash):
+    """In a list: an unknown number of items."""
+
+
+ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at
+
+
+class Partial(Marker):
+    """A variable that has a value only where `bound` holds."""
+
+    def __init__(self, value: Any, bound: Any) -> None:
+        self.value, self.bound = value, bound
+
+    def resolve(self) -> Any:
+        trace = current()
+        trace.at = here()
+        error = Raises(UnboundLocalError, "a variable is used on a path that has not given it a value")
+        trace.check(trace.apply("invert", value_of(self.bound)), error)
+        return self.value
+
+    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        Clash("a value is used that only some paths assign", frozenset()).refuse()
+
+
+UNBOUND = Partial(ABSENT, False)
+
+
+def contents(holder: Any) -> dict[Any, Any]:
+    """What a mutable object holds, by key. A variable or a sequence has the one key None."""
+    if type(holder) is CellType:
+        try:
+            return {None: holder.cell_contents}
+        except ValueError:
+            return {}
+    if isinstance(holder, list | deque):
+        return {None: tuple(holder)}
+    if isinstance(holder, np.ndarray):
+        return {holder.tobytes(): None}
+    if isinstance(holder, dict | set):
+        return dict(holder) if isinstance(holder, dict) else dict.fromkeys(holder)
+    return attributes(holder)
+
+
+def put(holder: Any, key: Any, value: Any) -> None:
+    if isinstance(holder, list | deque):
+        if isinstance(value, Clash):
+            session().has_rows = True
+            value = [Gap(value.reason, value.sites)]
+            if isinstance(holder, deque):
+                value[0].refuse()
+        holder.clear()
+        holder.extend(value)
+    elif isinstance(holder, dict):
+        holder[key] = value
+    elif value is not UNBOUND:
+        object.__setattr__(holder, key or "cell_contents", value)
+    elif key in contents(holder):
+        object.__delattr__(holder, key or "cell_contents")
+
+
+def differences(holder: Any, old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
+    """The keys at which two contents of a holder differ."""
+    if isinstance(holder, list | deque):
+        return (
+            []
+            if len(old[None]) == len(new[None]) and all(map(operator.is_, old[None], new[None]))
+            else [None]
+        )
+    return [key for key in old | new if old.get(key, UNBOUND) is not new.get(key, UNBOUND)]
+
+
+class Place(NamedTuple):
+    holder: int  # the id of an object in the snapshot
+    key: Any
+
+
+class Ending(NamedTuple):
+    """What a block left behind, where that differs from the snapshot."""
+
+    scope: Scope
+    result: Any
+    holders: dict[int, dict[Any, Any]]
+    places: list[Place]
+    cells: dict[Cell, Value | Stale]
+
+    def contents(self, holder: Any) -> dict[Any, Any]:
+        return self.holders[id(holder)] if id(holder) in self.holders else contents(holder)
+
+
+UNCHANGED = Ending(Scope(), None, {}, [], {})
+
+
+class Snapshot:
+    """The mutable objects, made in this call, that some blocks can reach, and what they hold."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.holders: dict[int, tuple[Any, dict[Any, Any]]] = {}
+        self.names: dict[int, str] = {}
+        outside, pending, seen = session().outside, list(roots), {}
+        while pending:
+            x = pending.pop()
+            if type(x) in ATOMS or id(x) in seen or x in outside:
+                continue
+            seen[id(x)] = x
+            if isinstance(x, StandIn):
+                pending += [x.value] if type(x) is Partial else []
+            elif type(x) is FunctionType:
+                variables = [
+                    pair for pair in zip(x.__code__.co_freevars, x.__closure__ or ()) if pair[0] != HOOKS
+                ]
+                self.names.update((id(cell), name) for name, cell in variables)
+                pending += [
+                    *(cell for _, cell in variables),
+                    x.__defaults__,
+                    *(x.__kwdefaults__ or {}).values(),
+                ]
+            elif isinstance(x, (CellType, np.ndarray, *CONTAINERS)) or (
+                is_record(x) and not isinstance(x, tuple)
+            ):
+                self.holders[id(x)] = x, contents(x)
+                pending += self.holders[id(x)][1].values()
+            elif hasattr(type(x), "__next__"):
+                message = "an iterator is used under control flow that depends on traced values"
+                raise refusal(ErrorCode.CONTROL_FLOW, message, "index an array instead")
+            else:
+                pending += wrapped_by(x)
+
+    def value(self, place: Place, ending: Ending = UNCHANGED) -> Any:
+        return ending.holders.get(place.holder, self.holders[place.holder][1]).get(place.key, UNBOUND)
+
+    def holder(self, place: Place) -> Any:
+        return self.holders[place.holder][0]
+
+    def name(self, place: Place) -> str:
+        if place.holder in self.names:
+            return f"`{self.names[place.holder]}`"
+        kind = type(self.holder(place)).__name__
+        return f"a {kind}" if place.key is None else f"{place.key!r} of a {kind}"
+
+    def rewind(self, scope: Scope, result: Any = None, strict: bool = True) -> Ending:
+        """Put everything back as it was, and give what the block had made of it.
+
+        If `strict`, a change that cannot be joined is refused.
+        """
+        ending, reshaped = Ending(scope, result, {}, [], undo(scope)), None
+        for number, (holder, old) in self.holders.items():
+            new = contents(holder)
+            if keys := differences(holder, old, new):
+                ending.holders[number] = new
+                ending.places.extend(Place(number, key) for key in keys)
+                if isinstance(holder, dict | set | np.ndarray) and list(old) != list(new):
+                    reshaped = holder
+                    _refill(holder, old)
+                else:
+                    for key in keys:
+                        put(holder, key, old.get(key, UNBOUND))
+        if reshaped is not None and strict:
+            message = f"what a {type(reshaped).__name__} contains depends on traced values"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
+        return ending
+
+
+def _refill(holder: Any, old: dict[Any, Any]) -> None:
+    if isinstance(holder, np.ndarray):
+        holder[...] = np.frombuffer(next(iter(old)), holder.dtype).reshape(holder.shape)
+    else:
+        holder.clear()
+        holder.update(old)

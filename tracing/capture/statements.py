@@ -1,0 +1,285 @@
+"""Rewriting statements, so that the hooks decide which blocks run.
+
+Note [Blocks]
+Each arm and loop body becomes an inner function that shares the variables of the function around it. A hook
+may then run it once, twice or not at all, and read and set the variables through its closure. A block that
+jumps returns a Flow, and what follows it becomes a block as well:
+
+    while x > 1:                 def test(): return truth(x > 1)
+        if x > 9: return x       def leaves(): return leave(x)
+        x = x / 2                def halves(): nonlocal x; x = x / 2
+    return 0.0                   def body(): return branch(truth(x > 9), leaves, halves)
+                                 def rest(): return leave(0.0)
+                                 return proceed(while_loop(test, body, None), rest)
+
+A generator cannot yield from an inner function, so it keeps its own control flow.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import inspect
+from collections.abc import Iterator, Sequence
+from itertools import count
+from types import CodeType
+from typing import Any
+
+from .expressions import OPERATORS, Expressions, can_wait, hook, member, parameters, placed, thunk, variable
+from .source import Source
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_JUMPS = (ast.Return, ast.Break, ast.Continue)
+
+
+def rewrite(source: Source) -> CodeType:
+    """The function's code with hooks in it. Unless it is a generator, it returns a Flow or None."""
+    node = source.node
+    body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
+    rewriter = _Statements(names[0] if names else None, body, source.code)
+    prelude: list[ast.stmt] = list(rewriter.declarations)
+    if own := sorted(_bound(body) - rewriter.globals - rewriter.nonlocals):
+        never = placed(ast.Assign([variable(name, node, True) for name in own], member("key", node)), node)
+        prelude.append(
+            placed(ast.If(placed(ast.Constant(False), node), [never], []), node)
+        )  # makes them local
+    return _named(source.compiled(prelude + rewriter.block(body, node)), source.code.co_name)
+
+
+def _named(code: CodeType, name: str) -> CodeType:
+    """Blocks go by their function's name in tracebacks."""
+    constants = tuple(_named(x, name) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_consts=constants, co_name=name if code.co_name.startswith("_gf") else code.co_name)
+
+
+def _in_scope(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, (*_SCOPES, ast.Name, ast.Constant)):
+            pending += ast.iter_child_nodes(node)
+
+
+def _bound(nodes: Sequence[ast.AST]) -> set[str]:
+    names = set()
+    for node in _in_scope(nodes):
+        if isinstance(node, ast.Name):
+            names.add(None if isinstance(node.ctx, ast.Load) else node.id)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+        else:
+            names.add(getattr(node, "name", None) or getattr(node, "rest", None))
+    return {name for name in names if isinstance(name, str)}
+
+
+def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
+    """Whether control may leave these statements other than at their end or by an exception."""
+    for node in nodes:
+        if isinstance(node, ast.For | ast.While):
+            if _jumps(node.body, (ast.Return,)) or _jumps(node.orelse, kinds):
+                return True
+        elif isinstance(node, kinds) or (not isinstance(node, (*_SCOPES, ast.expr)) and _jumps(list(ast.iter_child_nodes(node)), kinds)):
+            return True
+    return False
+
+
+class _Statements(Expressions):
+    def __init__(self, first_parameter: str | None, body: list[ast.stmt], code: CodeType) -> None:
+        super().__init__(first_parameter)
+        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+        self.declarations = [node for node in _in_scope(body) if isinstance(node, ast.Global | ast.Nonlocal)]
+        self.globals = {
+            name for node in self.declarations if isinstance(node, ast.Global) for name in node.names
+        }
+        self.nonlocals = {name for node in self.declarations for name in node.names} - self.globals
+        self.numbers = count()
+
+    def block(self, stmts: Sequence[ast.stmt], where: ast.AST) -> list[ast.stmt]:
+        out: list[ast.stmt] = []
+        for position, stmt in enumerate(stmts):
+            rest = list(stmts[position + 1 :])
+            if self.is_generator or not (isinstance(stmt, ast.If | ast.For | ast.While) or _jumps([stmt])):
+                out += self.simple(stmt)
+                continue
+            if isinstance(stmt, ast.If) and rest:  # what follows belongs to the arm that does not jump
+                if isinstance(stmt.body[-1], _JUMPS):
+                    stmt, rest = ast.copy_location(ast.If(stmt.test, stmt.body, stmt.orelse + rest), stmt), []
+                elif stmt.orelse and isinstance(stmt.orelse[-1], _JUMPS):
+                    stmt, rest = ast.copy_location(ast.If(stmt.test, stmt.body + rest, stmt.orelse), stmt), []
+            flow = self.flow(stmt, out)
+            if _jumps([stmt]):
+                flow = hook("proceed", stmt, flow, self.define(rest, out)) if rest else flow
+                return [*out, placed(ast.Return(flow), stmt)]
+            out.append(placed(ast.Expr(flow), stmt))
+        return out or [placed(ast.Pass(), where)]
+
+    def define(
+        self, stmts: Sequence[ast.stmt], out: list[ast.stmt], *names: str, body: list[ast.stmt] | None = None
+    ) -> ast.expr | None:
+        """Append the definition of a block to `out`, and give its name. See Note [Blocks]."""
+        if not stmts:
+            return None
+        where, name = stmts[0], f"_gf_{next(self.numbers)}"
+        body = body or self.block(stmts, where)
+        if shared := sorted(_bound(stmts) - self.globals):
+            body = [placed(ast.Nonlocal(shared), where), *body]
+        fields: dict[str, Any] = {"name": name, "args": parameters(where, *names), "body": body}
+        extras: dict[str, Any] = {
+            field: [] for field in ast.FunctionDef._fields if field.endswith(("list", "params"))
+        }
+        out.append(placed(ast.FunctionDef(**fields, **extras), where))
+        return variable(name, where)
+
+    def flow(self, stmt: ast.stmt, out: list[ast.stmt]) -> ast.expr:
+        """The expression that runs a statement and gives its Flow."""
+        if isinstance(stmt, ast.Return):
+            return hook("leave", stmt, stmt.value and self.visit(stmt.value))
+        if isinstance(stmt, ast.Break | ast.Continue):
+            return member(type(stmt).__name__.upper(), stmt)
+        if isinstance(stmt, ast.If):
+            arms = self.define(stmt.body, out), self.define(stmt.orelse, out)
+            return hook("branch", stmt, self.test(stmt.test), *arms)
+        if isinstance(stmt, ast.For):
+            bind = ast.copy_location(
+                ast.Assign([stmt.target], variable("_gf_item", stmt.target)), stmt.target
+            )
+            body = self.define([bind, *stmt.body], out, "_gf_item")
+            return hook("for_loop", stmt, self.iterable(stmt.iter), body, self.define(stmt.orelse, out))
+        if isinstance(stmt, ast.While):
+            answer: ast.stmt = placed(ast.Return(self.test(stmt.test)), stmt)
+            test = self.define([placed(ast.Expr(stmt.test), stmt)], out, body=[answer])
+            return hook("while_loop", stmt, test, self.define(stmt.body, out), self.define(stmt.orelse, out))
+        whole = self.define([stmt], out, body=self.simple(stmt))
+        assert whole is not None
+        return placed(ast.Call(whole, [], []), stmt)
+
+    def simple(self, stmt: ast.stmt) -> list[ast.stmt]:
+        """A statement that runs as Python runs it."""
+        checks: list[ast.stmt] = []
+        if self.declarations and not hasattr(stmt, "body"):
+            for name in sorted(_bound([stmt]) & (self.globals | self.nonlocals)):
+                checks.append(placed(ast.Expr(hook("rebind", stmt, name, thunk(variable(name, stmt)))), stmt))
+        new = self.visit(stmt)
+        return checks + (new if isinstance(new, list) else [new])
+
+    def compound(self, node: Any, **fields: Any) -> Any:
+        new = copy.copy(node)
+        for name in ("body", "orelse", "finalbody"):
+            if getattr(node, name, None) and name not in fields:
+                setattr(new, name, self.block(getattr(node, name), getattr(node, name)[0]))
+        vars(new).update(fields)
+        return new
+
+    def visit_If(self, node: ast.If | ast.While) -> Any:
+        return self.compound(node, test=self.test(node.test))
+
+    visit_While = visit_If
+
+    def visit_For(self, node: ast.For) -> Any:
+        return self.compound(
+            node, target=self.visit(node.target), iter=hook("iterate", node, self.visit(node.iter))
+        )
+
+    def visit_With(self, node: ast.With) -> Any:
+        items = [
+            ast.withitem(
+                hook("manager", node, self.visit(item.context_expr)),
+                item.optional_vars and self.visit(item.optional_vars),
+            )
+            for item in node.items
+        ]
+        return self.compound(node, items=items)
+
+    def visit_Match(self, node: ast.Match) -> Any:
+        cases = [self.compound(case, guard=case.guard and self.test(case.guard)) for case in node.cases]
+        return self.compound(node, subject=hook("matched", node, self.visit(node.subject)), cases=cases)
+
+    def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
+        out: list[ast.stmt] = []
+        new = self.compound(node, handlers=[self.compound(handler) for handler in node.handlers])
+        if node.orelse and _jumps(node.body) and not self.is_generator:
+            flow = placed(ast.Call(self.define(node.body, out, body=new.body), [], []), node)  # type: ignore[arg-type]
+            new.body = [placed(ast.Assign([variable("_gf_flow", node, True)], flow), node)]
+            then = hook(
+                "proceed", node, variable("_gf_flow", node), self.define(node.orelse, out, body=new.orelse)
+            )
+            new.orelse = [placed(ast.Return(then), node)]
+        if _jumps(node.finalbody) and not self.is_generator:
+            flow = placed(ast.Call(self.define(node.finalbody, out, body=new.finalbody), [], []), node)  # type: ignore[arg-type]
+            test = placed(ast.NamedExpr(variable("_gf_last", node, True), hook("decided", node, flow)), node)
+            new.finalbody = [
+                placed(ast.If(test, [placed(ast.Return(variable("_gf_last", node)), node)], []), node)
+            ]
+        if node.handlers:
+            caught = [handler.type or member("Anything", node) for handler in node.handlers]
+            watch = hook("Catching", node.handlers[0], thunk(placed(ast.Tuple(caught, ast.Load()), node)))
+            new.body = [placed(ast.With([ast.withitem(watch, None)], new.body), node.handlers[0])]
+            ours = ast.ExceptHandler(member("OURS", node), None, [placed(ast.Raise(None, None), node)])
+            new.handlers.insert(0, placed(ours, node))
+        return [*out, new]
+
+    visit_TryStar = visit_Try
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        new = copy.copy(node)
+        new.args = self.defaults(node.args)
+        new.decorator_list = [hook("decorator", x, self.visit(x)) for x in node.decorator_list]
+        return new
+
+    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
+        return node
+
+    visit_AsyncFunctionDef = visit_TypeAlias = visit_ClassDef
+
+    def visit_Global(self, node: ast.stmt) -> ast.stmt:
+        return placed(ast.Pass(), node)
+
+    visit_Nonlocal = visit_Global
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        names = [(alias.name, variable(alias.asname or alias.name, node)) for alias in node.names]
+        return [node, *(placed(ast.Expr(hook("imported", node, node.module, *pair)), node) for pair in names)]
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        new = self.generic_visit(node)
+        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
+            new.value = hook("iterate", node, new.value)
+        return new
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        if node.value is None:
+            return placed(ast.Pass(), node)
+        return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        def assign(target: ast.expr, value: ast.expr) -> ast.stmt:
+            return placed(ast.Assign([target], value), node)
+
+        target: Any = copy.copy(node.target)
+        out = []
+        if not isinstance(target, ast.Name):  # the container and the key are evaluated once
+            out.append(assign(variable("_gf_owner", node, True), self.place(target.value)))
+            target.value = variable("_gf_owner", node)
+        if isinstance(target, ast.Subscript):
+            key = placed(ast.Subscript(member("key", node), self.visit(target.slice), ast.Load()), node)
+            out.append(assign(variable("_gf_key", node, True), key))
+            target.slice = variable("_gf_key", node)
+        old = copy.copy(target)
+        old.ctx = ast.Load()
+        value = hook("in_place", node, OPERATORS[type(node.op)], self.visit(old), self.visit(node.value))
+        return [*out, assign(self.visit(target), value)]
+
+    def visit_Raise(self, node: ast.Raise) -> ast.stmt:
+        new = self.generic_visit(node)
+        if new.exc is not None and can_wait(node):
+            new.exc = hook("raised", node, thunk(new.exc))
+        return new
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        message = thunk(self.visit(node.msg)) if node.msg and can_wait(node.msg) else None
+        check = placed(ast.Expr(hook("assertion", node, self.test(node.test), message)), node)
+        return placed(ast.If(variable("__debug__", node), [check], []), node)
