@@ -13,21 +13,34 @@ import numpy as np
 from ...ir.errors import TransformError
 from ..trace import Restart, current, here
 from . import rows
-from .branches import Flag, Flow, branch, negation
+from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negation, proceed
+from .builtins import fold
 from .calls import call
+from .loops import for_loop, while_loop
 from .objects import (
+    Attributes,
+    Items,
+    binary,
+    both,
+    compare,
+    either,
+    in_place,
+    iterate,
+    load,
     special,
+    truth,
+    unary,
 )
 from .outside import is_library, side_effect
-from .raising import Catching, raised
+from .raising import Catching, quietly, raised
 from .sequences import MAKERS, Indexed, plain
 from .session import session
 
 __all__ = [
-    *("BREAK", "CONTINUE", "Attributes", "Catching", "Items", "binary", "both", "branch", "call", "choose"),
-    *("compare", "either", "fold", "for_loop", "in_place", "iterate", "leave", "load", "negation", "proceed"),
-    *("quietly", "raised", "truth", "unary", "while_loop"),
-]
+    "BREAK", "CONTINUE", "Attributes", "Catching", "Items", "binary", "both", "branch", "call", "choose",
+    "compare", "either", "fold", "for_loop", "in_place", "iterate", "leave", "load", "negation", "proceed",
+    "quietly", "raised", "truth", "unary", "while_loop",
+]  # fmt: skip
 
 OURS = (Restart, TransformError)  # no handler of the user's may catch these
 Anything = BaseException

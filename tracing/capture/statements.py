@@ -82,7 +82,9 @@ def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
         if isinstance(node, ast.For | ast.While):
             if _jumps(node.body, (ast.Return,)) or _jumps(node.orelse, kinds):
                 return True
-        elif isinstance(node, kinds) or (not isinstance(node, (*_SCOPES, ast.expr)) and _jumps(list(ast.iter_child_nodes(node)), kinds)):
+        elif isinstance(node, kinds) or (
+            not isinstance(node, (*_SCOPES, ast.expr)) and _jumps(list(ast.iter_child_nodes(node)), kinds)
+        ):
             return True
     return False
 
