@@ -153,8 +153,8 @@ def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def _package(callee: Any) -> str:
-    if isinstance(callee, np.ufunc):
-        return "numpy"
+    if (package := type(callee).__module__.partition(".")[0]) in ("numpy", "gradfuse", "functools"):
+        return package  # a wrapper takes on the `__module__` of what it wraps
     if type(callee) is FunctionType:
         return str(callee.__globals__.get("__name__")).partition(".")[0]
     owner = getattr(callee, "__objclass__", None) or type(getattr(callee, "__self__", callee))
