@@ -1,0 +1,203 @@
+"""The eager tape, grad_check and debug_nans."""
+
+import gc
+import inspect
+import math
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradfuse as gf
+
+X = np.random.default_rng(0).normal(size=(3, 4))
+W = np.random.default_rng(1).normal(size=(4, 4))
+
+
+def taped(f, x):
+    tape = gf.Tape()
+    variable = tape.var(x)
+    y = f(variable)
+    tape.backward(y)
+    return y.value, tape.grad(variable)
+
+
+def code_of(function, *args):
+    with pytest.raises(gf.TransformError) as caught:
+        function(*args)
+    assert caught.value.location.file == __file__
+    return caught.value.code
+
+
+def views_and_writes(x):
+    y = x * x
+    row, turned = y[1], y.T
+    y[1:, ::2] *= np.sin(x[:2, :2])
+    turned[0] = 3.0
+    row += x[0]
+    alias = y
+    y -= x
+    return np.sum(row * W[0]) + np.sum(alias**3) + turned[2, 1]
+
+
+def filled_in_a_loop(x):
+    out = np.zeros_like(x[0])
+    for k in range(1, 4):
+        out[k] = out[k - 1] * x[1, k] + x[0, k] ** k
+    np.add.at(out, [0, 0, 3], x[:, 0])
+    np.multiply(out, out, out=out)
+    return out.sum()
+
+
+PROGRAMS = [
+    views_and_writes,
+    filled_in_a_loop,
+    lambda x: np.mean(np.tanh(x @ W) ** 2) + np.sum(W @ x.T @ x[:, 0]),
+    lambda x: np.sum(np.log(np.exp(x - x.max(axis=1, keepdims=True)).sum(1))),
+    lambda x: np.sum(np.where(x > 0, np.sqrt(x), 3 * x)) + np.log(x)[0, 0],
+    lambda x: np.sum(x[[0, 0, 2], [1, 1, 3]] ** 3) + np.sum(x[x > 0.2] ** 2),
+    lambda x: np.sum(np.concatenate([x, 2 * x[:1]]) @ W[0]) + np.stack([x[0, 0], x[1, 1]]).prod(),
+    lambda x: np.linalg.slogdet(x @ x.T)[1] + np.linalg.norm(x) + np.einsum("ij,ij", x, x),
+    lambda x: np.sum(gf.relu(x) * gf.stop_gradient(x)) + np.sum(np.cumsum(x, axis=1) / 2.0**x),
+    lambda x: np.sum(gf.Vmap(gf.Grad(lambda row: np.sum(row**3)))(x).grads),
+    lambda x: np.sum(np.sort(x.astype(np.float32), axis=1)[:, 0]) + np.sum(np.repeat(x, np.arange(3), 0)),
+    lambda x: sum(part.sum() ** 2 for part in np.split(x, 2, axis=1)),
+]
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("f", PROGRAMS)
+def test_the_tape_agrees_with_grad(f):
+    for x in X, X * 1.5:  # the second run reuses the pullbacks
+        value, gradient = taped(f, x)
+        assert_allclose(value, f(x.copy()))
+        assert_allclose(gradient, gf.Grad(f)(x).grads, rtol=1e-6, strict=True)
+        assert np.isfinite(gradient).all()
+
+
+def test_recursion_and_shapes_that_depend_on_data():
+    def squares(x):
+        if len(x) == 1:
+            return x[0] * x[0]
+        low = x < np.mean(x)
+        return squares(x[low]) + squares(x[np.nonzero(~low)])
+
+    assert_allclose(taped(squares, X.ravel())[1], 2 * X.ravel())
+
+
+def test_seeds_types_and_unused_variables():
+    tape = gf.Tape()
+    x, s, unused = tape.var(np.float32([2, 3])), tape.var(0.5), tape.var({"a": X, "n": 2})
+    tape.backward(x * x * s)
+    assert_array_equal(tape.grad(x), np.float32([2, 3]), strict=True)
+    assert type(tape.grad(s)) is float
+    assert tape.grad(s) == 13.0
+    assert_array_equal(tape.grad(unused)["a"], 0 * X)
+    assert tape.grad(unused)["n"] is None
+
+
+def test_dataclasses_of_variables_pass_through_transforms():
+    @dataclass
+    class Line:
+        slope: float
+
+    gradient = taped(lambda line: gf.Jit(lambda line, x: line.slope * x)(line, 3.0), Line(2.0))[1]
+    assert gradient == Line(3.0)
+
+
+def test_later_changes_to_plain_arrays_do_not_reach_the_gradient():
+    tape, start, weights, index = gf.Tape(), X[0].copy(), W[0].copy(), np.array([0, 1])
+    x = tape.var(start)
+    y = (x * x * weights)[index]
+    start[:], weights[:], index[:] = 0, 0, 3
+    tape.backward(y)
+    assert_allclose(tape.grad(x), 2 * X[0] * W[0] * [1, 1, 0, 0])
+
+
+def test_backward_frees_the_recording():
+    tape = gf.Tape()
+    middle = np.exp(tape.var(X))
+    watch, y = weakref.ref(middle.value.base), np.sum(middle)
+    del middle
+    assert watch() is not None
+    tape.backward(y)
+    gc.collect()
+    assert watch() is None
+
+
+def test_misuse_is_named():
+    tape = gf.Tape()
+    x, other = tape.var(2.0), gf.Tape().var(1.0)
+    assert code_of(lambda: x * other) == code_of(tape.backward, other) == "ESCAPED_VALUE"
+    assert code_of(gf.Jit(lambda y: x * y), 1.0) == "ESCAPED_VALUE"
+    assert code_of(math.exp, x) == code_of(np.asarray, x) == code_of(float, x) == "UNSUPPORTED_OP"
+    assert (
+        code_of(tape.var, 3) == code_of(tape.backward, 3.0) == code_of(tape.grad, x) == "NOT_DIFFERENTIABLE"
+    )
+    assert code_of(lambda: np.add(x, 1, out=np.zeros(()))) == "SIDE_EFFECT"
+    y = x * x
+    tape.backward(y)
+    assert code_of(tape.backward, y) == code_of(np.sin, x) == "ESCAPED_VALUE"
+    assert code_of(tape.grad, y) == "NOT_DIFFERENTIABLE"
+    assert (tape.grad(x), y.value) == (4.0, 4.0)
+
+
+def test_zero_times_an_infinite_slope_is_not_zero():
+    assert np.isnan(taped(lambda x: np.sqrt(x) ** 2, 0.0)[1])
+
+
+def test_grad_check_accepts_a_right_gradient_and_leaves_inputs_alone():
+    def f(x, n, scale):
+        x *= scale
+        return np.sin(x) * n, {"total": np.sum(x), "count": n}
+
+    x = X.copy()
+    assert gf.grad_check(f, x, 2, 0.5)
+    assert gf.grad_check(f, x.astype(np.float32), 2, 0.5)
+    assert_array_equal(x, X)
+
+
+def test_grad_check_names_the_worst_entry():
+    weights = np.ones((3, 4))
+    weights[2, 1] = 1.5
+    wrong = gf.Custom(lambda x: 1.0 * x)
+    wrong.pullback(lambda x, dy: weights * dy)
+    report = gf.grad_check(lambda s, p: s * wrong(p["w"]), 2.0, {"w": X})
+    assert not report
+    assert report.entry == "argument 1['w'][2, 1]"
+    assert_allclose([report.analytic, report.numeric, report.error], [3, 2, 1 / 3], rtol=1e-6)
+    assert report.entry in str(report)
+    assert gf.grad_check(wrong, X, tolerance=0.4)
+
+
+@pytest.mark.parametrize("options", [{"eps": 0}, {"eps": -1e-3}, {"eps": np.nan}, {"tolerance": -1}])
+def test_grad_check_refuses_bad_settings(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        gf.grad_check(np.sin, 1.0, **options)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_grad_check_never_accepts_a_nan():
+    assert not gf.grad_check(np.sqrt, np.array([1.0, -1.0, 2.0]))
+
+
+def fragile(x):
+    guarded = np.where(x > 5, np.log(x - 5), 0.0)
+    root = np.sqrt(x)
+    return np.sum(root * root + guarded)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("f", [gf.Grad(fragile), gf.Jit(gf.Grad(fragile)), lambda x: taped(fragile, x)])
+def test_debug_nans_names_the_line_and_the_pass(f):
+    f(np.array([1.0, 2.0]))
+    with gf.debug_nans():
+        assert_allclose(f(np.array([1.0, 2.0]))[1], 1)
+        assert np.isnan(f(np.array([1.0, np.nan]))[0])
+        for entry, part in (-1.0, "value"), (0.0, "gradient"):
+            with pytest.raises(FloatingPointError, match=f"NaN in the {part}") as caught:
+                f(np.array([1.0, entry]))
+            assert caught.value.location == (__file__, inspect.getsourcelines(fragile)[1] + 2)
+    assert np.isnan(f(np.array([1.0, -1.0]))[0])
