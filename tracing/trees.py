@@ -56,8 +56,6 @@ def leaf_of(x: Any) -> Leaf | None:
         return Leaf(Kind.ARRAY, Type(supported(x.dtype), x.shape))
     if isinstance(x, StandIn):
         return Leaf(x.kind, x.ir_type)
-    if isinstance(x, StandIn) and hasattr(cls, "as_leaf"):
-        x.as_leaf()  # raises, saying why it is no array
     if isinstance(x, str | bytes | Enum | type) or x is None:
         return None
     if isinstance(x, np.generic | complex):
