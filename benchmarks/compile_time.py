@@ -70,7 +70,5 @@ if __name__ == "__main__":
     ]:
         for operations in map(int, sys.argv[1:] or (200, 2000, 20_000)):
             seconds = first_call(unrolled(step, operations // 4), x)
-            print(
-                f"{name:10} {operations:6} operations: {seconds:6.2f} s, {seconds / operations * 1e3:.2f} ms each",
-                flush=True,
-            )
+            each = seconds / operations * 1e3
+            print(f"{name:10} {operations:6} operations: {seconds:6.2f} s, {each:.2f} ms each", flush=True)

@@ -30,7 +30,8 @@ if __name__ == "__main__":
         np.testing.assert_allclose(value, plain(*args), rtol=1e-9)
         ours = best_time(compiled, args)
         gains[tier].append(best_time(plain, args) / ours)
-        row = f"{tier:7}{name:20}{ours * 1e6:9.1f} us, {gains[tier][-1]:6.1f}x plain, first call {first_call:.2f} s"
+        row = f"{tier:7}{name:20}{ours * 1e6:9.1f} us, {gains[tier][-1]:6.1f}x plain"
+        row += f", first call {first_call:.2f} s"
         if name in NUMBA_TAKES:
             peer = numba.njit(plain)
             np.testing.assert_allclose(value, peer(*args), rtol=1e-9)

@@ -3,6 +3,8 @@
 Each workload takes a kit (see kits.py) and returns (function, arguments). `scale` multiplies the work.
 """
 
+from itertools import pairwise
+
 import numpy
 
 WORKLOADS = {}
@@ -23,7 +25,7 @@ def normal(*shape, seed=0, spread=1.0, dtype="float64"):
 def layers(sizes, dtype):
     return tuple(
         (normal(m, n, seed=i, spread=m**-0.5, dtype=dtype), numpy.zeros(n, dtype))
-        for i, (m, n) in enumerate(zip(sizes, sizes[1:]))
+        for i, (m, n) in enumerate(pairwise(sizes))
     )
 
 

@@ -15,13 +15,13 @@ from ..ir.window import Window
 _MOST_PIECES = 64  # each piece is compared with all before it
 
 
-def fully_written(block: Block) -> set[tuple[Stmt, int]]:
-    """The (statement, operand position) of each such array."""
-    found: set[tuple[Stmt, int]] = set()
+def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
+    """For each statement, the positions of such arrays among its operands."""
+    found: defaultdict[Stmt, set[int]] = defaultdict(set)
     users = _users(block)
     for stmt in block.stmts:
         if isinstance(stmt.op, Write) and number_in(stmt.operands[0]) is not None and _tiles(stmt, users):
-            found.add((stmt, 0))
+            found[stmt].add(0)
         elif isinstance(stmt.op, Loop) and not stmt.op.stoppable:
             (body,) = stmt.regions
             inner = _users(body)
@@ -34,7 +34,7 @@ def fully_written(block: Block) -> set[tuple[Stmt, int]]:
                     and (write.operands[2], write.results[0], inner[result])
                     == (body.params[0], result, [None])
                 ):
-                    found.add((stmt, position))
+                    found[stmt].add(position)
     return found
 
 

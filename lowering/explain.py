@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..ir.errors import NOWHERE
+from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
 from .cost import Costs
 from .loops import Body, Branch, Call, For, Parallel, Product, Step, walk
@@ -50,7 +51,7 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
     steps = list(walk([kernel]))
     nests = [[s.axis.extent for s in (*path, step) if isinstance(s, For)] for step, path in steps]
     largest = max(nests, key=math.prod)
-    facts = ["loop over " + " x ".join(f"{n:,}" if n < 2**62 else "?" for n in largest)] if largest else []
+    facts = ["loop over " + " x ".join(f"{n:,}" if n < ENDLESS else "?" for n in largest)] if largest else []
     for step, _ in steps:
         if isinstance(step, Product):
             sides = (

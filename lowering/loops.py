@@ -172,6 +172,7 @@ READ, WRITE = "read", "write"
 
 # Steps that may fail, or never end, all "accumulate" into this, which keeps them in program order.
 STATUS = Buffer(BOOL, (), pinned=True)
+MAY_FAIL = (Load(STATUS, ()),)
 
 
 class Access(NamedTuple):

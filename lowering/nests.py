@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from ..ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
@@ -26,22 +25,19 @@ from ..ir.ops import (
     identity,
 )
 from ..ir.program import Block, Stmt, Value, Var, number_in
-from ..ir.types import FLOAT32, FLOAT64, INDEX, INT64, Array, Shape, Type
+from ..ir.types import FLOAT32, FLOAT64, INT64, Array, Shape, Type
 from ..ir.window import Window
 from .coverage import fully_written
 from .fusion import fuse
 from .loops import (
-    STATUS,
+    MAY_FAIL,
     Apply,
-    Axis,
     Body,
-    Branch,
     Buffer,
     Call,
     Coordinates,
     Expr,
     Fail,
-    For,
     Index,
     Literal,
     Load,
@@ -53,15 +49,15 @@ from .loops import (
     whole,
 )
 from .products import contract
+from .regions import branch, loop
 from .routines.choose import routine_for
-from .storage import Lazy, Nest, Storage
+from .storage import Lazy, Storage
 from .target import Target
 
 _DEEPEST = 24  # bounds the recursion of everything that walks an expression
 _WORTH_RECOMPUTING = 4  # the cost per entry below which a large shared value is not stored
 _FITS_CACHE = 16384  # bytes
 _LONG_SUM = 1024  # float32 sums of more terms are kept in float64, which beats pairwise summation
-_MAY_FAIL = (Load(STATUS, ()),)
 
 
 def to_loops(function: Block, target: Target) -> tuple[Body, tuple[Array, ...]]:
@@ -145,9 +141,9 @@ class _Block:
             case CoreOp() | Callback():
                 return self.call(stmt)
             case If():
-                return self.branch(stmt, leaving)
+                return branch(self.storage, stmt, leaving, self.region)
             case Loop():
-                return self.loop(op, stmt, leaving)
+                return loop(self.storage, stmt, leaving, self.region, self.unread[stmt])
         raise InvalidIR(f"no lowering for {op}")
 
     def placing(self, window: Window, indices: Sequence[Lazy]) -> Callable[[Coordinates], Coordinates]:
@@ -184,16 +180,9 @@ class _Block:
             1 + max(part.depth for part in (base, *indices)),
         )
 
-    def initial(self, stmt: Stmt, position: int, leaving: Collection[Var]) -> Buffer:
-        """A buffer that a statement may overwrite, holding its operand unless that is never read."""
-        value = stmt.operands[position]
-        if (stmt, position) in self.unread and not self.storage.can_take(value, leaving):
-            return Buffer(*value.type)
-        return self.storage.take(value, leaving)
-
     def write(self, op: Write, stmt: Stmt, leaving: list[Var]) -> Lazy:
         storage, (_, update, *offsets) = self.storage, stmt.operands
-        buffer = self.initial(stmt, 0, leaving)
+        buffer = storage.take(stmt.operands[0], leaving, blank=0 in self.unread[stmt])
         indices = [storage[x] if x.type.rank else storage.computed(x) for x in offsets]
         indices = [Lazy.of(storage.copy(index)) if buffer in index.reads else index for index in indices]
         if buffer.is_growing:
@@ -253,7 +242,7 @@ class _Block:
             if self.uses[var]
         ]
         self.storage.add(
-            axes, Fail(inputs=entries, outputs=_MAY_FAIL, combine="fail", check=stmt, at=stmt.at), *copies
+            axes, Fail(inputs=entries, outputs=MAY_FAIL, combine="fail", check=stmt, at=stmt.at), *copies
         )
         return [Lazy.of(buffer) for buffer in passed]
 
@@ -278,82 +267,12 @@ class _Block:
         else:
             self.storage.add(
                 (),
-                Call(inputs=blocks(operands), outputs=blocks(results) + _MAY_FAIL, callee=stmt, at=stmt.at),
+                Call(inputs=blocks(operands), outputs=blocks(results) + MAY_FAIL, callee=stmt, at=stmt.at),
             )
         return [Lazy.of(buffer) for buffer in results]
 
-    def region(
-        self, block: Block, arguments: Sequence[Lazy], spare: Sequence[Var]
-    ) -> tuple[list[Nest], list[Lazy]]:
-        """Lower a region apart from this block, and leave the live values as they were."""
-        storage = self.storage
-        before = {var: storage[var] for var in spare}
-        outer = storage.nests, storage.kept, storage.at
-        storage.nests, storage.kept = [], storage.live.keys() - spare
-        lowered = storage.nests, _Block(storage, self.target, block).lower(arguments, spare)
-        storage.nests, storage.kept, storage.at = outer
-        for var, lazy in before.items():
-            storage.bind(var, lazy)
-        return lowered
-
-    def finish(self, nests: list[Nest], buffers: Sequence[Buffer], results: Sequence[Lazy]) -> Body:
-        """A region's loops, ending with its results in `buffers`."""
-        outer, self.storage.nests = self.storage.nests, nests
-        self.storage.assign(buffers, results)
-        self.storage.nests = outer
-        return fuse(nests)
-
-    def branch(self, stmt: Stmt, leaving: list[Var]) -> list[Lazy]:
-        """An array that dies here and that a branch updates or returns keeps its buffer."""
-        storage = self.storage
-        condition = storage.computed(stmt.operands[0]).entry(())
-        for var in stmt.reads:
-            storage.computed(var)
-        reused = {x for region in stmt.regions for x in _overwritten(region)}
-        owned = [
-            storage.take(var, leaving) for var in leaving if var in reused and storage.can_take(var, leaving)
-        ]
-        spare = [var for var in leaving if not storage[var].reads.isdisjoint(owned)]
-        arms = [self.region(region, (), spare) for region in stmt.regions]
-        for var in spare:
-            storage.drop(var)
-        buffers: list[Buffer] = []
-        for var, *ends in zip(stmt.results, *(results for _, results in arms)):
-            in_place = (end.buffer for end in ends if end.buffer in owned and end.buffer not in buffers)
-            buffers.append(next(in_place, None) or Buffer(*var.type))
-        bodies = tuple(self.finish(nests, buffers, results) for nests, results in arms)
-        storage.add((), Branch(inputs=(condition,), bodies=bodies, at=stmt.at))
-        return [Lazy.of(buffer) for buffer in buffers]
-
-    def loop(self, op: Loop, stmt: Stmt, leaving: list[Var]) -> list[Lazy]:
-        storage, (body,), count = self.storage, stmt.regions, number_in(stmt.operands[0])
-        counted = count is not None and not op.stoppable
-        bound = () if counted else (Load(storage.copy(storage[stmt.operands[0]]), ()),)
-        for var in body.captures:
-            storage.computed(var)
-        carries = []
-        for position, value in enumerate(stmt.operands[1:], 1):
-            needed = (*body.captures, *stmt.operands[position + 1 :])
-            done = isinstance(value, Var) and value in leaving and value not in needed
-            carries.append(self.initial(stmt, position, [value] if isinstance(value, Var) and done else []))
-            if isinstance(value, Var) and done:
-                storage.drop(value)
-        axis = Axis(max(count, 0) if counted else 2**62)
-        trip = Lazy(INDEX, lambda at: Position(Index.of(axis)))
-        nests, results = self.region(body, [trip, *map(Lazy.of, carries)], ())
-        if counted:
-            trips = Lazy.filled(INDEX, axis.extent)
-            storage.add((), For(axis=axis, bodies=(self.finish(nests, carries, results),), at=stmt.at))
-        else:
-            trips = Lazy.of(tally := storage.copy(Lazy.filled(INDEX, 0)))
-            next_trip = replace(trip, entry=lambda at: Position(Index(Index.of(axis).terms, 1)))
-            inner = self.finish(nests, [*carries, tally], [*results, next_trip])
-            inputs = bound + ((Load(carries[0], ()),) if op.stoppable else ())
-            storage.add(
-                (),
-                For(axis=axis, inputs=inputs, outputs=_MAY_FAIL, combine="fail", bodies=(inner,), at=stmt.at),
-            )
-        return [trips, *map(Lazy.of, carries)]
+    def region(self, block: Block, arguments: Sequence[Lazy], spare: Collection[Var]) -> list[Lazy]:
+        return _Block(self.storage, self.target, block).lower(arguments, spare)
 
 
 def _elementwise(op: Elementwise | Select | Cast, stmt: Stmt, operands: Sequence[Lazy]) -> Lazy:
@@ -393,17 +312,6 @@ def _cast(x: Lazy, type: Type) -> Lazy:
     return Lazy(
         type, lambda at: Apply(Cast(type.dtype), type.dtype, (x.entry(at),)), x.reads, x.cost + 1, x.depth + 1
     )
-
-
-def _overwritten(block: Block) -> set[Value]:
-    """The values whose buffers a region would like to take over."""
-    found = set(block.results)
-    for stmt in block.stmts:
-        if isinstance(stmt.op, Write | Loop):
-            found.update(stmt.operands[:1] if isinstance(stmt.op, Write) else stmt.operands[1:])
-        elif isinstance(stmt.op, If):
-            found.update(*map(_overwritten, stmt.regions))
-    return found
 
 
 def _common_factors(old: Shape, new: Shape) -> tuple[Shape, list[list[int]], list[list[int]]]:

@@ -150,10 +150,13 @@ class Storage:
         views = sum(var.type.size for var in others if not self.live[var].cost)
         return self.kept.isdisjoint(others) and (buffer.is_growing or views <= buffer.size)
 
-    def take(self, value: Value, leaving: Collection[Var]) -> Buffer:
-        """A buffer with the value in it that only `leaving` variables read. See Note [Writing in place]."""
+    def take(self, value: Value, leaving: Collection[Var], blank: bool = False) -> Buffer:
+        """A buffer that only `leaving` variables read, holding the value unless it may be `blank`.
+
+        See Note [Writing in place].
+        """
         if not self.can_take(value, leaving):
-            return self.copy(self[value])
+            return Buffer(*value.type) if blank else self.copy(self[value])
         buffer = self.stored(value)
         self.vacate(buffer, but=leaving)
         return buffer
