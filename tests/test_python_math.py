@@ -44,8 +44,7 @@ CASES = [
 
 
 def traced(function):
-    """Calls the implementation directly, however calls of it are captured."""
-    return lambda *args, **keywords: implementation_of(function)(*args, **keywords)
+    return lambda *args, **keywords: function(*args, **keywords)
 
 
 def assert_same(actual, expected):
@@ -86,7 +85,7 @@ def test_all_of_math_is_covered():
     missing = {
         name for name, f in vars(math).items() if name[0] != "_" and callable(f) and not implementation_of(f)
     }
-    assert missing <= {"fma"}
+    assert missing <= {"fma", "prod"}  # capture follows prod as a loop
 
 
 def test_numpy_scalars_become_python_numbers():
@@ -112,13 +111,25 @@ def test_functions_of_many_numbers():
     assert_same(gf.Jit(traced(math.gcd))(12, 18, 8), 2)
 
 
-def test_special_functions_need_no_scipy():
+def test_special_functions_need_no_scipy(tmp_path):
     program = """
 import math, sys
 sys.modules["scipy"] = None
 import gradfuse as gf
-from gradfuse.tracing.registry import implementation_of
-slope, curvature = gf.Grad(gf.Grad(lambda x: implementation_of(math.lgamma)(x)))(1.0)
+slope, curvature = gf.Grad(gf.Grad(lambda x: math.lgamma(x)))(1.0)
 assert abs(slope + 0.5772156649015329) < 1e-15 and abs(curvature - math.pi**2 / 6) < 1e-15
 """
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+    (tmp_path / "program.py").write_text(program)
+    subprocess.run([sys.executable, tmp_path / "program.py"], check=True, timeout=60)
+
+
+def test_a_series_may_pass_the_last_factorial_that_fits():
+    def series(x):
+        total = 0.0
+        for k in range(100):
+            total += x**k / math.factorial(k)
+        return total + math.fsum(math.sin(k * x) for k in range(3))
+
+    value, slope = gf.Jit(gf.Grad(series))(1.5)
+    assert value == pytest.approx(series(1.5), 1e-14)
+    assert slope == pytest.approx(math.exp(1.5) + math.cos(1.5) + 2 * math.cos(3), 1e-14)

@@ -111,6 +111,13 @@ def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
     return _accumulated(_each(iterable), functools.partial(binary, "mul"), start)
 
 
+@overrides(math.fsum)
+def _fsum(iterable: Any, /) -> Any:
+    """An iterator would hide the traced values in it."""
+    items = iterable if isinstance(iterable, StandIn) else rows.expanded(call(list, iterable))
+    return dispatch(math.fsum, (items,), {}) if stand_ins(items, []) else math.fsum(items)
+
+
 @overrides(functools.reduce)
 def _reduce(function: Any, iterable: Any, start: Any = _NOTHING, /) -> Any:
     result = _accumulated(_each(iterable), functools.partial(call, function), start)

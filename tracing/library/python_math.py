@@ -172,13 +172,6 @@ def _fsum(numbers: Iterable[Any], /) -> Any:
     return _number(call("surrogate", where(isfinite(high), total + (lost + low), high), plain))
 
 
-@implements(math.prod)
-def _prod(numbers: Iterable[Any], /, *, start: Any = 1) -> Any:
-    if isinstance(numbers, TracedArray) and numbers.dtype.kind == "f" and numbers.ndim:
-        return start * wrap(current().reduce("multiply", value_of(numbers), [0]))
-    return reduce(operator.mul, numbers, start)
-
-
 @implements("math.sumprod")
 def _sumprod(p: Iterable[Any], q: Iterable[Any], /) -> Any:
     return reduce(operator.add, (a * b for a, b in zip(p, q, strict=True)), 0)
