@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -32,7 +31,7 @@ from .tracing.traced import StandIn, Traced, dispatch, plain, stand_ins
 from .tracing.trees import leaf_forms, unflatten
 
 MAX_SPECIALISATIONS = 256
-_SPECIALISED: WeakSet[Transformed] = WeakSet()
+_LIVING: WeakSet[Transformed] = WeakSet()
 
 
 class CacheInfo(NamedTuple):
@@ -74,7 +73,7 @@ class Transformed:
         self._hits = self._misses = 0
         self._warned = False
         self._lock = threading.RLock()
-        _living[id(self)] = self
+        _LIVING.add(self)
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
         """The call, on values of the current trace."""
@@ -150,7 +149,6 @@ class Transformed:
             made = Specialisation(finalise(block), interface, key, pinned, assumes_c_order, reason)
             self._last_reason = reason
             self._make_room(reason)
-            _SPECIALISED.add(self)
             self._specialisations.setdefault(key, []).append(made)
             return made
 
@@ -205,12 +203,9 @@ class Transformed:
         return f"{type(self).__name__}({name})"
 
 
-_living: weakref.WeakValueDictionary[int, Transformed] = weakref.WeakValueDictionary()
-
-
 def _unlock_after_fork() -> None:
     """A thread that was compiling stayed with the parent, and would hold its function's lock for ever."""
-    for function in list(_living.values()):
+    for function in list(_LIVING):
         function._lock = threading.RLock()
 
 
@@ -233,7 +228,7 @@ class Method(functools.partial[Any]):
 
 def forget_all() -> None:
     """Drop every specialisation, as a derivative rule that any of them may have used has changed."""
-    for function in list(_SPECIALISED):
+    for function in [function for function in list(_LIVING) if function._specialisations]:
         with function._lock:
             for specialisation in [known for group in function._specialisations.values() for known in group]:
                 function._forget(specialisation)

@@ -333,6 +333,31 @@ def test_members_guards(native, container):
     assert not holds()
 
 
+OFFSET = 1.0
+
+
+def test_captured_state_is_checked_on_every_call(entry, monkeypatch):
+    table, settings, factors = np.ones(3), Box(2.0, "a"), [1.0]
+
+    @gf.Jit
+    def f(x):
+        return np.sum(table * x) * settings.item * sum(factors) + OFFSET
+
+    changes = [lambda: None, lambda: table.fill(4.0), lambda: setattr(settings, "item", 3.0)]
+    changes += [lambda: factors.append(0.5), lambda: monkeypatch.setitem(globals(), "OFFSET", 7.0)]
+    for change in changes:
+        change()
+        assert f(2.0) == f(2.0) == f.__wrapped__(2.0)
+        assert python_frames(f, 2.0) == 0 or not layout.holds()
+    assert f.cache_info().misses == len(changes)
+
+
+def test_a_callback_may_call_the_function_that_it_serves(entry):
+    rest = gf.Custom(lambda x: total(x - 1.0) if x > 0 else x, result_like=lambda x: x)
+    total = gf.Jit(lambda x: x + rest(x))
+    assert total(np.float64(15.0)) == total(np.float64(15.0)) == 120.0
+
+
 def test_a_call_inside_a_trace_is_inlined_even_with_plain_arguments():
     inner = gf.Jit(lambda x: 2 * x)
     inner(3.0)

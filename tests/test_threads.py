@@ -122,6 +122,26 @@ def test_ctrl_c_stops_an_endless_loop_on_any_thread():
     assert run_script(source, GRADFUSE_NUM_THREADS="2").split() == ["stopped"] * 6
 
 
+@needs_posix
+def test_ctrl_c_stops_an_endless_while_and_leaves_the_function_usable():
+    source = """
+        def halve_until_small(x):
+            while x > 1.0:
+                x = x / 2
+            return x
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for f in (gf.Jit(halve_until_small), gf.Jit(gf.Grad(halve_until_small))):
+            usual = f(3.0)
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                f(np.inf)
+            except KeyboardInterrupt:
+                print(f(3.0) == usual)
+    """
+    assert run_script(source).split() == ["True"] * 2
+
+
 def test_a_long_kernel_releases_the_gil():
     source = """
         def body(f, context, flags):
