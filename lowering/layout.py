@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from ..ir.ops import ENDLESS
 from .cost import executions
 from .loops import (
     READ,
@@ -18,6 +19,7 @@ from .loops import (
     For,
     Index,
     Load,
+    Path,
     Product,
     Rewrite,
     Step,
@@ -29,23 +31,28 @@ from .loops import (
     walk,
 )
 from .scopes import local_buffers, scopes
-from .vectorise import REUSE
+from .vectorise import COPY
+
+
+def _lane_dimensions(step: Step, path: Path) -> Iterator[tuple[Buffer, int]]:
+    """The buffer and dimension along which the lanes of each of a step's accesses lie."""
+    if loop := vector_loop(path):
+        for place, _ in step.own_accesses:
+            yield from (
+                (place.buffer, k) for k, index in enumerate(place.at) if abs(index.step(loop.axis)) == 1
+            )
 
 
 def _votes(body: Body) -> defaultdict[Buffer, Counter[int]]:
-    """For each buffer, how many accesses have their lanes along each dimension."""
     votes: defaultdict[Buffer, Counter[int]] = defaultdict(Counter)
     for step, path in walk(body):
-        if loop := vector_loop(path):
-            for place, _ in step.own_accesses:
-                for dimension, index in enumerate(place.at):
-                    if abs(index.step(loop.axis)) == 1:
-                        votes[place.buffer][dimension] += executions(path)
+        for buffer, dimension in _lane_dimensions(step, path):
+            votes[buffer][dimension] += executions(path)
     return votes
 
 
 def choose_layouts(body: Body) -> Body:
-    """Transpose temporaries, and give a nest its own copy of any other array that it visits often."""
+    """Transpose temporaries, and give a loop its own copy of any other array that it visits often."""
     for buffer, votes in _votes(body).items():
         if not buffer.has_fixed_layout:
             buffer.fastest = votes.most_common(1)[0][0]
@@ -53,32 +60,47 @@ def choose_layouts(body: Body) -> Body:
 
     def visit(steps: Body) -> Iterator[Step]:
         for step in steps:
-            if isinstance(step, For) and step.independent:
-                yield from _restage(step, local[step.axis])
-            else:
-                yield step.map_bodies(visit)
+            before, step, after = (
+                _restage(step, local[step.axis]) if isinstance(step, For) else ([], step, [])
+            )
+            yield from (
+                *before,
+                step if isinstance(step, For) and step.lane else step.map_bodies(visit),
+                *after,
+            )
 
     return tuple(visit(body))
 
 
-def _restage(loop: For, local: set[Buffer]) -> Iterator[Step]:
-    copies = {}
+def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step]]:
+    """An array that is only read may be in use in several layouts at once; one that is written may not."""
+    written = {place.buffer for place, mode in loop.accesses if mode != READ}
+    copies: dict[tuple[Buffer, int], Buffer] = {}
     for buffer, votes in _votes((loop,)).items():
-        ((dimension, count),) = votes.most_common(1)
-        worthwhile = buffer.strides[dimension] != 1 and count >= REUSE * buffer.size
-        if worthwhile and buffer not in local and not buffer.is_growing and _takes_any_layout(buffer, loop):
-            copies[buffer] = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
+        for dimension, count in votes.items():
+            worthwhile = buffer.strides[dimension] != 1 and 2 * count >= COPY * buffer.size
+            possible = (
+                buffer not in local and not buffer.is_growing and (len(votes) == 1 or buffer not in written)
+            )
+            if worthwhile and possible and _takes_any_layout(buffer, loop):
+                copies[buffer, dimension] = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
 
     def copy(source: Buffer, destination: Buffer) -> Step:
         axes = axes_for(source.shape)
-        return in_loops(
-            axes, store(Load(destination, coordinates(axes)), Load(source, coordinates(axes)), at=loop.at)
+        at = coordinates(axes)
+        return in_loops(axes, store(Load(destination, at), Load(source, at), at=loop.at))
+
+    def redirect(step: Step, path: Path) -> Step:
+        wanted = [*_lane_dimensions(step, path), *(key for key in copies if key[0] in written)]
+        places = {key[0]: partial(Load, copies[key]) for key in wanted if key in copies}
+        moved = Rewrite(places=places).step(replace(step, bodies=()))
+        return replace(
+            moved, bodies=tuple(tuple(redirect(s, (*path, step)) for s in body) for body in step.bodies)
         )
 
-    yield from (copy(buffer, staged) for buffer, staged in copies.items())
-    yield Rewrite(places={buffer: partial(Load, staged) for buffer, staged in copies.items()}).step(loop)
-    written = {place.buffer for place, mode in loop.accesses if mode != READ}
-    yield from (copy(staged, buffer) for buffer, staged in copies.items() if buffer in written)
+    before = [copy(buffer, staged) for (buffer, _), staged in copies.items()]
+    after = [copy(staged, buffer) for (buffer, _), staged in copies.items() if buffer in written]
+    return before, redirect(loop, ()) if copies else loop, after
 
 
 def _takes_any_layout(buffer: Buffer, loop: For) -> bool:
@@ -86,7 +108,9 @@ def _takes_any_layout(buffer: Buffer, loop: For) -> bool:
     for step, _ in walk([loop]):
         for place in (place for place, _ in step.own_accesses if place.buffer is buffer):
             axes = [(term, n) for index, n in zip(place.at, buffer.shape) for term, _ in index.terms]
-            if isinstance(step, Call | Product) or any(isinstance(a, Axis) and a.extent > n for a, n in axes):
+            if isinstance(step, Call | Product) or any(
+                isinstance(a, Axis) and n < a.extent < ENDLESS for a, n in axes
+            ):
                 return False
     return True
 

@@ -12,11 +12,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from .cost import MICROSECOND, Costs, trips
-from .loops import READ, Access, Axis, Body, Buffer, EachLane, Fail, For, Load, Step, Store, parts_of, walk
-from .scopes import local_buffers
+from .cost import MICROSECOND, Costs, executions, trips
+from .loops import READ, Access, Axis, Body, EachLane, Fail, For, Load, Step, Store, parts_of, walk
+from .scopes import local_buffers, scopes
 
-REUSE = 8  # reading each entry this often pays for a copy in a better layout
+COPY = 6  # the cost per entry of copying an array into another layout
 _GAIN = 0.85  # a vector loop must be this much quicker, as it takes longer to compile
 _FOLD = 8  # the cost of combining the lanes of one accumulator
 _CACHED = 16384  # bytes
@@ -28,22 +28,22 @@ class _Plan(NamedTuple):
 
 
 def vectorise(body: Body, costs: Costs) -> Body:
-    chooser = _Chooser(costs, local_buffers(body))
+    chooser = _Chooser(costs, body)
     return tuple(chooser.best(step, 1).step for step in body)
 
 
 class _Chooser:
-    def __init__(self, costs: Costs, local: dict[Axis, set[Buffer]]) -> None:
-        self.costs, self.local = costs, local
-        self.scratch = {buffer for buffers in local.values() for buffer in buffers}
+    def __init__(self, costs: Costs, body: Body) -> None:
+        self.costs, self.local = costs, local_buffers(body)
+        self.births = {buffer: executions(scope.path) for buffer, scope in scopes(body).items()}
+        self.gathering: set[tuple[Axis, Step]] = set()  # steps that would go entry by entry across an axis
 
     def best(self, step: Step, runs: int) -> _Plan:
-        """The quickest form of a step that runs `runs` times within its nest of independent loops."""
+        """The quickest form of a step that runs `runs` times in all."""
         if not step.bodies:
             return _Plan(step, self.costs.duration(step))
         count = trips(step) if isinstance(step, For) else 1
-        inner_runs = runs * count if isinstance(step, For) and step.independent else 1
-        plans = [[self.best(child, inner_runs) for child in body] for body in step.bodies]
+        plans = [[self.best(child, runs * count) for child in body] for body in step.bodies]
         bodies = tuple(tuple(plan.step for plan in body) for body in plans)
         scalar = _Plan(
             replace(step, bodies=bodies), count * (1 + sum(p.time for body in plans for p in body))
@@ -90,10 +90,14 @@ class _Chooser:
                 time += vectors + (0 if access.mode == READ else _FOLD)
             elif stride in (1, -1):
                 time += vectors
-            else:
-                reused = runs >= REUSE * buffer.size and buffer not in self.scratch
-                can_restage = stride is not None and reused and not buffer.is_growing
-                time += vectors * (1.5 if can_restage else 2 * lanes)
+            else:  # entry by entry, unless a copy in a better layout is cheaper
+                copying = COPY * buffer.size * self.births.get(buffer, 1) / max(runs, 1)
+                can_restage = stride is not None and not buffer.is_growing and not buffer.pinned
+                if can_restage and copying <= 2:
+                    time += vectors * (1 + lanes * copying)
+                else:
+                    time += vectors * 2 * lanes
+                    self.gathering.add((loop.axis, step))
         return time
 
     def stride(self, access: Access, loop: For) -> int | None:
@@ -108,10 +112,8 @@ class _Chooser:
         """How many registers make one vector. More hide latency, but spill and take longer to compile."""
         if total_time < 2 * MICROSECOND or any(isinstance(step, EachLane) for step in body):
             return 1
-        local = self.local[loop.axis]
-        accesses = [access for step in body for access in step.accesses if access.place.buffer not in local]
         size = sum(self.costs.arithmetic(step) for step, _ in walk(body))
-        scattered = any(self.stride(access, loop) not in (0, 1, -1) for access in accesses)
+        scattered = any((loop.axis, step) in self.gathering for step, _ in walk(body))
         most = 4 if size <= 120 and not scattered else 2 if size <= 1000 else 1
         extent = loop.axis.extent
         return next(n for n in (most, 2, 1) if n == 1 or extent % (n * lanes) == 0 or extent >= 6 * n * lanes)
