@@ -74,6 +74,22 @@ CASES = {
         general,
         [(5, 3)],
     ),
+    "last axes": (
+        lambda a: (la.trace(a, offset=1), la.diagonal(a), la.matrix_transpose(a)),
+        general,
+        [(2, 3, 4)],
+    ),
+    "products": (
+        lambda a: (
+            la.matmul(a, a),
+            la.outer(*a[:2]),
+            la.cross(a, a.T, axis=0),
+            la.vecdot(a, a),
+            la.tensordot(a, a),
+        ),
+        general,
+        [(3, 3)],
+    ),
     "cond": (lambda a: (la.cond(a), la.cond(a, -2), la.matrix_rank(a)), general, [(2, 3, 4)]),
     "norm": (
         lambda a: (la.norm(a), la.norm(a, keepdims=True), la.vector_norm(a, ord=3)),
@@ -154,8 +170,12 @@ def assert_two_derivatives(f, *args):
     assert_close(gradient(args).grads, differences(loss, args))
     curvature = gf.Grad(lambda args: weighed(gradient(args).grads))
     slopes = tuple(np.cos(np.arange(x.size) + k).reshape(x.shape) for k, x in enumerate(args))
+    along = gf.Jvp(loss)((args,), (slopes,)).tangent
+    assert_close([along], [weighed(gradient(args).grads)], 1e-9)
     ahead, behind = (gradient(tuple(x + h * d for x, d in zip(args, slopes))).grads for h in (1e-6, -1e-6))
     assert_close(curvature(args).grads, [(x - y) / 2e-6 for x, y in zip(ahead, behind)], 1e-5)
+    forward_over_reverse = gf.Jvp(lambda args: gradient(args).grads)((args,), (slopes,)).tangent
+    assert_close(forward_over_reverse, curvature(args).grads, 1e-9)
 
 
 @EVERY_CASE
@@ -194,6 +214,18 @@ def test_empty_matrices_and_stacks(shape):
     for transform in (interpreted, gf.Jit):
         assert_same(transform(f)(a), f(a), 0)
         assert transform(gf.Grad(lambda a: weighed(f(a))))(a).grads.shape == shape
+
+
+def test_lists_and_run_time_cut_offs():
+    a = general(np.random.default_rng(0), 5, 3)
+
+    def f(x, y):
+        return la.det([[x, y], [y, 2.0]]), la.norm([x, y]), la.pinv(a, x), la.lstsq(a, a[:, 0], x)[0]
+
+    g = gf.Jit(f)
+    for x in (1e-3, 0.9):
+        assert_same(g(x, 3.0), f(x, 3.0), 1e-12)
+    assert g.cache_info().misses == 1
 
 
 def test_integers_become_floats_except_in_a_power():
@@ -303,6 +335,7 @@ def test_undetermined_vectors_give_nan_and_never_a_wrong_number(dtype):
     for a in (np.eye(3), q @ np.diag([1.0, 1, 3]) @ q.T):
         for f in (matrix_log, polar):
             assert np.isnan(gf.Grad(lambda a, f=f: weighed(f(a)))(a.astype(dtype)).grads).any()
+            assert np.isnan(gf.Jvp(f)((a.astype(dtype),), (q.astype(dtype),)).tangent).any()
     flat_there = gf.Grad(lambda a: np.sum((la.eigvalsh(a) - 1) ** 2))
     assert np.isnan(gf.Grad(lambda a: weighed(flat_there(a).grads))(np.eye(3, dtype=dtype)).grads).any()
     assert np.isnan(gf.Grad(lambda a: la.qr(a).Q.sum())(np.ones((3, 2), dtype)).grads).any()
@@ -325,6 +358,7 @@ def test_repeated_values_do_not_spoil_what_does_not_depend_on_their_vectors(f):
     expected = differences(lambda args: weighed(f(*args)), (a,))
     for transform in (interpreted, gf.Jit):
         assert_close([transform(gf.Grad(lambda a: weighed(f(a))))(a).grads], expected)
+    assert_close([gf.Jvp(lambda a: weighed(f(a)))((a,), (np.ones((4, 4)),)).tangent], [expected[0].sum()])
 
 
 @pytest.mark.parametrize("order", [None, 1, 3, np.inf, 2, "nuc"])

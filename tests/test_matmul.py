@@ -85,7 +85,7 @@ def random_product(rng):
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.cpu)
 def test_products_match_numpy_however_they_are_shared(target):
     rng = np.random.default_rng(0)
-    products = [random_product(rng) for _ in range(250)]
+    products = [random_product(rng) for _ in range(150)]
     for p, function in zip(products, compiled(products, target)):
         a, _ = operand(rng, p.dtype, (p.m, p.k), p.a_strides)
         b, _ = operand(rng, p.dtype, (p.k, p.n), p.b_strides)

@@ -65,7 +65,7 @@ def assert_routine_agrees(op, cases, rtol=1e-9):
         for result, reference in zip(results, expected, strict=True):
             scale = np.abs(reference, where=np.isfinite(reference), out=np.zeros(result.shape)).max(initial=0)
             scale += isinstance(op, linalg.LogDet)  # a logarithm's error is absolute
-            np.testing.assert_allclose(result, reference, rtol, rtol * scale, err_msg=str(operands))
+            np.testing.assert_allclose(result, reference, rtol, rtol * scale)
 
 
 def awkward_matrices(rng, n):

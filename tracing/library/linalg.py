@@ -238,7 +238,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     if len(shape_of(A)) < 2:
-        return wrap(value_of(np.sum(as_array(A) != 0) > 0, INT64), Kind.PYTHON)
+        return wrap(value_of(np.sum(cast(A, FLOAT64) != 0) > 0, INT64), Kind.PYTHON)
     s = _svd(A, compute_uv=False, hermitian=hermitian)
     if tol is None:
         tol = largest(s) * (max(shape_of(A)[-2:]) * np.finfo(s.dtype).eps if rtol is None else as_array(rtol))

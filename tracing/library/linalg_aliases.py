@@ -1,0 +1,59 @@
+"""np.linalg's spellings of NumPy's own products. They take the last axes, and are stricter about shapes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..operands import as_array, axis_of, shape_of
+from ..registry import implements
+
+
+@implements(np.linalg.matmul)
+def _matmul(x1: Any, x2: Any, /) -> Any:
+    return np.matmul(_array(x1), x2)
+
+
+@implements(np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    return np.vecdot(_array(x1), x2, axis=axis)  # type: ignore[call-overload,unused-ignore]
+
+
+@implements(np.linalg.tensordot)
+def _tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+    return np.tensordot(_array(x1), x2, axes)
+
+
+@implements(np.linalg.outer)
+def _outer(x1: Any, x2: Any, /) -> Any:
+    if len(shape_of(x1)) != 1 or len(shape_of(x2)) != 1:
+        raise ValueError("Input arrays must be one-dimensional")
+    return np.outer(_array(x1), x2)
+
+
+@implements(np.linalg.cross)
+def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    if any(shape[axis_of(axis, len(shape))] != 3 for shape in (shape_of(x1), shape_of(x2))):
+        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+    return np.cross(_array(x1), x2, axis=axis)
+
+
+@implements(np.linalg.matrix_transpose)
+def _matrix_transpose(x: Any, /) -> Any:
+    return np.matrix_transpose(_array(x))
+
+
+@implements(np.linalg.diagonal)
+def _diagonal(x: Any, /, *, offset: Any = 0) -> Any:
+    return np.diagonal(_array(x), offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def _trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
+    return np.trace(_array(x), offset, -2, -1, dtype)
+
+
+def _array(x: Any) -> Any:
+    """Traced, so that NumPy hands the call back even if the other traced values are inside lists."""
+    return as_array(x)
