@@ -19,7 +19,6 @@ from llvmlite import binding
 from ..lowering.target import Target
 from .cache import cached
 
-HUGE_FUNCTION = 8000  # instructions
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
 
 binding.initialize_all_targets()
@@ -80,47 +79,22 @@ def optimised_llvm(text: str, target: Target) -> str:
         return str(module)
 
 
-@contextmanager
-def _parts(text: str, target: Target, thorough: bool = True) -> Iterator[list[tuple[Any, Any]]]:
-    """Modules that together define the code, each with the machine to generate it.
-
-    Good register allocation takes quadratic time in a huge function. Those go into a module of their own
-    for the quick code generator, so the loops in other functions lose nothing.
-    """
-    with _optimised(text, target, thorough) as module:
-        suspects = module.functions if thorough and text.count("\n") > HUGE_FUNCTION // 4 else ()
-        huge = {function.name for function in suspects if str(function).count("\n") > HUGE_FUNCTION}
-        if not huge:
-            yield [(module, _machine(target, thorough))]
-            return
-        with module.clone() as twin:
-            for part in (module, twin):
-                for function in part.functions:
-                    if not function.is_declaration:
-                        here = (function.name in huge) == (part is twin)
-                        function.linkage = "external" if here else "available_externally"
-            yield [(module, _machine(target, True)), (twin, _machine(target, False))]
-
-
 def assembly(text: str, target: Target) -> str:
-    with _parts(text, target) as parts:
-        return "".join(machine.emit_assembly(module) for module, machine in parts)
+    with _optimised(text, target) as module:
+        return str(_machine(target, True).emit_assembly(module))
 
 
-def object_code(text: str, target: Target, thorough: bool = True) -> list[bytes]:
-    """One or two object files, for any target, the host or not.
+def object_code(text: str, target: Target, thorough: bool = True) -> bytes:
+    """An object file for any target, the host or not.
 
     When not `thorough` it compiles some six times sooner, which suits code that mostly calls and waits.
     """
 
     def build() -> bytes:
-        with _parts(text, target, thorough) as parts:
-            first, *second = (machine.emit_object(module) for module, machine in parts)
-        return b"".join([len(first).to_bytes(8, "little"), first, *second])
+        with _optimised(text, target, thorough) as module:
+            return bytes(_machine(target, thorough).emit_object(module))
 
-    code = cached((_versions(), target, thorough, text), build)
-    end = 8 + int.from_bytes(code[:8], "little")
-    return [part for part in (code[8:end], code[end:]) if part]
+    return cached((_versions(), target, thorough, text), build)
 
 
 @cache
@@ -136,10 +110,8 @@ class Library:
     See Note [Owners].
     """
 
-    def __init__(self, code: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> None:
-        builder = binding.JITLibraryBuilder().add_current_process()
-        for part in code:
-            builder.add_object_img(part)
+    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
+        builder = binding.JITLibraryBuilder().add_current_process().add_object_img(code)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

@@ -84,21 +84,6 @@ def test_short_loops_over_local_arrays_become_registers():
     assert executable.run([4.0])[0] == 8.0
 
 
-def test_a_huge_function_is_compiled_apart_from_the_others(monkeypatch):
-    monkeypatch.setattr(compiler, "HUGE_FUNCTION", 100)
-
-    def body(f, context, x, y):
-        f.module.define("step", "double", ["double"], lambda g, value: g.op("fadd", value, 1.5))
-        value = f.load("double", x)
-        for _ in range(200):
-            value = f.call("double", "step", value)
-        f.store(value, y)
-
-    kernel = kernels.kernel(body, [REAL], [REAL])
-    assert len(compiler.object_code(kernel.llvm, kernel.target)) == 2
-    assert Executable(kernel).run([1.0])[0] == 301.0
-
-
 @pytest.mark.parametrize(
     "target",
     [Target("aarch64-unknown-linux-gnu", "generic", ""), Target("arm64-apple-darwin", "apple-m1", "")],
@@ -106,7 +91,7 @@ def test_a_huge_function_is_compiled_apart_from_the_others(monkeypatch):
 @pytest.mark.parametrize("part", [support, pool, steps])
 def test_the_runtime_compiles_for_other_processors(target, part, monkeypatch):
     monkeypatch.setattr(native, "host", lambda: target)
-    (code,) = compiler.object_code(str(native.write_module(part.FUNCTIONS)), target, thorough=False)
+    code = compiler.object_code(str(native.write_module(part.FUNCTIONS)), target, thorough=False)
     assert all(name.encode() in code for name in part.FUNCTIONS if name.startswith("gf_"))
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from random_loops import random_function
 
+from gradfuse.ir.builder import Builder
 from gradfuse.ir.interpreter import interpret
+from gradfuse.ir.types import FLOAT64, Type
 from gradfuse.lowering import sections
 from gradfuse.lowering.cost import Costs
 from gradfuse.lowering.loops import For, walk
@@ -77,3 +79,17 @@ def test_the_random_functions_reach_every_kind_of_step():
         "outer vector loop",
     ]
     assert all(seen[kind] >= 3 for kind in kinds), seen
+
+
+def test_no_function_grows_with_the_program():
+    def longest_function(count):
+        def normalised(x):
+            for _ in range(count):
+                x = b.apply("divide", x, b.broadcast(b.reduce("add", x, [0]), x.type.shape))
+            return [x]
+
+        b = Builder()
+        text = lower(b.block([Type(FLOAT64, (100,))], normalised)).llvm
+        return max(function.count("\n") for function in text.split("\ndefine"))
+
+    assert longest_function(400) < 1.5 * longest_function(50)
