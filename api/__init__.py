@@ -1,5 +1,8 @@
 """Grad, Vmap and Jit over plain NumPy and Python."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from . import tree
 from .checking import grad_check
 from .control import cond, scan, while_loop
@@ -36,12 +39,32 @@ __all__ = [
     "configure",
     "debug_nans",
     "grad_check",
+    "load",
+    "nn",
     "nondifferentiable",
+    "optim",
     "porting_hints",
+    "random",
     "relu",
+    "save",
     "scan",
     "stop_gradient",
     "tree",
     "unbatch",
     "while_loop",
 ]
+
+if TYPE_CHECKING:
+    from . import nn, optim, random
+    from .saving import load, save
+else:  # these load on first use, which keeps `import gradfuse` quick
+
+    def __getattr__(name):
+        if name in ("nn", "optim", "random"):
+            return _import_module(f".{name}", __name__)
+        if name in ("load", "save"):
+            return getattr(_import_module(".saving", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

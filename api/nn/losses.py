@@ -1,0 +1,64 @@
+"""Losses, each a mean over the batch. None broadcasts: shapes (n, 1) and (n,) would make n * n pairs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..values import form_of, require
+from .activations import log_softmax, softplus
+
+
+def mean_squared_error(predictions: Any, targets: Any) -> Any:
+    """The mean of the squared differences.
+
+    >>> float(mean_squared_error(np.array([1.0, 2.0]), np.array([1.0, 4.0])))
+    2.0
+    """
+    _require_same_shape(predictions, targets)
+    return np.mean(np.square(np.multiply(predictions, 1.0) - targets))
+
+
+def binary_cross_entropy(logits: Any, targets: Any) -> Any:
+    """The cross-entropy of `sigmoid(logits)`, for targets from 0 to 1. Pass logits, not probabilities.
+
+    >>> float(binary_cross_entropy(np.array([-1000.0, -1000.0]), np.array([0, 1])))
+    500.0
+    """
+    _require_same_shape(logits, targets)
+    require((targets >= 0) & (targets <= 1), "the targets of binary_cross_entropy must lie between 0 and 1")
+    targets = _in_dtype_of(logits, targets)
+    return np.mean(targets * softplus(-logits) + (1 - targets) * softplus(logits))
+
+
+def cross_entropy(logits: Any, targets: Any) -> Any:
+    """The cross-entropy of `softmax(logits)`, with the classes on the last axis.
+
+    The targets are integer labels, which lack that axis, or probabilities of the shape of the logits.
+
+    >>> float(cross_entropy(np.array([[0.0, -1000.0]]), np.array([1])))
+    1000.0
+    """
+    shape, given = np.shape(logits), form_of(targets).type
+    if shape and given.shape == shape:
+        logs = log_softmax(logits)
+        ruled_out = (targets == 0) & (logs == -np.inf)
+        return -np.mean(np.sum(_in_dtype_of(logits, targets) * np.where(ruled_out, 0, logs), axis=-1))
+    if not shape or given.shape != shape[:-1] or given.is_float:
+        wanted = f"integer labels of shape {shape[:-1]} or probabilities of shape {shape}"
+        raise ValueError(f"logits of shape {shape} need {wanted}, not {given}")
+    require((targets >= 0) & (targets < shape[-1]), f"a label lies outside range({shape[-1]})")
+    chosen = np.expand_dims(targets, -1) == np.arange(shape[-1])
+    return -np.mean(np.sum(np.where(chosen, log_softmax(logits), 0), axis=-1))
+
+
+def _in_dtype_of(logits: Any, targets: Any) -> Any:
+    """Integer targets would make the loss of a float32 model float64."""
+    model, given = form_of(logits).type, form_of(targets).type
+    return np.reshape(targets, given.shape).astype(model.dtype) if model.is_float else targets
+
+
+def _require_same_shape(predictions: Any, targets: Any) -> None:
+    ours, theirs = form_of(predictions).type.shape, form_of(targets).type.shape
+    require(ours == theirs, f"the predictions have shape {ours}, but the targets have shape {theirs}")
