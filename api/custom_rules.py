@@ -203,9 +203,10 @@ class CallSite:
         count, many = len(whole.children), type(returned) in (tuple, list)
         if returned is None:
             raise self._bad("pullback", "returns nothing", at)
-        if count == 1 and not (many and len(returned) == 1 and _fits(whole.children[0], returned[0])):
-            if not many or _fits(whole.children[0], returned):
-                return (returned,)  # a lone gradient needs no tuple
+        first = whole.children[0]
+        is_wrapped = many and len(returned) == 1 and _fits(first, returned[0])
+        if count == 1 and not is_wrapped and (not many or _fits(first, returned)):
+            return (returned,)  # a lone gradient needs no tuple
         if not many or len(returned) != count:
             found = len(returned) if many else 1
             raise self._bad("pullback", f"returns {found} gradients for {count} arguments", at)

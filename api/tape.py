@@ -33,6 +33,7 @@ from .tracing.functions import Arguments
 from .tracing.trace import here, refusal, thread
 from .tracing.traced import StandIn, cannot_write, substitute
 from .tracing.trees import flatten, leaf_forms, unflatten
+from .tree import leaves as leaves_of
 
 
 class Tape:
@@ -316,7 +317,7 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if plan and not plan.holds(values):
         plan = None
     scratch = values if is_ufunc or (plan and not plan.written) else list(map(_copied, values))
-    result = invoke(callee, *(arguments.rebuild(scratch) if arguments else (scratch, {})))
+    result = _run(callee, arguments, scratch)
     if type(result) in _FLAT:
         form, outputs = None, [result]
     else:
@@ -338,6 +339,10 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if not is_ufunc and callee is not put:
         _link_views(callee, arguments, leaves, scratch, made)
     return made[0] if form is None else unflatten(form, iter(made))
+
+
+def _run(callee: Any, arguments: Arguments | None, values: Sequence[Any]) -> Any:
+    return invoke(callee, *arguments.rebuild(values)) if arguments else invoke(callee, values, {})
 
 
 def _copied(x: Any) -> Any:
@@ -363,10 +368,7 @@ def _link_views(
 
                 def take(positions: Any, k: int = k, position: int = position) -> Any:
                     given = [*values[:k], positions, *values[k + 1 :]]
-                    flatten(
-                        invoke(callee, *(arguments.rebuild(given) if arguments else (given, {}))), found := []
-                    )
-                    return found[position]
+                    return leaves_of(_run(callee, arguments, given))[position]
 
                 y._become_view(leaves[k], take)
                 break

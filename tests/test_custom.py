@@ -1,5 +1,6 @@
 """Custom rules, opaque calls, constant classes and porting hints."""
 
+import importlib.util
 import inspect
 from dataclasses import dataclass
 
@@ -302,3 +303,70 @@ def test_a_registered_zero_never_aliases_the_value():
     found, other = gf.tree.zeros_like([pose, X])
     assert_array_equal([found.offset, found.scale, other], [0 * X, X, 0 * X])
     assert not np.shares_memory(found.scale, pose.scale)
+
+
+LIBRARY = """
+import hashlib
+import numpy as np
+
+def smooth(x, width):
+    return np.tanh(x / width)
+
+class Table:
+    def size(self):
+        return 2.0
+
+def digest(x):
+    return x * hashlib.md5(np.asarray(x).tobytes()).digest()[0]
+"""
+
+
+@pytest.fixture
+def library(tmp_path):
+    path = tmp_path / "site-packages" / "outside.py"
+    path.parent.mkdir()
+    path.write_text(LIBRARY)
+    spec = importlib.util.spec_from_file_location("outside", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def test_porting_hints_show_where_tracing_enters_a_library_and_change_nothing(library):
+    def f(x):
+        return np.sum(library.smooth(x, 2.0)) * library.Table().size()
+
+    before = gf.Grad(f).ir(X)
+    function, method = gf.porting_hints(f, X)
+    assert (function.function, function.opaque, function.location.file) == ("outside.smooth", False, __file__)
+    assert "def _(x, width, dy)" in function.advice
+    assert "gf.nondifferentiable(outside.Table)" in method.advice
+    assert gf.Grad(f).ir(X) == before
+
+
+def test_an_error_inside_a_library_is_placed_at_the_call_with_the_way_out(library):
+    error = refusal(gf.Grad(lambda x: np.sum(library.digest(x))), X)
+    assert "outside.py" in str(error)
+    assert "gf.Custom(outside.digest, result_like=lambda x: ...)" in error.hint
+
+
+def test_registering_a_library_function_replaces_what_was_compiled(library):
+    table = library.Table()
+    f = gf.Jit(gf.Grad(lambda x: library.smooth(x, 2.0) * table.size()))
+    assert f(0.0).grads == f(0.0).grads == 1
+    gf.Custom(library.smooth).register().pullback(lambda x, width, dy: (7 * dy, None))
+    assert f(0.0).grads == 14
+
+
+@engines
+def test_opaque_calls_in_loops_and_branches(run):
+    calls = []
+    root = opaque_root(calls)
+
+    def f(x):
+        while x > 2:
+            x = root(x)
+        return x
+
+    assert_allclose(run(gf.Vmap(gf.Grad(f)))(np.array([-1.0, 4.0, 16.0])), [[-1, 2, 2], [1, 1 / 4, 1 / 32]])
+    assert len(calls) == 3

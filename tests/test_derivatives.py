@@ -1,6 +1,10 @@
 """Jvp, Vjp, Jacobian, Hessian and Checkpoint."""
 
+import re
+import runpy
+import tracemalloc
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import rosen_der, rosen_hess, rosen_hess_prod
 
 import gradfuse as gf
+from gradfuse.tracing import boundaries
 
+ROOT = Path(__file__).parent.parent
 X = np.random.default_rng(0).normal(size=6)
 V = np.random.default_rng(1).normal(size=6)
 engines = pytest.mark.parametrize("run", [lambda f: f, gf.Jit], ids=["interpreted", "native"])
@@ -198,3 +204,74 @@ def test_discarded_entries_pass_through_a_checkpoint():
         lambda x: np.sum(np.where(x > 0, gf.Checkpoint(lambda y: 2 * y)(gf.Checkpoint(np.sqrt)(x)), 0))
     )
     assert_array_equal(f(np.array([-1.0, 4.0])).grads, [0, 0.5])
+
+
+@engines
+def test_forward_and_checkpointed_derivatives_go_through_control_flow(run):
+    def shrink(x, rate):
+        while np.sum(x * x) > 1:
+            x = x * rate if x[0] > 0 else np.sin(x) * rate
+        return x
+
+    def rollout(step):
+        def loss(x, rate):
+            for k in range(40):
+                x = step(x, rate) + 0.3 * np.cos(k * x[::-1] / 40)
+            return np.sum(x**3)
+
+        return loss
+
+    plain, saved = rollout(shrink), rollout(gf.Checkpoint(shrink))
+    dx, drate = gf.Grad[0, 1](plain)(X, 0.7).grads
+    assert gf.grad_check(plain, X, 0.7)
+    assert_allclose(run(gf.Grad(saved))(X, 0.7).grads, dx)
+    assert_allclose(run(gf.Jvp(saved))((X, 0.7), (V, 1.0)).tangent, dx @ V + drate)
+    assert_allclose(run(gf.Vjp(plain))(X, 0.7)[1](1.0)[0], dx)
+    assert_allclose(
+        run(gf.Hessian(saved))(X, 0.7) @ V, gf.Grad(lambda x: gf.Grad(plain)(x, 0.7).grads @ V)(X).grads
+    )
+
+
+def test_checkpoint_lowers_the_peak_memory_of_a_rollout():
+    def stretch(u):
+        for _ in range(40):
+            u = np.sin(u)
+        return u
+
+    def peak(advance):
+        def loss(u):
+            for _ in range(40):
+                u = advance(u)
+            return np.sum(u)
+
+        gradient, u = gf.Grad(loss), np.ones(500)
+        gradient.ir(u)
+        tracemalloc.start()
+        gradient(u)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(gf.Checkpoint(stretch)) < peak(stretch) / 5
+
+
+def test_a_product_with_the_basis_costs_nothing():
+    a = np.outer(V[:4], X)
+    jacobian = gf.Jacobian(lambda w, a: a @ w)
+    assert "contract" not in jacobian.ir(X, a) + jacobian.ir(V[:4], a.T)
+    assert_array_equal(jacobian(X, a), a)
+    assert_array_equal(jacobian(V[:4], a.T), a.T)
+
+
+@pytest.mark.parametrize("name", ["standard_errors", "implicit_root"])
+def test_the_examples_pass_their_own_checks(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out
+
+
+def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(boundaries, "REPLACEMENTS", {})
+    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "derivatives.md").read_text(), re.DOTALL)
+    script = tmp_path / "snippets.py"
+    script.write_text("\n".join(snippets))
+    assert runpy.run_path(str(script))["report"]

@@ -14,8 +14,10 @@ from gradfuse.ir.builder import Builder
 from gradfuse.ir.calls import Call, Checkpoint
 from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
 from gradfuse.ir.interpreter import Frame, interpret
+from gradfuse.ir.linalg import Known, MatrixOp
 from gradfuse.ir.printer import format_function
 from gradfuse.ir.program import Const, Op
+from gradfuse.ir.sorting import ArgSort
 from gradfuse.ir.types import FLAG, FLOAT64, INDEX, INT64, Type
 from gradfuse.ir.verifier import verify
 from gradfuse.ir.window import Coordinate, Window
@@ -68,10 +70,10 @@ def test_every_op_has_a_rule_or_a_stated_refusal():
         cls = pending.pop()
         pending += cls.__subclasses__()
         concrete |= {cls} if cls.__module__.startswith("gradfuse") else set()
-    abstract = {Op, ops.CoreOp, Call}
+    abstract = {Op, ops.CoreOp, Call, MatrixOp, Known}
     in_the_sweeps = {Elementwise, Select, Cast, Checkpoint, ops.Read, ops.Write, ops.Reshape, ops.Reduce}
     in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop}
-    without_derivative = {ops.Iota, ops.Callback} | {cls for cls in concrete if cls.__name__ == "Argsort"}
+    without_derivative = {ops.Iota, ops.Callback, ArgSort}
     assert concrete - abstract - in_the_sweeps - without_derivative == set(RULES)
     for name, primitive in PRIMITIVES.items():
         if "f" in primitive.kinds and primitive.result is None:

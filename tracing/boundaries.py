@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import sysconfig
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from ..ir.errors import Location
+from ..ir.errors import Location, TransformError
 from .registry import name_of, unsupported
 from .trace import here, thread
 
@@ -38,7 +36,6 @@ class _State(threading.local):
         self.entered: list[Any] = []  # callees that now mean themselves, whatever is registered
         self.found: dict[Boundary, None] | None = None  # collected only for `porting_hints`
         self.pretend: Callable[..., Any] | None = None  # and how that gets past an opaque call
-        self.in_library = False
 
 
 state = _State()
@@ -83,18 +80,33 @@ def owner_of(callee: Any) -> type | None:
     return None if inspect.isroutine(owner) else owner if isinstance(owner, type) else type(owner)
 
 
-@cache
-def _library_folders() -> tuple[str, ...]:
-    return tuple({sysconfig.get_path("purelib"), sysconfig.get_path("platlib")})
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
 
 
-def is_installed(callee: Any) -> bool:
-    """Whether a callee is from an installed package other than ours."""
-    module = inspect.getmodule(getattr(callee, "__func__", callee)) or inspect.getmodule(type(callee))
-    if module is None or module.__name__.partition(".")[0] == __name__.partition(".")[0]:
-        return False
-    file = str(getattr(module, "__file__", ""))
-    return file.startswith(_library_folders()) or "site-packages" in file or "dist-packages" in file
+def leaves_user_code(function: types.FunctionType) -> bool:
+    """Whether calling this from the present line enters an installed package."""
+    return _is_installed(function.__code__.co_filename) and not _is_installed(here().file)
+
+
+@contextmanager
+def descending(function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[None]:
+    """Trace into an installed package. What fails in there is reported at the user's call."""
+    at = here()
+    is_method = bool(args) and any(
+        vars(base).get(function.__name__) is function for base in type(args[0]).__mro__
+    )
+    callee, given = (types.MethodType(function, args[0]), args[1:]) if is_method else (function, args)
+    if state.found is not None:
+        note(callee, given, kwargs, False, at)
+    try:
+        yield
+    except TransformError as error:
+        if _is_installed(error.location.file):
+            message = f"{error.message}, at {error.location}"
+            hint = f"{error.hint}\nor call it at run time:\n{advice(callee, len(given), list(kwargs), True)}"
+            TransformError.__init__(error, error.code, message, at, hint)
+        raise
 
 
 def parameter_names(function: Any, count: int) -> list[str]:

@@ -7,13 +7,17 @@ from itertools import accumulate
 
 from ..ir.builder import Builder
 from ..ir.errors import NOWHERE
-from ..ir.program import Block, Value
+from ..ir.ops import Contract, CoreOp
+from ..ir.program import Block, Const, Value
 from ..ir.types import Type
 from ..ir.window import Coordinate, Window, along
 from .batching import batch
 from .forward import push_forward
 from .reverse import pull_back
 from .simplify import simplify
+
+_MOST_UNROLLED_ROWS = 8
+_MOST_UNROLLED_STMTS = 1000
 
 
 def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwards: bool) -> Block:
@@ -23,7 +27,8 @@ def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwar
     starts = list(accumulate((type.size for type in seeded), initial=0))
     total, count, mode = starts[-1], len(function.results), push_forward if forwards else pull_back
     one_row = simplify(mode(function, wrt, outputs, sparse=True))
-    rows = batch(one_row, [False] * len(function.params) + [True] * len(seeded), max(total, 1))
+    mapped = [False] * len(function.params) + [True] * len(seeded)
+    rows = (_row_by_row if _is_worth_unrolling(one_row, total) else batch)(one_row, mapped, max(total, 1))
     b = Builder(function.stmts[-1].at if function.stmts else NOWHERE)
     b.derived = True
 
@@ -43,11 +48,39 @@ def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwar
 
     def body(*params: Value) -> list[Value]:
         stacks = b.inline(rows, [*params, *map(basis, seeded, starts)])
-        firsts = [b.read(stack, _first_row(stack.type)) for stack in stacks[:count]]
+        firsts = [b.read(stack, _row(stack.type, 0)) for stack in stacks[:count]]
         return firsts + [part(stacks[count:], i, j) for i in range(len(images)) for j in range(len(inputs))]
 
     return b.block(function.param_types, body)
 
 
-def _first_row(stack: Type) -> Window:
-    return Window.of(stack.shape[1:], [Coordinate(), *map(along, range(stack.rank - 1))])
+def _is_worth_unrolling(one_row: Block, rows: int) -> bool:
+    """With a few rows, a copy of the code for each lets the zeros of the basis fold away."""
+    is_light = not any(
+        s.regions or s.has_effect or isinstance(s.op, Contract | CoreOp) for s in one_row.stmts
+    )
+    return is_light and rows <= _MOST_UNROLLED_ROWS and rows * len(one_row.stmts) <= _MOST_UNROLLED_STMTS
+
+
+def _row_by_row(function: Block, mapped: Sequence[bool], size: int) -> Block:
+    """As `batch`, with a copy of the function for each row."""
+    b = Builder(function.stmts[-1].at if function.stmts else NOWHERE)
+    b.derived = True
+
+    def stacked(type: Type) -> Type:
+        return Type(type.dtype, (size, *type.shape))
+
+    def body(*params: Value) -> list[Value]:
+        stacks: list[Value] = [Const(stacked(type), 0) for type in function.result_types]
+        for k in range(size):
+            row = b.inline(
+                function, [b.read(x, _row(x.type, k)) if own else x for x, own in zip(params, mapped)]
+            )
+            stacks = [b.write(stack, _row(stack.type, k), y) for stack, y in zip(stacks, row)]
+        return stacks
+
+    return b.block([stacked(type) if own else type for type, own in zip(function.param_types, mapped)], body)
+
+
+def _row(stack: Type, k: int) -> Window:
+    return Window.of(stack.shape[1:], [Coordinate(k), *map(along, range(stack.rank - 1))])

@@ -6,10 +6,13 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
+from ..ir.elementwise import Cast
 from ..ir.ops import Contract, Iota, Read, Reduce, Reshape, Write, identity
 from ..ir.program import Const, Op, Value, number_in
 from ..ir.types import GROWING, Shape, Type
-from ..ir.window import Coordinate, Window
+from ..ir.window import Coordinate, Window, along
 from .rewriter import Rewriter, View
 from .views import are_disjoint, are_scalars, inverse, other_axes, reach, without
 
@@ -204,10 +207,31 @@ def _factored(r: Rewriter, x: Value, axes: tuple[int, ...]) -> Value | None:
     return None
 
 
+def _through_identity(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
+    """A product with the basis of a Jacobian only renames an axis."""
+    for x, labels, basis, pair in (left, op.left, right, op.right), (right, op.right, left, op.left):
+        for summed, new in (pair, pair[::-1]) if len(pair) == 2 else ():
+            if summed not in op.out and new not in labels and _is_identity(r, basis):
+                renamed = [new if label == summed else label for label in labels]
+                return r.transpose(x, [renamed.index(label) for label in op.out])
+    return None
+
+
+def _is_identity(r: Rewriter, value: Value) -> bool:
+    stmt, (rows, columns) = r.sources.get(value), value.type.shape
+    if isinstance(value, Const):
+        return rows == columns and bool(np.array_equal(value.array, np.eye(rows)))
+    if not (stmt and stmt.derived and isinstance(stmt.op, Cast) and rows == columns):
+        return False
+    return {_as_coordinate(r, x) for x in r.made_by("equal", stmt.operands[0])} == {along(0), along(1)}
+
+
 def simpler_contract(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
     extents = op.extents(left.type.shape, right.type.shape)
     shape = tuple(extents[label] for label in op.out)
     count = math.prod(extent for label, extent in extents.items() if label not in op.out)
+    if r.derived and (picked := _through_identity(r, op, left, right)):
+        return picked
     if count != 1:
         return None if count else Const(Type(left.type.dtype, shape), 0)
     # With nothing to sum it is an elementwise product, which fuses with its neighbours.

@@ -70,9 +70,16 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.func, *function.args, *args, **function.keywords | kwargs)
     if implementation_of(function) is not None and stand_ins((args, kwargs), []):
         return _dispatch(function, args, kwargs)
-    if cls is MethodType and is_users(function.__func__):
+    if cls is MethodType and (
+        is_users(function.__func__)
+        or implementation_of(function.__func__)
+        or _package(function.__func__) == "gradfuse"
+    ):
         return call(function.__func__, function.__self__, *args, **kwargs)
     if is_users(function):
+        if boundaries.leaves_user_code(function):
+            with boundaries.descending(function, args, kwargs):
+                return _follow(function, args, kwargs)
         return _follow(function, args, kwargs)
     if method := objects.special(function, "__call__"):
         return call(method, function, *args, **kwargs)
@@ -179,7 +186,7 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         function.__self__ if type(function) in (MethodType, BuiltinMethodType, MethodWrapperType) else None
     )
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined,unused-ignore]
-        hint = "wrap it in gf.Custom with `result_like`"
+        hint = f"call it at run time:\n{boundaries.note(function, args, kwargs, True, here())}"
         raise refusal(ErrorCode.NOT_SPECIALIZABLE, "a ctypes function cannot be traced", hint)
     if is_random(function) or any(map(is_random, kwargs.values())) or _draws(function):
         raise random_draw()
