@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from . import pickling
 from .custom_rules import CallSite, Rules
 from .ir import calls
 from .ir.errors import ErrorCode, Location, TransformError
@@ -88,6 +89,10 @@ class Custom:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         bound = owner if self._binding is classmethod else None if self._binding else instance
         return self if bound is None else types.MethodType(self, bound)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name = pickling.importable_name(self, pickling.is_for_cloudpickle())
+        return name or (object.__new__, (type(self),), vars(self))
 
     def __repr__(self) -> str:
         return f"Custom({name_of(self._function)})"

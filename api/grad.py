@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class _Gradient(Transformed):
         super().__init__(function)
         self._needed, self._aux = needed, aux  # the function must take `needed` arguments
         require_arity(function, needed)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: Any, **kwargs: Any) -> GradResult: ...
 
     def _positions(self, forms: Sequence[Form]) -> Sequence[int]:
         """Which of the positional arguments to differentiate."""
@@ -158,11 +162,15 @@ def stop_gradient(x: Any) -> Any:
         return dispatch(stop_gradient, (x,), {})
     leaves: list[Any] = []
     form = flatten(x, leaves)
-    return unflatten(form, (stop_gradient(leaf) if isinstance(leaf, StandIn) else leaf for leaf in leaves))
+    return unflatten(form, (dispatch(_stop, (x,), {}) if isinstance(x, StandIn) else x for x in leaves))
 
 
-@implements(stop_gradient)
-def _stop_gradient(x: Traced) -> Any:
+def _stop(x: Any) -> Any:
+    return stop_gradient(x)
+
+
+@implements(_stop)
+def _stop_traced(x: Traced) -> Any:
     return wrap(_stopped(x.read()), x.kind)
 
 

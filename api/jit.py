@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
 from .ir.types import Array
@@ -18,12 +19,33 @@ if TYPE_CHECKING:  # at run time, lowering and LLVM load with the first compile
     from .lowering.abi import Kernel
     from .runtime.plan import Plan
 
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, bool, type(None)}
 
 
 @vectorcall.with_call_slot
-class Jit(Transformed):
-    """Compiles a function to fused, vectorised native code, once for each form of its arguments."""
+class Jit(Transformed, Generic[P, R]):
+    """Compiles a function to fused, vectorised native code, once for each form of its arguments.
+
+    >>> Jit(lambda x: np.sum(x * x))(np.arange(4.0))
+    np.float64(14.0)
+    """
+
+    if TYPE_CHECKING:  # the signature is the function's; a `__call__` here would bypass the native entry
+
+        def __init__(self, function: Callable[P, R]) -> None: ...
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(self: Jit[Concatenate[Any, Q], R], instance: object, owner: Any = None) -> Jit[Q, R]: ...
+        def __get__(self, instance: Any, owner: Any = None) -> Any: ...
+
+    else:
+        __class_getitem__ = classmethod(GenericAlias)  # Generic's own does not reach the class with the slot
 
     def llvm(self, /, *args: Any, **kwargs: Any) -> str:
         """The optimised LLVM IR that a call with these arguments runs."""

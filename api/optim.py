@@ -60,7 +60,7 @@ class AdamState(NamedTuple):
 
 @dataclass(frozen=True)
 class SGD:
-    """Gradient descent. With momentum, `velocity = momentum * velocity + gradient` takes the gradient's place.
+    """Gradient descent. With momentum, it follows `velocity = momentum * velocity + gradient`.
 
     >>> optimiser = SGD(0.5, momentum=0.9)
     >>> optimiser.update(2.0, optimiser.init(1.0))

@@ -11,11 +11,12 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
 
+from . import pickling
 from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Contents, Interface, Static
 from .ir.interpreter import interpret
@@ -56,7 +57,16 @@ class Specialisation:
         return all(Static(leaves[k]) == value for k, value in self.pinned.items())
 
 
-class Transformed:
+if TYPE_CHECKING:  # checkers ignore `__class_getitem__`, and would take `Grad[1]` for a type
+
+    class _Indexable(type):
+        def __getitem__(cls, index: int | tuple[int, ...]) -> Callable[..., Transformed]: ...
+
+else:
+    _Indexable = type
+
+
+class Transformed(metaclass=_Indexable):
     """A function made by a transform.
 
     A subclass says in `_apply` what a call means inside a trace. A call from outside traces that once for
@@ -64,6 +74,7 @@ class Transformed:
     """
 
     _skipped = 0  # the leading arguments that positions do not count: 1 for a method's `self`
+    _unbound: Transformed  # for such a twin, the function that stands in the class
 
     def __init__(self, function: Callable[..., Any]) -> None:
         require_function(function, type(self).__name__)
@@ -179,21 +190,23 @@ class Transformed:
         twin = type(self).__new__(type(self))
         twin.__dict__.update(self.__dict__)
         Transformed.__init__(twin, inner)
-        twin._skipped = 1
+        twin._skipped, twin._unbound = 1, self
         return twin
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Pickled by name where it has one, as a function is. Otherwise a copy starts with an empty cache."""
-        name: str = getattr(self, "__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
+        if self._skipped:
+            return getattr, (self._unbound, "_as_method")
+        by_value = pickling.is_for_cloudpickle()
+        if name := pickling.importable_name(self, by_value):
             return name
         caches = ("_specialisations", "_lock", "_as_method")
-        return object.__new__, (type(self),), {key: x for key, x in vars(self).items() if key not in caches}
+        state = {key: x for key, x in vars(self).items() if key not in caches}
+        return object.__new__, (type(self),), (state, pickling.sources_of(self._function) if by_value else {})
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, sent: tuple[dict[str, Any], pickling.Sources]) -> None:
+        state, sources = sent
+        pickling.remember(sources)
         vars(self).update(state)
         Transformed.__init__(self, self._function)
 

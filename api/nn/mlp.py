@@ -76,7 +76,7 @@ class MLP:
     def init(
         self, key: Array, *, init: Initialiser = layers.he_normal, dtype: DTypeLike = np.float32
     ) -> list[Params]:
-        """The parameters: for each layer a dict of "weights" and "bias", with a norm's "scale" and "shift"."""
+        """The parameters: a dict for each layer, of "weights", "bias" and a norm's "scale" and "shift"."""
         return [
             layers.dense_init(part, layer.inputs, layer.outputs, init=init, dtype=dtype)
             | (layers.layer_norm_init(layer.outputs, dtype=dtype) if layer.norm else {})
