@@ -162,16 +162,14 @@ def stop_gradient(x: Any) -> Any:
         return dispatch(stop_gradient, (x,), {})
     leaves: list[Any] = []
     form = flatten(x, leaves)
-    return unflatten(form, (dispatch(_stop, (x,), {}) if isinstance(x, StandIn) else x for x in leaves))
+    return unflatten(
+        form, (dispatch(stop_gradient, (x,), {}) if isinstance(x, StandIn) else x for x in leaves)
+    )
 
 
-def _stop(x: Any) -> Any:
-    return stop_gradient(x)
-
-
-@implements(_stop)
-def _stop_traced(x: Traced) -> Any:
-    return wrap(_stopped(x.read()), x.kind)
+@implements(stop_gradient)
+def _stop_gradient(x: Any) -> Any:
+    return wrap(_stopped(x.read()), x.kind) if isinstance(x, Traced) else stop_gradient(x)
 
 
 def relu(x: Any) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from types import MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,6 +45,8 @@ class Static:
             return type(value), value
         if type(value) is float or issubclass(type(value), np.number):
             return type(value), np.asarray(value).tobytes()
+        if type(value) is MethodType:  # a new object each time it is looked up
+            return id(value.__self__), id(value.__func__)
         return id(value)
 
     def __eq__(self, other: object) -> bool:

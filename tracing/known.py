@@ -8,8 +8,8 @@ from typing import TypeAlias
 from ..ir.elementwise import Elementwise
 from ..ir.errors import Location
 from ..ir.interpreter import interpret
-from ..ir.ops import Loop
-from ..ir.program import Block, Stmt, Value, Var, number_in
+from ..ir.ops import Callback, Loop
+from ..ir.program import Block, Const, Stmt, Value, Var, number_in
 from ..ir.types import Array
 from .trace import current
 
@@ -44,10 +44,32 @@ def evaluate(value: Value, floats: bool) -> Array | None:
     return interpret(Block(tuple(inputs), tuple(stmts), (value,)), [trace.numbers[var] for var in inputs])[0]
 
 
+def same(a: Value, b: Value) -> bool:
+    """Whether two values are computed alike, as the masks of `x[x > 0] * y[x > 0]` are."""
+    definitions, pending, seen = current().definitions, [(a, b)], set()
+    while pending:
+        a, b = pair = pending.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if isinstance(a, Const) and isinstance(b, Const):
+            if a.type != b.type or a.data.tobytes() != b.data.tobytes():
+                return False
+            continue
+        ours, theirs = definitions.get(a), definitions.get(b)
+        if not ours or not theirs or ours.op != theirs.op or ours.regions or type(ours.op) is Callback:
+            return False
+        if ours.results.index(a) != theirs.results.index(b):
+            return False
+        pending += zip(ours.operands, theirs.operands)
+    return True
+
+
 def distance(start: Value, stop: Value, specialise: bool = True) -> int | None:
     """`stop - start` if it can be known although neither can, as for `i` and `i + k`."""
-    difference = _expanded(stop, 8)
-    difference.subtract(_expanded(start, 8))
+    met: list[Value] = []
+    difference = _expanded(stop, 8, met)
+    difference.subtract(_expanded(start, 8, met))
     total = 0
     for factors, term in difference.items():
         for factor in factors if term else ():
@@ -59,14 +81,16 @@ def distance(start: Value, stop: Value, specialise: bool = True) -> int | None:
     return total
 
 
-def _expanded(value: Value, depth: int) -> _Polynomial:
+def _expanded(value: Value, depth: int, met: list[Value]) -> _Polynomial:
+    """`met` collects the variables, so that `at[i]` is one variable however often it is read."""
     if number_in(value) is not None:
         return Counter({(): number_in(value)})
     stmt = current().definitions.get(value)
     name = stmt.op.name if stmt and isinstance(stmt.op, Elementwise) else None
     if stmt is None or not depth or name not in ("add", "subtract", "multiply"):
-        return Counter({(value,): 1})
-    left, right = (_expanded(operand, depth - 1) for operand in stmt.operands)
+        met.append(value)
+        return Counter({(next(other for other in met if same(other, value)),): 1})
+    left, right = (_expanded(operand, depth - 1, met) for operand in stmt.operands)
     if name != "multiply":
         (left.update if name == "add" else left.subtract)(right)
         return left

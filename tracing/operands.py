@@ -77,10 +77,9 @@ def stacked(rows: Sequence[Value]) -> Value:
     return result
 
 
-def as_array(x: Any) -> TracedArray:
+def as_array(x: Any) -> Any:
     """`np.asarray`: a traced array itself, and anything else in a new one."""
-    array: TracedArray = x if isinstance(x, TracedArray) else wrap(value_of(x), Kind.ARRAY)
-    return array
+    return x if isinstance(x, TracedArray) else wrap(value_of(x), Kind.ARRAY)
 
 
 def dtype_of(x: Any) -> DType:
@@ -187,12 +186,13 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
 
 def view(x: Any, window: Window, *indices: Value, read_only: bool = False) -> TracedArray:
     """An array that shares x's memory. The indices are checked scalars."""
-    return as_array(x).through(View(window, indices), read_only)
+    array: TracedArray = as_array(x)
+    return array.through(View(window, indices), read_only)
 
 
 def reshaped(x: Any, shape: Shape) -> TracedArray:
     """The same entries in C order: a view where NumPy gives one, else a copy."""
-    array = as_array(x)
+    array: TracedArray = as_array(x)
     old, new = ([axis for axis, n in enumerate(s) if n != 1] for s in (array.shape, shape))
     if [array.shape[axis] for axis in old] == [shape[axis] for axis in new]:
         places = dict(zip(old, new))

@@ -22,6 +22,7 @@ from .storage import Cell, Path, Reshaped, View
 from .trace import escaped, here, refusal, thread
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
+_TAKING_SIZES = (np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices, np.triu_indices, np.tril_indices)
 _NO_SOURCE = "gradfuse follows Python only in functions whose source file it can read, unchanged since import"
 
 
@@ -322,17 +323,23 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         thread.trace.at = here()
     implementation = implementation_of(callee)
     if implementation is None:
+        if callee in _TAKING_SIZES:
+            args = substitute(args, lambda x: operator.index(x) if type(x) is Traced else x)
+            traced = [x for x in traced if type(x) is not Traced]
         if any(x.known() is None for x in traced):
             return boundaries.opaque_call(callee, args, kwargs)
         return run_plainly(callee, args, kwargs)
     if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
         return run_plainly(callee, args, kwargs, implementation)
     result = _run(callee, implementation, args, kwargs)
-    if type(result) is TracedArray and result.ndim > 1 and callee is not np.ndarray.copy:
+    if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
         arrays = [x for x in traced if isinstance(x, TracedArray)]
         if not all(x.is_c_ordered for x in arrays) and all(x.cell is not result.cell for x in arrays):
             result.cell.c_order = False
     return result
+
+
+_ORDERING = (np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
 
 
 def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:
@@ -394,13 +401,10 @@ def run_plainly(
 
     plain_args, plain_kwargs = substitute((args, kwargs), lend)
     arrays = [(x, array, array.tobytes()) for x, array in lent.values() if isinstance(x, TracedArray)]
-    if inspect.isdatadescriptor(callee):
-        result = getattr(plain_args[0], callee.__name__)
-    else:
-        result = callee(*plain_args, **plain_kwargs)
+    result = callee(*plain_args, **plain_kwargs) if callable(callee) else callee.__get__(plain_args[0])
     if thread.trace is None:
         return result
-    views = []
+    views: list[tuple[TracedArray, TracedArray]] = []
 
     def adopt(item: Any) -> Any:
         if not is_plain_array(item):
@@ -414,24 +418,17 @@ def run_plainly(
         return adopted
 
     adopted = substitute(result, adopt)
-    if views and implementation:
+    is_handle = isinstance(result, np.flatiter | np.nditer | memoryview)  # it would write to our copy
+    if implementation and (views or is_handle):
         return _run(callee, implementation, args, kwargs)
+    if is_handle:
+        raise unsupported(name_of(callee))
     for x, array, before in arrays:
-        if array.tobytes() != before or (
-            (x is kwargs.get("out") or callee in _WRITERS) and x is _target(args, kwargs)
-        ):
+        if array.tobytes() != before:
             x.write(Const.of(array))
     for view, x in views:
         view.cell.entangle([x.cell, *x.cell.twins], here())
     return adopted
-
-
-# A write counts even if it changes nothing now: in a loop it may undo what the trip before did.
-_WRITERS = (operator.setitem, np.ndarray.fill, np.copyto, np.put, np.putmask, np.place, np.fill_diagonal)
-
-
-def _target(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return kwargs["out"] if "out" in kwargs else args[0]
 
 
 def cannot_write(target: Any) -> TransformError:

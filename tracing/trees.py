@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,10 @@ from .traced import StandIn
 
 MAX_DEPTH = 100
 REGISTERED: dict[type, tuple[Callable[[Any], tuple[Sequence[Any], Hashable]], Callable[..., Any]]] = {}
+REGISTERED[OrderedDict] = (
+    lambda x: (list(x.values()), tuple(x)),
+    lambda keys, xs: OrderedDict(zip(keys, xs)),
+)
 
 _NUMBERS = {
     cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in [(float, FLOAT64), (int, INT64), (bool, BOOL)]
@@ -91,7 +97,10 @@ def flatten(x: Any, leaves: list[Any], depth: int = 0) -> Form:
         return Entries(tuple(map(_key, x)), forms(x.values()))
     if hasattr(cls, "__dataclass_fields__"):
         declared = [field.name for field in dataclasses.fields(x) if hasattr(x, field.name)]
-        names = tuple(dict.fromkeys([*declared, *getattr(x, "__dict__", ())]))
+        added = [
+            k for k in getattr(x, "__dict__", ()) if not isinstance(getattr(cls, k, None), cached_property)
+        ]
+        names = tuple(dict.fromkeys(declared + added))
         return Fields(cls, names, forms(getattr(x, name) for name in names))
     leaf = leaf_of(x)
     if leaf is None:

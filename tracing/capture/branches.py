@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import CellType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -51,12 +52,15 @@ def any_of(a: Flag, b: Flag) -> Flag:
     return b if a is False or b is True else a if b is False or a is True else a | b
 
 
+def _flow(arm: Body | None) -> Flow:
+    return (arm() if arm else None) or FALL
+
+
 def branch(flag: Flag, then: Body | None, otherwise: Body | None, roots: Sequence[Any] = ()) -> Flow | None:
     if type(flag) is bool:
         arm = then if flag else otherwise
         return arm() if arm else None
-    arms = [lambda arm=arm: (arm and arm()) or FALL for arm in (then, otherwise)]
-    flow: Flow = fork(flag, *arms, roots or (then, otherwise))
+    flow: Flow = fork(flag, partial(_flow, then), partial(_flow, otherwise), roots or (then, otherwise))
     return flow
 
 
@@ -73,15 +77,19 @@ def proceed(flow: Flow | None, rest: Body | None, roots: Sequence[Any] = ()) -> 
     return branch(flow.falls, rest, lambda: jumped, (*(roots or [rest]), flow.value))
 
 
-def result_of(flow: Flow | None) -> Any:
-    """What a function returns, given how its body ended."""
-    flow = proceed(flow, lambda: Flow(returns=True, value=None))
-    assert flow is not None
-    return _usable(flow.value)
+def result_of(flow: Flow | None, at: Location | None = None) -> Any:
+    """What a function returns, given how its body ended and the line of its last `return`."""
+    if flow is None or flow.value is None or flow.value is ABSENT:
+        return None
+    falls = flow.falls if type(flow.falls) is bool else flow.falls.known()
+    if falls is None:
+        hint = "end the function with a `return` or a `raise`"
+        raise refusal(ErrorCode.CONTROL_FLOW, "the function returns a value on only some paths", hint, at)
+    return None if falls else _usable(flow.value, at)
 
 
-def _usable(x: Any) -> Any:
-    return x.refuse() if isinstance(x, Clash) else x
+def _usable(x: Any, at: Location | None = None) -> Any:
+    return x.refuse(at) if isinstance(x, Clash) else x
 
 
 def choose(

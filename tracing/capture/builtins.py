@@ -103,6 +103,8 @@ def fold(function: Any, produce: Producer) -> Any:
 
 @overrides(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(iterable, StandIn) and not isinstance(iterable, Traced):  # a selection has no length
+        return start + dispatch(np.sum, (iterable, 0, iterable.dtype if iterable.dtype != bool else None), {})
     return _accumulated(_each(iterable), _add, start)
 
 

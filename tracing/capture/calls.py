@@ -67,7 +67,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         thread.trace.at = here()
         return OVERRIDES[id(function)](*args, **kwargs)
     if isinstance(function, partial) and function.func is not call_method:
-        return call(function.func, *function.args, *args, **function.keywords | kwargs)
+        named = {name: objects.load(x) for name, x in function.keywords.items()}
+        return call(function.func, *map(objects.load, function.args), *args, **named | kwargs)
     if implementation_of(function) is not None and stand_ins((args, kwargs), []):
         return _dispatch(function, args, kwargs)
     if cls is MethodType and (
@@ -81,6 +82,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             with boundaries.descending(function, args, kwargs):
                 return _follow(function, args, kwargs)
         return _follow(function, args, kwargs)
+    if cls is np.vectorize and stand_ins((args, kwargs), []):
+        return _dispatch(cls.__call__, (function, *args), kwargs)
     if method := objects.special(function, "__call__"):
         return call(method, function, *args, **kwargs)
     if isinstance(function, type) and not is_library(function.__module__) and cls.__call__ is type.__call__:
@@ -112,7 +115,7 @@ def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any
     hooked = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     hooked.__kwdefaults__, hooked.__qualname__ = function.__kwdefaults__, function.__qualname__
     outcome = hooked(*args, **kwargs)
-    return outcome if code.co_flags & inspect.CO_GENERATOR else result_of(outcome)
+    return outcome if code.co_flags & inspect.CO_GENERATOR else result_of(outcome, session().returned_at)
 
 
 def _without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -68,7 +68,7 @@ class Rows(Marker):
         self.layout, self.buffers = layout, buffers
         self.plan, self.trips, self.site = layout  # the plan is for the tuple of items that one trip appends
 
-    def refuse(self, *args: Any, **kwargs: Any) -> Any:
+    def refuse(self, at: Location | None = None) -> NoReturn:
         Clash(
             "a list that a long loop built is used in a way that is not followed", frozenset([self.site])
         ).refuse()
@@ -80,7 +80,7 @@ def _leaf(x: Any) -> Leaf | None:
 
 
 def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
-    cls = type(x)
+    cls: Any = type(x)
     if cls is Partial:
         return cls, None, (x.value, x.bound)
     if cls is Rows:
@@ -158,7 +158,9 @@ class Joiner:
         if isinstance(x, Traced):
             is_old = x.scope.open and not every_leaf
         else:
-            is_old = id(x) in self.before.holders or x in session().outside or (_leaf(x) and not every_leaf)
+            is_old = (
+                id(x) in self.before.holders or x in session().outside or (bool(_leaf(x)) and not every_leaf)
+            )
         if is_old or x is ABSENT:
             return Static(x)
         if depth > _DEEPEST:
@@ -263,7 +265,7 @@ def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
         return Rows(plan.keys, children)
     if issubclass(plan.cls, tuple):
         return tuple.__new__(plan.cls, children)
-    made: Any = children if plan.cls is list else plan.cls.__new__(plan.cls)  # type: ignore[call-overload]
+    made: Any = children if plan.cls is list else plan.cls.__new__(plan.cls)
     for key, child in zip(plan.keys, children) if plan.cls is not list else ():
         (dict.__setitem__ if plan.cls is dict else object.__setattr__)(made, key, child)
     objects.append(made)

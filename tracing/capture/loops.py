@@ -91,7 +91,7 @@ def _roll(sequence: Indexed, start: int, body: Body, site: Location, picky: bool
     is_endless = sequence.count is ENDLESS
     count = value_of(sequence.count if is_endless or not start else sequence.count - start)
 
-    def trip(index: Traced) -> Flow:
+    def trip(index: Any) -> Flow:
         return _ended(body(sequence.at(index + start if start else index)))
 
     flow = Rolling(count, trip, (body, sequence.lists), site).run(picky, sequence.lists)
@@ -124,7 +124,7 @@ def for_loop(iterable: Any, body: Body, otherwise: Body | None) -> Flow | None:
                 fixed = Indexed(count, sequence.at, lambda: map(unknown.at, range(count)), sequence.lists)
                 return for_loop(fixed, body, otherwise)
             flow = _unless_it_raises(
-                sequence.count > 0, lambda: _roll(unknown, 0, body, attempts.site, False), [body]
+                unknown.count > 0, lambda: _roll(unknown, 0, body, attempts.site, False), [body]
             )
         return _finished(flow, otherwise)
     return _finished(_fixed_loop(iterable, sequence, body, attempts), otherwise)

@@ -161,8 +161,9 @@ class Items:
             return rows.item_at(x, key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
             outside.bind(x, key, True)
-        elif x in outside and not isinstance(x, tuple | type):
-            outside.expose([x]) if not isinstance(x, CONTAINERS) else outside.read(x)
+        elif x in outside and isinstance(x, list | tuple):
+            outside.read(x)
+        elif x in outside and not isinstance(x, type):
             return calls.call(x.__getitem__, key)
         if isinstance(key, Traced) and isinstance(x, list | tuple):
             current().at = here()

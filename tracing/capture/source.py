@@ -44,7 +44,9 @@ class Source(NamedTuple):
             place = place.body[-1]
         place = ast.copy_location(place if isinstance(body, list) else place.value, self.node)
         place.args, place.body = parameters, body
-        code = compile(module, self.code.co_filename, "exec", self.code.co_flags & _LAZY_ANNOTATIONS, True)
+        code: CodeType = compile(
+            module, self.code.co_filename, "exec", self.code.co_flags & _LAZY_ANNOTATIONS, True
+        )
         for _ in range(2 + bool(self.owner)):
             code = inner_codes(code)[-1]
         return code
@@ -100,9 +102,9 @@ def _definitions(
         first = min(getattr(part, "lineno", 0) for part in [child, *getattr(child, "decorator_list", ())])
         if first and not first <= code.co_firstlineno <= getattr(child, "end_lineno", first):
             continue
-        if isinstance(child, ast.FunctionDef | ast.Lambda) and first == code.co_firstlineno:
-            if getattr(child, "name", "<lambda>") == code.co_name:
-                yield child, owner
+        is_ours = (first, getattr(child, "name", "<lambda>")) == (code.co_firstlineno, code.co_name)
+        if is_ours and isinstance(child, ast.FunctionDef | ast.Lambda):
+            yield child, owner
         yield from _definitions(child, code, child.name if isinstance(child, ast.ClassDef) else owner)
 
 
@@ -112,7 +114,7 @@ def _is_running(source: Source) -> bool:
     except SyntaxError:
         return False
     if not any("@pytest_ar" in code.co_names for code in all_codes(theirs)):
-        return _fingerprint(ours) == _fingerprint(theirs)
+        return bool(_fingerprint(ours) == _fingerprint(theirs))
     asserts = [node for node in ast.walk(source.node) if isinstance(node, ast.Assert)]
     skipped = {line for node in asserts for line in range(node.lineno, (node.end_lineno or 0) + 1)}
     return _outline(ours, skipped) == _outline(theirs, skipped)

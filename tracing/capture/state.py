@@ -6,8 +6,10 @@ Nothing is inferred from syntax, so a change made by a helper, a method or C cod
 from __future__ import annotations
 
 import operator
+from array import array
 from collections import deque
 from collections.abc import Iterable
+from copy import copy
 from types import CellType, FunctionType
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,7 +21,7 @@ from ..operands import value_of
 from ..storage import Cell, Stale, undo
 from ..trace import Raises, Scope, current, here, refusal
 from ..traced import StandIn
-from .outside import ATOMS, CONTAINERS, attributes, is_record, wrapped_by
+from .outside import ATOMS, CONTAINERS, attributes, is_library, is_record, wrapped_by
 from .session import session
 from .source import HOOKS
 
@@ -27,7 +29,7 @@ from .source import HOOKS
 class Marker(StandIn):
     """Stands where there is no ordinary value. Any use but through the hooks is refused."""
 
-    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(self, at: Location | None = None) -> NoReturn:
         raise NotImplementedError
 
     def intercept(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -44,14 +46,14 @@ class Clash(Marker):
     ) -> None:
         self.reason, self.sites, self.code = reason, sites, code
 
-    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(self, at: Location | None = None) -> NoReturn:
         current().retry_without(*self.sites)
         hint = (
             "give it one type and shape on every path, allocating arrays in full beforehand; or use gf.Tape"
         )
         if self.code is ErrorCode.NOT_SPECIALIZABLE:
             hint = "call each function inside its own branch"
-        raise refusal(self.code, self.reason, hint)
+        raise refusal(self.code, self.reason, hint, at)
 
 
 class Gap(Clash):
@@ -74,11 +76,23 @@ class Partial(Marker):
         trace.check(trace.apply("invert", value_of(self.bound)), error)
         return self.value
 
-    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(self, at: Location | None = None) -> NoReturn:
         Clash("a value is used that only some paths assign", frozenset()).refuse()
 
 
 UNBOUND = Partial(ABSENT, False)
+
+
+_BUFFERS = (np.ndarray, bytearray, array)  # plain memory, which can be compared but not joined
+
+
+class _Copy:
+    def __init__(self, memory: Any) -> None:
+        self.memory = memory
+
+
+def _has_attributes(x: Any) -> bool:
+    return is_record(x) or (type(x).__module__ in ("collections", "queue") and hasattr(x, "__dict__"))
 
 
 def contents(holder: Any) -> dict[Any, Any]:
@@ -90,8 +104,9 @@ def contents(holder: Any) -> dict[Any, Any]:
             return {}
     if isinstance(holder, list | deque):
         return {None: tuple(holder)}
-    if isinstance(holder, np.ndarray):
-        return {holder.tobytes(): None}
+    if isinstance(holder, _BUFFERS):
+        key = holder.tobytes() if isinstance(holder, np.ndarray) else bytes(holder)
+        return {key: _Copy(copy(holder))}
     if isinstance(holder, dict | set):
         return dict(holder) if isinstance(holder, dict) else dict.fromkeys(holder)
     return attributes(holder)
@@ -122,6 +137,8 @@ def differences(holder: Any, old: dict[Any, Any], new: dict[Any, Any]) -> list[A
             if len(old[None]) == len(new[None]) and all(map(operator.is_, old[None], new[None]))
             else [None]
         )
+    if isinstance(holder, _BUFFERS):
+        return list(old.keys() - new.keys())
     return [key for key in old | new if old.get(key, UNBOUND) is not new.get(key, UNBOUND)]
 
 
@@ -164,14 +181,15 @@ class Snapshot:
                 variables = [
                     pair for pair in zip(x.__code__.co_freevars, x.__closure__ or ()) if pair[0] != HOOKS
                 ]
+                pending += [vars(x)] * (not is_library(x.__module__))
                 self.names.update((id(cell), name) for name, cell in variables)
                 pending += [
                     *(cell for _, cell in variables),
                     x.__defaults__,
                     *(x.__kwdefaults__ or {}).values(),
                 ]
-            elif isinstance(x, (CellType, np.ndarray, *CONTAINERS)) or (
-                is_record(x) and not isinstance(x, tuple)
+            elif isinstance(x, (CellType, *_BUFFERS, *CONTAINERS)) or (
+                _has_attributes(x) and not isinstance(x, tuple)
             ):
                 self.holders[id(x)] = x, contents(x)
                 pending += self.holders[id(x)][1].values()
@@ -204,7 +222,7 @@ class Snapshot:
             if keys := differences(holder, old, new):
                 ending.holders[number] = new
                 ending.places.extend(Place(number, key) for key in keys)
-                if isinstance(holder, dict | set | np.ndarray) and list(old) != list(new):
+                if isinstance(holder, (dict, set, *_BUFFERS)) and list(old) != list(new):
                     reshaped = holder
                     _refill(holder, old)
                 else:
@@ -217,8 +235,9 @@ class Snapshot:
 
 
 def _refill(holder: Any, old: dict[Any, Any]) -> None:
-    if isinstance(holder, np.ndarray):
-        holder[...] = np.frombuffer(next(iter(old)), holder.dtype).reshape(holder.shape)
+    if isinstance(holder, _BUFFERS):
+        (saved,) = old.values()
+        holder[... if isinstance(holder, np.ndarray) else slice(None)] = saved.memory  # type: ignore[index,call-overload,unused-ignore]
     else:
         holder.clear()
         holder.update(old)

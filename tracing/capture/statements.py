@@ -35,7 +35,9 @@ _JUMPS = (ast.Return, ast.Break, ast.Continue)
 def rewrite(source: Source) -> CodeType:
     """The function's code with hooks in it. Unless it is a generator, it returns a Flow or None."""
     node = source.node
-    body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    body: list[ast.stmt] = (
+        node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    )
     names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
     rewriter = _Statements(names[0] if names else None, body, source.code)
     prelude: list[ast.stmt] = list(rewriter.declarations)

@@ -1,0 +1,519 @@
+"""Ordinary Python, compiled once and held to the plain function."""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+import operator
+import traceback
+
+import numpy as np
+import pytest
+from agreement import Interpreted, assert_agrees, assert_same, program_size
+
+import gradfuse as gf
+
+RNG = np.random.default_rng(0)
+VECTORS = [(RNG.normal(size=12),) for _ in range(3)]
+PROGRAMS = []
+
+
+def program(function):
+    PROGRAMS.append(function)
+    return function
+
+
+@program
+def chains_of_conditions(x):
+    if x[0] > 0 and not x[1] > 0:
+        y = x * 2
+    elif -0.5 < x[2] <= 0.5 or x[3] > 1:
+        y = x + 1
+    else:
+        return -x
+    return y if x[4] > 0 else y**2
+
+
+@program
+def values_of_and_and_or(x):
+    return (x[0] > 0 and x[1] > 0), max(x[2], 0.0) or 5.0, float(x[3]) and 2.0
+
+
+@program
+def break_continue_and_else(x):
+    total, found = 0.0, -1
+    for i in range(len(x)):
+        if x[i] < 0:
+            continue
+        if x[i] > 1.3:
+            found = i
+            break
+        total += x[i]
+    else:
+        total = -total
+    return total, found
+
+
+@program
+def return_from_nested_loops(x):
+    for i in range(12):
+        for j in range(i + 1, 12):
+            if x[i] * x[j] > 1.0:
+                return i, j
+    return -1, -1
+
+
+@program
+def newton_in_an_endless_loop(x):
+    target, root = abs(x[0]) + 1, 1.0
+    while True:
+        step = (root * root - target) / (2 * root)
+        root -= step
+        if abs(step) < 1e-14:
+            return root
+
+
+@program
+def walrus_in_a_while(x):
+    count = 0
+    while (size := np.abs(x).max()) > 0.01:
+        x = x / 2
+        count += 1
+    return size, count
+
+
+@program
+def first_assigned_in_a_while(x):
+    size = 1 + x[0] ** 2
+    while size > 0.1:
+        half = size / 2
+        size = half
+    return half
+
+
+@program
+def traced_range(x):
+    count = int(np.sum(x > 0))
+    return sum(x[i] for i in range(count)), sum(i for i in range(count, 0, -2))
+
+
+@program
+def iterators(x):
+    total = 0.0
+    for k, (a, b) in enumerate(zip(x, reversed(x)), 1):
+        total += k * a * b
+    grid = x.reshape(3, 4)
+    for i, j in np.ndindex(grid.shape):
+        total += grid[i, j] * (i - j)
+    for i, j in itertools.product(range(3), range(4)):
+        total += grid[i, j] * j
+    for k in itertools.count(1):
+        if total**2 < 2.0**k:
+            break
+    return total, k
+
+
+@program
+def accumulator_that_becomes_an_array(x):
+    total, last = 0, None
+    for row in np.outer(x, x):
+        total = total + (row if last is None else row - last)
+        last = row
+    return total
+
+
+@program
+def windows(x):
+    out = np.empty(9)
+    for i in range(9):
+        out[i] = x[i : i + 4].mean()
+    return out
+
+
+@program
+def ragged_windows_are_unrolled(x):
+    return sum(x[i : i + 5].max() for i in range(12)) + sum(x[:i].sum() for i in range(12))
+
+
+@program
+def appended_lists(x):
+    path, pairs, rows = [x[:2]], [], []
+    for t in range(12):
+        path.append(0.5 * path[-1] + x[t])
+        pairs.append((x[t], t * 2.0))
+        rows.append([x[t] * x[j] for j in range(10)])
+    return np.array(path), np.array(pairs), np.array(rows), len(path), path[3], pairs[-2], sum(rows[4])
+
+
+@program
+def appended_list_in_other_uses(x):
+    items = [v * v for v in x]
+    first, *rest = items
+    return first, rest[::-1], [0.0, *items][5], np.concatenate([np.ones(2), items]), max(items), items + items
+
+
+@program
+def appended_array_that_changes_later(x):
+    state, seen = x[:2].copy(), []
+    for v in x:
+        state += v
+        seen.append(state)
+    return np.array(seen)
+
+
+@program
+def list_read_while_it_grows(x):
+    values = [x[0]]
+    for i in range(1, 12):
+        values.append(values[i // 2] + x[i] + len(values))
+    return np.array(values)
+
+
+@program
+def counter_used_as_a_shape(x):
+    size = 0
+    for v in x:
+        x = x + 0.01 * v
+        size += 1
+    return np.ones(size) * x
+
+
+@program
+def double_buffering(x):
+    old, new = x.copy(), np.zeros_like(x)
+    for _ in range(21):
+        new[1:-1] = 0.5 * (old[2:] + old[:-2])
+        old, new = new, old
+    return old
+
+
+@program
+def writes_through_views_and_helpers(x):
+    def clear(part):
+        part.fill(0)
+
+    grid = np.eye(4)
+    column = grid[:, 1]
+    for i in range(12):
+        column += x[i]
+        if x[i] > 1:
+            clear(grid.T[1, :2])
+        grid.reshape(-1)[i] *= 2
+    x[::2] = grid[0, 1]
+    return grid
+
+
+@program
+def bubble_sort(x):
+    for i in range(len(x)):
+        for j in range(len(x) - 1 - i):
+            if x[j] > x[j + 1]:
+                x[j], x[j + 1] = x[j + 1], x[j]
+
+
+class Particle:
+    drag = 0.1
+
+    def __init__(self, v):
+        self.__v = v
+
+    @property
+    def speed(self):
+        return self.__v if self.__v > 0 else -self.__v
+
+    def push(self, force):
+        if force > 0:
+            self.__v += force * (1 - self.drag)
+
+    def __add__(self, other):
+        return type(self)(max(self.speed, other.speed))
+
+
+class Heavy(Particle):
+    def push(self, force):
+        super().push(force / 2)
+
+
+@program
+def objects(x):
+    light, heavy = Particle(x[0]), Heavy(-1.0)
+    for force in x:
+        light.push(force)
+        heavy.push(force)
+    return (light + heavy).speed, heavy.speed
+
+
+@dataclasses.dataclass
+class State:
+    position: np.ndarray
+    energy: float = 0.0
+
+    def __post_init__(self):
+        if self.energy < 0:
+            self.energy = 0.0
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+@program
+def trees_as_carries(x):
+    state, pair, table = State(x[:2]), Pair(0.0, 0.0), {"sum": 0.0}
+    for v in x:
+        state = State(state.position + v, state.energy + v)
+        pair = Pair(min(pair.low, v), max(pair.high, v))
+        table = {name: value + v for name, value in table.items()}
+    return state, pair, table, dataclasses.replace(state, energy=1.0)
+
+
+@program
+def ring_buffer(x):
+    recent, total = collections.deque([0.0] * 3, maxlen=3), 0.0
+    for v in x:
+        recent.append(v)
+        total += recent[0] * recent[-1]
+    return total
+
+
+scale = 100.0
+
+
+@program
+def closure_that_hides_a_global(x):
+    scale = 1.0
+
+    def grow(by):
+        nonlocal scale
+        if by > 0:
+            scale *= 1 + by
+
+    for v in x:
+        grow(v)
+    return scale
+
+
+@program
+def builtins(x):
+    v, k = float(x[0]), int(x[1] * 10)
+    numbers = abs(v), round(v), round(v, 2), pow(v, 2), divmod(k, 3), divmod(v, 0.3), bool(k), k in (1, -1, 3)
+    return numbers, any(x > 1.5), all(e > -1 for e in x), min(x), max(x, key=abs), min(v, 0.2, x[2])
+
+
+@program
+def functional_tools(x):
+    def pieces():
+        yield from x[:2]
+        yield x[2] if x[2] > 0 else 0.0
+
+    mapped = list(map(lambda v: v if v > 0 else math.exp(v), pieces()))  # noqa: C417
+    return mapped, functools.reduce(operator.add, x), functools.partial(max, 0.0)(x[0])
+
+
+COSTS, ROWS = [3.0, 1.0, 2.0], np.arange(6.0).reshape(3, 2)
+
+
+@program
+def constants_at_traced_positions(x):
+    k = np.argmax(x[:3])
+    return COSTS[k], ROWS[k], ROWS.dot(x[:2]), np.sum([x[0], x[1]]), np.full(2, x[0])
+
+
+@np.errstate(all="ignore")
+def quiet_log(v):
+    return np.log(v) if v > 0 else v
+
+
+@program
+def with_and_try(x):
+    with np.errstate(all="ignore"):
+        if x[0] > 0:
+            return quiet_log(x[1])
+    try:
+        weight = {"a": 1.0}["b"]
+    except KeyError:
+        weight = 2.0
+    try:
+        if x[1] > 0:
+            return x[2]
+    except KeyError:
+        pass
+    else:
+        weight = 3.0 * weight
+    finally:
+        x[0] = 0
+    return weight * x[3]
+
+
+@program
+def copies(x):
+    original = {"w": np.ones(2), "x": x[:2]}
+    twin = copy.deepcopy(original)
+    twin["w"][0] = x[0]
+    twin["x"] += 1
+    return original, twin
+
+
+@program
+def formatted_keys(x):
+    table = {f"w{i}": x[i] for i in range(12)}
+    return sum(table[f"w{i}"] * i for i in range(12)) + sum(f"w{2 * i}" in table for i in range(12))
+
+
+@program
+def match_on_constants(x):
+    match ("scale", 2):
+        case ("scale", factor) if factor > 1:
+            if x[0] > 0:
+                return x * factor
+    return x
+
+
+@program
+def loops_inside_other_transforms(x):
+    def clipped(v):
+        while abs(v) > 0.3:
+            v = v * 0.5
+        return v
+
+    return gf.Vmap(gf.Grad(clipped))(x).value
+
+
+@program
+def explicit_control_flow(x):
+    y = gf.cond(x[0] > 0, lambda v: v * 2, np.sin, x)
+    count, size = gf.while_loop(lambda s: s[1] > 0.1, lambda s: (s[0] + 1, s[1] / 2), (0, abs(x[1]) + 1))
+    return y, count, size, gf.scan(lambda c, v: (c + v["a"], (c * v["b"], y)), 0.0, {"a": x, "b": -x})
+
+
+@pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
+def test_one_trace_serves_every_path(function):
+    assert_agrees(function, *VECTORS)
+
+
+def smoothed(x):
+    out, path = np.zeros(len(x)), []
+    for t in range(2, len(x) - 1):
+        out[t] = 0.5 * out[t - 1] + x[t - 1 : t + 2].sum()
+        path.append(out[t] ** 2)
+    k = 0
+    while k < len(x):
+        out[k] += 1
+        k += 1
+    return np.array(path).sum() + sum(v * w for v, w in zip(out, x))
+
+
+def test_the_program_does_not_grow_with_the_trip_count():
+    assert program_size(smoothed, np.ones(100)) == program_size(smoothed, np.ones(1_000_000))
+
+
+def test_a_plain_loop_has_no_flag_no_check_and_only_the_carries_that_change():
+    def running_sum(x):
+        for i in range(1, len(x)):
+            previous = x[i - 1]
+            x[i] = x[i] * previous
+
+    text = Interpreted(running_sum).ir(np.ones(50))
+    assert "i64, %2: f64[50] = loop 49, %0" in text
+    assert "check" not in text and "select" not in text
+
+
+def test_gradients_go_through_loops_of_unknown_length_to_second_order():
+    def root(a):
+        x = a
+        while abs(x * x - a) > 1e-14:
+            x = (x + a / x) / 2
+        return x
+
+    assert_same(tuple(gf.Jit(gf.Grad(gf.Grad(root)))(4.0)), (0.25, -1 / 32))
+
+
+def test_python_numbers_are_specialised_only_where_tracing_needs_them():
+    def repeat(x, times, rate):
+        for _ in range(times):
+            x = x * rate
+        return x
+
+    def history(x, times):
+        return np.array([x * k for k in range(times)])
+
+    def maybe_sum(x, keep):
+        return x if keep else x.sum()
+
+    def factorial(n):
+        return 1 if n < 2 else n * factorial(n - 1)
+
+    x = np.ones(3)
+    assert_agrees(repeat, (x, 3, 0.5), (x, 0, 0.1), (x, 40, 0.9))
+    assert_agrees(history, (x, 20), (x + 1, 20), (x, 3), traces=2)
+    assert_agrees(maybe_sum, (x, True), (x, False), (x, True), traces=2)
+    assert_agrees(factorial, (5,), (6,), traces=2)
+    assert_agrees(
+        lambda x, step, size: x[step * size : (step + 1) * size], (np.arange(9), 0, 3), (np.arange(9), 2, 3)
+    )
+
+
+@pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
+def test_the_users_errors_are_raised_on_their_path_with_their_values(transform):
+    class Negative(Exception):
+        def __init__(self, value):
+            super().__init__(f"got {value:.1f}")
+            self.value = value
+
+    def checked(x):
+        assert x != 1, "not one"
+        if x < 0:
+            raise Negative(x)
+        return 1 // 0 if x > 9 else x
+
+    function = transform(checked)
+    with pytest.raises(Negative, match=r"got -2\.5") as caught:
+        function(-2.5)
+    assert caught.value.value == -2.5
+    assert "raise Negative(x)" in caught.value.__notes__[0]
+    with pytest.raises(AssertionError, match="not one"):
+        function(1.0)
+    with pytest.raises(ZeroDivisionError):
+        function(10.0)
+    assert function(2.0) == 2.0 and function.cache_info().misses == 1
+
+
+def test_a_variable_of_a_loop_that_did_not_run_is_unbound():
+    function = gf.Jit(first_assigned_in_a_while)
+    assert function(np.ones(1)) == 0.0625
+    with pytest.raises(UnboundLocalError):
+        function(np.full(1, np.nan))
+
+
+def test_tracebacks_show_the_users_lines():
+    def broken(x):
+        for v in x:
+            if v > 0:
+                return x.no_such_attribute
+
+    with pytest.raises(AttributeError) as caught:
+        gf.Jit(broken)(np.ones(20))
+    ours = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
+    assert (ours[-1].name, ours[-1].line) == ("broken", "return x.no_such_attribute")
+
+
+def test_printing_and_logging_run_only_while_tracing(capsys, caplog):
+    def noisy(x, step):
+        print(f"step {step}: {x:.3f}", x)
+        logging.getLogger("user").warning("loss %.3f at %d", x, step)
+        with contextlib.nullcontext():
+            return x * step
+
+    function = gf.Jit(noisy)
+    assert [function(1.5, step) for step in range(3)] == [0.0, 1.5, 3.0]
+    assert len(capsys.readouterr().out.splitlines()) == len(caplog.records) == 1
+
+
+def test_explicit_control_flow_works_outside_a_trace():
+    total, partial_sums = gf.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    assert_same((total, partial_sums), (6.0, np.array([0.0, 1.0, 3.0])))
+    assert gf.while_loop(lambda x: x < 10, lambda x: 2 * x, 1.0) == 16.0
+    assert gf.cond(False, abs, operator.neg, 2.0) == -2.0
