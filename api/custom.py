@@ -35,7 +35,7 @@ class Custom:
     """A function whose derivative comes from the rules you give, and not from its body.
 
     Either rule alone serves both modes. With `result_like`, which maps the arguments to a value with the
-    result's structure, shapes and dtypes, the body is never traced: it is called with real arrays at run time.
+    result's structure, shapes and dtypes, the body is never traced: it is called with real arrays.
 
     >>> @Custom
     ... def product(u, v):

@@ -29,7 +29,7 @@ from .tape_steps import (
     plans,
     put,
 )
-from .tracing.functions import Arguments
+from .tracing.functions import Arguments, overlapping
 from .tracing.trace import here, refusal, thread
 from .tracing.traced import StandIn, cannot_write, substitute
 from .tracing.trees import flatten, leaf_forms, unflatten
@@ -197,7 +197,7 @@ class Variable(StandIn):
             out = kwargs["out"]
             if not isinstance(out, Variable):
                 raise cannot_write(out)
-            out[...] = self.intercept(callee, args, {k: x for k, x in kwargs.items() if k != "out"})
+            _record(self._tape, callee, args, kwargs)
             return out
         return _record(self._tape, callee, args, kwargs)
 
@@ -251,7 +251,7 @@ class Variable(StandIn):
 
 
 def _dropped(what: str) -> TransformError:
-    hint = "use NumPy on it (np.exp for math.exp, np.stack for np.array), or take .value on purpose"
+    hint = "use np.exp for math.exp and np.stack for np.array, call the code through gf.Jit, or take .value"
     return refusal(ErrorCode.UNSUPPORTED_OP, f"converting a variable to {what} would drop its gradient", hint)
 
 
@@ -316,7 +316,9 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
     plan = plans.get(tuple(key))
     if plan and not plan.holds(values):
         plan = None
-    scratch = values if is_ufunc or (plan and not plan.written) else list(map(_copied, values))
+    scratch = (
+        values if (is_ufunc and not kwargs) or (plan and not plan.written) else list(map(_copied, values))
+    )
     result = _run(callee, arguments, scratch)
     if type(result) in _FLAT:
         form, outputs = None, [result]
@@ -327,6 +329,8 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
         if outputs and not any(floats) and not is_composite(callee):
             return result  # a comparison or a count, which needs no derivative and so may be anything
         plan = plan_for(tuple(key), callee, arguments or Arguments.of(args, {}), values)
+    if plan.written and is_composite(callee) and _overlap(leaves, values, plan.written):
+        raise overlapping()
     nodes = [Node(y if is_float else _copied(y)) for y, is_float in zip(outputs, floats)]
     made = [Variable(tape, node) if is_float else y for node, y, is_float in zip(nodes, outputs, floats)]
     for k in plan.written:
@@ -343,6 +347,12 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
 
 def _run(callee: Any, arguments: Arguments | None, values: Sequence[Any]) -> Any:
     return invoke(callee, *arguments.rebuild(values)) if arguments else invoke(callee, values, {})
+
+
+def _overlap(leaves: Sequence[Any], values: Sequence[Any], written: Sequence[int]) -> bool:
+    """Whether a write to a copy of one argument should have shown in another."""
+    arrays = [value for x, value in zip(leaves, values) if isinstance(x, Variable)]
+    return any(sum(np.shares_memory(values[k], array) for array in arrays) > 1 for k in written)
 
 
 def _copied(x: Any) -> Any:

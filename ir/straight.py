@@ -66,7 +66,7 @@ def straight_runner(function: Block) -> Callable[[list[Any]], Sequence[Any]]:
 
 
 def _step(stmt: Stmt) -> Callable[..., Any]:
-    op, (dtype, shape) = stmt.op, stmt.operands[0].type
+    op, dtype = stmt.op, stmt.results[0].type.dtype
     match op:
         case Elementwise(name):
             return _OPERATORS.get(name, PRIMITIVES[name].evaluate)
@@ -75,7 +75,7 @@ def _step(stmt: Stmt) -> Callable[..., Any]:
         case Reduce("add", axes):
             return lambda x: np.add.reduce(x, axes, dtype)
         case Read(window) if not window.index_count and 0 not in window.shape:
-            model = np.empty(shape, dtype)
+            model = np.empty(stmt.operands[0].type.shape, dtype)
             strides = window.strided(model, ()).strides
             offset = sum(c.start * stride for c, stride in zip(window.coordinates, model.strides))
             return lambda x: np.ndarray(window.shape, dtype, np.ascontiguousarray(x), offset, strides)

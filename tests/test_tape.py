@@ -47,7 +47,8 @@ def filled_in_a_loop(x):
     for k in range(1, 4):
         out[k] = out[k - 1] * x[1, k] + x[0, k] ** k
     np.add.at(out, [0, 0, 3], x[:, 0])
-    np.multiply(out, out, out=out)
+    np.multiply(out, out, out=out, where=W[0] > 0)
+    out += np.linalg.qr(x.T)[0][:, 0]
     return out.sum()
 
 
