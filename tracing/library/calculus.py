@@ -14,6 +14,7 @@ from ..operands import as_array, axes_of, axis_of, dtype_of, promoted, shape_of,
 from ..registry import implements
 from ..trace import current
 from ..traced import is_python_number, wrap
+from .checks import only
 from .creation import arange, copied, zeros
 from .joining import cut
 from .reductions import cast, inexact
@@ -86,6 +87,7 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
     if edge_order not in (1, 2):
         raise ValueError("'edge_order' must be 1 or 2")
     slopes = [np.moveaxis(_slopes(np.moveaxis(f, k, 0), h, edge_order), 0, k) for k, h in zip(axes, spacings)]
+    slopes = [copied(slope, None, "C") for slope in slopes]
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
 
@@ -216,3 +218,33 @@ def _polyder(p: Any, m: Any = 1) -> Any:
     for _ in range(m):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1)
     return p
+
+
+@implements(np.polyint)
+def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+    p, m = as_array(p), int(static(m, "the order of an integral"))
+    constants = np.ravel(copied(0 if k is None else k))
+    if m < 0 or 1 != len(constants) < m:
+        raise ValueError("the order must not be negative, and k must be a scalar or have an entry for each")
+    for order in range(m):
+        p = np.append(p / np.arange(len(p), 0, -1), constants[order % len(constants)])
+    return p
+
+
+@implements(np.polyfit)
+def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None) -> Any:
+    only("numpy.polyfit", "full", full, False)
+    x, y, deg = as_array(x) + 0.0, as_array(y) + 0.0, int(static(deg, "the degree"))
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
+        raise TypeError("x must be a vector that is not empty, and y a vector or matrix of its length")
+    powers = np.vander(x, deg + 1)
+    if w is not None:
+        if shape_of(w) != x.shape:
+            raise TypeError("expected w and y to have the same length")
+        powers, y = powers * as_array(w)[:, None], (y.T * as_array(w)).T
+    # Columns of one length make the problem better conditioned.
+    lengths = np.sqrt(np.sum(powers * powers, axis=0))
+    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    return (np.linalg.lstsq(powers / lengths, y, rcond)[0].T / lengths).T

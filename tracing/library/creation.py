@@ -10,7 +10,7 @@ import numpy as np
 from ...ir.forms import Kind
 from ...ir.ops import Iota
 from ...ir.program import Const
-from ...ir.types import INT64, Shape, Type
+from ...ir.types import DTYPES, INT64, DType, Shape, Type
 from ..known import distance
 from ..operands import (
     as_array,
@@ -78,6 +78,13 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None
     return _array(a, dtype, copy=copy, order=order)
 
 
+@implements(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    array = _asarray(a, dtype, order)
+    require(np.isfinite(array), ValueError, "array must not contain infs or NaNs")
+    return array
+
+
 @implements(np.ascontiguousarray)
 def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
     return _array(a, dtype, copy=None, order="C", ndmin=1)
@@ -86,6 +93,16 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
 @implements(np.asfortranarray)
 def _asfortranarray(a: Any, dtype: Any = None) -> Any:
     return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def _scalar_type(dtype: DType) -> None:
+    @implements(dtype.type)
+    def convert(x: Any, /) -> Any:
+        return _asarray(x, dtype) if shape_of(x) else cast(x, dtype)
+
+
+for _dtype in DTYPES:
+    _scalar_type(_dtype)
 
 
 @implements(np.copy)
@@ -152,7 +169,8 @@ def _arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = Non
         span = distance(value_of(start, INT64), value_of(stop, INT64))
         if span is not None and isinstance(step, int | np.integer):
             return copied(cast(start, INT64) + arange(len(range(0, span, step))) * step, dtype)
-    return as_array(np.arange(*static((start, stop), "the length of arange"), step, dtype))
+    start, stop = static((start, stop), "the length of arange")
+    return as_array(np.arange(start, stop, step, dtype=dtype))
 
 
 @implements(np.linspace)

@@ -18,17 +18,16 @@ from ..operands import (
     as_array,
     checked_index,
     dtype_of,
-    promoted,
     shape_of,
     static,
     stretched,
     value_of,
     view,
 )
-from ..registry import implements, unsupported
+from ..registry import implements
 from ..storage import View
 from ..trace import Raises, current
-from ..traced import Traced, TracedArray, cannot_write, substitute, wrap
+from ..traced import Traced, TracedArray, cannot_write, wrap
 from .selection import Selection, assign, needs_length, select
 
 
@@ -87,7 +86,8 @@ def _sliced(part: slice, extent: int) -> tuple[Value | int, int, int]:
             and _stays_inside(start, stop, span, extent)
         ):
             return _checked_start(start, span, extent), step, len(range(0, span, step))
-    first, last, step = slice(*static((part.start, part.stop), "the length of a slice"), step).indices(extent)
+    first, last = static((part.start, part.stop), "the length of a slice")
+    first, last, step = slice(first, last, step).indices(extent)
     length = len(range(first, last, step))
     return (first if length else 0), step, length
 
@@ -136,7 +136,8 @@ def parts_of(key: Any) -> tuple[Any, ...]:
     def converted(part: Any) -> Any:
         if isinstance(part, Selection) or is_basic(part):
             return part
-        is_empty = isinstance(part, list | tuple | range) and 0 in shape_of(part)
+        is_listed = isinstance(part, list | tuple | range) or (dtype_of(part) == BOOL and np.ndim(part) == 1)
+        is_empty = is_listed and 0 in shape_of(part)
         return as_array(np.zeros(shape_of(part), INT64) if is_empty else part)
 
     return tuple(map(converted, key if isinstance(key, tuple) else (key,)))
@@ -224,26 +225,13 @@ def located(shape: Shape, key: tuple[Any, ...]) -> Place:
     # An axis that an array indexes is a whole axis of the array, so no coordinate has two operands.
     window = opened.window.then(Window.of(result, [coordinates[axis] for axis in sorted(coordinates)]))
     scalars, merged, indices = iter(opened.indices), [], []
-    sources = _sources(key, len(shape))
-    for outer, coordinate, source in zip(opened.window.coordinates, window.coordinates, sources):
-        operands = [next(scalars)] if outer.indexed else [gathered[source]] if source in gathered else []
+    for outer, coordinate in zip(opened.window.coordinates, window.coordinates):
+        operands = (
+            [next(scalars)] if outer.indexed else [gathered[k] for k, _ in outer.steps if k in gathered]
+        )
         merged.append(coordinate._replace(indexed=bool(operands)))
         indices += operands
     return Place(Window(window.shape, tuple(merged)), tuple(indices))
-
-
-def _sources(key: tuple[Any, ...], rank: int) -> list[int | None]:
-    """For each axis of the array, its axis in the opened view; None if an integer removes it."""
-    sources: list[int | None] = []
-    axis, spare = 0, rank - sum(map(_width, key))
-    for part in key if any(part is ... for part in key) else (*key, ...):
-        if part is not None and part is not ... and type(part) is not slice and is_basic(part):
-            sources.append(None)
-            continue
-        width = spare if part is ... else _width(part)
-        sources += range(axis, axis + width)
-        axis += width if part is ... else max(width, 1)
-    return sources
 
 
 def _masked(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, list[Any], int]:
@@ -253,13 +241,12 @@ def _masked(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, list
     if not (len(parts) == 1 or all(isinstance(part, Selection) for part in parts)):
         raise needs_length("indexing with a traced mask beside another index array")
     axes = [axis for start, part in arrays.items() for axis in range(start, start + _width(part))]
-    return np.moveaxis(array.through(opened), axes, range(len(axes))), parts, place  # type: ignore[call-overload,no-any-return,unused-ignore]
+    whole: Any = array.through(opened)
+    return np.moveaxis(whole, axes, range(len(axes))), parts, place
 
 
 @implements(operator.getitem)
 def getitem(a: Any, key: Any) -> Any:
-    if a is np.r_ or a is np.c_:
-        return _joined(a, key if isinstance(key, tuple) else (key,))
     array, key = as_array(a), parts_of(key)
     if any(map(_is_dynamic, key)):
         return select(*_masked(array, key))
@@ -275,16 +262,10 @@ def getitem(a: Any, key: Any) -> Any:
     return result
 
 
-def _joined(joiner: Any, items: tuple[Any, ...]) -> Any:
-    """`np.r_[...]` and `np.c_[...]`."""
-    if any(isinstance(item, str) for item in items):
-        raise unsupported("a string directive of np.r_ or np.c_", "use np.concatenate")
-    pieces = [np.r_[substitute(x, partial(static, what="a range"))] if type(x) is slice else x for x in items]
-    dtype = promoted(*pieces)
-    arrays = [np.atleast_1d(wrap(value_of(piece, dtype), Kind.ARRAY)) for piece in pieces]
-    if joiner is np.r_:
-        return np.concatenate(arrays)
-    return np.concatenate([x[:, None] if x.ndim == 1 else x for x in arrays], axis=-1)
+@implements(type(np.s_).__getitem__)
+def _key_itself(maker: Any, key: Any) -> Any:
+    """`np.s_[...]` and `np.index_exp[...]`."""
+    return (key,) if maker.maketuple and not isinstance(key, tuple) else key
 
 
 def writable(a: Any) -> TracedArray:

@@ -15,7 +15,17 @@ from ...ir.forms import Kind
 from ...ir.program import Const, Value
 from ...ir.types import INT64, Type
 from ...ir.window import Window, along
-from ..operands import as_array, axis_of, mismatch, reshaped, shape_of, static, static_shape, value_of
+from ..operands import (
+    as_array,
+    axis_of,
+    mismatch,
+    promoted,
+    reshaped,
+    shape_of,
+    static,
+    static_shape,
+    value_of,
+)
 from ..registry import implements, unsupported
 from ..trace import current
 from ..traced import Traced, TracedArray, deliver, wrap
@@ -48,8 +58,8 @@ def _concatenate(
         k = 0 if axis is None else axis_of(axis, arrays.ndim - 1)
         count, *shape = arrays.shape
         shape[k] *= count
-        arrays = [np.moveaxis(arrays, 0, k).reshape(shape)]
-    pieces = [np.ravel(x) if axis is None else x for x in _pieces(arrays)]
+        arrays = [np.moveaxis(as_array(arrays), 0, k).reshape(shape)]
+    pieces: list[Any] = [np.ravel(x) if axis is None else x for x in _pieces(arrays)]
     if not pieces[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis, shape = axis_of(0 if axis is None else axis, pieces[0].ndim), list(pieces[0].shape)
@@ -77,7 +87,7 @@ def _stack(
     arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     if isinstance(arrays, TracedArray) and len(arrays):
-        return _concatenate([np.moveaxis(arrays, 0, axis)], 0, out, dtype=dtype, casting=casting)
+        return _concatenate([np.moveaxis(as_array(arrays), 0, axis)], 0, out, dtype=dtype, casting=casting)
     pieces = _pieces(arrays)
     for x in pieces:
         if x.shape != pieces[0].shape:
@@ -126,6 +136,22 @@ def _block(arrays: Any) -> Any:
     return joined(arrays, depth(arrays))
 
 
+@implements(type(np.r_).__getitem__)
+def _joined(joiner: Any, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`."""
+    if joiner is not np.r_ and joiner is not np.c_:
+        raise unsupported("an AxisConcatenator other than np.r_ and np.c_", "use np.concatenate")
+    items = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(item, str) for item in items):
+        raise unsupported("a string directive of np.r_ or np.c_", "use np.concatenate")
+    pieces = [np.r_[_known_positions(x, "a range")] if type(x) is slice else x for x in items]
+    dtype = promoted(*pieces)
+    arrays = [np.atleast_1d(wrap(value_of(piece, dtype), Kind.ARRAY)) for piece in pieces]
+    if joiner is np.r_:
+        return np.concatenate(arrays)
+    return np.concatenate([x[:, None] if x.ndim == 1 else x for x in arrays], axis=-1)
+
+
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return _concatenate([arr, values], axis)
@@ -155,8 +181,8 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = _flat_or_along(arr, axis)
     size = arr.shape[axis]
-    if isinstance(obj, Traced) and not obj.shape and obj.dtype.kind in "iu" and size:
-        kept = arange(size - 1)
+    if isinstance(obj, Traced) and not obj.shape and obj.dtype.kind in "iu":
+        kept = arange(max(size - 1, 0))
         return np.take(arr, bounded(kept + (kept >= arange(size)[obj]), size), axis)
     return _in_runs(arr, np.delete(np.arange(size), _known_positions(obj, "what np.delete deletes")), axis)
 

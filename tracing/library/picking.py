@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.errors import ErrorCode
 from ...ir.types import BOOL, INT64
-from .. import capture
 from ..operands import (
     as_array,
     axis_of,
@@ -22,7 +22,7 @@ from ..operands import (
     value_of,
 )
 from ..registry import implements
-from ..trace import current
+from ..trace import current, refusal
 from ..traced import StandIn, deliver, dispatch, is_python_number, substitute, wrap
 from .checks import bounded, only, require
 from .creation import arange, copied
@@ -35,7 +35,7 @@ def _positions(indices: Any, extent: int, mode: str, axis: int = 0) -> Any:
     """Indices brought into `range(extent)` as a mode says."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
-    if dtype_of(indices).kind == "f" and math.prod(shape_of(indices)):
+    if dtype_of(indices).kind == "f" and 0 not in shape_of(indices):
         raise TypeError(f"Cannot cast array data from {dtype_of(indices)!r} to dtype('int64') for indices")
     indices = indices if dtype_of(indices).kind in "iu" else cast(indices, INT64)
     if mode == "raise" or not extent:
@@ -110,6 +110,10 @@ class Flat(StandIn):
     def __init__(self, base: Any) -> None:
         self.base = base
 
+    @property
+    def dtype(self) -> Any:
+        return self.base.dtype
+
     def intercept(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         args, kwargs = substitute((args, kwargs), lambda x: x.base.flatten() if isinstance(x, Flat) else x)
         return dispatch(callee, args, kwargs)
@@ -123,6 +127,11 @@ class Flat(StandIn):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _put(self.base, self._indices(key), value)
+
+    @property
+    def kind(self) -> None:
+        """Asked of whatever is returned, or passed to a transformed function."""
+        raise refusal(ErrorCode.UNSUPPORTED_OP, "`.flat` cannot be passed on", "use .ravel()", current().at)
 
     def __len__(self) -> int:
         return int(self.base.size)
@@ -220,6 +229,13 @@ def _flatnonzero(a: Any) -> Selection:
     return nonzero(np.ravel(as_array(a)))[0]
 
 
+@implements(np.argwhere)
+def _argwhere(a: Any) -> Selection:
+    columns = nonzero(np.atleast_1d(as_array(a)))
+    table = np.stack([column.candidates for column in columns], axis=1)
+    return Selection(table[:, : len(shape_of(a))], columns[0].mask)
+
+
 @implements(np.select)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
@@ -246,21 +262,6 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     return deliver(getitem(choices, (index, *lines)), out)
 
 
-@implements(np.piecewise)
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-
-    x, conditions = as_array(x), copied(condlist, BOOL)
-    conditions = list(conditions if conditions.ndim > x.ndim else conditions[None])
-    if len(funclist) == len(conditions) + 1:
-        conditions.append(~np.any(np.stack(conditions), axis=0))
-    if len(funclist) != len(conditions):
-        raise ValueError(f"with {len(conditions)} condition(s), as many functions or one more are expected")
-    result = as_array(np.zeros_like(x))
-    for condition, piece in zip(conditions, funclist):
-        result[condition] = capture.call(piece, x[condition], *args, **kw) if callable(piece) else piece
-    return result
-
-
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     only("numpy.unravel_index", "order", order, "C")
@@ -269,7 +270,8 @@ def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
         raise TypeError("only int indices permitted")
     indices, size = cast(indices, INT64), math.prod(shape)
     message = f"index {{}} is out of bounds for array with size {size}"
-    return _unravelled(*require((indices >= 0) & (indices < size), ValueError, message, indices), shape)
+    (indices,) = require((indices >= 0) & (indices < size), ValueError, message, indices)
+    return _unravelled(indices, shape)
 
 
 @implements(np.ravel_multi_index)

@@ -27,8 +27,13 @@ def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[in
 
 
 @implements(np.matmul)
-def _matmul(x1: Any, x2: Any, out: Any = None) -> Any:
-    trace, dtype = current(), promoted(x1, x2)
+def _matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
+    trace, own = current(), promoted(x1, x2)
+    dtype = own if dtype is None else np.dtype(dtype)
+    if not np.can_cast(own, dtype, "same_kind"):
+        raise TypeError(
+            f"Cannot cast the input of matmul from {own!r} to {dtype!r} under the rule 'same_kind'"
+        )
     a, b = value_of(x1, dtype), value_of(x2, dtype)
     if not a.type.shape or not b.type.shape:
         raise mismatch(ErrorCode.RANK_MISMATCH, "matmul", [a.type, b.type], "use * to scale by a scalar")

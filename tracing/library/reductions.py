@@ -17,15 +17,14 @@ from ..trace import current
 from ..traced import deliver, wrap
 from .checks import bounded, require
 
+_WIDENED = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
 
 
 def accumulator(a: Any, dtype: Any, out: Any = None) -> DType:
     """Sums of small integers are taken in 64 bits."""
     own = dtype_of(a) if out is None else np.result_type(dtype_of(a), out.dtype)
-    return np.dtype(
-        dtype if dtype is not None else {"b": INT64, "i": INT64, "u": np.uint64}.get(own.kind, own)
-    )
+    return np.dtype(dtype if dtype is not None else _WIDENED.get(own.kind, own))
 
 
 def inexact(a: Any, dtype: Any = None) -> DType:

@@ -10,7 +10,8 @@ import numpy as np
 
 from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
-from ...ir.types import Shape, Type
+from ...ir.program import Const
+from ...ir.types import BOOL, Shape, Type
 from ...ir.window import Coordinate, Window, along
 from .. import storage
 from ..operands import (
@@ -66,6 +67,16 @@ def _iscomplexobj(x: Any) -> bool:
 @implements(np.isrealobj)
 def _isrealobj(x: Any) -> bool:
     return True
+
+
+@implements(np.isreal)
+def _isreal(x: Any) -> Any:
+    return wrap(Const(Type(BOOL, shape_of(x)), True))
+
+
+@implements(np.iscomplex)
+def _iscomplex(x: Any) -> Any:
+    return wrap(Const(Type(BOOL, shape_of(x)), False))
 
 
 def _like(a: Any, result: Any) -> Any:

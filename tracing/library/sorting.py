@@ -140,6 +140,11 @@ def quantile_where(
     return cast(result.reshape((*q.shape, *(rows.shape[1:] if kept is None else kept))), dtype)
 
 
+def share(q: Any, whole: int) -> Any:
+    """Quantiles as fractions. A Python number stays weak."""
+    return (q if is_python_number(q) else as_array(q)) / whole
+
+
 def _counted(a: Any, skip_nans: bool) -> Any:
     return as_array(a) == as_array(a) if skip_nans else True
 
@@ -165,8 +170,13 @@ def _quantile(callee: Any, whole: int, skip_nans: bool) -> None:
         method: str = "linear",
         keepdims: Any = False,
     ) -> Any:
-        q = (q if is_python_number(q) else as_array(q)) / whole
-        return deliver(quantile_where(a, _counted(a, skip_nans), q, axis, False, method, keepdims), out)
+        shape = shape_of(a)
+        if skip_nans and 0 in shape:
+            return np.nanmean(as_array(a), axis, out=out, keepdims=keepdims)
+        if any(shape[k] == 0 for k in axes_of(axis, len(shape))):
+            raise IndexError("an empty axis has no quantile")
+        counted = _counted(a, skip_nans)
+        return deliver(quantile_where(a, counted, share(q, whole), axis, False, method, keepdims), out)
 
 
 _median(np.median, skip_nans=False)

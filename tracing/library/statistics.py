@@ -1,4 +1,4 @@
-"""Weighted means, covariances, counts, comparisons of whole arrays, and softmax."""
+"""Weighted means, covariances, counts, and comparisons of whole arrays."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import numpy as np
 from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
 from ...ir.types import FLOAT64, INT64
-from .. import capture
-from ..operands import as_array, axes_of, axis_of, dtype_of, promoted, shape_of, static, value_of
+from ..operands import as_array, axes_of, dtype_of, promoted, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current, refusal
 from ..traced import wrap
@@ -27,6 +26,7 @@ def _average(
     a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
 ) -> Any:
     a = a if isinstance(a, Selection) else as_array(a)
+    axis = axes_of(axis, a.ndim) if axis is not None else None
     if weights is None:
         mean = np.mean(a, axis, keepdims=keepdims)
         total = np.sum(np.ones_like(a, mean.dtype), axis, keepdims=keepdims)
@@ -34,7 +34,7 @@ def _average(
         if not isinstance(weights, Selection):
             weights = _spread_weights(as_array(weights), a.shape, axis)
         elif weights.ndim != a.ndim:
-            weights = weights[(..., *[None] * (a.ndim - 1 - axis_of(axis, a.ndim)))] * np.ones_like(a, bool)
+            weights = weights[(..., *[None] * a.later_axes)] * np.ones_like(a, bool)
         dtype = np.result_type(inexact(a), weights.dtype)
         total = np.sum(weights, axis, dtype, keepdims=keepdims)
         require(total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
@@ -131,7 +131,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     (bins,) = require(bins >= 0, ValueError, "bincount takes no negative entry, such as {}", bins)
     message = f"np.bincount met the entry {{}}, which would make its result longer than {length}"
     (bins,) = require(bins < length, dynamic_shape(hint), message, bins)
-    return _tally(bounded(bins, length), None if weights is None else copied(weights, FLOAT64), length)
+    return _tally(
+        bounded(bins, length), copied(weights, FLOAT64) if weights is not None and x.size else None, length
+    )
 
 
 def _edges(a: Any, bins: Any, limits: Any) -> Any:
@@ -156,6 +158,11 @@ def _edges(a: Any, bins: Any, limits: Any) -> Any:
     return as_array(np.linspace(low - margin, high + margin, count + 1, dtype=dtype))
 
 
+@implements(np.histogram_bin_edges)
+def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    return _edges(as_array(a), bins, range)
+
+
 @implements(np.histogram)
 def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     if weights is not None and shape_of(weights) != shape_of(a):
@@ -163,7 +170,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     a = as_array(a)
     edges = _edges(a, bins, range)
     # The first and the last total take what lies outside, so that its weights are discarded.
-    slots = np.searchsorted(edges[:-1], a, "right") + ~(a <= edges[-1])
+    slots = np.searchsorted(edges[:-1], a, "right") + (~(a <= edges[-1]) if len(edges) else 0)
     counts = copied(_tally(bounded(slots, len(edges) + 1), weights, len(edges) + 1)[1:-1])
     if static(density, "density"):
         counts = counts / cast(np.diff(edges), FLOAT64) / np.sum(counts)
@@ -179,54 +186,7 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     return wrap(value_of(np.all(equal)), Kind.PYTHON)
 
 
-def _shift(x: Any, axis: Any) -> Any:
-    """The greatest entry. Softmax does not depend on it, so it carries no gradient."""
-    return wrap(current().apply("stop_gradient", value_of(np.max(x, axis, keepdims=True))))
-
-
-@implements("scipy.special.softmax")
-def _softmax(x: Any, axis: Any = None) -> Any:
-    x = copied(x, inexact(x))
-    powers = np.exp(x - _shift(x, axis))
-    return powers / np.sum(powers, axis, keepdims=True)
-
-
-@implements("scipy.special.log_softmax")
-def _log_softmax(x: Any, axis: Any = None) -> Any:
-    x = copied(x, inexact(x))
-    shift = _shift(x, axis)
-    shifted = x - np.where(np.isfinite(shift), shift, 0)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
-
-
-@implements("scipy.special.logsumexp")
-def _logsumexp(
-    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
-) -> Any:
-    given = [x for x in (a, b) if x is not None]
-    dtype = promoted(*given, 1.0)
-    a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
-    counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
-    shift = _shift(counted, axis) if a.size else np.sum(a, axis, keepdims=True)
-    shift = np.where(np.isfinite(shift), shift, 0)
-    powers = np.exp(a - shift)
-    if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one
-        powers = weights[0] * np.where((weights[0] == 0) & ~np.isfinite(powers), 0, powers)
-    total = np.sum(powers, axis, keepdims=keepdims)
-    signed = static(return_sign, "return_sign")
-    result = np.log(abs(total) if signed else total) + shift.reshape(total.shape)
-    return (result, np.sign(total)) if signed else result
-
-
-@implements(np.apply_along_axis)
-def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    arr = as_array(arr)
-    axis = axis_of(axis, arr.ndim)
-    lines = np.moveaxis(arr, axis, -1)
-    stack = lines.shape[:-1]
-    if 0 in stack:
-        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
-    results = [as_array(capture.call(func1d, lines[at], *args, **kwargs)).copy() for at in np.ndindex(stack)]
-    shape = results[0].shape
-    joined = np.stack(results, dtype=results[0].dtype, casting="unsafe").reshape(stack + shape)
-    return np.moveaxis(joined, range(len(stack), joined.ndim), range(axis, axis + len(shape)))
+@implements(np.array_equiv)
+def _array_equiv(a1: Any, a2: Any) -> Any:
+    fits = all(m == n or 1 in (m, n) for m, n in zip(shape_of(a1)[::-1], shape_of(a2)[::-1]))
+    return fits and _array_equal(*np.broadcast_arrays(as_array(a1), as_array(a2)))

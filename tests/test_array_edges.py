@@ -1,0 +1,296 @@
+"""What the function table cannot show: refusals, special values, random keys, and the cost of the IR."""
+
+import inspect
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.special
+
+import gradfuse as gf
+from gradfuse.tracing import registry
+
+X = np.array([[0.5, -1.0, 2.0, 3.5], [-2.5, 4.0, 1.5, -0.25], [6.0, -3.0, 0.75, 5.0]])
+both = pytest.mark.parametrize("run", [gf.NoGrad, gf.Jit], ids=["interpreter", "native"])
+
+
+def test_the_list_of_functions_is_current():
+    tool = runpy.run_path(str(Path(__file__).parent.parent / "tools" / "list_functions.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run python tools/list_functions.py"
+
+
+def test_positional_parameters_stand_where_numpys_do():
+    """Otherwise `np.var(x, 0, None, None, 1)` could silently mean something else."""
+    registry.load_library()
+    compared = 0
+    for callee, implementation in registry.IMPLEMENTATIONS.items():
+        if type(callee) is type(np.sum):
+            try:
+                signatures = inspect.signature(callee), inspect.signature(implementation)
+            except ValueError:  # older NumPy has no signature for functions written in C
+                continue
+            for theirs, ours in zip(*(signature.parameters.values() for signature in signatures)):
+                if (
+                    theirs.kind == ours.kind == ours.POSITIONAL_OR_KEYWORD
+                    and theirs.default is not theirs.empty
+                ):
+                    assert ours.name == theirs.name, callee
+                    compared += 1
+    assert compared > 200
+
+
+@pytest.mark.parametrize(
+    ("f", "named"),
+    [
+        (lambda x: np.pad(x, 1, "linear_ramp"), "linear_ramp"),
+        (lambda x: np.pad(x, 1, "mean", stat_length=2), "stat_length"),
+        (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), "reflect_type"),
+        (lambda x: np.quantile(x, 0.5, method="hazen"), "hazen"),
+        (lambda x: np.quantile(x, 0.5, weights=x, method="inverted_cdf"), "weights"),
+        (lambda x: x.ravel("K"), "order"),
+        (lambda x: np.fill_diagonal(x, 0, wrap=True), "wrap"),
+        (lambda x: np.polyfit(x[0], x[1], 1, cov=True), "cov"),
+        (lambda x: x.view(np.int64), "dtype"),
+        (lambda x: np.unique(x), "unique"),
+        (lambda x: x.strides, "strides"),
+        (lambda x: x.flat, "flat"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name(f, named):
+    with pytest.raises(gf.TransformError) as raised:
+        gf.Jit(f)(X.copy())
+    assert raised.value.code == "UNSUPPORTED_OP" and named in raised.value.message
+    assert raised.value.location == (__file__, f.__code__.co_firstlineno)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x[x > 0],
+        lambda x: {"found": np.where(x > 0)},
+        lambda x: len(x[x > 0]),
+        lambda x: x[x > 0].size,
+        lambda x: x[x > 0].shape,
+        lambda x: sum(entry for entry in x[x > 0]),
+        lambda x: x[x > 0][1:].sum(),
+        lambda x: np.diff(x[x > 0]).sum(),
+        lambda x: x[None][:, x[:, 0] > 0][0, :, [1, 2]].sum(),
+        lambda x: x[x[:, 0] > 0][:, x[0] > 0].sum(),
+        lambda x: np.sum(x[x > 0] * x[x < 0]),
+        lambda x: np.sum(x[x > 0] * x.ravel()),
+        lambda x: np.sum(x[x > 0][:, None] * x[x > 0]),
+        lambda x: np.concatenate([x[x > 0], x[0]]).sum(),
+        lambda x: np.repeat(x[0], x[1].astype(int)),
+        lambda x: np.bincount(np.argsort(x[0])),
+        lambda x: np.bincount(np.argsort(x[0]), minlength=3),
+        lambda x: np.histogram(x, "auto"),
+    ],
+)
+def test_a_length_that_depends_on_values_is_refused(f):
+    with pytest.raises(gf.TransformError) as raised:
+        gf.Jit(f)(X)
+    assert raised.value.code == "DYNAMIC_SHAPE"
+    assert raised.value.location == (__file__, f.__code__.co_firstlineno)
+
+
+@both
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, i: x[:, i],
+        lambda x, i: x[[0, 3]],
+        lambda x, i: x[x[0] > 0],
+        lambda x, i: x[x[0]],
+        lambda x, i: x[:0][i - i],
+        lambda x, i: x[:1][i],
+        lambda x, i: np.take(x, i * 3),
+        lambda x, i: np.put(x, -i * 4, 0),
+        lambda x, i: np.delete(x, i[1], 1),
+        lambda x, i: x[x > 9].max(),
+        lambda x, i: x[x > 9][0],
+        lambda x, i: x[x > 9].argmin(),
+        lambda x, i: np.bincount(-i, minlength=9),
+        lambda x, i: np.choose(i, [1.0, x[0, 0]]),
+        lambda x, i: np.quantile(x, x[0, 2]),
+        lambda x, i: np.average(x, weights=x * 0),
+        lambda x, i: np.digitize(x, x[0]),
+        lambda x, i: np.nanargmax(np.sqrt(-x * x)),
+        lambda x, i: np.unravel_index(i, (2, 2)),
+        lambda x, i: np.concatenate([x, x.T]),
+        lambda x, i: np.dot(x, x),
+        lambda x, i: np.einsum("ij,ij", x, x.T),
+        lambda x, i: np.max(x, where=x > 0),
+        lambda x, i: np.sum(x, axis=2),
+        lambda x, i: np.diagonal(x).fill(0),
+        lambda x, i: np.broadcast_to(x, (2, 3, 4)).fill(0),
+    ],
+)
+def test_errors_are_numpys(run, f):
+    with np.errstate(all="ignore"), pytest.raises((ValueError, IndexError, ZeroDivisionError)) as plain:
+        f(X.copy(), np.array([0, 4]))
+    with pytest.raises(type(plain.value)):
+        run(f)(X.copy(), np.array([0, 4]))
+
+
+SPECIAL = np.array([1.0, np.inf, -0.0, np.nan, -np.inf, 1.0, 0.0, -2.0])
+
+
+@both
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda s: (np.argmax(s), np.argmin(s[4:]), np.argmax(s[4:5]), np.nanargmin(s), np.nanmax(s[3:4])),
+        lambda s: (np.median(s), np.nanmedian(s), np.median(s[:2]), np.median(s[1:2]), np.nanmean(s[3:4])),
+        lambda s: (
+            np.searchsorted(np.sort(s), s),
+            np.searchsorted(np.sort(s), s, "right"),
+            np.isin(s, s[2:]),
+        ),
+        lambda s: [np.convolve(s[5:], s[:2], mode) for mode in ("full", "same")],
+        lambda s: (
+            np.interp(s, [-2, 0, 1, 3], s[:4]),
+            np.interp(s, [0, 1], [np.inf] * 2),
+            np.interp(s, [1], [2]),
+        ),
+        lambda s: [scipy.special.logsumexp(part) for part in (s, s[:2], s[4:5], s[4:], s[5:] + 2000)],
+        lambda s: (scipy.special.logsumexp(s, b=np.isfinite(s)), scipy.special.softmax(s[4:] * 900)),
+        lambda s: (np.histogram(s, 3, (-2, 1)), np.tril(s), np.outer(s, s), np.var(s[:1], ddof=1)),
+        lambda s: (s[s > 9].mean(), s[s > 9].sum(), np.median(s[s > np.inf]), s[s < -5].argmax()),
+    ],
+)
+def test_nans_and_infinities_give_what_they_do_in_numpy(run, f):
+    for ours, theirs in zip(gf.tree.leaves(run(f)(SPECIAL)), gf.tree.leaves(f(SPECIAL)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-14, strict=True)
+
+
+def test_std_is_flat_at_zero_and_its_square_is_curved():
+    flat, curvature = np.full(4, 2.0), (np.eye(4) - 1 / 4) / 2
+    np.testing.assert_array_equal(gf.Jit(gf.Grad(np.std))(flat).grads, 0)
+    for square in (lambda x: np.std(x) ** 2, lambda x: np.square(x.std(keepdims=True))[0], np.var):
+        np.testing.assert_allclose(gf.Jit(gf.Hessian(square))(flat), curvature, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: np.sqrt(x[x > 0]).sum(), [0.25, 0, 0, 0.5]),
+        (lambda x: np.sum(np.sqrt(x), where=x > 0), [0.25, 0, 0, 0.5]),
+        (lambda x: np.nansum(np.sqrt(x)), [0.25, 0, 0, 0.5]),
+        (lambda x: np.nanmax(np.sqrt(x)), [0.25, 0, 0, 0]),
+        (lambda x: np.nanvar(np.sqrt(x)), [0.125, 0, 0, -0.25]),
+        (lambda x: np.nanmedian(np.sqrt(x)), [0.125, 0, 0, 0.25]),
+        (lambda x: np.sqrt(x)[[0, 3, 0]].sum(), [0.5, 0, 0, 0.5]),
+        (lambda x: np.sort(np.sqrt(x))[0], [0, 0, 0, 0.5]),
+        (lambda x: np.sqrt(x)[x > 0] @ np.sqrt(x)[x > 0], [1, 0, 0, 1]),
+        (lambda x: np.select([x > 0], [np.sqrt(x)]).sum(), [0.25, 0, 0, 0.5]),
+        (lambda x: np.piecewise(x, [x > 0], [np.sqrt]).sum(), [0.25, 0, 0, 0.5]),
+        (lambda x: np.concatenate([np.sqrt(x), x])[3], [0, 0, 0, 0.5]),
+        (lambda x: np.tril(np.sqrt(x))[0].sum(), [0.25, 0, 0, 0]),
+    ],
+)
+def test_discarded_entries_add_zero_to_the_gradient(f, expected):
+    np.testing.assert_allclose(gf.Jit(gf.Grad(f))(np.array([4.0, -1.0, np.nan, 1.0])).grads, expected)
+
+
+def test_the_last_of_repeated_writes_gets_the_gradient():
+    def f(values, at):
+        y = np.zeros(3)
+        y[at] = values
+        return y @ [1.0, 10.0, 100.0]
+
+    result = gf.Jit(gf.Grad(f))(np.array([1.0, 2.0, 3.0, 4.0]), np.array([2, 0, -1, 0]))
+    assert (result.value, result.grads.tolist()) == (304, [0, 0, 100, 1])
+
+
+def test_a_running_product_has_its_slopes_at_zeros():
+    grads = gf.Jit(gf.Grad(lambda x: np.cumprod(x).sum()))(np.array([2.0, 0.0, 3.0, 0.0])).grads
+    assert grads.tolist() == [1, 8, 0, 0]
+
+
+def test_long_float32_means_and_variances_are_accurate():
+    x = np.random.default_rng(0).normal(100, 1, 2_000_000).astype(np.float32)
+    f = lambda x: (x.mean(), x.var(), x[x > 0].mean(), np.average(x, weights=x))  # noqa: E731
+    np.testing.assert_allclose(gf.Jit(f)(x), f(x.astype(float)), rtol=2e-6)
+
+
+def random_key(rng, shape):
+    """Index arrays have three entries along their last axis, so that they broadcast."""
+    key, axis = [], 0
+    while axis < len(shape) and rng.random() < 0.85:
+        n = shape[axis]
+        mask = np.zeros(n, bool)
+        mask[rng.integers(n)] = True
+        choices = [
+            int(rng.integers(-n, n)),
+            slice(*rng.choice([None, -2, 0, 1, 9], 2), rng.choice([None, -1, 2])),
+            rng.integers(-n, n, 3),
+            rng.integers(-n, n, (2, 1)),
+            np.arange(3) % n,
+            np.array(rng.integers(n)),
+            mask,
+            None,
+            True,
+        ]
+        key.append(choices[rng.integers(len(choices))])
+        axis += key[-1] is not None and key[-1] is not True
+    key.insert(rng.integers(len(key) + 1), ...) if axis == len(shape) else None
+    return key
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_keys_read_and_write_as_in_numpy(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3, 1, 4, 5))
+    keys = [random_key(rng, x.shape) for _ in range(40)]
+
+    def is_traced(part):
+        return seed % 2 and isinstance(part, np.ndarray) and part.dtype != bool
+
+    def f(x, traced):
+        results, given = [], iter(traced)
+        for key in keys:
+            key, y = tuple([next(given) if is_traced(part) else part for part in key]), x.copy()
+            read = y[key]
+            y[key] = np.arange(read.size).reshape(read.shape)
+            results += [read, y]
+        return results
+
+    traced = [part for key in keys for part in key if is_traced(part)]
+    for ours, theirs in zip((gf.Jit if seed < 2 else gf.NoGrad)(f)(x, traced), f(x, traced), strict=True):
+        assert type(ours) is type(theirs)
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_einsum_contracts_its_operands_as_they_lie():
+    q = np.ones((2, 3, 5, 4))
+    text = gf.Jit(lambda q, k: np.einsum("bhid,bhjd->bihj", q, k)).ir(q, q)
+    assert text.count(" = ") == text.count("contract") == 1
+
+
+def test_einsum_chooses_a_cheap_order():
+    tall = np.ones((500, 2))
+    text = gf.Jit(lambda a, v: np.einsum("ij,kj,k->i", a, a, v)).ir(tall, np.ones(500))
+    assert "[500, 500]" not in text and "f64[2] = contract" in text
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.pad(x, 2, "reflect"),
+        lambda x: np.concatenate(x),
+        lambda x: np.vstack(x),
+        lambda x: np.roll(x, 3, 0),
+        lambda x: np.interp(x, x[0], x[1]),
+        lambda x: np.convolve(x[0], x[1]),
+        lambda x: np.polyval(x[0], x),
+        lambda x: np.median(x, 0),
+        lambda x: np.apply_along_axis(np.sum, 0, x),
+        lambda x: np.delete(x, 5, 0),
+        lambda x: x[x > 0].sum(),
+    ],
+)
+def test_programs_do_not_grow_with_their_arrays(f):
+    small, large = (gf.Jit(f).ir(np.ones((n, n))).count("\n") for n in (100, 1000))
+    assert small == large

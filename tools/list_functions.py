@@ -1,0 +1,77 @@
+"""Rewrites the tables in docs/functions.md from the registry: `python tools/list_functions.py`."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from gradfuse.tracing import registry
+
+PAGE = Path(__file__).parent.parent / "docs" / "functions.md"
+MARK = "<!-- Written by tools/list_functions.py from here on. -->\n"
+
+# The modules of tracing/library under each heading. Python's operators need no list.
+TOPICS = {
+    "Elementwise": ["ufuncs", "ufunc_methods", "elementwise"],
+    "Reductions and scans": ["reductions", "softmax"],
+    "Statistics": ["statistics"],
+    "Sorting, quantiles and searching": ["sorting"],
+    "Views and shapes": ["shapes"],
+    "New arrays": ["creation"],
+    "Joining, splitting and padding": ["joining"],
+    "Chosen entries": ["picking"],
+    "Mapping your function": ["mapping"],
+    "Products": ["products", "einsum"],
+    "Differences, convolutions and polynomials": ["calculus"],
+    "Linear algebra": ["linalg", "linalg_aliases", "norms", "scipy_linalg"],
+    "`math`": ["python_math"],
+}
+UNLISTED = ["indexing", "python_numbers"]
+
+
+def spelling(callee: Any) -> str:
+    name = callee if isinstance(callee, str) else registry.name_of(callee)
+    if name.endswith("AxisConcatenator.__getitem__"):
+        return "np.r_`, `np.c_"
+    if name.endswith("vectorize.__call__"):
+        return "np.vectorize"
+    if name.startswith("numpy.lib.") or "sliding_window" in name:
+        return f"np.lib.stride_tricks.{name.rpartition('.')[2]}"
+    return name.replace("numpy.", "np.").replace("ndarray.", ".")
+
+
+def keywords(implementation: Any) -> str:
+    """The optional parameters. Any other keyword is refused by name."""
+    parameters = inspect.signature(implementation).parameters.values()
+    return ", ".join(p.name for p in parameters if p.default is not p.empty and p.kind != p.POSITIONAL_ONLY)
+
+
+def tables() -> str:
+    registry.load_library()
+    topic_of = {module: topic for topic, modules in TOPICS.items() for module in modules}
+    found: dict[str, dict[str, list[str]]] = {topic: defaultdict(list) for topic in TOPICS}
+    for callee, implementation in (registry.IMPLEMENTATIONS | registry.BY_NAME).items():
+        package, _, module = getattr(implementation, "func", implementation).__module__.rpartition(".")
+        if package == "gradfuse.tracing.library" and module not in UNLISTED:
+            found[topic_of[module]][keywords(implementation)].append(spelling(callee))
+    lines = []
+    for topic, groups in found.items():
+        lines += ["", f"### {topic}", "", "| Functions | Optional arguments |", "|---|---|"]
+        rows = [(sorted(set(names), key=by_last_name), options) for options, names in groups.items()]
+        for names, options in sorted(rows, key=lambda row: by_last_name(row[0][0])):
+            lines.append(f"| {', '.join(f'`{name}`' for name in names)} | {options} |")
+    return "\n".join(lines) + "\n"
+
+
+def by_last_name(name: str) -> tuple[str, int]:
+    return name.rpartition(".")[2].lower(), -len(name)
+
+
+def page() -> str:
+    return PAGE.read_text().partition(MARK)[0] + MARK + tables()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

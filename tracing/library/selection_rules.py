@@ -1,0 +1,281 @@
+"""What functions do with the result of `x[mask]`. See Note [Selections]."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...ir.ops import identity
+from ...ir.types import BOOL
+from ..operands import as_array, axes_of, dtype_of, shape_of, static, value_of
+from ..registry import implementation_of, name_of
+from ..traced import dispatch, substitute
+from .checks import require
+from .reductions import reduced
+from .selection import RULES, Selection, first_of, harmless, lined_up, needs_length, select
+from .sorting import quantile_where, share
+
+
+def _entrywise(callee: Any, *args: Any, **kwargs: Any) -> Any:
+    leader, out = first_of((args, kwargs)), kwargs.get("out")
+
+    def operand(x: Any) -> Any:
+        if isinstance(x, list | tuple) and any(isinstance(item, Selection) for item in x):
+            return [operand(item) for item in x]
+        if isinstance(x, Selection) and callee is np.power and x.dtype.kind == "i" and x is not out:
+            x = x.around(x.filled(1))  # an entry that is left out must not raise
+        return lined_up(leader, x)
+
+    result = dispatch(callee, tuple(map(operand, args)), {name: operand(x) for name, x in kwargs.items()})
+    if out is not None and not isinstance(out, Selection):
+        raise needs_length("storing a selection in an array")
+    return out if out is not None else substitute(result, leader.around)
+
+
+def _entrywise_in(position: int) -> Callable[..., Any]:
+    """For a function that maps one argument entry by entry, and takes the others as tables."""
+
+    def rule(callee: Any, *args: Any, **kwargs: Any) -> Any:
+        x = args[position] if position < len(args) else None
+        if not isinstance(x, Selection):
+            raise needs_length(name_of(callee))
+        return x.around(dispatch(callee, (*args[:position], x.candidates, *args[position + 1 :]), kwargs))
+
+    return rule
+
+
+def _where(callee: Any, condition: Any, *choices: Any) -> Any:
+    if not choices:
+        raise needs_length("numpy.where of a selection")
+    return _entrywise(callee, condition, *choices)
+
+
+def _directly(callee: Any, *args: Any, **kwargs: Any) -> Any:
+    """For an implementation that is written with functions which take selections."""
+    return implementation_of(callee)(*args, **kwargs)  # type: ignore[misc]
+
+
+def _reduction(across: Callable[..., Any]) -> Callable[..., Any]:
+    """`across(reduce, x, **options)` serves the case in which the selected axis is among those reduced."""
+
+    def rule(callee: Any, *args: Any, **kwargs: Any) -> Any:
+        parameters = list(inspect.signature(implementation_of(callee)).parameters)  # type: ignore[arg-type]
+        options = dict(zip(parameters, args)) | kwargs
+        x = options.pop(parameters[0])
+        if len(args) > len(parameters) or not isinstance(x, Selection) or {"where", "out"} & set(options):
+            raise needs_length(name_of(callee))
+
+        def reduce(array: Any, **more: Any) -> Any:
+            return dispatch(callee, (array,), options | more)
+
+        axes = axes_of(options.get("axis"), x.ndim)
+        if x.axis in axes:
+            return across(reduce, x, **options)
+        gone = 0 if static(options.get("keepdims"), "keepdims") else sum(axis < x.axis for axis in axes)
+        return Selection(reduce(x.candidates), x.mask, x.axis - gone)
+
+    return rule
+
+
+def _extreme(combine: str) -> Callable[..., Any]:
+    def across(reduce: Any, x: Selection, axis: Any = None, keepdims: Any = False, **options: Any) -> Any:
+        if options:
+            return reduce(x.candidates, where=x.chosen)
+        _require_some(x, f"zero-size array to reduction operation {combine} which has no identity")
+        return reduced(combine, x.candidates, axis, keepdims, where=x.chosen)
+
+    return across
+
+
+def _position(combine: str) -> Callable[..., Any]:
+    def across(reduce: Any, x: Selection, **options: Any) -> Any:
+        if x.ndim > 1:
+            raise needs_length("a position in a selection of several axes")
+        _require_some(x, f"attempt to get arg{combine[:3]} of an empty sequence")
+        found = reduce(x.filled(identity(combine, x.dtype)))
+        return np.maximum(np.cumsum(x.chosen)[found] - 1, 0)
+
+    return across
+
+
+def _quantile(scale: int | None) -> Callable[..., Any]:
+    """`scale` is the `q` of the greatest entry, and None for the median."""
+
+    def across(reduce: Any, x: Selection, q: Any = 0.5, **options: Any) -> Any:
+        if scale:
+            require(np.any(x.chosen), IndexError, "an empty axis has no quantile")
+        options["is_median"] = not scale
+        return quantile_where(x.candidates, x.chosen, share(q, scale or 1), **options)
+
+    return across
+
+
+def _norm(reduce: Any, x: Selection, ord: Any = None, **options: Any) -> Any:
+    if ord not in (None, "fro") and not (x.ndim == 1 and ord > 0):
+        raise needs_length(f"a norm of order {ord}")
+    return reduce(x.filled(0))
+
+
+def _logsumexp(reduce: Any, x: Selection, b: Any = None, **options: Any) -> Any:
+    if b is not None or x.dtype.kind != "f":
+        raise needs_length("logsumexp of integers or with weights")
+    return reduce(x.filled(-np.inf))
+
+
+def _without_nans(reduce: Any, x: Selection, **options: Any) -> Any:
+    if x.dtype.kind != "f":
+        raise needs_length("a nan-function of integers")
+    return reduce(x.filled(np.nan))
+
+
+def _softmax(callee: Any, x: Selection, axis: Any = None) -> Selection:
+    logits = np.where(x.chosen, x.candidates, -np.inf) if x.axis in axes_of(axis, x.ndim) else x.candidates
+    return x.around(dispatch(callee, (logits, axis), {}))
+
+
+def _flattened(callee: Any, x: Selection, order: Any = "C") -> Selection:
+    if order != "C":
+        raise needs_length(f"flattening in order {order!r}")
+    return Selection(
+        dispatch(callee, (x.candidates,), {}), value_of(np.broadcast_to(x.chosen, x.candidates.shape).ravel())
+    )
+
+
+def _bincount(callee: Any, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+    if not isinstance(x, Selection) or x.ndim != 1 or not isinstance(weights, Selection | None):
+        raise needs_length("numpy.bincount of a selection and an array")
+    if weights is None:
+        return np.bincount(x.filled(0), x.chosen, minlength).astype(np.int64)
+    return np.bincount(x.filled(0), first_of((weights, x)).filled(0), minlength)
+
+
+def _at(callee: Any, ufunc: np.ufunc, a: Any, key: Any, b: Any = None) -> None:
+    """Positions that are left out add nothing to the first entry."""
+    parts = key if isinstance(key, tuple) else (key,)
+    if ufunc is not np.add or isinstance(a, Selection) or not all(isinstance(x, Selection) for x in parts):
+        raise needs_length(f"{name_of(ufunc)}.at")
+    _, positions = harmless(parts)
+    rows = select(as_array(a), parts, 0)
+    amounts = as_array(lined_up(first_of((rows, b)), b))
+    nothing = amounts.dtype.type(-0.0)
+    dispatch(callee, (ufunc, a, positions, np.where(rows.chosen, amounts, nothing)), {})
+
+
+def _require_some(x: Selection, message: str) -> None:
+    require(np.any(x.chosen), ValueError, message)
+
+
+def _product(callee: Any, a: Any, b: Any, **kwargs: Any) -> Any:
+    """Entries that are left out become zeros first: beyond a product, a NaN among them would show."""
+    leader, ranks = first_of((a, b)), [np.ndim(x) for x in (a, b)]
+    is_flat = ranks == [1, 1] or callee.__name__ in ("dot", "matmul")
+    if not (is_flat and set(ranks) <= {1, 2}) or kwargs:
+        raise needs_length(name_of(callee))
+    left, right = (x.axis if isinstance(x, Selection) else None for x in (a, b))
+    product = dispatch(callee, tuple(x.filled(0) if isinstance(x, Selection) else x for x in (a, b)), {})
+    if (left, right) == (ranks[0] - 1, 0):
+        return product
+    if (left, right, ranks[0]) == (0, None, 2):
+        return Selection(product, leader.mask)
+    if (left, right) == (None, 1):
+        return Selection(product, leader.mask, product.ndim - 1)
+    raise needs_length(name_of(callee))
+
+
+def _transpose(callee: Any, x: Selection, *axes: Any) -> Selection:
+    order = axes_of(axes[0] if len(axes) == 1 else axes, x.ndim) if axes else range(x.ndim)[::-1]
+    return Selection(np.transpose(x.candidates, order), x.mask, order.index(x.axis))
+
+
+def _kept_axis(x: Selection, key: Any) -> int:
+    """Where the selected axis ends up under a key that leaves it whole, and has no array before it."""
+    key = key if isinstance(key, tuple) else (key,)
+    picks = [k for k, part in enumerate(key) if not (part is None or part is ... or type(part) is slice)]
+    arrays = [k for k in picks if isinstance(key[k], Selection) or shape_of(key[k])]
+    has_mask = any(isinstance(key[k], Selection) or dtype_of(key[k]) == BOOL for k in picks)
+    gap = next((k for k, part in enumerate(key) if part is ...), len(key))
+    spare = x.ndim - sum(part is not None and part is not ... for part in key)
+    old, new = 0, 0
+    for part in (*key[:gap], *[slice(None)] * spare, *key[gap + 1 :]):
+        is_pick = part is not None and type(part) is not slice
+        if has_mask or (arrays and (is_pick or picks[-1] - picks[0] >= len(picks))):
+            break  # NumPy would move the arrays' axes in front of ours
+        if part is not None and old == x.axis:
+            if not is_pick and part.start is part.stop is part.step is None:
+                return new
+            break
+        old, new = old + (part is not None), new + (not is_pick)
+    raise needs_length("this index into a selection")
+
+
+def _refines(x: Selection, key: Any) -> bool:
+    return isinstance(key, Selection) and key.dtype == BOOL and key.ndim == 1 and x.axis == 0
+
+
+def _getitem(callee: Any, x: Any, key: Any) -> Any:
+    if not isinstance(x, Selection):
+        return _directly(callee, x, key)
+    if _refines(x, key):
+        return Selection(x.candidates.copy(), value_of(first_of((key, x)).filled(False)))
+    if x.axis == 0 and isinstance(key, int | np.integer) and not isinstance(key, bool):
+        ranks = np.cumsum(x.chosen)
+        count = np.sum(x.chosen)
+        message = "index {} is out of bounds for axis 0 with size {}"
+        require((-count <= key) & (key < count), IndexError, message, key, count)
+        if x.ndim == 1:  # a row would have to be a view
+            return x.candidates[np.argmax(ranks > np.where(key < 0, key + count, key))]
+    axis = _kept_axis(x, key)
+    return Selection(x.candidates[key], x.mask, axis)
+
+
+def _setitem(callee: Any, x: Any, key: Any, value: Any) -> None:
+    if not isinstance(x, Selection):
+        _directly(callee, x, key, value)
+    elif _refines(x, key):
+        x.candidates[first_of((key, x)).filled(False)] = value
+    else:
+        axis = _kept_axis(x, key)
+        target = Selection(x.candidates[key], x.mask, axis)
+        target.candidates[...] = lined_up(first_of((target, value)), value)
+
+
+def _rules(names: str, rule: Callable[..., Any]) -> dict[str, Callable[..., Any]]:
+    return dict.fromkeys(names.split(), rule)
+
+
+RULES |= {
+    **_rules("clip round around nan_to_num sinc isclose astype copy real imag conj conjugate", _entrywise),
+    **_rules("select fix isposinf isneginf relu stop_gradient zeros_like ones_like full_like", _entrywise),
+    **_rules("interp digitize", _entrywise_in(0)),
+    **_rules("polyval searchsorted", _entrywise_in(1)),
+    **_rules("ptp average allclose ndim result_type", _directly),
+    **_rules(
+        "sum prod mean var std any all nansum nanprod nanmean nanvar nanstd",
+        _reduction(lambda reduce, x, **_: reduce(x.candidates, where=x.chosen)),
+    ),
+    **_rules("max amax", _reduction(_extreme("maximum"))),
+    **_rules("min amin", _reduction(_extreme("minimum"))),
+    **_rules("dot matmul inner vdot", _product),
+    **_rules("T transpose", _transpose),
+    "median": _reduction(_quantile(None)),
+    "quantile": _reduction(_quantile(1)),
+    "percentile": _reduction(_quantile(100)),
+    "argmax": _reduction(_position("maximum")),
+    "argmin": _reduction(_position("minimum")),
+    "count_nonzero": _reduction(lambda reduce, x, **_: reduce(x.filled(0))),
+    "norm": _reduction(_norm),
+    "logsumexp": _reduction(_logsumexp),
+    **_rules("ravel flatten", _flattened),
+    **_rules("nanmax nanmin nanmedian", _reduction(_without_nans)),
+    **_rules("softmax log_softmax", _softmax),
+    "bincount": _bincount,
+    "at": _at,
+    "__getitem__": _directly,  # of np.s_, and of np.r_, which then asks for the length
+    "ufunc": _entrywise,
+    "where": _where,
+    "getitem": _getitem,
+    "setitem": _setitem,
+}

@@ -1,0 +1,53 @@
+"""SciPy's `logsumexp`, `softmax` and `log_softmax`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..operands import promoted, static, value_of
+from ..registry import implements
+from ..trace import current
+from ..traced import wrap
+from .creation import copied
+from .reductions import inexact
+
+
+def _shift(x: Any, axis: Any) -> Any:
+    """The greatest entry. Softmax does not depend on it, so it carries no gradient."""
+    return wrap(current().apply("stop_gradient", value_of(np.max(x, axis, keepdims=True))))
+
+
+@implements("scipy.special.softmax")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    x = copied(x, inexact(x))
+    powers = np.exp(x - _shift(x, axis))
+    return powers / np.sum(powers, axis, keepdims=True)
+
+
+@implements("scipy.special.log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    x = copied(x, inexact(x))
+    shift = _shift(x, axis)
+    shifted = x - np.where(np.isfinite(shift), shift, 0)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@implements("scipy.special.logsumexp")
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    given = [x for x in (a, b) if x is not None]
+    dtype = promoted(*given, 1.0)
+    a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
+    counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
+    shift = _shift(counted, axis) if a.size else np.sum(a, axis, keepdims=True)
+    shift = np.where(np.isfinite(shift), shift, 0)
+    powers = np.exp(a - shift)
+    if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one
+        powers = weights[0] * np.where((weights[0] == 0) & ~np.isfinite(powers), 0, powers)
+    total = np.sum(powers, axis, keepdims=keepdims)
+    signed = static(return_sign, "return_sign")
+    result = np.log(abs(total) if signed else total) + shift.reshape(total.shape)
+    return (result, np.sign(total)) if signed else result
