@@ -219,6 +219,9 @@ def checked_index(index: Any, extent: int, axis: int) -> Value:
     low, high = trace.bounds_of(value)
     if isinstance(value, Const) and not -extent <= low <= high < extent:
         raise IndexError(message.format(high if high >= extent else low))
+    if high > np.iinfo(INT64).max and not value.type.rank:  # NumPy wraps these around only in an array
+        (value,) = trace.check(trace.apply("less_equal", extent, value), Raises(IndexError, message), value)
+        high = extent - 1
     value = trace.cast(value, INT64)
     if low < -extent or high >= extent:
         beyond = trace.apply("less", value, -extent), trace.apply("less_equal", extent, value)

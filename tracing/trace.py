@@ -77,13 +77,17 @@ class Trace(Builder):
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
             self.definitions[result] = self.stmts[-1]
-        if len(self.definitions) > MAX_STATEMENTS:
+        self.require_room(0)
+        return results
+
+    def require_room(self, statements: int) -> None:
+        """Refuse now, rather than after a minute of tracing, if this many more would be too many."""
+        if len(self.definitions) + statements > MAX_STATEMENTS:
             raise refusal(
                 ErrorCode.LIMIT_EXCEEDED,
-                f"the traced program has more than {MAX_STATEMENTS:,} operations",
+                f"the traced program would have more than {MAX_STATEMENTS:,} operations",
                 "work on whole arrays, or loop over a range or an array so that the loop is not unrolled",
             )
-        return results
 
     def check(self, failed: Value, error: Callable[..., BaseException], *details: Value) -> tuple[Value, ...]:
         """Raise `error(*details)` at run time where `failed` holds. Go on with the details returned."""

@@ -7,6 +7,7 @@ variables take their final types. If not, it is unrolled where its count is know
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import GeneratorType
@@ -27,6 +28,7 @@ from .session import session
 MAX_UNROLLED = 20_000
 _SHORT = 8  # trips
 _SMALL = 300  # statements in all the trips of a short loop
+_LARGE = 20_000  # statements after which the trips so far are taken to foretell the rest
 _PEELED = 2
 
 
@@ -155,6 +157,8 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Body, attempts: _
         ):
             message = "how far this iterator is advanced depends on traced values"
             raise refusal(ErrorCode.CONTROL_FLOW, message, "make a list of its items first")
+        if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > _SHORT:
+            trace.require_room(so_far * operator.length_hint(items) // trips)
         item = next(items, attempts)
         if item is attempts:
             break

@@ -67,6 +67,7 @@ def written_out(items: Sequence[Any]) -> list[Any]:
     out = []
     for item in items:
         if type(item) is Rows:
+            current().require_room(_span(item))
             out += [part for trip in range(item.trips) for part in written_out(_trip(item, trip))]
         else:
             out += [item] * _span(item)
