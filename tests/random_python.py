@@ -42,6 +42,7 @@ def first_above(array, level):
 def program(x, y, s, n):
     a, b, t, k = x * 0.5, np.zeros(10), 0.25, 1
     u, c = x[0], y
+    cells, trail = [0.0] * 10, [0.5]
     box, state, log = Box(0.5, np.ones(10)), {"p": 1.0, "q": [0.0, 1.0]}, [0.5]
 
     def add(value):
@@ -94,6 +95,10 @@ class Writer:
             lambda: f"{self.pick('min', 'max')}({inner()}, {inner()})",
             lambda: f"({inner()} if {self.test(depth + 1)} else {inner()})",
             lambda: f"{self.name()}[2:7].mean()",
+            lambda: self.pick(
+                f"cells[{self.index()}]", "0.1 * sum(cells)", "trail[-1]", "trail[len(trail) - 1]"
+            ),
+            lambda: "({1}[{0} - 3 : {0}].sum() if {0} > 2 else 0.5)".format(self.index(), self.name()),
             lambda: self.pick("box.size", "state['q'][1]", "TABLE[k % 3]", "log[-1]", "0.1 * k"),
             lambda: f"0.1 * sum(e for e in {self.name()} if e > {inner()})",
         )
@@ -121,6 +126,10 @@ class Writer:
             lambda: f"{self.name()}[{self.index()}] {self.pick('=', '-=')} math.cos({self.scalar()})",
             lambda: f"{self.pick('a', 'b', 'c', 'box.data')} = {self.array()}",
             lambda: f"{self.name()} {self.pick('+=', '*=')} 0.25 * np.cos({self.array()})",
+            lambda: f"cells[{self.index()}] {self.pick('=', '+=')} math.sin({self.scalar()})",
+            lambda: self.pick(
+                "cells = cells[::-1]", "cells = [0.5 * e for e in cells]", "cells = list(cells)"
+            ),
             lambda: f"{self.name()}[1:] = {self.name()}[:-1]",
             lambda: f"{self.name()}.reshape(2, 5)[1, {self.index()} % 5] = {self.scalar()}",
             lambda: f"state[{self.pick(repr('p'), repr('q') + '][1')}] = {self.scalar()}",
@@ -167,6 +176,8 @@ class Writer:
         over = self.pick(*(f"{i} in {r}" for r in ranges), f"{i}, u in enumerate({self.name()})")
         self.emit(depth, f"for {over}:")
         self.counters.append(i)
+        if depth == 1:
+            self.emit(depth + 1, f"trail.append({self.scalar()})")
         self.block(depth + 1, True)
         self.counters.pop()
         self.otherwise(depth, in_loop)
@@ -195,8 +206,10 @@ def program(seed):
     """A function of `(x, y, s, n)` that returns a scalar and an array, and the source of its body."""
     writer = Writer(seed)
     writer.block(1, False)
-    logged = writer.pick("", "", " + np.sum(log)", " + len(log)")
-    writer.emit(1, f"return s + t + u + k + box.v + state['p'] + state['q'][1]{logged}, a + b * c + box.data")
+    logged = writer.pick("", "", " + np.sum(log)", " + len(log)", " + np.mean(trail) + trail[-1]")
+    writer.emit(
+        1, f"return s + t + u + k + box.v + state['p'] + state['q'][1]{logged}, a + b * c + box.data + cells"
+    )
     source, name = PRELUDE + "".join(writer.lines), f"<random program {seed}>"
     linecache.cache[name] = len(source), None, source.splitlines(True), name
     namespace = {"__name__": "random_program"}

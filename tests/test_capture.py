@@ -174,6 +174,29 @@ def list_read_while_it_grows(x):
 
 
 @program
+def lists_as_arrays(x):
+    values, chain, signs = [0] * 12, [x[0]], []
+    for i in range(1, 12):
+        values[i] = 0.5 * values[i - 1] + x[i]
+        chain.append(chain[i - 1] * 0.5 + len(chain))
+        if x[i] > 0:
+            signs.append(1.0)
+        else:
+            signs.append(x[i])
+    before = list(values)
+    values[np.argmax(x)] += 1
+    return np.array(values), np.array(before), np.array(chain), np.array(signs)
+
+
+@program
+def tables_of_positions(x):
+    total = sum(x[i] * x[j] for i, j in itertools.combinations(range(12), 2))
+    for i, weight in [(k * 5 % 12, k / 2) for k in (1, 2, 3, 4, 5, 6, 7, 8, 9, 10)]:
+        total += weight * x[i]
+    return total + sum(isinstance(v, int) for v in [1, 2.5] * 6)
+
+
+@program
 def counter_used_as_a_shape(x):
     size = 0
     for v in x:
@@ -408,6 +431,21 @@ def smoothed(x):
 
 def test_the_program_does_not_grow_with_the_trip_count():
     assert program_size(smoothed, np.ones(100)) == program_size(smoothed, np.ones(1_000_000))
+
+
+def test_lists_and_guarded_windows_keep_a_loop_a_loop():
+    def simulate(x, end):
+        t, path, table = 0.0, [0.0], [0.0] * len(x)
+        while t < end:
+            path.append(np.sin(path[-1]) + x[0])
+            t += 0.125
+        for i in range(len(x)):
+            if i >= 3:
+                table[i] = table[i - 1] + x[i - 3 : i].sum()
+        return np.array(path), np.array(table)
+
+    assert_agrees(simulate, (np.arange(20.0), 5.0), (np.ones(20), 5.0))
+    assert program_size(simulate, np.ones(50), 10.0) == program_size(simulate, np.ones(500), 100.0)
 
 
 def test_a_plain_loop_has_no_flag_no_check_and_only_the_carries_that_change():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from ..ir.elementwise import Elementwise
@@ -10,13 +11,14 @@ from ..ir.errors import Location
 from ..ir.interpreter import interpret
 from ..ir.ops import Callback, Loop
 from ..ir.program import Block, Const, Stmt, Value, Var, number_in
-from ..ir.types import Array
+from ..ir.types import INDEX, Array
 from .trace import current
 
+_MOST_COUNTED = 1 << 20
 _Polynomial: TypeAlias = "Counter[tuple[Value, ...]]"  # the coefficient of each product of variables
 
 
-def evaluate(value: Value, floats: bool) -> Array | None:
+def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
     """Compute a value that follows from constants and Python number arguments, and pin those arguments.
 
     Only with `floats` may float arguments be pinned: they seldom repeat, so each call would trace again.
@@ -38,10 +40,53 @@ def evaluate(value: Value, floats: bool) -> Array | None:
                 counting.add(stmt.at)
             pending += [(var, True), *((read, False) for read in stmt.reads)]
     if not all(var in trace.numbers and (floats or not var.type.is_float) for var in inputs):
-        trace.retry_without(*counting)
+        trace.retry_without(*counting if unroll else ())
         return None
     trace.pinned.update(inputs)
     return interpret(Block(tuple(inputs), tuple(stmts), (value,)), [trace.numbers[var] for var in inputs])[0]
+
+
+def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: bool) -> int:
+    """The trips of a stoppable loop whose flag follows from what tracing can know; else 0."""
+    needed: set[Value] = {body.params[1]}
+    size = 0
+    while size < len(needed):
+        size, stmts = len(needed), []
+        needed.update(result for param, result in zip(body.params[1:], body.results) if param in needed)
+        for stmt in reversed(body.stmts):
+            if not needed.isdisjoint(stmt.results):
+                stmts.append(stmt)
+                needed.update(stmt.reads)
+    kept = [k for k, param in enumerate(body.params[1:]) if param in needed]
+    params = body.params[0], *(body.params[1 + k] for k in kept)
+    flag_only = Block(params, tuple(stmts[::-1]), tuple(body.results[k] for k in kept))
+    trace = current()
+    if any(type(stmt.op) is Callback for stmt in flag_only.walk()):
+        return 0
+    with trace.nested():
+        limit = trace.apply("minimum", count, _MOST_COUNTED)
+        trips = trace.emit(Loop(True), limit, *(carries[k] for k in kept), regions=[flag_only])[0]
+    known = evaluate(trips, floats, unroll=False)
+    return 0 if known is None or known == _MOST_COUNTED else int(known)
+
+
+def bounds_here(value: Value) -> tuple[int, int]:
+    """Bounds that also use the conditions of the open branches. They hold only on this path."""
+    trace = current()
+    low, high = trace.bounds_of(value)
+    for condition, holds in trace.conditions:
+        stmt = trace.definitions.get(condition)
+        if (
+            stmt
+            and stmt.op in (Elementwise("less"), Elementwise("less_equal"))
+            and stmt.operands[0].type == INDEX
+        ):
+            (a, b), gap = stmt.operands[:: 1 if holds else -1], (stmt.op == Elementwise("less")) == holds
+            if (offset := distance(a, value, specialise=False)) is not None:  # here a + gap <= b
+                high = min(high, trace.bounds_of(b)[1] - gap + offset)
+            if (offset := distance(b, value, specialise=False)) is not None:
+                low = max(low, trace.bounds_of(a)[0] + gap + offset)
+    return low, high
 
 
 def same(a: Value, b: Value) -> bool:

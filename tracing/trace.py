@@ -58,6 +58,7 @@ class Trace(Builder):
         self.root = self.scope = Scope(self.stmts, open=True)
         self.definitions: dict[Value, Stmt] = {}
         self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
+        self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
         self.failure: TransformError | None = None  # kept, since user code may swallow it

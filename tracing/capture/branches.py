@@ -16,7 +16,8 @@ from ..operands import value_of
 from ..storage import Stale
 from ..trace import Scope, current, here, refusal
 from ..traced import Traced, wrap
-from .joins import Aliasing, Joiner, Plan, build, read_at, slots, take_apart
+from .joins import Aliasing, Joiner, read_at, take_apart
+from .plans import Plan, build, slots
 from .raising import can_wait, raise_where
 from .session import session
 from .state import ABSENT, UNBOUND, Clash, Ending, Place, Snapshot, put
@@ -113,7 +114,11 @@ def fork(flag: Traced, then: Callable[[], Any], otherwise: Callable[[], Any], ro
     forks[site] += 1
     try:
         for arm, taken in ((then, True), (otherwise, False)):
-            ending = _run(arm, before)
+            trace.conditions.append((flag.read(), taken))
+            try:
+                ending = _run(arm, before)
+            finally:
+                trace.conditions.pop()
             if isinstance(ending, Scope):  # it raises, so the other arm is simply what comes next
                 _raise_if(flag if taken else negation(flag), ending, site)
                 return otherwise() if taken else then()

@@ -216,7 +216,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 def _len(x: Any) -> Any:
     if method := special(x, "__len__"):
         return call(method, x)
-    return rows.length(x) if rows.has_markers(x) else len(x)
+    return rows.live_length(x) if rows.has_markers(x) else len(x)
 
 
 @overrides(list)
@@ -224,6 +224,12 @@ def _list(x: Any = ()) -> Any:
     if isinstance(x, TracedArray) and x.ndim == 1:
         return fold(None, _each(x))
     return list(x if type(x) is list else iterate(x))
+
+
+@overrides(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Any:
+    array = call(np.asarray, arr)
+    return ((position, array[position]) for position in np.ndindex(array.shape))
 
 
 @overrides(type)

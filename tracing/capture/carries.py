@@ -17,24 +17,14 @@ from ...ir.ops import Loop
 from ...ir.program import Block, Const, Value, Var
 from ...ir.types import INDEX, Type
 from ...ir.window import Window
+from ..known import count_trips
 from ..storage import Cell, Stale
 from ..trace import Scope, current, refusal
 from ..traced import Traced, TracedArray, wrap
 from .branches import FALL, Flow
-from .joins import (
-    Aliasing,
-    Conflict,
-    Joiner,
-    Parts,
-    Plan,
-    Rows,
-    build,
-    read_at,
-    require_unwatched,
-    slots,
-    take_apart,
-    values_of,
-)
+from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
+from .plans import Conflict, Parts, Plan, Rows, build, slots
+from .rows import length, live_length
 from .session import session
 from .state import UNCHANGED, Clash, Ending, Gap, Place, Snapshot, put
 
@@ -75,6 +65,8 @@ class Rolling:
         self.cells: dict[Cell, None] = {}
         self.stale: dict[Cell, Stale] = {}
         self.aliasing = Aliasing()
+        self.growth: dict[Place, Any] = {}  # how many items a trip appends; None if that is not known
+        self.counting = site._replace(file=f"the count at {site.file}")  # asks to specialise for the count
 
     def run(self, picky: bool, fixed: Sequence[Any] = (), go: Any = True) -> Flow:
         """`fixed` are lists that the body must not change, and `go` is whether there is a first trip."""
@@ -125,9 +117,17 @@ class Rolling:
 
     def _gap(self) -> Gap:
         session().has_rows = True
+        remedy = self.site if self.counting in current().static else self.counting
         return Gap(
-            f"the length of a list depends on the trips of the loop at {self.site}", frozenset([self.site])
+            f"the length of a list depends on the trips of the loop at {self.site}", frozenset([remedy])
         )
+
+    def _earlier(self, place: Place, index: Any) -> Gap:
+        """What stands for all but the tail of a growing list."""
+        gap, items = self._gap(), self.before.value(place)
+        if self.growth[place] and not any(type(item) is Gap and item.count is None for item in items):
+            gap.count = index * self.growth[place] + (live_length(items) - self.tails[place])
+        return gap
 
     def _pass(self) -> _Pass:
         trace, forms, watched = current(), self._forms(), len(session().watched)
@@ -139,16 +139,17 @@ class Rolling:
         with trace.inside(Scope()) as scope:
             try:
                 this = _Pass(params, [wrap(param, form.kind) for param, form in zip(params[1:], forms)], {})
+                index = wrap(params[0], Kind.PYTHON)
                 self.aliasing.impose(this.leaves, self.site)
                 _, values, made = self._install(this.leaves, params[1 + len(forms) :])
                 for place, value in values.items():
                     if place in self.tails:
                         tail = value if type(value) is tuple else [value] * self.tails[place]
-                        value = this.prefixes[place] = (self._gap(), *tail)
+                        value = this.prefixes[place] = (self._earlier(place, index), *tail)
                     put(self.before.holder(place), place.key, value)
                 self.joiner.watch(made, [initial])
                 stop = len(session().watched)
-                flow = self.trip(wrap(params[0], Kind.PYTHON))
+                flow = self.trip(index)
                 require_unwatched(watched, stop, retry=False)
             except BaseException:
                 self.before.rewind(scope, strict=False)
@@ -159,7 +160,14 @@ class Rolling:
     def _absorb(self, last: _Pass) -> bool:
         """Widen the carries to cover what a pass did. True if the body has to be traced again."""
         ending, joiner = last.ending, self.joiner
-        known = self.flow, dict(self.plans), dict(self.tails), len(self.cells), len(self.stale)
+        known = (
+            self.flow,
+            dict(self.plans),
+            dict(self.tails),
+            dict(self.growth),
+            len(self.cells),
+            len(self.stale),
+        )
         joiner.name = "the result"
         self.flow = joiner.widen(self.flow, ending.result, ending)
         for place in dict.fromkeys([*self.plans, *ending.places]):
@@ -176,7 +184,7 @@ class Rolling:
                 self.cells.pop(cell, None)
             elif cell not in self.stale:
                 self.cells[cell] = None
-        widened = known != (self.flow, self.plans, self.tails, len(self.cells), len(self.stale))
+        widened = known != (self.flow, self.plans, self.tails, self.growth, len(self.cells), len(self.stale))
         if widened:
             self.aliasing = Aliasing()
             self.aliasing.add(self._apart(UNCHANGED)[0])
@@ -188,7 +196,9 @@ class Rolling:
             return
         old, new = last.prefixes.get(place, self.before.value(place)), self.before.value(place, last.ending)
         if len(new) > len(old) and all(map(operator.is_, old, new)):
-            last.appended[place] = new[len(old) :]
+            added = last.appended[place] = new[len(old) :]
+            count = None if any(type(item) is Gap for item in added) else length(added)
+            self.growth[place] = count if self.growth.get(place, count) == count else None
             plain = [type(item) not in (Rows, Gap) for item in reversed(old[-_TAIL:])]
             self.tails.setdefault(place, [*plain, False].index(False))
         elif place in self.tails:
@@ -200,8 +210,9 @@ class Rolling:
     def _emit(self, last: _Pass) -> Flow:
         trace, forms, ending = current(), self._forms(), last.ending
         stoppable = isinstance(self.flow, Parts) and isinstance(self.flow.children[0], Leaf)
-        trips = int(self.count.data) if isinstance(self.count, Const) and not stoppable else 0
-        rows = {place: self._row_plan(items, ending) for place, items in last.appended.items() if trips}
+        trips = self._trips(last, stoppable) if last.appended else 0
+        counted = {place: items for place, items in last.appended.items() if trips and self.growth[place]}
+        rows = {place: self._row_plan(items, ending) for place, items in counted.items()}
         items: list[Any] = []
         for place, plan in rows.items():
             take_apart(plan, last.appended[place], ending, items, [])
@@ -241,6 +252,18 @@ class Rolling:
             put(self.before.holder(place), place.key, value)
         self.joiner.watch(made, [end_objects] + [first_objects] * (not runs))
         return flow
+
+    def _trips(self, last: _Pass, stoppable: bool) -> int:
+        """How many trips the loop makes, or 0 if that cannot be known."""
+        if not stoppable:
+            return int(self.count.data) if isinstance(self.count, Const) else 0
+        forms, ending = self._forms(), last.ending
+        results = read_at(ending, self._apart(ending)[0], forms, [])
+        body = Block(tuple(last.params[: 1 + len(forms)]), tuple(ending.scope.stmts), tuple(results))
+        firsts = values_of(self._apart(UNCHANGED)[0], forms)
+        trips = count_trips(self.count, firsts, body, floats=self.counting in current().static)
+        self.count = Const(INDEX, trips) if trips else self.count
+        return trips
 
     def _row_plan(self, items: tuple[Any, ...], ending: Ending) -> Plan:
         self.joiner.name = "an item of a list"

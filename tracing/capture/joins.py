@@ -1,7 +1,6 @@
 """Making one Python value of the values that different paths give.
 
-A plan says which parts of those values are the same object, which become IR values, and which clash.
-It only ever widens, so retracing a loop body until its plans stop changing comes to an end.
+A plan only ever widens, so retracing a loop body until its plans stop changing comes to an end.
 
 Note [Joined objects]
 Where two paths give different lists, dicts or instances, the result is a new one. If an original can still
@@ -11,26 +10,23 @@ change is refused. Arrays have a finer rule: see Note [Twins].
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeAlias
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ...ir.errors import ErrorCode, Location
-from ...ir.forms import Kind, Leaf, Static
+from ...ir.forms import Leaf, Static
 from ...ir.program import Const, Value
-from ...ir.types import Type
 from ..operands import value_of
 from ..storage import Cell, Stale
 from ..trace import current, refusal
-from ..traced import PYTHON_TYPES, Traced, TracedArray, is_plain_array
-from ..trees import leaf_of
+from ..traced import Traced, TracedArray, is_plain_array
+from . import rows
 from .outside import is_record
+from .plans import Conflict, Numbers, Parts, Plan, Rows, common, leaf_form
 from .session import session
 from .state import (
     ABSENT,
-    UNBOUND,
     UNCHANGED,
     Clash,
     Ending,
@@ -45,40 +41,6 @@ from .state import (
 _DEEPEST = 24
 
 
-@dataclass(frozen=True)
-class Parts:
-    cls: type
-    keys: Any  # what else two objects must agree on to be joined part by part
-    children: tuple[Plan, ...]
-
-
-@dataclass(frozen=True)
-class Conflict:
-    sites: frozenset[Location]
-    clash: Clash = field(compare=False)
-
-
-Plan: TypeAlias = Static | Leaf | Parts | Conflict
-
-
-class Rows(Marker):
-    """In a list: the items that a loop appended, with each leaf in a row of one of the buffers."""
-
-    def __init__(self, layout: tuple[Plan, int, Location], buffers: Sequence[Any]) -> None:
-        self.layout, self.buffers = layout, buffers
-        self.plan, self.trips, self.site = layout  # the plan is for the tuple of items that one trip appends
-
-    def refuse(self, at: Location | None = None) -> NoReturn:
-        Clash(
-            "a list that a long loop built is used in a way that is not followed", frozenset([self.site])
-        ).refuse()
-
-
-def _leaf(x: Any) -> Leaf | None:
-    is_number = type(x) in (int, float, bool) or isinstance(x, np.integer | np.floating | np.bool_)
-    return leaf_of(x) if isinstance(x, Traced) or is_number or is_plain_array(x) else None
-
-
 def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
     cls: Any = type(x)
     if cls is Partial:
@@ -87,7 +49,7 @@ def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
         return cls, x.layout, x.buffers
     if cls is list or (issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_fields"))):
         items = ending.contents(x)[None] if cls is list else x
-        return None if any(type(item) is Gap for item in items) else (cls, len(items), items)
+        return cls, len(items), items
     if cls is dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":
         if x in session().outside:
             session().outside.expose([x])
@@ -96,23 +58,11 @@ def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
     return None
 
 
-def _common(a: Leaf, b: Leaf) -> Leaf | None:
-    """A Python number takes the other path's dtype."""
-    if a.kind is Kind.PYTHON:
-        a, b = b, a
-    if a.type.shape != b.type.shape:
-        return None
-    if a.kind is Kind.PYTHON:
-        return Leaf(Kind.PYTHON, Type(np.result_type(a.type.dtype, b.type.dtype)))
-    other: Any = PYTHON_TYPES[b.type.dtype.kind]() if b.kind is Kind.PYTHON else b.type.dtype
-    if (np.result_type(a.type.dtype, other) if b.kind is Kind.PYTHON else other) != a.type.dtype:
-        return None
-    return a if a.kind is b.kind else Leaf(Kind.SCALAR, a.type)
-
-
 def _described(plan: Plan) -> str:
     if isinstance(plan, Parts):
-        return f"a {plan.cls.__name__} of {len(plan.children)}"
+        return f"of length {plan.keys}" if plan.cls in (list, tuple) else f"a {plan.cls.__name__}"
+    if isinstance(plan, Numbers):
+        return f"of length {plan.count}"
     if isinstance(plan, Static):
         return (
             repr(plan.value)
@@ -146,12 +96,11 @@ class Joiner:
         if isinstance(x, Traced) and isinstance(stale := ending.cells.get(x.cell, x.cell.contents), Stale):
             reason = f"{self.name} may or may not share memory with the array written at {stale.written}"
             return self._adopted(Clash(reason, stale.sites))
-        if (leaf := _leaf(x)) is not None:
+        if (leaf := leaf_form(x)) is not None:
             return leaf
         if (parts := _parts(x, ending)) is not None:
             return Parts(parts[0], parts[1], tuple(map(Static, parts[2])))
-        items = ending.contents(x)[None] if type(x) is list else x if type(x) is tuple else ()
-        return next((self._adopted(Clash(g.reason, g.sites)) for g in items if type(g) is Gap), Static(x))
+        return Static(x)
 
     def alone(self, x: Any, ending: Ending, every_leaf: bool = False, depth: int = 0) -> Plan:
         """The plan that brings x out of its block, where no other path has a value."""
@@ -159,7 +108,9 @@ class Joiner:
             is_old = x.scope.open and not every_leaf
         else:
             is_old = (
-                id(x) in self.before.holders or x in session().outside or (bool(_leaf(x)) and not every_leaf)
+                id(x) in self.before.holders
+                or x in session().outside
+                or (bool(leaf_form(x)) and not every_leaf)
             )
         if is_old or x is ABSENT:
             return Static(x)
@@ -192,15 +143,35 @@ class Joiner:
         other = self._opened(x, ending)
         if isinstance(other, Conflict):
             return other
-        if isinstance(plan, Leaf) and isinstance(other, Leaf) and (common := _common(plan, other)):
-            return common
+        if isinstance(plan, Leaf) and isinstance(other, Leaf) and (both := common(plan, other)):
+            return both
+        if numbers := self._numbers(plan, other):
+            return numbers
         if isinstance(plan, Parts) and isinstance(other, Parts) and _fits(plan, other.cls, other.keys):
-            pairs = zip(plan.children, _children(plan, x, ending))
+            pairs = list(zip(plan.children, _children(plan, x, ending)))
             children = [self.widen(child, part, ending, earlier, depth + 1) for child, part in pairs]
+            for child, (old, part) in zip(children, pairs):
+                if isinstance(child, Conflict) and (_stands_for_many(old) or type(part) in (Rows, Gap)):
+                    return self._adopted(Clash(child.clash.reason, child.sites))  # the length is in doubt
             return Parts(plan.cls, plan.keys, tuple(children))
         if callable(x):
             return self.conflict("is a function picked by a traced value", ErrorCode.NOT_SPECIALIZABLE)
         return self.conflict(f"is {_described(plan)} on one path and {_described(other)} on another")
+
+    def _numbers(self, plan: Plan, other: Plan) -> Numbers | None:
+        """Sequences of numbers are joined as arrays once either of them is kept in one."""
+        if not (isinstance(plan, Parts | Numbers) and isinstance(other, Parts) and plan.cls is other.cls):
+            return None
+        parts = other.children + (plan.children if isinstance(plan, Parts) else ())
+        if plan.cls not in (list, tuple) or not (
+            isinstance(plan, Numbers) or any(map(_stands_for_many, parts))
+        ):
+            return None
+        if isinstance(plan, Parts) and plan.keys == other.keys > 1 and _markers(plan) == _markers(other):
+            return None  # they share what a loop appended, and differ in the rest
+        ours, theirs = rows.numbers_in(plan), rows.numbers_in(other)
+        item = ours and theirs and ours[0] == theirs[0] and common(ours[1], theirs[1])
+        return Numbers(plan.cls, ours[0], item, self.site) if ours and item else None
 
     def watch(self, made: Sequence[Any], sources: Sequence[Sequence[Any]]) -> None:
         """See Note [Joined objects]. Each path has a list of the objects that the new ones were made of."""
@@ -209,6 +180,16 @@ class Joiner:
                 is_old = id(old) in self.before.holders or old in session().outside
                 if is_old or (old is not ABSENT and sum(other is old for other in path) > 1):
                     session().watched += [(x, contents(x), self.site) for x in [new, old][: 1 + is_old]]
+
+
+def _stands_for_many(plan: Plan) -> bool:
+    if isinstance(plan, Static | Conflict):
+        return type(plan.value if isinstance(plan, Static) else plan.clash) in (Rows, Gap)
+    return isinstance(plan, Parts) and plan.cls is Rows
+
+
+def _markers(plan: Parts) -> list[Plan | None]:
+    return [child if _stands_for_many(child) else None for child in plan.children]
 
 
 def _fits(plan: Parts, cls: type, keys: Any) -> bool:
@@ -229,47 +210,17 @@ def _is_mutable(plan: Parts) -> bool:
     return not issubclass(plan.cls, tuple | Marker)
 
 
-def slots(plan: Plan) -> list[Leaf]:
-    if isinstance(plan, Parts):
-        return [slot for child in plan.children for slot in slots(child)]
-    return [plan] if isinstance(plan, Leaf) else []
-
-
 def take_apart(plan: Plan, x: Any, ending: Ending, leaves: list[Any], objects: list[Any]) -> None:
     """Append what x has for each slot of the plan, and for each mutable object in it."""
     if isinstance(plan, Leaf):
         leaves.append(x)
+    elif isinstance(plan, Numbers):
+        leaves.append(x if x is ABSENT else list(ending.contents(x)[None] if plan.cls is list else x))
+        objects += [x] * (plan.cls is list)
     elif isinstance(plan, Parts):
         for child, part in zip(plan.children, _children(plan, x, ending)):
             take_apart(child, part, ending, leaves, objects)
         objects += [x] * _is_mutable(plan)
-
-
-def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
-    """The joined value. The mutable objects made for it are appended to `objects`."""
-    if isinstance(plan, Leaf):
-        return next(leaves)
-    if not isinstance(plan, Parts):
-        return plan.value if isinstance(plan, Static) else plan.clash
-    children = [build(child, leaves, objects) for child in plan.children]
-    if plan.cls is Partial:
-        value, bound = children
-        return (
-            UNBOUND
-            if bound is False
-            else value
-            if bound is True or isinstance(value, Clash)
-            else Partial(*children)
-        )
-    if plan.cls is Rows:
-        return Rows(plan.keys, children)
-    if issubclass(plan.cls, tuple):
-        return tuple.__new__(plan.cls, children)
-    made: Any = children if plan.cls is list else plan.cls.__new__(plan.cls)
-    for key, child in zip(plan.keys, children) if plan.cls is not list else ():
-        (dict.__setitem__ if plan.cls is dict else object.__setattr__)(made, key, child)
-    objects.append(made)
-    return made
 
 
 def read_at(
@@ -289,7 +240,8 @@ def read_at(
 
 def values_of(leaves: Sequence[Any], forms: Sequence[Leaf]) -> list[Value]:
     return [
-        Const(form.type, 0) if x is ABSENT else value_of(x, form.type.dtype) for x, form in zip(leaves, forms)
+        Const(form.type, 0) if x is ABSENT else value_of(rows.as_arrays(x), form.type.dtype)
+        for x, form in zip(leaves, forms)
     ]
 
 

@@ -157,6 +157,8 @@ class Items:
             return x[rows.as_arrays(key)]
         if getter := special(x, "__getitem__"):
             return calls.call(getter, x, key)
+        if rows.has_markers(x) and type(key) is Traced:
+            key = rows.recent(x, key) or key
         if rows.has_markers(x) and type(key) is int:
             return rows.item_at(x, key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
@@ -185,7 +187,11 @@ class Items:
         elif not (
             isinstance(value, TracedArray) and id(x) in session().given and look_up(x, key, True) is value
         ):
-            self._changing()[key] = rows.expanded(value) if type(key) is slice else value
+            require_own(x)
+            current().at = here()
+            is_packed = type(key) is Traced or (type(key) is int and rows.has_markers(x))
+            if not (type(x) is list and is_packed and rows.store(x, key, value)):
+                self._changing()[key] = rows.expanded(value) if type(key) is slice else value
 
     def __delitem__(self, key: Any) -> None:
         del self._changing()[key]

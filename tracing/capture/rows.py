@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.forms import Kind, Leaf
+from ...ir.forms import Kind, Leaf, Static
 from ...ir.program import Const, Value
-from ...ir.types import Shape, Type
+from ...ir.types import INT64, Shape, Type
 from ...ir.window import Coordinate, Window, along
+from ..known import distance
 from ..operands import checked_index, value_of
 from ..storage import View
-from ..trace import current
+from ..trace import current, here
 from ..traced import Traced, wrap
-from ..trees import leaf_of
-from .joins import Parts, Plan, Rows, build, slots
+from .plans import Numbers, Parts, Plan, Rows, build, common, leaf_form, slots
 from .session import session
 from .state import Gap, contents
 
@@ -43,7 +43,7 @@ def _span(item: Any) -> int:
     return _items_in(Parts(Rows, item.layout, ())) if type(item) is Rows else 1
 
 
-def length(items: list[Any]) -> int:
+def length(items: Sequence[Any]) -> int:
     return sum(map(_span, items))
 
 
@@ -157,15 +157,56 @@ def concatenated(parts: Sequence[Value], axis: int) -> Value:
     return result
 
 
-def number_form(items: Any) -> Leaf | None:
-    """The form that all items have, if they are numbers of one type."""
-    forms: set[Any] = set()
+def numbers_in(plan: Plan) -> tuple[int, Leaf] | None:
+    """How many list items a plan stands for and their common form, if they are all numbers."""
+    if isinstance(plan, Numbers):
+        return plan.count, plan.item
+    if isinstance(plan, Static) and type(plan.value) is Rows:
+        plan = Parts(Rows, plan.value.layout, ())
+    if not isinstance(plan, Parts):
+        form = leaf_form(plan.value) if isinstance(plan, Static) else plan
+        return (1, form) if isinstance(form, Leaf) and form.kind is not Kind.ARRAY else None
+    items, trips = (plan.keys[0].children, plan.keys[1]) if plan.cls is Rows else (plan.children, 1)
+    total, form = 0, None
     for item in items:
-        if type(item) is Rows and isinstance(item.plan, Parts):
-            forms.update(item.plan.children)
-        elif type(item) in (int, float, bool, Traced) or isinstance(item, np.integer | np.floating):
-            forms.add(leaf_of(item))
-        else:
+        is_nested = isinstance(item, Numbers) or (isinstance(item, Parts) and item.cls is not Rows)
+        found = None if is_nested else numbers_in(item)
+        if found is None or (form := common(form or found[1], found[1])) is None:
             return None
-    form = forms.pop() if len(forms) == 1 else None
-    return form if isinstance(form, Leaf) and form.kind is not Kind.ARRAY else None
+        total += found[0]
+    return (total * trips, form) if isinstance(form, Leaf) else None
+
+
+def number_form(items: Sequence[Any]) -> Leaf | None:
+    """The common form of a list's items, if they are all numbers."""
+    samples = {
+        (type(x), x.kind, x.ir_type) if type(x) is Traced else id(x) if type(x) is Rows else type(x): x
+        for x in items
+    }
+    found = numbers_in(Parts(list, len(samples), tuple(map(Static, samples.values()))))
+    return found and found[1]
+
+
+def store(items: list[Any], index: Any, x: Any) -> bool:
+    """`items[index] = x` without writing the list out. False unless all of them are numbers."""
+    form = number_form([*items, x])
+    if form is None or not items or type(x) is Rows:
+        return False
+    array = wrap(value_of(as_arrays(items), form.type.dtype), Kind.ARRAY)
+    array[index] = x
+    session().has_rows = True
+    items[:] = Numbers(list, len(array), form, here()).holding(array)
+    return True
+
+
+def live_length(items: Sequence[Any]) -> Any:
+    """Traced, inside the loop that is appending to the list."""
+    return sum(item.count if type(item) is Gap and item.count is not None else _span(item) for item in items)
+
+
+def recent(items: list[Any], index: Traced) -> int | None:
+    """A traced position in a growing list as one from its end: `i - 1` is -1 where it has `i` items."""
+    if type(items[0]) is not Gap or index.dtype != INT64:
+        return None
+    back = distance(value_of(live_length(items)), index.read(), specialise=False)
+    return back if back is not None and back < 0 else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +16,12 @@ from ...ir.ops import ENDLESS
 from ...ir.program import Value
 from ...ir.types import INT64
 from ..known import distance
-from ..operands import static, value_of
+from ..operands import checked_index, static, value_of
 from ..trace import current
 from ..traced import Traced, TracedArray, wrap
 from . import rows
+from .plans import Rows
+from .state import Gap
 
 
 @dataclass
@@ -41,19 +43,34 @@ def indexed(x: Any) -> Indexed | None:
         )
     if isinstance(x, TracedArray) and x.shape:
         return Indexed(len(x), x.__getitem__, lambda: x)
-    if type(x) in (list, tuple) and (at := item_reader(x)):
+    if type(x) in (list, tuple) and _is_uniform(x) and (at := item_reader(x)):
         return Indexed(rows.length(x), at, lambda: rows.written_out(x) if rows.has_markers(x) else x, (x,))
     return None
+
+
+def _is_uniform(items: Sequence[Any]) -> bool:
+    """Whether taking the items from one array would give each its own type."""
+    if any(type(item) is Gap for item in items):
+        return False
+    kinds = {tuple(x.__class__ for x in item) if type(item) is tuple else item.__class__ for item in items}
+    return len(kinds - {Rows}) <= 1
 
 
 def item_reader(items: Any) -> Callable[[Any], Any] | None:
     """What gives the item of a list at a traced position, if the items are alike."""
     if rows.is_one_per_trip(items):
         return lambda index: rows.row_at(items[0], index)
+    if len(items) == 1 and not rows.has_markers(items):
+        return lambda index: (checked_index(index, 1, 0), items[0])[1]
+    if items and all(type(item) is tuple and len(item) == len(items[0]) for item in items):
+        readers = [item_reader(list(column)) for column in zip(*items)]
+        return (lambda index: tuple(reader(index) for reader in readers if reader)) if all(readers) else None
     form = rows.number_form(items)
     if form is None:
         return None
-    return lambda index: wrap(value_of(wrap(value_of(rows.as_arrays(items)), Kind.ARRAY)[index]), form.kind)
+    return lambda index: wrap(
+        value_of(wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)[index]), form.kind
+    )
 
 
 def _progression(start: Any, step: int, low: int, high: int) -> Callable[[Any], Any]:
@@ -187,6 +204,12 @@ def _count(start: Any = 0, step: Any = 1) -> Indexed | None:
     return Indexed(ENDLESS, lambda k: start + k * step, lambda: (start + k * step for k in itertools.count()))
 
 
+def _combinations(iterable: Any, r: int) -> Indexed | None:
+    items = iterable.plain() if isinstance(iterable, Indexed) and type(iterable.count) is int else iterable
+    fits_a_table = type(items) is range and math.comb(len(items), r) <= 10**6
+    return indexed(list(itertools.combinations(items, r))) if fits_a_table else None
+
+
 MAKERS: dict[int, Callable[..., Indexed | None]] = {
     id(range): _range,
     id(enumerate): _enumerate,
@@ -195,4 +218,5 @@ MAKERS: dict[int, Callable[..., Indexed | None]] = {
     id(np.ndindex): _ndindex,
     id(itertools.product): _product,
     id(itertools.count): _count,
+    id(itertools.combinations): _combinations,
 }

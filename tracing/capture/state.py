@@ -59,6 +59,8 @@ class Clash(Marker):
 class Gap(Clash):
     """In a list: an unknown number of items."""
 
+    count: Any = None  # that number as a traced int, inside the loop that appends them
+
 
 ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at
 

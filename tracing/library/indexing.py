@@ -13,7 +13,7 @@ from ...ir.forms import Kind
 from ...ir.program import Const, Value
 from ...ir.types import BOOL, INT64, Shape
 from ...ir.window import Coordinate, Window, along
-from ..known import distance
+from ..known import bounds_here, distance
 from ..operands import (
     as_array,
     checked_index,
@@ -105,7 +105,7 @@ def _limits(span: int, extent: int) -> tuple[int, int]:
 
 def _stays_inside(start: Value, stop: Value, span: int, extent: int) -> bool:
     """False if a fixed-count loop moves the slice over an end: its length changes, so it is unrolled."""
-    (low, high), (first, last) = current().bounds_of(start), _limits(span, extent)
+    (low, high), (first, last) = bounds_here(start), _limits(span, extent)
     return high - low > 2**62 or first <= low <= high <= last
 
 

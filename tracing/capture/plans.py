@@ -1,0 +1,119 @@
+"""Plans: which parts of a Python value stay as they are across paths, and which become IR values.
+
+A Static part is the same object on every path, a Leaf is a slot for an IR value, and a Conflict is unusable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from ...ir.errors import Location
+from ...ir.forms import Kind, Leaf, Static
+from ...ir.types import Type
+from ..traced import PYTHON_TYPES, Traced, is_plain_array
+from ..trees import leaf_of
+from .state import UNBOUND, Clash, Marker, Partial
+
+
+@dataclass(frozen=True)
+class Parts:
+    cls: type
+    keys: Any  # what else two objects must agree on to be joined part by part
+    children: tuple[Plan, ...]
+
+
+@dataclass(frozen=True)
+class Conflict:
+    sites: frozenset[Location]
+    clash: Clash = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A list or tuple of numbers, all in one slot, so that it can be indexed by a traced position."""
+
+    cls: type
+    count: int
+    item: Leaf
+    site: Location
+
+    @property
+    def slot(self) -> Leaf:
+        return Leaf(Kind.ARRAY, Type(self.item.type.dtype, (self.count,)))
+
+    def holding(self, array: Any) -> Any:
+        return self.cls([Rows((Parts(tuple, 1, (self.item,)), self.count, self.site), [array])])
+
+
+Plan: TypeAlias = Static | Leaf | Parts | Numbers | Conflict
+
+
+class Rows(Marker):
+    """In a list: the items that a loop appended, with each leaf in a row of one of the buffers."""
+
+    def __init__(self, layout: tuple[Plan, int, Location], buffers: Sequence[Any]) -> None:
+        self.layout, self.buffers = layout, buffers
+        self.plan, self.trips, self.site = layout  # the plan is for the tuple of items that one trip appends
+
+    def refuse(self, at: Location | None = None) -> NoReturn:
+        Clash(
+            "a list that a long loop built is used in a way that is not followed", frozenset([self.site])
+        ).refuse()
+
+
+def leaf_form(x: Any) -> Leaf | None:
+    if type(x) is int and not -(2**63) <= x < 2**63:
+        return None
+    is_number = type(x) in (int, float, bool) or isinstance(x, np.integer | np.floating | np.bool_)
+    return leaf_of(x) if isinstance(x, Traced) or is_number or is_plain_array(x) else None
+
+
+def common(a: Leaf, b: Leaf) -> Leaf | None:
+    """A Python number takes the other path's dtype."""
+    if a.kind is Kind.PYTHON:
+        a, b = b, a
+    if a.type.shape != b.type.shape:
+        return None
+    if a.kind is Kind.PYTHON:
+        return Leaf(Kind.PYTHON, Type(np.result_type(a.type.dtype, b.type.dtype)))
+    other: Any = PYTHON_TYPES[b.type.dtype.kind]() if b.kind is Kind.PYTHON else b.type.dtype
+    if (np.result_type(a.type.dtype, other) if b.kind is Kind.PYTHON else other) != a.type.dtype:
+        return None
+    return a if a.kind is b.kind else Leaf(Kind.SCALAR, a.type)
+
+
+def slots(plan: Plan) -> list[Leaf]:
+    if isinstance(plan, Parts):
+        return [slot for child in plan.children for slot in slots(child)]
+    return [plan] if isinstance(plan, Leaf) else [plan.slot] if isinstance(plan, Numbers) else []
+
+
+def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
+    """The joined value. The mutable objects made for it are appended to `objects`."""
+    if isinstance(plan, Leaf):
+        return next(leaves)
+    if isinstance(plan, Numbers):
+        sequence = plan.holding(next(leaves))
+        objects += [sequence] * (plan.cls is list)
+        return sequence
+    if not isinstance(plan, Parts):
+        return plan.value if isinstance(plan, Static) else plan.clash
+    children = [build(child, leaves, objects) for child in plan.children]
+    if plan.cls is Partial:
+        value, bound = children
+        if bound is False:
+            return UNBOUND
+        return value if bound is True or isinstance(value, Clash) else Partial(value, bound)
+    if plan.cls is Rows:
+        return Rows(plan.keys, children)
+    if issubclass(plan.cls, tuple):
+        return tuple.__new__(plan.cls, children)
+    made: Any = children if plan.cls is list else plan.cls.__new__(plan.cls)
+    for key, child in zip(plan.keys, children) if plan.cls is not list else ():
+        (dict.__setitem__ if plan.cls is dict else object.__setattr__)(made, key, child)
+    objects.append(made)
+    return made
