@@ -6,10 +6,10 @@ import inspect
 import linecache
 import sys
 from contextlib import suppress
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
-Sources = dict[str, list[str]]  # the lines of each file
+Sources = list[tuple[FunctionType, str, list[str]]]  # functions, each with the name and the lines of its file
 
 
 def is_for_cloudpickle() -> bool:
@@ -38,7 +38,7 @@ def sources_of(function: Any) -> Sources:
 
     Tracing reads it to follow branches and loops, and the receiver has no copy of a script or a cell.
     """
-    sources: Sources = {}
+    sources: Sources = []
     waiting, seen = [function], set()
     while waiting:
         x = waiting.pop()
@@ -47,7 +47,7 @@ def sources_of(function: Any) -> Sources:
         seen.add(id(x))
         if inspect.isfunction(x):
             if x is function or x.__module__ == "__main__":
-                sources[x.__code__.co_filename] = linecache.getlines(x.__code__.co_filename)
+                sources.append((x, x.__code__.co_filename, linecache.getlines(x.__code__.co_filename)))
                 waiting += [x.__globals__.get(name) for name in _names(x.__code__)]
                 for cell in x.__closure__ or ():
                     with suppress(ValueError):  # not bound yet
@@ -65,7 +65,19 @@ def _names(code: CodeType) -> list[str]:
 
 
 def remember(sources: Sources) -> None:
-    """Supply the files that this process lacks. Tracing checks any text against the code before using it."""
-    for file, lines in sources.items():
-        if lines and not linecache.getlines(file):
-            linecache.cache[file] = sum(map(len, lines)), None, lines, file
+    """Give their text back to functions that arrived without. Tracing checks it against the code."""
+    for function, file, lines in sources:
+        if not lines or linecache.getlines(function.__code__.co_filename) == lines:
+            continue
+        if function.__module__ != "__main__" and importable_name(function, by_value=False):
+            continue  # this process has its own copy of the module
+        while linecache.getlines(file) not in ([], lines):
+            file += "'"  # another file has that name here
+        linecache.cache[file] = sum(map(len, lines)), None, lines, file
+        function.__code__ = _in_file(function.__code__, file)
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    """cloudpickle may replace the name of the file, which errors and tracing both need."""
+    constants = tuple(_in_file(x, file) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)

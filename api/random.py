@@ -5,7 +5,7 @@ with `split` or `fold_in`. Every function gives the same bits untraced, interpre
 
 >>> first, second = split(key(0))
 >>> uniform(first, 2)
-array([0.88340564, 0.56722706])
+array([0.969948  , 0.31518186])
 """
 
 from __future__ import annotations
@@ -167,11 +167,12 @@ def _wide_words(key: Array, shape: Shape) -> Array:
 
 
 def _unit(key: Array, shape: Shape, dtype: DType) -> Any:
-    """Floats in [0, 1): random bits as the fraction of a number in [1, 2), less one."""
+    """Floats in [0, 1): as many random bits as the dtype has after the point."""
     size = (math.prod(shape),)
     bits = np.bitwise_xor(*_words(key, size)) if dtype == FLOAT32 else _wide_words(key, size)
-    fraction = bits >> (8 * dtype.itemsize - np.finfo(dtype).nmant)
-    return ((fraction | np.ones(1, dtype).view(bits.dtype)).view(dtype) - 1).reshape(shape)[()]
+    digits = np.finfo(dtype).nmant
+    fraction = (bits >> (8 * dtype.itemsize - digits)).astype(f"i{dtype.itemsize}")  # signed converts faster
+    return (fraction.astype(dtype) * 2.0**-digits).reshape(shape)[()]
 
 
 def _halves(number: Any, what: str) -> Array:
@@ -197,11 +198,10 @@ def _high_product(a: Array, b: Array) -> Any:
 
 
 def _log(x: Array) -> Any:
-    """For positive normal numbers: x is m * 2**e with m near 1, and log m is 2 atanh((m - 1) / (m + 1))."""
-    integer, digits = np.dtype(f"i{x.itemsize}"), np.finfo(x.dtype).nmant
-    bits = x.view(integer)
-    e = (bits - np.full(1, math.sqrt(0.5), x.dtype).view(integer)) >> digits
-    m = (bits - (e << digits)).view(x.dtype)
+    """For positive numbers: x is m * 2**e with m near 1, and log m is 2 atanh((m - 1) / (m + 1))."""
+    m, e = np.frexp(x)
+    small = m < math.sqrt(0.5)
+    m, e = np.where(small, 2 * m, m), e - small
     s = (m - 1) / (m + 1)
     series = _polynomial(s * s, [2 / (2 * k + 1) for k in range(5 if x.dtype == FLOAT32 else 10)])
     return e.astype(x.dtype) * 0.6931471805599453 + s * series

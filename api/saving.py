@@ -50,6 +50,12 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     """Store a tree of arrays and numbers, such as parameters with their optimiser's state.
 
     The file gets exactly this name. If saving fails or is interrupted, an earlier file is left as it was.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/run.npz", {"step": 7, "w": np.ones(2)})
+    ...     load(f"{folder}/run.npz", like={"step": 0, "w": np.zeros(2)})
+    {'step': 7, 'w': array([1., 1.])}
     """
     _refuse_in_trace("save")
     outline = _outline(tree)

@@ -202,7 +202,7 @@ class Transformed(metaclass=_Indexable):
             return name
         caches = ("_specialisations", "_lock", "_as_method")
         state = {key: x for key, x in vars(self).items() if key not in caches}
-        return object.__new__, (type(self),), (state, pickling.sources_of(self._function) if by_value else {})
+        return object.__new__, (type(self),), (state, pickling.sources_of(self._function) if by_value else [])
 
     def __setstate__(self, sent: tuple[dict[str, Any], pickling.Sources]) -> None:
         state, sources = sent

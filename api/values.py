@@ -24,6 +24,11 @@ def require(holds: Any, message: str) -> None:
         raise ValueError(message)
 
 
+def decided(flag: Any) -> bool:
+    """A mode passed as an argument selects a specialisation, where an `if` on it would trace both modes."""
+    return bool(flag)
+
+
 def count_to(size: int) -> Any:
     """`np.arange(size)`, which a trace computes at run time instead of storing it."""
     return np.arange(size) if thread.trace is None else wrap(thread.trace.emit(Iota(size))[0])

@@ -20,7 +20,6 @@ def _special(name: str) -> Callable[[Any], Any]:
     """A function of scipy.special that the IR has too, so that it is there without SciPy."""
 
     def function(x: Any) -> Any:
-        x = np.multiply(x, 1.0)  # integers become floats
         if isinstance(x, StandIn):
             return dispatch(function, (x,), {})
         with np.errstate(all="ignore"):
@@ -39,7 +38,7 @@ def sigmoid(x: Any) -> Any:
     >>> sigmoid(np.array([-1000.0, 0.0, 1000.0]))
     array([0. , 0.5, 1. ])
     """
-    return _expit(x)
+    return _expit(np.multiply(x, 1.0))  # integers become floats
 
 
 def tanh(x: Any) -> Any:

@@ -14,7 +14,7 @@ from .. import random
 from ..grad import stop_gradient
 from ..ir.types import Array
 from ..tracing import capture
-from ..values import require
+from ..values import decided, require
 
 Params: TypeAlias = dict[str, Any]
 Initialiser: TypeAlias = Callable[[Array, tuple[int, ...], DTypeLike], Any]
@@ -109,7 +109,7 @@ def batch_norm(
     (array([-1.,  1.]), array([1.], dtype=float32))
     """
     require_features("batch_norm", x, len(params["scale"]))
-    if not training:
+    if not decided(training):
         return _rescaled(params, x - state["mean"], state["variance"], eps), state
     batch, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
     require(count > 1, "batch_norm needs more than one example to train on; Vmap shows it only one")
@@ -133,7 +133,7 @@ def dropout(key: Array, x: Any, rate: float, *, training: bool = True) -> Any:
     [0.0, 2.0]
     """
     require((rate >= 0) & (rate < 1), "a dropout rate must be at least 0 and below 1")
-    if not training:
+    if not decided(training):
         return x
     return np.where(random.uniform(key, np.shape(x), np.float32) < rate, 0, x / (1 - rate))
 

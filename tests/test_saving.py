@@ -1,0 +1,161 @@
+"""gf.save and gf.load: exact round trips, atomic writes, and a named cause for every bad file."""
+
+import json
+import os
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+
+FIXTURE = Path(__file__).parent / "fixtures" / "tree_v1.npz"
+
+
+@dataclass
+class Settings:
+    rate: float
+    name: str
+
+
+def sample():
+    return {
+        "params": [{"weights": np.arange(6, dtype=np.float32).reshape(2, 3).T, "bias": np.array(-0.0)}],
+        "optimiser": gf.optim.SGDState(12, None),
+        "key": gf.random.key(7),
+        "settings": Settings(0.25, "naïve\n"),
+        3: (True, np.int8(-5), np.zeros((0, 2)), np.array([np.nan, np.inf])),
+    }
+
+
+def blank():
+    return gf.tree.zeros_like(sample())
+
+
+def assert_same(tree, expected):
+    assert repr(tree) == repr(expected)
+    for x, y in zip(gf.tree.leaves(tree), gf.tree.leaves(expected), strict=True):
+        assert (type(x), np.asarray(x).tobytes()) == (type(y), np.asarray(y).tobytes())
+
+
+@pytest.fixture
+def saved(tmp_path):
+    gf.save(tmp_path / "checkpoint", sample())
+    return tmp_path / "checkpoint"
+
+
+def rewrite(path, change, write=np.savez):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    with open(path, "wb") as file:
+        write(file, **change(arrays))
+
+
+def test_a_tree_comes_back_exactly(saved):
+    assert_same(gf.load(saved, like=blank()), sample())
+    assert os.listdir(saved.parent) == ["checkpoint"]
+    assert gf.load(saved, like=blank())["key"].flags.writeable
+
+
+def test_a_file_of_version_1_still_loads():
+    assert_same(gf.load(FIXTURE, like=blank()), sample())
+
+
+def test_dicts_match_by_key(tmp_path):
+    gf.save(tmp_path / "a.npz", {"a": 1.0, "b": 2.0})
+    assert gf.load(tmp_path / "a.npz", like={"b": 0.0, "a": 0.0}) == {"a": 1.0, "b": 2.0}
+
+
+def test_a_compressed_file_of_the_other_byte_order_loads(saved):
+    rewrite(
+        saved, lambda xs: {k: x.astype(x.dtype.newbyteorder()) for k, x in xs.items()}, np.savez_compressed
+    )
+    assert_same(gf.load(saved, like=blank()), sample())
+
+
+def test_every_truncation_is_named(saved):
+    whole = saved.read_bytes()
+    for length in range(2, len(whole), 7):
+        saved.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"cannot load .*checkpoint: it is truncated"):
+            gf.load(saved, like=blank())
+
+
+def test_no_damaged_byte_changes_a_value(saved):
+    whole, like, refused = saved.read_bytes(), blank(), 0
+    for position in range(0, len(whole), 3):
+        saved.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        try:
+            assert_same(gf.load(saved, like=like), sample())
+        except ValueError as error:
+            refused += str(error).startswith("cannot load")
+    assert refused > len(whole) / 6
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(b""), "it is empty"),
+        (lambda path: path.write_bytes(pickle.dumps({})), "not an .npz file"),
+        (lambda path: rewrite(path, lambda xs: {"w": np.ones(3)}), "not written by gf.save"),
+        (lambda path: rewrite(path, lambda xs: xs | {"leaf_1": np.array(None)}), r"\['bias'\] is object"),
+        (lambda path: rewrite(path, lambda xs: {"gradfuse": np.array([{}])}), "damaged.*allow_pickle=False"),
+        (lambda path: rewrite(path, lambda xs: {"gradfuse": xs["gradfuse"]}), "damaged.*leaf_0"),
+        (
+            lambda path: rewrite(path, lambda xs: {"gradfuse": np.bytes_(json.dumps({"version": 2}))}),
+            "format version 2",
+        ),
+    ],
+)
+def test_a_foreign_file_is_named(saved, spoil, cause):
+    spoil(saved)
+    with pytest.raises(ValueError, match=cause):
+        gf.load(saved, like=blank())
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"key": np.zeros(3, np.uint32)}, r"tree\['key'\] is uint32 of shape \(2,\) in the file.*\(3,\)"),
+        ({"key": np.zeros(2)}, "but float64"),
+        ({"extra": 1.0}, r"tree\['extra'\] is missing in the file"),
+        ({"params": []}, r"\['weights'\] is an array in the file, but missing in `like`"),
+        ({"settings": Settings(0.0, "other")}, r"\.name is 'naïve.*but 'other'"),
+    ],
+)
+def test_a_mismatch_is_named(saved, change, cause):
+    with pytest.raises(ValueError, match=cause):
+        gf.load(saved, like=blank() | change)
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
+    def half_written(file, **arrays):
+        file.write(b"PK")
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(np, "savez", half_written)
+    with pytest.raises(KeyboardInterrupt):
+        gf.save(saved, blank())
+    assert os.listdir(saved.parent) == ["checkpoint"]
+    assert_same(gf.load(saved, like=blank()), sample())
+
+
+def test_saving_again_keeps_links_and_permissions(saved):
+    link = saved.with_name("latest")
+    link.symlink_to(saved)
+    saved.chmod(0o600)
+    gf.save(link, 2.0)
+    assert (gf.load(saved, like=0.0), saved.stat().st_mode & 0o777) == (2.0, 0o600)
+
+
+def test_what_would_be_lost_is_refused(tmp_path):
+    with pytest.raises(TypeError, match=r"tree\[0\] is a SimpleNamespace"):
+        gf.save(tmp_path / "a", [SimpleNamespace(w=np.ones(2))])
+    with pytest.raises(gf.TransformError, match="SIDE_EFFECT"):
+        gf.Jit(lambda x: gf.save(tmp_path / "a", x))(1.0)
+    with pytest.raises(FileNotFoundError, match="no directory"):
+        gf.save(tmp_path / "absent" / "a", 1.0)
+    assert not os.listdir(tmp_path)
