@@ -22,6 +22,7 @@ from gradfuse.ir.types import FLAG, FLOAT64, INDEX, INT64, Type
 from gradfuse.ir.verifier import verify
 from gradfuse.ir.window import Coordinate, Window
 from gradfuse.transforms.batching import batch
+from gradfuse.transforms.expansion import Recurrence
 from gradfuse.transforms.forward import push_forward
 from gradfuse.transforms.partials import PARTIALS
 from gradfuse.transforms.registry import RULES
@@ -72,7 +73,7 @@ def test_every_op_has_a_rule_or_a_stated_refusal():
         concrete |= {cls} if cls.__module__.startswith("gradfuse") else set()
     abstract = {Op, ops.CoreOp, Call, MatrixOp, Known}
     in_the_sweeps = {Elementwise, Select, Cast, Checkpoint, ops.Read, ops.Write, ops.Reshape, ops.Reduce}
-    in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop}
+    in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, Recurrence}
     without_derivative = {ops.Iota, ops.Callback, ArgSort}
     assert concrete - abstract - in_the_sweeps - without_derivative == set(RULES)
     for name, primitive in PRIMITIVES.items():
@@ -297,6 +298,19 @@ def test_an_untaken_branch_and_an_empty_loop_discard_what_they_read():
     function = gradient(build([SCALAR, INDEX], body))
     assert interpret(function, [-1.0, 0, 1.0]) == [-1, 1]
     assert interpret(function, [0.0, 0, 1.0]) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("running", "expected"),
+    [
+        (np.cumprod, [1, 1 / 3, 0]),
+        (np.cumsum, [0.5, 0.5 / 3, 0]),
+        (np.maximum.accumulate, [0.25, 0.5 / 3, 0]),
+    ],
+)
+def test_a_scan_leaves_out_a_discarded_tail(running, expected):
+    slopes = gf.Grad(lambda x: np.sum(running(np.sqrt(x))[:2]))(np.array([4.0, 9.0, -1.0])).grads
+    assert_allclose(slopes, expected)
 
 
 def test_a_cheap_branch_becomes_a_select_and_a_guard_stays():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +12,16 @@ from ..ir.builder import Builder, Renaming
 from ..ir.ops import If, Loop, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value
 from ..ir.terms import Term, call, where
-from ..ir.types import INT64, Type
+from ..ir.types import INDEX, INT64, Type
 from ..ir.window import Coordinate, Window, along
 from .activity import active_values
 from .graph import Node
 from .views import is_distinct
+
+
+@dataclass(frozen=True)
+class Recurrence(Loop):
+    """A loop that stands for a Scan. The user wrote no loop, so its carries keep their masks."""
 
 
 def prepared(function: Block, wrt: Sequence[int], outputs: Sequence[int]) -> tuple[Block, set[Node]]:
@@ -62,7 +68,8 @@ def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
         return [running, b.write(out, following, running, i)]
 
     first = b.read(x, layer(Coordinate()))
-    return b.loop(shape[axis] - 1, [first, b.write(Const(x.type, 0), layer(Coordinate()), first)], step)[2]
+    operands = [Const(INDEX, shape[axis] - 1), first, b.write(Const(x.type, 0), layer(Coordinate()), first)]
+    return b.emit(Recurrence(), *operands, regions=[b.block([value.type for value in operands], step)])[2]
 
 
 def _combined_write(b: Builder, op: Write, base: Value, update: Value, *indices: Value) -> Value:

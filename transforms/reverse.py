@@ -17,7 +17,7 @@ from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
 from ..ir.types import BOOL, FLOAT32, INT64, Type
 from ..ir.window import Window
-from .expansion import prepared
+from .expansion import Recurrence, prepared
 from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
 from .graph import Node
 from .registry import rule_for
@@ -206,39 +206,41 @@ class _Sweep(FlowBuilder):
         """Carries lose their masks. Captured values keep theirs: they may have been hoisted from the body."""
         assert isinstance(stmt.op, Loop)
         (body,), count = stmt.regions, stmt.results[0] if stmt.op.stoppable else stmt.operands[0]
-        moving = [param in self.active for param in body.params[1:]]
-        carries = list(compress(body.params[1:], moving))
-        before = {var: self.flows.pop(var, None) for var in body.captures if var in self.active}
-        masked = [var for var, flow in before.items() if (not flow or flow.mask) and not var.type.is_growing]
-        starts = [self.dense(flow, carry.type) for flow, carry in zip(compress(flows[1:], moving), carries)]
-        starts += [self.dense(flow, var.type) for var, flow in before.items()]
-        filled: set[Var] = set()  # one trip keeps all their entries
+        carries = {x: flow for x, flow in zip(body.params[1:], flows[1:]) if x in self.active}
+        captured = {x: self.flows.pop(x, None) for x in body.captures if x in self.active}
+        before = carries | captured
+        may_mask = before if isinstance(stmt.op, Recurrence) else captured
+        masked = [x for x, flow in may_mask.items() if (not flow or flow.mask) and not x.type.is_growing]
+        filled: list[Var] = []  # a single trip keeps all their entries
 
-        def enter(state: Sequence[Value]) -> None:
-            masks = dict(zip(masked, state[len(starts) :]))
-            self.flows.update({x: Flow(d, masks.get(x)) for x, d in zip(before, state[len(carries) :])})
+        def packed(state: dict[Var, Flow | None]) -> list[Value]:
+            values = [self.dense(flow, x.type) for x, flow in state.items()]
+            return values + [mask_of(state[x], x.type.shape) for x in masked]
 
-        def trip(_: Value, *state: Value) -> list[Value]:
-            enter(state)
-            for result, adjoint in zip(compress(body.results, moving), state):
-                self.add(result, Flow(adjoint))
+        def unpack(values: Sequence[Value], targets: Sequence[Value]) -> None:
+            masks = dict(zip(masked, values[len(before) :]))
+            state = {x: Flow(value, masks.get(x)) for x, value in zip(before, values)}
+            self.flows.update((x, state[x]) for x in captured)
+            for carry, target in zip(body.params[1:], targets):
+                self.add(target, state.get(carry))
+
+        def trip(_: Value, *values: Value) -> list[Value]:
+            unpack(values, body.results)
             self.run(body)
-            after = {var: self.flows.pop(var, None) for var in [*carries, *before]}
-            filled.update(var for var in masked if (flow := after[var]) and not flow.mask)
-            values = [self.dense(flow, var.type) for var, flow in after.items()]
-            return values + [mask_of(after[var], var.type.shape) for var in masked]
+            after = {x: self.flows.pop(x, None) for x in before}
+            filled.extend(x for x in masked if x in captured and (flow := after[x]) and not flow.mask)
+            return packed(after)
 
         outer, self.in_loop = self.in_loop, True
-        _, *finals = self.loop(count, starts + [mask_of(before[var], var.type.shape) for var in masked], trip)
+        _, *finals = self.loop(count, packed(before), trip)
         self.in_loop = outer
         self.mirrors[self.stmts[-1].regions[0]] = body
-        enter(finals)
-        for var in filter(filled.__contains__, masked):
-            ran = self.broadcast(self.apply("less", 0, count), var.type.shape)
-            mask = self.apply("bitwise_or", mask_of(before[var], var.type.shape), ran)
-            self.flows[var] = self.flows[var]._replace(mask=mask)
-        for start, final in zip(compress(stmt.operands[1:], moving), finals):
-            self.add(start, Flow(final))
+        for x in filled:  # which spares the loop from carrying the mask
+            ran = self.broadcast(self.apply("less", 0, count), x.type.shape)
+            finals[len(before) + masked.index(x)] = self.apply(
+                "bitwise_or", mask_of(before[x], x.type.shape), ran
+            )
+        unpack(finals, stmt.operands[1:])
 
     def pull_checkpoint(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
         """Emit another checkpoint that runs both passes over the body. Masks pass through it."""
