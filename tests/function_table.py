@@ -5,6 +5,8 @@ A row may write to its arguments: their final contents are compared too.
 
 import numpy as np
 import scipy.integrate
+import scipy.linalg
+import scipy.spatial.distance
 import scipy.special
 from function_inputs import each, named
 from numpy import s_
@@ -43,6 +45,8 @@ REDUCTIONS = [
     lambda x: (np.cov(x), np.cov(x, rowvar=False, bias=True)),
     lambda v, w: np.cov(v, w, fweights=[1, 2, 1, 3], aweights=w * w),
     lambda x: np.corrcoef(x),
+    *each(lambda f, x, y: scipy.spatial.distance.cdist(x, y, f), "euclidean", "sqeuclidean", "cityblock"),
+    lambda x: (scipy.spatial.distance.pdist(x), scipy.spatial.distance.pdist(x, "chebyshev")),
     lambda x, v: (np.histogram_bin_edges(x, 3), np.array_equiv(x, v), np.array_equiv(v, [v, v])),
     lambda n, x: (np.bincount(n.ravel(), minlength=4), np.bincount(n.ravel(), x.ravel(), 3)),
     lambda x, y: (np.histogram(x, 4, (-1.5, 1.5), weights=y), np.histogram(x, 3)),
@@ -112,6 +116,7 @@ SHAPES = [
     lambda x: (np.split(x, 2, axis=1), np.split(x, [1, 5]), np.array_split(x, 3, -1)),
     lambda T: (np.vsplit(T, 2), np.hsplit(T, [1]), np.dsplit(T, 2)),
     *each(lambda f, x: f(x, axis=-1), *named(np, "unstack")),
+    lambda x, v, a: scipy.linalg.block_diag(x, v, a, [[1], [2]]),
     lambda x: np.roll(x, 5),
     lambda x, k: (np.roll(x, (1, -2), (0, 1)), np.roll(x, k, 1)),
     lambda x: (np.repeat(x, 2), np.tile(x, 2), np.tile(x, (2, 1, 3)), np.resize(x, (5, 3))),

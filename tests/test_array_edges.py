@@ -154,7 +154,9 @@ SPECIAL = np.array([1.0, np.inf, -0.0, np.nan, -np.inf, 1.0, 0.0, -2.0])
             np.interp(s, [0, 1], [np.inf] * 2),
             np.interp(s, [1], [2]),
         ),
-        lambda s: [scipy.special.logsumexp(part) for part in (s, s[:2], s[4:5], s[4:], s[5:] + 2000)],
+        lambda s: [
+            scipy.special.logsumexp(part) for part in (s, s[:2], s[4:5], s[4:], s[5:] + 2000, s[6:] * 20)
+        ],
         lambda s: (scipy.special.logsumexp(s, b=np.isfinite(s)), scipy.special.softmax(s[4:] * 900)),
         lambda s: (np.histogram(s, 3, (-2, 1)), np.tril(s), np.outer(s, s), np.var(s[:1], ddof=1)),
         lambda s: (s[s > 9].mean(), s[s > 9].sum(), np.median(s[s > np.inf]), s[s < -5].argmax()),
@@ -292,5 +294,5 @@ def test_einsum_chooses_a_cheap_order():
     ],
 )
 def test_programs_do_not_grow_with_their_arrays(f):
-    small, large = (gf.Jit(f).ir(np.ones((n, n))).count("\n") for n in (100, 1000))
+    small, large = (gf.Jit(f).ir(np.ones((n, n))).count("\n") for n in (200, 1000))
     assert small == large

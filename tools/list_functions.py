@@ -16,7 +16,7 @@ MARK = "<!-- Written by tools/list_functions.py from here on. -->\n"
 TOPICS = {
     "Elementwise": ["ufuncs", "ufunc_methods", "elementwise"],
     "Reductions and scans": ["reductions", "softmax"],
-    "Statistics": ["statistics"],
+    "Statistics": ["statistics", "scipy_spatial"],
     "Sorting, quantiles and searching": ["sorting"],
     "Views and shapes": ["shapes"],
     "New arrays": ["creation"],

@@ -292,7 +292,7 @@ def formatted(template: str, values: Any) -> str:
 def in_place(name: str, a: Any, b: Any) -> Any:
     if method := special(a, f"__i{name}__"):
         return calls.call(method, a, b)
-    if isinstance(a, TracedArray):
+    if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):  # an array, or a selection from one
         return getattr(operator, f"i{name}")(a, rows.as_arrays(b))
     if isinstance(a, StandIn) or not hasattr(type(a), f"__i{name}__"):
         return binary(name, a, b)

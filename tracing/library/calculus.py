@@ -15,7 +15,7 @@ from ..registry import implements
 from ..trace import current
 from ..traced import is_python_number, wrap
 from .checks import only
-from .creation import arange, copied, zeros
+from .creation import copied, grids, zeros
 from .joining import cut
 from .reductions import cast, inexact
 
@@ -139,8 +139,8 @@ def _correlation(a: Any, kernel: Any, mode: str) -> Any:
     def overhanging(a: Any, kernel: Any, count: int) -> Any:
         # Masked, since the padding's zeros would turn an infinite weight into NaN.
         padded = windows(np.pad(a[: width - 1], (count, 0)), width)
-        inside = arange(count)[:, None] + arange(width) >= count
-        return np.sum(padded * kernel, 1, a.dtype, where=inside)
+        shift, tap = grids(padded.shape)
+        return np.sum(padded * kernel, 1, a.dtype, where=shift + tap >= count)
 
     pieces = [overhanging(a, kernel, before)] if before else []
     pieces.append(windows(a, width) @ kernel)

@@ -47,5 +47,6 @@ def bounded(positions: Any, extent: int) -> Any:
     """Record that positions lie in `range(extent)`, so that indexing with them needs no check."""
     value = value_of(positions)
     if not isinstance(value, Const):
-        current().bounds[value] = (0, extent - 1)
+        low, high = current().bounds_of(value)
+        current().bounds[value] = (max(low, 0), min(high, extent - 1))
     return wrap(value)

@@ -49,6 +49,11 @@ def arange(size: int) -> Any:
     return wrap(value)
 
 
+def grids(shape: Shape) -> list[Any]:
+    """`np.indices(shape)`, likewise."""
+    return [wrap(current().iota(shape, axis)) for axis in range(len(shape))]
+
+
 def zeros(shape: Shape, dtype: Any) -> Any:
     if min(shape, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
@@ -261,7 +266,8 @@ def _up_to_diagonal(m: Any, k: Any) -> Any:
     """Where the entries of m's matrices are on or below diagonal k. A vector stands for every row."""
     if not m.ndim:
         raise TypeError("a scalar has no triangle")
-    return arange(m.shape[-1]) <= arange(m.shape[-2:][0])[:, None] + k
+    row, column = grids((m.shape[-2:][0], m.shape[-1]))
+    return column <= row + k
 
 
 @implements(np.tril)

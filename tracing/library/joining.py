@@ -152,6 +152,17 @@ def _joined(joiner: Any, key: Any) -> Any:
     return np.concatenate([x[:, None] if x.ndim == 1 else x for x in arrays], axis=-1)
 
 
+@implements("scipy.linalg.block_diag")
+def _block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(as_array(x)) for x in arrs]
+    only("block_diag", "np.ndim(block)", max(x.ndim for x in blocks), 2)
+    corners = [(0, 0), *np.cumsum([x.shape for x in blocks], axis=0).tolist()]
+    result = zeros(tuple(corners[-1]), np.result_type(*(x.dtype for x in blocks)))
+    for x, ((top, left), (bottom, right)) in zip(blocks, pairwise(corners)):
+        result[top:bottom, left:right] = x
+    return result
+
+
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return _concatenate([arr, values], axis)

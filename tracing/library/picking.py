@@ -25,7 +25,7 @@ from ..registry import implements
 from ..trace import current, refusal
 from ..traced import StandIn, deliver, dispatch, is_python_number, substitute, wrap
 from .checks import bounded, only, require
-from .creation import arange, copied
+from .creation import arange, copied, grids
 from .indexing import getitem, setitem, writable
 from .reductions import cast
 from .selection import Selection
@@ -219,9 +219,8 @@ def nonzero(a: Any) -> tuple[Selection, ...]:
     shape, flat = mask.type.shape, (mask.type.size,)
     if not shape:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
-    grids = [wrap(trace.reshape(trace.iota(shape, k), flat)) for k in range(len(shape))]
     mask = trace.reshape(mask, flat)
-    return tuple(Selection(grid, mask) for grid in grids)
+    return tuple(Selection(grid.reshape(flat), mask) for grid in grids(shape))
 
 
 @implements(np.flatnonzero)

@@ -21,6 +21,8 @@ from .sorting import quantile_where, share
 
 def _entrywise(callee: Any, *args: Any, **kwargs: Any) -> Any:
     leader, out = first_of((args, kwargs)), kwargs.get("out")
+    if "shape" in kwargs:
+        raise needs_length(f"{name_of(callee)} with `shape`")
 
     def operand(x: Any) -> Any:
         if isinstance(x, list | tuple) and any(isinstance(item, Selection) for item in x):
@@ -125,9 +127,11 @@ def _logsumexp(reduce: Any, x: Selection, b: Any = None, **options: Any) -> Any:
     return reduce(x.filled(-np.inf))
 
 
-def _without_nans(reduce: Any, x: Selection, **options: Any) -> Any:
+def _nan_extreme(reduce: Any, x: Selection, **options: Any) -> Any:
     if x.dtype.kind != "f":
-        raise needs_length("a nan-function of integers")
+        raise needs_length("nanmax or nanmin of integers")
+    if "initial" not in options:
+        _require_some(x, "zero-size array to a reduction operation which has no identity")
     return reduce(x.filled(np.nan))
 
 
@@ -269,7 +273,7 @@ RULES |= {
     "norm": _reduction(_norm),
     "logsumexp": _reduction(_logsumexp),
     **_rules("ravel flatten", _flattened),
-    **_rules("nanmax nanmin nanmedian", _reduction(_without_nans)),
+    **_rules("nanmax nanmin", _reduction(_nan_extreme)),
     **_rules("softmax log_softmax", _softmax),
     "bincount": _bincount,
     "at": _at,

@@ -44,10 +44,14 @@ def _logsumexp(
     counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
     shift = _shift(counted, axis) if a.size else np.sum(a, axis, keepdims=True)
     shift = np.where(np.isfinite(shift), shift, 0)
-    powers = np.exp(a - shift)
+    powers, signed = np.exp(a - shift), static(return_sign, "return_sign")
     if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one
         powers = weights[0] * np.where((weights[0] == 0) & ~np.isfinite(powers), 0, powers)
-    total = np.sum(powers, axis, keepdims=keepdims)
-    signed = static(return_sign, "return_sign")
-    result = np.log(abs(total) if signed else total) + shift.reshape(total.shape)
+        total = np.sum(powers, axis, keepdims=keepdims)
+        logarithm = np.log(abs(total) if signed else total)
+    else:  # the ones are summed apart, or they would swallow terms below the rounding error
+        ones = (powers == 1).astype(dtype)
+        excess = np.sum(powers - ones, axis, keepdims=keepdims) + (np.sum(ones, axis, keepdims=keepdims) - 1)
+        total, logarithm = excess + 1, np.log1p(excess)
+    result = logarithm + shift.reshape(total.shape)
     return (result, np.sign(total)) if signed else result

@@ -29,6 +29,8 @@ def _average(
     axis = axes_of(axis, a.ndim) if axis is not None else None
     if weights is None:
         mean = np.mean(a, axis, keepdims=keepdims)
+        if not static(returned, "returned"):
+            return mean
         total = np.sum(np.ones_like(a, mean.dtype), axis, keepdims=keepdims)
     else:
         if not isinstance(weights, Selection):
