@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from .ir.types import Array
 from .tape_steps import plans
 from .tracing import boundaries, capture
 from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, here, refusal, thread
 from .tracing.traced import StandIn, Traced, TracedArray, plain, stand_ins
@@ -82,7 +83,7 @@ class Custom:
     def register(self) -> Custom:
         """Make calls of the wrapped function itself, wherever they are traced, use this one."""
         if boundaries.replacement(self._function) is not self:
-            boundaries.REPLACEMENTS[id(self._function)] = self._function, self
+            boundaries.REPLACEMENTS[boundaries.identity(self._function)] = self._function, self
             _forget_derivatives()
         return self
 
@@ -118,7 +119,7 @@ class Custom:
         arguments = Arguments.of(args, kwargs)
         views: list[tuple[int, int]] = []
         if self._result_like:
-            self._note_opaque(len(args), kwargs, at)
+            self._note_opaque(len(args), list(kwargs), at)
             varied = {k: leaf for k, leaf in enumerate(arguments.leaf_forms) if _is_data(arguments.leaves[k])}
             call = self._opaque_call(arguments, varied)
         else:
@@ -132,27 +133,28 @@ class Custom:
             message = f"{self!r} writes to an argument, which its rules cannot describe"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() and return it", call.returned_at)
         site = CallSite.of(self._function, rules, arguments, list(varied), call, at)
+        operands = [*(value_of(arguments.leaves[k]) for k in site.passed), *call.captures]
+        # A rule may call this very function, so normally it is traced only when a derivative needs it.
+        if (call.captures or rules.capture_traced_values()) and not boundaries.is_inside(rules):
+            with boundaries.inside(rules):
+                operands += site.trace_early()
         trace.at = at
         body, op = site.widened(simplify(call.block)), calls.Custom(site.pushforward, site.pullback)
-        result = call.finish(trace.emit(op, *site.operands(arguments, call), regions=[body]))
+        result = call.finish(trace.emit(op, *operands, regions=[body]))
         for output, source in views:
             if isinstance(original := arguments.leaves[source], TracedArray):
                 leaves(result)[output].cell.entangle([original.cell, *original.cell.twins], at)
         return result
 
-    def _note_opaque(self, count: int, keywords: Iterable[str], at: Location) -> None:
+    def _note_opaque(self, count: int, keywords: Sequence[str], at: Location) -> None:
         if boundaries.state.found is not None:
-            given = [which for which in ("pushforward", "pullback") if getattr(self._rules, which)]
-            missing = [which for which in ("pullback", "pushforward") if which not in given][
-                : 1 + bool(given)
-            ]
-            lines = [f"    it has a {which}" for which in given]
-            lines += [
-                boundaries.rule_template(self._function, count, which, list(keywords)) for which in missing
-            ]
-            boundaries.state.found[
-                boundaries.Boundary(name_of(self._function), at, True, "\n".join(lines))
-            ] = None
+            advice = "\n".join(
+                f"    it has a {which}"
+                if getattr(self._rules, which)
+                else boundaries.rule_template(self._function, count, which, keywords)
+                for which in ("pullback", "pushforward")
+            )
+            boundaries.state.found[boundaries.Boundary(name_of(self._function), at, True, advice)] = None
 
     def _body(self, /, *args: Any, **kwargs: Any) -> Any:
         with boundaries.inside(self._function):

@@ -16,10 +16,11 @@ from .ir.types import Type
 from .tracing import capture
 from .tracing.boundaries import rule_template
 from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.guards import look_up
 from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, refusal
-from .tracing.traced import Traced, is_python_number, wrap
+from .tracing.traced import Traced, is_python_number, stand_ins, wrap
 from .tracing.trees import leaf_forms, leaf_of, map_tips, unflatten
 from .transformed import by_position, signature_of
 from .tree import aligned
@@ -29,6 +30,14 @@ from .tree import aligned
 class Rules:
     pushforward: Callable[..., Any] | None = None
     pullback: Callable[..., Any] | None = None
+
+    def capture_traced_values(self) -> bool:
+        cells = [
+            cell
+            for rule in (self.pushforward, self.pullback)
+            for cell in getattr(rule, "__closure__", None) or ()
+        ]
+        return bool(stand_ins([look_up(cell, "cell_contents", item=False) for cell in cells], []))
 
     def positional(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -48,7 +57,7 @@ class Rules:
 
 @dataclass(eq=False)
 class CallSite:
-    """One call. Its operands are the leaves in `passed`, then whatever else its body read of the trace."""
+    """One call. Its operands are the leaves in `passed`, what its body captures, and what its rules do."""
 
     function: Callable[..., Any]
     rules: Rules
@@ -58,6 +67,7 @@ class CallSite:
     captured: tuple[Type, ...]
     result: Form
     at: Location
+    for_rules: tuple[Type, ...] = ()
     traced: dict[str, Block] = field(default_factory=dict)
 
     @staticmethod
@@ -80,13 +90,10 @@ class CallSite:
         captured = tuple(var.type for var in call.captures)
         return CallSite(function, replace(rules), kept, passed, len(varied), captured, call.result, at)
 
-    def operands(self, arguments: Arguments, call: TracedCall) -> list[Value]:
-        return [*(value_of(arguments.leaves[k]) for k in self.passed), *call.captures]
-
     @property
     def operand_types(self) -> list[Type]:
         forms = self.arguments.leaf_forms
-        return [*(forms[k].type for k in self.passed), *self.captured]
+        return [*(forms[k].type for k in self.passed), *self.captured, *self.for_rules]
 
     @property
     def name(self) -> str:
@@ -95,7 +102,15 @@ class CallSite:
     def widened(self, body: Block) -> Block:
         """The body, taking also the operands that only the rules read."""
         extra = map(Var, self.operand_types[self.params : len(self.passed)])
-        return replace(body, params=(*body.params[: self.params], *extra, *body.params[self.params :]))
+        return replace(
+            body,
+            params=(
+                *body.params[: self.params],
+                *extra,
+                *body.params[self.params :],
+                *map(Var, self.for_rules),
+            ),
+        )
 
     def pushforward(self, varying: tuple[bool, ...]) -> Block:
         return self._rule("pushforward", "pullback", varying)
@@ -132,27 +147,47 @@ class CallSite:
             hint = "pass it as a positional argument, not by keyword or closure; or use gf.stop_gradient"
             raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, hint, self.at)
 
-    def _traced(self, which: str) -> Block:
-        from .transforms.simplify import simplify
+    def trace_early(self) -> list[Var]:
+        """Trace the rules now, while the traced values in their closures are alive. Those become operands."""
+        calls = {
+            which: self._trace(which) for which in ("pushforward", "pullback") if getattr(self.rules, which)
+        }
+        extra = list(dict.fromkeys(var for call in calls.values() for var in call.captures))
+        known, zeros = len(self.operand_types), tuple(Const(var.type, 0) for var in extra)
+        for which, call in calls.items():
+            own, results = call.block.params[: len(call.varied)], call.block.results
+            params = (*own[:known], *extra, *own[known:])
+            if which == "pushforward":
+                params += tuple(Var(var.type) for var in extra)
+            self._keep(which, Block(params, call.block.stmts, results + zeros * (which == "pullback")))
+        self.for_rules = tuple(var.type for var in extra)
+        return extra
 
+    def _traced(self, which: str) -> Block:
         if which not in self.traced:
-            results = [leaf.type for leaf in leaf_forms(self.result)]
-            seeds = self.operand_types if which == "pushforward" else results
-            forms = [Leaf(Kind.SCALAR, type) for type in (*self.operand_types, *results, *seeds)]
-            stand_ins = Arguments(tuple(forms), (), [None] * len(forms))
-            position = current().at
-            call = trace_call(
-                lambda *xs: self._run(which, list(map(value_of, xs))), stand_ins, dict(enumerate(forms))
-            )
-            current().at = position
+            call = self._trace(which)
             if call.captures:
                 message = f"the {which} of {self.name} reads a traced value that is not among its arguments"
                 at = _line_of(getattr(self.rules, which), self.at)
-                raise refusal(
-                    ErrorCode.BAD_CUSTOM_RULE, message, "pass it as an argument of the function", at
-                )
-            self.traced[which] = _as_derived(simplify(call.block))
+                raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, "pass it as an argument", at)
+            self._keep(which, call.block)
         return self.traced[which]
+
+    def _keep(self, which: str, rule: Block) -> None:
+        from .transforms.simplify import simplify
+
+        self.traced[which] = _as_derived(simplify(rule))
+
+    def _trace(self, which: str) -> TracedCall:
+        results, position = [leaf.type for leaf in leaf_forms(self.result)], current().at
+        seeds = self.operand_types if which == "pushforward" else results
+        forms = [Leaf(Kind.SCALAR, type) for type in (*self.operand_types, *results, *seeds)]
+        blanks = Arguments(tuple(forms), (), [None] * len(forms))
+        call = trace_call(
+            lambda *xs: self._run(which, list(map(value_of, xs))), blanks, dict(enumerate(forms))
+        )
+        current().at = position
+        return call
 
     def _run(self, which: str, values: Sequence[Value]) -> list[Any]:
         """Call a rule on (*operands, *results, *seeds), and flatten what it returns."""

@@ -56,6 +56,9 @@ class Tape:
         self._recording()
         leaves: list[Any] = []
         form = flatten(value, leaves)
+        if thread.trace is not None:
+            message = "a Tape needs real values, so it cannot be used inside a transformed function"
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, "use gf.Grad here, or an opaque gf.Custom")
         if any(isinstance(x, StandIn) for x in leaves):
             message = "tape.var takes plain values, and was given a variable or a traced value"
             raise refusal(ErrorCode.ESCAPED_VALUE, message, "pass x.value")

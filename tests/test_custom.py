@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import scipy.special
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
@@ -189,6 +190,29 @@ def test_a_differentiated_closure_is_not_silently_dropped():
     assert refusal(gf.Grad(f), 2.0).code == "BAD_CUSTOM_RULE"
 
 
+@engines
+@pytest.mark.parametrize("rule", ["push", "pull"])
+def test_a_function_and_its_rule_may_capture_traced_data(run, rule):
+    def f(x, weights, boost):
+        scaled = gf.Custom(lambda y: weights * y)
+        if rule == "push":
+            scaled.pushforward(lambda y, dy: (scaled(y), boost * weights * dy))
+        else:
+            scaled.pullback(lambda y, dy: boost * weights * dy)
+        return np.sum(scaled(x))
+
+    assert_allclose(run(gf.Grad(f))(X, X, 3.0).grads, 3 * X)
+    assert_allclose(run(gf.Jvp(f))((X, X, 3.0), (X, None, 1.0)).tangent, 3 * X @ X)
+    summed = gf.Grad(lambda x: np.sum(gf.Vmap(f, (None, None, 0))(x, X, X)))
+    assert_allclose(run(summed)(X).grads, X.sum() * X)
+
+
+def test_a_bound_method_can_be_registered():
+    cdf = gf.Custom(scipy.stats.norm.cdf, result_like=lambda x: x).register()
+    cdf.pullback(lambda x, dy: dy * np.exp(-x * x / 2) / np.sqrt(2 * np.pi))
+    assert_allclose(gf.Grad(lambda x: scipy.stats.norm.cdf(x))(0.3).grads, scipy.stats.norm.pdf(0.3))
+
+
 def opaque_root(calls):
     def root(x):
         calls.append(type(x))
@@ -247,7 +271,7 @@ def test_registering_reaches_existing_call_sites(run):
     def f(x):
         return np.sum(scipy.special.j0(x))
 
-    assert "gf.Custom(" in refusal(run(gf.Grad(f)), X).hint
+    assert "gf.Custom(scipy.special.j0, result_like=" in refusal(run(gf.Grad(f)), X).hint
     j1 = gf.Custom(scipy.special.j1, result_like=lambda x: x)
     j0 = gf.Custom(scipy.special.j0, result_like=lambda x: x).register()
     j0.pullback(lambda x, dy: -j1(x) * dy)

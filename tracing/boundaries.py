@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -14,7 +15,7 @@ from ..ir.errors import Location, TransformError
 from .registry import name_of, unsupported
 from .trace import here, thread
 
-REPLACEMENTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # by id, as a callee may be unhashable
+REPLACEMENTS: dict[Hashable, tuple[Any, Callable[..., Any]]] = {}  # the callee and its stand-in, by identity
 CONSTANT_CLASSES: WeakSet[type] = WeakSet()
 
 
@@ -43,17 +44,26 @@ state = _State()
 
 def replacement(callee: Any) -> Callable[..., Any] | None:
     """What was registered to be called in place of a function or method."""
-    if isinstance(callee, types.MethodType):
-        function = replacement(callee.__func__)
-        return function and types.MethodType(function, callee.__self__)
-    if id(callee) not in REPLACEMENTS or any(callee is entered for entered in state.entered):
+    if not REPLACEMENTS:
         return None
-    return REPLACEMENTS[id(callee)][1]
+    if identity(callee) in REPLACEMENTS:
+        return None if is_inside(callee) else REPLACEMENTS[identity(callee)][1]
+    function = replacement(callee.__func__) if isinstance(callee, types.MethodType) else None
+    return function and types.MethodType(function, callee.__self__)
+
+
+def identity(callee: Any) -> Hashable:
+    """A key for a callee, which may be unhashable. Each look-up of a bound method makes a new, equal one."""
+    return callee if type(callee) in (types.MethodType, types.BuiltinMethodType) else id(callee)
+
+
+def is_inside(function: Any) -> bool:
+    return identity(function) in state.entered
 
 
 @contextmanager
 def inside(function: Any) -> Iterator[None]:
-    state.entered.append(function)
+    state.entered.append(identity(function))
     try:
         yield
     finally:
@@ -124,6 +134,15 @@ def _short_name(function: Any) -> str:
     return name if name.isidentifier() else "function"
 
 
+def _public_name(x: Any) -> str:
+    """The shortest dotted name that reaches it. SciPy's ufuncs do not know their module."""
+    parts = str(getattr(x, "__module__", None) or "scipy.special").split(".")
+    for module in (".".join(parts[: k + 1]) for k in range(len(parts))):
+        if module != "__main__" and getattr(sys.modules.get(module), "__dict__", {}).get(_short_name(x)) is x:
+            return f"{module}.{_short_name(x)}"
+    return name_of(x).removeprefix("__main__.")
+
+
 def rule_template(function: Any, count: int, which: str, keywords: Sequence[str] = (), name: str = "") -> str:
     """The source of an empty rule for a call with `count` positional arguments."""
     names, rest = parameter_names(function, count), [f"{keyword}=None" for keyword in keywords]
@@ -146,11 +165,13 @@ def advice(callee: Any, count: int, keywords: Sequence[str], opaque: bool) -> st
     )
     like = f", result_like=lambda {parameters}: ..." if opaque else ""
     lines = [
-        f"    {name} = gf.Custom({name_of(callee)}{like}).register()",
+        f"    {name} = gf.Custom({_public_name(callee)}{like}).register()",
         rule_template(callee, count, "pullback", keywords, name),
     ]
     if owner and owner.__module__.partition(".")[0] not in ("builtins", "numpy", "ctypes", "functools"):
-        lines += [f"  or, if it carries no differentiable data:\n    gf.nondifferentiable({name_of(owner)})"]
+        lines += [
+            f"  or, if it carries no differentiable data:\n    gf.nondifferentiable({_public_name(owner)})"
+        ]
     return "\n".join(lines)
 
 
