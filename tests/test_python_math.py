@@ -81,6 +81,16 @@ def test_against_python(name, domains):
     assert native.cache_info().misses == 1
 
 
+@pytest.mark.skipif(not hasattr(math, "fmax"), reason="new in Python 3.15")
+def test_the_classes_and_extremes_of_floats():
+    def f(x):
+        return math.fmax(x, 0.5), math.fmin(x, 0.5), math.signbit(x), math.isnormal(x), math.issubnormal(x)
+
+    native = gf.Jit(f)
+    for x in (2.0, -0.0, -1e-310, 2.0**-1022, -math.inf, math.nan):
+        assert repr(native(x)) == repr(f(x))
+
+
 def test_all_of_math_is_covered():
     missing = {
         name for name, f in vars(math).items() if name[0] != "_" and callable(f) and not implementation_of(f)

@@ -82,7 +82,7 @@ def distance(x, y):
 
 
 def compare(who, actual, expected, shaken, roundoff):
-    """`shaken()` gives the referee's outcomes under other roundings, which excuse a difference of their size."""
+    """`shaken()` gives the referee's outcomes under other roundings, which excuse as large a difference."""
     if isinstance(actual, Exception) or isinstance(expected, Exception):
         if type(actual) is type(expected):
             return
@@ -111,9 +111,7 @@ def compare(who, actual, expected, shaken, roundoff):
 def looped(function, axes, size):
     def loop(*arguments):
         def example(k):
-            return [
-                x if axis is None else np.moveaxis(x, axis, 0)[k, ...] for x, axis in zip(arguments, axes)
-            ]
+            return [x if axis is None else np.moveaxis(x, axis, 0)[k] for x, axis in zip(arguments, axes)]
 
         rows = [[np.array(x) for x in function(*example(k))] for k in range(size)]
         return tuple(np.stack(column) for column in zip(*rows))
@@ -145,7 +143,9 @@ class Trial:
         single = "float32" in program.source or any(
             np.result_type(x).name == "float32" for x in [*self.arguments, *program.constants.values()]
         )
-        self.roundoff = np.finfo(np.float32 if single else np.float64).eps
+        longest = max(max(np.shape(x), default=0) for x in self.arguments)
+        drift = 1 + longest / 2000  # along an outer axis, NumPy sums one entry after another
+        self.roundoff = drift * np.finfo(np.float32 if single else np.float64).eps
 
     def apply(self, transform):
         if transform == "Vmap":

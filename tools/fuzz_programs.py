@@ -33,12 +33,13 @@ UNARY = _calls(
     "invert nan_to_num sinc cbrt deg2rad",
     "A",
 ) + _forms("""
-    np.exp(-abs(A * 1.0)); np.log1p(abs(A * 1.0)); np.sqrt(A * 1.0 * A + 1); np.expm1(np.sin(A * 1.0)); A ** 2
+    np.exp(-abs(A * 1.0)); np.log1p(abs(A * 1.0)); np.sqrt(A * 1.0 * A + 1); np.expm1(np.sin(A * 1.0))
+    A ** 2
     A ** 3; np.log(A); np.sqrt(A); np.clip(A, 0, 1); np.clip(A, -0.7, 0.9); np.round(A, 1); A.astype(np.$dtype)
     np.clip(np.nan_to_num(A * 9.0), 0, 99).astype(np.$integer); A * 0.5; A + 1; 1 / (1 + A * 1.0 * A)
 """)
 BINARY = [
-    *(f"A {operator} P" for operator in "+ + + - - * * * / // % < >= == != & | ^".split()),
+    *(f"A {operator} P" for operator in _forms("+;+;+;-;-;*;*;*;/;//;%;<;>=;==;!=;&;|;^")),
     *_calls("maximum minimum fmax hypot arctan2 logaddexp logical_and logical_xor fmod gcd", "A, P"),
     *_forms("""
         np.where(A > P, A, B); np.where(B > 0, P, A); P - A; A << (B & 3); A >> (B & 7); A * B + P
@@ -51,7 +52,8 @@ REDUCTIONS = [
     *_calls("sum max min mean ptp nansum nanmax", "A, axis=$axes, keepdims=$flag"),
     *_calls("cumsum cumsum sort diff median maximum.accumulate linalg.norm", "A, axis=$axis"),
     *_forms("""
-        np.prod(np.cos(A * 0.1), $axis); np.cumprod(np.cos(A * 0.1), $axis); np.argsort(A, $axis, kind="stable")
+        np.prod(np.cos(A * 0.1), $axis); np.cumprod(np.cos(A * 0.1), $axis)
+        np.argsort(A, $axis, kind="stable")
         np.sum(A, $axis, where=B > 0); A.sum(); A.max(); np.trace(A); np.prod(A & 3, $axis)
     """),
 ]
@@ -61,7 +63,8 @@ VIEWS = _forms("""
     np.broadcast_to(A, ($extent, *A.shape)); np.lib.stride_tricks.sliding_window_view(A, 2, $axis)
 """)
 MOVES = _forms("""
-    np.concatenate([A, B], $axis); np.concatenate([A, A * 2, A], $axis); np.stack([A, B], $axis); np.tile(A, 2)
+    np.concatenate([A, B], $axis); np.concatenate([A, A * 2, A], $axis); np.stack([A, B], $axis)
+    np.tile(A, 2)
     np.roll(A, $small, $axis); np.roll(A, n, $axis); np.repeat(A, 3, $axis); np.pad(A, (1, 2)); np.tril(A)
     np.pad(A, 2, mode="edge"); np.pad(A, 1, mode="wrap"); np.triu(A, $small); np.diag(A); A[$indices]
     A[..., $last_indices]; np.take(A, $indices, 0); np.take(A, $indices + n, 0, mode="clip"); A[n]
@@ -139,7 +142,7 @@ class Writer:
         self.random, self.rng, self.smooth = random.Random(seed), np.random.default_rng(seed), smooth
         self.pick = self.random.choice
         self.extents = [self.pick(EXTENTS) for _ in range(2)]
-        self.extents.append(self.pick(LONG_EXTENTS if self.chance(0.4) else EXTENTS + [0]))
+        self.extents.append(self.pick(LONG_EXTENTS if self.chance(0.4) else [*EXTENTS, 0]))
         self.constants, self.counters, self.count = {}, [], 0
         self.arguments = {f"x{k}": self.argument(k) for k in range(self.random.randint(1, 3))}
         self.variables = list(self.arguments)
@@ -274,15 +277,18 @@ class Writer:
                 continue
             new, old = np.asarray(changed[target or self.name]), np.asarray(self.values[self.name])
             refused = ["float16", "object", *["float32"] * self.smooth]
-            fits = target or (new.dtype, new.shape) == (old.dtype, old.shape)
+            same_class = type(changed.get(self.name)) is type(self.values[self.name])
+            fits = target or (same_class and (new.dtype, new.shape) == (old.dtype, old.shape))
             if fits and new.dtype.name not in refused and new.size <= LARGEST and new.ndim < 6:
                 self.values = changed
                 return text
         return None
 
     def is_undefined(self, template, text):
-        """C leaves open what a float becomes in an integer that cannot hold it."""
+        """A float that an integer cannot hold becomes anything, and `at` writes to read-only arrays."""
         kinds = [np.asarray(self.values.get(x, 0)).dtype.kind for x in re.findall(r"\b(?:[xv]\d+|s)\b", text)]
+        if ".at(" in template and not np.asarray(self.values[self.name]).flags.writeable:
+            return True
         has_floats = "f" in kinds or re.search(r"\d\.\d", text)
         is_integer = np.asarray(self.values[self.name]).dtype.kind in "iu"
         if template.startswith("A.astype"):

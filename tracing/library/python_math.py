@@ -89,6 +89,15 @@ for _name, _primitive in {"atan2": "arctan2", "pow": "power", "fmod": "fmod", "c
     _on_floats(getattr(math, _name), partial(call, _primitive), 2)
 _on_floats(math.remainder, _remainder, 2)
 _on_floats(math.nextafter, nextafter, 2)
+for _name, _formula, _arity in [
+    ("fmax", NUMPY["fmax"], 2),
+    ("fmin", NUMPY["fmin"], 2),
+    ("signbit", NUMPY["signbit"], 1),
+    ("isnormal", lambda x: isfinite(x) & (abs(x) >= 2.0**-1022), 1),
+    ("issubnormal", lambda x: (abs(x) > 0) & (abs(x) < 2.0**-1022), 1),
+]:
+    if hasattr(math, _name):  # from Python 3.15
+        _on_floats(getattr(math, _name), _formula, _arity)
 _on_floats(math.ulp, _ulp, 1)
 
 

@@ -1,0 +1,274 @@
+"""What is too large is a named error, and what is merely large or odd works. See docs/limits.md."""
+
+import functools
+import importlib.util
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from processes import needs_proc, run_script
+
+import gradfuse as gf
+from gradfuse import transformed
+from gradfuse.tracing import trace, trees
+from gradfuse.tracing.capture import branches, loops
+
+
+def nested(depth):
+    return functools.reduce(lambda tree, _: [tree], range(depth), 1.0)
+
+
+def unrolled(x):
+    for _ in iter(int, 1):
+        pass
+    return x
+
+
+def unrolled_within_unrolled(x):
+    for _ in [np.sin] * 10_000:
+        for f in [np.sin, np.tanh] * 500:
+            x = f(x)
+    return x
+
+
+def long_list(x):
+    out = []
+    for i in range(10**9):
+        out.append(x * i)
+    return out
+
+
+def recursive(x, depth=10**6):
+    return recursive(x, depth - 1) + 1 if depth else x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        unrolled,
+        unrolled_within_unrolled,
+        long_list,
+        recursive,
+        lambda x: nested(5000),
+        lambda x: nested(trees.MAX_DEPTH + 1),
+        functools.reduce(lambda f, _: gf.NoGrad(f), range(2000), np.sin),
+    ],
+)
+def test_too_much_is_refused_before_it_is_traced(function, monkeypatch):
+    emit, emitted = trace.Trace.emit, []
+    monkeypatch.setattr(trace.Trace, "emit", lambda *args, **kw: emitted.append(1) or emit(*args, **kw))
+    with pytest.raises(gf.TransformError) as caught:
+        gf.Jit(function)(1.0)
+    assert caught.value.code == "LIMIT_EXCEEDED" and caught.value.location.file == __file__
+    assert len(emitted) < 25_000
+
+
+def test_a_tree_may_be_as_deep_as_stated_and_no_deeper():
+    f, deepest, cycle = gf.Jit(lambda tree: tree), nested(trees.MAX_DEPTH - 1), []
+    assert f(deepest) == f(deepest) == deepest
+    assert gf.Grad(lambda tree: gf.tree.leaves(tree)[0] ** 2 / 2)(deepest).grads == deepest
+    cycle.append(cycle)
+    for tree in (nested(trees.MAX_DEPTH + 1), nested(100_000), cycle):
+        with pytest.raises(gf.TransformError, match="LIMIT_EXCEEDED"):
+            f(tree)
+
+
+def test_the_page_of_limits_gives_the_real_values():
+    page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text()
+    limits = trace.MAX_STATEMENTS, loops.MAX_UNROLLED, trees.MAX_DEPTH, branches.MAX_RECURSION
+    assert all(f"| {limit:,} |" in page for limit in (*limits, transformed.MAX_SPECIALISATIONS))
+
+
+def test_a_chain_of_a_hundred_thousand_operations():
+    def chain(x):
+        for f in [np.sin] * 10_000:
+            x = f(f(f(f(f(f(f(f(f(f(x))))))))))
+        return x
+
+    assert transformed.Transformed(chain)(1.0) == pytest.approx(chain(1.0), rel=1e-12)
+
+
+def test_no_pass_recurses_along_a_chain():
+    factors = [abs] * sys.getrecursionlimit()
+
+    def chain(x):
+        for f in factors:
+            x = f(x) * 1.001
+        return x.sum()
+
+    grads = gf.Jit(gf.Vmap(gf.Grad(chain)))(np.ones((2, 3))).grads
+    np.testing.assert_allclose(grads, np.full((2, 3), 1.001 ** len(factors)), rtol=1e-11)
+
+
+def test_the_warning_about_retracing_names_the_cause_and_the_caller(monkeypatch):
+    monkeypatch.setattr(transformed, "MAX_SPECIALISATIONS", 2)
+    scale = 0.0
+    by_number, by_state = gf.Grad(lambda x, n: np.full(n, x).sum()), gf.Grad(lambda x, n: x * scale)
+    for f, cause in ((by_number, "Python number"), (by_state, "closure variable")):
+        with pytest.warns(RuntimeWarning, match=cause) as warnings:
+            for n in range(1, 7):
+                scale = float(n)
+                assert f(1.0, n).grads == n
+        assert [warning.filename for warning in warnings] == [__file__] and f.cache_info().currsize == 2
+
+
+@pytest.mark.parametrize("shape", [(2**45,), (2**60 - 1,), (2**61,), (2**32, 2**32)])
+def test_temporaries_too_large_for_memory_or_for_63_bits(shape):
+    f = gf.Jit(lambda x: np.broadcast_to(x, shape).cumsum(0)[::-1].cumsum(-1).max())
+    for _ in range(2):
+        with pytest.raises(MemoryError):
+            f(1.0)
+
+
+@needs_proc
+def test_a_gradient_that_outgrows_memory_leaves_the_function_usable():
+    source = """
+        import resource
+
+        @gf.Jit
+        @gf.Grad
+        def f(x, n):
+            for _ in range(n):
+                x = x * x
+            return x.sum()
+
+        x = np.ones(1000)
+        f(x, 2)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, resource.getrlimit(resource.RLIMIT_AS)[1]))
+        for n in (2**40, 2**63 - 1):
+            try:
+                f(x, n)
+            except MemoryError:
+                print(f(x, 3).grads[0])
+    """
+    assert run_script(source).split() == ["8.0"] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda n: n, 2**63),
+        (lambda n: n, -(2**63) - 1),
+        (lambda n: n + 1, 2**63 - 1),
+        (lambda n: n + 2**70, 1),
+        (lambda n: n * n, 2**32),
+        (lambda n: -n, -(2**63)),
+        (lambda n: abs(n), -(2**63)),
+        (lambda n: n // -1, -(2**63)),
+        (lambda n: n**40, 3),
+        (lambda n: n << 62, 3),
+        (lambda n: np.int8(1) + n, 300),
+        (lambda x: 2**70, 1.0),
+        (lambda x: int(x), 1e30),
+        (lambda x: int(x), np.uint64(2**63)),
+        (lambda x: x.item(), np.uint64(2**63)),
+    ],
+)
+def test_a_python_int_never_wraps(function, argument):
+    for f in (transformed.Transformed(function), *[gf.Jit(function)] * 2):
+        with pytest.raises(OverflowError):
+            f(argument)
+
+
+def test_an_unsigned_index_is_not_taken_for_a_negative_one():
+    f = gf.Jit(lambda x, i: x[i])
+    assert f(np.arange(3), np.uint64(2)) == 2
+    with pytest.raises(IndexError, match=str(2**64 - 1)):
+        f(np.arange(3), np.uint64(2**64 - 1))
+
+
+@needs_proc
+def test_counts_and_writes_beyond_two_to_the_31_entries():
+    x = np.zeros((2**16 + 1, 2**15), np.int8)
+    x[-1, -2] = 5
+    y, position, zeros = gf.Jit(lambda x: (x + 1, np.argmax(x), np.sum(x == 0)))(x)
+    assert (position, zeros) == (x.size - 2, x.size - 1)
+    assert y[-1, -3:].tolist() == [1, 6, 1] and y.min() == 1
+
+
+def test_ctrl_c_stops_every_kind_of_long_loop():
+    source = """
+        def nested(x, n):
+            for i in range(n):
+                for j in range(n):
+                    x = np.sin(x)
+            return x
+
+        def products(x, n):
+            for i in range(n):
+                x = np.tanh(x @ x)
+            return x
+
+        def sorts(x, n):
+            for i in range(n):
+                x = np.sort(np.sin(9 * x))
+            return x
+
+        def one_sum(x, n):
+            return np.sin(x[:, None, None] * x[:, None] + x).sum() if n else 0.0
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        cases = [(nested, ()), (gf.Vmap(nested, (0, None)), 5000), (products, (300, 300)), (sorts, 10**5)]
+        for function, shape in [*cases, (one_sum, 10**5)]:
+            f, x = gf.Jit(function), np.ones(shape)
+            f(x, 0)
+            try:
+                start = time.thread_time()
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                f(x, 2**62)
+            except KeyboardInterrupt:
+                print(time.thread_time() - start < 1)  # the thread's own time, whatever the machine's load
+    """
+    assert run_script(source).split() == ["True"] * 5
+
+
+def test_long_programs_and_matrix_kernels_compile_and_run_on_a_small_stack():
+    source = """
+        def long(x):
+            for f in [np.sin, np.cumsum, np.tanh] * 40:
+                x = f(x)
+            return x.sum()
+
+        def algebra(x):
+            return np.sort(np.outer(x, x) @ np.outer(x, x)).sum()
+
+        def calls():
+            for f, x in ((long, np.full(60, 0.1)), (algebra, np.linspace(0, 0.1, 300))):
+                print(np.isclose(gf.Jit(gf.Grad(f))(x).value, f(x)))
+
+        threading.stack_size(256 * 1024)
+        thread = threading.Thread(target=calls)
+        thread.start()
+        thread.join()
+    """
+    assert run_script(source).split() == ["True"] * 2
+
+
+@pytest.mark.parametrize(
+    "text", ["a\"b'c", "a\nret void }\n", "größe-函数-🙂", "%0 @kernel {0} {} \\22", "..; $x"]
+)
+def test_names_strings_and_paths_are_only_data(text, tmp_path, restore_settings):
+    path = tmp_path / f"{text}.py"
+    path.write_text(
+        "def größe(函数, label, **named):\n"
+        f"    assert 函数[label] > 0, {text!r}\n"
+        "    return {label: 函数[label] * named[label]}\n",
+        encoding="utf-8",
+    )
+    spec = importlib.util.spec_from_file_location(text, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.größe.__name__ = module.größe.__qualname__ = text
+    gf.configure(cache_dir=tmp_path / text)
+    f = gf.Jit(module.größe)
+    for _ in range(2):
+        assert f({text: 2.0}, text, **{text: 3.0}) == {text: 6.0}
+        with pytest.raises(AssertionError) as caught:
+            f({text: -2.0}, text, **{text: 3.0})
+        assert caught.value.args == (text,) and str(path) in caught.value.__notes__[0]
+    assert text not in f.llvm({text: 2.0}, text, **{text: 3.0})
+    stored = [entry.name for entry in (tmp_path / text).iterdir()]
+    assert stored and all(re.fullmatch(r"[0-9a-f]{64}\.gfo", name) for name in stored)
