@@ -183,6 +183,9 @@ class _ByArgument(Transformed):
             raise bad_index(f"{cls.__name__}[{index!r}] needs distinct argument positions, counted from 0")
         return partial(cls, _index=index)
 
+    def _spelling(self, function: str) -> str:
+        return (str(list(self._indices)) if self._index != 0 else "") + super()._spelling(function)
+
     def _jacobian(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         last = max(self._indices)
         args, kwargs = by_position(self._function, args, kwargs, self._skipped + last + 1)

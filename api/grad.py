@@ -44,6 +44,9 @@ class _Gradient(Transformed):
     def _pack(self, gradients: tuple[Any, ...]) -> Any:
         return gradients
 
+    def _spelling(self, function: str) -> str:
+        return f"({function}, aux=True)" if self._aux else f"({function})"
+
     def _apply(self, /, *args: Any, **kwargs: Any) -> GradResult:
         from .transforms.reverse import pull_back
         from .transforms.simplify import simplify
@@ -113,6 +116,9 @@ class Grad(_Gradient):
     def _pack(self, gradients: tuple[Any, ...]) -> Any:
         return gradients if isinstance(self._index, tuple) else gradients[0]
 
+    def _spelling(self, function: str) -> str:
+        return (str(list(self._indices)) if self._index != 0 else "") + super()._spelling(function)
+
 
 class GradAll(_Gradient):
     """Like Grad, with a tuple of gradients for all arguments, or with `GradAll[K]` for the leading K.
@@ -142,6 +148,9 @@ class GradAll(_Gradient):
                 "name the arguments instead, as in Grad[0, 1](f), which takes any types",
             )
         return range(len(forms))
+
+    def _spelling(self, function: str) -> str:
+        return (f"[{self._needed}]" if self._needed else "") + super()._spelling(function)
 
 
 class NoGrad(Transformed):

@@ -161,7 +161,7 @@ def _words(key: Array, shape: Shape) -> tuple[Array, Array]:
     return x.reshape(shape), y.reshape(shape)
 
 
-def _wide_words(key: Array, shape: Shape) -> Array:
+def _wide_words(key: Array, shape: Shape) -> Any:
     high, low = _words(key, shape)
     return high.astype(np.uint64) << 32 | low
 
@@ -221,7 +221,7 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Any:
 
 
 def _shape(shape: Any) -> Shape:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
     require(min(extents, default=0) >= 0, f"the shape {extents} has a negative extent")
     return extents
 

@@ -11,16 +11,17 @@ import os
 import secrets
 import stat
 import zipfile
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from .ir.errors import ErrorCode
-from .ir.forms import Entries, Fields, Form, Leaf, Static
+from .ir.forms import Entries, Fields, Form, Leaf, Registered, Static
 from .ir.types import Array, Type
 from .tracing.trace import refusal, thread
 from .tracing.traced import plain
@@ -108,6 +109,8 @@ def _tips(form: Form, path: str) -> Iterator[tuple[str, Leaf | Static]]:
         return
     if isinstance(form, Entries):
         steps = [f"[{_describe_key(key.value)}]" for key in form.keys]
+    elif isinstance(form, Registered) and form.cls is OrderedDict:
+        steps = [f"[{_describe_key(key)}]" for key in cast(tuple[Any, ...], form.context)]
     elif names := form.names if isinstance(form, Fields) else getattr(form.cls, "_fields", ()):
         steps = [f".{name}" for name in names]
     else:

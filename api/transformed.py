@@ -6,7 +6,6 @@ import ctypes
 import functools
 import inspect
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -213,7 +212,11 @@ class Transformed(metaclass=_Indexable):
     def __repr__(self) -> str:
         inner = self._function
         name = repr(inner) if isinstance(inner, Transformed) else getattr(inner, "__qualname__", repr(inner))
-        return f"{type(self).__name__}({name})"
+        return f"{type(self).__name__}{self._spelling(name)}"
+
+    def _spelling(self, function: str) -> str:
+        """What follows the transform's name where it is applied to a function."""
+        return f"({function})"
 
 
 def _unlock_after_fork() -> None:

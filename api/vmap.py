@@ -47,6 +47,10 @@ class Vmap(Transformed):
             args = tuple(np.array(x) if _is_numbers(x) and not stand_ins(x, []) else x for x in args)
         return super()._call(args, kwargs)
 
+    def _spelling(self, function: str) -> str:
+        axes = {"in_axes": self._in_axes, "out_axes": self._out_axes}
+        return f"({function}{''.join(f', {name}={x}' for name, x in axes.items() if x != 0)})"
+
     def _axes(self, positional: int, keywords: int) -> list[int | None]:
         """The batch axis of each argument."""
         if not isinstance(self._in_axes, Sequence):

@@ -80,6 +80,26 @@ def test_a_decorated_function_is_pickled_by_name_and_any_other_starts_afresh():
     )
 
 
+def test_a_notebooks_function_keeps_its_branches(tmp_path):
+    sent = tmp_path / "function.pickle"
+    cells = [
+        "import cloudpickle, pathlib, gradfuse as gf",
+        "def kink(x):\n    return x * x if x > 0 else -x",
+        "@gf.Jit\n@gf.Grad\ndef f(x):\n    return 2 * kink(x)",
+        f"pathlib.Path({str(sent)!r}).write_bytes(cloudpickle.dumps(f))",
+    ]
+    run_script(
+        f"""
+        from IPython.core.interactiveshell import InteractiveShell
+        for cell in {cells!r}:
+            InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()
+        """,
+        IPYTHONDIR=str(tmp_path),
+    )
+    function = pickle.loads(sent.read_bytes())
+    assert (function(3.0), function(-3.0)) == ((18, 12), (6, -2))
+
+
 def test_models_and_optimisers_pickle():
     things = gf.nn.MLP([2, 3, 1], gf.nn.sigmoid), gf.optim.AdamW(gf.optim.CosineDecay(0.1, 5))
     assert pickle.loads(pickle.dumps(things)) == things

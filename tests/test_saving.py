@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,9 +65,10 @@ def test_a_file_of_version_1_still_loads():
     assert_same(gf.load(FIXTURE, like=blank()), sample())
 
 
-def test_dicts_match_by_key(tmp_path):
-    gf.save(tmp_path / "a.npz", {"a": 1.0, "b": 2.0})
-    assert gf.load(tmp_path / "a.npz", like={"b": 0.0, "a": 0.0}) == {"a": 1.0, "b": 2.0}
+@pytest.mark.parametrize("cls", [dict, OrderedDict])
+def test_dicts_match_by_key(tmp_path, cls):
+    gf.save(tmp_path / "a.npz", cls(a=1.0, b=2.0))
+    assert gf.load(tmp_path / "a.npz", like=cls(b=0.0, a=0.0)) == {"a": 1.0, "b": 2.0}
 
 
 def test_a_compressed_file_of_the_other_byte_order_loads(saved):

@@ -84,7 +84,7 @@ def _windows(x: Any, size: Pair, stride: Pair) -> Any:
 
 def _extents(x: Any) -> tuple[int, ...]:
     require(np.ndim(x) >= 3, f"images have the axes (..., height, width, channels), not shape {np.shape(x)}")
-    return np.shape(x)[-3:-1]
+    return tuple(np.shape(x)[-3:-1])
 
 
 def _pair(given: Any, name: str, least: int = 1) -> tuple[int, int]:

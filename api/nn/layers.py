@@ -14,7 +14,7 @@ from .. import random
 from ..grad import stop_gradient
 from ..ir.types import Array
 from ..tracing import capture
-from ..values import decided, require
+from ..values import cast_like, decided, require
 
 Params: TypeAlias = dict[str, Any]
 Initialiser: TypeAlias = Callable[[Array, tuple[int, ...], DTypeLike], Any]
@@ -135,6 +135,7 @@ def dropout(key: Array, x: Any, rate: float, *, training: bool = True) -> Any:
     require((rate >= 0) & (rate < 1), "a dropout rate must be at least 0 and below 1")
     if not decided(training):
         return x
+    rate = cast_like(rate, 0.0)  # a NumPy float64 would promote x
     return np.where(random.uniform(key, np.shape(x), np.float32) < rate, 0, x / (1 - rate))
 
 

@@ -16,7 +16,7 @@ from ..ir.types import Array
 from ..tracing import capture
 from ..values import require
 from . import layers
-from .layers import Initialiser, Params
+from .layers import Initialiser, Params, he_normal
 
 Activation: TypeAlias = Callable[[Any], Any] | None
 Norm: TypeAlias = Literal["batch", "layer"] | None
@@ -42,7 +42,7 @@ class MLP:
     Each layer is dense, norm ("batch", "layer" or None), activation and dropout, in that order. One setting
     applies to every layer but the last, and a list has an entry for each layer.
 
-    >>> model = MLP([4, 8, 3], activation=tanh, norm="layer")
+    >>> model = MLP([4, 8, 3], activation=gf.nn.tanh, norm="layer")
     >>> model(model.init(gf.random.key(0)), np.ones((5, 4))).shape
     (5, 3)
     >>> print(model)
@@ -74,7 +74,7 @@ class MLP:
         object.__setattr__(self, "layers", tuple(map(Layer, sizes, sizes[1:], norms, activations, rates)))
 
     def init(
-        self, key: Array, *, init: Initialiser = layers.he_normal, dtype: DTypeLike = np.float32
+        self, key: Array, *, init: Initialiser = he_normal, dtype: DTypeLike = np.float32
     ) -> list[Params]:
         """The parameters: a dict for each layer, of "weights", "bias" and a norm's "scale" and "shift"."""
         return [
