@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from processes import run_script
+
+import gradfuse as gf
 
 TOOLS = Path(__file__).parents[1] / "tools"
 
@@ -44,3 +47,11 @@ def test_a_slightly_wrong_result_is_a_failure():
         print(sum(fuzz.judge(*fuzz.case(seed), seed)[0] == "FAILED" for seed in range(10)))
     """
     assert int(run_script(source)) >= 6
+
+
+def test_the_square_of_a_mask_has_the_dtype_that_numpy_gives_it():
+    def powers(mask):
+        return mask**2, mask**3, mask[0] ** 2, np.power(mask, 2)
+
+    mask = np.array([True, False])
+    assert repr(gf.Jit(powers)(mask)) == repr(powers(mask))

@@ -103,6 +103,10 @@ class Traced(StandIn):
     def shape(self) -> Shape:
         return self.path[-1].shape if self.path else self.cell.type.shape
 
+    @shape.setter
+    def shape(self, new: Shape) -> None:
+        raise unsupported("assigning to `.shape`", "use x = x.reshape(...)")
+
     @property
     def ndim(self) -> int:
         return len(self.shape)
@@ -440,6 +444,10 @@ def cannot_write(target: Any) -> TransformError:
     )
 
 
+def _is_bool_array(x: Any) -> bool:
+    return isinstance(x, TracedArray) and x.dtype.kind == "b"
+
+
 def _define_operators() -> None:
     def binary(python: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
         def method(self: Any, other: Any) -> Any:
@@ -452,6 +460,8 @@ def _define_operators() -> None:
                 other, StandIn | np.ndarray | np.generic | int | float | complex | list | tuple | range
             ):
                 return NotImplemented
+            if ufunc is np.power and type(args[1]) is int and args[1] == 2 and _is_bool_array(args[0]):
+                return dispatch(np.square, args[:1], {})  # NumPy's shortcut gives int8, and `power` int64
             return dispatch(ufunc, args, {})
 
         return method
