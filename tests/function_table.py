@@ -50,7 +50,7 @@ REDUCTIONS = [
     lambda x, v: (np.histogram_bin_edges(x, 3), np.array_equiv(x, v), np.array_equiv(v, [v, v])),
     lambda n, x: (np.bincount(n.ravel(), minlength=4), np.bincount(n.ravel(), x.ravel(), 3)),
     lambda x, y: (np.histogram(x, 4, (-1.5, 1.5), weights=y), np.histogram(x, 3)),
-    lambda x, r: np.histogram(x, r, density=True),
+    lambda x, r, m: (np.histogram(x, r, density=True), np.histogram(x, 2, (-1, 1), weights=m)),
     lambda x, y: (np.array_equal(x, y), np.array_equal(x, x + 0), np.array_equal(x, y[None])),
     *each(lambda f, v, x: (f(v), f(x, axis=-1)), *named(scipy.special, "logsumexp softmax log_softmax")),
     lambda x, y: scipy.special.logsumexp(x, 1, y, keepdims=True, return_sign=True),
@@ -215,6 +215,7 @@ MASKS = [
     lambda T, v: (T[..., v > 0].ravel().sum(), T.T[v > 0][:, [2, 0], 1].sum(0)),
     lambda n, x, m: (np.bincount(n[m], minlength=3), np.bincount(n[x > -9], x[x > -9], 3)),
     lambda v, i, x, m: np.add.at(v, i[m], x[m]),
+    lambda i, m: (np.nanmin(i[m]), scipy.special.logsumexp(i[m])),
     selection_changed,
 ]
 
@@ -261,6 +262,7 @@ PRODUCTS = [
     lambda r, u: np.polyfit(r, u[:5], 2, w=1 + r * r),
     lambda x, a: np.ediff1d(x, a, [1, 2]),
     lambda x, a: (np.gradient(x), np.gradient(x, a, axis=1, edge_order=2)),
+    lambda x, k: np.gradient(x, np.uint8(k + 1), axis=0),
     lambda r, u: (np.gradient(u[:5], r), np.gradient(u[:5], r, edge_order=2)),
     lambda x, v, a: (np.trapezoid(x, v), np.trapezoid(x, dx=a, axis=0), scipy.integrate.trapezoid(x, x * x)),
     lambda x, v: scipy.integrate.cumulative_trapezoid(x, v, initial=0),

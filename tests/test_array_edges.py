@@ -54,6 +54,7 @@ def test_positional_parameters_stand_where_numpys_do():
         (lambda x: x.view(np.int64), "dtype"),
         (lambda x: np.unique(x), "unique"),
         (lambda x: x.strides, "strides"),
+        (lambda x: setattr(x, "shape", (12,)), "shape"),
         (lambda x: x.flat, "flat"),
     ],
 )
@@ -215,6 +216,49 @@ def test_long_float32_means_and_variances_are_accurate():
     x = np.random.default_rng(0).normal(100, 1, 2_000_000).astype(np.float32)
     f = lambda x: (x.mean(), x.var(), x[x > 0].mean(), np.average(x, weights=x))  # noqa: E731
     np.testing.assert_allclose(gf.Jit(f)(x), f(x.astype(float)), rtol=2e-6)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, n: (
+            x.sum(n - 1),
+            x.var(ddof=n),
+            x.argmax(axis=n - 1),
+            np.cumsum(x, n - 1),
+            x.max(initial=n),
+        ),
+        lambda x, n: (x.reshape(n, -1), np.expand_dims(x, n), np.moveaxis(x, 0, n - 1), np.rot90(x, n)),
+        lambda x, n: (np.pad(x, n), np.pad(x, (n, 0), "wrap"), np.tile(x, n), np.repeat(x, n), np.roll(x, n)),
+        lambda x, n: (
+            np.split(x, n, 1),
+            np.split(x, [n]),
+            np.insert(x, n, n),
+            np.delete(x, [n]),
+            np.diff(x, n),
+        ),
+        lambda x, n: (np.diag(x, n), np.tril(x, n), np.trace(x, n), np.vander(x[0], n), np.resize(x, (n, 5))),
+        lambda x, n: (
+            np.linspace(0, n, n),
+            np.arange(n),
+            np.full((n, 2), n),
+            np.r_[x[0], n, :n],
+            np.c_[n, n],
+        ),
+        lambda x, n: (
+            np.percentile(x, n),
+            np.partition(x, n)[:, n],
+            np.histogram(x, n),
+            np.take(x, n, n - 1),
+        ),
+        lambda x, n: (np.tensordot(x, x, n * 2 - 2), np.cov(x, ddof=n), x[:n], x[[n, 0]], x[::n], x.flat[n:]),
+    ],
+)
+def test_python_int_arguments_serve_as_axes_and_sizes(f):
+    compiled = gf.Jit(f)
+    for n in (2, 1):
+        for ours, theirs in zip(gf.tree.leaves(compiled(X, n)), gf.tree.leaves(f(X, n)), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-13, strict=True)
 
 
 def random_key(rng, shape):

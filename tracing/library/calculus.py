@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.program import Value
-from ...ir.types import BOOL
+from ...ir.types import BOOL, FLOAT64
 from ...ir.window import Window
 from ..operands import as_array, axes_of, axis_of, dtype_of, promoted, shape_of, static, value_of
 from ..registry import implements
@@ -53,6 +53,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Second-order differences along the first axis, and differences of `edge_order` at its ends."""
     if len(f) <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
+    spacing = cast(spacing, FLOAT64) if dtype_of(spacing).kind in "bu" else spacing  # it will be negated
     if not shape_of(spacing):
         inside, ends = (f[2:] - f[:-2]) / (2.0 * spacing), [(spacing, spacing)] * 2
     elif shape_of(spacing) == f.shape[:1]:

@@ -150,7 +150,7 @@ def _full_like(
 ) -> Any:
     dtype = dtype_of(a) if dtype is None else dtype
     result = _full(shape_of(a) if shape is None else shape, fill_value, dtype, order)
-    if order in "KA" and isinstance(a, TracedArray):
+    if order in ("K", "A") and isinstance(a, TracedArray):
         result.cell.c_order = a.is_c_ordered
     return result
 

@@ -25,7 +25,9 @@ def _distances(name: str, a: Any, b: Any, metric: Any) -> Any:
     gaps = a - b
     if metric == "sqeuclidean":
         return np.sum(gaps * gaps, -1)
-    return np.linalg.norm(gaps, {"euclidean": None, "cityblock": 1, "chebyshev": np.inf}[metric], -1)
+    if metric == "chebyshev":  # for which SciPy passes over NaNs
+        return np.nanmax(abs(gaps), -1, initial=0)
+    return np.linalg.norm(gaps, 1 if metric == "cityblock" else None, -1)
 
 
 @implements("scipy.spatial.distance.cdist")

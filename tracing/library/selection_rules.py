@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -122,17 +123,17 @@ def _norm(reduce: Any, x: Selection, ord: Any = None, **options: Any) -> Any:
 
 
 def _logsumexp(reduce: Any, x: Selection, b: Any = None, **options: Any) -> Any:
-    if b is not None or x.dtype.kind != "f":
-        raise needs_length("logsumexp of integers or with weights")
-    return reduce(x.filled(-np.inf))
+    if b is not None:
+        raise needs_length("logsumexp with weights")
+    return reduce(np.where(x.chosen, x.candidates, -np.inf))
 
 
-def _nan_extreme(reduce: Any, x: Selection, **options: Any) -> Any:
-    if x.dtype.kind != "f":
-        raise needs_length("nanmax or nanmin of integers")
+def _nan_extreme(combine: str, reduce: Any, x: Selection, **options: Any) -> Any:
     if "initial" not in options:
         _require_some(x, "zero-size array to a reduction operation which has no identity")
-    return reduce(x.filled(np.nan))
+    if x.dtype.kind == "f":
+        return reduce(x.filled(np.nan))
+    return reduce(x.filled(identity(combine, x.dtype)))
 
 
 def _softmax(callee: Any, x: Selection, axis: Any = None) -> Selection:
@@ -267,13 +268,14 @@ RULES |= {
     "median": _reduction(_quantile(None)),
     "quantile": _reduction(_quantile(1)),
     "percentile": _reduction(_quantile(100)),
+    "nanmax": _reduction(partial(_nan_extreme, "maximum")),
+    "nanmin": _reduction(partial(_nan_extreme, "minimum")),
     "argmax": _reduction(_position("maximum")),
     "argmin": _reduction(_position("minimum")),
     "count_nonzero": _reduction(lambda reduce, x, **_: reduce(x.filled(0))),
     "norm": _reduction(_norm),
     "logsumexp": _reduction(_logsumexp),
     **_rules("ravel flatten", _flattened),
-    **_rules("nanmax nanmin", _reduction(_nan_extreme)),
     **_rules("softmax log_softmax", _softmax),
     "bincount": _bincount,
     "at": _at,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
-from ...ir.types import FLOAT64, INT64
+from ...ir.types import BOOL, FLOAT64, INT64
 from ..operands import as_array, axes_of, dtype_of, promoted, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current, refusal
@@ -111,7 +111,7 @@ def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -
 
 def _tally(bins: Any, weights: Any, count: int) -> Any:
     totals = zeros((count,), INT64 if weights is None else dtype_of(weights))
-    scatter(totals, bins, 1 if weights is None else weights, "add")
+    scatter(totals, bins, 1 if weights is None else weights, "maximum" if totals.dtype == BOOL else "add")
     return totals
 
 
