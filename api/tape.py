@@ -8,7 +8,8 @@ function, exactly as Grad would do it.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from .tape_steps import (
     Call,
     Gather,
     Node,
+    Plan,
     Step,
     differentiate_whole,
     invoke,
@@ -280,112 +282,119 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Variable, Any], Any]:
     return method
 
 
-for _name, _ufunc in {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "floordiv": np.floor_divide,
-    "mod": np.remainder,
-    "pow": np.power,
-    "matmul": np.matmul,
-}.items():
+_UFUNCS: tuple[np.ufunc, ...] = (
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.divide,
+    np.floor_divide,
+    np.remainder,
+    np.power,
+    np.matmul,
+)
+for _name, _ufunc in zip(("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"), _UFUNCS):
     setattr(Variable, f"__i{_name}__", _in_place(_ufunc))
+
+_LEAVES = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.int64, np.bool_}
+
+
+class _Operands:
+    """A call's arguments taken apart. Most calls take only numbers and arrays, and skip the tree walk."""
+
+    __slots__ = ("callee", "fixed", "key", "leaves", "sources", "tree", "values")
+
+    def __init__(self, tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        tree = None if not kwargs and _LEAVES.issuperset(map(type, args)) else Arguments.of(args, kwargs)
+        self.callee, self.tree = callee, tree
+        self.leaves: Sequence[Any] = tree.leaves if tree else args
+        self.values: list[Any] = []
+        self.sources: list[Node] = []
+        self.fixed: list[int] = []  # the leaves that the plan is specialised on
+        key: list[Any] = [callee, tree and (tree.forms, tree.keywords)]
+        part: Hashable
+        for x in self.leaves:
+            if type(x) is Variable:
+                tape._own(x)
+                node = x._current()
+                self.sources.append(node)
+                x, part = node.value, node.signature
+            elif isinstance(x, np.ndarray):  # copied, as the caller may yet change it
+                x, part = np.array(x, x.dtype.newbyteorder("=")), (None, x.dtype, x.shape)
+            elif _shapes_the_call(callee, x):
+                self.fixed.append(len(self.values))
+                part = (None, type(x), x)
+            else:
+                part = (None, type(x))
+            self.values.append(x)
+            key.append(part)
+        self.key = tuple(key)
+
+    def run(self, values: Sequence[Any]) -> Any:
+        return (
+            invoke(self.callee, *self.tree.rebuild(values)) if self.tree else invoke(self.callee, values, {})
+        )
+
+    def planned(self) -> Plan:
+        arguments = self.tree or Arguments.of(self.leaves, {})
+        return plan_for(self.key, self.callee, arguments, self.values, self.fixed)
+
+    def require_apart(self, written: Sequence[int]) -> None:
+        """A function wrote to a copy of an argument, which another argument would not have shown."""
+        arrays = [value for x, value in zip(self.leaves, self.values) if isinstance(x, Variable)]
+        if any(sum(np.shares_memory(self.values[k], array) for array in arrays) > 1 for k in written):
+            raise overlapping()
+
+    def link_view(self, result: Variable, position: int, values: Sequence[Any]) -> None:
+        """If a result shares memory with a variable among the arguments, make it a view of that one."""
+        for k, (x, value) in enumerate(zip(self.leaves, values)):
+            if type(x) is Variable and np.may_share_memory(result._node.value, value):
+                result._become_view(x, partial(self._view_again, k, position))
+                return
+
+    def _view_again(self, k: int, position: int, array: Any) -> Any:
+        return leaves_of(self.run([*self.values[:k], array, *self.values[k + 1 :]]))[position]
+
+
+def _shapes_the_call(callee: Any, number: Any) -> bool:
+    """Whether a plain number is an axis, a size or a small exponent, rather than data."""
+    if type(callee) is np.ufunc:
+        return callee is np.power and number in (-2, -1, -0.5, 0.5, 2, 3, 4)
+    return type(number) in (int, bool) and not is_composite(callee)
 
 
 def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run a call on real values, and note it on the tape."""
-    steps = tape._recording()
-    is_flat = not kwargs and all(type(x) in _FLAT for x in args)
-    arguments = None if is_flat else Arguments.of(args, kwargs)
-    leaves: Sequence[Any] = arguments.leaves if arguments else args
-    values, sources = [], []
-    key = [callee, arguments and (arguments.forms, arguments.keywords)]
-    is_ufunc = type(callee) is np.ufunc
-    for x in leaves:
-        if type(x) is Variable:
-            if x._tape is not tape:
-                tape._own(x)
-            sources.append(x._current())
-            values.append(x._node.value)
-            key.append(x._node.signature)
-        elif isinstance(x, np.ndarray):
-            values.append(np.array(x, x.dtype.newbyteorder("=")))  # the caller may yet change it
-            key.append((None, x.dtype, x.shape))
-        else:
-            values.append(x)
-            is_fixed = callee is np.power if is_ufunc else type(x) in (int, bool)
-            key.append((None, type(x), x if is_fixed else None))
-    plan = plans.get(tuple(key))
-    if plan and not plan.holds(values):
-        plan = None
-    scratch = (
-        values if (is_ufunc and not kwargs) or (plan and not plan.written) else list(map(_copied, values))
-    )
-    result = _run(callee, arguments, scratch)
-    if type(result) in _FLAT:
-        form, outputs = None, [result]
-    else:
-        form = flatten(result, outputs := [])
-    floats = [type(y) is float or getattr(y, "dtype", _NO_FLOAT).kind == "f" for y in outputs]
+    steps, call = tape._recording(), _Operands(tape, callee, args, kwargs)
+    plan, is_ufunc = plans.get(call.key), type(callee) is np.ufunc
+    plan = plan if plan and plan.holds(call.values) else None
+    only_reads = (is_ufunc and not kwargs) or (plan and not plan.written)
+    values = call.values if only_reads else list(map(_copied, call.values))
+    result = call.run(values)
+    outputs: list[Any] = [result] if type(result) in _LEAVES else []
+    form = None if outputs else flatten(result, outputs)
     if plan is None:
-        if outputs and not any(floats) and not is_composite(callee):
-            return result  # a comparison or a count, which needs no derivative and so may be anything
-        plan = plan_for(tuple(key), callee, arguments or Arguments.of(args, {}), values)
-    if plan.written and is_composite(callee) and _overlap(leaves, values, plan.written):
-        raise overlapping()
-    nodes = [Node(y if is_float else _copied(y)) for y, is_float in zip(outputs, floats)]
-    made = [Variable(tape, node) if is_float else y for node, y, is_float in zip(nodes, outputs, floats)]
-    for k in plan.written:
-        nodes.append(Node(scratch[k]))
-    steps.append(Call(plan, values, sources, nodes, here() if debugging() else None))
+        if outputs and not any(map(_is_float, outputs)) and not is_composite(callee):
+            return result  # a comparison or a count needs no derivative, and so may be any function
+        plan = call.planned()
+    nodes = [Node(y if _is_float(y) else _copied(y)) for y in outputs]
+    made = [Variable(tape, node) if _is_float(y) else y for node, y in zip(nodes, outputs)]
+    nodes += [Node(values[k]) for k in plan.written]
+    steps.append(Call(plan, call.values, call.sources, nodes, here() if debugging() else None))
+    if plan.written and is_composite(callee):
+        call.require_apart(plan.written)
     for k, node in zip(plan.written, nodes[len(outputs) :]):
-        if not isinstance(leaves[k], Variable):
-            raise cannot_write(leaves[k])
-        leaves[k][...] = Variable(tape, node)
-    if not is_ufunc and callee is not put:
-        _link_views(callee, arguments, leaves, scratch, made)
+        if not isinstance(call.leaves[k], Variable):
+            raise cannot_write(call.leaves[k])
+        call.leaves[k][...] = Variable(tape, node)
+    for position, y in enumerate(() if is_ufunc else made):
+        if type(y) is Variable and type(y._node.value) is np.ndarray:
+            call.link_view(y, position, values)
     return made[0] if form is None else unflatten(form, iter(made))
 
 
-def _run(callee: Any, arguments: Arguments | None, values: Sequence[Any]) -> Any:
-    return invoke(callee, *arguments.rebuild(values)) if arguments else invoke(callee, values, {})
-
-
-def _overlap(leaves: Sequence[Any], values: Sequence[Any], written: Sequence[int]) -> bool:
-    """Whether a write to a copy of one argument should have shown in another."""
-    arrays = [value for x, value in zip(leaves, values) if isinstance(x, Variable)]
-    return any(sum(np.shares_memory(values[k], array) for array in arrays) > 1 for k in written)
+def _is_float(x: Any) -> bool:
+    return type(x) is float or (type(x) not in (int, bool) and x.dtype.kind == "f")
 
 
 def _copied(x: Any) -> Any:
     return x.copy(order="K") if isinstance(x, np.ndarray) else x
-
-
-def _link_views(
-    callee: Any,
-    arguments: Arguments | None,
-    leaves: Sequence[Any],
-    values: Sequence[Any],
-    made: Sequence[Any],
-) -> None:
-    """Tie each result that shares an argument's memory to that variable."""
-    for position, y in enumerate(made):
-        array = y._node.value if isinstance(y, Variable) else None
-        for k, value in enumerate(values if isinstance(array, np.ndarray) else ()):
-            if (
-                isinstance(leaves[k], Variable)
-                and isinstance(value, np.ndarray)
-                and np.may_share_memory(array, value)
-            ):
-
-                def take(positions: Any, k: int = k, position: int = position) -> Any:
-                    given = [*values[:k], positions, *values[k + 1 :]]
-                    return leaves_of(_run(callee, arguments, given))[position]
-
-                y._become_view(leaves[k], take)
-                break
-
-
-_NO_FLOAT = np.dtype(int)
-_FLAT = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.int64, np.bool_}

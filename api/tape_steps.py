@@ -110,10 +110,11 @@ def _inside_a_trace(work: Callable[[], T]) -> tuple[T, tuple[Guard, ...]]:
 plans: dict[tuple[Any, ...], Plan] = {}
 
 
-def plan_for(key: tuple[Any, ...], callee: Any, arguments: Arguments, values: Sequence[Any]) -> Plan:
+def plan_for(
+    key: tuple[Any, ...], callee: Any, arguments: Arguments, values: Sequence[Any], fixed: list[int]
+) -> Plan:
     """Trace a call, and keep the plan if other calls can share it."""
     numbers = [k for k, x in enumerate(values) if not isinstance(arguments.leaves[k], StandIn)]
-    fixed = [k for k in numbers if not isinstance(values[k], np.ndarray) and key[2 + k][2] is not None]
     try:
         plan = _traced(callee, arguments, values, fixed)
     except TransformError as error:

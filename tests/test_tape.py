@@ -108,6 +108,18 @@ def test_dataclasses_of_variables_pass_through_transforms():
     assert gradient == Line(3.0)
 
 
+def test_a_counter_passed_to_a_transformed_function_is_not_traced_again(capsys):
+    @gf.NoGrad
+    def logged(x, step):
+        print("tracing")
+        return x * step
+
+    taped(lambda x: x * logged(x, 1), 1.0)
+    assert capsys.readouterr().out
+    assert taped(lambda x: x * logged(x, 5), 2.0) == (20.0, 10.0)
+    assert not capsys.readouterr().out
+
+
 def test_later_changes_to_plain_arrays_do_not_reach_the_gradient():
     tape, start, weights, index = gf.Tape(), X[0].copy(), W[0].copy(), np.array([0, 1])
     x = tape.var(start)
