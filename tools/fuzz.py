@@ -22,7 +22,7 @@ from dataclasses import replace
 
 import fuzz_guard_pages
 import numpy as np
-from fuzz_programs import entries, shake, write_program
+from fuzz_programs import entries, shake, wrap_scalar_code, write_program
 
 import gradfuse as gf
 from gradfuse.transformed import Transformed as Interpreted
@@ -233,6 +233,8 @@ class Trial:
 
 def case(seed):
     stack = random.Random(f"stack {seed}").choice(STACKS).split()
+    if seed % 10 == 9:
+        return wrap_scalar_code(seed), stack
     return write_program(seed, smooth="Grad" in stack or "Jvp" in stack), stack
 
 

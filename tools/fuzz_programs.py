@@ -8,10 +8,13 @@ import linecache
 import math
 import random
 import re
+import runpy
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+SCALAR_CODE = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "random_python.py"))
 LARGEST = 300_000  # entries
 FLOATS = ["float64", "float64", "float32"]
 DTYPES = [*FLOATS * 3, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -34,8 +37,8 @@ UNARY = _calls(
     "A",
 ) + _forms("""
     np.exp(-abs(A * 1.0)); np.log1p(abs(A * 1.0)); np.sqrt(A * 1.0 * A + 1); np.expm1(np.sin(A * 1.0))
-    A ** 2
-    A ** 3; np.log(A); np.sqrt(A); np.clip(A, 0, 1); np.clip(A, -0.7, 0.9); np.round(A, 1); A.astype(np.$dtype)
+    A ** 2; A ** 3; np.log(A)
+    np.sqrt(A); np.clip(A, 0, 1); np.clip(A, -0.7, 0.9); np.round(A, 1); A.astype(np.$dtype)
     np.clip(np.nan_to_num(A * 9.0), 0, 99).astype(np.$integer); A * 0.5; A + 1; 1 / (1 + A * 1.0 * A)
 """)
 BINARY = [
@@ -117,6 +120,7 @@ class Program:
     constants: dict
     statements: tuple  # a compound statement is one item
     results: tuple
+    scalar_code: object = None
 
     @property
     def source(self):
@@ -132,6 +136,7 @@ class Program:
         linecache.cache[name] = len(source), None, source.splitlines(True), name
         namespace = {"__name__": "fuzzed", "np": np, "math": math, "shake": lambda x: shake(x, rng)}
         namespace |= {key: x.copy() for key, x in self.constants.items()}
+        namespace["scalar_code"] = self.scalar_code
         exec(compile(source, name, "exec"), namespace)
         return namespace["program"]
 
@@ -346,3 +351,12 @@ def write_program(seed, smooth):
     results = dict.fromkeys([*unused, writer.variables[-1], writer.variable()])
     constants = {name: x for name, x in writer.constants.items() if re.search(rf"\b{name}\b", text)}
     return Program(writer.arguments, constants, statements, tuple(results))
+
+
+def wrap_scalar_code(seed):
+    """One of the tests' programs of branches, loops and objects, to go under a stack of transforms."""
+    arguments = dict(zip("xysn", SCALAR_CODE["arguments"](seed)))
+    function, body = SCALAR_CODE["program"](seed)
+    comment = "\n".join(f"# {line}" for line in body.splitlines())
+    call = f"{comment}\nnumber, array = scalar_code(x, y, s, n)"
+    return Program(arguments, {}, (call,), ("np.float64(number)", "array"), scalar_code=function)
