@@ -206,7 +206,7 @@ def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Le
     for position in set(positions).difference(owners[k] for k in varied):
         raise refusal(
             ErrorCode.NOT_DIFFERENTIABLE,
-            f"argument {position} is {describe(arguments.forms[position])}, which has no float to differentiate",
+            f"argument {position} is {describe(arguments.forms[position])}, which holds no float",
             "pass 3.0, not 3; convert an array with .astype(float), and a class with gf.tree.register",
         )
     return varied
@@ -215,7 +215,7 @@ def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Le
 def gradient_trees(
     arguments: Arguments, positions: Sequence[int], values: dict[int, Value]
 ) -> tuple[Any, ...]:
-    """For each position, a tree like that argument with the values for its float leaves and None elsewhere."""
+    """For each position, a tree like that argument: the values at its float leaves, and None elsewhere."""
     owners, forms = arguments.owners, arguments.leaf_forms
 
     def tree(position: int) -> Any:

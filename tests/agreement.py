@@ -20,7 +20,7 @@ def assert_same(actual, expected):
 
 
 def assert_agrees(function, *calls, traces=1):
-    """On each tuple of arguments: the same results and writes, interpreted and native, from so many traces."""
+    """The same results and writes for each tuple of arguments, interpreted and native."""
     for transformed in (Interpreted(function), gf.Jit(function)):
         for args in calls:
             ours, theirs = copy.deepcopy(args), copy.deepcopy(args)

@@ -197,6 +197,23 @@ def tables_of_positions(x):
 
 
 @program
+def ints_beyond_64_bits(x):
+    total, factorial = 0.0, 1
+    for k in range(1, 30):
+        factorial *= k
+        total += x[0] ** k / factorial
+    return total
+
+
+@program
+def closures_made_in_a_loop(x):
+    scalers = []
+    for i in range(12):
+        scalers.append(lambda v, by=x[i]: v * by)
+    return scalers[3](x)
+
+
+@program
 def counter_used_as_a_shape(x):
     size = 0
     for v in x:

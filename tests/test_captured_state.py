@@ -23,13 +23,16 @@ settings.shift = 0.0
 
 class Model:
     bias = 0.0
+    @classmethod
+    def gain(cls):
+        return 1.0
     def __init__(self):
         self.w, self.inner = np.ones(3), types.SimpleNamespace(k=1.0)
     @property
     def k(self):
         return self.inner.k
     def __call__(self, x):
-        return self.w * x * self.k + self.bias
+        return self.w * x * self.k * self.gain() + self.bias
 
 @dataclasses.dataclass
 class Config:
@@ -68,6 +71,7 @@ CHANGES = [
     "model.w[2] = 3.0",
     "model.inner.k = 2.0",
     "Model.bias = 1.0",
+    "Model.gain = classmethod(lambda cls: 2.0)",
     "model = lambda x: x * 9",
     "config.power = 2.0",
     "helper = lambda x: x",
@@ -90,7 +94,7 @@ def load(text, path=None):
 def test_each_change_gives_the_new_answer(transform, has_source, tmp_path):
     namespace, x = load(MODULE, tmp_path / "user.py" if has_source else None), np.arange(1.0, 4.0)
     function = transform(namespace["f"])
-    for change in ["pass", *sorted(CHANGES, key=lambda change: "lambda" in change)]:
+    for change in ["pass", *sorted(CHANGES, key=lambda change: "= lambda" in change)]:
         before = namespace["f"](x)
         exec(change, namespace)
         assert change == "pass" or namespace["f"](x) != before
@@ -188,7 +192,8 @@ def test_two_lambdas_on_one_line_are_told_apart():
 
 def test_ipython_cells():
     pytest.importorskip("IPython")
-    cell = "import math, gradfuse as gf\ndef f(x):\n    return math.exp(x) if x > 0 else 3 * x\nprint(gf.Grad(f)(-1.0))"
+    cell = "import math, gradfuse as gf\ndef f(x):\n    return math.exp(x) if x > 0 else 3 * x\n"
+    cell += "print(gf.Grad(f)(-1.0))"
     script = f"from IPython.core.interactiveshell import InteractiveShell as S; S().run_cell({cell!r})"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
     assert "GradResult(value=-3.0, grads=3.0)" in done.stdout

@@ -139,6 +139,13 @@ def handler_for_a_traced_error(x):
         return 0.0
 
 
+def handler_for_a_python_float_error(x):
+    try:
+        return 1 / float(x[0])
+    except ZeroDivisionError:  # here
+        return 0.0
+
+
 def suppressed_traced_error(x):
     with contextlib.suppress(AssertionError):  # here
         assert x[0] > 0
@@ -181,6 +188,7 @@ def recursion_on_data(x):
     "function",
     [
         *(shapes_differ, assigned_on_one_path, returns_on_one_path, grows_in_a_while, list_of_unknown_length),
+        handler_for_a_python_float_error,
         *(handler_for_a_traced_error, suppressed_traced_error, write_to_a_possible_alias),
         *(change_to_a_possible_alias, iterator_under_a_branch, new_key_under_a_branch, recursion_on_data),
     ],

@@ -65,5 +65,25 @@ def test_values_errors_and_writes_agree(transform, seeds):
     assert sum(agrees(seed, transform) for seed in seeds) > len(seeds) / 2
 
 
+def batch_agrees(seed):
+    function, source = program(seed)
+    examples = [arguments(point) for point in range(3)]
+    batch = [np.array(column) for column in zip(*examples)]
+    expected = [outcome(function, point) for point in range(3)]
+    if None in expected:
+        return False
+    try:
+        actual = *gf.Vmap(function)(*batch), *batch[:2]
+    except gf.TransformError:
+        return False
+    for ours, theirs in zip(actual, zip(*expected)):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-10, err_msg=source)
+    return True
+
+
+def test_vmap_agrees_with_a_loop():
+    assert sum(map(batch_agrees, range(100, 120))) > 8
+
+
 def test_gradients_agree_with_central_differences():
     assert sum(map(gradient_agrees, range(80, 100))) > 8

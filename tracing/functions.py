@@ -79,7 +79,7 @@ class TracedCall:
 def trace_call(function: Callable[..., Any], arguments: Arguments, varied: dict[int, Leaf]) -> TracedCall:
     """Trace a call inside the current trace, leaving nothing in it.
 
-    The leaves numbered in `varied` become parameters of the forms given there; the rest are passed as they are.
+    The leaves numbered in `varied` become parameters of the forms given there. The rest stay as they are.
     """
     params = [Var(leaf.type) for leaf in varied.values()]
     return _trace_call(function, arguments, varied, params)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ..ir.elementwise import Elementwise
 from ..ir.errors import Location
 from ..ir.interpreter import interpret
-from ..ir.ops import Callback, Loop
+from ..ir.ops import Callback, Check, Loop
 from ..ir.program import Block, Const, Stmt, Value, Var, number_in
 from ..ir.types import INDEX, Array
 from .trace import current
@@ -46,28 +46,55 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
     return interpret(Block(tuple(inputs), tuple(stmts), (value,)), [trace.numbers[var] for var in inputs])[0]
 
 
-def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: bool) -> int:
-    """The trips of a stoppable loop whose flag follows from what tracing can know; else 0."""
-    needed: set[Value] = {body.params[1]}
-    size = 0
+def _part_of_loop(count: Value, carries: Sequence[Value], body: Block, wanted: Stmt | None) -> Value:
+    """The trips of a loop with only what one statement needs, or with None what its flag needs."""
+    needed: set[Value] = set(wanted.reads if wanted else body.params[1:2])
+    size, stmts = -1, []
     while size < len(needed):
         size, stmts = len(needed), []
         needed.update(result for param, result in zip(body.params[1:], body.results) if param in needed)
         for stmt in reversed(body.stmts):
-            if not needed.isdisjoint(stmt.results):
+            if stmt is wanted or not needed.isdisjoint(stmt.results):
                 stmts.append(stmt)
                 needed.update(stmt.reads)
     kept = [k for k, param in enumerate(body.params[1:]) if param in needed]
     params = body.params[0], *(body.params[1 + k] for k in kept)
-    flag_only = Block(params, tuple(stmts[::-1]), tuple(body.results[k] for k in kept))
-    trace = current()
-    if any(type(stmt.op) is Callback for stmt in flag_only.walk()):
-        return 0
-    with trace.nested():
-        limit = trace.apply("minimum", count, _MOST_COUNTED)
-        trips = trace.emit(Loop(True), limit, *(carries[k] for k in kept), regions=[flag_only])[0]
-    known = evaluate(trips, floats, unroll=False)
+    part = Block(params, tuple(stmts[::-1]), tuple(body.results[k] for k in kept))
+    with current().nested():
+        limit = current().apply("minimum", count, _MOST_COUNTED)
+        return current().emit(Loop(not wanted), limit, *(carries[k] for k in kept), regions=[part])[0]
+
+
+def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: bool) -> int:
+    """The trips of a stoppable loop whose flag follows from what tracing can know; else 0."""
+    known = evaluate(_part_of_loop(count, carries, body, None), floats, unroll=False)
     return 0 if known is None or known == _MOST_COUNTED else int(known)
+
+
+def _overflow_checks(stmts: Sequence[Stmt]) -> list[Stmt]:
+    return [s for s in stmts if isinstance(s.op, Check) and getattr(s.op.error, "cls", None) is OverflowError]
+
+
+def may_overflow(stmts: Sequence[Stmt]) -> bool:
+    """Whether Python ints grow faster here than a counter does."""
+    growing = [Elementwise(name) for name in ("multiply", "power", "left_shift")]
+    return bool(_overflow_checks(stmts)) and any(
+        s.op in growing and s.results[0].type == INDEX for s in stmts
+    )
+
+
+def will_overflow(count: Value, carries: Sequence[Value], body: Block) -> bool:
+    """Whether a loop takes constants past 64 bits, as a running factorial does. Unrolled, it would not."""
+    trace = current()
+    numbers, trace.numbers = trace.numbers, {}  # this is no reason to specialise
+    try:
+        for check in _overflow_checks(body.stmts):
+            evaluate(_part_of_loop(count, carries, body, check), floats=False, unroll=False)
+    except OverflowError:
+        return True
+    finally:
+        trace.numbers = numbers
+    return False
 
 
 def bounds_here(value: Value) -> tuple[int, int]:

@@ -43,6 +43,7 @@ class Scope:
 
     stmts: list[Stmt] = field(default_factory=list)
     open: bool = False
+    site: Location | None = None  # of the branch or loop that it is a region of
     overwritten: dict[Any, Any] = field(default_factory=dict)  # older cells: what they held on entry
 
 
@@ -166,7 +167,9 @@ def refusal(code: ErrorCode, message: str, hint: str, at: Location | None = None
     return error
 
 
-def escaped() -> TransformError:
+def escaped(scope: Scope | None = None) -> TransformError:
+    if thread.trace and scope and scope.site:  # it left a region in an object that is not joined
+        thread.trace.retry_without(scope.site)
     return refusal(
         ErrorCode.ESCAPED_VALUE,
         "a traced value is used outside the call, or the thread, that made it",

@@ -130,7 +130,7 @@ class Traced(StandIn):
     def read(self) -> Value:
         """The present contents."""
         if not (self.scope.open and thread.trace) and not self.is_constant:
-            raise escaped()
+            raise escaped(self.scope)
         return storage.read(self.cell.value, self.path)
 
     @property
@@ -233,7 +233,7 @@ class TracedArray(Traced):
     def through(self, step: View | Reshaped, read_only: bool = False) -> TracedArray:
         path = storage.extended(self.path, step)
         if not self.scope.open and not self.is_constant:
-            raise escaped()
+            raise escaped(self.scope)
         return TracedArray(Kind.ARRAY, self.cell, path, read_only or self.read_only)
 
     def write(self, update: Value) -> None:
@@ -241,7 +241,7 @@ class TracedArray(Traced):
         if self.read_only:
             raise ValueError("assignment destination is read-only")
         if not self.scope.open:
-            raise escaped()
+            raise escaped(self.scope)
         self.cell.assign(storage.written(self.cell.value, self.path, update) if self.path else update)
 
     @property
@@ -440,7 +440,7 @@ def cannot_write(target: Any) -> TransformError:
     return refusal(
         ErrorCode.SIDE_EFFECT,
         f"a traced value cannot be stored in this plain {type(target).__name__}",
-        f"make the array inside the function, for instance with np.zeros_like(x), and return it; {_NO_SOURCE}",
+        f"make the array inside the function, as with np.zeros_like(x), and return it; {_NO_SOURCE}",
     )
 
 

@@ -116,7 +116,7 @@ def fork(flag: Traced, then: Callable[[], Any], otherwise: Callable[[], Any], ro
         for arm, taken in ((then, True), (otherwise, False)):
             trace.conditions.append((flag.read(), taken))
             try:
-                ending = _run(arm, before)
+                ending = _run(arm, before, site)
             finally:
                 trace.conditions.pop()
             if isinstance(ending, Scope):  # it raises, so the other arm is simply what comes next
@@ -128,9 +128,9 @@ def fork(flag: Traced, then: Callable[[], Any], otherwise: Callable[[], Any], ro
     return _join(flag, endings, Joiner(site, before))
 
 
-def _run(arm: Callable[[], Any], before: Snapshot) -> Ending | Scope:
+def _run(arm: Callable[[], Any], before: Snapshot, site: Location) -> Ending | Scope:
     """How an arm ends, or only its statements if it raises."""
-    with current().inside(Scope()) as scope:
+    with current().inside(Scope(site=site)) as scope:
         try:
             result = arm()
         except BaseException as error:

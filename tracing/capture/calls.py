@@ -92,6 +92,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if callbacks := [x for x in (*args, *kwargs.values()) if type(x) in (FunctionType, MethodType, partial)]:
+        session().outside.expose(callbacks, by_name=True)
     if session().has_rows:
         is_numeric = _package(callee) in NUMERIC_PACKAGES and callee is not np.block
         change = rows.as_arrays if is_numeric else rows.expanded

@@ -17,13 +17,14 @@ from ...ir.ops import Loop
 from ...ir.program import Block, Const, Value, Var
 from ...ir.types import INDEX, Type
 from ...ir.window import Window
-from ..known import count_trips
+from ..known import count_trips, may_overflow, will_overflow
 from ..storage import Cell, Stale
 from ..trace import Scope, current, refusal
 from ..traced import Traced, TracedArray, wrap
 from .branches import FALL, Flow
 from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
-from .plans import Conflict, Parts, Plan, Rows, build, slots
+from .outside import ATOMS
+from .plans import Conflict, Parts, Plan, Rows, build, slots, statics
 from .rows import length, live_length
 from .session import session
 from .state import UNCHANGED, Clash, Ending, Gap, Place, Snapshot, put
@@ -136,7 +137,7 @@ class Rolling:
         ]
         trace.bounds[params[0]] = 0, max(trace.bounds_of(self.count)[1] - 1, 0)
         initial = self._apart(UNCHANGED)[1]
-        with trace.inside(Scope()) as scope:
+        with trace.inside(Scope(site=self.site)) as scope:
             try:
                 this = _Pass(params, [wrap(param, form.kind) for param, form in zip(params[1:], forms)], {})
                 index = wrap(params[0], Kind.PYTHON)
@@ -211,6 +212,9 @@ class Rolling:
         trace, forms, ending = current(), self._forms(), last.ending
         stoppable = isinstance(self.flow, Parts) and isinstance(self.flow.children[0], Leaf)
         trips = self._trips(last, stoppable) if last.appended else 0
+        is_short = isinstance(self.count, Const) and self.count.data <= 1000
+        if is_short and may_overflow(ending.scope.stmts) and will_overflow(self.count, *self._of_slots(last)):
+            raise self._refusal("this loop computes a Python int of more than 64 bits")
         counted = {place: items for place, items in last.appended.items() if trips and self.growth[place]}
         rows = {place: self._row_plan(items, ending) for place, items in counted.items()}
         items: list[Any] = []
@@ -253,15 +257,18 @@ class Rolling:
         self.joiner.watch(made, [end_objects] + [first_objects] * (not runs))
         return flow
 
+    def _of_slots(self, last: _Pass) -> tuple[list[Value], Block]:
+        """The first carries and the body of the loop without its cells, to find out what it will do."""
+        forms, ending = self._forms(), last.ending
+        results = read_at(ending, self._apart(ending)[0], forms, [])
+        body = Block(tuple(last.params[: 1 + len(forms)]), tuple(ending.scope.stmts), tuple(results))
+        return values_of(self._apart(UNCHANGED)[0], forms), body
+
     def _trips(self, last: _Pass, stoppable: bool) -> int:
         """How many trips the loop makes, or 0 if that cannot be known."""
         if not stoppable:
             return int(self.count.data) if isinstance(self.count, Const) else 0
-        forms, ending = self._forms(), last.ending
-        results = read_at(ending, self._apart(ending)[0], forms, [])
-        body = Block(tuple(last.params[: 1 + len(forms)]), tuple(ending.scope.stmts), tuple(results))
-        firsts = values_of(self._apart(UNCHANGED)[0], forms)
-        trips = count_trips(self.count, firsts, body, floats=self.counting in current().static)
+        trips = count_trips(self.count, *self._of_slots(last), floats=self.counting in current().static)
         self.count = Const(INDEX, trips) if trips else self.count
         return trips
 
@@ -270,7 +277,13 @@ class Rolling:
         plan = self.joiner.alone(items, ending, every_leaf=True)
         if isinstance(plan, Conflict):
             raise self._refusal(plan.clash.reason)
+        if not all(map(self._is_shared, statics(plan))):
+            raise self._refusal("this loop appends objects that cannot be kept in arrays")
         return plan
+
+    def _is_shared(self, x: Any) -> bool:
+        """Whether every trip would have appended this very object, or one that is no different."""
+        return type(x) in ATOMS or id(x) in self.before.holders or x in session().outside
 
     def _require_kept(self, items: Sequence[Any], ends: Sequence[Any], last: _Pass) -> None:
         """A row is a copy of an appended array, which is right only if no later trip writes to the array."""

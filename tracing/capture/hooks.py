@@ -99,7 +99,8 @@ def decorator(function: Any) -> Any:
     return partial(call, function)
 
 
-def matched(subject: Any) -> Any:
+def exposed(subject: Any) -> Any:
+    """Something that Python will look into without the hooks."""
     session().outside.expose([subject])
     return rows.expanded(subject)
 

@@ -273,6 +273,9 @@ class Outside:
                     found = getattr(cls, name, None)
                     if found is value or isinstance(value, staticmethod):
                         self.bind(cls, name, False)
+                    else:  # a descriptor, which makes something new each time
+                        guard = Binding(vars(base), name, True, Static(value))
+                        self.guards.setdefault((id(base), True, name), guard)
                     self.reach(value)
                 return value
         return Missing.MISSING

@@ -92,6 +92,12 @@ def slots(plan: Plan) -> list[Leaf]:
     return [plan] if isinstance(plan, Leaf) else [plan.slot] if isinstance(plan, Numbers) else []
 
 
+def statics(plan: Plan) -> list[Any]:
+    if isinstance(plan, Parts):
+        return [x for child in plan.children for x in statics(child)]
+    return [plan.value] if isinstance(plan, Static) else []
+
+
 def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
     """The joined value. The mutable objects made for it are appended to `objects`."""
     if isinstance(plan, Leaf):

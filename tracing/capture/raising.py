@@ -8,16 +8,23 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
+from ...ir.elementwise import Elementwise
 from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.forms import Kind
 from ...ir.ops import Callback, Check
-from ...ir.program import Block, Value
+from ...ir.program import Block, Stmt, Value
+from ...ir.types import FLOAT64, Type
 from ..trace import current, here, is_users_frame, refusal
 from ..traced import Traced, substitute
 from .session import session
 
 # These come from the values that a path computes with. Any other kind shows code that cannot be traced.
 _OF_THE_PATH = (ArithmeticError, LookupError, NameError, AssertionError)
+_IN_PYTHON: dict[str, type[Exception]] = {
+    **dict.fromkeys(("divide", "floor_divide", "remainder"), ZeroDivisionError),
+    **dict.fromkeys(("exp", "power"), OverflowError),
+    **dict.fromkeys(("log", "sqrt"), ValueError),
+}
 
 
 def quietly(make: Callable[[], Any]) -> Any:
@@ -103,14 +110,20 @@ class Catching:
         self.stmts, self.start = current().stmts, len(current().stmts)
         return self.inner.__enter__()
 
+    def _could_catch(self, stmt: Stmt) -> bool:
+        op = stmt.op
+        if isinstance(op, Check):
+            error = op.error(*(x.type.dtype.type(0) for x in stmt.operands[1:]))
+            return isinstance(error, self.caught())
+        if isinstance(op, Elementwise) and op.name in _IN_PYTHON and stmt.results[0].type == Type(FLOAT64):
+            # Traced, it gives inf or NaN, which would pass by a handler that was written for it.
+            return issubclass(_IN_PYTHON[op.name], self.caught()) and not issubclass(Exception, self.caught())
+        return isinstance(op, Callback)
+
     def __exit__(self, *exception: Any) -> Any:
         for stmt in Block((), tuple(self.stmts[self.start :]), ()).walk():
-            if isinstance(stmt.op, Check):
-                cls = type(stmt.op.error(*(x.type.dtype.type(0) for x in stmt.operands[1:])))
-            if isinstance(stmt.op, Callback) or (
-                isinstance(stmt.op, Check) and issubclass(cls, self.caught())
-            ):
-                message = f"this handler could catch an error that {stmt.at} raises only at run time"
+            if self._could_catch(stmt):
+                message = f"this handler could catch an error of {stmt.at}, which is not known while tracing"
                 hint = "test for the condition with `if`, or catch the error outside the transformed function"
                 raise refusal(ErrorCode.CONTROL_FLOW, message, hint, self.at)
         return self.inner.__exit__(*exception)

@@ -200,7 +200,7 @@ class _Statements(Expressions):
 
     def visit_Match(self, node: ast.Match) -> Any:
         cases = [self.compound(case, guard=case.guard and self.test(case.guard)) for case in node.cases]
-        return self.compound(node, subject=hook("matched", node, self.visit(node.subject)), cases=cases)
+        return self.compound(node, subject=hook("exposed", node, self.visit(node.subject)), cases=cases)
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
         out: list[ast.stmt] = []
@@ -234,10 +234,16 @@ class _Statements(Expressions):
         new.decorator_list = [hook("decorator", x, self.visit(x)) for x in node.decorator_list]
         return new
 
-    def visit_ClassDef(self, node: ast.stmt) -> ast.stmt:
+    def visit_ClassDef(self, node: ast.ClassDef) -> list[ast.stmt]:
+        """Its body is not followed, so all that it mentions is guarded."""
+        parts = [part for part in _in_scope(node.body) if isinstance(part, ast.Name)]
+        mentioned = placed(ast.Tuple([variable(part.id, node) for part in parts], ast.Load()), node)
+        return [placed(ast.Expr(hook("exposed", node, thunk(mentioned))), node), node]
+
+    def visit_AsyncFunctionDef(self, node: ast.stmt) -> ast.stmt:
         return node
 
-    visit_AsyncFunctionDef = visit_TypeAlias = visit_ClassDef
+    visit_TypeAlias = visit_AsyncFunctionDef
 
     def visit_Global(self, node: ast.stmt) -> ast.stmt:
         return placed(ast.Pass(), node)
