@@ -43,7 +43,7 @@ def main():
         # The function is sent once, so each worker compiles it once, for its own CPU.
         function = client.scatter(gradient, broadcast=True, hash=False)
         held = [client.scatter([shard], workers=[worker])[0] for shard, worker in zip(shards, workers)]
-        for _ in progress(60):
+        for _ in progress(30):
             tasks = [
                 client.submit(on_worker, function, params, shard, workers=[worker], pure=False)
                 for shard, worker in zip(held, workers)
