@@ -79,6 +79,9 @@ class Jit(Transformed, Generic[P, R]):
         info = super().cache_info()
         return info._replace(hits=info.hits + vectorcall.native_hits(self))
 
+    def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._function._prepared(args) if isinstance(self._function, Transformed) else args
+
     def _load(self, specialisation: Specialisation) -> Callable[[Sequence[Any]], Sequence[Array]]:
         from .runtime.executable import Executable
         from .runtime.plan import entry_address, write_plan

@@ -89,6 +89,10 @@ class Transformed(metaclass=_Indexable):
         """The call, on values of the current trace."""
         return capture.call(self._function, *args, **kwargs)
 
+    def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Plain positional arguments that mean the same, in a form that is cheaper to pass."""
+        return args
+
     def _load(self, specialisation: Specialisation) -> Callable[[Sequence[Any]], Sequence[Array]]:
         """What runs a specialisation: from the plain leaves that are its parameters to fresh arrays."""
         return functools.partial(interpret, specialisation.function)
@@ -112,7 +116,7 @@ class Transformed(metaclass=_Indexable):
             except TransformError as error:
                 thread.trace.failure = thread.trace.failure or error
                 raise
-        arguments = Arguments.of(args, kwargs)
+        arguments = Arguments.of(self._prepared(args), kwargs)
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
             return self._call_on_stand_ins(args, kwargs)
         with self._lock:
@@ -125,7 +129,9 @@ class Transformed(metaclass=_Indexable):
         interface = specialisation.interface
         leaves = [x for k, x in enumerate(arguments.leaves) if k not in specialisation.pinned]
         _require_writable(specialisation, leaves)
-        results = run_interpreted(specialisation.function, leaves) if debugging() else specialisation.run(leaves)
+        results = (
+            run_interpreted(specialisation.function, leaves) if debugging() else specialisation.run(leaves)
+        )
         forms = leaf_forms(interface.result)
         for position, contents in zip(interface.written, results[len(forms) :]):
             leaves[position][...] = contents

@@ -42,10 +42,14 @@ class Vmap(Transformed):
             hint = "give an int, or an int or None for each argument, and map at least one"
             raise _mismatch(f"in_axes={in_axes!r} and out_axes={out_axes!r} do not name batch axes", hint)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._in_axes == 0:  # a long list would otherwise be a parameter for each number
-            args = tuple(np.array(x) if _is_numbers(x) and not stand_ins(x, []) else x for x in args)
-        return super()._call(args, kwargs)
+    def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A mapped list would otherwise be a parameter for each of its numbers."""
+        axes = self._in_axes if isinstance(self._in_axes, Sequence) else [self._in_axes] * len(args)
+        mapped = {self._skipped + k for k, axis in enumerate(axes) if axis is not None}
+        return tuple(
+            np.array(x) if k in mapped and _is_numbers(x) and not stand_ins(x, []) else x
+            for k, x in enumerate(args)
+        )
 
     def _spelling(self, function: str) -> str:
         axes = {"in_axes": self._in_axes, "out_axes": self._out_axes}

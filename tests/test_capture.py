@@ -344,6 +344,12 @@ def builtins(x):
 
 
 @program
+def comprehensions_with_traced_filters(x):
+    positive = sum([v for v in x if v > 0]), sum((v for v in x if v > 0), 1.0)
+    return positive, max(v for v in x if v < 0), min((v for v in x if v > 1.4), default=9.0)
+
+
+@program
 def functional_tools(x):
     def pieces():
         yield from x[:2]
@@ -495,6 +501,9 @@ def test_python_numbers_are_specialised_only_where_tracing_needs_them():
     def history(x, times):
         return np.array([x * k for k in range(times)])
 
+    def total(x, times):
+        return sum(np.sin(x * k) for k in range(times))
+
     def maybe_sum(x, keep):
         return x if keep else x.sum()
 
@@ -504,6 +513,8 @@ def test_python_numbers_are_specialised_only_where_tracing_needs_them():
     x = np.ones(3)
     assert_agrees(repeat, (x, 3, 0.5), (x, 0, 0.1), (x, 40, 0.9))
     assert_agrees(history, (x, 20), (x + 1, 20), (x, 3), traces=2)
+    assert_agrees(total, (x, 30), (x, 31), traces=2)
+    assert program_size(total, x, 30) == program_size(total, x, 3000)
     assert_agrees(maybe_sum, (x, True), (x, False), (x, True), traces=2)
     assert_agrees(factorial, (5,), (6,), traces=2)
     assert_agrees(

@@ -49,7 +49,8 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
 def _part_of_loop(count: Value, carries: Sequence[Value], body: Block, wanted: Stmt | None) -> Value:
     """The trips of a loop with only what one statement needs, or with None what its flag needs."""
     needed: set[Value] = set(wanted.reads if wanted else body.params[1:2])
-    size, stmts = -1, []
+    stmts: list[Stmt] = []
+    size = -1
     while size < len(needed):
         size, stmts = len(needed), []
         needed.update(result for param, result in zip(body.params[1:], body.results) if param in needed)

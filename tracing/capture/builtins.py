@@ -20,8 +20,9 @@ from .branches import Flow, branch, choose, negation, proceed, result_of
 from .calls import OVERRIDES, call
 from .loops import for_loop
 from .objects import binary, get_attribute, iterate, load, require_own, set_attribute, special, truth
+from .raising import raised
 from .session import session
-from .state import Clash
+from .state import ABSENT, Clash
 
 F = TypeVar("F", bound=Callable[..., Any])
 Producer = Callable[[Callable[[Any], Any]], Flow | None]  # hands each item to a function, in a loop
@@ -65,6 +66,8 @@ def _search(produce: Producer, wanted: bool) -> Any:
 
 def _extreme(name: str, produce: Producer, key: Any = None, default: Any = _NOTHING) -> Any:
     """As in Python, the first of equal items wins, and NaN wins only if it comes first."""
+    seen: Any = False
+    best = ABSENT
 
     def better(best: Any, item: Any) -> Any:
         a, b = (item, best) if key is None else (call(key, item), call(key, best))
@@ -76,29 +79,40 @@ def _extreme(name: str, produce: Producer, key: Any = None, default: Any = _NOTH
             best, item = best * 1.0, item * 1.0
         return choose(flag, lambda: item, lambda: best)
 
-    result = _accumulated(produce, better)
-    if result is _NOTHING and default is _NOTHING:
-        raise ValueError(f"{name}() arg is an empty sequence")
-    return default if result is _NOTHING else result
+    def emit(item: Any) -> None:
+        nonlocal seen, best
+        best, seen = choose(seen, lambda: better(load(best), load(item)), lambda: load(item)), True
+
+    def empty() -> Any:
+        if default is _NOTHING:
+            raise raised(lambda: ValueError(f"{name}() arg is an empty sequence"))
+        return default
+
+    produce(emit)
+    return choose(seen, lambda: load(best), empty)
 
 
 def _kind(x: Any) -> str:
     return "python float" if x.__class__ is float else "numpy int" if isinstance(x, np.integer) else ""
 
 
-def fold(function: Any, produce: Producer) -> Any:
-    """A call on a generator expression, or with None a list comprehension."""
-    if function is sum:
-        return _accumulated(produce, _add, 0)
-    if function is min or function is max:
-        return _extreme(function.__name__, produce)
-    if function is any or function is all:
-        return _search(produce, function is any)
+def collect(produce: Producer) -> list[Any]:
     items: list[Any] = []
     produce(items.append)
-    if function is None or function is list:
-        return items
-    return call(function, items if function is tuple else iter(rows.expanded(items)))
+    return items
+
+
+def fold(function: Any, produce: Producer, is_list: bool, /, *args: Any, **kwargs: Any) -> Any:
+    """A call on a comprehension. With no list in between, its filters may depend on traced values."""
+    if function is sum:
+        return _accumulated(produce, _add, *(args or [kwargs.get("start", 0)]))
+    if (function is min or function is max) and not args:
+        return _extreme(function.__name__, produce, **kwargs)
+    if (function is any or function is all) and not is_list:
+        return _search(produce, function is any)
+    items = collect(produce)
+    takes_list = is_list or function is list or function is tuple
+    return call(function, items if takes_list else iter(rows.expanded(items)), *args, **kwargs)
 
 
 @overrides(sum)
@@ -222,7 +236,7 @@ def _len(x: Any) -> Any:
 @overrides(list)
 def _list(x: Any = ()) -> Any:
     if isinstance(x, TracedArray) and x.ndim == 1:
-        return fold(None, _each(x))
+        return collect(_each(x))
     return list(x if type(x) is list else iterate(x))
 
 

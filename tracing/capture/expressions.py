@@ -165,10 +165,12 @@ class Expressions(ast.NodeVisitor):
             return placed(ast.Call(node.func, args, []), node)
         if name in ("locals", "vars", "globals") and not node.args:  # these look at the calling frame
             return hook("from_outside", node, node) if name == "globals" else node
-        if name in _FOLDS and len(node.args) == 1 and not node.keywords:
-            (source,) = node.args
-            if isinstance(source, ast.GeneratorExp) and _is_plain(source):
-                return hook("fold", node, self.visit(node.func), self._producer(source))
+        source = node.args[0] if name in _FOLDS and node.args else None
+        if isinstance(source, ast.GeneratorExp | ast.ListComp) and _is_plain(source):
+            is_list = placed(ast.Constant(isinstance(source, ast.ListComp)), node)
+            return self._call(
+                "fold", node, [self._producer(source), is_list, *map(self.visit, node.args[1:])]
+            )
         call = self._call("call", node, list(map(self.visit, node.args)))
         if (name or getattr(node.func, "attr", None)) in _MESSAGES and can_wait(node):
             return hook("quietly", node, thunk(call))
@@ -191,7 +193,7 @@ class Expressions(ast.NodeVisitor):
         )
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
-        return hook("fold", node, None, self._producer(node)) if _is_plain(node) else self.generic_visit(node)
+        return hook("collect", node, self._producer(node)) if _is_plain(node) else self.generic_visit(node)
 
     def _producer(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
         """A comprehension as loops that hand each item to a function."""

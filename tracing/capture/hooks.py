@@ -14,7 +14,7 @@ from ...ir.errors import TransformError
 from ..trace import Restart, current, here
 from . import rows
 from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negation, proceed
-from .builtins import fold
+from .builtins import collect, fold
 from .calls import call
 from .loops import for_loop, while_loop
 from .objects import (
@@ -38,7 +38,7 @@ from .session import session
 
 __all__ = [
     "BREAK", "CONTINUE", "Attributes", "Catching", "Items", "binary", "both", "branch", "call", "choose",
-    "compare", "either", "fold", "for_loop", "in_place", "iterate", "leave", "load", "negation", "proceed",
+    "collect", "compare", "either", "fold", "for_loop", "in_place", "iterate", "leave", "load", "negation", "proceed",
     "quietly", "raised", "truth", "unary", "while_loop",
 ]  # fmt: skip
 

@@ -16,7 +16,7 @@ from typing import Any
 from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.ops import ENDLESS
 from ..operands import value_of
-from ..trace import current, here, refusal
+from ..trace import Restart, current, here, refusal
 from ..traced import Traced
 from .branches import FALL, Body, Flag, Flow, any_of, branch, negation, proceed
 from .carries import NotYet, Rolling
@@ -62,7 +62,8 @@ class _Attempts:
     """Tries to keep a loop, and remembers why it could not."""
 
     def __init__(self) -> None:
-        self.site, self.error = here(), None
+        self.site = here()
+        self.error: Exception | None = None
         self.allowed = self.site not in current().static
 
     def make(self, flow: Flow, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow | None:
@@ -70,6 +71,8 @@ class _Attempts:
         failure, emitted = trace.failure, len(trace.stmts)
         try:
             result = proceed(flow, roll, roots) or FALL
+        except (RecursionError, MemoryError):
+            raise
         except Exception as error:
             self.error = self.error if isinstance(error, NotYet) else error
             trace.failure = failure
@@ -86,7 +89,9 @@ class _Attempts:
         error.__cause__ = self.error
         return error
 
-    error: Exception | None
+
+def _trip(body: Body, item: Any) -> Flow:
+    return _ended(body(item))
 
 
 def _roll(sequence: Indexed, start: int, body: Body, site: Location, picky: bool) -> Flow:
@@ -94,7 +99,7 @@ def _roll(sequence: Indexed, start: int, body: Body, site: Location, picky: bool
     count = value_of(sequence.count if is_endless or not start else sequence.count - start)
 
     def trip(index: Any) -> Flow:
-        return _ended(body(sequence.at(index + start if start else index)))
+        return _trip(body, sequence.at(index + start if start else index))
 
     flow = Rolling(count, trip, (body, sequence.lists), site).run(picky, sequence.lists)
     return _left(flow, not is_endless)
@@ -111,25 +116,33 @@ def _unless_it_raises(runs: Flag, roll: Callable[[], Flow], roots: Sequence[Any]
 
 
 def for_loop(iterable: Any, body: Body, otherwise: Body | None) -> Flow | None:
-    trace, sequence, attempts = current(), indexed(iterable), _Attempts()
-    trace.at = attempts.site
+    sequence, attempts = indexed(iterable), _Attempts()
+    current().at = attempts.site
     if sequence is not None and isinstance(sequence.count, Traced):
-        unknown = sequence
-        flow = (
-            attempts.make(FALL, lambda: _roll(unknown, 0, body, attempts.site, True), ())
-            if attempts.allowed
-            else None
-        )
-        if flow is None:
-            count = sequence.count.known(floats=True)
-            if count is not None:
-                fixed = Indexed(count, sequence.at, lambda: map(unknown.at, range(count)), sequence.lists)
-                return for_loop(fixed, body, otherwise)
-            flow = _unless_it_raises(
-                unknown.count > 0, lambda: _roll(unknown, 0, body, attempts.site, False), [body]
-            )
-        return _finished(flow, otherwise)
+        return _finished(_traced_loop(sequence, body, attempts), otherwise)
     return _finished(_fixed_loop(iterable, sequence, body, attempts), otherwise)
+
+
+def _traced_loop(sequence: Indexed, body: Body, attempts: _Attempts) -> Flow:
+    """The count is specialised on only if the loop cannot do without."""
+    roll = partial(_roll, sequence, 0, body, attempts.site)
+
+    def first_try() -> Flow:
+        try:
+            return roll(picky=True)
+        except Restart:
+            if attempts.site not in current().static:
+                raise
+            current().static.remove(attempts.site)  # with a fixed count, peeling may do instead
+            raise NotYet from None
+
+    if attempts.allowed and (flow := attempts.make(FALL, first_try, ())) is not None:
+        return flow
+    count = sequence.count.known(floats=True)
+    if count is None:
+        return _unless_it_raises(sequence.count > 0, partial(roll, picky=False), [body])
+    fixed = Indexed(count, sequence.at, lambda: map(sequence.at, range(count)), sequence.lists)
+    return _fixed_loop(fixed, fixed, body, attempts)
 
 
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Body, attempts: _Attempts) -> Flow:
@@ -162,7 +175,7 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Body, attempts: _
         item = next(items, attempts)
         if item is attempts:
             break
-        flow = proceed(flow, partial(lambda item: _ended(body(item)), item), (body, item)) or FALL
+        flow = proceed(flow, partial(_trip, body, item), (body, item)) or FALL
         if flow.falls is False:
             break
     return flow
@@ -190,7 +203,7 @@ def while_loop(test: Callable[[], Flag], body: Body, otherwise: Body | None) -> 
         return _unless_it_raises(go, lambda: roll(go), roots) if go is not False else FALL
 
     emitted, tries = len(trace.definitions), _PEELED * attempts.allowed
-    for trips in itertools.count():
+    for trips in range(MAX_UNROLLED):
         go = test()
         if go is not True and go is not False and not attempts.allowed:
             go = go if (known := go.known(floats=True)) is None else known
@@ -200,9 +213,7 @@ def while_loop(test: Callable[[], Flag], body: Body, otherwise: Body | None) -> 
             tries -= 1
             if (rolled := attempts.make(FALL, partial(roll, True, tries > 0), roots)) is not None:
                 return _finished(rolled, otherwise)
-        if trips > MAX_UNROLLED:
-            raise attempts.too_long()
         flow = _ended(body())
         if flow.falls is not True:
             return _finished(proceed(flow, lambda: from_here(test()), roots) or FALL, otherwise)
-    raise AssertionError
+    raise attempts.too_long()
