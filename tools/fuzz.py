@@ -190,18 +190,19 @@ class Trial:
             ]
 
         plain_loss, self.function = as_loss(self.referee), reverse if transform == "Grad" else forward
-        self.referee = self.shaken_referee = Interpreted(self.function)
+        shaken_loss, interpreted = as_loss(self.shaken_referee), Interpreted(self.function)
+        self.referee = interpreted
+        self.shaken_referee = lambda *xs: (shaken_loss(*xs), *interpreted(*xs)[1:])
         self.check_slope(lambda step: outcome(lambda *xs: [plain_loss(*xs)], moved(step), self.layouts))
 
     def check_slope(self, along):
         actual, at = outcome(self.referee, self.arguments, self.layouts), along(0)
         if isinstance(actual, Exception) or isinstance(at, Exception):
-            return compare("the derivative", actual, at, lambda: [along(1e-15), along(-1e-15)], self.roundoff)
+            return compare("the derivative", actual, at, self.shaken, self.roundoff)
         nearby = [along(step) for step in (-1e-6, 1e-6, -1e-7, 1e-7)]
         if any(isinstance(x, Exception) for x in nearby):
             raise Inconclusive("no slope")
-        shaken = [along(step) for step in (1e-14, -1e-14, 3e-14)]
-        compare("the derivative's value", actual[:1], at[:1], lambda: shaken, 1e4 * self.roundoff)
+        compare("the derivative's value", actual[:1], at[:1], self.shaken, 1e4 * self.roundoff)
         slopes = np.array([x[0] - at[0] for x in nearby]) / [-1e-6, 1e-6, -1e-7, 1e-7]
         slope, allowed = slopes[:2].mean(), 1e-4 * abs(slopes[0]) + 1e-6 + 1e-8 * abs(at[0])
         if not np.ptp(slopes) < 10 * allowed:

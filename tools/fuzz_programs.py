@@ -290,9 +290,11 @@ class Writer:
         return None
 
     def is_undefined(self, template, text):
-        """A float that an integer cannot hold becomes anything, and `at` writes to read-only arrays."""
+        """NumPy may give anything for a float that an integer cannot hold, and lets some writes to
+        read-only arrays pass.
+        """
         kinds = [np.asarray(self.values.get(x, 0)).dtype.kind for x in re.findall(r"\b(?:[xv]\d+|s)\b", text)]
-        if ".at(" in template and not np.asarray(self.values[self.name]).flags.writeable:
+        if re.search(r"\.at\(|copyto", template) and not np.asarray(self.values[self.name]).flags.writeable:
             return True
         has_floats = "f" in kinds or re.search(r"\d\.\d", text)
         is_integer = np.asarray(self.values[self.name]).dtype.kind in "iu"
