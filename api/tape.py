@@ -8,7 +8,7 @@ function, exactly as Grad would do it.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -311,7 +311,7 @@ class _Operands:
         self.sources: list[Node] = []
         self.fixed: list[int] = []  # the leaves that the plan is specialised on
         key: list[Any] = [callee, tree and (tree.forms, tree.keywords)]
-        part: Hashable
+        part: object
         for x in self.leaves:
             if type(x) is Variable:
                 tape._own(x)

@@ -5,9 +5,10 @@ python benchmarks/derivatives.py [higher] [tape] [checkpoint]
 
 import argparse
 import os
+import re
 import statistics
 import time
-import tracemalloc
+from functools import partial
 
 import numpy
 from workloads import normal
@@ -142,8 +143,6 @@ def tape():
 
 
 def checkpoint(size=1000, stretches=100, steps=100):
-    """The interpreter's arrays are NumPy's, which tracemalloc sees; `explain` gives native code's bytes."""
-
     def stretch(u, rate):
         for _ in range(steps):
             u = u + rate * numpy.sin(u)
@@ -159,16 +158,11 @@ def checkpoint(size=1000, stretches=100, steps=100):
 
     slopes = []
     for name, advance in ("plain", stretch), ("Checkpoint", gf.Checkpoint(stretch)):
-        gradient, args = rollout(advance), (1e-4, normal(size))
-        gradient.ir(*args)
-        tracemalloc.start()
-        gradient(*args)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        compiled = gf.Jit(gradient)
-        slopes.append(compiled(*args).grads)
-        (seconds,) = race([lambda: compiled(*args)], rounds=1)  # noqa: B023
-        print(f"{name:12} interpreter's peak {peak / 2**20:7.1f} MiB | native {seconds * 1e3:6.1f} ms")
+        gradient, args = gf.Jit(rollout(advance)), (1e-4, normal(size))
+        held = int(re.search(r"temporaries: ([\d,]+) bytes", gradient.explain(*args))[1].replace(",", ""))
+        slopes.append(gradient(*args).grads)
+        (seconds,) = race([partial(gradient, *args)], rounds=1)
+        print(f"rollout, {name:12} {held / 2**20:7.1f} MiB of temporaries | {seconds * 1e3:6.1f} ms")
     numpy.testing.assert_allclose(*slopes)
 
 

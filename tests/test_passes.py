@@ -313,6 +313,12 @@ def test_a_scan_leaves_out_a_discarded_tail(running, expected):
     assert_allclose(slopes, expected)
 
 
+def test_ties_in_a_running_maximum_share_equally():
+    x = np.array([1.0, 1.0, 2.0, 0.0, 2.0, 2.0])
+    assert_allclose(gf.Jacobian(np.maximum.accumulate)(x)[[1, 5]], [[0.5, 0.5, 0, 0, 0, 0], (x == 2) / 3])
+    assert_allclose(gf.Grad(lambda x: np.minimum.accumulate(-x)[-1])(x).grads, (x == 2) / -3)
+
+
 def test_a_cheap_branch_becomes_a_select_and_a_guard_stays():
     def body(guarded):
         def make(b, x, i):

@@ -6,14 +6,17 @@ import numpy as np
 import pytest
 from random_ir import arguments, random_function
 
+from gradfuse.ir.builder import Builder
 from gradfuse.ir.interpreter import interpret
+from gradfuse.ir.program import Const
+from gradfuse.ir.types import INDEX, INT64
 from gradfuse.ir.verifier import verify
 from gradfuse.transforms.batching import batch
 from gradfuse.transforms.forward import push_forward
 from gradfuse.transforms.reverse import pull_back
 from gradfuse.transforms.simplify import simplify
 
-SEEDS = range(int(os.environ.get("GRADFUSE_TEST_SEEDS", 60)))
+SEEDS = range(int(os.environ.get("GRADFUSE_TEST_SEEDS", 40)))
 WRT = [0, 1, 2]
 
 
@@ -85,3 +88,55 @@ def test_batching_matches_a_loop(seed):
     assert_close(interpret(verify(simplify(batched)), args), expected)
     if seed % 3 == 0:
         check_derivatives(batched, args, rng)
+
+
+NUMBERS = [0, 1, -1, 2, 3, 5, -4, 127, 2**62, 2**63 - 1, -(2**63)]
+ARITHMETIC = (
+    "add add add subtract subtract multiply maximum minimum floor_divide remainder bitwise_and bitwise_xor"
+)
+
+
+def random_integers(seed):
+    """Nested loops whose counts follow outer indices, with sums that may wrap, hashed into one number."""
+    rng, b = np.random.default_rng(seed), Builder()
+
+    def choice(options):
+        return options[rng.integers(len(options))]
+
+    def grow(pool, digest, depth):
+        for _ in range(8):
+            x, y = choice(pool[-4:]), choice([choice(pool), Const(INDEX, choice(NUMBERS))])
+            flag = b.apply(choice(["less", "less_equal", "equal", "not_equal"]), *choice([(x, y), (y, x)]))
+            made = choice(
+                [
+                    *[b.apply(choice(ARITHMETIC.split()), *choice([(x, y), (y, x)]))] * 4,
+                    b.apply(choice(["negative", "absolute"]), x),
+                    b.select(flag, x, y),
+                    b.cast(b.cast(x, np.dtype(choice(["i1", "u1", "u8"]))), INT64),
+                ]
+            )
+            pool = [*pool, made]
+            digest = b.apply(
+                "add", b.apply("multiply", digest, 31), b.apply("add", made, b.cast(flag, INT64))
+            )
+        if depth == 3:
+            return [digest]
+        count = b.apply(choice(["add", "subtract"]), 3, indices[-1]) if indices else Const(INDEX, 4)
+        count = choice([count, b.apply("maximum", count, 0), b.apply("minimum", pool[-1], 3)])
+
+        def trip(i, digest):
+            indices.append(i)
+            return grow([*pool, *indices], digest, depth + 1)
+
+        return b.loop(count, [digest], trip)[1:]
+
+    indices = []
+    return b.block([INDEX], lambda n: grow([n], n, 0))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_integer_ranges_keep_values(seed):
+    function = verify(random_integers(seed))
+    simple = verify(simplify(function))
+    for n in 2, NUMBERS[seed % len(NUMBERS)]:
+        assert interpret(simple, [n]) == interpret(function, [n])

@@ -62,14 +62,20 @@ def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
         steps = [at if k == axis else along(k - (k > axis)) for k in range(len(shape))]
         return Window.of(shape[:axis] + shape[axis + 1 :], steps)
 
-    def step(i: Value, running: Value, out: Value) -> list[Value]:
+    def step(i: Value, out: Value, running: Value, ties: Value) -> list[Value]:
         following = layer(Coordinate(1, indexed=True))
-        running = b.apply(op.combine, running, b.read(x, following, i))
-        return [running, b.write(out, following, running, i)]
+        old, new, count = Term(b, running), Term(b, b.read(x, following, i)), Term(b, ties)
+        result = call(op.combine, old, new)
+        if op.combine != "multiply":  # a running mean of the entries that tie, so that they share equally
+            tied = old.equals(new) & (abs(old) < np.inf)
+            count = where(tied, count + 1, where(result.equals(old), count, 1))
+            result = where(tied, old - (old - new) / count, result)
+        return [b.write(out, following, result.value, i), result.value, count.value]
 
     first = b.read(x, layer(Coordinate()))
-    operands = [Const(INDEX, shape[axis] - 1), first, b.write(Const(x.type, 0), layer(Coordinate()), first)]
-    return b.emit(Recurrence(), *operands, regions=[b.block([value.type for value in operands], step)])[2]
+    out = b.write(Const(x.type, 0), layer(Coordinate()), first)
+    operands = [Const(INDEX, shape[axis] - 1), out, first, Const(first.type, 1)]
+    return b.emit(Recurrence(), *operands, regions=[b.block([value.type for value in operands], step)])[1]
 
 
 def _combined_write(b: Builder, op: Write, base: Value, update: Value, *indices: Value) -> Value:
