@@ -95,6 +95,7 @@ class Writer:
             lambda: f"{self.pick('min', 'max')}({inner()}, {inner()})",
             lambda: f"({inner()} if {self.test(depth + 1)} else {inner()})",
             lambda: f"{self.name()}[2:7].mean()",
+            lambda: f"0.1 * {self.name()}[{self.index()} :].sum()",
             lambda: self.pick(
                 f"cells[{self.index()}]", "0.1 * sum(cells)", "trail[-1]", "trail[len(trail) - 1]"
             ),
@@ -130,6 +131,7 @@ class Writer:
             lambda: self.pick(
                 "cells = cells[::-1]", "cells = [0.5 * e for e in cells]", "cells = list(cells)"
             ),
+            lambda: f"{self.name()}[: {self.index()}] {self.pick('=', '*=')} math.sin({self.scalar()})",
             lambda: f"{self.name()}[1:] = {self.name()}[:-1]",
             lambda: f"{self.name()}.reshape(2, 5)[1, {self.index()} % 5] = {self.scalar()}",
             lambda: f"state[{self.pick(repr('p'), repr('q') + '][1')}] = {self.scalar()}",

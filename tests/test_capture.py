@@ -135,8 +135,27 @@ def windows(x):
 
 
 @program
-def ragged_windows_are_unrolled(x):
+def ragged_windows(x):
     return sum(x[i : i + 5].max() for i in range(12)) + sum(x[:i].sum() for i in range(12))
+
+
+@program
+def ragged_slices_as_views(x):
+    for i in range(12):
+        head = x[:i]
+        head += x[-1 - i :].mean() * len(head)
+
+
+@program
+def elimination(x):
+    a, y = np.outer(x, x) + np.eye(len(x)), np.zeros(len(x))
+    for k in range(len(x)):
+        for i in range(k + 1, len(x)):
+            a[i, k:] -= a[i, k] / a[k, k] * a[k, k:]
+        a[k + 1 :, k] = 0
+    for i in reversed(range(len(x))):
+        y[i] = (1 - a[i, i + 1 :] @ y[i + 1 :]) / a[i, i]
+    return y
 
 
 @program
@@ -454,6 +473,7 @@ def smoothed(x):
 
 def test_the_program_does_not_grow_with_the_trip_count():
     assert program_size(smoothed, np.ones(100)) == program_size(smoothed, np.ones(1_000_000))
+    assert program_size(elimination, np.ones(20)) == program_size(elimination, np.ones(40))
 
 
 def test_lists_and_guarded_windows_keep_a_loop_a_loop():

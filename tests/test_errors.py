@@ -100,6 +100,7 @@ def test_unsupported_types(make):
 def test_dynamic_shape():
     refusal("DYNAMIC_SHAPE", lambda x: np.zeros(np.argmax(x)), X)
     refusal("DYNAMIC_SHAPE", lambda x: x[: np.argmax(x)], X)
+    refusal("DYNAMIC_SHAPE", lambda x: 2 * x[: np.argmax(x)], X)
     refusal("DYNAMIC_SHAPE", lambda x, i: x[i : i + 3], X, 10)
 
 

@@ -22,6 +22,7 @@ OPERATORS = {
     ast.GtE: "ge", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
 _FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
+_READERS = {"sum", "mean", "prod", "max", "min", "std", "var", "dot", "norm", "abs", "exp", "log", "square"}
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
 
@@ -107,6 +108,15 @@ class Expressions(ast.NodeVisitor):
             return node if isinstance(node, ast.Name) else self.visit(node)
         return ast.copy_location(new, node)
 
+    def operand(self, node: ast.expr) -> Any:
+        """An expression whose value is only read, and at once."""
+        if not isinstance(node, ast.Subscript):
+            return self.visit(node)
+        items = hook("Operands", node, self.place(node.value))
+        return hook(
+            "load", node, ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
+        )
+
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         new = self.generic_visit(node)
         new.value = hook("iterate", node, new.value) if isinstance(node.ctx, ast.Load) else new.value
@@ -116,7 +126,9 @@ class Expressions(ast.NodeVisitor):
         return ast.copy_location(ast.YieldFrom(hook("iterate", node, self.visit(node.value))), node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        return hook("binary", node, OPERATORS[type(node.op)], self.visit(node.left), self.visit(node.right))
+        return hook(
+            "binary", node, OPERATORS[type(node.op)], self.operand(node.left), self.operand(node.right)
+        )
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -171,6 +183,16 @@ class Expressions(ast.NodeVisitor):
             return self._call(
                 "fold", node, [self._producer(source), is_list, *map(self.visit, node.args[1:])]
             )
+        if isinstance(node.func, ast.Attribute) and node.func.attr in _READERS:
+            owner = node.func.value
+            if isinstance(owner, ast.Subscript) or ast.unparse(owner) in ("np", "numpy", "np.linalg"):
+                method = ast.Attribute(
+                    hook("Attributes", node, self.operand(owner)), node.func.attr, ast.Load()
+                )
+                keywords = [self.generic_visit(keyword) for keyword in node.keywords]
+                return hook(
+                    "call", node, placed(method, node), *map(self.operand, node.args), keywords=keywords
+                )
         call = self._call("call", node, list(map(self.visit, node.args)))
         if (name or getattr(node.func, "attr", None)) in _MESSAGES and can_wait(node):
             return hook("quietly", node, thunk(call))

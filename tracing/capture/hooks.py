@@ -20,6 +20,7 @@ from .loops import for_loop, while_loop
 from .objects import (
     Attributes,
     Items,
+    Operands,
     binary,
     both,
     compare,
@@ -37,10 +38,34 @@ from .sequences import MAKERS, Indexed, plain
 from .session import session
 
 __all__ = [
-    "BREAK", "CONTINUE", "Attributes", "Catching", "Items", "binary", "both", "branch", "call", "choose",
-    "collect", "compare", "either", "fold", "for_loop", "in_place", "iterate", "leave", "load", "negation", "proceed",
-    "quietly", "raised", "truth", "unary", "while_loop",
-]  # fmt: skip
+    "BREAK",
+    "CONTINUE",
+    "Attributes",
+    "Catching",
+    "Items",
+    "Operands",
+    "binary",
+    "both",
+    "branch",
+    "call",
+    "choose",
+    "collect",
+    "compare",
+    "either",
+    "fold",
+    "for_loop",
+    "in_place",
+    "iterate",
+    "leave",
+    "load",
+    "negation",
+    "proceed",
+    "quietly",
+    "raised",
+    "truth",
+    "unary",
+    "while_loop",
+]
 
 OURS = (Restart, TransformError)  # no handler of the user's may catch these
 Anything = BaseException

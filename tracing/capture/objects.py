@@ -20,6 +20,7 @@ from ..traced import StandIn, Traced, TracedArray, is_plain_array, stand_ins, wr
 from . import calls, rows
 from .branches import Flag, any_of, choose, negation
 from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, side_effect
+from .ragged import as_mask
 from .sequences import item_reader
 from .session import session
 from .state import Clash, Partial
@@ -181,7 +182,8 @@ class Items:
     def __setitem__(self, key: Any, value: Any) -> None:
         x = self.x
         if isinstance(x, StandIn):
-            x[rows.as_arrays(key)] = rows.as_arrays(value)
+            x, key = as_mask(x, rows.as_arrays(key))
+            x[key] = rows.as_arrays(value)
         elif setter := special(x, "__setitem__"):
             calls.call(setter, x, key, value)
         elif not (
@@ -201,6 +203,14 @@ class Items:
         if rows.has_markers(self.x):
             self.x[:] = rows.written_out(self.x)
         return self.x
+
+
+class Operands(Items):
+    """Items that are used up at once, so that it cannot matter whether they are views."""
+
+    def __getitem__(self, key: Any) -> Any:
+        self.x, key = as_mask(self.x, key)
+        return super().__getitem__(key)
 
 
 def iterate(x: Any) -> Any:

@@ -280,7 +280,7 @@ class _Statements(Expressions):
             target.slice = variable("_gf_key", node)
         old = copy.copy(target)
         old.ctx = ast.Load()
-        value = hook("in_place", node, OPERATORS[type(node.op)], self.visit(old), self.visit(node.value))
+        value = hook("in_place", node, OPERATORS[type(node.op)], self.operand(old), self.operand(node.value))
         return [*out, assign(self.visit(target), value)]
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
