@@ -82,7 +82,7 @@ CHANGES = [
 
 
 def load(text, path=None):
-    namespace = {"__name__": "user", "gf": gf}
+    namespace = {"gf": gf}
     if path:
         path.write_text(text)
     exec(compile(text, str(path or "<no source>"), "exec"), namespace)

@@ -24,7 +24,16 @@ from ..trace import current, here, refusal, thread
 from ..traced import call_method, dispatch, is_plain_array, stand_ins, substitute, wrap
 from . import objects, rows, source
 from .branches import result_of
-from .outside import CONTAINERS, NUMERIC_PACKAGES, is_library, is_random, is_record, is_users, random_draw
+from .outside import (
+    CONTAINERS,
+    NUMERIC_PACKAGES,
+    is_library,
+    is_random,
+    is_record,
+    is_users,
+    is_users_class,
+    random_draw,
+)
 from .session import session
 from .state import contents, put
 from .statements import rewrite
@@ -86,7 +95,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _dispatch(cls.__call__, (function, *args), kwargs)
     if method := objects.special(function, "__call__"):
         return call(method, function, *args, **kwargs)
-    if isinstance(function, type) and not is_library(function.__module__) and cls.__call__ is type.__call__:
+    if isinstance(function, type) and is_users_class(function) and cls.__call__ is type.__call__:
         return _construct(function, args, kwargs)
     return _opaque(function, args, kwargs)
 

@@ -19,7 +19,7 @@ from ..trace import current, here, refusal
 from ..traced import StandIn, Traced, TracedArray, is_plain_array, stand_ins, wrap
 from . import calls, rows
 from .branches import Flag, any_of, choose, negation
-from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, side_effect
+from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_users_class, side_effect
 from .ragged import as_mask
 from .sequences import item_reader
 from .session import session
@@ -50,7 +50,7 @@ def load(x: Any) -> Any:
 
 def special(x: Any, name: str) -> Any:
     """The function that x's class has for an operator, if the user wrote it."""
-    if type(x) in ATOMS or isinstance(x, StandIn) or is_library(type(x).__module__):
+    if type(x) in ATOMS or isinstance(x, StandIn) or not is_users_class(type(x)):
         return None
     method = session().outside.member(type(x), name)
     return method if is_users(method) else None
@@ -175,7 +175,7 @@ class Items:
             if x and all(map(callable, x)) and key.known() is None:
                 message, hint = "a function is picked by a traced value", "call each inside its own branch"
                 raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, hint)
-        if is_library(type(x).__module__) and type(x).__module__.startswith("numpy"):  # such as np.r_
+        if type(x).__module__.startswith("numpy."):  # such as np.r_
             return calls.call(x.__getitem__, key)
         return (rows.written_out(x) if rows.has_markers(x) else x)[key]
 

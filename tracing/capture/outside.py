@@ -34,6 +34,7 @@ CONTAINERS = (list, dict, set, deque)
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), range, np.float64, np.ufunc})
 NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 _WRITTEN_IN_NUMPY = ("gradfuse.nn", "gradfuse.optim", "gradfuse.random")
+_IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -44,6 +45,12 @@ def is_library(module: object) -> bool:
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is None or file.startswith(_STANDARD_LIBRARY) or not file.endswith(".py")
     return package in (*NUMERIC_PACKAGES, "gradfuse") and not str(module).startswith(_WRITTEN_IN_NUMPY)
+
+
+def is_users_class(cls: type) -> bool:
+    if cls.__module__ == "builtins":  # as it also is for a class that `exec` defined in a bare namespace
+        return not cls.__flags__ & _IMMUTABLE_TYPE and cls is not ExceptionGroup
+    return not is_library(cls.__module__)
 
 
 def is_users(function: Any) -> bool:
@@ -87,7 +94,7 @@ def is_record(x: Any) -> bool:
     if isinstance(x, type | Enum | StandIn | ModuleType):
         return False
     is_namespace = cls.__name__ in ("SimpleNamespace", "Namespace")
-    return is_namespace or hasattr(cls, "__dataclass_fields__") or not is_library(cls.__module__)
+    return is_namespace or hasattr(cls, "__dataclass_fields__") or is_users_class(cls)
 
 
 def wrapped_by(x: Any) -> Iterable[Any]:
@@ -246,7 +253,7 @@ class Outside:
             elif x.__name__ in ("random", "numpy.random") or (x is np and "random" in names):
                 yield getattr(x.random, "random", x.random)
         elif isinstance(x, type):
-            owners += [(cls, dict(vars(cls))) for cls in x.__mro__ if not is_library(cls.__module__)]
+            owners += [(cls, dict(vars(cls))) for cls in x.__mro__ if is_users_class(cls)]
         else:
             if x in self:
                 self.read(x)
@@ -269,7 +276,7 @@ class Outside:
         for base in cls.__mro__:
             if name in vars(base):
                 value = vars(base)[name]
-                if not is_library(base.__module__) and WRAPPER not in base.__qualname__:
+                if is_users_class(base) and WRAPPER not in base.__qualname__:
                     found = getattr(cls, name, None)
                     if found is value or isinstance(value, staticmethod):
                         self.bind(cls, name, False)
