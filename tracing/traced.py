@@ -245,6 +245,14 @@ class TracedArray(Traced):
         self.cell.assign(storage.written(self.cell.value, self.path, update) if self.path else update)
 
     @property
+    def flat(self) -> Any:
+        return dispatch(np.ndarray.flat, (self,), {})
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[...] = values
+
+    @property
     def is_c_ordered(self) -> bool:
         """Whether NumPy would lay out an elementwise result of this array in C order."""
         if self.ndim < 2 or not self.path:
@@ -361,6 +369,11 @@ def _run(
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
+        target = args[0] if callee is operator.setitem else kwargs.get("out")
+        if type(target) is Traced and target.cell.sites and thread.trace:
+            thread.trace.retry_without(*target.cell.sites)
+            message = "this writes to what is an array on one path and a scalar on another"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "assign a new value to the name") from None
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise  # from inside the implementation
         parameters = inspect.signature(implementation).parameters
@@ -375,16 +388,14 @@ def _run(
     raise unsupported(f"{name_of(callee)} with {what}", "leave it out, or get its effect in a separate step")
 
 
-def deliver(result: Any, out: Any) -> Any:
+def deliver(result: Any, out: Any, casting: Any = "same_kind", broadcasts: bool = False) -> Any:
     """Serve an `out` argument, which may be None."""
     if out is None:
         return result
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-        raise TypeError(
-            f"Cannot cast output from {result.dtype!r} to {out.dtype!r} with casting rule 'same_kind'"
-        )
-    if len(result.shape) > len(out.shape):
-        raise ValueError(f"non-broadcastable output operand with shape {out.shape} for {result.shape}")
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(f"Cannot cast output from {result.dtype!r} to {out.dtype!r} by the rule {casting!r}")
+    if len(result.shape) > len(out.shape) if broadcasts else result.shape != out.shape:
+        raise ValueError(f"the output has shape {out.shape}, and the result {result.shape}")
     dispatch(operator.setitem, (out, ..., result), {})
     return out
 

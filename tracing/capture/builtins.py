@@ -67,10 +67,10 @@ def _search(produce: Producer, wanted: bool) -> Any:
 def _extreme(name: str, produce: Producer, key: Any = None, default: Any = _NOTHING) -> Any:
     """As in Python, the first of equal items wins, and NaN wins only if it comes first."""
     seen: Any = False
-    best = ABSENT
+    best = ABSENT  # with a key, the pair of an item's key and the item
 
     def better(best: Any, item: Any) -> Any:
-        a, b = (item, best) if key is None else (call(key, item), call(key, best))
+        a, b = (item, best) if key is None else (load(item[0]), load(best[0]))
         flag = truth(binary("lt" if name == "min" else "gt", a, b))
         if isinstance(flag, Traced) and all(isinstance(x, np.number) for x in (best, item)):
             dtype = np.result_type(best.dtype, item.dtype)
@@ -81,6 +81,7 @@ def _extreme(name: str, produce: Producer, key: Any = None, default: Any = _NOTH
 
     def emit(item: Any) -> None:
         nonlocal seen, best
+        item = item if key is None else (call(key, item), item)
         best, seen = choose(seen, lambda: better(load(best), load(item)), lambda: load(item)), True
 
     def empty() -> Any:
@@ -89,7 +90,7 @@ def _extreme(name: str, produce: Producer, key: Any = None, default: Any = _NOTH
         return default
 
     produce(emit)
-    return choose(seen, lambda: load(best), empty)
+    return choose(seen, lambda: load(best if key is None else load(best)[1]), empty)
 
 
 def _kind(x: Any) -> str:

@@ -6,8 +6,9 @@ import contextlib
 import ctypes
 import inspect
 import pickle
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from importlib import import_module
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, MethodWrapperType
@@ -21,7 +22,7 @@ from ...ir.program import Const
 from .. import boundaries
 from ..registry import implementation_of, name_of
 from ..trace import current, here, refusal, thread
-from ..traced import call_method, dispatch, is_plain_array, stand_ins, substitute, wrap
+from ..traced import Traced, call_method, dispatch, is_plain_array, stand_ins, substitute, wrap
 from . import objects, rows, source
 from .branches import result_of
 from .outside import (
@@ -39,6 +40,7 @@ from .state import contents, put
 from .statements import rewrite
 
 OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that each takes the place of
+LIST_METHODS: dict[str, Callable[..., Any]] = {}  # likewise, by name, for lists with traced items
 
 _CHANGING = {
     *("append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update", "popitem", "add"),
@@ -137,7 +139,8 @@ def _without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     guards, states = list(outside.guards.values())[known:], list(map(_random_state, generators))
     args, kwargs = rows.expanded((args, kwargs))
     result = function(*args, **kwargs)
-    if states != list(map(_random_state, generators)):
+    makes_one = generators and "default_rng" in getattr(getattr(function, "__code__", None), "co_names", ())
+    if makes_one or states != list(map(_random_state, generators)):
         raise random_draw()
     outside.require_unchanged(guards)
     return substitute(result, fresh)
@@ -202,7 +205,11 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined,unused-ignore]
         hint = f"call it at run time:\n{boundaries.note(function, args, kwargs, True, here())}"
         raise refusal(ErrorCode.NOT_SPECIALIZABLE, "a ctypes function cannot be traced", hint)
-    if is_random(function) or any(map(is_random, kwargs.values())) or _draws(function):
+    if (
+        is_random(function)
+        or any(map(is_random, [*filter(callable, args), *kwargs.values()]))
+        or _draws(function)
+    ):
         raise random_draw()
     if isinstance(owner, CONTAINERS):
         return _container_method(function, owner, args, kwargs)
@@ -222,10 +229,16 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return _dispatch(member, (owner, *args), kwargs)
     if is_library(package) and package not in NUMERIC_PACKAGES:
         return _standard(function, args, kwargs)
-    outside.expose([function, args, kwargs])
+    generators = outside.expose([function, args, kwargs])
     if stand_ins((args, kwargs), []) and not any(function is other for other in _ONLY_LOOKING):
         return _dispatch(function, args, kwargs)
-    return substitute(function(*args, **kwargs), fresh)
+    if package != "numpy" and package != "math" and "numpy.random" in sys.modules:
+        generators.append(np.random.random)  # what a library draws from by default
+    states = list(map(_random_state, generators))
+    result = function(*args, **kwargs)
+    if states != list(map(_random_state, generators)):
+        raise random_draw()
+    return substitute(result, fresh)
 
 
 def _draws(function: Any) -> bool:
@@ -259,8 +272,11 @@ def _container_method(method: Any, owner: Any, args: tuple[Any, ...], kwargs: di
         outside.read(owner)
     if name == "append" or (name == "extend" and type(owner) is list and type(args[0]) is list):
         return method(*args)
-    if rows.has_markers(owner):
-        owner[:] = rows.written_out(owner)
+    if name == "get" and type(owner) is dict and type(args[0]) is Traced and args[0].known() is None:
+        return objects.looked_up(owner, args[0], args[1] if args[1:] else None)
+    if type(owner) is list and name in LIST_METHODS and stand_ins((owner, args), []):
+        return LIST_METHODS[name](owner, *args, **kwargs)
+    rows.write_out(owner)
     if name in ("extend", "update") and args:
         args = (objects.iterate(args[0]), *args[1:])
     result = method(*args, **{key: _followed(x) if key == "key" else x for key, x in kwargs.items()})
@@ -275,11 +291,14 @@ def _standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     if hasattr(function, "cache_info"):  # what a cache returns outlives the call
         result = function(*args, **kwargs)
         outside.reach(result)
-        return result
-    if name in _CHANGING or name.startswith("heap"):
+        return objects.load(result)
+    if name in _CHANGING and isinstance(owner := getattr(function, "__self__", None), Collection):
+        objects.require_own(owner)
+    if name in _CHANGING or name.startswith(("heap", "insort")):
         target = function.__self__ if isinstance(function, MethodWrapperType) else args[0] if args else None
         if isinstance(target, CONTAINERS) or is_record(target):
             objects.require_own(target)
+            rows.write_out(target)
     if not isinstance(function, type) or function.__module__ != "builtins" or name in ("map", "filter"):
         is_storing = isinstance(function, type) and function.__module__ in ("types", "functools")
         args = args if is_storing else tuple(map(_followed, args))

@@ -29,8 +29,8 @@ from .rows import length, live_length
 from .session import session
 from .state import UNCHANGED, Clash, Ending, Gap, Place, Snapshot, put
 
+_TAIL, _LONG_TAIL = 2, 64  # how many of a growing list's last items the body may read, at first and at most
 _MAX_PASSES = 24
-_TAIL = 2  # how many of a growing list's last items the body may read
 
 
 class NotYet(Exception):
@@ -68,13 +68,15 @@ class Rolling:
         self.aliasing = Aliasing()
         self.growth: dict[Place, Any] = {}  # how many items a trip appends; None if that is not known
         self.counting = site._replace(file=f"the count at {site.file}")  # asks to specialise for the count
+        self.looking_back = site._replace(file=f"the lists at {site.file}")  # asks for long tails
+        self.tail = _LONG_TAIL if self.looking_back in current().static else _TAIL
 
     def run(self, picky: bool, fixed: Sequence[Any] = (), go: Any = True) -> Flow:
         """`fixed` are lists that the body must not change, and `go` is whether there is a first trip."""
         self.start = FALL._replace(falls=go)
         self.flow = Static(self.start)
         watched = len(session().watched)
-        for _ in range(_MAX_PASSES):
+        for _ in range(_MAX_PASSES + self.tail):
             del session().watched[watched:]
             last = self._pass()
             if any(id(holder) in last.ending.holders for holder in fixed):
@@ -118,7 +120,9 @@ class Rolling:
 
     def _gap(self) -> Gap:
         session().has_rows = True
-        remedy = self.site if self.counting in current().static else self.counting
+        is_cut_short = any(len(self.before.value(place)) > _TAIL for place in self.tails)
+        remedies = [self.counting, *[self.looking_back] * is_cut_short]
+        remedy = next((x for x in remedies if x not in current().static), self.site)
         return Gap(
             f"the length of a list depends on the trips of the loop at {self.site}", frozenset([remedy])
         )
@@ -200,7 +204,7 @@ class Rolling:
             added = last.appended[place] = new[len(old) :]
             count = None if any(type(item) is Gap for item in added) else length(added)
             self.growth[place] = count if self.growth.get(place, count) == count else None
-            plain = [type(item) not in (Rows, Gap) for item in reversed(old[-_TAIL:])]
+            plain = [type(item) not in (Rows, Gap) for item in reversed(old[-self.tail :])]
             self.tails.setdefault(place, [*plain, False].index(False))
         elif place in self.tails:
             del self.tails[place]

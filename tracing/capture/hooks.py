@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import TransformError
-from ..trace import Restart, current, here
-from . import rows
+from ...ir.errors import ErrorCode, TransformError
+from ..trace import Restart, current, here, refusal
+from ..traced import stand_ins
+from . import rows, searching
 from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negation, proceed
 from .builtins import collect, fold
 from .calls import call
@@ -32,7 +33,7 @@ from .objects import (
     truth,
     unary,
 )
-from .outside import is_library, side_effect
+from .outside import attributes, is_library, is_record, side_effect
 from .raising import Catching, quietly, raised
 from .sequences import MAKERS, Indexed, plain
 from .session import session
@@ -62,6 +63,7 @@ __all__ = [
     "proceed",
     "quietly",
     "raised",
+    "searching",
     "truth",
     "unary",
     "while_loop",
@@ -128,6 +130,22 @@ def exposed(subject: Any) -> Any:
     """Something that Python will look into without the hooks."""
     session().outside.expose([subject])
     return rows.expanded(subject)
+
+
+def matched(subject: Any, by_identity: bool) -> Any:
+    """The subject of a `match` that Python runs itself, and that may have `case True` or `case False`."""
+    subject = exposed(subject)
+    if by_identity:
+        parts = [subject, *attributes(subject).values()] if is_record(subject) else subject
+        if any(isinstance(x, bool) for x in stand_ins(parts, [])):
+            raise refusal(ErrorCode.CONTROL_FLOW, "this pattern needs the value of a traced bool", "use `if`")
+    return subject
+
+
+def unpacked(x: Any, depth: int) -> Any:
+    """What is assigned to several targets, or to a nested one."""
+    rows.write_out(x, depth)
+    return x
 
 
 class _Manager:

@@ -6,6 +6,10 @@ Note [Joined objects]
 Where two paths give different lists, dicts or instances, the result is a new one. If an original can still
 be reached, a later change to either should have shown in the other on some path. Both are watched, and a
 change is refused. Arrays have a finer rule: see Note [Twins].
+
+Note [Scalar or array]
+A scalar on one path and an array of rank 0 on another join as a scalar whose cell has `sites`. Only a write
+can tell the two apart, so after `y += 1` every other name for what `y` was is stale.
 """
 
 from __future__ import annotations
@@ -251,6 +255,7 @@ class Aliasing:
     def __init__(self) -> None:
         self.older: set[tuple[int, Cell]] = set()
         self.pairs: set[tuple[int, int]] = set()
+        self.arrays: set[int] = set()  # on some path
         self.reordered: set[int] = set()
         self.read_only: set[int] = set()
 
@@ -260,23 +265,28 @@ class Aliasing:
         holders: dict[Cell, list[int]] = {}
         for k, x in enumerate(leaves):
             x = session().outside.array(x) if is_plain_array(x) and x in session().outside else x
-            if isinstance(x, TracedArray):
+            self.arrays.update([k] * is_plain_array(x))
+            if isinstance(x, TracedArray) or (isinstance(x, Traced) and x.cell.sites):
+                self.arrays.add(k)
                 cells = [x.cell, *x.cell.twins]
                 self.older.update((k, cell) for cell in cells if cell.scope.open)
                 self.pairs.update((j, k) for cell in cells for j in holders.get(cell, ()))
                 holders.setdefault(x.cell, []).append(k)
+            if isinstance(x, TracedArray):
                 self.reordered.update([k] * (x.ndim > 1 and (bool(x.path) or not x.cell.c_order)))
                 self.read_only.update([k] * x.read_only)
         return sum(map(len, vars(self).values())) > size
 
     def impose(self, joined: Sequence[Any], site: Location) -> None:
-        arrays = {k: x for k, x in enumerate(joined) if isinstance(x, TracedArray)}
+        arrays = {k: x for k, x in enumerate(joined) if isinstance(x, TracedArray) or k in self.arrays}
         for k, cell in [*self.older, *((k, arrays[j].cell) for j, k in self.pairs if j in arrays)]:
             if k in arrays:
                 arrays[k].cell.entangle([cell], site)
         for k, x in arrays.items():
-            x.cell.c_order = k not in self.reordered
-            x.read_only = k in self.read_only
+            if isinstance(x, TracedArray):
+                x.cell.c_order, x.read_only = k not in self.reordered, k in self.read_only
+            else:  # see Note [Scalar or array]
+                x.cell.sites |= {site}
 
 
 def require_unwatched(start: int = 0, stop: int | None = None, retry: bool = True) -> None:

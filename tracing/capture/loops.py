@@ -22,6 +22,7 @@ from .branches import FALL, Body, Flag, Flow, any_of, branch, negation, proceed
 from .carries import NotYet, Rolling
 from .objects import iterate
 from .raising import can_wait
+from .rows import has_markers, walk
 from .sequences import Indexed, indexed, plain
 from .session import session
 
@@ -162,7 +163,9 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Body, attempts: _
         ):
             raise attempts.too_long()
         if items is None:
-            items = iter(iterate(plain(iterable)))
+            items = (
+                itertools.chain(walk(iterable)) if has_markers(iterable) else iter(iterate(plain(iterable)))
+            )
         if (
             flow.falls is not True
             and (type(items) is GeneratorType or items is iterable)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from ...ir.forms import Kind, Missing, Static
 from ...ir.types import BOOL
 from ..guards import look_up
 from ..operands import value_of
+from ..storage import Stale
 from ..trace import current, here, refusal
 from ..traced import StandIn, Traced, TracedArray, is_plain_array, stand_ins, wrap
 from . import calls, rows
@@ -22,7 +24,7 @@ from .branches import Flag, any_of, choose, negation
 from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_users_class, side_effect
 from .ragged import as_mask
 from .sequences import item_reader
-from .session import session
+from .session import PLACEHOLDER, session
 from .state import Clash, Partial
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -74,8 +76,7 @@ def get_attribute(x: Any, name: str) -> Any:
         outside.member(x, name)
         return getattr(x, name)
     if type(x) is super:
-        found = next((vars(c)[name] for c in _after(x) if name in vars(c)), None)
-        outside.reach(found)
+        found = next((outside.member(c, name) for c in _after(x) if name in vars(c)), None)
         return calls.call(found.fget, x.__self__) if isinstance(found, property) else getattr(x, name)  # type: ignore[attr-defined]
     own = getattr(x, "__dict__", {}) if type(x).__dictoffset__ else {}
     member = (
@@ -104,6 +105,7 @@ def _guard_attribute(x: Any, name: str, member: Any) -> None:
     if callable(member) or isinstance(member, classmethod):
         if is_record(x) and type(x).__dictoffset__:
             outside.bind(vars(x), name, True)  # nothing hides the method
+            outside.bind(x, "__class__", False)
         return
     value = look_up(x, name, False)
     if Static(value) == Static(look_up(x, name, False)):
@@ -162,6 +164,8 @@ class Items:
             key = rows.recent(x, key) or key
         if rows.has_markers(x) and type(key) is int:
             return rows.item_at(x, key)
+        if type(x) is dict and type(key) is Traced and key.known() is None:
+            return looked_up(load(x), key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
             outside.bind(x, key, True)
         elif x in outside and isinstance(x, list | tuple):
@@ -211,6 +215,21 @@ class Operands(Items):
     def __getitem__(self, key: Any) -> Any:
         self.x, key = as_mask(self.x, key)
         return super().__getitem__(key)
+
+
+def looked_up(table: dict[Any, Any], key: Traced, *default: Any) -> Any:
+    """`table[key]`, or `table.get(key, *default)`, by comparing the key with each of the table's."""
+    entries = [
+        (truth(binary("eq", key, k)), v) for k, v in table.items() if isinstance(k, int | float | np.number)
+    ]
+    if not default:
+        current().at = here()
+        found = functools.reduce(any_of, [flag for flag, _ in entries], False)
+        current().check(value_of(negation(found)), KeyError, key.read())
+    result = default[0] if default else entries[0][1] if entries else None
+    for flag, value in entries:
+        result = choose(flag, functools.partial(load, value), functools.partial(load, result))
+    return result
 
 
 def iterate(x: Any) -> Any:
@@ -270,6 +289,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return negation(truth(binary("eq", a, b)))
     if type(a) is str and name == "mod":
         return formatted(a, b)
+    if name in _MIRRORED and type(a) is type(b) is str and PLACEHOLDER in a + b:
+        message = "the text of a traced value is not known while tracing"
+        raise refusal(ErrorCode.UNSUPPORTED_OP, message, "compare the values themselves")
     if isinstance(a, StandIn) or isinstance(b, StandIn):
         if isinstance(a, TracedArray) or isinstance(b, TracedArray):
             a, b = rows.as_arrays(a), rows.as_arrays(b)
@@ -304,6 +326,13 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         return calls.call(method, a, b)
     if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):  # an array, or a selection from one
         return getattr(operator, f"i{name}")(a, rows.as_arrays(b))
+    if type(a) is Traced and a.cell.sites:  # see Note [Scalar or array]
+        result = binary(name, a, b)
+        a.cell.assign(a.read())
+        a.cell.hold(Stale(here(), a.cell.sites))
+        if type(result) is Traced:
+            result.cell.sites = a.cell.sites
+        return result
     if isinstance(a, StandIn) or not hasattr(type(a), f"__i{name}__"):
         return binary(name, a, b)
     require_own(a)

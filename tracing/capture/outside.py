@@ -7,14 +7,16 @@ Reaching it costs nothing; reading a part of it adds a guard; changing it is ref
 from __future__ import annotations
 
 import dis
+import gc
 import os
 import random
 import sys
+from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import lru_cache, partial
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,8 @@ ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), range, np.
 NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 _WRITTEN_IN_NUMPY = ("gradfuse.nn", "gradfuse.optim", "gradfuse.random")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
+_DICT_VIEWS = (type(vars(object)), type({}.keys()), type({}.values()), type({}.items()))
+_HOLDING_DATA = ("scipy", "numpy.poly", "numpy.lib", "collections")  # libraries whose objects are looked into
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -63,9 +67,8 @@ def is_random(x: Any) -> bool:
         return False
     owner = getattr(x, "__self__", x) if callable(x) and not isinstance(x, type) else x
     module = sys.modules.get("numpy.random")
-    return isinstance(
-        owner, (random.Random, module.Generator, module.RandomState) if module else random.Random
-    )
+    of_numpy = (module.Generator, module.RandomState, module.BitGenerator) if module else ()
+    return isinstance(owner, (random.Random, *of_numpy))
 
 
 def random_draw(at: Location | None = None) -> TransformError:
@@ -101,7 +104,9 @@ def wrapped_by(x: Any) -> Iterable[Any]:
     """What an immutable wrapper hands on to whoever uses it."""
     if isinstance(x, tuple | frozenset):
         return x
-    if isinstance(x, MethodType | BuiltinMethodType):
+    if type(x) in _DICT_VIEWS:
+        return gc.get_referents(x)
+    if isinstance(x, MethodType | BuiltinMethodType | MethodWrapperType):
         return x.__self__, getattr(x, "__func__", None)
     if isinstance(x, partial):
         return x.func, *x.args, *x.keywords.values()
@@ -110,6 +115,11 @@ def wrapped_by(x: Any) -> Iterable[Any]:
     if callable(x) and not isinstance(x, type) and not is_users(x) and not is_record(x):
         return [getattr(x, "__dict__", {}).get(name) for name in ("__wrapped__", "_function", "pyfunc")]
     return ()
+
+
+def _is_wrapper(x: Any) -> bool:
+    """Whether a container keeps its items in an attribute, as a UserDict does."""
+    return hasattr(x, "__dict__") and not isinstance(x, (*CONTAINERS, tuple))
 
 
 def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
@@ -170,7 +180,13 @@ class Outside:
         if isinstance(x, np.ndarray):
             self.reach(x)
             self.guards[id(x)] = Contents(x, np.array(x, order="C"))
-        elif isinstance(x, (*CONTAINERS, tuple)):
+            for item in x.flat if x.dtype == object else ():
+                self.reach(item)
+                self.read(item)
+        elif type(x) in _DICT_VIEWS or (type(x).__module__ == "collections" and _is_wrapper(x)):
+            for part in wrapped_by(x) or [self.bind(x, name, False) for name in vars(x)]:
+                self.read(part)
+        elif isinstance(x, (*CONTAINERS, tuple, array, bytearray)):
             parts = members(x)
             if not isinstance(x, tuple):
                 self.guards[id(x)] = Members(x, tuple(map(Static, parts)))
@@ -200,6 +216,7 @@ class Outside:
         code = function.__code__
         values = [self.bind(function.__globals__, name, True) for name in _globals_read(code)]
         if function in self or not (code.co_qualname.startswith(WRAPPER) or id(code) in self._inner_codes):
+            self.bind(function, "__code__", False)  # which a notebook's autoreload replaces
             for cell in function.__closure__ or ():
                 self.objects[id(cell)] = cell
                 self.bind(cell, "cell_contents", False)
@@ -239,6 +256,10 @@ class Outside:
                     is_operator = isinstance(owner, type) and name.startswith("__") and is_users(rest[name])
                     if name in names or is_operator or (everything and not is_namespace):
                         pending += self._follow(owner, name, rest.pop(name))
+        for owner, _ in owners:
+            if owner in self and is_record(owner) and type(owner).__dictoffset__:
+                for name in names.intersection(dir(type(owner))):
+                    self.bind(vars(owner), name, True)  # nothing hides what the class defines
         return [x for x in seen.values() if is_random(x)]
 
     def _open(self, x: Any, names: set[str], owners: list[tuple[Any, dict[str, Any]]]) -> Iterator[Any]:
@@ -258,7 +279,7 @@ class Outside:
             if x in self:
                 self.read(x)
             yield from members(x) if isinstance(x, CONTAINERS) else wrapped_by(x)
-            if is_record(x) or type(x).__module__.startswith("scipy"):
+            if is_record(x) or type(x).__module__.startswith(_HOLDING_DATA) or type(x) is np.poly1d:
                 owners.append((x, attributes(x)))
                 yield type(x)
 
@@ -304,7 +325,10 @@ def _restore(guard: Guard) -> None:
             guard.array[...] = guard.snapshot
     elif isinstance(guard, Members):
         container, values = guard.container, [member.value for member in guard.expected]
-        container.clear()
+        if isinstance(container, array):
+            del container[:]
+        else:
+            container.clear()
         if isinstance(container, dict):
             container.update(dict(zip(values[::2], values[1::2])))
         else:

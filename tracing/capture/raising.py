@@ -20,10 +20,10 @@ from .session import session
 
 # These come from the values that a path computes with. Any other kind shows code that cannot be traced.
 _OF_THE_PATH = (ArithmeticError, LookupError, NameError, AssertionError)
-_IN_PYTHON: dict[str, type[Exception]] = {
-    **dict.fromkeys(("divide", "floor_divide", "remainder"), ZeroDivisionError),
-    **dict.fromkeys(("exp", "power"), OverflowError),
-    **dict.fromkeys(("log", "sqrt"), ValueError),
+_IN_PYTHON: dict[type[Exception], str] = {
+    ZeroDivisionError: "divide floor_divide remainder power",
+    OverflowError: "exp exp2 expm1 power sinh cosh gamma",
+    ValueError: "log log2 log10 log1p sqrt power arcsin arccos arccosh arctanh fmod gamma gammaln",
 }
 
 
@@ -115,9 +115,12 @@ class Catching:
         if isinstance(op, Check):
             error = op.error(*(x.type.dtype.type(0) for x in stmt.operands[1:]))
             return isinstance(error, self.caught())
-        if isinstance(op, Elementwise) and op.name in _IN_PYTHON and stmt.results[0].type == Type(FLOAT64):
+        if isinstance(op, Elementwise) and stmt.results[0].type.is_float:
             # Traced, it gives inf or NaN, which would pass by a handler that was written for it.
-            return issubclass(_IN_PYTHON[op.name], self.caught()) and not issubclass(Exception, self.caught())
+            is_number = stmt.results[0].type == Type(FLOAT64)
+            errors = [cls for cls, names in _IN_PYTHON.items() if is_number and op.name in names.split()]
+            is_named = any(issubclass(cls, self.caught()) for cls in (*errors, FloatingPointError))
+            return is_named and not issubclass(Exception, self.caught())
         return isinstance(op, Callback)
 
     def __exit__(self, *exception: Any) -> Any:

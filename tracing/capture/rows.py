@@ -6,7 +6,8 @@ it an array take a time that does not depend on its length. Whatever else looks 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,24 @@ def written_out(items: Sequence[Any]) -> list[Any]:
         else:
             out += [item] * _span(item)
     return out
+
+
+def write_out(x: Any, depth: int = 0) -> None:
+    """Write a list out in place, for code that changes it; and likewise its items down to a depth."""
+    if has_markers(x):
+        x[:] = written_out(x)
+    for item in x if depth and isinstance(x, list | tuple) else ():
+        write_out(item, depth - 1)
+
+
+def walk(items: list[Any]) -> Iterator[Any]:
+    """The items in turn. Like a list's own iterator, it sees the changes that are made meanwhile."""
+    held, out, position = list(items), written_out(items), 0
+    while position < len(out):
+        yield out[position]
+        position += 1
+        if len(held) != len(items) or not all(map(operator.is_, held, items)):
+            held, out = list(items), written_out(items)
 
 
 def expanded(x: Any) -> Any:

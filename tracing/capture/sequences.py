@@ -44,7 +44,7 @@ def indexed(x: Any) -> Indexed | None:
     if isinstance(x, TracedArray) and x.shape:
         return Indexed(len(x), x.__getitem__, lambda: x)
     if type(x) in (list, tuple) and _is_uniform(x) and (at := item_reader(x)):
-        return Indexed(rows.length(x), at, lambda: rows.written_out(x) if rows.has_markers(x) else x, (x,))
+        return Indexed(rows.length(x), at, lambda: rows.walk(x) if rows.has_markers(x) else x, (x,))
     return None
 
 

@@ -26,6 +26,7 @@ from types import CodeType
 from typing import Any
 
 from .expressions import OPERATORS, Expressions, can_wait, hook, member, parameters, placed, thunk, variable
+from .simplifying import simplified
 from .source import Source
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
@@ -38,6 +39,7 @@ def rewrite(source: Source) -> CodeType:
     body: list[ast.stmt] = (
         node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
     )
+    body = body if source.code.co_flags & inspect.CO_GENERATOR else simplified(body)
     names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
     rewriter = _Statements(names[0] if names else None, body, source.code)
     prelude: list[ast.stmt] = list(rewriter.declarations)
@@ -89,6 +91,10 @@ def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
         ):
             return True
     return False
+
+
+def _nesting(target: ast.expr) -> int:
+    return 1 + max(map(_nesting, target.elts), default=0) if isinstance(target, ast.Tuple | ast.List) else 0
 
 
 class _Statements(Expressions):
@@ -200,7 +206,13 @@ class _Statements(Expressions):
 
     def visit_Match(self, node: ast.Match) -> Any:
         cases = [self.compound(case, guard=case.guard and self.test(case.guard)) for case in node.cases]
-        return self.compound(node, subject=hook("exposed", node, self.visit(node.subject)), cases=cases)
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        by_identity = any(
+            isinstance(part, ast.MatchSingleton) and part.value is not None for part in patterns
+        )
+        return self.compound(
+            node, subject=hook("matched", node, self.visit(node.subject), by_identity), cases=cases
+        )
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
         out: list[ast.stmt] = []
@@ -256,7 +268,10 @@ class _Statements(Expressions):
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         new = self.generic_visit(node)
-        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
+        depth = max(map(_nesting, node.targets))
+        if depth > (len(node.targets) == 1):
+            new.value = hook("unpacked", node, new.value, depth - 1)
+        if len(node.targets) == 1 and depth:
             new.value = hook("iterate", node, new.value)
         return new
 

@@ -1,0 +1,92 @@
+"""Sorting and searching in lists, which Python would do by branching on comparisons that are traced."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...ir.forms import Kind
+from ...ir.types import INT64
+from ..operands import value_of
+from ..trace import Raises, current, here
+from ..traced import Traced, TracedArray, stand_ins, wrap
+from . import rows
+from .branches import Flow, branch, proceed, result_of
+from .builtins import collect, overrides
+from .calls import LIST_METHODS, OVERRIDES, call
+from .loops import for_loop
+from .objects import binary, iterate, load, truth
+from .raising import raised
+from .sequences import MAKERS, item_reader
+
+
+def _vector(items: Any) -> Any:
+    """A sequence of numbers as an array; None if it is anything else."""
+    if isinstance(items, TracedArray):
+        return items if items.ndim == 1 else None
+    form = rows.number_form(items) if type(items) in (list, tuple) else None
+    return form and wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)
+
+
+@overrides(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    items = call(list, iterable)
+    keys = items if key is None else collect(lambda emit: for_loop(items, lambda x: emit(call(key, x)), None))
+    is_unknown = any(not isinstance(x, Traced) or x.known() is None for x in stand_ins(keys, []))
+    vector, at = (_vector(keys), item_reader(items)) if is_unknown else (None, None)
+    if vector is None or at is None:
+        items, keys = rows.written_out(items), rows.written_out(keys)
+        return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
+    failed = value_of(np.any(vector != vector))
+    current().at = here()
+    current().check(failed, Raises(ValueError, "Python gives NaN no place in a sorted list; use np.sort"))
+    if reverse:  # equal items still keep their order
+        order = len(vector) - 1 - np.argsort(vector[::-1], stable=True)[::-1]
+    else:
+        order = np.argsort(vector, stable=True)
+    return collect(lambda emit: for_loop(order, lambda k: emit(at(k)), None))
+
+
+def _sort(items: list[Any], **options: Any) -> None:
+    items[:] = _sorted(items, **options)
+
+
+def _equal(a: Any, b: Any) -> Any:
+    return a is b or truth(binary("eq", load(a), load(b)))
+
+
+def _index(items: list[Any], x: Any, *limits: Any) -> Any:
+    if limits:
+        return rows.written_out(items).index(x, *limits)
+
+    def trip(entry: tuple[Any, Any]) -> Flow | None:
+        return branch(_equal(entry[1], x), lambda: Flow(returns=True, value=entry[0]), None)
+
+    def absent() -> Flow:
+        raise raised(lambda: ValueError("the value is not in the list"))
+
+    entries = MAKERS[id(enumerate)](items) or list(enumerate(iterate(items)))
+    return result_of(proceed(for_loop(entries, trip, None), absent))
+
+
+def _count(items: list[Any], x: Any) -> Any:
+    return OVERRIDES[id(sum)](collect(lambda emit: for_loop(items, lambda y: emit(_equal(y, x)), None)))
+
+
+def _bisect(plain: Callable[..., int], side: Any, a: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    vector = _vector(a) if stand_ins((a, x), []) and not args and not kwargs else None
+    if vector is None:
+        named = {name: partial(call, y) if callable(y) else y for name, y in kwargs.items()}
+        return plain(iterate(a), x, *args, **named)
+    position = np.searchsorted(vector, x, side)
+    position = np.where(x != x, 0, position) if side == "left" else position  # NumPy puts NaN last
+    return wrap(value_of(position, INT64), Kind.PYTHON)
+
+
+overrides(bisect.bisect_left)(partial(_bisect, bisect.bisect_left, "left"))
+overrides(bisect.bisect_right)(partial(_bisect, bisect.bisect_right, "right"))
+LIST_METHODS.update(sort=_sort, index=_index, count=_count)
