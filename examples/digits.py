@@ -9,7 +9,8 @@ from support import plot_file, plot_losses, progress
 import gradfuse as gf
 from gradfuse import nn, optim
 
-HIDDEN, BATCH, BATCHES, EPOCHS = 128, 64, 22, 100
+HIDDEN, BATCH, BATCHES, EPOCHS = 256, 64, 22, 150
+MOVED = 0.5  # the share of training images that are shown off centre
 
 optimiser = optim.AdamW(optim.CosineDecay(0.01, steps=EPOCHS * BATCHES), weight_decay=0.1)
 
@@ -34,18 +35,28 @@ def dense(key, inputs, outputs):
     return nn.he_normal(key, (inputs, outputs)), np.zeros(outputs, np.float32)
 
 
+def shifted(images):
+    """Nine copies of the 8 x 8 images, moved by up to a pixel each way. The middle one is the original."""
+    framed = np.pad(images.reshape(-1, 8, 8), [(0, 0), (1, 1), (1, 1)])
+    return np.stack([framed[:, i : i + 8, j : j + 8].reshape(-1, 64) for i, j in np.ndindex(3, 3)])
+
+
 def main():
     plot = plot_file(__doc__)
     digits = load_digits()
     images, labels = (digits.data / 16).astype(np.float32), digits.target
-    for_split, for_order, for_hidden, for_output = gf.random.split(gf.random.key(0), 4)
+    for_split, for_epochs, for_hidden, for_output = gf.random.split(gf.random.key(0), 4)
     training, held_out = np.split(gf.random.permutation(for_split, len(labels)), [BATCHES * BATCH])
 
     params = (*dense(for_hidden, 64, HIDDEN), *dense(for_output, HIDDEN, 10))
     state, losses, seconds = optimiser.init(params), [], []
+    copies = shifted(images)
     for epoch in progress(EPOCHS, "epoch"):
-        for rows in gf.random.permutation(gf.random.fold_in(for_order, epoch), training).reshape(-1, BATCH):
-            batch = images[rows], labels[rows]
+        for_order, for_choice, for_shift = gf.random.split(gf.random.fold_in(for_epochs, epoch), 3)
+        moved = gf.random.bernoulli(for_choice, MOVED, len(labels))
+        shift = np.where(moved, gf.random.integers(for_shift, len(labels), 0, 9), 4)
+        for rows in gf.random.permutation(for_order, training).reshape(-1, BATCH):
+            batch = copies[shift[rows], rows], labels[rows]
             start = time.perf_counter()
             value, params, state = step(params, state, *batch)
             seconds.append(time.perf_counter() - start)
