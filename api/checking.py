@@ -47,7 +47,8 @@ def grad_check(
     """Compare the gradient of the sum of `function`'s outputs, for every float in `args`, with differences.
 
     The step is `eps`, by default 1e-6, and `tolerance` is by default 1e-5. With float32 among the arguments
-    or results both default to 1e-2.
+    or results both default to 1e-2. An entry above 1 that fails with the default step is tried again with
+    a step in proportion to it, as rounding may have swallowed the first.
     """
     require_function(function, "grad_check")
     if eps is not None and not 0 < eps < math.inf:
@@ -85,7 +86,7 @@ def grad_check(
     allowed = (1e-2 if is_coarse else 1e-5) if tolerance is None else tolerance
     names = [f"argument {k}{path}" for k, form in enumerate(arguments.forms) for path in _paths(form)]
 
-    def compare(k: int, index: tuple[int, ...]) -> GradCheck:
+    def compare(k: int, index: tuple[int, ...], step: float) -> GradCheck:
         (high, above), (low, below) = evaluate(k, index, step), evaluate(k, index, -step)
         with np.errstate(all="ignore"):  # differences first, so that large outputs which do not move cancel
             rise = sum(np.sum(np.subtract(a, b, dtype=float)) for a, b in zip(above, below))
@@ -94,7 +95,13 @@ def grad_check(
         entry = names[k] + (str(list(index)) if index else "")
         return GradCheck(entry, analytic, numeric, math.inf if math.isnan(error) else error, allowed)
 
-    reports = (compare(k, index) for k in floats for index in np.ndindex(forms[k].type.shape))
+    def check(k: int, index: tuple[int, ...]) -> GradCheck:
+        report, size = compare(k, index, step), abs(float(np.asarray(arguments.leaves[k])[index]))
+        if report or eps or not 1 < size < math.inf:
+            return report
+        return min(report, compare(k, index, step * size), key=lambda report: report.error)
+
+    reports = (check(k, index) for k in floats for index in np.ndindex(forms[k].type.shape))
     return max(reports, key=lambda report: report.error)
 
 

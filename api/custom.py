@@ -18,6 +18,7 @@ from .ir.forms import Form, Leaf
 from .ir.ops import Callback
 from .ir.program import Block
 from .ir.types import Array
+from .tape_objects import unboxed
 from .tape_steps import plans
 from .tracing import boundaries, capture
 from .tracing.functions import Arguments, TracedCall, trace_call
@@ -54,10 +55,17 @@ class Custom:
     def __init__(self, function: Any = None, *, result_like: Callable[..., Any] | None = None) -> None:
         self._binding = type(function) if isinstance(function, classmethod | staticmethod) else None
         function = function.__func__ if self._binding else function
-        for role, given in ("function", function), ("result_like", result_like or function):
+        for role, given in (
+            ("function", function),
+            ("result_like", function if result_like is None else result_like),
+        ):
             if not callable(given) or isinstance(given, StandIn):
                 message = f"Custom needs a callable as its {role}, and was given {type(given).__name__}"
                 raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, "write result_like=lambda x: x")
+        if getattr(function, "__name__", None) == "__init__":
+            message = "__init__ returns nothing for a rule to differentiate"
+            hint = "wrap the dataclass, as in gf.Custom(cls).register(), or a class method that returns one"
+            raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, hint)
         functools.update_wrapper(self, function, updated=())
         self._function, self._result_like, self._at = function, result_like, here()
         self._rules, self._was_traced = Rules(), False
@@ -187,7 +195,7 @@ def _stand_ins_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Stan
     try:
         return stand_ins(leaves((args, kwargs)), [])
     except TransformError:  # a type that only the plain function takes
-        return stand_ins((args, kwargs), [])
+        return stand_ins(unboxed((args, kwargs)), [])
 
 
 def _is_data(x: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Const, Value
+from .tape_objects import unboxed
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import implements
@@ -167,6 +168,7 @@ def _stopped(value: Value) -> Value:
 
 def stop_gradient(x: Any) -> Any:
     """The same number, array or tree, with a gradient of zero."""
+    x = unboxed(x)
     if isinstance(x, StandIn):
         return dispatch(stop_gradient, (x,), {})
     leaves: list[Any] = []

@@ -13,7 +13,7 @@ from .ir.elementwise import Cast, Elementwise, Select
 from .ir.errors import Location
 from .ir.interpreter import Frame, interpret
 from .ir.ops import Loop, Write
-from .ir.program import Block, Stmt, Value, Var
+from .ir.program import Block, Const, Stmt, Value, Var
 from .ir.types import Array
 from .tracing.trace import tracing_threads
 
@@ -22,17 +22,17 @@ debugging = _debugging.get
 
 
 class NanError(FloatingPointError):
-    """A NaN reached a result. `location` is the line that made it."""
+    """A NaN had an effect. `location` is the line that made it."""
 
     location: Location
 
 
 @contextmanager
 def debug_nans() -> Iterator[None]:
-    """Raise FloatingPointError, at the line that first made it, for a NaN that reaches a result.
+    """Raise FloatingPointError, at the line that first made it, for a NaN that has any effect.
 
-    Inside, transformed functions run on the interpreter, Jit too. NaNs that were passed in, or that are
-    discarded on the way, are left alone.
+    That is one that reaches a result, or is compared by size or made an integer. NaNs that were passed in, or
+    that are discarded on the way, are left alone. Transformed functions run on the interpreter, Jit too.
     """
     token = _debugging.set(True)
     tracing_threads.append(None)  # keeps calls away from the native entry
@@ -51,11 +51,26 @@ def run_interpreted(function: Block, arguments: Sequence[Any]) -> list[Array]:
     results = interpret(function, arguments, watch)
     for result, culprit in zip(results, watch.yielded):
         if culprit and _has_nan(result):
-            part = "gradient" if culprit.derived else "value"
-            error = NanError(f"`{culprit.op}` made a NaN in the {part}\n{culprit.at.excerpt()}")
-            error.location = culprit.at
-            raise error
+            raise _made_by(culprit)
     return results
+
+
+def _made_by(culprit: Stmt) -> NanError:
+    part = "gradient" if culprit.derived else "value"
+    error = NanError(f"`{culprit.op}` made a NaN in the {part}\n{culprit.at.excerpt()}")
+    error.location = culprit.at
+    return error
+
+
+def _swallows_nans(stmt: Stmt) -> bool:
+    """Whether the user's statement turns a NaN into a decision, which no result would show as a NaN."""
+    match stmt.op:
+        case Elementwise("less" | "less_equal"):  # but `isfinite` compares with infinity
+            tests = any(isinstance(x, Const) and np.isinf(x.data).all() for x in stmt.operands)
+            return not (stmt.derived or tests)
+        case Cast(dtype, bitwise):
+            return dtype.kind != "f" and not (stmt.derived or bitwise)
+    return False
 
 
 def _has_nan(array: Any) -> bool:
@@ -85,6 +100,10 @@ class _Watch(Frame):
             self.culprits.update(zip(stmt.results[isinstance(stmt.op, Loop) :], self.yielded))
             return results
         operands = list(map(self.look, stmt.operands))
+        if any(blamed) and _swallows_nans(stmt):
+            for culprit, operand in zip(blamed, operands):
+                if culprit and _has_nan(operand):
+                    raise _made_by(culprit)
         results = super().execute(stmt, dying)
         for var, result in zip(stmt.results, results):
             if isinstance(stmt.op, Write) and not stmt.op.combine:  # without looking at the whole array

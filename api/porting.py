@@ -14,6 +14,7 @@ import numpy as np
 from .grad import stop_gradient
 from .ir.errors import TransformError
 from .ir.ops import Callback
+from .tape_objects import unboxed
 from .tracing import boundaries, capture
 from .tracing.boundaries import Boundary
 from .tracing.functions import Arguments, trace_program
@@ -90,7 +91,7 @@ def _stopped(tree: Any) -> Any:
         is_tree = type(x) in REGISTERED or (dataclasses.is_dataclass(x) and not isinstance(x, type))
         return stop_gradient(x) if is_tree and thread.trace else x
 
-    return substitute(tree, stop)
+    return substitute(unboxed(tree), stop)
 
 
 class PortingHints(tuple[Boundary, ...]):

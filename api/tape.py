@@ -7,6 +7,7 @@ function, exactly as Grad would do it.
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Kind
 from .ir.types import DType, Shape, Type
 from .nans import debugging
+from .tape_objects import PICKING, boxed, is_object_array, unboxed
 from .tape_steps import (
     Call,
     Gather,
@@ -31,6 +33,7 @@ from .tape_steps import (
     plans,
     put,
 )
+from .tracing import boundaries
 from .tracing.functions import Arguments, overlapping
 from .tracing.trace import here, refusal, thread
 from .tracing.traced import StandIn, cannot_write, substitute
@@ -52,6 +55,7 @@ class Tape:
         self._steps: list[Step] | None = []  # None once consumed
         self._inputs: list[Node] = []
         self._done = False  # the backward pass ran to its end
+        self._made_inside = _registered_callers()
 
     def var(self, value: Any) -> Any:
         """A variable that holds a copy of a float or a float array; or a tree of them, for a tree."""
@@ -79,6 +83,7 @@ class Tape:
 
     def backward(self, result: Any) -> None:
         """Find the gradients of a variable, or of the sum of its entries. This frees the recording."""
+        result = unboxed(result)
         if not isinstance(result, Variable):
             message = f"backward needs a variable of this tape, and was given {type(result).__name__}"
             hint = "compute the result from tape.var(...) without going through .value"
@@ -117,12 +122,27 @@ class Tape:
         if self._steps is None:
             hint = "make a new Tape, and new variables from x.value"
             raise refusal(ErrorCode.ESCAPED_VALUE, "backward has already consumed this tape", hint)
+        if boundaries.REPLACEMENTS and (names := _registered_callers() - self._made_inside):
+            message = f"a tape cannot see the call of {min(names)}, so it would miss the registered rule"
+            hint = "call the Custom itself, or call the function through gf.Jit"
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
         return self._steps
 
     def _own(self, variable: Variable) -> None:
         if variable._tape is not self:
             hint = "use one tape, or pass x.value as a constant"
             raise refusal(ErrorCode.ESCAPED_VALUE, "variables of two different tapes are mixed", hint)
+
+
+def _registered_callers() -> set[str]:
+    """The running functions that a Custom is registered for. A tape sees only what their bodies do."""
+    codes = {id(f.__code__) for f, _ in boundaries.REPLACEMENTS.values() if hasattr(f, "__code__")}
+    frame, names = inspect.currentframe() if codes else None, set()
+    while frame:
+        if id(frame.f_code) in codes:
+            names.add(frame.f_code.co_name)
+        frame = frame.f_back
+    return names
 
 
 class Variable(StandIn):
@@ -198,8 +218,13 @@ class Variable(StandIn):
         if thread.trace is not None:
             message = "a tape's variable is read by a traced function, but is not among its arguments"
             raise refusal(ErrorCode.ESCAPED_VALUE, message, "pass it as an argument, or use x.value")
+        if callee in PICKING:
+            return PICKING[callee](*args, **kwargs)
         if kwargs.get("out") is not None:
             out = kwargs["out"]
+            if is_object_array(out) and len(kwargs) == 1:  # see Note [Object arrays]
+                out[...] = boxed(_record(self._tape, callee, args, {}))
+                return out
             if not isinstance(out, Variable):
                 raise cannot_write(out)
             _record(self._tape, callee, args, kwargs)
@@ -240,7 +265,12 @@ class Variable(StandIn):
         raise _dropped("a float")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        if dtype == np.object_ or (dtype is None and self.kind is not Kind.ARRAY):
+            return boxed(self)  # see Note [Object arrays]
         raise _dropped("a plain ndarray")
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return super().__array_function__(function, types, *unboxed((args, kwargs)))
 
     def __copy__(self) -> Any:
         return Variable(self._tape, self._current())
@@ -256,7 +286,10 @@ class Variable(StandIn):
 
 
 def _dropped(what: str) -> TransformError:
-    hint = "use np.exp for math.exp and np.stack for np.array, call the code through gf.Jit, or take .value"
+    hint = (
+        "use np.exp for math.exp, np.stack for np.array, and np.zeros_like(variable) for an array to fill; "
+        "or call the code through gf.Jit, or take .value"
+    )
     return refusal(ErrorCode.UNSUPPORTED_OP, f"converting a variable to {what} would drop its gradient", hint)
 
 
@@ -295,6 +328,11 @@ _UFUNCS: tuple[np.ufunc, ...] = (
 for _name, _ufunc in zip(("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"), _UFUNCS):
     setattr(Variable, f"__i{_name}__", _in_place(_ufunc))
 
+# NumPy applies a ufunc to an object array by calling each entry's method of that name.
+for _name, _ufunc in vars(np).items():
+    if type(_ufunc) is np.ufunc and not hasattr(np.ndarray, _name):
+        setattr(Variable, _name, lambda *args, ufunc=_ufunc: ufunc(*args))
+
 _LEAVES = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 
 
@@ -304,7 +342,8 @@ class _Operands:
     __slots__ = ("callee", "fixed", "key", "leaves", "sources", "tree", "values")
 
     def __init__(self, tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        tree = None if not kwargs and _LEAVES.issuperset(map(type, args)) else Arguments.of(args, kwargs)
+        is_flat = not kwargs and _LEAVES.issuperset(map(type, args)) and not any(map(is_object_array, args))
+        tree = None if is_flat else Arguments.of(*unboxed((args, kwargs)))
         self.callee, self.tree = callee, tree
         self.leaves: Sequence[Any] = tree.leaves if tree else args
         self.values: list[Any] = []
@@ -348,11 +387,21 @@ class _Operands:
         """If a result shares memory with a variable among the arguments, make it a view of that one."""
         for k, (x, value) in enumerate(zip(self.leaves, values)):
             if type(x) is Variable and np.may_share_memory(result._node.value, value):
-                result._become_view(x, partial(self._view_again, k, position))
+                take: Callable[[Any], Any] = partial(self._view_again, k, position)
+                if is_composite(self.callee):
+                    take = partial(_stale_view, self.callee)
+                elif result._node.value is value:  # as from `astype`, which must not be applied to positions
+                    take = np.asarray
+                result._become_view(x, take)
                 return
 
     def _view_again(self, k: int, position: int, array: Any) -> Any:
         return leaves_of(self.run([*self.values[:k], array, *self.values[k + 1 :]]))[position]
+
+
+def _stale_view(callee: Any, _: Any) -> Any:
+    message = f"{callee!r} returned a view, and its rules cannot describe a write to that memory"
+    raise refusal(ErrorCode.SIDE_EFFECT, message, "take a .copy() of the view")
 
 
 def _shapes_the_call(callee: Any, number: Any) -> bool:

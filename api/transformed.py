@@ -23,6 +23,7 @@ from .ir.printer import format_function
 from .ir.program import Block
 from .ir.types import Array
 from .nans import debugging, run_interpreted
+from .tape_objects import unboxed
 from .tracing import capture
 from .tracing.functions import Arguments, overlapping, trace_program
 from .tracing.guards import holds
@@ -116,7 +117,11 @@ class Transformed(metaclass=_Indexable):
             except TransformError as error:
                 thread.trace.failure = thread.trace.failure or error
                 raise
-        arguments = Arguments.of(self._prepared(args), kwargs)
+        try:
+            arguments = Arguments.of(self._prepared(args), kwargs)
+        except TransformError:  # a tape's variables may come in object arrays
+            args, kwargs = unboxed((args, kwargs))
+            arguments = Arguments.of(self._prepared(args), kwargs)
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
             return self._call_on_stand_ins(args, kwargs)
         with self._lock:

@@ -15,7 +15,7 @@ import numpy as np
 from .ir.forms import Entries, Form, Leaf, Static
 from .tracing import capture, trees
 from .tracing.operands import value_of
-from .tracing.traced import Traced, plain, wrap
+from .tracing.traced import StandIn, Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
@@ -118,7 +118,10 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
     ends = np.cumsum([0, *(forms[k].type.size for k in floats)]).tolist()
     dtype = np.result_type(*(forms[k].type.dtype for k in floats)) if floats else np.dtype(float)
-    vector = capture.fresh(np.zeros(ends[-1], dtype))
+    taped = [x for x in own if isinstance(x, StandIn) and not isinstance(x, Traced)]
+    vector = (
+        np.zeros_like(taped[0], dtype, shape=ends[-1]) if taped else capture.fresh(np.zeros(ends[-1], dtype))
+    )
     for k, start, stop in zip(floats, ends, ends[1:]):
         vector[start:stop] = np.reshape(own[k], -1)
     kept = [None if leaf.type.is_float else x for x, leaf in zip(own, forms)]

@@ -52,7 +52,31 @@ def filled_in_a_loop(x):
     return out.sum()
 
 
+def pendulum(x):
+    state = x[0, :2]
+    for _ in range(5):
+        slope = np.array([state[1], -np.sin(state[0])])
+        slope *= x[1, :2]
+        state = state + np.array([[x[2, 0], 0.1], [0.0, x[2, 1]]]) @ slope
+    return np.sum(state) + np.linalg.norm(np.exp([x[0, 0], x[1, 1]])) + np.sum(np.full(2, x[2, 2]))
+
+
+def stopped_after_np_array(x):
+    pair = np.array([x[0, 0], x[1, 1]])
+    return np.sum(gf.stop_gradient(pair) * pair + gf.Jit(np.sin)(pair) + gf.nn.sigmoid(pair) + np.stack(pair))
+
+
+def written_through_astype(x):
+    y = x * x
+    y.astype(float, copy=False)[0] = x[1]
+    return np.sum(y * x)
+
+
 PROGRAMS = [
+    pendulum,
+    stopped_after_np_array,
+    written_through_astype,
+    lambda x: np.sum(gf.tree.ravel({"row": x[0], "corner": x[2, 3]})[0] ** 3),
     views_and_writes,
     filled_in_a_loop,
     lambda x: np.mean(np.tanh(x @ W) ** 2) + np.sum(W @ x.T @ x[:, 0]),
@@ -86,6 +110,33 @@ def test_recursion_and_shapes_that_depend_on_data():
         return squares(x[low]) + squares(x[np.nonzero(~low)])
 
     assert_allclose(taped(squares, X.ravel())[1], 2 * X.ravel())
+
+
+def test_unique_and_trim_zeros():
+    x = np.array([0.0, 3.0, 1.0, 0.0])
+    assert_array_equal(taped(lambda x: np.unique(x) ** 2, x)[1], 2 * x)
+    assert_array_equal(taped(lambda x: np.multiply(*np.unique(x[:3], return_index=True)), x)[1], [0, 1, 2, 0])
+    for trim, gradient in ("fb", [0, 1, 1, 0]), ("f", [0, 1, 1, 1]), ("b", [1, 1, 1, 0]):
+        assert_array_equal(taped(lambda x, trim=trim: np.trim_zeros(x, trim), x)[1], gradient)
+
+
+def test_a_tape_never_bypasses_a_rule(monkeypatch):
+    def head(x):
+        return x[:2]
+
+    def written(x):
+        view = custom(x)
+        x[0] = 5.0
+        return view * view
+
+    custom = gf.Custom(head)
+    custom.pullback(lambda x, dy: np.append(3 * dy, 0))
+    assert_array_equal(taped(lambda x: custom(np.array([x[0], x[1], 1.0])), X[0])[1], [3, 3, 0, 0])
+    assert code_of(taped, written, X[:, 0]) == "SIDE_EFFECT"
+    monkeypatch.setattr("gradfuse.tracing.boundaries.REPLACEMENTS", {})
+    custom.register()
+    assert code_of(taped, head, X[:, 0]) == "UNSUPPORTED_OP"
+    assert_array_equal(taped(gf.Jit(head), X[:, 0])[1], [3, 3, 0])
 
 
 def test_seeds_types_and_unused_variables():
@@ -145,7 +196,8 @@ def test_misuse_is_named():
     x, other = tape.var(2.0), gf.Tape().var(1.0)
     assert code_of(lambda: x * other) == code_of(tape.backward, other) == "ESCAPED_VALUE"
     assert code_of(gf.Jit(lambda y: x * y), 1.0) == "ESCAPED_VALUE"
-    assert code_of(math.exp, x) == code_of(np.asarray, x) == code_of(float, x) == "UNSUPPORTED_OP"
+    assert code_of(math.exp, x) == code_of(np.asarray, x, float) == code_of(float, x) == "UNSUPPORTED_OP"
+    assert code_of(np.asarray, tape.var(X)) == "UNSUPPORTED_OP"
     assert (
         code_of(tape.var, 3) == code_of(tape.backward, 3.0) == code_of(tape.grad, x) == "NOT_DIFFERENTIABLE"
     )
@@ -194,6 +246,26 @@ def test_grad_check_refuses_bad_settings(options):
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_grad_check_never_accepts_a_nan():
     assert not gf.grad_check(np.sqrt, np.array([1.0, -1.0, 2.0]))
+
+
+def test_grad_check_copes_with_large_arguments():
+    assert gf.grad_check(lambda x: x * x, np.array([1e7, -1e12]))
+    assert gf.grad_check(np.sin, 1e4)
+    assert not gf.grad_check(lambda x: x * gf.stop_gradient(x), 1e12)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_debug_nans_sees_a_nan_that_only_steers():
+    def steered(x):
+        root = np.sqrt(x)
+        return 1.0 if root > 1 else 2.0
+
+    with gf.debug_nans():
+        assert gf.Jit(lambda x: np.where(np.isfinite(np.log(x)), 1.0, 2.0))(-1.0) == 2.0
+        with pytest.raises(FloatingPointError, match="`sqrt` made a NaN in the value"):
+            gf.Jit(steered)(-1.0)
+        with pytest.raises(FloatingPointError, match="`log` made a NaN in the value"):
+            gf.Jit(lambda x: np.log(x).astype(int))(X)
 
 
 def fragile(x):

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..grad import stop_gradient
 from ..ir.elementwise import PRIMITIVES
+from ..tape_objects import unboxed
 from ..tracing.operands import value_of
 from ..tracing.registry import implements
 from ..tracing.trace import current
@@ -20,7 +21,7 @@ def _special(name: str) -> Callable[[Any], Any]:
     """A function of scipy.special that the IR has too, so that it is there without SciPy."""
 
     def function(x: Any) -> Any:
-        if isinstance(x, StandIn):
+        if isinstance(x := unboxed(x), StandIn):
             return dispatch(function, (x,), {})
         with np.errstate(all="ignore"):
             return np.asarray(PRIMITIVES[name].evaluate(np.asarray(x)))[()]
@@ -61,9 +62,13 @@ def gelu(x: Any, approximate: bool = False) -> Any:
     >>> round(float(gelu(1.0)), 4)
     0.8413
     """
+    x = np.multiply(x, 1.0)
+    near = np.clip(x, -40, 40)  # beyond, the share is exactly 0 or 1, and an infinite x would make it NaN
     if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel in the left tail
-        return x * sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
-    return 0.5 * x * _erfc(-math.sqrt(0.5) * x)
+        share = sigmoid(math.sqrt(8 / math.pi) * near * (1 + 0.044715 * near * near))
+    else:
+        share = 0.5 * _erfc(-math.sqrt(0.5) * near)
+    return np.maximum(x, -40) * share
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
