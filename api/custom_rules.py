@@ -11,7 +11,8 @@ from typing import Any
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Items, Kind, Leaf, Static
-from .ir.program import Block, Const, Value, Var
+from .ir.ops import Callback
+from .ir.program import Block, Const, Stmt, Value, Var
 from .ir.types import Type
 from .tracing import capture
 from .tracing.boundaries import rule_template
@@ -126,8 +127,13 @@ class CallSite:
             return self._traced(wanted)
         if wanted not in self.traced:
             rule = transposed_rule(self._traced(other), len(varying) + len(leaf_forms(self.result)))
-            if rule is None:
-                message = f"{self.name} needs a {wanted}: its {other} passes a derivative to an opaque call"
+            if isinstance(rule, Stmt):
+                fault = (
+                    "passes a derivative to an opaque call"
+                    if isinstance(rule.op, Callback)
+                    else f"is not linear in the derivative it is given (`{rule.op}` at {rule.at})"
+                )
+                message = f"{self.name} needs a {wanted}: its {other} {fault}"
                 hint = f"add one:\n{self._template(wanted)}"
                 at = _line_of(getattr(self.rules, other), self.at)
                 raise TransformError(ErrorCode.BAD_CUSTOM_RULE, message, at, hint)  # Jacobian may recover
@@ -187,7 +193,18 @@ class CallSite:
             lambda *xs: self._run(which, list(map(value_of, xs))), blanks, dict(enumerate(forms))
         )
         current().at = position
-        return call
+        return self._without_value(call, len(results)) if which == "pushforward" else call
+
+    def _without_value(self, call: TracedCall, count: int) -> TracedCall:
+        """Drop the value that a pushforward returns, unless it has changed places with the tangent."""
+        from .transforms.activity import active_values
+
+        seeds = range(len(call.varied) - len(self.operand_types), len(call.varied))
+        value, tangent = range(count), range(count, 2 * count)
+        if active_values(call.block, seeds, value) and not active_values(call.block, seeds, tangent):
+            at = _line_of(self.rules.pushforward, self.at)
+            raise self._bad("pushforward", "returns (tangent, value) in place of (value, tangent)", at)
+        return replace(call, block=replace(call.block, results=call.block.results[count:]))
 
     def _run(self, which: str, values: Sequence[Value]) -> list[Any]:
         """Call a rule on (*operands, *results, *seeds), and flatten what it returns."""
@@ -224,10 +241,11 @@ class CallSite:
         if which == "pushforward":
             if not isinstance(returned, tuple | list) or len(returned) != 2:
                 raise self._bad(which, "must return the pair (value, tangent)", at)
-            self._checked(which, "value", self.result, returned[0], range(len(outputs)), at)
-            return list(
-                map(wrap, self._checked(which, "tangent", self.result, returned[1], range(len(outputs)), at))
-            )
+            return [
+                wrap(y)
+                for role, tree in zip(("value", "tangent"), returned)
+                for y in self._checked(which, role, self.result, tree, range(len(outputs)), at)
+            ]
         gradients = self._one_per_argument(whole, returned, at)
         own = [k for k in self.passed if k < len(leaf_forms(whole))]
         found = dict(zip(own, self._checked(which, "gradient", whole, gradients, own, at)))

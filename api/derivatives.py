@@ -40,6 +40,8 @@ class Jvp(Transformed):
     """
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> JvpResult:
+        if len(args) - self._skipped + len(kwargs.keys() & {"primals", "tangents"}) != 2:
+            raise _not_two_tuples()
         return self._push(*args[self._skipped :], _bound=args[: self._skipped], **kwargs)
 
     def _push(self, primals: Any, tangents: Any, *, _bound: tuple[Any, ...], **kwargs: Any) -> JvpResult:
@@ -47,8 +49,7 @@ class Jvp(Transformed):
         from .transforms.simplify import simplify
 
         if not all(isinstance(x, tuple | list) for x in (primals, tangents)) or len(primals) != len(tangents):
-            message = "Jvp takes two tuples of equal length: the arguments, and a tangent for each"
-            raise refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, "write Jvp(f)((x, y), (dx, None))")
+            raise _not_two_tuples()
         arguments = Arguments.of((*_bound, *primals), kwargs)
         given = {k: tangent for k, tangent in enumerate(tangents, len(_bound)) if tangent is not None}
         floats = float_leaves(arguments, list(given))
@@ -65,6 +66,11 @@ class Jvp(Transformed):
         return JvpResult(
             call.finish(results[:count]), _per_float(call.result, lambda y: wrap(next(slopes), y.kind))
         )
+
+
+def _not_two_tuples() -> TransformError:
+    message = "Jvp takes two tuples of equal length: the arguments, and a tangent for each"
+    return refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, "write Jvp(f)((x, y), (dx, None))")
 
 
 def _seeds(form: Form, tree: Any, role: str) -> list[Value | None]:

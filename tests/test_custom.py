@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.interpolate
 import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
@@ -394,3 +395,66 @@ def test_opaque_calls_in_loops_and_branches(run):
 
     assert_allclose(run(gf.Vmap(gf.Grad(f)))(np.array([-1.0, 4.0, 16.0])), [[-1, 2, 2], [1, 1 / 4, 1 / 32]])
     assert len(calls) == 3
+
+
+def iterated(x, dy):
+    total, change = dy, 1.0
+    while change > 1e-12:
+        change, total = np.abs(dy - total / 2).max(), dy + total / 2
+    return total
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        iterated,
+        lambda x, dy: np.clip(dy, -1, 1),
+        lambda x, dy: dy * dy,
+        lambda x, dy: x / dy,
+        lambda x, dy: np.sign(dy),
+        lambda x, dy: np.where(dy > 0, dy, 0),
+    ],
+)
+def test_a_rule_that_is_not_linear_serves_only_its_own_mode(rule):
+    double = gf.Custom(lambda x: 2 * x)
+    double.pullback(rule)
+    assert_allclose(gf.Vjp(double)(X)[1](X - 1)[0], rule(X, X - 1))
+    error = refusal(gf.Jvp(double), (X,), (X,))
+    assert error.code == "BAD_CUSTOM_RULE"
+    assert "needs a pushforward: its pullback is not linear" in str(error)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda x, dy: np.where(dy == 0, 0, dy * np.exp(x)),
+        lambda x, dy: np.where(np.isfinite(dy), dy * np.exp(x), 0),
+        lambda x, dy: np.linalg.solve(np.diag(np.exp(-x)), dy),
+        lambda x, dy: gf.Vjp(np.exp)(x)[1](dy),
+    ],
+)
+def test_a_guarded_linear_rule_serves_both_modes(rule):
+    exp = gf.Custom(np.exp)
+    exp.pullback(rule)
+    assert_allclose(gf.Jvp(exp)((X,), (X,)).tangent, X * np.exp(X))
+
+
+def test_mistaken_forms_are_named():
+    swapped = gf.Custom(np.sin)
+    swapped.pushforward(lambda x, dx: (np.cos(x) * dx, np.sin(x)))
+    assert "(tangent, value)" in str(refusal(gf.Grad(swapped), 1.0))
+    assert refusal(gf.Custom, scipy.stats.rv_continuous.__init__).code == "BAD_CUSTOM_RULE"
+    assert refusal(lambda: gf.Custom(np.sin, result_like=X)).code == "NOT_SPECIALIZABLE"
+    assert refusal(gf.Jvp(np.sin), 1.0).code == "BAD_ARGUMENT_INDEX"
+
+
+def test_the_hint_for_a_callable_object_can_be_followed():
+    spline = scipy.interpolate.CubicSpline([0, 1, 2, 3], [1, 2, 0, 1])
+
+    def total(x):
+        return np.sum(spline(x))
+
+    assert ".__call__, result_like=lambda self, x:" in gf.porting_hints(total, X)[0].advice
+    custom = gf.Custom(type(spline).__call__, result_like=lambda self, x, *order: x).register()
+    custom.pullback(lambda self, x, dy: (None, custom(self, x, 1) * dy))
+    assert_allclose(gf.Jit(gf.Grad(total))(X).grads, spline(X, 1))

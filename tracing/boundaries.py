@@ -48,8 +48,15 @@ def replacement(callee: Any) -> Callable[..., Any] | None:
         return None
     if identity(callee) in REPLACEMENTS:
         return None if is_inside(callee) else REPLACEMENTS[identity(callee)][1]
+    callee = _as_method(callee)
     function = replacement(callee.__func__) if isinstance(callee, types.MethodType) else None
     return function and types.MethodType(function, callee.__self__)
+
+
+def _as_method(callee: Any) -> Any:
+    """For a callable object, its bound `__call__`, which is what a rule is registered for."""
+    method = getattr(type(callee), "__call__", None)  # noqa: B004
+    return types.MethodType(method, callee) if inspect.isfunction(method) else callee
 
 
 def identity(callee: Any) -> Hashable:
@@ -156,11 +163,11 @@ def rule_template(function: Any, count: int, which: str, keywords: Sequence[str]
 
 def advice(callee: Any, count: int, keywords: Sequence[str], opaque: bool) -> str:
     """What to write so that a call has a derivative of the user's choosing."""
-    owner = owner_of(callee)
+    owner, callee = owner_of(callee), _as_method(callee)
     if isinstance(callee, types.MethodType):
         callee, count = callee.__func__, count + 1
     name, parameters = (
-        f"custom_{_short_name(callee)}",
+        f"custom_{_short_name(callee).strip('_')}",
         ", ".join([*parameter_names(callee, count), *keywords]),
     )
     like = f", result_like=lambda {parameters}: ..." if opaque else ""

@@ -61,6 +61,7 @@ def load_library() -> None:
 
 def name_of(callee: Any) -> str:
     name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", type(callee).__name__))
+    name = name.rpartition("_gf_body.<locals>.")[2]  # a function made while tracing is named after a wrapper
     module = getattr(callee, "__module__", None)
     if isinstance(callee, np.ufunc) and getattr(np, name, None) is callee:
         module = "numpy"

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from ..ir.builder import Builder
-from ..ir.ops import Callback
-from ..ir.program import Block, Const, Value
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.linalg import Solve, TriangularSolve
+from ..ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.program import Block, Const, Stmt, Value, Var
 from .activity import active_values
+from .graph import Graph, Node
 from .inlining import inline_calls
 from .reverse import pull_back
 from .simplify import simplify
 
 
-def transposed_rule(rule: Block, primals: int) -> Block | None:
-    """For (*primals, *a) -> b, linear in a: (*primals, *b) -> a. None if a reaches an opaque call.
+def transposed_rule(rule: Block, primals: int) -> Block | Stmt:
+    """For (*primals, *a) -> b, linear in a: (*primals, *b) -> a. Or else the statement that prevents it:
+    one that is not linear in a, or an opaque call that a reaches.
 
     A custom function that the rule applies to a is linear too. Its body is transposed rather than its rule,
     which may be the very one that is missing.
@@ -26,12 +32,71 @@ def transposed_rule(rule: Block, primals: int) -> Block | None:
         if opened is rule:
             break
         rule = opened
-    if any(isinstance(stmt.op, Callback) and stmt in active for stmt in rule.walk()):
-        return None
+    if obstacle := _obstacle(rule, rule.params[primals:]):
+        return obstacle
     both, b = pull_back(rule, wrt, outputs), Builder()
 
     def body(*params: Value) -> Sequence[Value]:
-        zeros = [Const(type, 0) for type in rule.param_types[primals:]]
-        return b.inline(both, [*params[:primals], *zeros, *params[primals:]])[len(outputs) :]
+        ones = [Const(type, 1) for type in rule.param_types[primals:]]  # a rule may treat a zero specially
+        return b.inline(both, [*params[:primals], *ones, *params[primals:]])[len(outputs) :]
 
     return simplify(b.block(rule.param_types[:primals] + rule.result_types, body))
+
+
+def _obstacle(rule: Block, seeds: Sequence[Var]) -> Stmt | None:
+    """The first statement on a path from the seeds to the results that is not linear."""
+    graph = Graph()
+    for stmt in rule.walk():
+        for source, target in _flows(stmt):
+            if isinstance(source, Var):
+                graph.link(source, target)
+    seeded = graph.reachable(seed for seed in seeds if seed.type.is_float)
+    on_path = seeded & graph.reversed().reachable(rule.results)
+    for stmt in rule.walk():
+        if on_path.intersection(stmt.results) and not _is_linear(stmt, [x in seeded for x in stmt.operands]):
+            return stmt
+    return None
+
+
+def _flows(stmt: Stmt) -> Iterator[tuple[Node, Node]]:
+    """Which values each result depends on, conditions included."""
+    match stmt.op:
+        case Elementwise("equal" | "not_equal" | "less" as name) if _is_guard(stmt, zero=name != "less"):
+            return
+        case Check():
+            yield from zip(stmt.operands[1:], stmt.results)
+            return
+        case If():
+            yield from (pair for region in stmt.regions for pair in zip(region.results, stmt.results))
+        case Loop(stoppable):
+            (body,) = stmt.regions
+            carries = body.params[1:]
+            yield from (*zip(stmt.operands[1:], carries), *zip(body.results, carries))
+            yield from zip(carries, stmt.results[1:])
+            yield from ((x, y) for x in (stmt.operands[0], *carries[:stoppable]) for y in stmt.results)
+            return
+    yield from ((x, y) for x in stmt.operands for y in stmt.results)
+
+
+def _is_guard(stmt: Stmt, zero: bool) -> bool:
+    """Whether a comparison tests for NaN, infinity or zero, which leaves the arithmetic around it linear."""
+    left, right = stmt.operands
+    constants = [x.data for x in stmt.operands if isinstance(x, Const)]
+    return left is right or any(np.all(np.isinf(x) | (zero & (x == 0))) for x in constants)
+
+
+def _is_linear(stmt: Stmt, seeded: list[bool]) -> bool:
+    match stmt.op:
+        case Elementwise("multiply") | Contract():
+            return not all(seeded)
+        case Elementwise("divide"):
+            return not seeded[1]
+        case Elementwise(name):
+            return name in ("add", "subtract", "negative", "surrogate")
+        case Solve() | TriangularSolve():
+            return not seeded[0]
+        case Reduce(combine) | Scan(combine) | Write(combine=combine):
+            return combine in ("add", None)
+        case Cast(dtype, bitwise):
+            return dtype.kind == "f" and not bitwise
+    return isinstance(stmt.op, Select | Reshape | Read | Check | If | Loop)
