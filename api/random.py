@@ -67,7 +67,7 @@ def uniform(
     shape, dtype = _shape(shape), _float(dtype)
     _require_fit(shape, low, high)
     require(low <= high, "uniform needs low <= high")
-    return (low + (high - low) * _unit(key, shape, dtype)).astype(dtype)
+    return (low + (high * 1.0 - low) * _unit(key, shape, dtype)).astype(dtype)  # integers could wrap
 
 
 def normal(key: Array, shape: int | Sequence[int] = (), dtype: DTypeLike = np.float64) -> Any:

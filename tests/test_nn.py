@@ -219,3 +219,16 @@ def test_an_mlp_drops_out_and_gathers_statistics_only_in_training():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_at_the_ends(approximate):
+    ends = np.array([-np.inf, -1e200, 1e200, np.inf])
+    assert_gives(lambda x: nn.gelu(x, approximate), [ends], np.maximum(ends, 0))
+    slopes = gf.Jit(gf.Vmap(gf.Grad(lambda x: nn.gelu(x, approximate))))(ends).grads
+    np.testing.assert_array_equal(slopes, [0, 0, 1, 1])
+
+
+def test_certain_and_right_logits_cost_nothing():
+    value, slopes = gf.Grad(nn.binary_cross_entropy)(np.array([np.inf, -np.inf]), np.array([1, 0]))
+    assert (value, *slopes) == (0, 0, 0)

@@ -137,3 +137,8 @@ def test_gradients_flow_through_bounds_and_shuffled_rows():
 def test_bad_input_is_refused(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_the_span_of_integer_bounds_does_not_wrap():
+    narrow = random.uniform(KEY, 9, low=np.int8(-100), high=np.int8(100))
+    np.testing.assert_array_equal(narrow, random.uniform(KEY, 9, low=-100, high=100))

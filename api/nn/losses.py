@@ -29,7 +29,7 @@ def binary_cross_entropy(logits: Any, targets: Any) -> Any:
     _require_same_shape(logits, targets)
     require((targets >= 0) & (targets <= 1), "the targets of binary_cross_entropy must lie between 0 and 1")
     targets = _in_dtype_of(logits, targets)
-    return np.mean(targets * softplus(-logits) + (1 - targets) * softplus(logits))
+    return np.mean(_weighted(targets, softplus(-logits)) + _weighted(1 - targets, softplus(logits)))
 
 
 def cross_entropy(logits: Any, targets: Any) -> Any:
@@ -42,15 +42,18 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
     """
     shape, given = np.shape(logits), form_of(targets).type
     if shape and given.shape == shape:
-        logs = log_softmax(logits)
-        ruled_out = (targets == 0) & (logs == -np.inf)
-        return -np.mean(np.sum(_in_dtype_of(logits, targets) * np.where(ruled_out, 0, logs), axis=-1))
+        return np.mean(np.sum(_weighted(_in_dtype_of(logits, targets), -log_softmax(logits)), axis=-1))
     if not shape or given.shape != shape[:-1] or given.is_float:
         wanted = f"integer labels of shape {shape[:-1]} or probabilities of shape {shape}"
         raise ValueError(f"logits of shape {shape} need {wanted}, not {given}")
     require((targets >= 0) & (targets < shape[-1]), f"a label lies outside range({shape[-1]})")
     chosen = np.expand_dims(targets, -1) == np.arange(shape[-1])
     return -np.mean(np.sum(np.where(chosen, log_softmax(logits), 0), axis=-1))
+
+
+def _weighted(probability: Any, surprise: Any) -> Any:
+    """An outcome that never happens costs nothing, even if the model rules it out."""
+    return probability * np.where((probability == 0) & (surprise == np.inf), 0, surprise)
 
 
 def _in_dtype_of(logits: Any, targets: Any) -> Any:
