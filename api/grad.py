@@ -11,7 +11,7 @@ import numpy as np
 from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Const, Value
-from .tape_objects import unboxed
+from .tape_objects import is_object_array, unboxed
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import implements
@@ -168,7 +168,7 @@ def _stopped(value: Value) -> Value:
 
 def stop_gradient(x: Any) -> Any:
     """The same number, array or tree, with a gradient of zero."""
-    x = unboxed(x)
+    x = unboxed(x) if is_object_array(x) else x
     if isinstance(x, StandIn):
         return dispatch(stop_gradient, (x,), {})
     leaves: list[Any] = []

@@ -119,7 +119,9 @@ class Transformed(metaclass=_Indexable):
                 raise
         try:
             arguments = Arguments.of(self._prepared(args), kwargs)
-        except TransformError:  # a tape's variables may come in object arrays
+        except TransformError as error:  # a tape's variables may come in object arrays
+            if error.code is not ErrorCode.UNSUPPORTED_TYPE:
+                raise
             args, kwargs = unboxed((args, kwargs))
             arguments = Arguments.of(self._prepared(args), kwargs)
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
