@@ -121,6 +121,8 @@ SHAPES = [
     lambda x, k: (np.roll(x, (1, -2), (0, 1)), np.roll(x, k, 1)),
     lambda x: (np.repeat(x, 2), np.tile(x, 2), np.tile(x, (2, 1, 3)), np.resize(x, (5, 3))),
     lambda x: (x.repeat(3, axis=-1), np.repeat(x, [2, 0, 1], 0)),
+    *each(lambda f, x: np.pad(x, ((1, 2), (9, 4)), f, reflect_type="odd"), "reflect", "symmetric"),
+    lambda v, u: (scipy.linalg.toeplitz(v), scipy.linalg.toeplitz(v, u), scipy.linalg.circulant(v)),
     lambda x, a: (np.pad(x, 1), np.pad(x, (2, 0), constant_values=a), np.pad(x, 1, constant_values=(a, 2))),
     *each(
         lambda f, x: np.pad(x, ((1, 2), (9, 0)), f), "edge", "reflect", "symmetric", "wrap", "mean", "maximum"
@@ -139,6 +141,7 @@ def added(array, key, value):
 def flat_written(x, a):
     x.flat[::5] += a
     x.T.flat[[1, -1]] = 7
+    x[1:, ::2].flat = [a, 2, 3]
     return x.flat[3], x.flat[2:9:2], list(x.flat)
 
 
@@ -216,6 +219,11 @@ MASKS = [
     lambda n, x, m: (np.bincount(n[m], minlength=3), np.bincount(n[x > -9], x[x > -9], 3)),
     lambda v, i, x, m: np.add.at(v, i[m], x[m]),
     lambda i, m: (np.nanmin(i[m]), scipy.special.logsumexp(i[m])),
+    lambda h, m: (np.nanmedian(h[m]), np.nanquantile(h[m], 0.3), np.nanpercentile(h[m], 70)),
+    lambda x, m: (np.add.reduce(x[m]), np.maximum.reduce(x[m]), np.logaddexp.reduce(x[m])),
+    lambda x, y, m: (np.cov(x[m]), np.cov(x[m], y[m], bias=True), np.corrcoef(x[m], y[m])),
+    lambda x, v: (np.cov(x[:, v > 0]), np.cov(x.T[v > 0], rowvar=False, ddof=0)),
+    lambda x, v: (np.einsum("ij,kj", x[:, v > 0], x[:, v > 0]), np.einsum("ij,i", x[:, v > 0], v[:3]).max()),
     selection_changed,
 ]
 
@@ -257,6 +265,7 @@ PRODUCTS = [
     lambda v, x: (np.polyval(v, x), np.polynomial.polynomial.polyval(x, v)),
     lambda T, p: np.polyval(np.append(T, [1, 2]), p),
     lambda u, v: (np.polyadd(u, v), np.polysub(v, u), np.polyder(u, 2)),
+    lambda u, v: (np.polymul(u, v), np.polymul([0, 0, 2, 1], v)),
     lambda x, m, a: (np.diff(x), np.diff(x, 2, 0, prepend=a), np.diff(m)),
     lambda v, a: (np.polyint(v), np.polyint(v, 2, [a, 1])),
     lambda r, u: np.polyfit(r, u[:5], 2, w=1 + r * r),

@@ -59,7 +59,10 @@ ELEMENTWISE = [
         lambda fs, x: [f(x) for f in fs], named(scipy.special, "erf erfc ndtr log_ndtr expit log_expit"), 2
     ),
     *each(lambda f, p: f(p), *named(scipy.special, "erfinv ndtri logit gamma gammaln digamma")),
-    *each(lambda f, p, q: f(p, q), *named(scipy.special, "betaln xlogy xlog1py")),
+    *in_groups(
+        lambda fs, p: [f(p) for f in fs], named(scipy.special, "log1p expm1 erfcinv entr softplus"), 5
+    ),
+    *each(lambda f, p, q: f(p, q), *named(scipy.special, "betaln xlogy xlog1py rel_entr huber")),
     lambda x, y, m: (np.where(m, x, y), np.clip(x, -1, 1), x.clip(y, None), np.add(x, 1, out=y, where=m)),
     lambda x, h: (
         np.round(x, 1),
@@ -131,6 +134,9 @@ LINEAR_ALGEBRA = [
         np.linalg.diagonal(A),
         np.linalg.trace(A),
     ),
+    lambda A, x: (np.linalg.tensorinv(A[:, None]), np.linalg.tensorsolve(A[:, None], x[:, 0], (1, 0))),
+    lambda A, x: (scipy.linalg.solve(A, x), scipy.linalg.inv(A)),
+    lambda S, x: scipy.linalg.solve(S, x, assume_a="pos"),
     lambda A, x: scipy.linalg.solve_triangular(A, x),
     lambda S, x: (scipy.linalg.cholesky(S), scipy.linalg.cho_solve(scipy.linalg.cho_factor(S), x)),
 ]

@@ -45,7 +45,6 @@ def test_positional_parameters_stand_where_numpys_do():
     [
         (lambda x: np.pad(x, 1, "linear_ramp"), "linear_ramp"),
         (lambda x: np.pad(x, 1, "mean", stat_length=2), "stat_length"),
-        (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), "reflect_type"),
         (lambda x: np.quantile(x, 0.5, method="hazen"), "hazen"),
         (lambda x: np.quantile(x, 0.5, weights=x, method="inverted_cdf"), "weights"),
         (lambda x: x.ravel("K"), "order"),
@@ -340,3 +339,75 @@ def test_einsum_chooses_a_cheap_order():
 def test_programs_do_not_grow_with_their_arrays(f):
     small, large = (gf.Jit(f).ir(np.ones((n, n))).count("\n") for n in (200, 1000))
     assert small == large
+
+
+BYTES = (X * 30).astype(np.int64).astype(np.uint8)
+
+
+@both
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: np.einsum("ij,kj", x, x, out=np.zeros((3, 3))), BYTES),
+        (lambda x: np.mean(x, 0, out=np.zeros(4)), np.float32(X * 1e3 + 1e-3)),
+        (lambda x: np.var(x, 0, out=np.zeros(4)), np.float32(X / 7 + 1e3)),
+        (lambda x: np.max(x, 0, out=np.zeros(4, int)), X),
+        (lambda x: np.sum(x, 0, out=np.zeros(4, int)), X),
+        (lambda x: np.mean(x, 0, out=np.zeros(4, int)), X),
+        (lambda x: np.cumsum(x, 0, out=np.zeros((3, 4), int)), X),
+        (lambda x: np.concatenate([x, x], out=np.zeros((6, 4), int), casting="unsafe"), X),
+        (lambda x: np.clip(x, 0, 1, out=np.zeros((2, 3, 4))), X),
+        (lambda x: np.matmul(x, x.T, out=np.zeros((2, 3, 3))), X),
+    ],
+)
+def test_the_dtype_and_shape_of_out_count_as_in_numpy(run, f, x):
+    np.testing.assert_allclose(run(f)(x), f(x), rtol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("f", "error"),
+    [
+        (lambda x: np.sum(x, 0, out=np.zeros((2, 4))), ValueError),
+        (lambda x: np.max(x, 0, out=np.zeros((3, 4)), keepdims=True), ValueError),
+        (lambda x: np.matmul(x[:1], x.T, out=np.zeros((3, 3))), ValueError),
+        (lambda x: np.dot(x, x.T, out=np.zeros((3, 3), np.float32)), ValueError),
+        (lambda x: np.einsum("ij,kj", x, x, out=np.zeros((3, 3), np.float32)), TypeError),
+        (lambda x: np.quantile(x > 0, 0.5), TypeError),
+        (lambda x: np.putmask(x.astype(np.float32), x > 0, x), TypeError),
+        (lambda x: np.place(x.astype(np.float32), x > 0, x), TypeError),
+    ],
+)
+def test_what_numpy_will_not_store_or_cast_raises(f, error):
+    for function in (f, gf.Jit(f)):
+        with pytest.raises(error):
+            function(X)
+
+
+@both
+def test_polymul_refuses_to_keep_a_leading_zero(run):
+    with pytest.raises(gf.TransformError, match="DYNAMIC_SHAPE"):
+        run(lambda p: np.polymul(p, p))(np.array([0.0, 1.0]))
+
+
+@both
+@pytest.mark.parametrize("f", [scipy.special.softmax, scipy.special.log_softmax])
+@pytest.mark.parametrize("lead", [25.0, 36.0, 50.0])
+def test_the_slope_of_a_certain_class_does_not_cancel(run, f, lead):
+    grads = run(gf.Grad(lambda x: f(x)[0]))(np.array([lead, 0.0])).grads
+    np.testing.assert_allclose(grads, np.exp(-lead) * np.array([1, -1]), rtol=1e-9)
+
+
+@both
+def test_infinities_take_the_gradient_of_logsumexp(run):
+    slope = run(gf.Grad(lambda x: scipy.special.logsumexp(x)))
+    assert slope(np.array([np.inf, 0.0])).grads.tolist() == [1, 0]
+    assert slope(np.array([-np.inf, -np.inf])).grads.tolist() == [0.5, 0.5]
+
+
+@both
+@pytest.mark.parametrize("name", ["entr", "erfcinv", "rel_entr", "huber"])
+def test_composed_special_functions_at_their_edges(run, name):
+    f = getattr(scipy.special, name)
+    points = np.array([-np.inf, -1, 0, 1e-300, 0.3, 0.3 + 1e-12, 1, 2, 1e300, np.inf, np.nan])
+    args = np.meshgrid(*[points] * f.nin)
+    np.testing.assert_allclose(run(lambda *xs: f(*xs))(*args), f(*args), rtol=1e-13)

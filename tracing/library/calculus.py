@@ -14,7 +14,7 @@ from ..operands import as_array, axes_of, axis_of, dtype_of, promoted, shape_of,
 from ..registry import implements
 from ..trace import current
 from ..traced import is_python_number, wrap
-from .checks import only
+from .checks import dynamic_shape, only, require
 from .creation import copied, grids, zeros
 from .joining import cut
 from .reductions import cast, inexact
@@ -209,6 +209,22 @@ def _polyadd(a1: Any, a2: Any) -> Any:
 @implements(np.polysub)
 def _polysub(a1: Any, a2: Any) -> Any:
     return operator.sub(*_aligned(a1, a2))
+
+
+@implements(np.polymul)
+def _polymul(a1: Any, a2: Any) -> Any:
+    """NumPy drops leading zeros, so a traced factor must have none."""
+
+    def trimmed(p: Any) -> Any:
+        p = np.atleast_1d(as_array(p))
+        if p.is_constant:
+            return np.poly1d(p.constant()).coeffs
+        if p.size > 1:
+            message = "np.polymul met a leading zero, which would make its result shorter"
+            require(p[0] != 0, dynamic_shape("use np.convolve, which keeps it"), message)
+        return p if p.size else zeros((1,), p.dtype)
+
+    return _convolve(trimmed(a1), trimmed(a2))
 
 
 @implements(np.polyder)

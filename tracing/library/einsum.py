@@ -139,7 +139,8 @@ def _einsum(
         extents |= {k: n for k, n in own.items() if n != 1 or k not in extents}
     if len(arrays) == 1 and set(labels[0]) == set(output) and output and out is None and dtype is None:
         return view(arrays[0], _window(labels[0], output, extents))
-    dtype = np.result_type(*map(dtype_of, arrays)) if dtype is None else np.dtype(dtype)
+    everyone = [*arrays, *([] if out is None else [out])]
+    dtype = np.result_type(*map(dtype_of, everyone)) if dtype is None else np.dtype(dtype)
     factors = []
     for x, shape, term in zip(map(as_array, arrays), shapes, labels):
         if not np.can_cast(x.dtype, dtype, casting):
@@ -151,4 +152,4 @@ def _einsum(
     result = wrap(_product(factors, output, extents))
     if len(output) > 1:
         result.cell.c_order = order == "C"
-    return deliver(result, out)
+    return deliver(result, out, casting, broadcasts=result.ndim == len(shape_of(out)))

@@ -64,7 +64,7 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> A
             bound = _reachable(bound, dtype, is_lower=reaches is operator.le)
         x, edge = terms("clip", [x.value, value_of(bound, dtype)])
         x = where(reaches(x, edge) | isnan(edge), edge, x)
-    return deliver(wrap(x.value), out)
+    return deliver(wrap(x.value), out, broadcasts=True)
 
 
 def _reachable(bound: Any, dtype: DType, is_lower: bool) -> Any:
@@ -87,7 +87,7 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         x, scale = x if dtype.kind == "f" else x.cast(FLOAT64), math.prod([10.0] * min(abs(decimals), 400))
         with np.errstate(over="ignore"):
             x = call("rint", x * scale) / scale if decimals >= 0 else call("rint", x / scale) * scale
-    return deliver(wrap(x.cast(dtype).value), out)
+    return deliver(wrap(x.cast(dtype).value), out, broadcasts=True)
 
 
 @implements(np.fix)

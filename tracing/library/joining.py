@@ -63,6 +63,10 @@ def _concatenate(
     if not pieces[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis, shape = axis_of(0 if axis is None else axis, pieces[0].ndim), list(pieces[0].shape)
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were given")
+        dtype = out.dtype
     dtype = np.result_type(*{x.dtype for x in pieces}) if dtype is None else np.dtype(dtype)
     for x in pieces:
         if x.ndim != len(shape) or any(k != axis and n != shape[k] for k, n in enumerate(x.shape)):
@@ -314,7 +318,7 @@ def _pad(
     reflect_type: Any = None,
 ) -> Any:
     only("numpy.pad", "mode", mode, "constant", "empty", *_COPYING, *_STATISTICS)
-    only("numpy.pad", "reflect_type", reflect_type, None, "even")
+    only("numpy.pad", "reflect_type", reflect_type, None, "even", "odd")
     if isinstance(pad_width, dict):
         raise unsupported("numpy.pad with a dict as `pad_width`", "give a pair of widths for every axis")
     if (constant_values is not None and mode != "constant") or (reflect_type and mode not in _COPYING[1:3]):
@@ -339,6 +343,9 @@ def _pad(
             continue
         if mode != "constant" and not size:
             raise ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
+        if reflect_type == "odd" and size > 1:
+            array = _oddly_reflected(array, axis, before, after, int(mode == "reflect"))
+            continue
         if mode in _COPYING:
             sources = np.pad(np.arange(size), (before, after), mode)
             ends = [np.take(array, part, axis) for part in (sources[:before], sources[before + size :])]
@@ -352,6 +359,19 @@ def _pad(
             ends = [np.broadcast_to(level, shape) for level, shape in zip(levels, shapes)]
         array = _concatenate([ends[0], array, ends[1]], axis)
     return copied(array)
+
+
+def _oddly_reflected(array: Any, axis: int, before: int, after: int, skipped: int) -> Any:
+    """Mirror through the end points, whole periods at a time. `skipped` is 1 if they are not repeated."""
+    lines, period = np.moveaxis(array, axis, 0), array.shape[axis] - skipped
+    while before or after:
+        reach = (len(lines) - skipped) // period * period
+        left, right = min(before, reach), min(after, reach)
+        head = 2 * lines[:1] - lines[skipped : skipped + left][::-1]
+        tail = 2 * lines[-1:] - lines[::-1][skipped : skipped + right]
+        lines = _concatenate([head, lines, tail], dtype=array.dtype, casting="unsafe")
+        before, after = before - left, after - right
+    return copied(np.moveaxis(lines, 0, axis), None, "C")
 
 
 def _levels(array: Any, mode: str, axis: int) -> list[Any]:

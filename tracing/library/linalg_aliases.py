@@ -1,12 +1,13 @@
-"""np.linalg's spellings of NumPy's own products. They take the last axes, and are stricter about shapes."""
+"""np.linalg's spellings of NumPy's own products, and its functions that only reshape a matrix problem."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ..operands import as_array, axis_of, shape_of
+from ..operands import as_array, axis_of, shape_of, static
 from ..registry import implements
 
 
@@ -57,3 +58,23 @@ def _trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
 def _array(x: Any) -> Any:
     """Traced, so that NumPy hands the call back even if the other traced values are inside lists."""
     return as_array(x)
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Any, ind: Any = 2) -> Any:
+    a, ind = _array(a), static(ind, "ind")
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    return np.linalg.inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = _array(a), _array(b)
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim - a.ndim :]
+    size = math.prod(shape)
+    if a.size != size * size:
+        raise np.linalg.LinAlgError("the leading axes of a must have as many entries as its other axes")
+    return np.linalg.solve(a.reshape(size, size), b.ravel()).reshape(shape)

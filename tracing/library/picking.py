@@ -166,16 +166,23 @@ def _mask_for(a: Any, mask: Any) -> Any:
     return copied(mask, BOOL).reshape(a.shape)
 
 
+def _entries_for(a: Any, values: Any) -> Any:
+    """An array must cast safely. Scalars and lists need not."""
+    if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
+        raise TypeError(f"Cannot cast array data from {values.dtype!r} to {a.dtype!r} under the rule 'safe'")
+    return copied(values, a.dtype)
+
+
 @implements(np.putmask)
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
-    mask, values = _mask_for(a, mask), copied(values, a.dtype)
+    mask, values = _mask_for(a, mask), _entries_for(a, values)
     if values.size:
         _copyto(a, values if values.shape in ((), a.shape) else np.resize(values, a.shape), where=mask)
 
 
 @implements(np.place)
 def _place(arr: Any, mask: Any, vals: Any) -> None:
-    mask, values = _mask_for(arr, mask), copied(vals, arr.dtype)
+    mask, values = _mask_for(arr, mask), _entries_for(arr, vals)
     if values.size:
         _copyto(arr, _take(values, np.cumsum(mask) - 1, mode="wrap").reshape(arr.shape), where=mask)
     else:

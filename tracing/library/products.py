@@ -53,7 +53,13 @@ def _matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
 
     rows, columns = [row] * (a.type.rank > 1), [column] * (b.type.rank > 1)
     (a, left), (b, right) = labelled(a, [*rows, inner]), labelled(b, [inner, *columns])
-    return deliver(wrap(contract(a, b, left, right, [*range(len(stack)), *rows, *columns])), out)
+    product = contract(a, b, left, right, [*range(len(stack)), *rows, *columns])
+    return _into_stack(wrap(product), out, len(rows + columns))
+
+
+def _into_stack(result: Any, out: Any, core: int) -> Any:
+    """A generalised ufunc broadcasts to the stack axes of `out`, and not to the last `core` axes."""
+    return deliver(result, out, broadcasts=shape_of(out)[::-1][:core] == result.shape[::-1][:core])
 
 
 def _summed_over(name: str, a: Any, b: Any, left: Sequence[int], right: Sequence[int]) -> Value:
@@ -77,7 +83,10 @@ def _rank(x: Any) -> int:
 @implements(np.dot, np.ndarray.dot)
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
     axes = ([_rank(a) - 1], [max(_rank(b) - 2, 0)]) if _rank(a) and _rank(b) else ([], [])
-    return deliver(wrap(_summed_over("dot", a, b, *axes)), out)
+    product = wrap(_summed_over("dot", a, b, *axes))
+    if out is not None and out.dtype != product.dtype:
+        raise ValueError(f"the output of dot must have the dtype {product.dtype}")
+    return deliver(product, out)
 
 
 @implements(np.inner)
@@ -88,7 +97,8 @@ def _inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.outer)
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
-    return deliver(wrap(_summed_over("outer", np.ravel(as_array(a)), np.ravel(as_array(b)), [], [])), out)
+    product = _summed_over("outer", np.ravel(as_array(a)), np.ravel(as_array(b)), [], [])
+    return deliver(wrap(product), out, broadcasts=True)
 
 
 @implements(np.vdot)
@@ -121,17 +131,17 @@ def _stacked_product(name: str, x1: Any, x2: Any, subscripts: str, summed: tuple
 @implements(np.vecdot)
 def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
     x1, x2 = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    return deliver(_stacked_product("vecdot", x1, x2, "...i,...i->...", (-1, -1)), out)
+    return _into_stack(_stacked_product("vecdot", x1, x2, "...i,...i->...", (-1, -1)), out, 0)
 
 
 @implements("numpy.matvec")  # by name, since NumPy 2.0 lacks these two
 def _matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
-    return deliver(_stacked_product("matvec", x1, x2, "...ij,...j->...i", (-1, -1)), out)
+    return _into_stack(_stacked_product("matvec", x1, x2, "...ij,...j->...i", (-1, -1)), out, 1)
 
 
 @implements("numpy.vecmat")
 def _vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
-    return deliver(_stacked_product("vecmat", x1, x2, "...i,...ij->...j", (-1, -2)), out)
+    return _into_stack(_stacked_product("vecmat", x1, x2, "...i,...ij->...j", (-1, -2)), out, 1)
 
 
 @implements(np.kron)

@@ -27,9 +27,9 @@ def accumulator(a: Any, dtype: Any, out: Any = None) -> DType:
     return np.dtype(dtype if dtype is not None else _WIDENED.get(own.kind, own))
 
 
-def inexact(a: Any, dtype: Any = None) -> DType:
+def inexact(a: Any, dtype: Any = None, out: Any = None) -> DType:
     """Means of integers are taken in float64."""
-    return np.dtype(dtype if dtype is not None else dtype_of(a) if dtype_of(a).kind == "f" else FLOAT64)
+    return accumulator(a, FLOAT64 if dtype is None and dtype_of(a).kind != "f" else dtype, out)
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -100,7 +100,8 @@ def _total(combine: str, *callees: Any, skip_nans: bool = False) -> None:
         where: Any = True,
     ) -> Any:
         a = without_nans(a, identity(combine, dtype_of(a))) if skip_nans else a
-        return deliver(reduced(combine, a, axis, keepdims, accumulator(a, dtype, out), initial, where), out)
+        result = reduced(combine, a, axis, keepdims, accumulator(a, dtype, out), initial, where)
+        return deliver(result, out, "unsafe")
 
 
 def _extreme(combine: str, *callees: Any, skip_nans: bool = False) -> None:
@@ -122,7 +123,7 @@ def _extreme(combine: str, *callees: Any, skip_nans: bool = False) -> None:
         result = reduced(combine, a, axis, keepdims, None, initial, counted)
         if counted is not where and initial is None:
             result = np.where(np.any(counted, axis, keepdims=keepdims), result, np.nan)[()]
-        return deliver(result, out)
+        return deliver(result, out, "unsafe")
 
 
 def _truth(combine: str, *callees: Any) -> None:
@@ -183,7 +184,8 @@ def _means(*callees: Any, skip_nans: bool = False) -> None:
         *,
         where: Any = True,
     ) -> Any:
-        return deliver(_mean(a, axis, dtype, keepdims, _present(a, where) if skip_nans else where), out)
+        where = _present(a, where) if skip_nans else where
+        return deliver(_mean(a, axis, inexact(a, dtype, out), keepdims, where), out, "unsafe")
 
 
 def _spread(*callees: Any, root: bool, skip_nans: bool = False) -> None:
@@ -207,7 +209,7 @@ def _spread(*callees: Any, root: bool, skip_nans: bool = False) -> None:
         a, where = as_array(a), _present(a, where) if skip_nans else where
         deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
         squares = reduced(
-            "add", deviation * deviation, axis, keepdims, inexact(deviation, dtype), None, where
+            "add", deviation * deviation, axis, keepdims, inexact(deviation, dtype, out), None, where
         )
         freedom = np.maximum(_count(a.shape, axis, keepdims, where) - ddof, 0)
         result = _share(squares, freedom)
@@ -265,7 +267,7 @@ def _running(combine: str, *callees: Any, skip_nans: bool = False) -> None:
     @implements(*callees)
     def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         a = without_nans(a, identity(combine, dtype_of(a))) if skip_nans else a
-        return deliver(scanned(combine, a, axis, accumulator(a, dtype, out)), out)
+        return deliver(scanned(combine, a, axis, accumulator(a, dtype, out)), out, "unsafe")
 
 
 def _cumulative(combine: str, name: str) -> None:

@@ -1,4 +1,4 @@
-"""scipy.linalg's triangular and Cholesky solvers. `overwrite_a` only permits, so nothing is overwritten."""
+"""scipy.linalg's solvers and patterned matrices. `overwrite_a` only permits, so nothing is overwritten."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import numpy as np
 
 from ...ir.linalg import TriangularSolve
 from ...ir.types import FLOAT32, FLOAT64, DType
-from ...ir.window import Window, along
-from ..operands import dtype_of, shape_of, static, value_of, view
+from ...ir.window import Coordinate, Window, along
+from ..operands import as_array, dtype_of, shape_of, static, value_of, view
 from ..registry import implements, unsupported
 from ..trace import Raises, current
+from .checks import only
+from .creation import copied
 from .linalg import cast, cholesky, lower_triangle, matrices, solved, transposed
 
 
@@ -84,3 +86,41 @@ def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite:
         halfway[..., None] if is_vector else halfway,
     )
     return cast(x[..., 0] if is_vector else x, dtype)
+
+
+@implements("scipy.linalg.solve")
+def _solve(
+    a: Any,
+    b: Any,
+    lower: Any = False,
+    overwrite_a: Any = False,
+    overwrite_b: Any = False,
+    check_finite: Any = True,
+    assume_a: Any = None,
+) -> Any:
+    only("scipy.linalg.solve", "assume_a", assume_a, None, "gen", "general", "pos", "positive definite")
+    dtype = _checked_dtype(check_finite, a, b)
+    a, b = np.atleast_2d(copied(a, dtype)), np.atleast_1d(copied(b, dtype))
+    if assume_a in ("pos", "positive definite"):
+        return _cho_solve((_cholesky(a, lower, check_finite=False), lower), b, check_finite=False)
+    return np.linalg.solve(a, b)
+
+
+@implements("scipy.linalg.inv")
+def _inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
+    return np.linalg.inv(as_array(cast(a, _checked_dtype(check_finite, a))))
+
+
+@implements("scipy.linalg.toeplitz")
+def _toeplitz(c: Any, r: Any = None) -> Any:
+    column, row = (np.atleast_1d(as_array(x)) for x in (c, c if r is None else r))
+    if column.ndim > 1 or row.ndim > 1:
+        raise unsupported("a stack of Toeplitz or circulant matrices", "use gf.Vmap")
+    entries, shape = np.concatenate([row[:0:-1], column]), (len(column), len(row))
+    return copied(view(entries, Window.of(shape, [Coordinate(len(row) - 1, ((0, 1), (1, -1)))])), None, "C")
+
+
+@implements("scipy.linalg.circulant")
+def _circulant(c: Any) -> Any:
+    c = np.atleast_1d(as_array(c))
+    return _toeplitz(c, np.roll(c[::-1], 1))

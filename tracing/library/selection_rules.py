@@ -18,6 +18,7 @@ from .checks import require
 from .reductions import reduced
 from .selection import RULES, Selection, first_of, harmless, lined_up, needs_length, select
 from .sorting import quantile_where, share
+from .statistics import correlations
 
 
 def _entrywise(callee: Any, *args: Any, **kwargs: Any) -> Any:
@@ -104,14 +105,15 @@ def _position(combine: str) -> Callable[..., Any]:
     return across
 
 
-def _quantile(scale: int | None) -> Callable[..., Any]:
+def _quantile(scale: int | None, skip_nans: bool = False) -> Callable[..., Any]:
     """`scale` is the `q` of the greatest entry, and None for the median."""
 
     def across(reduce: Any, x: Selection, q: Any = 0.5, **options: Any) -> Any:
-        if scale:
+        if scale and not skip_nans:
             require(np.any(x.chosen), IndexError, "an empty axis has no quantile")
         options["is_median"] = not scale
-        return quantile_where(x.candidates, x.chosen, share(q, scale or 1), **options)
+        counted = x.chosen & (x.candidates == x.candidates) if skip_nans else x.chosen
+        return quantile_where(x.candidates, counted, share(q, scale or 1), **options)
 
     return across
 
@@ -190,6 +192,58 @@ def _product(callee: Any, a: Any, b: Any, **kwargs: Any) -> Any:
     raise needs_length(name_of(callee))
 
 
+def _einsum(callee: Any, subscripts: Any, *operands: Any, **kwargs: Any) -> Any:
+    """The selected axes must share one letter, which no other operand has."""
+    leader = first_of((subscripts, operands, kwargs))
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->") if type(subscripts) is str else "..."
+    terms = inputs.split(",")
+    if "." in inputs or "out" in kwargs or list(map(len, terms)) != list(map(np.ndim, operands)):
+        raise needs_length("this form of numpy.einsum")
+    letters = [term[x.axis] for term, x in zip(terms, operands) if isinstance(x, Selection)]
+    if len(set(letters)) > 1 or inputs.count(letters[0]) > len(letters):
+        raise needs_length("numpy.einsum of a selected axis with another axis")
+    filled = [x.filled(0) if isinstance(x, Selection) else x for x in operands]
+    result = dispatch(callee, (subscripts, *filled), kwargs)
+    output = output if arrow else "".join(sorted(k for k in "".join(terms) if inputs.count(k) == 1))
+    if sorted(output) == sorted(set(inputs)):
+        raise needs_length("a view of a selection by numpy.einsum")
+    return Selection(result, leader.mask, output.index(letters[0])) if letters[0] in output else result
+
+
+def _cov(
+    callee: Any, m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, **others: Any
+) -> Any:
+    """For selected observations."""
+    given, leader = [x for x in (m, y) if x is not None], first_of((m, y, others))
+    if others or not all(isinstance(x, Selection) for x in given):
+        raise needs_length(f"this form of {name_of(callee)}")
+    tables = [x if static(rowvar, "rowvar") else x.T for x in given]
+    if any(x.later_axes or x.ndim > 2 for x in tables):
+        raise needs_length(f"{name_of(callee)} of selected variables")
+    rows = Selection(np.vstack([x.candidates for x in tables], dtype=np.float64), leader.mask, 1)
+    centred: Any = rows - np.mean(rows, 1, keepdims=True)
+    ddof = int(not static(bias, "bias")) if ddof is None else ddof
+    require(ddof == np.floor(ddof), ValueError, "ddof must be integer")
+    return np.squeeze(centred @ centred.T / np.maximum(np.sum(leader.chosen) - ddof, 0))
+
+
+def _corrcoef(callee: Any, x: Any, y: Any = None, rowvar: Any = True, **others: Any) -> Any:
+    if others:
+        raise needs_length(f"this form of {name_of(callee)}")
+    return correlations(_cov(callee, x, y, rowvar))
+
+
+def _ufunc_reduce(callee: Any, ufunc: np.ufunc, array: Any, axis: Any = 0, **options: Any) -> Any:
+    if not isinstance(array, Selection) or {"where", "out"} & set(options):
+        raise needs_length(f"{name_of(ufunc)}.reduce")
+    extremes = {np.maximum: np.max, np.minimum: np.min, np.fmax: np.nanmax, np.fmin: np.nanmin}
+    if ufunc in extremes:
+        return dispatch(extremes[ufunc], (array, axis), options)
+    if array.axis not in axes_of(axis, array.ndim) or (ufunc.identity is None and "initial" not in options):
+        raise needs_length(f"{name_of(ufunc)}.reduce")
+    return dispatch(callee, (ufunc, array.candidates, axis), options | {"where": array.chosen})
+
+
 def _transpose(callee: Any, x: Selection, *axes: Any) -> Selection:
     order = axes_of(axes[0] if len(axes) == 1 else axes, x.ndim) if axes else range(x.ndim)[::-1]
     return Selection(np.transpose(x.candidates, order), x.mask, order.index(x.axis))
@@ -253,7 +307,9 @@ def _rules(names: str, rule: Callable[..., Any]) -> dict[str, Callable[..., Any]
 
 RULES |= {
     **_rules("clip round around nan_to_num sinc isclose astype copy real imag conj conjugate", _entrywise),
-    **_rules("select fix isposinf isneginf relu stop_gradient zeros_like ones_like full_like", _entrywise),
+    **_rules(
+        "select fix softplus isposinf isneginf relu stop_gradient zeros_like ones_like full_like", _entrywise
+    ),
     **_rules("interp digitize", _entrywise_in(0)),
     **_rules("polyval searchsorted", _entrywise_in(1)),
     **_rules("ptp average allclose ndim result_type", _directly),
@@ -268,6 +324,13 @@ RULES |= {
     "median": _reduction(_quantile(None)),
     "quantile": _reduction(_quantile(1)),
     "percentile": _reduction(_quantile(100)),
+    "nanmedian": _reduction(_quantile(None, skip_nans=True)),
+    "nanquantile": _reduction(_quantile(1, skip_nans=True)),
+    "nanpercentile": _reduction(_quantile(100, skip_nans=True)),
+    "reduce": _ufunc_reduce,
+    "cov": _cov,
+    "corrcoef": _corrcoef,
+    "einsum": _einsum,
     "nanmax": _reduction(partial(_nan_extreme, "maximum")),
     "nanmin": _reduction(partial(_nan_extreme, "minimum")),
     "argmax": _reduction(_position("maximum")),

@@ -1,4 +1,4 @@
-"""SciPy's `logsumexp`, `softmax` and `log_softmax`."""
+"""SciPy's `logsumexp`, `softmax`, `log_softmax` and `softplus`."""
 
 from __future__ import annotations
 
@@ -15,21 +15,22 @@ from .reductions import inexact
 
 
 def _shift(x: Any, axis: Any) -> Any:
-    """The greatest entry. Softmax does not depend on it, so it carries no gradient."""
+    """The greatest entry. logsumexp does not depend on it, so it carries no gradient."""
     return wrap(current().apply("stop_gradient", value_of(np.max(x, axis, keepdims=True))))
 
 
 @implements("scipy.special.softmax")
 def _softmax(x: Any, axis: Any = None) -> Any:
     x = copied(x, inexact(x))
-    powers = np.exp(x - _shift(x, axis))
+    # The maximum keeps its gradient: it gives the greatest entry its slope where `1 - p` has cancelled.
+    powers = np.exp(x - np.max(x, axis, keepdims=True))
     return powers / np.sum(powers, axis, keepdims=True)
 
 
 @implements("scipy.special.log_softmax")
 def _log_softmax(x: Any, axis: Any = None) -> Any:
     x = copied(x, inexact(x))
-    shift = _shift(x, axis)
+    shift = np.max(x, axis, keepdims=True)  # with its gradient, as in softmax
     shifted = x - np.where(np.isfinite(shift), shift, 0)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
@@ -54,4 +55,12 @@ def _logsumexp(
         excess = np.sum(powers - ones, axis, keepdims=keepdims) + (np.sum(ones, axis, keepdims=keepdims) - 1)
         total, logarithm = excess + 1, np.log1p(excess)
     result = logarithm + shift.reshape(total.shape)
+    if not weights and a.size:  # infinities take the whole gradient, as in logaddexp
+        top = np.max(a, axis, keepdims=keepdims)
+        result = np.where(np.isinf(top), top, result)[()]
     return (result, np.sign(total)) if signed else result
+
+
+@implements("scipy.special.softplus")
+def _softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)

@@ -171,6 +171,8 @@ def _quantile(callee: Any, whole: int, skip_nans: bool) -> None:
         keepdims: Any = False,
     ) -> Any:
         shape = shape_of(a)
+        if as_array(a).dtype.kind == "b" and method in ("linear", "midpoint"):
+            raise TypeError("a quantile cannot interpolate between booleans: cast them to float")
         if skip_nans and 0 in shape:
             return np.nanmean(as_array(a), axis, out=out, keepdims=keepdims)
         if any(shape[k] == 0 for k in axes_of(axis, len(shape))):

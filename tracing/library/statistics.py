@@ -97,7 +97,10 @@ def _cov(
 
 @implements(np.corrcoef)
 def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -> Any:
-    covariance = _cov(x, y, rowvar, dtype=dtype)
+    return correlations(_cov(x, y, rowvar, dtype=dtype))
+
+
+def correlations(covariance: Any) -> Any:
     if not covariance.ndim:
         return covariance / covariance
     deviations = np.sqrt(np.diagonal(covariance))
