@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import scipy.interpolate
+import scipy.optimize
 import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
@@ -458,3 +459,12 @@ def test_the_hint_for_a_callable_object_can_be_followed():
     custom = gf.Custom(type(spline).__call__, result_like=lambda self, x, *order: x).register()
     custom.pullback(lambda self, x, dy: (None, custom(self, x, 1) * dy))
     assert_allclose(gf.Jit(gf.Grad(total))(X).grads, spline(X, 1))
+
+
+def test_a_solver_whose_callback_reads_traced_values_is_a_boundary():
+    def root(a):
+        return scipy.optimize.brentq(lambda r: r**3 - a, 0, 5)
+
+    (hint,) = gf.porting_hints(root, 8.0)
+    assert "scipy.optimize.brentq" in hint.advice
+    assert hint.advice in refusal(gf.Grad(root), 8.0).hint

@@ -126,6 +126,26 @@ def descending(function: types.FunctionType, args: Sequence[Any], kwargs: dict[s
         raise
 
 
+@contextmanager
+def calling_back(callee: Any, args: Sequence[Any]) -> Iterator[None]:
+    """Run library code on plain arguments. It can still meet traced values, in a function among them."""
+    at = here()
+    try:
+        yield
+    except TransformError as error:
+        if any(inspect.isfunction(x) and x.__closure__ for x in args):
+            text = (
+                "    @gf.Custom(result_like=lambda x: ...)\n"
+                f"    def solve(x): ...  # call {_public_name(callee)} here; x is what its callback reads\n"
+                + rule_template(lambda x: x, 1, "pullback", name="solve")
+            )
+            if state.found is not None:
+                state.found[Boundary(name_of(callee), at, True, text)] = None
+            hint = f"{error.hint}\nor call it at run time:\n{text}"
+            TransformError.__init__(error, error.code, error.message, error.location, hint)
+        raise
+
+
 def parameter_names(function: Any, count: int) -> list[str]:
     """Names for a function's first arguments."""
     try:

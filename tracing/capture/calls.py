@@ -235,7 +235,8 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if package != "numpy" and package != "math" and "numpy.random" in sys.modules:
         generators.append(np.random.random)  # what a library draws from by default
     states = list(map(_random_state, generators))
-    result = function(*args, **kwargs)
+    with boundaries.calling_back(function, [*args, *kwargs.values()]):
+        result = function(*args, **kwargs)
     if states != list(map(_random_state, generators)):
         raise random_draw()
     return substitute(result, fresh)
