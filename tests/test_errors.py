@@ -130,7 +130,7 @@ def grows_in_a_while(x):
 
 def list_of_unknown_length(x):
     kept = [v for v in x if v > 3]
-    return len(kept)  # here
+    return kept[1:]  # here
 
 
 def handler_for_a_traced_error(x):

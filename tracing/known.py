@@ -49,6 +49,17 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
 def _part_of_loop(count: Value, carries: Sequence[Value], body: Block, wanted: Stmt | None) -> Value:
     """The trips of a loop with only what one statement needs, or with None what its flag needs."""
     needed: set[Value] = set(wanted.reads if wanted else body.params[1:2])
+    return _sliced(count, carries, body, needed, not wanted, wanted)[0]
+
+
+def _sliced(
+    count: Value,
+    carries: Sequence[Value],
+    body: Block,
+    needed: set[Value],
+    stoppable: bool,
+    wanted: Stmt | None,
+) -> tuple[Value, ...]:
     stmts: list[Stmt] = []
     size = -1
     while size < len(needed):
@@ -63,13 +74,19 @@ def _part_of_loop(count: Value, carries: Sequence[Value], body: Block, wanted: S
     part = Block(params, tuple(stmts[::-1]), tuple(body.results[k] for k in kept))
     with current().nested():
         limit = current().apply("minimum", count, _MOST_COUNTED)
-        return current().emit(Loop(not wanted), limit, *(carries[k] for k in kept), regions=[part])[0]
+        return current().emit(Loop(stoppable), limit, *(carries[k] for k in kept), regions=[part])
 
 
 def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: bool) -> int:
     """The trips of a stoppable loop whose flag follows from what tracing can know; else 0."""
     known = evaluate(_part_of_loop(count, carries, body, None), floats, unroll=False)
     return 0 if known is None or known == _MOST_COUNTED else int(known)
+
+
+def last_carry(count: Const, carries: Sequence[Value], body: Block, stoppable: bool) -> Array | None:
+    """What a loop leaves in the carry that comes last, if that follows from what tracing can know."""
+    needed: set[Value] = {body.params[-1], *body.params[1 : 1 + stoppable]}
+    return evaluate(_sliced(count, carries, body, needed, stoppable, None)[-1], floats=False, unroll=False)
 
 
 def _overflow_checks(stmts: Sequence[Stmt]) -> list[Stmt]:

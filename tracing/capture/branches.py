@@ -20,7 +20,8 @@ from .joins import Aliasing, Joiner, read_at, take_apart
 from .plans import Plan, build, slots
 from .raising import can_wait, raise_where
 from .session import session
-from .state import ABSENT, UNBOUND, Clash, Ending, Place, Snapshot, put
+from .sparse import optional_appends
+from .state import ABSENT, UNBOUND, Clash, Ending, Gap, Place, Snapshot, put
 
 MAX_RECURSION = 16
 Flag: TypeAlias = Any  # True, False or a traced Python bool
@@ -154,9 +155,26 @@ def _raise_if(flag: Traced, scope: Scope, site: Location) -> None:
         trace.emit(If(), condition, regions=[Block((), tuple(scope.stmts), ()), Block((), (), ())])
 
 
-def _plan(joiner: Joiner, place: Place, endings: Sequence[Ending]) -> tuple[Plan, list[Any]]:
+def _appends(before: Snapshot, place: Place, endings: Sequence[Ending]) -> list[Any] | None:
+    if type(before.holder(place)) is not list:
+        return None
+    return optional_appends(before.value(place), [before.value(place, ending) for ending in endings])
+
+
+def _maybe(joined: Any, site: Location) -> Gap:
+    """See Note [Sparse lists]."""
+    session().has_rows = True
+    gap = Gap(f"the length of a list depends on the branch at {site}", frozenset([site]))
+    if type(joined[0]) is tuple and not any(isinstance(item, Clash) for item in joined[0]):
+        gap.maybe = joined
+    return gap
+
+
+def _plan(
+    joiner: Joiner, place: Place, endings: Sequence[Ending], appends: list[Any] | None
+) -> tuple[Plan, list[Any]]:
     """The plan for a place, and its value in each arm."""
-    values = [joiner.before.value(place, ending) for ending in endings]
+    values = appends or [joiner.before.value(place, ending) for ending in endings]
     flows = [ending.result if type(ending.result) is Flow else FALL for ending in endings]
     joiner.name, joiner.fresh_conflict = joiner.before.name(place), False
     for value, other, flow in zip(values, values[::-1], flows):
@@ -178,7 +196,8 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     planned = [
         (joiner.widen(Static(first.result), second.result, second, first), [e.result for e in endings])
     ]
-    planned += [_plan(joiner, place, endings) for place in places]
+    appends = {place: arms for place in places if (arms := _appends(joiner.before, place, endings))}
+    planned += [_plan(joiner, place, endings, appends.get(place)) for place in places]
     forms = [form for plan, _ in planned for form in slots(plan)]
     leaves: list[list[Any]] = [[], []]
     objects: list[list[Any]] = [[], []]
@@ -218,6 +237,8 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     remaining = (by_key[key] for key in keys)
     result, *values = [build(plan, remaining, made) for plan, _ in planned]
     for place, value in zip(places, values):
+        if place in appends:
+            value = (*joiner.before.value(place), _maybe(value, joiner.site))
         put(joiner.before.holder(place), place.key, value)
     joiner.watch(made, objects)
     return result

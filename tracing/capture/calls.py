@@ -275,7 +275,7 @@ def _container_method(method: Any, owner: Any, args: tuple[Any, ...], kwargs: di
         return method(*args)
     if name == "get" and type(owner) is dict and type(args[0]) is Traced and args[0].known() is None:
         return objects.looked_up(owner, args[0], args[1] if args[1:] else None)
-    if type(owner) is list and name in LIST_METHODS and stand_ins((owner, args), []):
+    if type(owner) is list and name in LIST_METHODS and (name == "sort" or stand_ins((owner, args), [])):
         return LIST_METHODS[name](owner, *args, **kwargs)
     rows.write_out(owner)
     if name in ("extend", "update") and args:

@@ -11,13 +11,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ...ir.errors import ErrorCode, Location
 from ...ir.forms import Kind, Leaf, Static
 from ...ir.ops import Loop
 from ...ir.program import Block, Const, Value, Var
-from ...ir.types import INDEX, Type
+from ...ir.types import FLAG, INDEX, Type
 from ...ir.window import Window
-from ..known import count_trips, may_overflow, will_overflow
+from ..known import count_trips, last_carry, may_overflow, will_overflow
 from ..storage import Cell, Stale
 from ..trace import Scope, current, refusal
 from ..traced import Traced, TracedArray, wrap
@@ -25,12 +27,14 @@ from .branches import FALL, Flow
 from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
 from .outside import ATOMS
 from .plans import Conflict, Parts, Plan, Rows, build, slots, statics
-from .rows import length, live_length
+from .rows import has_markers, length, live_length, write_out
 from .session import session
+from .sparse import Sparse, optional
 from .state import UNCHANGED, Clash, Ending, Gap, Place, Snapshot, put
 
 _TAIL, _LONG_TAIL = 2, 64  # how many of a growing list's last items the body may read, at first and at most
 _MAX_PASSES = 24
+_MOST_OPTIONAL = 1 << 20  # trips of a loop that keeps a row for each, whether it appends or not
 
 
 class NotYet(Exception):
@@ -58,6 +62,12 @@ class Rolling:
         self, count: Value, trip: Callable[[Traced], Flow], roots: Sequence[Any], site: Location
     ) -> None:
         self.count, self.trip, self.site = count, trip, site
+        self.counting = site._replace(file=f"the count at {site.file}")  # asks to specialise for the count
+        self.looking_back = site._replace(file=f"the lists at {site.file}")  # asks for long tails
+        self.tail = _LONG_TAIL if self.looking_back in current().static else _TAIL
+        for holder, _ in Snapshot(roots).holders.values() if self.tail > _TAIL else ():
+            if has_markers(holder) and Gap not in map(type, holder) and length(holder) <= self.tail:
+                write_out(holder)
         self.before = Snapshot(roots)
         self.joiner = Joiner(site, self.before)
         self.flow: Plan = Static(FALL)
@@ -67,9 +77,6 @@ class Rolling:
         self.stale: dict[Cell, Stale] = {}
         self.aliasing = Aliasing()
         self.growth: dict[Place, Any] = {}  # how many items a trip appends; None if that is not known
-        self.counting = site._replace(file=f"the count at {site.file}")  # asks to specialise for the count
-        self.looking_back = site._replace(file=f"the lists at {site.file}")  # asks for long tails
-        self.tail = _LONG_TAIL if self.looking_back in current().static else _TAIL
 
     def run(self, picky: bool, fixed: Sequence[Any] = (), go: Any = True) -> Flow:
         """`fixed` are lists that the body must not change, and `go` is whether there is a first trip."""
@@ -120,7 +127,7 @@ class Rolling:
 
     def _gap(self) -> Gap:
         session().has_rows = True
-        is_cut_short = any(len(self.before.value(place)) > _TAIL for place in self.tails)
+        is_cut_short = any(len(self.before.value(place)) > self.tails[place] for place in self.tails)
         remedies = [self.counting, *[self.looking_back] * is_cut_short]
         remedy = next((x for x in remedies if x not in current().static), self.site)
         return Gap(
@@ -220,12 +227,17 @@ class Rolling:
         if is_short and may_overflow(ending.scope.stmts) and will_overflow(self.count, *self._of_slots(last)):
             raise self._refusal("this loop computes a Python int of more than 64 bits")
         counted = {place: items for place, items in last.appended.items() if trips and self.growth[place]}
+        optionals = self._optionals(last, counted)
+        counted |= {place: items for place, (items, _) in optionals.items()}
+        trips = int(self.count.data) if optionals and isinstance(self.count, Const) else trips
         rows = {place: self._row_plan(items, ending) for place, items in counted.items()}
         items: list[Any] = []
         for place, plan in rows.items():
-            take_apart(plan, last.appended[place], ending, items, [])
+            take_apart(plan, counted[place], ending, items, [])
         item_forms = [form for plan in rows.values() for form in slots(plan)]
         (firsts, first_objects), (ends, end_objects) = self._apart(UNCHANGED), self._apart(ending)
+        items += [flag for _, flag in optionals.values()]
+        item_forms += [Leaf(Kind.PYTHON, FLAG)] * len(optionals)
         self._require_kept(items, ends, last)
         trace.at = self.site
         results = read_at(ending, ends + items, forms + item_forms, list(self.cells))
@@ -249,17 +261,51 @@ class Rolling:
         ]
         stacks = [wrap(output, Kind.ARRAY) for output in outputs[len(outputs) - len(buffers) :]]
         flow, values, made = self._install(leaves, outputs[len(forms) :])
+        masks: dict[Place, Any] = {}
+        for k, place in enumerate(optionals, len(carries) - len(optionals)):
+            part = Block(body.params[: k + 2], body.stmts, body.results[: k + 1])
+            known = last_carry(Const(INDEX, trips), carries[: k + 1], part, stoppable)
+            masks[place] = wrap(outputs[k], Kind.ARRAY) if known is None else known
+        owners = [place for place, plan in rows.items() for _ in slots(plan)]
+        stacks = [
+            stack[np.flatnonzero(masks[place])] if type(masks.get(place)) is np.ndarray else stack
+            for place, stack in zip(owners, stacks)
+        ]
         self._entangle(leaves, stacks, [ends + items] + [firsts] * (not runs), last)
-        remaining = iter(stacks)
         for place, value in values.items():
-            if place in rows:
-                layout = rows[place], trips, self.site
-                value = (*self.before.value(place), Rows(layout, [next(remaining) for _ in slots(layout[0])]))
-            elif place in self.tails:
-                value = (self._gap(), *(value if type(value) is tuple else ()))
+            if place in self.tails:
+                ours = [stack for owner, stack in zip(owners, stacks) if owner == place]
+                value = self._grown(place, value, rows.get(place), ours, trips, masks.get(place))
             put(self.before.holder(place), place.key, value)
         self.joiner.watch(made, [end_objects] + [first_objects] * (not runs))
         return flow
+
+    def _optionals(self, last: _Pass, counted: dict[Place, Any]) -> dict[Place, tuple[Any, Any]]:
+        """See Note [Sparse lists]. The rows are kept only once a use of the list has asked for them."""
+        is_bounded = isinstance(self.count, Const) and 0 < self.count.data <= _MOST_OPTIONAL
+        if not is_bounded or self.counting not in current().static:
+            return {}
+        found = {place: optional(items) for place, items in last.appended.items() if place not in counted}
+        return {
+            place: pair
+            for place, pair in found.items()
+            if pair and place in self.tails and Gap not in map(type, self.before.value(place))
+        }
+
+    def _grown(
+        self, place: Place, tail: Any, plan: Plan | None, stacks: list[Any], trips: int, mask: Any
+    ) -> Any:
+        """What a growing list holds after the loop."""
+        old, gap, tail = self.before.value(place), self._gap(), tail if type(tail) is tuple else ()
+        if plan is None:
+            return gap, *tail
+        if not isinstance(mask, Traced):
+            trips = trips if mask is None else int(mask.sum())
+            return (*old, Rows((plan, trips, self.site), stacks)) if trips else old
+        candidates = [*old, Rows((plan, trips, self.site), stacks)]
+        each = np.repeat(mask, length(candidates[-1:]) // trips)
+        gap.whole = Sparse(tail, candidates, np.concatenate([np.ones(length(old), bool), each]))
+        return gap, *tail
 
     def _of_slots(self, last: _Pass) -> tuple[list[Value], Block]:
         """The first carries and the body of the loop without its cells, to find out what it will do."""

@@ -20,11 +20,12 @@ from ..trace import Restart, current, here, refusal
 from ..traced import Traced
 from .branches import FALL, Body, Flag, Flow, any_of, branch, negation, proceed
 from .carries import NotYet, Rolling
-from .objects import iterate
+from .objects import iterate, truth
 from .raising import can_wait
 from .rows import has_markers, walk
 from .sequences import Indexed, indexed, plain
 from .session import session
+from .sparse import sparse
 
 MAX_UNROLLED = 20_000
 _SHORT = 8  # trips
@@ -116,7 +117,19 @@ def _unless_it_raises(runs: Flag, roll: Callable[[], Flow], roots: Sequence[Any]
         return branch(runs, roll, None, roots) or FALL
 
 
+def _if_present(items: list[Any], every: Indexed, body: Body, position: Any) -> Flow | None:
+    """A trip over a candidate of a sparse list."""
+    whole = sparse(items)
+    assert whole is not None
+    flow = branch(truth(whole.mask[position]), lambda: body(every.at(position)), None, [body, items])
+    if sparse(items) is not whole:
+        raise refusal(ErrorCode.CONTROL_FLOW, "this loop changes the list that it runs over", "change a copy")
+    return flow
+
+
 def for_loop(iterable: Any, body: Body, otherwise: Body | None) -> Flow | None:
+    if (whole := sparse(iterable)) and (every := indexed(whole.candidates)):
+        return for_loop(range(every.count), partial(_if_present, iterable, every, body), otherwise)
     sequence, attempts = indexed(iterable), _Attempts()
     current().at = attempts.site
     if sequence is not None and isinstance(sequence.count, Traced):

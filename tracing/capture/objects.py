@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ErrorCode
-from ...ir.forms import Kind, Missing, Static
+from ...ir.forms import Kind, Leaf, Missing, Static
 from ...ir.types import BOOL
 from ..guards import look_up
 from ..operands import value_of
@@ -22,9 +22,11 @@ from ..traced import StandIn, Traced, TracedArray, is_plain_array, stand_ins, wr
 from . import calls, rows
 from .branches import Flag, any_of, choose, negation
 from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_users_class, side_effect
+from .plans import Rows
 from .ragged import as_mask
 from .sequences import item_reader
 from .session import PLACEHOLDER, session
+from .sparse import Sparse, sparse
 from .state import Clash, Partial
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -160,6 +162,9 @@ class Items:
             return x[rows.as_arrays(key)]
         if getter := special(x, "__getitem__"):
             return calls.call(getter, x, key)
+        whole = sparse(x) if isinstance(key, int | np.integer) else None
+        if whole and not (type(key) is int and -len(whole.tail) <= key < 0):
+            return _sparse_item(whole, key)
         if rows.has_markers(x) and type(key) is Traced:
             key = rows.recent(x, key) or key
         if rows.has_markers(x) and type(key) is int:
@@ -209,6 +214,24 @@ class Items:
         return self.x
 
 
+def _sparse_item(whole: Sparse, index: Any) -> Any:
+    current().at = here()
+    position = whole.position(index)
+    if reader := item_reader(whole.candidates):
+        return reader(position)
+    parts = [x for item in whole.candidates for x in (item.buffers if type(item) is Rows else [item])]
+    last = whole.candidates[-1].plan.children
+    if (
+        not all(isinstance(x, TracedArray) for x in parts)
+        or len({x.dtype for x in parts}) > 1
+        or not all(isinstance(form, Leaf) and form.kind is Kind.ARRAY for form in last)
+    ):
+        Clash("the length of this list depends on traced values", frozenset()).refuse()
+    row = rows.as_arrays(whole.candidates)[position].copy()
+    row.cell.entangle([cell for x in parts for cell in (x.cell, *x.cell.twins)], here())
+    return row
+
+
 class Operands(Items):
     """Items that are used up at once, so that it cannot matter whether they are views."""
 
@@ -252,7 +275,7 @@ def truth(x: Any) -> Flag:
         return wrap(trace.reshape(value_of(x, BOOL), ()), Kind.PYTHON)
     if method := special(x, "__bool__") or special(x, "__len__"):
         return truth(calls.call(method, x))
-    return bool(rows.length(x) if rows.has_markers(x) else x)
+    return truth(rows.live_length(x)) if rows.has_markers(x) else bool(x)
 
 
 def both(x: Any, rest: Callable[[], Any], roots: tuple[Any, ...] = ()) -> Any:

@@ -23,6 +23,7 @@ from ..trace import current, here
 from ..traced import Traced, wrap
 from .plans import Numbers, Parts, Plan, Rows, build, common, leaf_form, slots
 from .session import session
+from .sparse import sparse
 from .state import Gap, contents
 
 
@@ -128,6 +129,8 @@ def is_one_per_trip(items: Any) -> bool:
 
 def as_arrays(x: Any) -> Any:
     """x with each list that holds markers turned into the array that NumPy would make of it."""
+    if whole := sparse(x):
+        return as_arrays(whole.candidates)[whole.mask]
     if has_markers(x):
         return wrap(_joined(x, ()), Kind.ARRAY)
     return type(x)(map(as_arrays, x)) if type(x) in (list, tuple) and session().has_rows else x
@@ -219,8 +222,11 @@ def store(items: list[Any], index: Any, x: Any) -> bool:
 
 
 def live_length(items: Sequence[Any]) -> Any:
-    """Traced, inside the loop that is appending to the list."""
-    return sum(item.count if type(item) is Gap and item.count is not None else _span(item) for item in items)
+    """Traced, inside the loop that is appending to the list or after one that may not have."""
+    if whole := sparse(items):
+        return whole.length()
+    counts = [item.count if type(item) is Gap and item.count is not None else _span(item) for item in items]
+    return sum(sorted(counts, key=lambda count: isinstance(count, Traced)))  # the plain ints add up first
 
 
 def recent(items: list[Any], index: Traced) -> int | None:

@@ -60,6 +60,8 @@ class Gap(Clash):
     """In a list: an unknown number of items."""
 
     count: Any = None  # that number as a traced int, inside the loop that appends them
+    maybe: Any = None  # the items, and whether they are there: see Note [Sparse lists]
+    whole: Any = None  # after such a loop, a Sparse
 
 
 ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at

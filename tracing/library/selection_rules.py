@@ -39,6 +39,13 @@ def _entrywise(callee: Any, *args: Any, **kwargs: Any) -> Any:
     return out if out is not None else substitute(result, leader.around)
 
 
+def _converted(callee: Any, x: Any, dtype: Any = None, **options: Any) -> Any:
+    if not isinstance(x, Selection) or options:
+        raise needs_length(name_of(callee))
+    is_itself = callee is np.asarray and (dtype is None or x.dtype == dtype)
+    return x if is_itself else x.around(x.candidates.astype(x.dtype if dtype is None else dtype))
+
+
 def _entrywise_in(position: int) -> Callable[..., Any]:
     """For a function that maps one argument entry by entry, and takes the others as tables."""
 
@@ -310,6 +317,7 @@ RULES |= {
     **_rules(
         "select fix softplus isposinf isneginf relu stop_gradient zeros_like ones_like full_like", _entrywise
     ),
+    **_rules("array asarray", _converted),
     **_rules("interp digitize", _entrywise_in(0)),
     **_rules("polyval searchsorted", _entrywise_in(1)),
     **_rules("ptp average allclose ndim result_type", _directly),

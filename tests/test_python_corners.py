@@ -1,0 +1,370 @@
+"""Corners of Python in which a tracer could be wrong without a word."""
+
+import array
+import bisect
+import collections
+import functools
+import heapq
+import math
+import types
+
+import numpy as np
+import pytest
+import scipy.stats
+from agreement import assert_agrees, refusal
+
+import gradfuse as gf
+
+VECTORS = [(x,) for x in np.random.default_rng(0).normal(size=(5, 12))]
+EXACT, REFUSED = [], []
+
+
+@EXACT.append
+def list_grows_under_its_loop(x):
+    items = list(x)
+    s = 0
+    for v in items:
+        s += v
+        if len(items) < 15:
+            items.append(v * 2)
+    return s
+
+
+@EXACT.append
+def key_is_called_once_per_item(x):
+    n = [0]
+
+    def t(v):
+        n[0] += 1
+        return v * v
+
+    max(x, key=t)
+    return n[0]
+
+
+@EXACT.append
+def dict_at_traced_key(x):
+    d = {0: 1.0, 1: 2.0}
+    return d[int(x[0] > 0)]
+
+
+@EXACT.append
+def dict_get_at_traced_key(x):
+    return {True: 1.0}.get(x[0] > 0, 3.0)
+
+
+@EXACT.append
+def count_in_list(x):
+    return [v > 0 for v in x].count(True)
+
+
+@EXACT.append
+def match_on_flags(x):
+    match bool(x[0] > 0), bool(x[1] > 0):
+        case True, True:
+            return 1.0
+        case True, False:
+            return 2.0
+        case _:
+            return 3.0
+
+
+@EXACT.append
+def nested_unpacking(x):
+    (a, *m), k = [v * 2 for v in x], 1
+    return a, len(m), k
+
+
+@EXACT.append
+def unpacking_beside_a_name(x):
+    items = a, *m = [v * 2 for v in x]
+    return len(items), a, len(m)
+
+
+@EXACT.append
+def heap_of_a_long_list(x):
+    items = [i * 1.0 for i in range(12)]
+    heapq.heappop(items)
+    return len(items)
+
+
+@EXACT.append
+def late_walrus(x):
+    if x[0] > 0 and (y := x[1]) > 0:
+        return y
+    return 0.0
+
+
+@EXACT.append
+def filtered_list(x):
+    items = []
+    for v in x:
+        if v > 0:
+            items.append(v)
+    return (
+        sum(items),
+        len(items),
+        max(items),
+        items[0],
+        items[-1],
+        np.mean(items),
+        np.array(items).sum(),
+        sum(v * v for v in items),
+        1.0 if items else 2.0,
+    )
+
+
+@EXACT.append
+def appends_in_two_arms_until_a_break(x):
+    items = [x[0]]
+    for _i, v in enumerate(x):
+        if v > 1:
+            items.append(v)
+        elif v < 0:
+            items.append(-v)
+        if v < -1.2:
+            break
+    return (
+        sum(items),
+        len(items),
+        items[-1],
+        items[1],
+        sum([2 * v for v in items]),
+        sum(items[i] * i for i in range(len(items))),
+    )
+
+
+@EXACT.append
+def every_third_trip(x):
+    a, b = [], []
+    for i, v in enumerate(x):
+        if i % 3 == 1:
+            a.append(x * v)
+            b.append(i)
+    return np.array(a).sum(0)[:4] + b
+
+
+@EXACT.append
+def filtered_pairs(x):
+    items = []
+    for i, v in enumerate(x):
+        if v > 0:
+            items.append((i, v))
+    return sum(i * v for i, v in items)
+
+
+@EXACT.append
+def one_array_appended_often(x):
+    items = []
+    y = x[:2].copy()
+    for i in range(12):
+        y += 1
+        if i % 2:
+            items.append(y)
+    return np.array(items)
+
+
+@EXACT.append
+def write_after_last_append(x):
+    items = []
+    y = x[:2].copy()
+    for i in range(12):
+        y = y + 1
+        if i % 2:
+            items.append(y)
+    y[0] = 9
+    return np.array(items)
+
+
+@EXACT.append
+def break_in_filtered_list(x):
+    items = [v for v in x if v > 0]
+    s = 0.0
+    for v in items:
+        if v > 1:
+            break
+        s += v
+    else:
+        s = -s
+    return s + np.std(items)
+
+
+@EXACT.append
+def filtered_to_nothing(x):
+    items = [v for v in x if v > 5]
+    return sum(items, 0.0), np.sum(items), max(items, default=3.0), 1.0 if not items else items[0]
+
+
+@EXACT.append
+def one_or_two_appends(x):
+    items = []
+    for i in range(12):
+        if i < 5:
+            items.append(x[i])
+        else:
+            items.append(2 * x[i])
+            items.append(x[i])
+    return np.array(items)
+
+
+@EXACT.append
+def optional_append_reads_the_last(x):
+    items = [0.0]
+    for i in range(12):
+        if i % 3 == 0:
+            items.append(x[i] + items[-1])
+    return np.array(items)
+
+
+@EXACT.append
+def array_of_filtered_list(x):
+    items = [v for v in x if v > 0]
+    a = np.array(items)
+    a *= 2
+    return a.sum() + sum(items)
+
+
+@EXACT.append
+def stable_sorts(x):
+    order = list(range(12))
+    order.sort(key=lambda k: round(x[k]), reverse=True)
+    return np.array(order), np.array(sorted(x, key=round)), bisect.bisect_left([-1, 0, 1], round(x[0]))
+
+
+@EXACT.append
+def out_to_what_was_rebound(x):
+    y = np.array(x[0])
+    for _ in range(9):
+        y = np.roll(y, 1)
+    np.multiply(y, y, out=y)
+    return y + 2
+
+
+@REFUSED.append
+def second_name_for_scalar_or_array(x):
+    y = np.array(x[0]) if x[1] > 0 else x[2]
+    z = y
+    y += 1
+    return z
+
+
+@REFUSED.append
+def write_through_scalar_or_array(x):
+    a = np.array(x[0])
+    y = a if x[1] > 0 else 2.0
+    y += 1
+    return a
+
+
+@REFUSED.append
+def handler_for_acos(x):
+    try:
+        return math.acos(x[0] * 3)
+    except ValueError:
+        return 2.0
+
+
+@REFUSED.append
+def handler_for_errstate(x):
+    try:
+        with np.errstate(all="raise"):
+            return np.sqrt(x).sum()
+    except FloatingPointError:
+        return 2.0
+
+
+@REFUSED.append
+def length_while_filtering(x):
+    items = []
+    for i in range(12):
+        if x[i] > 0:
+            items.append(x[i] + len(items))
+    return sum(items)
+
+
+@REFUSED.append
+def copy_of_filtered_list(x):
+    items = [v for v in x if v > 0]
+    return len(items + items), len(list(items)), len(items[:])
+
+
+@pytest.mark.parametrize("function", EXACT)
+def test_agrees(function):
+    assert_agrees(function, *VECTORS)
+
+
+@pytest.mark.parametrize("function", REFUSED)
+def test_refused(function):
+    refusal("CONTROL_FLOW", function, *VECTORS[0])
+
+
+def test_text_of_a_traced_value_is_not_compared():
+    refusal("UNSUPPORTED_OP", lambda x: str(x[0] > 0) == "True", *VECTORS[0])
+
+
+def test_errors_of_lookups():
+    x = VECTORS[0][0]
+    with pytest.raises(KeyError):
+        gf.Jit(lambda x: {0: 1.0}[int(x[0] > 0)])(x)
+    with pytest.raises(IndexError):
+        gf.Jit(lambda x: [v for v in x if v > 0][11])(x)
+    with pytest.raises(ValueError, match="NaN"):
+        gf.Jit(lambda x: sorted(x)[0])(x * np.nan)
+
+
+def test_hidden_state_is_checked():
+    class Base:
+        k = 1.0
+
+        def get(self):
+            return 1.0
+
+    class Derived(Base):
+        def get(self):
+            return super().get() + super().k
+
+    def helper():
+        return 1.0
+
+    table, user, numbers = {"a": 1.0}, collections.UserDict(a=1.0), array.array("d", [1.0])
+    proxy, values, chain = types.MappingProxyType(table), table.values(), collections.ChainMap(table)
+    records, objects, line = (
+        np.ones(2, [("a", "f8")]),
+        np.array([Base()]),
+        np.polynomial.Polynomial([1.0, 2.0]),
+    )
+    derived, base, cached = Derived(), Base(), functools.cache(lambda: np.ones(1))
+    cases = [
+        (lambda x: x * derived.get(), lambda: setattr(Base, "k", 2.0)),
+        (lambda x: x * derived.get(), lambda: setattr(Base, "get", lambda self: 3.0)),
+        (eval("lambda x: x * base.k", {"base": base}), lambda: setattr(base, "k", 7.0)),
+        (lambda x: x * base.get(), lambda: setattr(base, "__class__", Derived)),
+        (lambda x: x * helper(), lambda: setattr(helper, "__code__", (lambda: 5.0).__code__)),
+        (lambda x: x * proxy["a"], lambda: table.update(a=2.0)),
+        (lambda x: x * sum(values), lambda: table.update(a=3.0)),
+        (lambda x: x * chain["a"], lambda: table.update(a=4.0)),
+        (lambda x: x * user["a"], lambda: user.update(a=2.0)),
+        (lambda x: x * numbers[-1], lambda: numbers.append(2.0)),
+        (lambda x: x * records["a"][0], lambda: records["a"].fill(2)),
+        (lambda x: x * objects[0].k, lambda: setattr(objects[0], "k", 9.0)),
+        (lambda x: x * line(2.0), lambda: line.coef.fill(5)),
+        (lambda x: x * cached()[0], lambda: cached().fill(5)),
+    ]
+    for function, change in cases:
+        compiled = gf.Jit(function)
+        before = [compiled(1.0), compiled(1.0)]
+        change()
+        assert compiled(1.0) == function(1.0) != before[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * sum(map(np.random.normal, [1, 2])),
+        lambda x: x * np.fromfunction(lambda i: np.random.rand(3), (3,)),
+        lambda x: x * scipy.stats.gaussian_kde([1.0, 2.0, 4.0]).resample(3),
+        lambda x: x * scipy.stats.qmc.LatinHypercube(1).random(3),
+    ],
+)
+def test_hidden_draws_are_refused(function):
+    refusal("SIDE_EFFECT", function, 1.0)
