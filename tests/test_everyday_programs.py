@@ -59,6 +59,18 @@ def american_put(p, strike, steps):
     return values[0]
 
 
+@program(lambda r: (np.array([100.0, 0.25]),))
+def shrinking_tree(p, n=150):
+    u = np.exp(p[1] / np.sqrt(n))
+    prices = p[0] * u ** np.arange(-n, n + 1, 2)
+    v = np.maximum(103 - prices, 0)
+    for i in range(n, 0, -1):
+        prices[:i] = prices[:i] * u
+        v[:i] = 0.9998 * 0.5 * (v[1 : i + 1] + v[:i])
+        v[:i] = np.maximum(v[:i], 103 - prices[:i])
+    return v[0]
+
+
 def rk4(f, t, y, h):
     k1 = f(t, y)
     k2 = f(t + h / 2, y + h / 2 * k1)

@@ -22,7 +22,11 @@ OPERATORS = {
     ast.GtE: "ge", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
 _FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
-_READERS = {"sum", "mean", "prod", "max", "min", "std", "var", "dot", "norm", "abs", "exp", "log", "square"}
+_READERS = {  # how many leading arguments each only reads; a later one may be its `out`
+    **dict.fromkeys(("sum", "mean", "prod", "max", "min", "std", "var", "norm"), 1),
+    **dict.fromkeys(("abs", "exp", "log", "square", "sqrt", "sin", "cos", "tanh"), 1),
+    **dict.fromkeys(("dot", "maximum", "minimum"), 2),
+}
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
 
@@ -190,9 +194,9 @@ class Expressions(ast.NodeVisitor):
                     hook("Attributes", node, self.operand(owner)), node.func.attr, ast.Load()
                 )
                 keywords = [self.generic_visit(keyword) for keyword in node.keywords]
-                return hook(
-                    "call", node, placed(method, node), *map(self.operand, node.args), keywords=keywords
-                )
+                read = _READERS[node.func.attr] - isinstance(owner, ast.Subscript)
+                args = [*map(self.operand, node.args[:read]), *map(self.visit, node.args[read:])]
+                return hook("call", node, placed(method, node), *args, keywords=keywords)
         call = self._call("call", node, list(map(self.visit, node.args)))
         if (name or getattr(node.func, "attr", None)) in _MESSAGES and can_wait(node):
             return hook("quietly", node, thunk(call))

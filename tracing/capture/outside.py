@@ -37,7 +37,7 @@ ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), range, np.
 NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 _WRITTEN_IN_NUMPY = ("gradfuse.nn", "gradfuse.optim", "gradfuse.random")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
-_DICT_VIEWS = (type(vars(object)), type({}.keys()), type({}.values()), type({}.items()))
+_DICT_VIEWS: tuple[type, ...] = (type(vars(object)), type({}.keys()), type({}.values()), type({}.items()))
 _HOLDING_DATA = ("scipy", "numpy.poly", "numpy.lib", "collections")  # libraries whose objects are looked into
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 

@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.elementwise import Elementwise
+from ...ir.program import number_in
 from ..known import distance
 from ..operands import value_of
-from ..traced import Traced, TracedArray
+from ..trace import current
+from ..traced import Traced, TracedArray, wrap
 
 
 def as_mask(x: Any, key: Any) -> tuple[Any, Any]:
@@ -26,14 +29,33 @@ def as_mask(x: Any, key: Any) -> tuple[Any, Any]:
     (position,) = ragged
     whole = x[(*parts[:position], slice(None), *parts[position + 1 :])]
     axis = sum(type(part) is slice for part in parts[:position])
-    places, part = np.arange(whole.shape[axis]), parts[position]
+    places, part, before = np.arange(whole.shape[axis]), parts[position], [slice(None)] * axis
+    if aligned := _aligned(part, len(places)):
+        return whole[(*before, aligned[0])], (*before, aligned[1]) if axis else aligned[1]
     masks = [
         compare(places, end + len(places) * (end < 0))
         for compare, end in ((np.greater_equal, part.start), (np.less, part.stop))
         if end is not None
     ]
     mask = masks[0] & masks[1] if masks[1:] else masks[0]
-    return whole, (*[slice(None)] * axis, mask) if axis else mask
+    return whole, (*before, mask) if axis else mask
+
+
+def _aligned(part: slice, size: int) -> tuple[slice, Any] | None:
+    """For a fixed start: the longest such slice, and a mask that is alike for `[:i]` and `[1 : i + 1]`."""
+    start, trace = 0 if part.start is None else part.start, current()
+    if type(start) is not int or start < 0 or not isinstance(part.stop, Traced):
+        return None
+    base, offset = value_of(part.stop), 0
+    low, high = trace.bounds_of(base)
+    if low < 0 or not start < high <= size:
+        return None
+    while (stmt := trace.definitions.get(base)) and stmt.op == Elementwise("add"):
+        added = number_in(stmt.operands[1])
+        if added is None or trace.bounds_of(stmt.operands[0])[1] >= 2**62:  # the sum may have wrapped
+            break
+        base, offset = stmt.operands[0], offset + int(added)
+    return slice(start, high), np.less(np.arange(start - offset, high - offset), wrap(base))
 
 
 def _is_int(x: Any) -> bool:
