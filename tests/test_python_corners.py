@@ -242,6 +242,16 @@ def out_to_a_slice_of_changing_length(x):
 
 
 @EXACT.append
+def folds_of_a_map(x):
+    def running(v):
+        state[0] = max(state[0] + v, 0.0)
+        return state[0]
+
+    state = [0.0]
+    return sum(map(running, x)), max(map(abs, x)), list(map(float, x)), sum(map(min, x, -x)), state
+
+
+@EXACT.append
 def stable_sorts(x):
     order = list(range(12))
     order.sort(key=lambda k: round(x[k]), reverse=True)

@@ -187,6 +187,10 @@ class Expressions(ast.NodeVisitor):
             return self._call(
                 "fold", node, [self._producer(source), is_list, *map(self.visit, node.args[1:])]
             )
+        if isinstance(source, ast.Call) and getattr(source.func, "id", None) == "map" and not source.keywords:
+            producer = self._call("mapping", source, list(map(self.visit, source.args)))
+            lazy = placed(ast.Constant(False), node)
+            return self._call("fold", node, [producer, lazy, *map(self.visit, node.args[1:])])
         if isinstance(node.func, ast.Attribute) and node.func.attr in _READERS:
             owner = node.func.value
             if isinstance(owner, ast.Subscript) or ast.unparse(owner) in ("np", "numpy", "np.linalg"):

@@ -93,6 +93,14 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def mapping(function: Any, /, *args: Any) -> Callable[[Callable[[Any], Any]], Flow | None]:
+    """`map(...)` as a loop that hands each item to a function."""
+    if function is map and len(args) == 2:
+        return lambda emit: for_loop(args[1], lambda item: emit(call(args[0], load(item))), None)
+    items = call(function, *args)
+    return lambda emit: for_loop(items, emit, None)
+
+
 def assertion(holds: Flag, message: Callable[[], Any] | None) -> None:
     def fail() -> None:
         raise raised(lambda: AssertionError(message()) if message else AssertionError())
