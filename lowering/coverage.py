@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from ..ir.ops import Loop, Write
 from ..ir.program import Block, Stmt, Value, number_in
-from ..ir.window import Window
+from ..ir.window import Coordinate, Window, along
 
 _MOST_PIECES = 64  # each piece is compared with all before it
 
@@ -29,13 +29,23 @@ def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
                 write = _next_write(carry, inner)
                 if (
                     write
-                    and carry.type.shape[:1] == (number_in(stmt.operands[0]),)
-                    and write.op == Write(Window.row(carry.type.shape))
+                    and _fills_slices(write, number_in(stmt.operands[0]))
                     and (write.operands[2], write.results[0], inner[result])
                     == (body.params[0], result, [None])
                 ):
                     found[stmt].add(position)
     return found
+
+
+def _fills_slices(write: Stmt, count: int | None) -> bool:
+    """Whether this is `x[..., i, ...] = update` along an axis of extent `count`."""
+    shape = write.results[0].type.shape
+    for axis in (axis for axis, extent in enumerate(shape) if extent == count):
+        coordinates = [along(k) for k in range(len(shape) - 1)]
+        coordinates.insert(axis, Coordinate(indexed=True))
+        if write.op == Write(Window.of(shape[:axis] + shape[axis + 1 :], coordinates)):
+            return True
+    return False
 
 
 def _users(block: Block) -> defaultdict[Value, list[Stmt | None]]:

@@ -65,7 +65,7 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
     used = min(threads, max((step.axis.extent for step, _ in steps if isinstance(step, Parallel)), default=1))
     stored = {place.buffer for step, _ in steps for place in step.outputs if place.buffer in memory.arena}
     facts += [f"{used} thread{'s' * (used > 1)}", f"{sum(b.nbytes for b in stored):,} temporary bytes"]
-    return f"{', '.join(facts)}  [{_lines(step for step, _ in steps)}]"
+    return f"{', '.join(dict.fromkeys(facts))}  [{_lines(step for step, _ in steps)}]"
 
 
 def _lines(steps: Iterable[Step]) -> str:

@@ -19,8 +19,27 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..ir.elementwise import Elementwise
+from ..ir.types import BOOL, INT64
 from .dependence import Sharing, sharing
-from .loops import READ, Access, Axis, Body, Buffer, Expr, For, Index, Product, Rewrite, Step, parts_of
+from .loops import (
+    READ,
+    Access,
+    Apply,
+    Axis,
+    Body,
+    Branch,
+    Buffer,
+    Expr,
+    For,
+    Index,
+    Literal,
+    Position,
+    Product,
+    Rewrite,
+    Step,
+    parts_of,
+)
 from .storage import Nest
 
 _WINDOW = 192  # groups considered together; merging is quadratic in this and linear in the program
@@ -93,21 +112,36 @@ def _fuse(nests: Sequence[Nest], bound: dict[Axis, Index]) -> Iterator[Step]:
         chosen = sorted(zip(group.members, group.choices[0].axes if group.choices else first.axes))
         members, extent = [(nests[k], axis) for k, axis in chosen], chosen[0][1].extent
         if not any(_is_side(axis, nest) for nest, axis in members):
-            loop, inner = Axis(extent), [_without(axis, nest) for nest, axis in members]
+            loop = Axis(extent)
             bound.update((axis, Index.of(loop)) for _, axis in members)
-        elif len(members) > 1 and (size := tile_size(extent)):
-            loop = Axis(extent // size)
-            bound[loop], inner = Index.of(loop), [_tile(nest, axis, loop, size) for nest, axis in members]
+            body = tuple(_fuse([_without(axis, nest) for nest, axis in members], bound))
+            yield For(axis=loop, bodies=(body,), at=first.steps[0].at)
+        elif len(members) > 1:
+            yield _over_tiles(members, extent, bound)
         else:
             yield from _fuse([_without(chosen[0][1], first)], bound)
-            continue
-        yield For(axis=loop, bodies=(tuple(_fuse(inner, bound)),), at=first.steps[0].at)
 
 
-def tile_size(extent: int) -> int | None:
-    """One that divides the extent, into an even number of tiles if it can, so threads finish together."""
-    sizes = [size for size in _TILE_SIZES if extent % size == 0 and extent >= _FEWEST_TILES * size]
-    return min(sizes, key=lambda size: (extent // size % 2, abs(size - 96)), default=None)
+def tile_size(extent: int) -> int:
+    """One that divides the extent if there is one; best into an even number, so threads finish together."""
+    sizes = [size for size in _TILE_SIZES if extent >= _FEWEST_TILES * size]
+    return min(sizes, key=lambda n: (extent % n > 0, -extent // n % 2, abs(n - 96)), default=0)
+
+
+def _over_tiles(members: list[tuple[Nest, Axis]], extent: int, bound: dict[Axis, Index]) -> For:
+    """A short last tile has code of its own."""
+    size, at = tile_size(extent), members[0][0].steps[0].at
+    loop = Axis(math.ceil(extent / size))
+    bound[loop] = Index.of(loop)
+    bodies = tuple(
+        tuple(_fuse([_tile(nest, axis, Index(((loop, size),)), n) for nest, axis in members], dict(bound)))
+        for n in (size, extent % size)
+        if n
+    )
+    if len(bodies) > 1:
+        is_full = Apply(Elementwise("less"), BOOL, (Position(Index.of(loop)), Literal(INT64, extent // size)))
+        bodies = ((Branch(inputs=(is_full,), bodies=bodies, at=at),),)
+    return For(axis=loop, bodies=bodies, at=at)
 
 
 def _is_side(axis: Axis, nest: Nest) -> bool:
@@ -119,10 +153,10 @@ def _without(axis: Axis, nest: Nest) -> Nest:
     return Nest(tuple(other for other in nest.axes if other is not axis), nest.steps)
 
 
-def _tile(nest: Nest, axis: Axis, loop: Axis, size: int) -> Nest:
+def _tile(nest: Nest, axis: Axis, start: Index, size: int) -> Nest:
     """The part of a nest that one trip of a loop over tiles runs."""
     within = Axis(size)
-    steps = Rewrite({axis: Index(((loop, size), (within, 1)))}).body(nest.steps)
+    steps = Rewrite({axis: Index.sum([(start, 1), (Index.of(within), 1)])}).body(nest.steps)
 
     def narrowed(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
         return tuple(within if other is axis else other for other in axes)
@@ -130,7 +164,7 @@ def _tile(nest: Nest, axis: Axis, loop: Axis, size: int) -> Nest:
     if isinstance(product := steps[0], Product) and _is_side(axis, nest):
         product = replace(product, rows=narrowed(product.rows), summed=narrowed(product.summed))
         return Nest(_without(axis, nest).axes, (product,))
-    return Nest(narrowed(nest.axes), steps)
+    return Nest(tuple(other for other in narrowed(nest.axes) if other.extent > 1), steps)
 
 
 def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:

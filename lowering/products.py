@@ -64,7 +64,7 @@ def _add_product(storage: Storage, axes: list[Axis], product: Product) -> None:
     work = math.prod(axis.extent for side in sides for axis in side)
     loose = [axis for axis in axes if not any(axis in side for side in sides)]
     for side in (product.rows, *[product.summed] * (out.buffer.nbytes <= _SMALL_TOTAL)):
-        tile = tile_size(side[0].extent) if len(side) == 1 else None
+        tile = tile_size(side[0].extent) if len(side) == 1 else 0
         if tile and work * tile <= _LARGEST_TILE * side[0].extent:
             loose += side
     if any(axis.extent > 1 and not out.flat.step(axis) for axis in loose):

@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from ..ir.ops import ENDLESS, If, Loop, Write
 from ..ir.program import Block, Stmt, Value, Var, number_in
 from ..ir.types import INDEX
+from .dependence import sharing
 from .fusion import fuse
-from .loops import MAY_FAIL, Axis, Body, Branch, Buffer, For, Index, Load, Position
+from .loops import (
+    MAY_FAIL,
+    READ,
+    Axis,
+    Body,
+    Branch,
+    Buffer,
+    For,
+    Index,
+    Load,
+    Position,
+    Rewrite,
+    Store,
+    store,
+)
 from .storage import Lazy, Nest, Storage
 
 # (block, its arguments, the captured variables that nothing reads afterwards) -> its results
 LowerBlock: TypeAlias = Callable[[Block, Sequence[Lazy], Collection[Var]], list[Lazy]]
+
+_SMALLEST_BATCH = 64
 
 
 def branch(storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock) -> list[Lazy]:
@@ -56,7 +74,9 @@ def loop(
     axis = Axis(max(count, 0) if counted else ENDLESS)
     nests, results = _apart(storage, body, [_trip(axis, 0), *map(Lazy.of, carries)], (), lower)
     if counted:
-        storage.add((), For(axis=axis, bodies=(_finish(storage, nests, carries, results),), at=stmt.at))
+        steps = For(axis=axis, bodies=(_finish(storage, nests, carries, results),), at=stmt.at)
+        if not _add_row_by_row(storage, steps, carries):
+            storage.add((), steps)
         return [Lazy.filled(INDEX, axis.extent), *map(Lazy.of, carries)]
     tally = storage.copy(Lazy.filled(INDEX, 0))
     inner = _finish(storage, nests, [*carries, tally], [*results, _trip(axis, 1)])
@@ -65,6 +85,38 @@ def loop(
         (), For(axis=axis, inputs=inputs, outputs=MAY_FAIL, combine="fail", bodies=(inner,), at=stmt.at)
     )
     return [Lazy.of(buffer) for buffer in (tally, *carries)]
+
+
+def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> bool:
+    """If every step treats the rows of a batch apart, each row can take all its steps while it is in cache.
+
+    The batch then is the outer loop, and may fuse with its neighbours, the backward loop among them.
+    Each row repeats the scalar work, such as counting time, on copies of its own.
+    """
+    rest = [step for step in steps.body if not (isinstance(step, Store) and not step.outputs[0].at)]
+    batch = rest[0] if len(rest) == 1 else None
+    if not isinstance(batch, For) or batch.inputs or batch.axis.extent < _SMALLEST_BATCH:
+        return False
+    row, scalars = (
+        (Index.of(batch.axis),),
+        [step.outputs[0].buffer for step in steps.body if step is not batch],
+    )
+    if any(mode != READ and place.buffer in scalars for place, mode in batch.accesses):
+        return False
+    copies = {buffer: Load(Buffer(buffer.dtype, (batch.axis.extent,)), row) for buffer in scalars}
+    body = [inner for step in steps.body for inner in (batch.body if step is batch else [step])]
+    places = {buffer: lambda at, copy=copy: copy for buffer, copy in copies.items()}
+    one_row = Rewrite(places=places).step(replace(steps, bodies=(tuple(body),)))
+    if not all(
+        use.mode == READ or use.slabs
+        for use in sharing(one_row.accesses, batch.axis, lambda _: None).values()
+    ):
+        return False
+    carried = [(Load(buffer, ()), copy) for buffer, copy in copies.items() if buffer in carries]
+    storage.add([batch.axis], *(store(copy, scalar, at=steps.at) for scalar, copy in carried), one_row)
+    for scalar, copy in carried:
+        storage.add((), store(scalar, Load(copy.buffer, (Index(),)), at=steps.at))
+    return True
 
 
 def _trip(axis: Axis, offset: int) -> Lazy:

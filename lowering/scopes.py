@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from .dependence import Sharing, sharing
@@ -13,6 +14,7 @@ from .loops import (
     STATUS,
     Axis,
     Body,
+    Branch,
     Buffer,
     Coordinates,
     Expr,
@@ -64,8 +66,27 @@ def local_buffers(body: Body) -> defaultdict[Axis, set[Buffer]]:
     return local
 
 
+def _separate_arms(body: Body) -> Body:
+    """A temporary that lives within both arms of a branch is really two, each with a narrower scope."""
+    twins: defaultdict[Step, dict[Buffer, Callable[[Coordinates], Load]]] = defaultdict(dict)
+    for buffer, scope in scopes(body).items():
+        owner = scope.path[-1] if scope.path else None
+        if isinstance(owner, Branch) and scope.first in owner.bodies[0] and scope.last in owner.bodies[1]:
+            twins[owner][buffer] = partial(Load, replace(buffer))
+
+    def visit(steps: Body) -> Iterator[Step]:
+        for step in steps:
+            new = step.map_bodies(visit)
+            if step in twins:
+                new = replace(new, bodies=(new.bodies[0], Rewrite(places=twins[step]).body(new.bodies[1])))
+            yield new
+
+    return tuple(visit(body)) if twins else body
+
+
 def shrink(body: Body) -> Body:
     """Cut each temporary down to the part that one trip of its scope touches: a row, or one register."""
+    body = _separate_arms(body)
     places: defaultdict[Buffer, list[Coordinates]] = defaultdict(list)
     for step in body:
         for place, _ in step.accesses:

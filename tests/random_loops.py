@@ -165,7 +165,9 @@ class Generator:
 
     def layer(self, x, pool):
         """A matrix product large enough for the kernel, with an epilogue, and now and then its transpose."""
-        rows, inner, columns = self.random.choice([(17, 20, 5), (33, 4, 40), (384, 16, 7), (1000, 19, 33)])
+        rows, inner, columns = self.random.choice(
+            [(17, 20, 5), (33, 4, 40), (384, 16, 7), (1000, 19, 33), (389, 17, 16), (1153, 5, 18)]
+        )
         left, right = self.like((rows, inner), pool), self.like((inner, columns), pool)
         pool += [left, self.small(self.b.one(Contract((0, 1), (1, 2), (0, 2)), left, right))]
         out = self.random.choice([self.elementwise, self.reduce, self.write, self.scan])(pool[-1], pool)
@@ -210,6 +212,21 @@ class Generator:
         saved = self.b.read(tape, Window.row(tape.type.shape), Const(INDEX, self.random.randrange(3)))
         return [self.b.cast(trips, self.dtype), saved, *results]
 
+    def recurrence(self, pool, depth):
+        """A loop of elementwise steps that records them, whose loops may change places."""
+        x = self.pick(pool)
+        tape = Const(Type(self.dtype, (3, *x.type.shape)), 0)
+
+        def body(i, x, clock, tape):
+            inner = [*pool, clock, self.elementwise(clock, [*pool, x]), x]
+            return [
+                self.elementwise(x, inner),
+                inner[-2],
+                self.b.write(tape, Window.row(tape.type.shape), x, i),
+            ]
+
+        return self.b.loop(3, [x, self.like((), pool), tape], body)[1:] if x.type.size < LARGEST // 3 else [x]
+
     def rows(self, pool, depth):
         """A loop that fills a row per trip, as Vmap writes them."""
         x = self.pick(pool)
@@ -232,7 +249,7 @@ class Generator:
         simple += [self.scan, self.reshape, self.contract, self.contract, self.layer, self.concatenate]
         for _ in range(count):
             if depth < 2 and self.random.random() < 0.15:
-                pool += self.random.choice([self.branch, self.loop, self.rows])(pool, depth)
+                pool += self.random.choice([self.branch, self.loop, self.rows, self.recurrence])(pool, depth)
             else:
                 x = self.pick(pool)
                 pool.append((self.random.choice(simple) if x.type.size else self.elementwise)(x, pool))

@@ -98,12 +98,25 @@ def test_transposed_operands_reach_the_matrix_kernel_without_a_copy():
     assert not loops.loops
 
 
-def test_a_layers_epilogue_and_gradient_stay_within_a_tile():
+def test_a_batch_of_simulations_keeps_one_vectors_tape():
+    def final(k):
+        x = 1.0
+        for _ in range(200):
+            x = x - 0.01 * k * np.sin(x)
+        return x
+
+    loops = Loops(gf.Vmap(gf.Grad(final)), np.ones(50_000))
+    assert len(loops.over(50_000)) == 1
+    assert loops.largest_temporary <= 200 * 64
+
+
+@pytest.mark.parametrize(("rows", "products"), [(96_000, 2), (96_001, 4)])
+def test_a_layers_epilogue_and_gradient_stay_within_a_tile(rows, products):
     def loss(w, x):
         return np.sum(np.tanh(x @ w + 1.0) ** 2)
 
-    loops = Loops(gf.Grad(loss), np.ones((20, 30)), np.ones((96_000, 20)))
-    assert len(loops.steps(Product)) == 2
+    loops = Loops(gf.Grad(loss), np.ones((20, 30)), np.ones((rows, 20)))
+    assert len(loops.steps(Product)) == products
     assert loops.arena_bytes < 96_000 * 30 * 8 / 16
 
 
