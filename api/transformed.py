@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import gc
 import inspect
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
@@ -126,7 +128,7 @@ class Transformed(metaclass=_Indexable):
             arguments = Arguments.of(self._prepared(args), kwargs)
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
             return self._call_on_stand_ins(args, kwargs)
-        with self._lock:
+        with self._lock, _without_collections():
             specialisation = self._specialise(arguments)
             if specialisation.run is None:
                 specialisation.run = self._load(specialisation)
@@ -261,6 +263,18 @@ def forget_all() -> None:
         with function._lock:
             for specialisation in [known for group in function._specialisations.values() for known in group]:
                 function._forget(specialisation)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes many objects and little garbage, and would set off scans of the user's whole heap."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def require_function(function: Any, transform: str) -> None:

@@ -5,6 +5,7 @@ In a vector loop a value stays a scalar for as long as it is the same in every l
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -38,14 +39,15 @@ class Accessor:
         self.axes: dict[Axis, Val | int] = {}  # in a vector loop, at the first lane
         self.lanes = Lanes()
         self.registers: dict[Buffer, Val] = {}
-        self.variables: dict[Buffer, Val] = {}
+        self.writes: Counter[Buffer] = Counter()  # an earlier load serves until its buffer's count moves
+        self.bases: dict[Buffer, Val] = {}
         arena = self.unchanging("ptr", fn.offset(frame.context, abi.ARENA))
         self.first_worker = fn.offset(arena, memory.shared_bytes)
         self.arenas = arena, fn.offset(self.first_worker, fn.op("mul", frame.worker, memory.worker_bytes))
 
     def unchanging(self, type: str, pointer: Val, align: int = 8) -> Val:
         """A load that LLVM may move freely, as nothing writes there during the call."""
-        return self.fn.let(type, f"load {type}, {pointer}, align {align}, !invariant.load !{{}}")
+        return self.fn.pure(type, f"load {type}, {pointer}, align {align}, !invariant.load !{{}}")
 
     def in_arena(self, stretch: Stretch) -> Val:
         return self.fn.offset(self.arenas[stretch.private], stretch.offset)
@@ -56,16 +58,19 @@ class Accessor:
         return self.fn.offset(self.arenas[True] if private else self.first_worker, offset)
 
     def base(self, buffer: Buffer) -> Val:
-        if buffer.slot is not None:
-            return self.unchanging("ptr", self.fn.offset(self.frame.buffers, buffer.slot, "ptr"))
         if buffer.is_growing:
             return self.fn.load("ptr", self.slot(buffer), 8)
-        if buffer not in self.memory.stack:
+        if buffer in self.memory.arena:
             return self.in_arena(self.memory.arena[buffer])
-        if buffer not in self.variables:
+        if buffer not in self.bases and buffer.slot is not None:
+            with self.fn.at_entry():
+                self.bases[buffer] = self.unchanging(
+                    "ptr", self.fn.offset(self.frame.buffers, buffer.slot, "ptr")
+                )
+        elif buffer not in self.bases:
             type = f"[{buffer.size} x {_in_memory(buffer.dtype)}]"
-            self.variables[buffer] = self.fn.variable(type, 32 if buffer.nbytes >= 32 else 8)
-        return self.variables[buffer]
+            self.bases[buffer] = self.fn.variable(type, 32 if buffer.nbytes >= 32 else 8)
+        return self.bases[buffer]
 
     def index(self, index: Index) -> tuple[Val | int, int]:
         """An index as a start plus a stride per lane. The start is a vector if lanes look it up."""
@@ -119,9 +124,14 @@ class Accessor:
 
     def fetch(self, buffer: Buffer, pointers: Sequence[Val], stride: int) -> Val:
         fn, width = self.fn, self.lanes.width if stride else 1
-        load = self.unchanging if buffer.read_only else fn.load
-        type = vector(_in_memory(buffer.dtype), width)
-        value = fn.pack([load(type, pointer, buffer.dtype.itemsize) for pointer in pointers])
+        type, align = vector(_in_memory(buffer.dtype), width), buffer.dtype.itemsize
+
+        def load(pointer: Val) -> Val:
+            if buffer.read_only:
+                return self.unchanging(type, pointer, align)
+            return fn.pure(type, f"load {type}, {pointer}, align {align}", (buffer, self.writes[buffer]))
+
+        value = fn.pack([load(pointer) for pointer in pointers])
         value = fn.shuffle(value, range(width)[::-1]) if stride < 0 else value
         return fn.op("icmp ne", value, 0) if buffer.dtype == BOOL else value
 
@@ -146,6 +156,7 @@ class Accessor:
                 pointer,
                 buffer.dtype.itemsize,
             )
+            self.writes[buffer] += 1
 
     def combined(self, combine: str, dtype: DType, total: Val, update: Val) -> Val:
         return emit_elementwise(self.fn, Elementwise(combine), dtype, [total, update], relaxed=True)

@@ -9,9 +9,10 @@ from ..ir.program import Block, Stmt
 from ..ir.types import Array
 from . import abi
 from .access import Accessor, Frame, Lanes
-from .cost import MICROSECOND, Costs
+from .cost import MICROSECOND, Costs, executions
 from .llvm import Function, Module, Val, i64
 from .loops import (
+    READ,
     STATUS,
     Body,
     Branch,
@@ -36,7 +37,8 @@ from .routines.matmul import MatMul
 
 _LONG = 50 * MICROSECOND
 _POLL_INTERVAL = 2000 * MICROSECOND
-_UNROLLED = 64  # the most steps that unrolling one loop may give
+_UNROLLED = 160  # the most steps that unrolling one loop may give
+_MOST_UNROLLED = 10  # trips
 _GROWTH = 4096  # bytes by which a growing buffer is cleared ahead of its use
 
 
@@ -141,6 +143,8 @@ class _Emitter(Accessor):
                     self.reserve(step.outputs[0].buffer, self.fn.op("add", self.value(step.inputs[0]), 1))
                 case Refill():
                     self.refill(step.outputs[0].buffer, [load.buffer for load in loads_in(step.inputs)])
+            if not isinstance(step, Store):
+                self.writes.update(place.buffer for place, mode in step.accesses if mode != READ)
 
     def loop(self, loop: For) -> None:
         fn, extent, width = self.fn, loop.axis.extent, loop.width
@@ -167,7 +171,7 @@ class _Emitter(Accessor):
                 with fn.when(fn.op("icmp sge", end, extent)):
                     trip(extent - tail, tail)
         else:
-            if extent // width <= 1 or (extent // width <= 4 and self.size(loop) <= _UNROLLED):
+            if extent // width <= 1 or self.is_worth_unrolling(loop):
                 for position in range(0, extent - tail, width):
                     trip(position)
             else:
@@ -176,13 +180,23 @@ class _Emitter(Accessor):
             if tail:
                 trip(extent - tail, tail)
 
-    def size(self, loop: For) -> float:
-        """Roughly how much code a loop would be if it were unrolled."""
-        return (
-            loop.axis.extent
-            // loop.width
-            * sum(1 + self.costs.arithmetic(step) / 8 for step, _ in walk(loop.body))
+    def is_worth_unrolling(self, loop: For) -> bool:
+        """With constant indices, the stack buffers that a short loop steps through become registers.
+
+        Otherwise only a loop whose own overhead rivals its body is worth the compile time.
+        """
+        trips = loop.axis.extent // loop.width
+        if trips > _MOST_UNROLLED:
+            return False
+        steps = ((step, path) for step, path in walk(loop.body) if not step.bodies)
+        size = sum(
+            min(executions(path), _MOST_UNROLLED) * (1 + self.costs.arithmetic(step) / 3)
+            for step, path in steps
         )
+        size *= math.ceil(max(loop.width, self.lanes.width) / self.costs.lanes(loop))
+        on_stack = (place for place, _ in loop.accesses if place.buffer in self.memory.stack)
+        frees_registers = any(place.flat.step(loop.axis) for place in on_stack)
+        return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
 
     def open_loop(self, loop: For, trip: Callable[[Val], None]) -> None:
         fn, counter = self.fn, self.fn.variable("i64")
@@ -216,9 +230,10 @@ class _Emitter(Accessor):
             fn.store(value, fn.offset(words, position, "i64"), 8)
 
         def task(fn: Function, context: Val, words: Val, chunk: Val, worker: Val) -> None:
-            buffers, shares, *axes = (
-                fn.load(x.type, fn.offset(words, k, "i64"), 8) for k, x in enumerate(passed)
-            )
+            with fn.at_entry():
+                buffers, shares, *axes = [
+                    fn.load(x.type, fn.offset(words, k, "i64"), 8) for k, x in enumerate(passed)
+                ]
             inner = _Emitter(
                 fn, Frame(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
             )

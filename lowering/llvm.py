@@ -121,7 +121,7 @@ class Function:
         self.allocas: list[str] = []
         self.lines: list[str] = []
         self.count = 0
-        self.results: dict[object, Val] = {}  # of the pure calls that are sure to have run by this point
+        self.results: dict[object, Val] = {}  # of the pure work that is sure to have run by this point
 
     def fresh(self, prefix: str) -> str:
         self.count += 1
@@ -135,6 +135,13 @@ class Function:
         self.lines.append(f"  {name} = {instruction}")
         return Val(type, name)
 
+    def pure(self, type: str, instruction: str, version: object = None) -> Val:
+        """`let`, reusing the result if the same instruction has just run on the same `version` of memory."""
+        key = instruction, version
+        if key not in self.results:
+            self.results[key] = self.let(type, instruction)
+        return self.results[key]
+
     def label(self, name: str) -> None:
         self.lines.append(name + ":")
         self.results = {}
@@ -143,14 +150,14 @@ class Function:
         """A binary instruction or comparison, flags included: "fadd contract", "icmp slt"."""
         right = right if isinstance(right, Val) else constant(left.type, right)
         type = vector("i1", left.lanes) if opcode[1:4] == "cmp" else left.type
-        return self.let(type, f"{opcode} {left}, {right.name}")
+        return self.pure(type, f"{opcode} {left}, {right.name}")
 
     def convert(self, opcode: str, x: Val, element: str) -> Val:
         type = vector(element, x.lanes)
-        return self.let(type, f"{opcode} {x} to {type}")
+        return self.pure(type, f"{opcode} {x} to {type}")
 
     def select(self, condition: Val, if_true: Val, if_false: Val) -> Val:
-        return self.let(if_true.type, f"select {condition}, {if_true}, {if_false}")
+        return self.pure(if_true.type, f"select {condition}, {if_true}, {if_false}")
 
     def call(self, returns: str, name: str, *arguments: Val) -> Val:
         """Call a function, declaring it if the module does not define it."""
@@ -170,18 +177,18 @@ class Function:
         if x.lanes == lanes:
             return x
         type = vector(x.type, lanes)
-        first = self.let(type, f"insertelement {type} poison, {x}, i32 0")
-        return self.let(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
+        first = self.pure(type, f"insertelement {type} poison, {x}, i32 0")
+        return self.pure(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 
     def lane(self, x: Val, lane: int) -> Val:
-        return x if x.lanes == 1 else self.let(x.element, f"extractelement {x}, i32 {lane}")
+        return x if x.lanes == 1 else self.pure(x.element, f"extractelement {x}, i32 {lane}")
 
     def pack(self, scalars: Sequence[Val]) -> Val:
         if len(scalars) == 1:
             return scalars[0]
         packed = Val(vector(scalars[0].type, len(scalars)), "poison")
         for lane, scalar in enumerate(scalars):
-            packed = self.let(packed.type, f"insertelement {packed}, {scalar}, i32 {lane}")
+            packed = self.pure(packed.type, f"insertelement {packed}, {scalar}, i32 {lane}")
         return packed
 
     def shuffle(self, x: Val, lanes: Sequence[int], other: Val | None = None) -> Val:
@@ -193,7 +200,7 @@ class Function:
                 else self.lane(x, lanes[0])
             )
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.let(
+        return self.pure(
             vector(x.element, len(lanes)), f"shufflevector {x}, {other or Val(x.type, 'poison')}, {mask}"
         )
 
@@ -204,13 +211,20 @@ class Function:
         if count == 0:
             return pointer
         count = count if isinstance(count, Val) else i64(count)
-        return self.let("ptr", f"getelementptr {element}, {pointer}, {count}")
+        return self.pure("ptr", f"getelementptr {element}, {pointer}, {count}")
 
     def load(self, type: str, pointer: Val, align: int = 1) -> Val:
         return self.let(type, f"load {type}, {pointer}, align {align}")
 
     def store(self, x: Val, pointer: Val, align: int = 1) -> None:
         self.do(f"store {x}, {pointer}, align {align}")
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write at the start of the function, so that the results are computed once and serve everywhere."""
+        here, self.lines, self.results = (self.lines, self.results), self.allocas, {}
+        yield
+        self.lines, self.results = here
 
     def variable(self, type: str, align: int = 8) -> Val:
         name = self.fresh("%s")

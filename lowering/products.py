@@ -14,7 +14,7 @@ from .fusion import tile_size
 from .loops import Apply, Axis, Buffer, Index, Load, Product, coordinates, store
 from .storage import Lazy, Storage
 
-_SHORTEST_SIDE, _MIDDLE_SIDE = 4, 16  # below these, a kernel's tiles would be mostly empty
+_SHORTEST_SIDE, _MIDDLE_SIDE = 4, 10  # below these, a kernel's tiles would be mostly empty
 _ENOUGH = 64  # a side this long gains nothing by absorbing further axes, which stay free to fuse
 _LARGEST_TILE = 1 << 23  # multiplications; beyond this the kernel's own threading does better
 _SMALL_TOTAL = 1 << 16  # bytes of a result that is cheap to add to once per tile

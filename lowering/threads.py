@@ -77,6 +77,7 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
         return []
     size = loop.width * math.ceil(vectors / 2 ** int(math.log2(most)))
     chunk = Axis(math.ceil(loop.axis.extent / size))
+    each = Axis(chunk.extent)
     clear, combine, moves = [], [], {}
     for buffer, combiner in totals.items():
         width = costs.target.vector_bytes // buffer.dtype.itemsize
@@ -86,16 +87,17 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
         clear.append(
             in_loops([entry], store(Load(partials, coordinates([chunk, entry])), nothing, at=loop.at), width)
         )
-        each, entry = Axis(chunk.extent), Axis(buffer.size)
+        entry = Axis(buffer.size)
         buffer.pinned = True
         flat = [
             Index.of(entry) if k == buffer.fastest % len(buffer.shape) else Index()
             for k in range(len(buffer.shape))
         ]
         fold = store(Load(buffer, tuple(flat)), Load(partials, coordinates([each, entry])), combiner, loop.at)
-        combine.append(in_loops([each, entry], fold, width))
+        combine.append(in_loops([entry], fold, width))
     part = Rewrite(places=moves).step(replace(loop, chunk=chunk, chunk_size=size))
-    return [Parallel(axis=chunk, bodies=((*clear, part),), at=loop.at), *combine]
+    in_order = [For(axis=each, bodies=(tuple(combine),), at=loop.at)] if combine else []
+    return [Parallel(axis=chunk, bodies=((*clear, part),), at=loop.at), *in_order]
 
 
 def _into_partial(buffer: Buffer, partials: Buffer, chunk: Axis) -> Callable[[Coordinates], Load]:

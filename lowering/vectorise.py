@@ -18,7 +18,8 @@ from .scopes import local_buffers, scopes
 
 COPY = 6  # the cost per entry of copying an array into another layout
 _GAIN = 0.85  # a vector loop must be this much quicker, as it takes longer to compile
-_FOLD = 8  # the cost of combining the lanes of one accumulator
+_FOLD = 16  # the cost of combining the lanes of one accumulator
+_MATH = 20  # the cost from which a chain of arithmetic keeps the CPU waiting
 _CACHED = 16384  # bytes
 
 
@@ -110,10 +111,14 @@ class _Chooser:
 
     def interleaving(self, loop: For, body: list[Step], lanes: int, total_time: float) -> int:
         """How many registers make one vector. More hide latency, but spill and take longer to compile."""
-        if total_time < 2 * MICROSECOND or any(isinstance(step, EachLane) for step in body):
+        across = [step for step, _ in walk(step for step in body if not isinstance(step, EachLane))]
+        size = sum(map(self.costs.arithmetic, across))
+        waits = size > _MATH or any(
+            step.combine and not step.outputs[0].flat.step(loop.axis) for step in across
+        )
+        if total_time < 2 * MICROSECOND:
             return 1
-        size = sum(self.costs.arithmetic(step) for step, _ in walk(body))
-        scattered = any((loop.axis, step) in self.gathering for step, _ in walk(body))
-        most = 4 if size <= 120 and not scattered else 2 if size <= 1000 else 1
+        is_simple = not any((loop.axis, step) in self.gathering for step in across)
+        most = 4 if size <= 120 and is_simple and waits else 2 if size <= 1000 else 1
         extent = loop.axis.extent
         return next(n for n in (most, 2, 1) if n == 1 or extent % (n * lanes) == 0 or extent >= 6 * n * lanes)

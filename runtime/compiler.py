@@ -29,36 +29,32 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-def _optimise(module: Any, machine: Any, thorough: bool) -> None:
-    """The pass pipeline. Kernels arrive vectorised, so LLVM's own vectorisers have no part in it."""
-    with binding.PipelineTuningOptions(2) as options, binding.PassBuilder(machine, options) as builder:
-        early = binding.ModulePassManager()
-        early.add_sroa_pass()
-        early.add_always_inliner_pass()
-        early.add_global_dead_code_eliminate_pass()
-        early.add_sroa_pass()
-        early.add_simplify_cfg_pass()
-        early.add_post_order_function_attributes_pass()
-        _run_once(early, module, builder)
-        for function in module.functions if thorough else ():
-            if not function.is_declaration:
-                # CSE, instcombine, LICM, full unrolling of short constant loops, SROA again, GVN.
-                _run_once(builder.getFunctionPassManager(), function, builder)
+def _optimise(module: Any, machine: Any) -> None:
+    """The whole pass pipeline.
 
-
-def _run_once(passes: Any, unit: Any, builder: Any) -> None:
-    """A pass manager cannot be run twice, and llvmlite's `close` does not free one."""
-    try:
-        passes.run(unit, builder)
-    finally:
-        binding.newpassmanagers.NewPassManager._dispose(passes)
-        passes.detach()
+    Kernels arrive fused, vectorised and unrolled, and the code generator merges and hoists what is left. So
+    LLVM's standard pipelines would add a fifth to the first call for a few percent of speed.
+    """
+    with binding.PipelineTuningOptions(1) as options, binding.PassBuilder(machine, options) as builder:
+        passes = binding.ModulePassManager()
+        try:
+            passes.add_sroa_pass()
+            passes.add_always_inliner_pass()
+            passes.add_global_dead_code_eliminate_pass()
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_post_order_function_attributes_pass()
+            passes.add_loop_rotate_pass()
+            passes.run(module, builder)
+        finally:  # llvmlite's `close` does not free a pass manager
+            binding.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
 
 
 @cache
 def _machine(target: Target, thorough: bool) -> Any:
     family = binding.Target.from_triple(target.triple)
-    level = 2 if thorough else 0
+    level = 1 if thorough else 0
     return family.create_target_machine(target.cpu, target.features, level, reloc="pic", codemodel="small")
 
 
@@ -70,7 +66,7 @@ def _optimised(text: str, target: Target, thorough: bool = True) -> Iterator[Any
         with _machine(target, thorough).target_data as layout:
             module.data_layout = str(layout)
         module.verify()  # invalid IR would end the process
-        _optimise(module, _machine(target, thorough), thorough)
+        _optimise(module, _machine(target, thorough))
         yield module
 
 

@@ -131,12 +131,12 @@ def _adapt(body: Body) -> Callable[..., Val]:
     return lambda function, *params: _val(body(Code(function), *params) or 0)
 
 
-def load(functions: Mapping[str, Body], imports: Mapping[str, int]) -> dict[str, int]:
+def load(functions: Mapping[str, Body], imports: Mapping[str, int], thorough: bool = False) -> dict[str, int]:
     """Compile and link for the life of the process. Gives the address of each export."""
     module = write_module(functions)
     unknown = module.globals.keys() - imports.keys()
     python = {name: python_api(name) for name in unknown if name.startswith(("Py", "_Py"))}
-    code = object_code(str(module), module.target, thorough=False)
+    code = object_code(str(module), module.target, thorough)
     library = Library(code, {**python, **imports}, [name for name in functions if name.startswith("gf_")])
     keep_forever(library)
     return library.addresses

@@ -387,4 +387,4 @@ def addresses() -> dict[str, int]:
     objects = {"gf_list": list, "gf_memmap": np.memmap, "gf_exception": Exception, "gf_call_name": "__call__"}
     keep_forever(objects)
     imports = {name: id(x) for name, x in objects.items()} | layout.numpy_api()
-    return native.load(FUNCTIONS, imports | {"gf_run": support.addresses()["gf_run"]})
+    return native.load(FUNCTIONS, imports | {"gf_run": support.addresses()["gf_run"]}, thorough=True)
