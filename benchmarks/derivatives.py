@@ -145,7 +145,7 @@ def tape():
 def checkpoint(size=1000, stretches=100, steps=100):
     def stretch(u, rate):
         for _ in range(steps):
-            u = u + rate * numpy.sin(u)
+            u = u + rate * numpy.sin(u - numpy.mean(u))
         return u
 
     def rollout(advance):
@@ -159,7 +159,8 @@ def checkpoint(size=1000, stretches=100, steps=100):
     slopes = []
     for name, advance in ("plain", stretch), ("Checkpoint", gf.Checkpoint(stretch)):
         gradient, args = gf.Jit(rollout(advance)), (1e-4, normal(size))
-        held = int(re.search(r"temporaries: ([\d,]+) bytes", gradient.explain(*args))[1].replace(",", ""))
+        sizes = re.search(r"temporaries: ([\d,]+) bytes, and ([\d,]+)", gradient.explain(*args)).groups()
+        held = sum(int(size.replace(",", "")) for size in sizes)
         slopes.append(gradient(*args).grads)
         (seconds,) = race([partial(gradient, *args)], rounds=1)
         print(f"rollout, {name:12} {held / 2**20:7.1f} MiB of temporaries | {seconds * 1e3:6.1f} ms")

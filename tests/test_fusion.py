@@ -5,7 +5,7 @@ import pytest
 from loop_counts import Loops
 
 import gradfuse as gf
-from gradfuse.lowering.loops import Product
+from gradfuse.lowering.loops import For, Product, walk
 
 rng = np.random.default_rng(0)
 
@@ -126,6 +126,20 @@ def test_a_chain_of_passes_works_inside_its_result():
         return e / np.sum(e)
 
     assert Loops(normalised, np.ones(100_000)).largest_temporary < 1000
+
+
+def test_an_element_update_and_its_gradient_copy_no_array():
+    def recurrence(rates):
+        path = np.ones(len(rates))
+        for i in range(1, len(rates)):
+            if rates[i] > 0:
+                path[i] = np.sin(path[i - 1]) + rates[i] * path[i // 2]
+        return np.sum(path)
+
+    loops = Loops(gf.Grad(recurrence), np.ones(10_000))
+    sequential = [loop for loop in loops.loops if not loop.independent and loop.axis.extent > 9000]
+    assert len(sequential) == 2
+    assert not [step for loop in sequential for step, _ in walk(loop.body) if isinstance(step, For)]
 
 
 def test_the_arena_is_reused_along_a_chain():
