@@ -90,7 +90,7 @@ class Jit(Transformed, Generic[P, R]):
         if vectorcall.has_call_slot(self) and layout.holds():
             interface = specialisation.interface
             interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
-            plan = write_plan(interface, executable, specialisation, specialisation.assumes_c_order)
+            plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
             vectorcall.install(self, entry_address(), (plan, *self._installed()))
         return executable.run
 

@@ -51,7 +51,7 @@ class Specialisation:
     interface: Interface
     key: object  # the forms and keywords of the arguments, before any was pinned
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
-    assumes_c_order: bool  # whether it is right only for C-contiguous arguments
+    c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
     reason: str  # why it had to be traced
     run: Callable[[Sequence[Any]], Sequence[Array]] | None = None  # loaded on the first call
 
@@ -170,8 +170,8 @@ class Transformed(metaclass=_Indexable):
                     reason = "a change to a global, closure variable or attribute that the function reads"
             from .transforms.simplify import finalise
 
-            block, interface, pinned, assumes_c_order = trace_program(self._apply, arguments)
-            made = Specialisation(finalise(block), interface, key, pinned, assumes_c_order, reason)
+            block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
+            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, reason)
             self._last_reason = reason
             self._make_room(reason)
             self._specialisations.setdefault(key, []).append(made)
@@ -288,13 +288,11 @@ def require_function(function: Any, transform: str) -> None:
 
 def _require_writable(specialisation: Specialisation, leaves: Sequence[Any]) -> None:
     interface = specialisation.interface
-    if not interface.written and not specialisation.assumes_c_order:
+    if not interface.written and specialisation.c_order_from == np.inf:
         return
     arrays = [x for x in leaves if isinstance(x, np.ndarray)]
-    if specialisation.assumes_c_order and not all(x.flags.c_contiguous for x in arrays if x.ndim > 1):
-        message = (
-            "the function writes through a reshape, which is a view or a copy depending on memory layout"
-        )
+    if not all(x.flags.c_contiguous for x in arrays if x.ndim >= specialisation.c_order_from):
+        message = "whether a write shows through a reshape or ravel here depends on memory layout"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "pass np.ascontiguousarray(x)")
     arrays += [guard.array for guard in interface.guards if isinstance(guard, Contents)]
     for target in (leaves[position] for position in interface.written):

@@ -75,7 +75,7 @@ class Vmap(Transformed):
         mapped, size = _mapped_leaves(arguments, axes)
         forms = arguments.leaf_forms
         call = trace_call(
-            self._function, arguments, {k: _example(forms[k], axis) for k, axis in mapped.items()}
+            self._function, arguments, {k: _example(forms[k], axis) for k, axis in mapped.items()}, mapped
         )
         if len(call.written) > len(call.written_leaves):
             message = "every example writes to an argument that is not mapped"

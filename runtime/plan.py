@@ -55,10 +55,10 @@ def entry_address() -> int:
         return steps.addresses()["gf_enter"]
 
 
-def write_plan(interface: Interface, executable: Executable, label: object, c_order_only: bool) -> Plan:
-    """With `c_order_only`, matrices and higher arrays in any other layout are left to Python."""
+def write_plan(interface: Interface, executable: Executable, label: object, c_order_from: float) -> Plan:
+    """Arrays of rank `c_order_from` and above are left to Python unless they are C-contiguous."""
     entry_address()
-    writer = _Writer(interface, executable, c_order_only)
+    writer = _Writer(interface, executable, c_order_from)
     return Plan(writer.write(), writer.kept, label)
 
 
@@ -99,8 +99,8 @@ def _members(container: Any) -> tuple[Any, ...]:
 
 
 class _Writer:
-    def __init__(self, interface: Interface, executable: Executable, c_order_only: bool) -> None:
-        self.c_order_only = c_order_only
+    def __init__(self, interface: Interface, executable: Executable, c_order_from: float) -> None:
+        self.c_order_from = c_order_from
         self.interface, self.executable, kernel = interface, executable, executable.kernel
         self.words = [0] * (steps.MATCH // WORD)
         self.kept: list[object] = [executable]
@@ -215,9 +215,7 @@ class _Writer:
         param, dtype = self.params_matched, leaf.type.dtype
         self.params_matched += 1
         if leaf.kind is Kind.ARRAY:
-            self.match_array(
-                x, self.buffers[param], leaf.type, not (self.c_order_only and leaf.type.rank > 1)
-            )
+            self.match_array(x, self.buffers[param], leaf.type, leaf.type.rank < self.c_order_from)
             self.arrays[param] = x, leaf.type
         elif leaf.kind is Kind.SCALAR:
             self.step(steps.number, x, self.known(dtype.type), self.buffers[param])

@@ -250,7 +250,9 @@ class Guarded:
     def __init__(self, guard):
         interface = Interface((), (), Static(True), guards=(guard,))
         executable = Executable(kernels.kernel(lambda *_: None, [], []))
-        vectorcall.install(self, plan.entry_address(), (plan.write_plan(interface, executable, None, False),))
+        vectorcall.install(
+            self, plan.entry_address(), (plan.write_plan(interface, executable, None, np.inf),)
+        )
 
     def __call__(self):
         return False
@@ -443,7 +445,7 @@ def test_a_specialisation_may_be_dropped_while_it_runs(native):
     leaf = plan.Leaf(plan.Kind.PYTHON, kernels.REAL)
     function = Guarded(Members([], ()))
     executable = Executable(kernels.around(drop_everything, long=True))
-    function._plans = (plan.write_plan(Interface((leaf,), (), leaf), executable, None, False),)
+    function._plans = (plan.write_plan(Interface((leaf,), (), leaf), executable, None, np.inf),)
     code = weakref.ref(executable._library.owner)
     del executable
     assert function(2.0) == 4.0 and code() is None

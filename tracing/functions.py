@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..ir.builder import Builder
 from ..ir.errors import ErrorCode, Location
@@ -76,27 +79,38 @@ class TracedCall:
         return unflatten(self.result, (wrap(value, leaf.kind) for value, leaf in zip(results, leaves)))
 
 
-def trace_call(function: Callable[..., Any], arguments: Arguments, varied: dict[int, Leaf]) -> TracedCall:
+def trace_call(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    varied: dict[int, Leaf],
+    axes: dict[int, int] | None = None,
+) -> TracedCall:
     """Trace a call inside the current trace, leaving nothing in it.
 
     The leaves numbered in `varied` become parameters of the forms given there. The rest stay as they are.
+    A parameter that stands for one slice of its leaf has the sliced axis in `axes`.
     """
     params = [Var(leaf.type) for leaf in varied.values()]
-    return _trace_call(function, arguments, varied, params)
+    return _trace_call(function, arguments, varied, params, axes or {})
 
 
 def _trace_call(
-    function: Callable[..., Any], arguments: Arguments, varied: dict[int, Leaf], params: Sequence[Var]
+    function: Callable[..., Any],
+    arguments: Arguments,
+    varied: dict[int, Leaf],
+    params: Sequence[Var],
+    axes: dict[int, int] | None = None,
 ) -> TracedCall:
+    """`axes` is None for the root of a trace."""
     trace, leaves = current(), list(arguments.leaves)
     with trace.inside(Scope()) as scope:
         try:
             for (position, leaf), param in zip(varied.items(), params):
                 leaves[position] = wrap(param, leaf.kind)
-                if isinstance(leaves[position], TracedArray) and isinstance(
-                    arguments.leaves[position], TracedArray
-                ):
-                    leaves[position].cell.c_order = arguments.leaves[position].is_c_ordered
+                if axes is None:
+                    leaves[position].cell.given = True
+                elif isinstance(leaves[position], TracedArray):
+                    _lay_out(leaves[position].cell, arguments.leaves[position], axes.get(position, 0))
             args, kwargs = arguments.rebuild(leaves)
             returned, at = capture.enter(function, args, kwargs)
             if trace.failure:
@@ -114,6 +128,7 @@ def _trace_call(
             changed = [k for k, param in zip(varied, params) if leaves[k].cell.contents is not param]
             passed = {x.cell for k, x in enumerate(leaves) if k not in varied and isinstance(x, TracedArray)}
             shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
+            _require_certain(scope, shared)
             if not passed.issuperset(shared):
                 hint = "pass the array as an argument, or return the new value"
                 raise refusal(
@@ -131,6 +146,25 @@ def _trace_call(
     return TracedCall(
         closed, [arguments.leaves[k] for k in varied], inner.captures, result, written, changed, at
     )
+
+
+def _lay_out(cell: Cell, x: Any, axis: int) -> None:
+    """Give a parameter the layout of the caller's array, or of its slices along an axis."""
+    if isinstance(x, TracedArray):
+        cell.c_order, cell.gapped = x.is_c_ordered, x.cell.gapped or not x.is_packed
+        cell.given = any(other.given for other in [x.cell, *x.cell.twins])
+    elif isinstance(x, np.ndarray):
+        cell.c_order, cell.gapped = x.flags.c_contiguous, not x.flags.c_contiguous
+    else:
+        return
+    cell.gapped |= math.prod(x.shape[:axis]) > 1
+
+
+def _require_certain(scope: Scope, shared: list[Cell]) -> None:
+    """Refuse a write that may have reached a caller's array, unless repeating `shared` leaves that stale."""
+    for cell in scope.overwritten:
+        if not any(cell.may_share(other) for other in shared):
+            _ = cell.value
 
 
 def _same(after: Arguments, before: Arguments, leaves: Sequence[Any]) -> bool:
@@ -171,7 +205,7 @@ class Program(NamedTuple):
     block: Block
     interface: Interface
     pinned: dict[int, Static]  # the leaves that were specialised on, and so are not parameters
-    assumes_c_order: bool
+    c_order_from: float  # see Note [Layout guesses]
 
 
 def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program:
@@ -222,4 +256,4 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     ]
     written = tuple(kept.index(k) for k in call.written_leaves)
     interface = Interface(tuple(tops), arguments.keywords, call.result, written, guards)
-    return Program(block, interface, pinned, trace.assumes_c_order)
+    return Program(block, interface, pinned, trace.c_order_from)

@@ -197,11 +197,20 @@ def reshaped(x: Any, shape: Shape) -> TracedArray:
     if [array.shape[axis] for axis in old] == [shape[axis] for axis in new]:
         places = dict(zip(old, new))
         return view(array, Window.spread(array.shape, shape, [places.get(k, 0) for k in range(array.ndim)]))
-    cell, step = array.cell, Reshaped(shape)
-    if cell.c_order and storage.strides(cell.type.shape, (*array.path, step)) is not None:
-        return array.through(step)
+    is_view = storage.strides(array.cell.type.shape, (*array.path, Reshaped(shape))) is not None
+    return view_or_copy(array, shape, is_view)
+
+
+def view_or_copy(array: TracedArray, shape: Shape, is_view: bool, about_gaps: bool = False) -> TracedArray:
+    """A reshape, where `is_view` is NumPy's choice for a C-contiguous cell. See Note [Layout guesses]."""
+    cell = array.cell
+    is_known = not (about_gaps and cell.gapped) if cell.type.rank < 2 else cell.c_order and not cell.gapped
+    guess = cell.guess(about_gaps) if is_known and array.size else None
+    if (is_known and is_view) or not array.size:
+        return array.through(Reshaped(shape, frozenset([guess])))
     copy: TracedArray = wrap(current().reshape(array.read(), shape), Kind.ARRAY)
-    if not cell.c_order:  # NumPy's choice depends on a layout that is not tracked
+    copy.cell.made_on = guess
+    if not is_known:
         copy.cell.entangle([cell, *cell.twins], here())
     return copy
 

@@ -9,6 +9,12 @@ that `a[i][j] = v` is one Write of one entry.
 Note [Twins]
 After `y = a if test else b`, whether `y` shares memory with `a` is known only at run time. `y` gets a cell
 of its own, and the two are twins: a write to one leaves the other stale, and reading a stale cell is refused.
+
+Note [Layout guesses]
+Whether NumPy's `reshape` or `ravel` gives a view depends on layout, which a result may inherit from any
+argument. Tracing guesses that arguments are C-contiguous. Only a write can show a guess wrong, so a write to
+either array while the reshaped one is alive makes the guess a condition that each call must meet. Where a
+layout is unknown even then, the two arrays are twins.
 """
 
 from __future__ import annotations
@@ -34,16 +40,30 @@ class Stale(NamedTuple):
     sites: frozenset[Location]  # where the two became twins
 
 
+class Guess:
+    """That arguments of this rank and above are C-contiguous. See Note [Layout guesses]."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+
+
 class Cell:
     """See Note [Cells and paths]."""
 
-    __slots__ = ("__weakref__", "c_order", "contents", "outside", "scope", "sites", "twins", "type")
+    __slots__ = (
+        "__weakref__", "c_order", "contents", "gapped", "given", "guesses", "made_on", "outside", "scope",
+        "sites", "twins", "type",
+    )  # fmt: skip
 
     def __init__(self, value: Value, scope: Scope) -> None:
         self.contents: Value | Stale = value
         self.type, self.scope = value.type, scope
         self.outside = False  # the memory of an array that the function captured
         self.c_order = True  # whether NumPy is known to lay this array out in C order
+        self.gapped = False  # whether its entries may lie apart, or backwards
+        self.given = False  # the memory of an argument of the whole call
+        self.guesses: WeakSet[Guess] | tuple[()] = ()  # each is kept alive by the array that was made on it
+        self.made_on: Guess | None = None
         self.twins: WeakSet[Cell] | tuple[()] = ()
         self.sites: frozenset[Location] = frozenset()
 
@@ -75,6 +95,8 @@ class Cell:
                 "change a .copy() and return the new value, or pass the array as an argument",
             )
         self.hold(value)
+        for guess in [*self.guesses, *filter(None, [self.made_on])]:
+            current().c_order_from = min(current().c_order_from, guess.rank)
         for twin in self.twins:
             if twin.scope.open:
                 twin.hold(Stale(here(), self.sites | twin.sites))
@@ -87,6 +109,15 @@ class Cell:
                 if isinstance(cell.twins, tuple):
                     cell.twins = WeakSet()
                 cell.twins.add(twin)
+
+    def guess(self, about_gaps: bool) -> Guess | None:
+        """What a decision by this cell's layout rests on. Gaps in a vector matter to `ravel` alone."""
+        if self.type.rank < 2 and not (about_gaps and any(cell.given for cell in [self, *self.twins])):
+            return None
+        if isinstance(self.guesses, tuple):
+            self.guesses = WeakSet()
+        self.guesses.add(guess := Guess(1 if self.type.rank < 2 else 2))
+        return guess
 
     def may_share(self, other: Cell) -> bool:
         return other is self or other in self.twins
@@ -134,6 +165,7 @@ class Reshaped(NamedTuple):
     """A step to the same entries in C order."""
 
     shape: Shape
+    made_on: frozenset[Guess | None] = frozenset()
 
 
 Path: TypeAlias = tuple[View | Reshaped, ...]
@@ -142,7 +174,10 @@ Path: TypeAlias = tuple[View | Reshaped, ...]
 def extended(path: Path, step: View | Reshaped) -> Path:
     if path and isinstance(path[-1], View) and isinstance(step, View):
         return (*path[:-1], path[-1].then(step))
-    return (*path[:-1], step) if path and type(path[-1]) is type(step) else (*path, step)
+    if path and isinstance(path[-1], Reshaped) and isinstance(step, Reshaped):
+        kept = {guess and guess.rank: guess for guess in path[-1].made_on | step.made_on}
+        return (*path[:-1], Reshaped(step.shape, frozenset(kept.values())))
+    return (*path, step)
 
 
 def read(value: Value, path: Path) -> Value:
@@ -162,7 +197,6 @@ def written(value: Value, path: Path, update: Value) -> Value:
     if len(path) > 1:
         update = written(read(value, path[:1]), path[1:], update)
     if isinstance(step, Reshaped):
-        trace.assumes_c_order = True
         return trace.reshape(update, value.type.shape)
     if step.window == Window.whole(value.type.shape):
         return update

@@ -6,6 +6,7 @@ a value can be used for as long as the scope it was made in is open.
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -63,9 +64,10 @@ class Trace(Builder):
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
         self.failure: TransformError | None = None  # kept, since user code may swallow it
+        self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
         self.static = static  # loops to unroll and branches to decide while tracing; outlives a restart
         self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
-        self.assumes_c_order = False  # whether a write relied on a reshaped argument being a view
+        self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
         self.capture: Any = None  # what following the user's Python has to remember
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:

@@ -46,7 +46,7 @@ class StandIn:
         return dispatch(getattr(np.ufunc, method), (ufunc, *args), kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch(function, args, kwargs)
+        return dispatch(function, tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()})
 
     def __getattr__(self, name: str) -> Any:
         member = None if name.startswith("_") else getattr(np.ndarray, name, None)
@@ -71,6 +71,13 @@ class StandIn:
 
     def __trunc__(self) -> Any:
         return dispatch(math.trunc, (self,), {})
+
+
+def _listed(x: Any) -> Any:
+    """NumPy finds stand-ins in any sequence, such as a deque, and `stand_ins` only in the built-in ones."""
+    is_other = not issubclass(type(x), StandIn | np.ndarray | list | tuple | dict | str | range)
+    is_sequence = is_other and hasattr(type(x), "__len__") and hasattr(type(x), "__getitem__")
+    return list(x) if is_sequence and not isinstance(x, np.dtype) and stand_ins(list(x), []) else x
 
 
 def call_method(member: Any, *args: Any, **kwargs: Any) -> Any:
@@ -158,6 +165,13 @@ class Traced(StandIn):
         array = evaluate(self.read(), floats)
         return None if array is None else plain(array, self.kind)
 
+    def refuse_if_joined(self, what: str) -> None:
+        """Before a write fails: after a join, NumPy may have allowed it on another path."""
+        if self.cell.sites and thread.trace:
+            thread.trace.retry_without(*self.cell.sites)
+            message = f"this writes to what is {what} on one path, and may be a writable array on another"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "assign a new value to the name") from None
+
     def _needed(self, code: ErrorCode, what: str, hint: str, floats: bool = False) -> Any:
         value = self.known(floats)
         if value is None:
@@ -239,6 +253,7 @@ class TracedArray(Traced):
     def write(self, update: Value) -> None:
         """Replace every entry, by a value of our own type."""
         if self.read_only:
+            self.refuse_if_joined("read-only")
             raise ValueError("assignment destination is read-only")
         if not self.scope.open:
             raise escaped(self.scope)
@@ -260,6 +275,17 @@ class TracedArray(Traced):
         strides = storage.strides(self.cell.type.shape, self.path) or []
         moving = [abs(stride) for stride, extent in zip(strides, self.shape) if stride and extent > 1]
         return self.cell.c_order and moving == sorted(moving, reverse=True)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the array is C-contiguous if its cell is."""
+        if not self.path:
+            return True
+        found, packed = (
+            storage.strides(self.cell.type.shape, self.path),
+            storage.strides(self.shape, ()) or [],
+        )
+        return found is not None and all(n == 1 or s == p for n, s, p in zip(self.shape, found, packed))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -341,9 +367,14 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if any(x.known() is None for x in traced):
             return boundaries.opaque_call(callee, args, kwargs)
         return run_plainly(callee, args, kwargs)
-    if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
-        return run_plainly(callee, args, kwargs, implementation)
-    result = _run(callee, implementation, args, kwargs)
+    try:
+        if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
+            return run_plainly(callee, args, kwargs, implementation)
+        result = _run(callee, implementation, args, kwargs)
+    except (TypeError, ValueError) as error:
+        if thread.trace:
+            thread.trace.misuse = error  # under a traced branch, it is raised only if the branch is taken
+        raise
     if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
         arrays = [x for x in traced if isinstance(x, TracedArray)]
         if not all(x.is_c_ordered for x in arrays) and all(x.cell is not result.cell for x in arrays):
@@ -369,11 +400,8 @@ def _run(
     try:
         return implementation(*args, **kwargs)
     except TypeError as error:
-        target = args[0] if callee is operator.setitem else kwargs.get("out")
-        if type(target) is Traced and target.cell.sites and thread.trace:
-            thread.trace.retry_without(*target.cell.sites)
-            message = "this writes to what is an array on one path and a scalar on another"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "assign a new value to the name") from None
+        if type(target := kwargs.get("out")) is Traced:
+            target.refuse_if_joined("a scalar")
         if error.__traceback__ is None or error.__traceback__.tb_next is not None:
             raise  # from inside the implementation
         parameters = inspect.signature(implementation).parameters

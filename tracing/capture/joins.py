@@ -257,6 +257,7 @@ class Aliasing:
         self.pairs: set[tuple[int, int]] = set()
         self.arrays: set[int] = set()  # on some path
         self.reordered: set[int] = set()
+        self.gapped: set[int] = set()
         self.read_only: set[int] = set()
 
     def add(self, leaves: Sequence[Any]) -> bool:
@@ -274,6 +275,7 @@ class Aliasing:
                 holders.setdefault(x.cell, []).append(k)
             if isinstance(x, TracedArray):
                 self.reordered.update([k] * (x.ndim > 1 and (bool(x.path) or not x.cell.c_order)))
+                self.gapped.update([k] * (x.cell.gapped or not x.is_packed))
                 self.read_only.update([k] * x.read_only)
         return sum(map(len, vars(self).values())) > size
 
@@ -285,7 +287,8 @@ class Aliasing:
         for k, x in arrays.items():
             if isinstance(x, TracedArray):
                 x.cell.c_order, x.read_only = k not in self.reordered, k in self.read_only
-            else:  # see Note [Scalar or array]
+                x.cell.gapped = k in self.gapped
+            if x.read_only or not isinstance(x, TracedArray):  # see Note [Scalar or array]
                 x.cell.sites |= {site}
 
 

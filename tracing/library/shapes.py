@@ -13,7 +13,6 @@ from ...ir.forms import Kind
 from ...ir.program import Const
 from ...ir.types import BOOL, Shape, Type
 from ...ir.window import Coordinate, Window, along
-from .. import storage
 from ..operands import (
     as_array,
     axes_of,
@@ -27,10 +26,10 @@ from ..operands import (
     static_shape,
     value_of,
     view,
+    view_or_copy,
 )
 from ..registry import implements, unsupported
-from ..storage import Reshaped
-from ..trace import current, here, refusal
+from ..trace import refusal
 from ..traced import StandIn, Traced, TracedArray, wrap
 from .checks import only
 
@@ -106,17 +105,7 @@ def _reshape_method(a: Any, *shape: Any, order: str = "C", copy: Any = None) -> 
 
 def contiguous(array: TracedArray, shape: Shape) -> Any:
     """The entries in C order: a view if they already lie so in memory, else a copy."""
-    cell = array.cell
-    strides = storage.strides(cell.type.shape, array.path)
-    packed = storage.strides(array.shape, ()) or []
-    is_packed = strides is not None and all(n == 1 or s == p for n, s, p in zip(array.shape, strides, packed))
-    is_known = cell.c_order or cell.type.rank < 2
-    if (is_packed and is_known) or not array.size:
-        return array.through(Reshaped(shape))
-    copy = wrap(current().reshape(array.read(), shape), Kind.ARRAY)
-    if not is_known:  # NumPy's choice depends on a layout that is not tracked
-        copy.cell.entangle([cell, *cell.twins], here())
-    return copy
+    return view_or_copy(array, shape, array.is_packed, about_gaps=True)
 
 
 @implements(np.ravel, np.ndarray.ravel)

@@ -1,0 +1,120 @@
+"""Writes whose reach depends on memory layout or on the path taken, and sums in awkward layouts."""
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+
+LAYOUTS = {
+    "C": lambda x: x.copy(),
+    "F": np.asfortranarray,
+    "strided": lambda x: np.repeat(x, 2, -1)[..., ::2],
+    "reversed": lambda x: x[::-1].copy()[::-1],
+}
+
+
+def write_to_source(x):
+    flat = x.reshape(-1)
+    x[0] = -1.0
+    return flat * 1
+
+
+def write_to_source_of_intermediate(x):
+    y = x * 2
+    flat = y.reshape(-1)[1:]
+    y[0] = -1.0
+    return flat * 1
+
+
+def write_to_ravel(x):
+    x.ravel()[1] = -1.0
+    return x * 1
+
+
+def write_to_transposed_reshape(x):
+    x.T.reshape(-1)[1] = -1.0
+    return x * 1
+
+
+def write_to_source_of_transposed_ravel(x):
+    flat = x.T.ravel()
+    x[0] = -1.0
+    return flat * 1
+
+
+def write_to_contiguous(x):
+    np.ascontiguousarray(x)[0] = -1.0
+    return x * 1
+
+
+def write_after_branch(x):
+    y = x if x.sum() > 0 else x + 1
+    y.ravel()[1] = -1.0
+    return y * 1
+
+
+WRITERS = [value for name, value in list(globals().items()) if name.startswith("write_")]
+
+
+def agrees(transformed, plain, make):
+    """False for a refusal. Any other difference fails."""
+    ours, theirs = make(), make()
+    try:
+        result = transformed(ours)
+    except gf.TransformError as error:
+        assert error.code in (gf.ErrorCode.SIDE_EFFECT, gf.ErrorCode.CONTROL_FLOW)
+        return False
+    np.testing.assert_array_equal(result, plain(theirs))
+    np.testing.assert_array_equal(ours, theirs)
+    return True
+
+
+@pytest.mark.parametrize("shape", [(6,), (3, 4)])
+@pytest.mark.parametrize("f", WRITERS)
+def test_a_write_reaches_what_it_does_in_numpy_or_is_refused(f, shape):
+    x, compiled = np.arange(float(np.prod(shape))).reshape(shape), gf.Jit(f)
+    for name, layout in LAYOUTS.items():
+        served = agrees(compiled, f, lambda layout=layout: layout(x))
+        assert served or name != "C" or f is write_after_branch
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("shape", [(2, 6), (2, 3, 4)])
+@pytest.mark.parametrize("f", WRITERS)
+def test_an_example_is_laid_out_as_a_slice_of_its_batch(f, shape, axis):
+    def loop(batch):
+        return np.stack([f(example) for example in np.moveaxis(batch, axis, 0)])
+
+    x = np.arange(float(np.prod(shape))).reshape(shape)
+    for name, layout in LAYOUTS.items():
+        served = agrees(gf.Vmap(f, in_axes=axis), loop, lambda layout=layout: layout(x))
+        assert served or name != "C" or axis != 0 or f is write_after_branch
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_any_layout_is_served_where_no_write_can_tell(layout):
+    def f(x):
+        total = x.reshape(-1)[1]
+        x[0] = total
+        buffer = np.zeros(x.size)
+        buffer.reshape(x.shape)[1] = x[0]
+        return buffer
+
+    assert agrees(gf.Jit(f), f, lambda: layout(np.arange(12.0).reshape(3, 4)))
+
+
+def test_a_write_that_may_reach_an_unmapped_argument_is_not_lost():
+    def f(x, shared):
+        if x > 0:
+            shared = shared + 1
+        shared[0] = 5.0
+        return x
+
+    with pytest.raises(gf.TransformError) as caught:
+        gf.Vmap(f, in_axes=(0, None))(np.array([1.0, -1.0]), np.zeros(3))
+    assert caught.value.code in (gf.ErrorCode.SIDE_EFFECT, gf.ErrorCode.CONTROL_FLOW)
+
+
+def test_a_long_sum_is_pairwise_wherever_the_batch_axis_lies():
+    x = np.full((100_000, 2), 0.1, np.float32)
+    np.testing.assert_allclose(gf.Vmap(np.sum, in_axes=1)(x), x.sum(0, dtype=float), rtol=1e-6)
