@@ -142,6 +142,9 @@ class Write(Op):
         return f"write{self.window}" + (f" {self.combine}" if self.combine else "")
 
 
+_LONGEST_PLAIN_SUM = 128  # NumPy's own block
+
+
 @dataclass(frozen=True)
 class Reduce(Op):
     """Combine along sorted `axes`, which disappear. No entries give the combiner's identity."""
@@ -157,6 +160,11 @@ class Reduce(Op):
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         (x,) = operands
+        count = math.prod(x.shape[axis] for axis in self.axes)
+        if self.combine == "add" and x.dtype.kind == "f" and count > _LONGEST_PLAIN_SUM:
+            # NumPy sums pairwise only along memory, and a batch axis may lie between the summed ones.
+            rows = np.moveaxis(x, self.axes, range(-len(self.axes), 0))
+            return (np.ascontiguousarray(rows).reshape(*rows.shape[: -len(self.axes)], count).sum(-1),)
         return (
             getattr(np, self.combine).reduce(x, self.axes, x.dtype, initial=identity(self.combine, x.dtype)),
         )
