@@ -290,11 +290,14 @@ class Writer:
         return None
 
     def is_undefined(self, template, text):
-        """NumPy may give anything for a float that an integer cannot hold, and lets some writes to
-        read-only arrays pass.
+        """NumPy may give anything for a float that an integer cannot hold, lets some writes to
+        read-only arrays pass, and reads past a vector that `ufunc.at` should broadcast over its indices.
         """
         kinds = [np.asarray(self.values.get(x, 0)).dtype.kind for x in re.findall(r"\b(?:[xv]\d+|s)\b", text)]
         if re.search(r"\.at\(|copyto", template) and not np.asarray(self.values[self.name]).flags.writeable:
+            return True
+        ranks = [np.ndim(self.values[x]) for x in re.findall(r"\b[xvC]\d+", text)]
+        if ".at(" in template and ranks == [1, 2, 1]:
             return True
         has_floats = "f" in kinds or re.search(r"\d\.\d", text)
         is_integer = np.asarray(self.values[self.name]).dtype.kind in "iu"
