@@ -173,12 +173,24 @@ def apply_updates(params: Tree, updates: Any) -> Tree:
 
 
 def global_norm(grads: Any) -> Any:
-    """The Euclidean length of all leaves together. It is float64, where float32 squares cannot overflow.
+    """The Euclidean length of all leaves together. It is float64, and its squares do not overflow.
 
     >>> float(global_norm({"a": 3.0, "b": np.array([4.0])}))
     5.0
     """
-    return np.sqrt(sum(np.sum(np.square(g, dtype=np.float64)) for g in tree.leaves(grads)))
+    length, shrink = _shrunk_norm(grads)
+    return length / shrink
+
+
+def _shrunk_norm(grads: Any) -> tuple[Any, Any]:
+    """The global norm times a power of two that keeps the squares finite, and that power."""
+    leaves = tree.leaves(grads)
+    is_huge: Any = np.False_
+    for g in leaves:
+        if form_of(g).type.dtype == np.float64:
+            is_huge = is_huge | np.any(abs(g) > 2.0**480)
+    shrink = np.where(is_huge, 2.0**-600, 1.0)[()]
+    return np.sqrt(sum(np.sum(np.square(g * shrink)) for g in leaves)), shrink
 
 
 def clip_by_global_norm(grads: Tree, max_norm: float) -> Tree:
@@ -188,7 +200,8 @@ def clip_by_global_norm(grads: Tree, max_norm: float) -> Tree:
     (3.0, 4.0)
     """
     require(max_norm > 0, "max_norm must be positive")
-    scale = _weak(1 / np.maximum(global_norm(grads) / max_norm, 1))
+    length, shrink = _shrunk_norm(grads)
+    scale = _weak(shrink / np.maximum(length / max_norm, shrink))
     return _map(lambda g: scale * g, grads)
 
 

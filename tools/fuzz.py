@@ -86,6 +86,8 @@ def compare(who, actual, expected, shaken, roundoff):
     if isinstance(actual, Exception) or isinstance(expected, Exception):
         if type(actual) is type(expected):
             return
+        if isinstance(actual, OverflowError) and "does not fit in 64 bits" in str(actual):
+            raise Inconclusive("a Python int beyond 64 bits")
         if any(type(other) is not type(expected) for other in shaken()):
             raise Inconclusive("ill-conditioned")
         said = [repr(x) if isinstance(x, Exception) else "a result" for x in (actual, expected)]

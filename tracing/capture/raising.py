@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import TracebackType
+from types import MemberDescriptorType, TracebackType
 from typing import Any
 
 from ...ir.elementwise import Elementwise
@@ -46,7 +46,8 @@ def raised(make: Callable[[], Any]) -> Any:
 def can_wait(error: Exception) -> bool:
     """Whether this is what the plain function raises on this path."""
     is_ours = isinstance(error, TransformError) or current().failure is not None
-    return not is_ours and (error is session().raised or isinstance(error, _OF_THE_PATH))
+    is_plain = error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
+    return is_plain and not is_ours
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,8 @@ class _Again:
         args, attributes = substitute(self.state, filled)
         error = self.cls.__new__(self.cls, *args)
         error.args = args
-        vars(error).update(attributes)
+        for name, value in attributes.items():
+            object.__setattr__(error, name, value)
         return error
 
 
@@ -81,7 +83,9 @@ def raise_where(condition: Value, error: BaseException) -> None:
         texts.extend([x] * (type(x) is str))
         return x
 
-    state = substitute((error.args, dict(vars(error))), as_text)
+    slots = [k for cls in type(error).__mro__ if hasattr(cls, "__slots__") for k in _members(cls)]
+    attributes = {name: getattr(error, name) for name in slots if hasattr(error, name)} | vars(error)
+    state = substitute((error.args, attributes), as_text)
     mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
     fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape][
         : Check.MAX_DETAILS
@@ -89,6 +93,10 @@ def raise_where(condition: Value, error: BaseException) -> None:
     again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
     trace.at = _origin(error.__traceback__) or here()
     trace.check(condition, again, *(x.read() for _, x, _ in fields))
+
+
+def _members(cls: type) -> list[str]:
+    return [name for name, member in vars(cls).items() if type(member) is MemberDescriptorType]
 
 
 def _origin(traceback: TracebackType | None) -> Location | None:

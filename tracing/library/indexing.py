@@ -272,6 +272,7 @@ def writable(a: Any) -> TracedArray:
     if isinstance(a, TracedArray):
         return a
     if isinstance(a, Traced):
+        a.refuse_if_joined("a scalar")
         raise TypeError(f"'{a.__class__.__name__}' object does not support item assignment")
     raise cannot_write(a)
 
@@ -284,7 +285,8 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     if not all(map(is_basic, key)):
         return scatter(array, key, value)
     target = array.through(basic_view(array.shape, key))
-    if isinstance(value, TracedArray) and value.cell is target.cell and value.path == target.path:
+    is_itself = isinstance(value, TracedArray) and value.cell is target.cell and value.path == target.path
+    if is_itself and not target.read_only:
         return None  # the second half of `a[key] += x`
     return target.write(stretched("assign", value_of(value, a.dtype), target.shape))
 

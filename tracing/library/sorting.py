@@ -133,7 +133,9 @@ def quantile_where(
         below = np.floor(rank)
         low, high = entry(below), entry(np.minimum(below + 1, np.maximum(count - 1, 0)))
         part = cast(rank - below if method == "linear" else np.where(rank == below, 0, 0.5), dtype)
-        result = np.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+        gap = high - low  # exactly on a rank, the neighbour is discarded
+        gap = np.where(part == 0, wrap(current().apply("stop_gradient", value_of(gap))), gap)
+        result = np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
     if dtype.kind == "f":
         result = np.where(has_nan, np.nan, result)
     kept = [1 if k in axes else n for k, n in enumerate(a.shape)] if static(keepdims, "keepdims") else None
