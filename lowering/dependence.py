@@ -4,6 +4,8 @@ Note [Owning a slab]
 Take `a[5*i + j + 1]` in a loop over i, with j below 5 in an inner loop. Trip i touches only the slab from
 5*i + 1 to 5*i + 5 of that dimension. If every access to a buffer has one slab in common, no trip sees
 what another wrote. This one fact lets loops be fused, vectorised and threaded.
+
+A joined loop runs past the end of a row. Then `a[k, i]` is a slab only if k is the same throughout.
 """
 
 from __future__ import annotations
@@ -53,7 +55,9 @@ def sharing(accesses: Iterable[Access], axis: Axis, fixed: Fixed) -> dict[Buffer
                 else:
                     span, invariant = float("inf"), invariant and axis not in parts_of([term])
             if span < abs(stride):
-                slabs.append((dimension, stride, low, frozenset(shift)))
+                rows = place.overrun(dimension, axis)
+                if all(fixed(term) is not None for row in rows for term, _ in row.terms):
+                    slabs.append((dimension, stride, low, frozenset(shift), rows))
         use = Sharing(mode, frozenset(slabs), invariant)
         found[place.buffer] = found[place.buffer].join(use) if place.buffer in found else use
     return found

@@ -58,7 +58,6 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
         _Emitter(fn, Frame(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
 
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
-    endless = any(isinstance(step, For) and step.inputs for step in steps)
     return abi.Kernel(
         llvm=str(module),
         target=costs.target,
@@ -73,8 +72,12 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
         checks=checks,
         callbacks=callbacks,
         parallel=any(isinstance(step, Parallel) for step in steps),
-        long=endless or sum(map(costs.duration, body)) > _LONG,
+        long=_has_open_loop(body) or sum(map(costs.duration, body)) > _LONG,
     )
+
+
+def _has_open_loop(body: Body) -> bool:
+    return any(isinstance(step, For) and step.inputs for step, _ in walk(body))
 
 
 def _matmul(step: Product) -> MatMul:
@@ -259,6 +262,8 @@ class _Emitter(Accessor):
             name, words = self.outline(step, count)
             fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
         self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
+        if self.axes and _has_open_loop(step.bodies[0]):  # a task forgets how long it has run without a poll
+            self.poll(_POLL_INTERVAL)
 
     def leave_if(self, status: Val) -> None:
         with self.fn.when(self.fn.op("icmp ne", status, 0), rare=True):

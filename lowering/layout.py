@@ -107,9 +107,9 @@ def _takes_any_layout(buffer: Buffer, loop: For) -> bool:
     """Routines and joined loops step from one dimension into the next."""
     for step, _ in walk([loop]):
         for place in (place for place, _ in step.own_accesses if place.buffer is buffer):
-            axes = [(term, n) for index, n in zip(place.at, buffer.shape) for term, _ in index.terms]
+            axes = [(k, term) for k, index in enumerate(place.at) for term, _ in index.terms]
             if isinstance(step, Call | Product) or any(
-                isinstance(a, Axis) and n < a.extent < ENDLESS for a, n in axes
+                isinstance(a, Axis) and a.extent < ENDLESS and place.overrun(k, a) for k, a in axes
             ):
                 return False
     return True

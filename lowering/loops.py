@@ -110,6 +110,14 @@ class Load(NamedTuple):
     def flat(self) -> Index:
         return Index.sum(zip(self.at, self.buffer.strides))
 
+    def overrun(self, dimension: int, axis: Axis) -> Coordinates:
+        """The indices of the earlier dimensions that the axis of a joined loop runs on into from this one."""
+        reach, shape = abs(self.at[dimension].step(axis)) * (axis.extent - 1), self.buffer.shape
+        first = dimension
+        while first and reach >= math.prod(shape[first : dimension + 1]):
+            first -= 1
+        return self.at[first:dimension]
+
 
 class Literal(NamedTuple):
     dtype: DType

@@ -67,6 +67,8 @@ def parallelise(body: Body, costs: Costs) -> Body:
 
 def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Costs) -> list[Step]:
     uses = shared_by_trips(loop, outer, local)
+    if not all(use.allows_any_order for use in uses.values()):  # an inner loop restages a whole array
+        return []
     totals = {buffer: use.mode for buffer, use in uses.items() if not use.slabs and buffer is not STATUS}
     time, vectors = costs.duration(loop), math.ceil(loop.axis.extent / loop.width)
     per_chunk = _PARTIAL_COST * loop.width * sum(b.nbytes for b in totals) / costs.target.vector_bytes

@@ -5,7 +5,7 @@ import pytest
 from loop_counts import Loops
 
 import gradfuse as gf
-from gradfuse.lowering.loops import For, Product, walk
+from gradfuse.lowering.loops import For, Parallel, Product, walk
 
 rng = np.random.default_rng(0)
 
@@ -170,6 +170,31 @@ def test_results_do_not_depend_on_the_number_of_threads(restore_settings):
         gf.configure(num_threads=threads)
         results.append(b"".join(leaf.tobytes() for leaf in gf.tree.leaves(compiled(x, w))))
     assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize(("rows", "columns", "length"), [(2000, 40, 3), (200, 100, 12)])
+def test_threads_never_add_to_the_same_rows_of_overlapping_windows(rows, columns, length):
+    f = gf.Grad(lambda x, c: np.sum(np.lib.stride_tricks.sliding_window_view(x, length, axis=0) * c))
+    x, c = rng.normal(size=(rows + length - 1, columns)), rng.normal(size=(rows, columns, length))
+    for shared in Loops(f, x, c).steps(Parallel):
+        assert all(place.buffer.slot is None for place, mode in shared.accesses if mode == "add")
+    expected = sum(np.pad(c[..., k], [(k, length - 1 - k), (0, 0)]) for k in range(length))
+    compiled, results = gf.Jit(f), set()
+    for threads in (1, 2, 7):
+        gf.configure(num_threads=threads)
+        np.testing.assert_allclose(gradient := compiled(x, c)[1], expected, atol=1e-13)
+        results.add(gradient.tobytes())
+    assert len(results) == 1
+
+
+def test_an_array_that_a_joined_loop_strides_through_keeps_its_layout():
+    def f(x, s):
+        for _ in range(200):
+            s = s * x[:, ::2, 0] + x[0, :, 1].reshape(2, -1)
+        return s
+
+    x, s = rng.uniform(size=(2, 100, 2)), np.ones((2, 50))
+    np.testing.assert_allclose(gf.Jit(f)(x, s), f(x, s), rtol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(3_000_001,), (1500, 2000), (700_000, 3)])

@@ -142,6 +142,20 @@ def test_ctrl_c_stops_an_endless_while_and_leaves_the_function_usable():
     assert run_script(source).split() == ["True"] * 2
 
 
+def test_a_loop_polls_after_each_section_of_unknown_length():
+    def f(y, n):
+        while y < 2:
+            while y < n:
+                y = y + 1
+            for step in [lambda y: y * 0.5 + 0.25] * 900:
+                y = step(y)
+        return y
+
+    kernel = Jit(f).llvm(3.0, 1).split("@kernel(")[1].split("\n}")[0]
+    assert "@task" in kernel
+    assert kernel.count("@gf_poll") == 2  # after that section, and at the end of a trip
+
+
 def test_a_long_kernel_releases_the_gil():
     source = """
         def body(f, context, flags):
