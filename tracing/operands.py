@@ -104,15 +104,6 @@ def promoted(*operands: Any) -> DType:
     return np.result_type(*(x if is_python_number(x) else dtype_of(x) for x in weak))
 
 
-def loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None) -> tuple[DType, ...]:
-    """The dtypes that NumPy computes a ufunc in: one for each operand, then one for each result."""
-    given = [
-        x.__class__ if is_python_number(x) and x.__class__ is not bool else dtype_of(x) for x in operands
-    ]
-    fixed = {} if dtype is None else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
-    return tuple(map(supported, ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **fixed)))  # type: ignore[arg-type,unused-ignore]
-
-
 def mismatch(code: ErrorCode, name: str, operands: Sequence[Type], hint: str) -> TransformError:
     """A RANK_MISMATCH or SHAPE_MISMATCH that describes each operand."""
 
