@@ -68,18 +68,14 @@ def test_bad_llvm_is_an_exception_not_a_crash():
     assert Executable(kernels.scale(3.0)).run([np.ones(3)])[0].tolist() == [3.0] * 3
 
 
-def test_short_loops_over_local_arrays_become_registers():
+def test_local_variables_become_registers():
     def body(f, context, x, y):
-        local = f.variable("[3 x double]")
-        with f.loop(0, 3) as i:
-            f.store(
-                f.op("fmul", f.load("double", x), f.convert("sitofp", i, "double")),
-                f.offset(local, i, "double"),
-            )
-        f.store(f.load("double", f.offset(local, 16)), y)
+        local = f.variable("double")
+        f.store(f.op("fmul", f.load("double", x), 2), local)
+        f.store(f.load("double", local), y)
 
     executable = Executable(kernels.kernel(body, [REAL], [REAL]))
-    assert "alloca" not in executable.llvm and " br " not in executable.llvm
+    assert "alloca" not in executable.llvm
     assert "kernel:" in executable.assembly
     assert executable.run([4.0])[0] == 8.0
 

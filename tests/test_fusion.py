@@ -142,6 +142,20 @@ def test_an_element_update_and_its_gradient_copy_no_array():
     assert not [step for loop in sequential for step, _ in walk(loop.body) if isinstance(step, For)]
 
 
+def test_small_arrays_in_a_loop_body_are_held_in_registers():
+    def orbit(position, velocity):
+        for _ in range(1000):
+            pull = position / np.sum(position * position) ** 1.5
+            velocity = velocity - 0.01 * np.array([pull[0], pull[1], 0.5 * pull[2]])
+            position = position + 0.01 * velocity
+        return np.sum(position)
+
+    args = np.array([1.0, 0.0, 0.1]), np.array([0.0, 1.0, 0.0])
+    assert Loops(orbit, *args).arena_bytes == 0
+    assert "alloca" not in gf.Jit(orbit).llvm(*args)
+    np.testing.assert_allclose(gf.Jit(orbit)(*args), orbit(*args), rtol=1e-9)
+
+
 def test_the_arena_is_reused_along_a_chain():
     def chain(x):
         for _ in (0, 1, 2, 3, 4, 5, 6, 7):
