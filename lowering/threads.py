@@ -33,7 +33,7 @@ from .loops import (
 from .scopes import local_buffers, shared_by_trips
 
 _WORTH_THREADS = 12 * MICROSECOND
-_SHORTEST_CHUNK = 3 * MICROSECOND
+_SHORTEST_CHUNK = 2 * MICROSECOND
 _MOST_CHUNKS = 128
 _PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane
 _PLENTY = 8  # with fewer chunks than this, long inner loops are the better ones to share

@@ -11,7 +11,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from types import CellType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,16 @@ def write_plan(interface: Interface, executable: Executable, label: object, c_or
     entry_address()
     writer = _Writer(interface, executable, c_order_from)
     return Plan(writer.write(), writer.kept, label)
+
+
+def _field_address(guard: Binding) -> int | None:
+    """Where a cell holds its contents or a function its code: the one word of it that points there now."""
+    cls, owner = type(guard.owner), id(guard.owner)
+    if guard.item or (cls, guard.key) not in ((CellType, "cell_contents"), (FunctionType, "__code__")):
+        return None
+    fields = range(owner + object.__basicsize__, owner + cls.__basicsize__, WORD)
+    found = [at for at in fields if ctypes.c_size_t.from_address(at).value == id(guard.expected.value)]
+    return found[0] if len(found) == 1 else None
 
 
 @cache
@@ -262,6 +272,8 @@ class _Writer:
             self.step(steps.bound, holder, key, 0 if missing else self.known(expected.value))
         elif missing:
             self.push(steps.absent, _api(getter), holder, key, self.known(_ABSENCES))
+        elif expected.key == id(expected.value) and (address := _field_address(guard)):
+            self.step(steps.unmoved, address, self.known(expected.value))
         elif type(owner) is CellType and guard.key == "cell_contents":
             self.match_static(self.fetch("PyCell_Get", holder), expected)
         else:

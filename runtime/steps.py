@@ -141,6 +141,12 @@ def bound(s: Step) -> Val:
 
 
 @_step
+def unmoved(s: Step) -> Val:
+    """(address, expected): the word there still points to that very object."""
+    return s.op("xor", s.get(s.literal(0)), s.literal(1))
+
+
+@_step
 def instance(s: Step) -> None:
     """(x, class)"""
     s.exactly(0, s.literal(1))
