@@ -118,3 +118,13 @@ def test_a_write_that_may_reach_an_unmapped_argument_is_not_lost():
 def test_a_long_sum_is_pairwise_wherever_the_batch_axis_lies():
     x = np.full((100_000, 2), 0.1, np.float32)
     np.testing.assert_allclose(gf.Vmap(np.sum, in_axes=1)(x), x.sum(0, dtype=float), rtol=1e-6)
+
+
+def test_a_copy_in_c_order_reshapes_to_a_view_whatever_the_arguments_layout():
+    def f(x):
+        grid = x.copy()
+        grid.ravel()[1] = 7.0
+        return grid
+
+    x = np.asfortranarray(np.arange(6.0).reshape(2, 3))
+    np.testing.assert_array_equal(gf.Jit(f)(x), f(x))

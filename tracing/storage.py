@@ -51,8 +51,8 @@ class Cell:
     """See Note [Cells and paths]."""
 
     __slots__ = (
-        "__weakref__", "c_order", "contents", "gapped", "given", "guesses", "made_on", "outside", "scope",
-        "sites", "twins", "type",
+        "__weakref__", "c_order", "contents", "gapped", "given", "guesses", "laid_out", "made_on", "outside",
+        "scope", "sites", "twins", "type",
     )  # fmt: skip
 
     def __init__(self, value: Value, scope: Scope) -> None:
@@ -60,6 +60,7 @@ class Cell:
         self.type, self.scope = value.type, scope
         self.outside = False  # the memory of an array that the function captured
         self.c_order = True  # whether NumPy is known to lay this array out in C order
+        self.laid_out = False  # whether that order was asked for, and so holds whatever the arguments are
         self.gapped = False  # whether its entries may lie apart, or backwards
         self.given = False  # the memory of an argument of the whole call
         self.guesses: WeakSet[Guess] | tuple[()] = ()  # each is kept alive by the array that was made on it
@@ -112,6 +113,8 @@ class Cell:
 
     def guess(self, about_gaps: bool) -> Guess | None:
         """What a decision by this cell's layout rests on. Gaps in a vector matter to `ravel` alone."""
+        if self.laid_out:
+            return None
         if self.type.rank < 2 and not (about_gaps and any(cell.given for cell in [self, *self.twins])):
             return None
         if isinstance(self.guesses, tuple):

@@ -377,8 +377,9 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise
     if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
         arrays = [x for x in traced if isinstance(x, TracedArray)]
-        if not all(x.is_c_ordered for x in arrays) and all(x.cell is not result.cell for x in arrays):
-            result.cell.c_order = False
+        if all(x.cell is not result.cell for x in arrays):  # it inherits its layout, however we made it
+            result.cell.c_order &= all(x.is_c_ordered for x in arrays)
+            result.cell.laid_out = False
     return result
 
 

@@ -38,6 +38,7 @@ def copied(x: Any, dtype: Any = None, order: str | None = "K") -> Any:
     if order == "F":
         return transpose(copied(transpose(as_array(x)), dtype, "C"))
     result = wrap(value_of(x, None if dtype is None else supported(np.dtype(dtype))), Kind.ARRAY)
+    result.cell.laid_out = order == "C"
     result.cell.c_order = order == "C" or not isinstance(x, TracedArray) or x.is_c_ordered
     return result
 
