@@ -383,7 +383,7 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return result
 
 
-_ORDERING = (np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
+_ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
 
 
 def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:
