@@ -12,11 +12,12 @@ from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Const, Value
 from .tape_objects import is_object_array, unboxed
+from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import implements
 from .tracing.trace import current, refusal
-from .tracing.traced import StandIn, Traced, dispatch, wrap
+from .tracing.traced import StandIn, Traced, wrap
 from .tracing.trees import flatten, leaf_forms, map_tips, unflatten
 from .transformed import Transformed, by_position, signature_of
 

@@ -19,10 +19,11 @@ from .ir.program import Block, Const, Value
 from .ir.types import INT64, Type
 from .ir.window import Coordinate, Window
 from .nans import run_interpreted
+from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, trace_program
 from .tracing.guards import holds
 from .tracing.trace import refusal
-from .tracing.traced import StandIn, dispatch
+from .tracing.traced import StandIn
 
 T = TypeVar("T")
 _MOST_PLANS = 4096

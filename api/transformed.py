@@ -27,10 +27,11 @@ from .ir.types import Array
 from .nans import debugging, run_interpreted
 from .tape_objects import unboxed
 from .tracing import capture
+from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, overlapping, trace_program
 from .tracing.guards import holds
 from .tracing.trace import escaped, here, refusal, thread
-from .tracing.traced import StandIn, Traced, dispatch, plain, stand_ins
+from .tracing.traced import StandIn, Traced, plain, stand_ins
 from .tracing.trees import leaf_forms, unflatten
 
 MAX_SPECIALISATIONS = 256

@@ -1,1 +1,18 @@
-"""Internal: from Python to IR."""
+"""Internal: from Python to IR. In reading order:
+
+trace       the builder that a thread appends to, its scopes, and refusals at the user's line
+storage     mutable arrays and their views, over immutable values
+traced      the stand-ins for numbers and arrays that user code meets
+protocols   their operators and NumPy's protocols, which all go to
+dispatch    which finds an implementation in the
+registry    filled by `library/`, whose functions are written with the tools in
+operands    and with `known`, for values that a shape depends on
+boundaries  calls that leave the user's code, and the advice for them
+trees       arguments and results as a form and leaves
+functions   tracing a whole call to a block: the entry for the transforms
+capture/    following the Python that no protocol can see; `guards` checks what that read
+"""
+
+from . import protocols
+
+protocols.install()

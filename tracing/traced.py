@@ -1,13 +1,14 @@
-"""The values that user code meets while it is traced, and how their operations reach the library."""
+"""The values that user code meets while it is traced: what they hold, and when a plain value is known.
+
+Their operators and NumPy's protocols are in `protocols`, which turns each into a call of `dispatch`.
+"""
 
 from __future__ import annotations
 
-import inspect
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,14 +16,13 @@ from ..ir.errors import ErrorCode, TransformError
 from ..ir.forms import Kind
 from ..ir.program import Const, Value
 from ..ir.types import DTYPES, Array, DType, Shape, Type
-from . import boundaries, storage
+from . import storage
 from .known import evaluate
-from .registry import implementation_of, name_of, unsupported
+from .registry import unsupported
 from .storage import Cell, Path, Reshaped, View
-from .trace import escaped, here, refusal, thread
+from .trace import escaped, refusal, thread
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
-_TAKING_SIZES = (np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices, np.triu_indices, np.tril_indices)
 _NO_SOURCE = "gradfuse follows Python only in functions whose source file it can read, unchanged since import"
 
 
@@ -38,50 +38,12 @@ class StandIn:
     def intercept(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if len(kwargs.get("out", ())) == 1:
-            (kwargs["out"],) = kwargs["out"]
-        if method == "__call__":
-            return dispatch(ufunc, args, kwargs)
-        return dispatch(getattr(np.ufunc, method), (ufunc, *args), kwargs)
+    if TYPE_CHECKING:  # `protocols` supplies these
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch(function, tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()})
-
-    def __getattr__(self, name: str) -> Any:
-        member = None if name.startswith("_") else getattr(np.ndarray, name, None)
-        if member is None:
-            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        return partial(call_method, member, self) if callable(member) else dispatch(member, (self,), {})
-
-    def __getitem__(self, key: Any) -> Any:
-        return dispatch(operator.getitem, (self, key), {})
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        dispatch(operator.setitem, (self, key, value), {})
-
-    def __round__(self, digits: Any = None) -> Any:
-        return dispatch(round, (self,) if digits is None else (self, digits), {})
-
-    def __floor__(self) -> Any:
-        return dispatch(math.floor, (self,), {})
-
-    def __ceil__(self) -> Any:
-        return dispatch(math.ceil, (self,), {})
-
-    def __trunc__(self) -> Any:
-        return dispatch(math.trunc, (self,), {})
-
-
-def _listed(x: Any) -> Any:
-    """NumPy finds stand-ins in any sequence, such as a deque, and `stand_ins` only in the built-in ones."""
-    is_other = not issubclass(type(x), StandIn | np.ndarray | list | tuple | dict | str | range)
-    is_sequence = is_other and hasattr(type(x), "__len__") and hasattr(type(x), "__getitem__")
-    return list(x) if is_sequence and not isinstance(x, np.dtype) and stand_ins(list(x), []) else x
-
-
-def call_method(member: Any, *args: Any, **kwargs: Any) -> Any:
-    return dispatch(member, args, kwargs)
+        def __getattr__(self, name: str) -> Any: ...
+        def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
 
 class Traced(StandIn):
@@ -260,14 +222,6 @@ class TracedArray(Traced):
         self.cell.assign(storage.written(self.cell.value, self.path, update) if self.path else update)
 
     @property
-    def flat(self) -> Any:
-        return dispatch(np.ndarray.flat, (self,), {})
-
-    @flat.setter
-    def flat(self, values: Any) -> None:
-        self.flat[...] = values
-
-    @property
     def is_c_ordered(self) -> bool:
         """Whether NumPy would lay out an elementwise result of this array in C order."""
         if self.ndim < 2 or not self.path:
@@ -348,133 +302,6 @@ def substitute(x: Any, change: Callable[[Any], Any]) -> Any:
     return dict(zip(x, new)) if type(x) is dict else getattr(type(x), "_make", type(x))(new)
 
 
-def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What `callee(*args, **kwargs)` gives when there are stand-ins among the arguments."""
-    if boundaries.REPLACEMENTS and (registered := boundaries.replacement(callee)):
-        return registered(*args, **kwargs)
-    traced = []
-    for x in stand_ins((args, kwargs), []):
-        if not isinstance(x, Traced):
-            return x.intercept(callee, args, kwargs)
-        traced.append(x)
-    if thread.trace:
-        thread.trace.at = here()
-    implementation = implementation_of(callee)
-    if implementation is None:
-        if callee in _TAKING_SIZES:
-            args = substitute(args, lambda x: operator.index(x) if type(x) is Traced else x)
-            traced = [x for x in traced if type(x) is not Traced]
-        if any(x.known() is None for x in traced):
-            return boundaries.opaque_call(callee, args, kwargs)
-        return run_plainly(callee, args, kwargs)
-    try:
-        if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
-            return run_plainly(callee, args, kwargs, implementation)
-        result = _run(callee, implementation, args, kwargs)
-    except (TypeError, ValueError) as error:
-        if thread.trace:
-            thread.trace.misuse = error  # under a traced branch, it is raised only if the branch is taken
-        raise
-    if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
-        arrays = [x for x in traced if isinstance(x, TracedArray)]
-        if all(x.cell is not result.cell for x in arrays):  # it inherits its layout, however we made it
-            result.cell.c_order &= all(x.is_c_ordered for x in arrays)
-            result.cell.laid_out = False
-    return result
-
-
-_ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
-
-
-def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:
-    """Basic indexing must not cost a copy of the whole constant."""
-    if callee not in (operator.getitem, operator.setitem) or not isinstance(args[0], TracedArray):
-        return False
-    key = args[1] if type(args[1]) is tuple else args[1:2]
-    return all(type(part) in (int, slice) or part is None or part is ... for part in key)
-
-
-def _run(
-    callee: Any, implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    """Call an implementation, refusing by name the arguments that it does not take."""
-    try:
-        return implementation(*args, **kwargs)
-    except TypeError as error:
-        if type(target := kwargs.get("out")) is Traced:
-            target.refuse_if_joined("a scalar")
-        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
-            raise  # from inside the implementation
-        parameters = inspect.signature(implementation).parameters
-        unknown = [name for name in kwargs if name not in parameters]
-        if not unknown and len(args) <= len(parameters):
-            raise
-    if unknown == ["out"]:
-        rest = {name: value for name, value in kwargs.items() if name != "out"}
-        return deliver(_run(callee, implementation, args, rest), kwargs["out"])
-    unknown = [name for name in unknown if name != "out"]
-    what = f"the keyword `{unknown[0]}`" if unknown else f"{len(args)} positional arguments"
-    raise unsupported(f"{name_of(callee)} with {what}", "leave it out, or get its effect in a separate step")
-
-
-def deliver(result: Any, out: Any, casting: Any = "same_kind", broadcasts: bool = False) -> Any:
-    """Serve an `out` argument, which may be None."""
-    if out is None:
-        return result
-    if not np.can_cast(result.dtype, out.dtype, casting):
-        raise TypeError(f"Cannot cast output from {result.dtype!r} to {out.dtype!r} by the rule {casting!r}")
-    if len(result.shape) > len(out.shape) if broadcasts else result.shape != out.shape:
-        raise ValueError(f"the output has shape {out.shape}, and the result {result.shape}")
-    dispatch(operator.setitem, (out, ..., result), {})
-    return out
-
-
-def run_plainly(
-    callee: Any,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    implementation: Callable[..., Any] | None = None,
-) -> Any:
-    """Run the callee itself on values that are known, and carry over its writes and the views it returns."""
-    lent: dict[int, tuple[Traced, Any]] = {}
-
-    def lend(x: Any) -> Any:
-        if isinstance(x, Traced) and id(x) not in lent:
-            lent[id(x)] = x, x.known()
-        return lent[id(x)][1] if isinstance(x, Traced) else x
-
-    plain_args, plain_kwargs = substitute((args, kwargs), lend)
-    arrays = [(x, array, array.tobytes()) for x, array in lent.values() if isinstance(x, TracedArray)]
-    result = callee(*plain_args, **plain_kwargs) if callable(callee) else callee.__get__(plain_args[0])
-    if thread.trace is None:
-        return result
-    views: list[tuple[TracedArray, TracedArray]] = []
-
-    def adopt(item: Any) -> Any:
-        if not is_plain_array(item):
-            return item
-        sources = [(x, array) for x, array, _ in arrays if np.may_share_memory(item, array) or item is array]
-        if sources and item is sources[0][1]:
-            return sources[0][0]
-        adopted = wrap(Const.of(item), Kind.ARRAY)
-        adopted.cell.c_order = item.flags.c_contiguous and all(x.is_c_ordered for x, _, _ in arrays)
-        views.extend((adopted, x) for x, _ in sources)
-        return adopted
-
-    adopted = substitute(result, adopt)
-    is_handle = isinstance(result, np.flatiter | np.nditer | memoryview)  # it would write to our copy
-    if implementation and (views or is_handle):
-        return _run(callee, implementation, args, kwargs)
-    if is_handle:
-        raise unsupported(name_of(callee))
-    for x, array, before in arrays:
-        if array.tobytes() != before:
-            x.write(Const.of(array))
-    for view, x in views:
-        view.cell.entangle([x.cell, *x.cell.twins], here())
-    return adopted
-
-
 def cannot_write(target: Any) -> TransformError:
     """For a traced value that is to be stored in a plain ndarray."""
     return refusal(
@@ -482,51 +309,3 @@ def cannot_write(target: Any) -> TransformError:
         f"a traced value cannot be stored in this plain {type(target).__name__}",
         f"make the array inside the function, as with np.zeros_like(x), and return it; {_NO_SOURCE}",
     )
-
-
-def _is_bool_array(x: Any) -> bool:
-    return isinstance(x, TracedArray) and x.dtype.kind == "b"
-
-
-def _define_operators() -> None:
-    def binary(python: Any, ufunc: np.ufunc, reflected: bool) -> Callable[[Any, Any], Any]:
-        def method(self: Any, other: Any) -> Any:
-            args = (other, self) if reflected else (self, other)
-            if is_python_number(self) and is_python_number(other) and ufunc is not np.matmul:
-                return dispatch(python, args, {})
-            if isinstance(other, list | tuple | str) and python is operator.mul and type(self) is Traced:
-                return other * operator.index(self)
-            if not isinstance(
-                other, StandIn | np.ndarray | np.generic | int | float | complex | list | tuple | range
-            ):
-                return NotImplemented
-            if ufunc is np.power and type(args[1]) is int and args[1] == 2 and _is_bool_array(args[0]):
-                return dispatch(np.square, args[:1], {})  # NumPy's shortcut gives int8, and `power` int64
-            return dispatch(ufunc, args, {})
-
-        return method
-
-    def unary(python: Any, ufunc: np.ufunc) -> Callable[[Any], Any]:
-        return lambda self: dispatch(python if is_python_number(self) else ufunc, (self,), {})
-
-    def in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-        return lambda self, other: dispatch(ufunc, (self, other), {"out": self})
-
-    arithmetic = (
-        "add:add sub:subtract mul:multiply truediv:divide floordiv:floor_divide mod:remainder pow:power "
-        "matmul:matmul and:bitwise_and or:bitwise_or xor:bitwise_xor lshift:left_shift rshift:right_shift "
-        "divmod:divmod"
-    )
-    for name, ufunc in (pair.split(":") for pair in arithmetic.split()):
-        python = getattr(operator, f"__{name}__", divmod)
-        setattr(StandIn, f"__{name}__", binary(python, getattr(np, ufunc), False))
-        setattr(StandIn, f"__r{name}__", binary(python, getattr(np, ufunc), True))
-        setattr(TracedArray, f"__i{name}__", in_place(getattr(np, ufunc)))
-    comparisons = "eq:equal ne:not_equal lt:less le:less_equal gt:greater ge:greater_equal"
-    for name, ufunc in (pair.split(":") for pair in comparisons.split()):
-        setattr(StandIn, f"__{name}__", binary(getattr(operator, name), getattr(np, ufunc), False))
-    for name, ufunc in [("neg", "negative"), ("pos", "positive"), ("abs", "absolute"), ("invert", "invert")]:
-        setattr(StandIn, f"__{name}__", unary(getattr(operator, name), getattr(np, ufunc)))
-
-
-_define_operators()

@@ -11,10 +11,11 @@ import numpy as np
 from ..grad import stop_gradient
 from ..ir.elementwise import PRIMITIVES
 from ..tape_objects import unboxed
+from ..tracing.dispatch import dispatch
 from ..tracing.operands import value_of
 from ..tracing.registry import implements
 from ..tracing.trace import current
-from ..tracing.traced import StandIn, dispatch, wrap
+from ..tracing.traced import StandIn, wrap
 
 
 def _special(name: str) -> Callable[[Any], Any]:

@@ -11,10 +11,11 @@ import numpy as np
 
 from ...ir.forms import Kind
 from ...ir.types import FLOAT64, INT64
+from ..dispatch import dispatch
 from ..operands import dtype_of, static, value_of
 from ..registry import implements, unsupported
 from ..trace import Raises, current
-from ..traced import StandIn, Traced, TracedArray, dispatch, stand_ins, wrap
+from ..traced import StandIn, Traced, TracedArray, stand_ins, wrap
 from . import rows
 from .branches import Flow, branch, choose, negation, proceed, result_of
 from .calls import OVERRIDES, call

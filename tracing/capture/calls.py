@@ -20,9 +20,10 @@ from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
 from ...ir.program import Const
 from .. import boundaries
+from ..dispatch import call_method, dispatch
 from ..registry import implementation_of, name_of
 from ..trace import current, here, refusal, thread
-from ..traced import Traced, call_method, dispatch, is_plain_array, stand_ins, substitute, wrap
+from ..traced import Traced, is_plain_array, stand_ins, substitute, wrap
 from . import objects, rows, source
 from .branches import result_of
 from .outside import (

@@ -15,10 +15,11 @@ import numpy as np
 from ...ir.errors import ErrorCode
 from ...ir.program import Value
 from ...ir.window import Coordinate, Window, along
+from ..dispatch import deliver
 from ..operands import as_array, dtype_of, mismatch, shape_of, static, value_of, view
 from ..registry import implements
 from ..trace import current
-from ..traced import deliver, wrap
+from ..traced import wrap
 from .checks import only
 from .products import contract
 from .reductions import reduced

@@ -12,10 +12,11 @@ from ...ir.forms import Kind
 from ...ir.program import Const
 from ...ir.terms import Term, call, where
 from ...ir.types import BOOL, FLOAT64, INT64, DType, Type
+from ..dispatch import deliver
 from ..operands import as_array, dtype_of, promoted, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current
-from ..traced import Traced, TracedArray, deliver, is_python_number, wrap
+from ..traced import Traced, TracedArray, is_python_number, wrap
 from ..trees import supported
 from .formulas import isfinite, isnan
 from .ufuncs import terms

@@ -15,6 +15,7 @@ from ...ir.forms import Kind
 from ...ir.program import Const, Value
 from ...ir.types import INT64, Type
 from ...ir.window import Window, along
+from ..dispatch import deliver
 from ..operands import (
     as_array,
     axis_of,
@@ -28,7 +29,7 @@ from ..operands import (
 )
 from ..registry import implements, unsupported
 from ..trace import current
-from ..traced import Traced, TracedArray, deliver, wrap
+from ..traced import Traced, TracedArray, wrap
 from .checks import bounded, only
 from .creation import arange, copied, zeros
 from .reductions import cast

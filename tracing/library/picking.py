@@ -10,6 +10,7 @@ import numpy as np
 
 from ...ir.errors import ErrorCode
 from ...ir.types import BOOL, INT64
+from ..dispatch import deliver, dispatch
 from ..operands import (
     as_array,
     axis_of,
@@ -23,7 +24,7 @@ from ..operands import (
 )
 from ..registry import implements
 from ..trace import current, refusal
-from ..traced import StandIn, deliver, dispatch, is_python_number, substitute, wrap
+from ..traced import StandIn, is_python_number, substitute, wrap
 from .checks import bounded, only, require
 from .creation import arange, copied, grids
 from .indexing import getitem, setitem, writable

@@ -12,10 +12,11 @@ from ...ir.forms import Kind
 from ...ir.ops import Contract
 from ...ir.program import Value
 from ...ir.types import BOOL, INT64
+from ..dispatch import deliver
 from ..operands import as_array, axes_of, dtype_of, mismatch, promoted, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current
-from ..traced import deliver, wrap
+from ..traced import wrap
 
 
 def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[int]) -> Value:

@@ -11,10 +11,11 @@ from ...ir.forms import Kind
 from ...ir.ops import Scan, identity
 from ...ir.program import Const, Value
 from ...ir.types import BOOL, FLOAT64, INT64, DType, Shape, Type
+from ..dispatch import deliver
 from ..operands import as_array, axes_of, axis_of, dtype_of, shape_of, static, stretched, value_of
 from ..registry import implements
 from ..trace import current
-from ..traced import deliver, wrap
+from ..traced import wrap
 from .checks import bounded, require
 
 _WIDENED = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}

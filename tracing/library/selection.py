@@ -18,11 +18,12 @@ from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.forms import Kind
 from ...ir.program import Value
 from ...ir.types import BOOL, DType
+from ..dispatch import dispatch
 from ..known import same
 from ..operands import as_array, shape_of, stretched, value_of
 from ..registry import implementation_of, name_of
 from ..trace import current, here, refusal
-from ..traced import StandIn, TracedArray, dispatch, stand_ins, wrap
+from ..traced import StandIn, TracedArray, stand_ins, wrap
 from .checks import require
 
 _HINT = "keep the full shape: reduce the selection, assign it through the same mask, or use np.where"

@@ -11,9 +11,10 @@ import numpy as np
 
 from ...ir.ops import identity
 from ...ir.types import BOOL
+from ..dispatch import dispatch
 from ..operands import as_array, axes_of, dtype_of, shape_of, static, value_of
 from ..registry import implementation_of, name_of
-from ..traced import dispatch, substitute
+from ..traced import substitute
 from .checks import require
 from .reductions import reduced
 from .selection import RULES, Selection, first_of, harmless, lined_up, needs_length, select

@@ -11,10 +11,11 @@ from ...ir.forms import Kind
 from ...ir.program import Const, Value
 from ...ir.sorting import ArgSort
 from ...ir.types import FLOAT64, INDEX, INT64, Type
+from ..dispatch import deliver
 from ..operands import as_array, axes_of, axis_of, dtype_of, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current
-from ..traced import deliver, is_python_number, wrap
+from ..traced import is_python_number, wrap
 from .checks import bounded, only, require
 from .reductions import cast, inexact
 

@@ -14,10 +14,11 @@ from ...ir.errors import ErrorCode
 from ...ir.program import Value
 from ...ir.terms import Term
 from ...ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Type
+from ..dispatch import dispatch
 from ..operands import broadcast_together, dtype_of, mismatch, shape_of, value_of
 from ..registry import implements
 from ..trace import current
-from ..traced import Traced, dispatch, is_python_number, wrap
+from ..traced import Traced, is_python_number, wrap
 from ..trees import supported
 from .formulas import NUMPY, SCIPY, Formula
 

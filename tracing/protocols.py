@@ -1,0 +1,131 @@
+"""Python's operators and NumPy's protocols on stand-ins. Each only names its callee for `dispatch`.
+
+`dispatch` needs the classes in `traced`, so they get these methods here, when the package is imported.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .dispatch import call_method, dispatch
+from .traced import StandIn, Traced, TracedArray, is_python_number, stand_ins
+
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
+    "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "divmod": np.divmod,
+}  # fmt: skip
+_COMPARISONS: dict[str, np.ufunc] = {
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
+    "ge": np.greater_equal,
+}  # fmt: skip
+_UNARY: dict[str, np.ufunc] = {
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+_OPERANDS = (StandIn, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+
+
+class _Protocols:
+    """Methods for StandIn."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if len(kwargs.get("out", ())) == 1:
+            (kwargs["out"],) = kwargs["out"]
+        if method == "__call__":
+            return dispatch(ufunc, args, kwargs)
+        return dispatch(getattr(np.ufunc, method), (ufunc, *args), kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch(function, tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        member = None if name.startswith("_") else getattr(np.ndarray, name, None)
+        if member is None:
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        return partial(call_method, member, self) if callable(member) else dispatch(member, (self,), {})
+
+    def __getitem__(self, key: Any) -> Any:
+        return dispatch(operator.getitem, (self, key), {})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        dispatch(operator.setitem, (self, key, value), {})
+
+    def __round__(self, digits: Any = None) -> Any:
+        return dispatch(round, (self,) if digits is None else (self, digits), {})
+
+    def __floor__(self) -> Any:
+        return dispatch(math.floor, (self,), {})
+
+    def __ceil__(self) -> Any:
+        return dispatch(math.ceil, (self,), {})
+
+    def __trunc__(self) -> Any:
+        return dispatch(math.trunc, (self,), {})
+
+
+def _listed(x: Any) -> Any:
+    """NumPy finds stand-ins in any sequence, such as a deque, and `stand_ins` only in the built-in ones."""
+    is_other = not issubclass(type(x), StandIn | np.ndarray | list | tuple | dict | str | range)
+    is_sequence = is_other and hasattr(type(x), "__len__") and hasattr(type(x), "__getitem__")
+    return list(x) if is_sequence and not isinstance(x, np.dtype) and stand_ins(list(x), []) else x
+
+
+def _binary(python: Any, ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        args = (other, self) if reflected else (self, other)
+        if is_python_number(self) and is_python_number(other) and ufunc is not np.matmul:
+            return dispatch(python, args, {})
+        if python is operator.mul and type(self) is Traced and isinstance(other, list | tuple | str):
+            return other * operator.index(self)
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        if ufunc is np.power and type(args[1]) is int and args[1] == 2 and _is_bool_array(args[0]):
+            return dispatch(np.square, args[:1], {})  # NumPy's shortcut gives int8, and `power` int64
+        return dispatch(ufunc, args, {})
+
+    return method
+
+
+def _is_bool_array(x: Any) -> bool:
+    return isinstance(x, TracedArray) and x.dtype.kind == "b"
+
+
+def _unary(python: Any, ufunc: np.ufunc) -> Callable[[Any], Any]:
+    return lambda self: dispatch(python if is_python_number(self) else ufunc, (self,), {})
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda self, other: dispatch(ufunc, (self, other), {"out": self})
+
+
+def _flat(array: TracedArray) -> Any:
+    return dispatch(np.ndarray.flat, (array,), {})
+
+
+def _assign_flat(array: TracedArray, values: Any) -> None:
+    _flat(array)[...] = values
+
+
+def install() -> None:
+    methods: dict[str, Any] = dict(inspect.getmembers(_Protocols, inspect.isfunction))
+    of_arrays: dict[str, Any] = {"flat": property(_flat, _assign_flat)}
+    for name, ufunc in _ARITHMETIC.items():
+        python = getattr(operator, f"__{name}__", divmod)
+        methods[f"__{name}__"] = _binary(python, ufunc)
+        methods[f"__r{name}__"] = _binary(python, ufunc, reflected=True)
+        of_arrays[f"__i{name}__"] = _in_place(ufunc)
+    methods |= {f"__{name}__": _binary(getattr(operator, name), f) for name, f in _COMPARISONS.items()}
+    methods |= {f"__{name}__": _unary(getattr(operator, name), f) for name, f in _UNARY.items()}
+    for cls, members in ((StandIn, methods), (TracedArray, of_arrays)):
+        for name, member in members.items():
+            setattr(cls, name, member)
