@@ -85,11 +85,15 @@ PYTHON_NUMBERS = [
             math,
             "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh fabs degrees radians "
             "isnan isinf isfinite modf frexp asin acos atan asinh atanh erf erfc gamma lgamma "
-            "floor ceil trunc",
+            "floor ceil trunc signbit isnormal issubnormal",
         ),
         6,
     ),
-    lambda a, b: [f(a.item(), b.item()) for f in named(math, "atan2 pow fmod copysign remainder nextafter")],
+    *in_groups(
+        lambda fs, a, b: [f(a.item(), b.item()) for f in fs],
+        named(math, "atan2 pow fmod copysign remainder nextafter fmax fmin"),
+        6,
+    ),
     lambda a, b: (math.acosh(1 + a), math.ulp(a) > 0, math.ldexp(a, 2), math.hypot(a, b), math.isclose(a, b)),
     lambda v, w: (math.dist(v.tolist(), w.tolist()), math.fsum(v.tolist()), math.prod(v.tolist())),
     *each(lambda f, v, w: f(v.tolist(), w.tolist()), *named(math, "sumprod")),

@@ -216,6 +216,14 @@ def test_empty_matrices_and_stacks(shape):
         assert transform(gf.Grad(lambda a: weighed(f(a))))(a).grads.shape == shape
 
 
+@pytest.mark.parametrize("shape", [(3, 3), (2, 3, 3)], ids=str)
+def test_cho_factor_gives_the_flags_of_the_installed_scipy(shape):
+    a = dominant(np.random.default_rng(0), *shape)
+    assert repr(gf.Jit(lambda a: sla.cho_factor(a, lower=True)[1])(a)) == repr(
+        sla.cho_factor(a, lower=True)[1]
+    )
+
+
 def test_lists_and_run_time_cut_offs():
     a = general(np.random.default_rng(0), 5, 3)
 

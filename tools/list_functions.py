@@ -39,7 +39,7 @@ def spelling(callee: Any) -> str:
         return "np.vectorize"
     if name.startswith("numpy.lib.") or "sliding_window" in name:
         return f"np.lib.stride_tricks.{name.rpartition('.')[2]}"
-    return name.replace("numpy.", "np.").replace("ndarray.", ".")
+    return name.replace("numpy.", "np.").replace("ndarray.", ".").replace("math.integer.", "math.")
 
 
 def keywords(implementation: Any) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -54,11 +55,11 @@ def _raise_if(failed: Term, error: type[Exception], message: str) -> None:
     current().check(failed.value, Raises(error, message))
 
 
-def _on_floats(function: Callable[..., Any], formula: Formula, arity: int) -> None:
-    @implements(function)
+def _on_floats(name: str, formula: Formula, arity: int) -> None:
+    @implements(getattr(math, name, f"math.{name}"))  # by name if this Python lacks it, so that it is listed
     def apply(*numbers: Any) -> Any:
         if len(numbers) != arity:
-            raise TypeError(f"math.{function.__name__} expected {arity} arguments, got {len(numbers)}")
+            raise TypeError(f"math.{name} expected {arity} arguments, got {len(numbers)}")
         return _number(formula(*map(_float, numbers)))
 
 
@@ -77,28 +78,23 @@ def _ulp(x: Term) -> Term:
 
 _AS_IN_NUMPY = (
     *("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh"),
-    *("tanh", "fabs", "degrees", "radians", "isnan", "isinf", "isfinite", "modf", "frexp"),
+    *("tanh", "fabs", "degrees", "radians", "isnan", "isinf", "isfinite", "modf", "frexp", "signbit"),
 )
 for _name in _AS_IN_NUMPY:
-    _on_floats(getattr(math, _name), NUMPY[_name], 1)
+    _on_floats(_name, NUMPY[_name], 1)
 for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    _on_floats(getattr(math, f"a{_name}"), NUMPY[f"arc{_name}"], 1)
+    _on_floats(f"a{_name}", NUMPY[f"arc{_name}"], 1)
 for _name, _primitive in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
-    _on_floats(getattr(math, _name), partial(call, _primitive), 1)
+    _on_floats(_name, partial(call, _primitive), 1)
 for _name, _primitive in {"atan2": "arctan2", "pow": "power", "fmod": "fmod", "copysign": "copysign"}.items():
-    _on_floats(getattr(math, _name), partial(call, _primitive), 2)
-_on_floats(math.remainder, _remainder, 2)
-_on_floats(math.nextafter, nextafter, 2)
-for _name, _formula, _arity in [
-    ("fmax", NUMPY["fmax"], 2),
-    ("fmin", NUMPY["fmin"], 2),
-    ("signbit", NUMPY["signbit"], 1),
-    ("isnormal", lambda x: isfinite(x) & (abs(x) >= 2.0**-1022), 1),
-    ("issubnormal", lambda x: (abs(x) > 0) & (abs(x) < 2.0**-1022), 1),
-]:
-    if hasattr(math, _name):  # from Python 3.15
-        _on_floats(getattr(math, _name), _formula, _arity)
-_on_floats(math.ulp, _ulp, 1)
+    _on_floats(_name, partial(call, _primitive), 2)
+_on_floats("remainder", _remainder, 2)
+_on_floats("nextafter", nextafter, 2)
+_on_floats("ulp", _ulp, 1)
+_on_floats("fmax", NUMPY["fmax"], 2)
+_on_floats("fmin", NUMPY["fmin"], 2)
+_on_floats("isnormal", lambda x: isfinite(x) & (abs(x) >= sys.float_info.min), 1)
+_on_floats("issubnormal", lambda x: (abs(x) > 0) & (abs(x) < sys.float_info.min), 1)
 
 
 @implements(math.log)

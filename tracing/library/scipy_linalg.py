@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,13 @@ def _cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite
 
 @implements("scipy.linalg.cho_factor")
 def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    """The other triangle keeps the entries of a, as LAPACK leaves them."""
+    """Before SciPy 1.18 the other triangle keeps the entries of a, and a single flag is not an array."""
     factor, lower = _cholesky(a, lower, check_finite=check_finite), _is_lower(lower)
+    flags = np.full(factor.shape[:-2], lower)
+    if np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0a0":
+        return factor, flags
     written = lower_triangle(factor) if lower else transposed(lower_triangle(factor))
-    flags = lower if factor.ndim == 2 else np.full(factor.shape[:-2], lower)
-    return np.where(written, factor, cast(a, factor.dtype)), flags
+    return np.where(written, factor, cast(a, factor.dtype)), flags if flags.ndim else lower
 
 
 @implements("scipy.linalg.cho_solve")

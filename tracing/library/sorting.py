@@ -232,8 +232,10 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """At a knot the slope is that of the segment to its right."""
     x, xp, fp = (as_array(cast(part, FLOAT64)) for part in (x, xp, fp))
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
-        raise ValueError("xp and fp must be vectors of one length, and not empty")
+    if xp.ndim != 1 or xp.shape != fp.shape:
+        raise ValueError("xp and fp must be vectors of one length")
+    if not xp.size:  # an error, except that NumPy 2.5 lets it pass for an empty x
+        return as_array(np.interp(np.zeros(x.shape), [], []))
     if period is not None:
         require(period != 0, ValueError, "period must be a non-zero value")
         x, xp, left, right = x % abs(period), xp % abs(period), None, None
