@@ -1,5 +1,7 @@
 """Writes whose reach depends on memory layout or on the path taken, and sums in awkward layouts."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -128,3 +130,31 @@ def test_a_copy_in_c_order_reshapes_to_a_view_whatever_the_arguments_layout():
 
     x = np.asfortranarray(np.arange(6.0).reshape(2, 3))
     np.testing.assert_array_equal(gf.Jit(f)(x), f(x))
+
+
+def test_a_new_array_reshapes_to_a_view_whatever_the_arguments_layout():
+    def f(x):
+        grid = np.zeros((2, 3))
+        grid.ravel()[1] = x[1, 0]
+        return grid
+
+    assert agrees(gf.Jit(f), f, lambda: np.asfortranarray(np.arange(6.0).reshape(2, 3)))
+
+
+def test_the_reshape_of_a_copied_transpose_is_not_taken_for_a_view():
+    def f(x):
+        y = copy.copy(x.T)
+        y.reshape(-1)[1] = -1.0
+        return y
+
+    with pytest.raises(gf.TransformError, match="may or may not share memory"):
+        gf.Jit(f)(np.ones((3, 4)))
+
+
+def test_a_row_of_a_transposed_result_is_not_taken_to_be_contiguous():
+    def write(row):
+        row.ravel()[1] = -1.0
+        return row.sum()
+
+    with pytest.raises(gf.TransformError, match="may or may not share memory"):
+        gf.Jit(lambda x: gf.Grad(write)((x.T * 2)[0]))(np.ones((3, 4)))

@@ -17,6 +17,7 @@ from ..ir.forms import Kind
 from ..ir.program import Const
 from . import boundaries
 from .registry import implementation_of, name_of, unsupported
+from .storage import Layout
 from .trace import here, thread
 from .traced import Traced, TracedArray, is_plain_array, stand_ins, substitute, wrap
 
@@ -54,8 +55,7 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
         arrays = [x for x in traced if isinstance(x, TracedArray)]
         if all(x.cell is not result.cell for x in arrays):  # it inherits its layout, however we made it
-            result.cell.c_order &= all(x.is_c_ordered for x in arrays)
-            result.cell.laid_out = False
+            result.cell.inherit(result.cell.layout < Layout.UNKNOWN and all(x.is_c_ordered for x in arrays))
     return result
 
 
@@ -135,7 +135,7 @@ def _run_plainly(
         if sources and item is sources[0][1]:
             return sources[0][0]
         adopted = wrap(Const.of(item), Kind.ARRAY)
-        adopted.cell.c_order = item.flags.c_contiguous and all(x.is_c_ordered for x, _, _ in arrays)
+        adopted.cell.inherit(item.flags.c_contiguous and all(x.is_c_ordered for x, _, _ in arrays))
         views.extend((adopted, x) for x, _ in sources)
         return adopted
 

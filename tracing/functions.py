@@ -17,7 +17,7 @@ from ..ir.program import Block, Const, Value, Var
 from . import capture
 from .operands import value_of
 from .registry import load_library
-from .storage import Cell, undo
+from .storage import Cell, Layout, undo
 from .trace import Restart, Scope, Trace, current, here, refusal, thread
 from .traced import TracedArray, cannot_write, wrap
 from .trees import flatten, leaf_forms, map_tips, unflatten
@@ -151,13 +151,14 @@ def _trace_call(
 def _lay_out(cell: Cell, x: Any, axis: int) -> None:
     """Give a parameter the layout of the caller's array, or of its slices along an axis."""
     if isinstance(x, TracedArray):
-        cell.c_order, cell.gapped = x.is_c_ordered, x.cell.gapped or not x.is_packed
+        cell.layout = x.layout
         cell.given = any(other.given for other in [x.cell, *x.cell.twins])
     elif isinstance(x, np.ndarray):
-        cell.c_order, cell.gapped = x.flags.c_contiguous, not x.flags.c_contiguous
+        cell.layout = Layout.of(x)
     else:
         return
-    cell.gapped |= math.prod(x.shape[:axis]) > 1
+    if math.prod(x.shape[:axis]) > 1:
+        cell.layout = max(cell.layout, Layout.GAPPED)
 
 
 def _require_certain(scope: Scope, shared: list[Cell]) -> None:

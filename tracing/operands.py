@@ -21,7 +21,7 @@ from ..ir.program import Const, Value
 from ..ir.types import INT64, DType, Shape, Type
 from ..ir.window import Coordinate, Window, along
 from . import storage
-from .storage import Reshaped, View
+from .storage import Layout, Reshaped, View
 from .trace import Raises, current, here, refusal
 from .traced import PYTHON_TYPES, StandIn, Traced, TracedArray, is_python_number, stand_ins, wrap
 from .trees import leaf_of, supported
@@ -195,7 +195,7 @@ def reshaped(x: Any, shape: Shape) -> TracedArray:
 def view_or_copy(array: TracedArray, shape: Shape, is_view: bool, about_gaps: bool = False) -> TracedArray:
     """A reshape, where `is_view` is NumPy's choice for a C-contiguous cell. See Note [Layout guesses]."""
     cell = array.cell
-    is_known = not (about_gaps and cell.gapped) if cell.type.rank < 2 else cell.c_order and not cell.gapped
+    is_known = cell.layout < Layout.GAPPED or (cell.type.rank < 2 and not about_gaps)
     guess = cell.guess(about_gaps) if is_known and array.size else None
     if (is_known and is_view) or not array.size:
         return array.through(Reshaped(shape, frozenset([guess])))

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from enum import IntEnum
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -28,7 +29,7 @@ from weakref import WeakSet
 
 from ..ir.errors import ErrorCode, Location
 from ..ir.program import Value
-from ..ir.types import Shape
+from ..ir.types import Array, Shape
 from ..ir.window import Window
 from .trace import Scope, current, here, refusal, thread
 
@@ -38,6 +39,19 @@ class Stale(NamedTuple):
 
     written: Location
     sites: frozenset[Location]  # where the two became twins
+
+
+class Layout(IntEnum):
+    """What is known of how NumPy would lay an array out. Each says less than the one before."""
+
+    PACKED = 0  # C-contiguous
+    INHERITED = 1  # C-contiguous if the arguments are: see Note [Layout guesses]
+    GAPPED = 2  # its axes are then in C order, but entries may lie apart or backwards
+    UNKNOWN = 3
+
+    @staticmethod
+    def of(array: Array) -> Layout:
+        return Layout.PACKED if array.flags.c_contiguous else Layout.UNKNOWN
 
 
 class Guess:
@@ -51,22 +65,20 @@ class Cell:
     """See Note [Cells and paths]."""
 
     __slots__ = (
-        "__weakref__", "c_order", "contents", "gapped", "given", "guesses", "laid_out", "made_on", "outside",
-        "scope", "sites", "twins", "type",
+        "__weakref__", "contents", "given", "guesses", "layout", "made_on", "outside", "scope", "sites",
+        "twins", "type",
     )  # fmt: skip
 
     def __init__(self, value: Value, scope: Scope) -> None:
         self.contents: Value | Stale = value
         self.type, self.scope = value.type, scope
         self.outside = False  # the memory of an array that the function captured
-        self.c_order = True  # whether NumPy is known to lay this array out in C order
-        self.laid_out = False  # whether that order was asked for, and so holds whatever the arguments are
-        self.gapped = False  # whether its entries may lie apart, or backwards
         self.given = False  # the memory of an argument of the whole call
+        self.layout = Layout.INHERITED
         self.guesses: WeakSet[Guess] | tuple[()] = ()  # each is kept alive by the array that was made on it
         self.made_on: Guess | None = None
         self.twins: WeakSet[Cell] | tuple[()] = ()
-        self.sites: frozenset[Location] = frozenset()
+        self.sites: frozenset[Location] = frozenset()  # the joins that left its identity in doubt
 
     @property
     def value(self) -> Value:
@@ -111,9 +123,13 @@ class Cell:
                     cell.twins = WeakSet()
                 cell.twins.add(twin)
 
+    def inherit(self, is_c_ordered: bool) -> None:
+        """Set the layout of a new array, which has no gaps and takes the order of its axes from others."""
+        self.layout = Layout.INHERITED if is_c_ordered or self.type.rank < 2 else Layout.UNKNOWN
+
     def guess(self, about_gaps: bool) -> Guess | None:
         """What a decision by this cell's layout rests on. Gaps in a vector matter to `ravel` alone."""
-        if self.laid_out:
+        if self.layout is Layout.PACKED:
             return None
         if self.type.rank < 2 and not (about_gaps and any(cell.given for cell in [self, *self.twins])):
             return None

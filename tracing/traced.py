@@ -19,7 +19,7 @@ from ..ir.types import DTYPES, Array, DType, Shape, Type
 from . import storage
 from .known import evaluate
 from .registry import unsupported
-from .storage import Cell, Path, Reshaped, View
+from .storage import Cell, Layout, Path, Reshaped, View
 from .trace import escaped, refusal, thread
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
@@ -178,7 +178,10 @@ class Traced(StandIn):
         return self._converted("bytes").__reduce_ex__(protocol)
 
     def __copy__(self) -> Any:
-        return wrap(self.read(), self.kind)
+        copy = wrap(self.read(), self.kind)
+        if isinstance(self, TracedArray):
+            copy.cell.inherit(self.is_c_ordered)
+        return copy
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
@@ -222,23 +225,28 @@ class TracedArray(Traced):
         self.cell.assign(storage.written(self.cell.value, self.path, update) if self.path else update)
 
     @property
+    def layout(self) -> Layout:
+        own = Layout.PACKED if self.is_packed else Layout.GAPPED if self.is_c_ordered else Layout.UNKNOWN
+        return max(own, self.cell.layout)
+
+    @property
     def is_c_ordered(self) -> bool:
         """Whether NumPy would lay out an elementwise result of this array in C order."""
-        if self.ndim < 2 or not self.path:
-            return self.ndim < 2 or self.cell.c_order
+        if self.ndim < 2:
+            return True
+        if self.cell.layout is Layout.UNKNOWN or not self.path:
+            return self.cell.layout is not Layout.UNKNOWN
         strides = storage.strides(self.cell.type.shape, self.path) or []
         moving = [abs(stride) for stride, extent in zip(strides, self.shape) if stride and extent > 1]
-        return self.cell.c_order and moving == sorted(moving, reverse=True)
+        return moving == sorted(moving, reverse=True)
 
     @property
     def is_packed(self) -> bool:
         """Whether the array is C-contiguous if its cell is."""
         if not self.path:
             return True
-        found, packed = (
-            storage.strides(self.cell.type.shape, self.path),
-            storage.strides(self.shape, ()) or [],
-        )
+        found = storage.strides(self.cell.type.shape, self.path)
+        packed = storage.strides(self.shape, ()) or []
         return found is not None and all(n == 1 or s == p for n, s, p in zip(self.shape, found, packed))
 
     def __len__(self) -> int:

@@ -22,6 +22,7 @@ from ...ir.program import Const
 from .. import boundaries
 from ..dispatch import call_method, dispatch
 from ..registry import implementation_of, name_of
+from ..storage import Layout
 from ..trace import current, here, refusal, thread
 from ..traced import Traced, is_plain_array, stand_ins, substitute, wrap
 from . import objects, rows, source
@@ -65,7 +66,7 @@ def fresh(x: Any) -> Any:
     if not (thread.trace and is_plain_array(x)) or x in session().outside:
         return x
     array = wrap(Const.of(x), Kind.ARRAY)
-    array.cell.c_order = x.flags.c_contiguous
+    array.cell.layout = Layout.of(x)
     return array
 
 

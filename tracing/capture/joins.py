@@ -22,7 +22,7 @@ from ...ir.errors import ErrorCode, Location
 from ...ir.forms import Leaf, Static
 from ...ir.program import Const, Value
 from ..operands import value_of
-from ..storage import Cell, Stale
+from ..storage import Cell, Layout, Stale
 from ..trace import current, refusal
 from ..traced import Traced, TracedArray, is_plain_array
 from . import rows
@@ -256,8 +256,7 @@ class Aliasing:
         self.older: set[tuple[int, Cell]] = set()
         self.pairs: set[tuple[int, int]] = set()
         self.arrays: set[int] = set()  # on some path
-        self.reordered: set[int] = set()
-        self.gapped: set[int] = set()
+        self.layouts: set[tuple[int, Layout]] = set()  # those that say less than a new cell's
         self.read_only: set[int] = set()
 
     def add(self, leaves: Sequence[Any]) -> bool:
@@ -274,9 +273,10 @@ class Aliasing:
                 self.pairs.update((j, k) for cell in cells for j in holders.get(cell, ()))
                 holders.setdefault(x.cell, []).append(k)
             if isinstance(x, TracedArray):
-                self.reordered.update([k] * (x.ndim > 1 and (bool(x.path) or not x.cell.c_order)))
-                self.gapped.update([k] * (x.cell.gapped or not x.is_packed))
-                self.read_only.update([k] * x.read_only)
+                if x.layout > Layout.INHERITED:
+                    self.layouts.add((k, x.layout))
+                if x.read_only:
+                    self.read_only.add(k)
         return sum(map(len, vars(self).values())) > size
 
     def impose(self, joined: Sequence[Any], site: Location) -> None:
@@ -286,8 +286,8 @@ class Aliasing:
                 arrays[k].cell.entangle([cell], site)
         for k, x in arrays.items():
             if isinstance(x, TracedArray):
-                x.cell.c_order, x.read_only = k not in self.reordered, k in self.read_only
-                x.cell.gapped = k in self.gapped
+                x.read_only = k in self.read_only
+                x.cell.layout = max((one for j, one in self.layouts if j == k), default=Layout.INHERITED)
             if x.read_only or not isinstance(x, TracedArray):  # see Note [Scalar or array]
                 x.cell.sites |= {site}
 

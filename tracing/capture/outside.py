@@ -26,7 +26,7 @@ from ...ir.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
 from ...ir.program import Const
 from ..boundaries import is_constant_class
 from ..guards import holds, look_up, members
-from ..storage import Cell
+from ..storage import Cell, Layout
 from ..trace import current, refusal
 from ..traced import StandIn, TracedArray
 from ..trees import MAX_DEPTH, REGISTERED
@@ -208,7 +208,7 @@ class Outside:
         if id(x) not in self._arrays:
             self.read(x)
             array = self._arrays[id(x)] = TracedArray(Kind.ARRAY, Cell(Const.of(x), current().root))
-            array.scope, array.cell.outside, array.cell.c_order = current().root, True, x.flags.c_contiguous
+            array.scope, array.cell.outside, array.cell.layout = current().root, True, Layout.of(x)
         return self._arrays[id(x)]
 
     def admit(self, function: FunctionType) -> list[Any]:

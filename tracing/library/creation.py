@@ -24,6 +24,7 @@ from ..operands import (
     value_of,
 )
 from ..registry import implements
+from ..storage import Layout
 from ..trace import current
 from ..traced import Traced, TracedArray, wrap
 from ..trees import supported
@@ -38,8 +39,10 @@ def copied(x: Any, dtype: Any = None, order: str | None = "K") -> Any:
     if order == "F":
         return transpose(copied(transpose(as_array(x)), dtype, "C"))
     result = wrap(value_of(x, None if dtype is None else supported(np.dtype(dtype))), Kind.ARRAY)
-    result.cell.laid_out = order == "C"
-    result.cell.c_order = order == "C" or not isinstance(x, TracedArray) or x.is_c_ordered
+    if order == "C":
+        result.cell.layout = Layout.PACKED
+    elif isinstance(x, TracedArray):
+        result.cell.inherit(x.is_c_ordered)
     return result
 
 
@@ -152,7 +155,7 @@ def _full_like(
     dtype = dtype_of(a) if dtype is None else dtype
     result = _full(shape_of(a) if shape is None else shape, fill_value, dtype, order)
     if order in ("K", "A") and isinstance(a, TracedArray):
-        result.cell.c_order = a.is_c_ordered
+        result.cell.inherit(a.is_c_ordered)
     return result
 
 

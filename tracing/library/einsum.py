@@ -152,5 +152,5 @@ def _einsum(
         factors.append(_Factor(current().read(value_of(x, dtype), _window(term, kept, extents)), kept))
     result = wrap(_product(factors, output, extents))
     if len(output) > 1:
-        result.cell.c_order = order == "C"
+        result.cell.inherit(order == "C")
     return deliver(result, out, casting, broadcasts=result.ndim == len(shape_of(out)))

@@ -258,7 +258,7 @@ def getitem(a: Any, key: Any) -> Any:
         # To NumPy a 0-d array is an index array, which copies.
         return wrap(selected.read(), Kind.ARRAY) if any(isinstance(x, np.ndarray) for x in key) else selected
     result = wrap(current().read(array.read(), window, *indices))
-    result.cell.c_order = not is_basic(key[0]) and array.is_c_ordered  # NumPy lays index axes outermost
+    result.cell.inherit(not is_basic(key[0]) and array.is_c_ordered)  # NumPy lays index axes outermost
     return result
 
 
