@@ -17,11 +17,12 @@ from ..storage import Stale
 from ..trace import Scope, current, here, refusal
 from ..traced import Traced, wrap
 from .joins import Aliasing, Joiner, read_at, take_apart
+from .markers import ABSENT, UNBOUND, Clash, Gap
 from .plans import Plan, build, slots
 from .raising import can_wait, raise_where
 from .session import session
-from .sparse import optional_appends
-from .state import ABSENT, UNBOUND, Clash, Ending, Gap, Place, Snapshot, put
+from .snapshots import Ending, Place, Snapshot, put
+from .sparse_lists import optional_appends
 
 MAX_RECURSION = 16
 Flag: TypeAlias = Any  # True, False or a traced Python bool

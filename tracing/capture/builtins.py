@@ -20,10 +20,10 @@ from . import rows
 from .branches import Flow, branch, choose, negation, proceed, result_of
 from .calls import OVERRIDES, call
 from .loops import for_loop
+from .markers import ABSENT, Clash
 from .objects import binary, get_attribute, iterate, load, require_own, set_attribute, special, truth
 from .raising import raised
 from .session import session
-from .state import ABSENT, Clash
 
 F = TypeVar("F", bound=Callable[..., Any])
 Producer = Callable[[Callable[[Any], Any]], Flow | None]  # hands each item to a function, in a loop

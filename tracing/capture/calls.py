@@ -25,7 +25,7 @@ from ..registry import implementation_of, name_of
 from ..storage import Layout
 from ..trace import current, here, refusal, thread
 from ..traced import Traced, is_plain_array, stand_ins, substitute, wrap
-from . import objects, rows, source
+from . import objects, rows
 from .branches import result_of
 from .outside import (
     CONTAINERS,
@@ -38,8 +38,9 @@ from .outside import (
     random_draw,
 )
 from .session import session
-from .state import contents, put
-from .statements import rewrite
+from .snapshots import contents, put
+from .syntax import source
+from .syntax.statements import rewrite
 
 OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that each takes the place of
 LIST_METHODS: dict[str, Callable[..., Any]] = {}  # likewise, by name, for lists with traced items

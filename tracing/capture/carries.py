@@ -25,12 +25,13 @@ from ..trace import Scope, current, refusal
 from ..traced import Traced, TracedArray, wrap
 from .branches import FALL, Flow
 from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
+from .markers import Clash, Gap
 from .outside import ATOMS
 from .plans import Conflict, Parts, Plan, Rows, build, slots, statics
 from .rows import has_markers, length, live_length, write_out
 from .session import session
-from .sparse import Sparse, optional
-from .state import UNCHANGED, Clash, Ending, Gap, Place, Snapshot, put
+from .snapshots import UNCHANGED, Ending, Place, Snapshot, put
+from .sparse_lists import Sparse, optional
 
 _TAIL, _LONG_TAIL = 2, 64  # how many of a growing list's last items the body may read, at first and at most
 _MAX_PASSES = 24

@@ -12,9 +12,10 @@ from ..traced import stand_ins, substitute
 from ..trees import tips
 from . import hooks, rows
 from .joins import require_unwatched
+from .markers import Marker
 from .outside import CONTAINERS, is_record, tree_nodes
 from .session import PLACEHOLDER, Session, session
-from .state import Marker, Snapshot, contents
+from .snapshots import Snapshot, contents
 
 
 def begin(function: Callable[..., Any], arguments: Form) -> None:

@@ -26,21 +26,11 @@ from ..storage import Cell, Layout, Stale
 from ..trace import current, refusal
 from ..traced import Traced, TracedArray, is_plain_array
 from . import rows
+from .markers import ABSENT, Clash, Gap, Marker, Partial
 from .outside import is_record
 from .plans import Conflict, Numbers, Parts, Plan, Rows, common, leaf_form
 from .session import session
-from .state import (
-    ABSENT,
-    UNCHANGED,
-    Clash,
-    Ending,
-    Gap,
-    Marker,
-    Partial,
-    Snapshot,
-    contents,
-    differences,
-)
+from .snapshots import UNCHANGED, Ending, Snapshot, contents, differences
 
 _DEEPEST = 24
 

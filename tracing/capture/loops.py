@@ -25,7 +25,7 @@ from .raising import can_wait
 from .rows import has_markers, walk
 from .sequences import Indexed, indexed, plain
 from .session import session
-from .sparse import sparse
+from .sparse_lists import sparse
 
 MAX_UNROLLED = 20_000
 _SHORT = 8  # trips

@@ -21,13 +21,13 @@ from ..trace import current, here, refusal
 from ..traced import StandIn, Traced, TracedArray, is_plain_array, stand_ins, wrap
 from . import calls, rows
 from .branches import Flag, any_of, choose, negation
+from .markers import Clash, Partial
 from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_users_class, side_effect
 from .plans import Rows
-from .ragged import as_mask
+from .ragged_slices import as_mask
 from .sequences import item_reader
 from .session import PLACEHOLDER, session
-from .sparse import Sparse, sparse
-from .state import Clash, Partial
+from .sparse_lists import Sparse, sparse
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 

@@ -30,7 +30,7 @@ from ..storage import Cell, Layout
 from ..trace import current, refusal
 from ..traced import StandIn, TracedArray
 from ..trees import MAX_DEPTH, REGISTERED
-from .source import WRAPPER, all_codes
+from .syntax.source import WRAPPER, all_codes
 
 CONTAINERS = (list, dict, set, deque)
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), range, np.float64, np.ufunc})

@@ -16,7 +16,7 @@ from ...ir.forms import Kind, Leaf, Static
 from ...ir.types import Type
 from ..traced import PYTHON_TYPES, Traced, is_plain_array
 from ..trees import leaf_of
-from .state import UNBOUND, Clash, Marker, Partial
+from .markers import UNBOUND, Clash, Marker, Partial
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,11 @@ from ..operands import checked_index, value_of
 from ..storage import View
 from ..trace import current, here
 from ..traced import Traced, wrap
+from .markers import Gap
 from .plans import Numbers, Parts, Plan, Rows, build, common, leaf_form, slots
 from .session import session
-from .sparse import sparse
-from .state import Gap, contents
+from .snapshots import contents
+from .sparse_lists import sparse
 
 
 def has_markers(x: Any) -> bool:

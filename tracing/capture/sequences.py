@@ -20,8 +20,8 @@ from ..operands import checked_index, static, value_of
 from ..trace import current
 from ..traced import Traced, TracedArray, wrap
 from . import rows
+from .markers import Gap
 from .plans import Rows
-from .state import Gap
 
 
 @dataclass

@@ -11,81 +11,19 @@ from collections import deque
 from collections.abc import Iterable
 from copy import copy
 from types import CellType, FunctionType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.errors import ErrorCode, Location
+from ...ir.errors import ErrorCode
 from ...ir.program import Value
-from ..operands import value_of
 from ..storage import Cell, Stale, undo
-from ..trace import Raises, Scope, current, here, refusal
+from ..trace import Scope, refusal
 from ..traced import StandIn
+from .markers import UNBOUND, Clash, Gap, Partial
 from .outside import ATOMS, CONTAINERS, attributes, is_library, is_record, wrapped_by
 from .session import session
-from .source import HOOKS
-
-
-class Marker(StandIn):
-    """Stands where there is no ordinary value. Any use but through the hooks is refused."""
-
-    def refuse(self, at: Location | None = None) -> NoReturn:
-        raise NotImplementedError
-
-    def intercept(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self.refuse()
-
-    __bool__ = __len__ = __iter__ = __index__ = __float__ = __array__ = __call__ = intercept
-
-
-class Clash(Marker):
-    """What a variable holds after paths that gave it values of different types."""
-
-    def __init__(
-        self, reason: str, sites: frozenset[Location], code: ErrorCode = ErrorCode.CONTROL_FLOW
-    ) -> None:
-        self.reason, self.sites, self.code = reason, sites, code
-
-    def refuse(self, at: Location | None = None) -> NoReturn:
-        current().retry_without(*self.sites)
-        hint = (
-            "give it one type and shape on every path, allocating arrays in full beforehand; or use gf.Tape"
-        )
-        if self.code is ErrorCode.NOT_SPECIALIZABLE:
-            hint = "call each function inside its own branch"
-        raise refusal(self.code, self.reason, hint, at)
-
-
-class Gap(Clash):
-    """In a list: an unknown number of items."""
-
-    count: Any = None  # that number as a traced int, inside the loop that appends them
-    maybe: Any = None  # the items, and whether they are there: see Note [Sparse lists]
-    whole: Any = None  # after such a loop, a Sparse
-
-
-ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at
-
-
-class Partial(Marker):
-    """A variable that has a value only where `bound` holds."""
-
-    def __init__(self, value: Any, bound: Any) -> None:
-        self.value, self.bound = value, bound
-
-    def resolve(self) -> Any:
-        trace = current()
-        trace.at = here()
-        error = Raises(UnboundLocalError, "a variable is used on a path that has not given it a value")
-        trace.check(trace.apply("invert", value_of(self.bound)), error)
-        return self.value
-
-    def refuse(self, at: Location | None = None) -> NoReturn:
-        Clash("a value is used that only some paths assign", frozenset()).refuse()
-
-
-UNBOUND = Partial(ABSENT, False)
-
+from .syntax.source import HOOKS
 
 _BUFFERS = (np.ndarray, bytearray, array)  # plain memory, which can be compared but not joined
 

@@ -20,8 +20,8 @@ from ...ir.types import INT64
 from ..operands import value_of
 from ..trace import Raises, current
 from ..traced import wrap
+from .markers import ABSENT, Clash, Gap
 from .plans import Rows
-from .state import ABSENT, Clash, Gap
 
 
 class Sparse(NamedTuple):

@@ -25,8 +25,8 @@ from itertools import count
 from types import CodeType
 from typing import Any
 
+from .desugaring import desugared
 from .expressions import OPERATORS, Expressions, can_wait, hook, member, parameters, placed, thunk, variable
-from .simplifying import simplified
 from .source import Source
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
@@ -39,7 +39,7 @@ def rewrite(source: Source) -> CodeType:
     body: list[ast.stmt] = (
         node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
     )
-    body = body if source.code.co_flags & inspect.CO_GENERATOR else simplified(body)
+    body = body if source.code.co_flags & inspect.CO_GENERATOR else desugared(body)
     names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
     rewriter = _Statements(names[0] if names else None, body, source.code)
     prelude: list[ast.stmt] = list(rewriter.declarations)

@@ -10,7 +10,7 @@ from typing import Any
 from .expressions import can_wait, placed, variable
 
 
-def simplified(stmts: Sequence[ast.stmt]) -> list[ast.stmt]:
+def desugared(stmts: Sequence[ast.stmt]) -> list[ast.stmt]:
     """The statements that were found are never changed."""
     return [new for stmt in stmts for new in _statement(stmt)]
 
@@ -19,7 +19,7 @@ def _statement(stmt: Any) -> list[Any]:
     if isinstance(stmt, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return [stmt]
     if isinstance(stmt, ast.Match) and (chain := _chain(stmt)):
-        return simplified(chain)
+        return desugared(chain)
     if isinstance(stmt, ast.If) and _assigns_late(stmt.test):
         return _statement(_nested(stmt))
     if isinstance(stmt, ast.While) and _assigns_late(stmt.test) and not stmt.orelse:
@@ -28,7 +28,7 @@ def _statement(stmt: Any) -> list[Any]:
     new = copy.copy(stmt)
     for name in ("body", "orelse", "finalbody", "handlers", "cases"):
         if hasattr(stmt, name):
-            setattr(new, name, simplified(getattr(stmt, name)))
+            setattr(new, name, desugared(getattr(stmt, name)))
     return [new]
 
 
