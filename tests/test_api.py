@@ -10,11 +10,11 @@ import numbers
 import numpy as np
 import pytest
 from agreement import Interpreted, assert_agrees, assert_same
+from usage import engines
 
 import gradfuse as gf
 
 X = np.array([1.0, 2.0, 3.0])
-both_ways = pytest.mark.parametrize("run", [lambda f: f, gf.Jit], ids=["interpreted", "native"])
 
 
 def cubic(x, y=2.0, *, scale=1.0):
@@ -33,7 +33,7 @@ def test_stacked_decorators():
     assert gf.unbatch(square([1.0, 2.0])) == [gf.GradResult(1.0, 2.0), gf.GradResult(4.0, 4.0)]
 
 
-@both_ways
+@engines
 def test_which_arguments_are_differentiated(run):
     assert run(gf.Grad(cubic))(2.0) == (16.0, 24.0)
     assert run(gf.Grad[1](cubic))(2.0) == (16.0, 8.0)
@@ -42,13 +42,13 @@ def test_which_arguments_are_differentiated(run):
     assert run(gf.GradAll[1](cubic))(2.0, 1) == (8.0, (12.0,))
 
 
-@both_ways
+@engines
 def test_aux_and_higher_orders(run):
     assert run(gf.Grad(lambda x: (x * x, {"twice": 2 * x}), aux=True))(3.0) == ((9.0, {"twice": 6.0}), 6.0)
     assert run(gf.Grad(gf.Grad(gf.Jit(gf.Grad(cubic)))))(2.0) == (24.0, 12.0)
 
 
-@both_ways
+@engines
 def test_no_gradient_flows_through_nograd(run):
     step = gf.Grad(gf.relu)
     assert run(gf.Grad(lambda x: x * gf.NoGrad(lambda v: step(v).grads * v)(x)))(3.0) == (9.0, 3.0)
@@ -61,7 +61,7 @@ def test_the_name_the_doc_and_the_signature_are_kept():
         assert inspect.signature(function) == inspect.signature(cubic)
 
 
-@both_ways
+@engines
 def test_callables_of_every_kind(run):
     class Scaled:
         def __call__(self, x):
@@ -89,7 +89,7 @@ class Layer:
     name: str
 
 
-@both_ways
+@engines
 def test_a_gradient_has_its_arguments_structure(run):
     params = {"layers": [Layer(X.astype(np.float32), "first")], "at": Point(2.0, 3)}
     grads = run(gf.Grad(lambda p: np.sum(p["layers"][0].w) * p["at"].x * p["at"].n))(params).grads
@@ -116,7 +116,7 @@ def test_tree_tools():
         gf.tree.map(np.add, [1.0], [1.0, 2.0])
 
 
-@both_ways
+@engines
 def test_vmap_axes(run):
     a = np.arange(6.0).reshape(2, 3)
     assert_same(run(gf.Vmap(lambda u, v: u * v, in_axes=(1, None), out_axes=1))(a, X[:2]), a * X[:2, None])
@@ -124,7 +124,7 @@ def test_vmap_axes(run):
     assert_same(run(gf.Vmap(lambda p: p[0] + p[1]))((X, X)), 2 * X)
 
 
-@both_ways
+@engines
 def test_writes_reach_the_caller_through_every_transform(run):
     def shrink(x, params):
         params["w"] -= x
@@ -158,7 +158,7 @@ def test_types_are_those_of_the_plain_function(x):
     assert_same(gf.Jit(arithmetic)(x), arithmetic(x))
 
 
-@both_ways
+@engines
 def test_static_values_select_a_specialisation(run):
     Mode = enum.Enum("Mode", "UP DOWN")
     function = run(gf.NoGrad(lambda x, mode, f: f(x) if mode in ("up", Mode.UP) else -x))

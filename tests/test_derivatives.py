@@ -1,34 +1,22 @@
 """Jvp, Vjp, Jacobian, Hessian and Checkpoint."""
 
-import re
-import runpy
 import tracemalloc
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import rosen_der, rosen_hess, rosen_hess_prod
+from usage import engines, refused
 
 import gradfuse as gf
-from gradfuse.tracing import boundaries
 
-ROOT = Path(__file__).parent.parent
 X = np.random.default_rng(0).normal(size=6)
 V = np.random.default_rng(1).normal(size=6)
-engines = pytest.mark.parametrize("run", [lambda f: f, gf.Jit], ids=["interpreted", "native"])
 
 
 def rosenbrock(x):
     return np.sum(100.0 * (x[1:] - x[:-1] ** 2) ** 2 + (1.0 - x[:-1]) ** 2)
-
-
-def code_of(function, *args):
-    with pytest.raises(gf.TransformError) as caught:
-        function(*args)
-    assert caught.value.location.file == __file__
-    return caught.value.code
 
 
 @engines
@@ -61,12 +49,12 @@ def test_a_none_tangent_is_discarded_but_a_zero_is_not():
 
 def test_jvp_refuses_tangents_that_do_not_fit():
     f = gf.Jvp(np.sin)
-    assert code_of(f, X, V) == "BAD_ARGUMENT_INDEX"
-    assert code_of(f, (X,), (V, V)) == "BAD_ARGUMENT_INDEX"
-    assert code_of(f, (X,), (V[1:],)) == "SHAPE_MISMATCH"
-    assert code_of(f, (X,), (1.0,)) == "RANK_MISMATCH"
-    assert code_of(f, (X,), ((V, V),)) == "SHAPE_MISMATCH"
-    assert code_of(f, (3,), (1,)) == "NOT_DIFFERENTIABLE"
+    assert refused(f, X, V).code == "BAD_ARGUMENT_INDEX"
+    assert refused(f, (X,), (V, V)).code == "BAD_ARGUMENT_INDEX"
+    assert refused(f, (X,), (V[1:],)).code == "SHAPE_MISMATCH"
+    assert refused(f, (X,), (1.0,)).code == "RANK_MISMATCH"
+    assert refused(f, (X,), ((V, V),)).code == "SHAPE_MISMATCH"
+    assert refused(f, (3,), (1,)).code == "NOT_DIFFERENTIABLE"
 
 
 @engines
@@ -153,10 +141,10 @@ def test_methods_count_positions_after_self():
 
 
 def test_misuse_is_named():
-    assert code_of(lambda: gf.Jacobian[2](lambda x: x)) == "BAD_ARGUMENT_INDEX"
-    assert code_of(lambda: gf.Hessian[-1]) == "BAD_ARGUMENT_INDEX"
-    assert code_of(gf.Jacobian(lambda x: x > 0), X) == "NOT_DIFFERENTIABLE"
-    assert code_of(gf.Vjp(lambda n: 2.0 * n), 3) == "NOT_DIFFERENTIABLE"
+    assert refused(lambda: gf.Jacobian[2](lambda x: x)).code == "BAD_ARGUMENT_INDEX"
+    assert refused(lambda: gf.Hessian[-1]).code == "BAD_ARGUMENT_INDEX"
+    assert refused(gf.Jacobian(lambda x: x > 0), X).code == "NOT_DIFFERENTIABLE"
+    assert refused(gf.Vjp(lambda n: 2.0 * n), 3).code == "NOT_DIFFERENTIABLE"
 
 
 def forward(f):
@@ -172,7 +160,7 @@ def reverse(f):
 def test_nested_derivatives_keep_their_perturbations_apart(outer, inner):
     assert outer(lambda x: x * inner(lambda y: x + y)(1.0))(1.0) == 1.0
     assert outer(lambda x: x * inner(lambda y: x * y * y)(x))(2.0) == 24.0
-    assert code_of(outer(inner(gf.relu)), 1.0) == "NOT_DIFFERENTIABLE"
+    assert refused(outer(inner(gf.relu)), 1.0).code == "NOT_DIFFERENTIABLE"
     assert outer(inner(lambda x: np.maximum(x, 0) ** 3))(2.0) == 12.0
 
 
@@ -261,17 +249,3 @@ def test_a_product_with_the_basis_costs_nothing():
     assert "contract" not in jacobian.ir(X, a) + jacobian.ir(V[:4], a.T)
     assert_array_equal(jacobian(X, a), a)
     assert_array_equal(jacobian(V[:4], a.T), a.T)
-
-
-@pytest.mark.parametrize("name", ["standard_errors", "implicit_root"])
-def test_the_examples_pass_their_own_checks(name, capsys):
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
-    assert capsys.readouterr().out
-
-
-def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(boundaries, "REPLACEMENTS", {})
-    snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "derivatives.md").read_text(), re.DOTALL)
-    script = tmp_path / "snippets.py"
-    script.write_text("\n".join(snippets))
-    assert runpy.run_path(str(script))["report"]

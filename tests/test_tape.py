@@ -1,7 +1,6 @@
-"""The eager tape, grad_check and debug_nans."""
+"""The eager tape."""
 
 import gc
-import inspect
 import math
 import weakref
 from dataclasses import dataclass
@@ -9,26 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from usage import refused, taped
 
 import gradfuse as gf
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 W = np.random.default_rng(1).normal(size=(4, 4))
-
-
-def taped(f, x):
-    tape = gf.Tape()
-    variable = tape.var(x)
-    y = f(variable)
-    tape.backward(y)
-    return y.value, tape.grad(variable)
-
-
-def code_of(function, *args):
-    with pytest.raises(gf.TransformError) as caught:
-        function(*args)
-    assert caught.value.location.file == __file__
-    return caught.value.code
 
 
 def views_and_writes(x):
@@ -132,10 +117,10 @@ def test_a_tape_never_bypasses_a_rule(monkeypatch):
     custom = gf.Custom(head)
     custom.pullback(lambda x, dy: np.append(3 * dy, 0))
     assert_array_equal(taped(lambda x: custom(np.array([x[0], x[1], 1.0])), X[0])[1], [3, 3, 0, 0])
-    assert code_of(taped, written, X[:, 0]) == "SIDE_EFFECT"
+    assert refused(taped, written, X[:, 0]).code == "SIDE_EFFECT"
     monkeypatch.setattr("gradfuse.tracing.boundaries.REPLACEMENTS", {})
     custom.register()
-    assert code_of(taped, head, X[:, 0]) == "UNSUPPORTED_OP"
+    assert refused(taped, head, X[:, 0]).code == "UNSUPPORTED_OP"
     assert_array_equal(taped(gf.Jit(head), X[:, 0])[1], [3, 3, 0])
 
 
@@ -194,95 +179,28 @@ def test_backward_frees_the_recording():
 def test_misuse_is_named():
     tape = gf.Tape()
     x, other = tape.var(2.0), gf.Tape().var(1.0)
-    assert code_of(lambda: x * other) == code_of(tape.backward, other) == "ESCAPED_VALUE"
-    assert code_of(gf.Jit(lambda y: x * y), 1.0) == "ESCAPED_VALUE"
-    assert code_of(math.exp, x) == code_of(np.asarray, x, float) == code_of(float, x) == "UNSUPPORTED_OP"
-    assert code_of(np.asarray, tape.var(X)) == "UNSUPPORTED_OP"
+    assert refused(lambda: x * other).code == refused(tape.backward, other).code == "ESCAPED_VALUE"
+    assert refused(gf.Jit(lambda y: x * y), 1.0).code == "ESCAPED_VALUE"
     assert (
-        code_of(tape.var, 3) == code_of(tape.backward, 3.0) == code_of(tape.grad, x) == "NOT_DIFFERENTIABLE"
+        refused(math.exp, x).code
+        == refused(np.asarray, x, float).code
+        == refused(float, x).code
+        == "UNSUPPORTED_OP"
     )
-    assert code_of(lambda: np.add(x, 1, out=np.zeros(()))) == "SIDE_EFFECT"
+    assert refused(np.asarray, tape.var(X)).code == "UNSUPPORTED_OP"
+    assert (
+        refused(tape.var, 3).code
+        == refused(tape.backward, 3.0).code
+        == refused(tape.grad, x).code
+        == "NOT_DIFFERENTIABLE"
+    )
+    assert refused(lambda: np.add(x, 1, out=np.zeros(()))).code == "SIDE_EFFECT"
     y = x * x
     tape.backward(y)
-    assert code_of(tape.backward, y) == code_of(np.sin, x) == "ESCAPED_VALUE"
-    assert code_of(tape.grad, y) == "NOT_DIFFERENTIABLE"
+    assert refused(tape.backward, y).code == refused(np.sin, x).code == "ESCAPED_VALUE"
+    assert refused(tape.grad, y).code == "NOT_DIFFERENTIABLE"
     assert (tape.grad(x), y.value) == (4.0, 4.0)
 
 
 def test_zero_times_an_infinite_slope_is_not_zero():
     assert np.isnan(taped(lambda x: np.sqrt(x) ** 2, 0.0)[1])
-
-
-def test_grad_check_accepts_a_right_gradient_and_leaves_inputs_alone():
-    def f(x, n, scale):
-        x *= scale
-        return np.sin(x) * n, {"total": np.sum(x), "count": n}
-
-    x = X.copy()
-    assert gf.grad_check(f, x, 2, 0.5)
-    assert gf.grad_check(f, x.astype(np.float32), 2, 0.5)
-    assert_array_equal(x, X)
-
-
-def test_grad_check_names_the_worst_entry():
-    weights = np.ones((3, 4))
-    weights[2, 1] = 1.5
-    wrong = gf.Custom(lambda x: 1.0 * x)
-    wrong.pullback(lambda x, dy: weights * dy)
-    report = gf.grad_check(lambda s, p: s * wrong(p["w"]), 2.0, {"w": X})
-    assert not report
-    assert report.entry == "argument 1['w'][2, 1]"
-    assert_allclose([report.analytic, report.numeric, report.error], [3, 2, 1 / 3], rtol=1e-6)
-    assert report.entry in str(report)
-    assert gf.grad_check(wrong, X, tolerance=0.4)
-
-
-@pytest.mark.parametrize("options", [{"eps": 0}, {"eps": -1e-3}, {"eps": np.nan}, {"tolerance": -1}])
-def test_grad_check_refuses_bad_settings(options):
-    with pytest.raises(ValueError, match=next(iter(options))):
-        gf.grad_check(np.sin, 1.0, **options)
-
-
-@pytest.mark.filterwarnings("ignore:invalid value")
-def test_grad_check_never_accepts_a_nan():
-    assert not gf.grad_check(np.sqrt, np.array([1.0, -1.0, 2.0]))
-
-
-def test_grad_check_copes_with_large_arguments():
-    assert gf.grad_check(lambda x: x * x, np.array([1e7, -1e12]))
-    assert gf.grad_check(np.sin, 1e4)
-    assert not gf.grad_check(lambda x: x * gf.stop_gradient(x), 1e12)
-
-
-@pytest.mark.filterwarnings("ignore:invalid value")
-def test_debug_nans_sees_a_nan_that_only_steers():
-    def steered(x):
-        root = np.sqrt(x)
-        return 1.0 if root > 1 else 2.0
-
-    with gf.debug_nans():
-        assert gf.Jit(lambda x: np.where(np.isfinite(np.log(x)), 1.0, 2.0))(-1.0) == 2.0
-        with pytest.raises(FloatingPointError, match="`sqrt` made a NaN in the value"):
-            gf.Jit(steered)(-1.0)
-        with pytest.raises(FloatingPointError, match="`log` made a NaN in the value"):
-            gf.Jit(lambda x: np.log(x).astype(int))(X)
-
-
-def fragile(x):
-    guarded = np.where(x > 5, np.log(x - 5), 0.0)
-    root = np.sqrt(x)
-    return np.sum(root * root + guarded)
-
-
-@pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("f", [gf.Grad(fragile), gf.Jit(gf.Grad(fragile)), lambda x: taped(fragile, x)])
-def test_debug_nans_names_the_line_and_the_pass(f):
-    f(np.array([1.0, 2.0]))
-    with gf.debug_nans():
-        assert_allclose(f(np.array([1.0, 2.0]))[1], 1)
-        assert np.isnan(f(np.array([1.0, np.nan]))[0])
-        for entry, part in (-1.0, "value"), (0.0, "gradient"):
-            with pytest.raises(FloatingPointError, match=f"NaN in the {part}") as caught:
-                f(np.array([1.0, entry]))
-            assert caught.value.location == (__file__, inspect.getsourcelines(fragile)[1] + 2)
-    assert np.isnan(f(np.array([1.0, -1.0]))[0])
