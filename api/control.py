@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .ir.errors import ErrorCode
-from .ir.forms import Form
+from .ir.forms import Form, Static
 from .tracing.capture import hooks, rows
 from .tracing.operands import shape_of, static
 from .tracing.trace import refusal, thread
 from .tracing.traced import substitute
-from .tracing.trees import flatten, leaf_forms, unflatten
+from .tracing.trees import flatten, leaf_forms, map_tips, unflatten
 
 
 def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
@@ -66,14 +66,14 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any = None
         )
         raise refusal(ErrorCode.SHAPE_MISMATCH, message, "pass arrays of one length, or `length`")
     outputs: list[tuple[Any, ...]] = []
-    latest = _Latest()
+    seen = _Seen()
 
     def trip(index: Any) -> None:
         nonlocal state
         x = unflatten(form, (hooks.load(leaf)[index] if thread.trace else leaf[index] for leaf in inputs))
         state, y = hooks.call(step, _usable(state), x)
         leaves: list[Any] = []
-        latest.form = flatten(y, leaves)
+        seen.note(flatten(y, leaves))
         outputs.append(tuple(leaves))
 
     ((count,),) = sizes
@@ -83,14 +83,24 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any = None
         stacks = [np.stack(column) for column in zip(*outputs)]
     else:
         hooks.for_loop(range(count), trip, None)
-        stacks = [rows.column(outputs, k) for k in range(len(leaf_forms(latest.form)))]
-    return _usable(state), unflatten(latest.form, iter(stacks))
+        stacks = [rows.column(outputs, k) for k in range(len(leaf_forms(seen.form)))]
+    return _usable(state), unflatten(seen.form, iter(stacks))
 
 
-class _Latest:
+class _Seen:
     """The form of a step's output. Only the user's objects are carried through loops, so this is not."""
 
     form: Form
+
+    def note(self, form: Form) -> None:
+        if hasattr(self, "form") and form != self.form and _structure(form) != _structure(self.form):
+            message = "the steps of scan return `y` of different structures"
+            raise refusal(ErrorCode.SHAPE_MISMATCH, message, "return the same tree, keys in one order")
+        self.form = form
+
+
+def _structure(form: Form) -> Form:
+    return map_tips(form, lambda tip: tip if isinstance(tip, Static) else Static(...))
 
 
 def _usable(state: Any) -> Any:

@@ -7,18 +7,21 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from .ir.forms import Entries, Form, Leaf, Static
+from .ir.forms import Entries, Fields, Form, Items, Leaf, Registered, Static
 from .tracing import capture, trees
 from .tracing.operands import value_of
 from .tracing.traced import StandIn, Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
+_Container: TypeAlias = Items | Entries | Fields | Registered
 _ZEROS: dict[type, Callable[[Any], Any] | None] = {}
 
 
@@ -50,6 +53,7 @@ def leaves(tree: Any) -> list[Any]:
 def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     """A tree of `function(leaf, *leaves)`, over trees of one structure.
 
+    Keys and fields are matched by name, and registered classes must have equal contexts.
     Where another tree has None for a leaf, as a gradient has for an integer, the first tree's leaf is kept.
     """
     own: list[Any] = []
@@ -60,34 +64,53 @@ def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
 
 
 def aligned(form: Form, tree: Any) -> list[Any]:
-    """What another tree has in the place of each of the form's leaves."""
+    """What another tree has in the place of each of the form's leaves. Keys and fields match by name."""
     found: list[Any] = []
 
-    def walk(ours: Form, theirs: Form, numbers: list[int]) -> list[Any]:
+    def walk(ours: Form, theirs: Form, first: int) -> list[Any]:
         if isinstance(ours, Static):
             return []
         if theirs == Static(None):
             return [None] * len(trees.leaf_forms(ours))
         if isinstance(ours, Leaf) and isinstance(theirs, Leaf):
-            return [found[numbers[0]]]
-        if isinstance(ours, Leaf) or isinstance(theirs, Leaf | Static) or _outline(ours) != _outline(theirs):
+            return [found[first]]
+        if isinstance(ours, Leaf) or isinstance(theirs, Leaf | Static) or _layout(ours) != _layout(theirs):
             raise ValueError(f"the trees differ in structure: {_outline(ours)} and {_outline(theirs)}")
-        rest = iter(numbers)
-        parts = [(child, [next(rest) for _ in trees.leaf_forms(child)]) for child in theirs.children]
-        if isinstance(ours, Entries) and isinstance(theirs, Entries):
-            by_key = dict(zip(theirs.keys, parts))
-            parts = [by_key[key] for key in ours.keys]
-        return [leaf for child, part in zip(ours.children, parts) for leaf in walk(child, *part)]
+        starts = accumulate((len(trees.leaf_forms(child)) for child in theirs.children), initial=first)
+        parts = dict(zip(_labels(theirs), zip(theirs.children, starts)))
+        return [x for label, child in zip(_labels(ours), ours.children) for x in walk(child, *parts[label])]
 
-    return walk(form, trees.flatten(tree, found), list(range(len(found))))
+    return walk(form, trees.flatten(tree, found), 0)
+
+
+def _labels(form: _Container) -> Sequence[Hashable]:
+    """What each child is known by: its key, its field's name or its position."""
+    if isinstance(form, Entries):
+        return [key.value for key in form.keys]
+    if isinstance(form, Fields):
+        return form.names
+    if isinstance(form, Registered) and form.cls is OrderedDict:
+        return cast(tuple[Hashable, ...], form.context)
+    is_named = isinstance(form, Items) and hasattr(form.cls, "_fields")
+    return cast(Any, form.cls)._fields if is_named else range(len(form.children))
+
+
+def _context(form: _Container) -> Hashable:
+    return form.context if isinstance(form, Registered) and form.cls is not OrderedDict else None
+
+
+def _layout(form: _Container) -> tuple[object, ...]:
+    """Equal for containers whose children correspond. A class counts by name, as a cell may be run again."""
+    return getattr(form, "cls", dict).__name__, set(_labels(form)), _context(form)
 
 
 def _outline(form: Form) -> str:
     if isinstance(form, Leaf | Static):
         return "a leaf" if isinstance(form, Leaf) else repr(form.value)
-    if isinstance(form, Entries):
-        return f"a dict of {sorted(repr(key.value) for key in form.keys)}"
-    return f"a {form.cls.__name__} of {len(form.children)}"
+    labels, context = _labels(form), _context(form)
+    children = len(labels) if isinstance(labels, range) else list(labels)
+    suffix = "" if context is None else f" with the context {context!r}"
+    return f"a {getattr(form, 'cls', dict).__name__} of {children}{suffix}"
 
 
 def zeros_like(tree: Any) -> Any:

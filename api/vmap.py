@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .ir.errors import ErrorCode
-from .ir.forms import Form, Items, Kind, Leaf
+from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Value
 from .ir.types import Type
 from .tracing.functions import Arguments, trace_call
@@ -118,6 +118,9 @@ def _as_batch(x: Any) -> Any:
     if type(x) is list and all(isinstance(item, np.ndarray) for item in x):
         hint = "use np.stack if the arrays are the examples, or a tuple to map each of them"
         raise _mismatch("a mapped list of arrays is ambiguous", hint)
+    if isinstance(x, Sequence) and not isinstance(x, str | bytes) and isinstance(flatten(x, []), Static):
+        hint = "use np.asarray if it holds the examples, or None in in_axes if they share it"
+        raise _mismatch(f"a {type(x).__name__} is no array or tree, so it cannot be mapped", hint)
     return x
 
 

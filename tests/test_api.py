@@ -10,7 +10,7 @@ import numbers
 import numpy as np
 import pytest
 from agreement import Interpreted, assert_agrees, assert_same
-from usage import engines
+from usage import engines, refused
 
 import gradfuse as gf
 
@@ -116,6 +116,29 @@ def test_tree_tools():
         gf.tree.map(np.add, [1.0], [1.0, 2.0])
 
 
+def test_trees_are_matched_by_name_and_not_by_position():
+    def pairs(first, second):
+        return gf.tree.leaves(gf.tree.map(lambda a, b: (a, b), first, second))
+
+    ordered = collections.OrderedDict
+    assert pairs(ordered(a=1, b=2), ordered(b=20, a=10)) == [1, 10, 2, 20]
+    assert pairs(Point(1, 2), collections.namedtuple("Point", "n x")(20, 10)) == [1, 10, 2, 20]
+    assert pairs({frozenset("a"): 1, (0.5, 1): 2}, {(0.5, 1): 20, frozenset("a"): 10}) == [1, 10, 2, 20]
+    assert gf.Jvp(lambda p: p["a"])((ordered(a=1.0, b=2.0),), (ordered(b=0.0, a=1.0),)).tangent == 1
+    with pytest.raises(ValueError, match=r"\['a'\] and .*\['b'\]"):
+        pairs(ordered(a=1), ordered(b=1))
+
+
+def test_registered_trees_match_only_in_one_context():
+    class Bag(dict):
+        pass
+
+    gf.tree.register(Bag, lambda bag: (list(bag.values()), tuple(bag)), lambda keys, xs: Bag(zip(keys, xs)))
+    assert gf.tree.map(max, Bag(a=1, b=20), Bag(a=10, b=2)) == {"a": 10, "b": 20}
+    with pytest.raises(ValueError, match="context"):
+        gf.tree.map(max, Bag(a=1, b=20), Bag(b=2, a=10))
+
+
 @engines
 def test_vmap_axes(run):
     a = np.arange(6.0).reshape(2, 3)
@@ -185,3 +208,17 @@ def test_a_write_through_a_reshape_of_unknown_layout_is_refused():
     ]:
         with pytest.raises(gf.TransformError):
             gf.Jit(function)(x)
+
+
+@pytest.mark.parametrize("examples", [range(3), collections.deque(X)], ids=["range", "deque"])
+def test_a_mapped_sequence_is_not_silently_shared(examples):
+    assert refused(gf.Vmap(lambda x, k: x * k[0]), X, examples).code == "BATCH_MISMATCH"
+    assert_same(gf.Vmap(lambda x, k: x * k[2], (0, None))(X, range(3)), 2 * X)
+
+
+@engines
+def test_scan_refuses_outputs_that_would_be_stacked_crosswise(run):
+    def step(k, x):
+        return k + 1, {"a": x, "b": 0.0} if k % 2 else {"b": 0.0, "a": x}
+
+    assert refused(run(lambda xs: gf.scan(step, 0, xs)), X).code == "SHAPE_MISMATCH"

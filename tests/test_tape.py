@@ -181,19 +181,10 @@ def test_misuse_is_named():
     x, other = tape.var(2.0), gf.Tape().var(1.0)
     assert refused(lambda: x * other).code == refused(tape.backward, other).code == "ESCAPED_VALUE"
     assert refused(gf.Jit(lambda y: x * y), 1.0).code == "ESCAPED_VALUE"
-    assert (
-        refused(math.exp, x).code
-        == refused(np.asarray, x, float).code
-        == refused(float, x).code
-        == "UNSUPPORTED_OP"
-    )
-    assert refused(np.asarray, tape.var(X)).code == "UNSUPPORTED_OP"
-    assert (
-        refused(tape.var, 3).code
-        == refused(tape.backward, 3.0).code
-        == refused(tape.grad, x).code
-        == "NOT_DIFFERENTIABLE"
-    )
+    for call in (math.exp, x), (np.asarray, x, float), (float, x), (np.asarray, tape.var(X)):
+        assert refused(*call).code == "UNSUPPORTED_OP"
+    for call in (tape.var, 3), (tape.backward, 3.0), (tape.grad, x):
+        assert refused(*call).code == "NOT_DIFFERENTIABLE"
     assert refused(lambda: np.add(x, 1, out=np.zeros(()))).code == "SIDE_EFFECT"
     y = x * x
     tape.backward(y)
