@@ -16,7 +16,8 @@ The runtime provides these. The last three set STATUS and return nonzero when th
         Runs `void task(ptr context, ptr frame, i64 chunk, i64 worker)` for every chunk, and may skip
         the rest once STATUS is set. Tasks never start parallel work and never call back.
     i64 @gf_grow(ptr context, ptr slot, i64 bytes)
-        Makes the slot hold at least that many bytes, keeping its contents. Callable from any worker.
+        Makes the slot hold at least that many bytes, keeping its contents, in amortised constant time per
+        byte. Callable from any worker.
     i64 @gf_poll(ptr context, i64 worker)
         Called every few milliseconds of a long loop, so that Ctrl-C can stop it.
     i64 @gf_callback(ptr context, i64 number, ptr buffers)
@@ -27,6 +28,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..ir.ops import Check
 from ..ir.program import Stmt
 from ..ir.types import Array, Type
 from .target import Target
@@ -39,7 +41,16 @@ STATUS = 0  # i64, 0 on entry; set once, by compare-and-swap. A positive n means
 ARENA = 8  # ptr
 THREADS = 16  # i64; 1 for a kernel that is not `parallel`
 DETAILS = 24  # a word for each detail of the failed check, holding the value in its first bytes
-CONTEXT_BYTES = DETAILS + 8 * 8
+CONTEXT_BYTES = DETAILS + 8 * Check.MAX_DETAILS
+
+# The other values of STATUS.
+RAISED = -1  # a Python exception is set on the calling thread
+OUT_OF_MEMORY = -2
+
+
+def aligned(nbytes: int) -> int:
+    """Rounded up to a multiple of ALIGNMENT."""
+    return nbytes + -nbytes % ALIGNMENT
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,10 @@
-"""From the finished loop IR to a Kernel. See abi.py for the calling convention."""
+"""From the finished loop IR to a Kernel. See abi.py for the calling convention.
+
+Note [Polling]
+So that Ctrl-C is seen, each function counts down its estimated work and polls when that runs out. It counts
+after each trip of a long loop and after any other long step. A task cannot tell how long its caller has gone
+without a poll, so one that is part of something long polls as it starts.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +38,7 @@ from .loops import (
     loads_in,
     walk,
 )
-from .memory import Memory, Stretch, aligned, plan_memory
+from .memory import Memory, Stretch, plan_memory
 from .routines.matmul import MatMul
 
 _LONG = 50 * MICROSECOND
@@ -46,7 +52,7 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     memory = plan_memory(body)
     scratch = Stretch(True, memory.worker_bytes)
     steps = [step for step, _ in walk(body)]
-    memory.worker_bytes += aligned(max((_scratch_bytes(step, costs) for step in steps), default=0))
+    memory.worker_bytes += abi.aligned(max((_scratch_bytes(step, costs) for step in steps), default=0))
     checks = tuple(dict.fromkeys(step.check for step in steps if isinstance(step, Fail)))
     callbacks = tuple(
         step.callee for step in steps if isinstance(step, Call) and isinstance(step.callee, Stmt)
@@ -148,6 +154,8 @@ class _Emitter(Accessor):
                     self.refill(step.outputs[0].buffer, [load.buffer for load in loads_in(step.inputs)])
             if not isinstance(step, Store):
                 self.writes.update(place.buffer for place, mode in step.accesses if mode != READ)
+                if self.costs.duration(step) > _POLL_INTERVAL:
+                    self.poll()
 
     def loop(self, loop: For) -> None:
         fn, extent, width = self.fn, loop.axis.extent, loop.width
@@ -159,8 +167,8 @@ class _Emitter(Accessor):
                 self.axes[loop.lane], self.lanes = 0, Lanes((loop.axis, loop.lane), lanes)
             self.body(loop.body)
             self.lanes = outer
-            if loop.inputs or self.costs.duration(loop) > _POLL_INTERVAL * (100 if loop.independent else 1):
-                self.poll(width * sum(map(self.costs.duration, loop.body)))
+            if loop.inputs or self.costs.duration(loop) > _POLL_INTERVAL * (10 if loop.independent else 1):
+                self.spend(width * sum(map(self.costs.duration, loop.body)))
             del self.axes[loop.axis]
 
         if loop.inputs:
@@ -243,6 +251,8 @@ class _Emitter(Accessor):
             inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
             if isinstance(step, Parallel):
                 inner.axes[step.axis] = chunk
+            if self.costs.duration(step) > _POLL_INTERVAL or _has_open_loop(step.bodies[0]):
+                inner.poll()
             inner.body(step.bodies[0])
 
         name = f"task{len(fn.module.globals)}"
@@ -262,29 +272,33 @@ class _Emitter(Accessor):
             name, words = self.outline(step, count)
             fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
         self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
-        if self.axes and _has_open_loop(step.bodies[0]):  # a task forgets how long it has run without a poll
-            self.poll(_POLL_INTERVAL)
 
     def leave_if(self, status: Val) -> None:
         with self.fn.when(self.fn.op("icmp ne", status, 0), rare=True):
             self.fn.leave()
 
-    def poll(self, work: float) -> None:
+    def spend(self, work: float) -> None:
+        """See Note [Polling]."""
         fn = self.fn
         left = fn.op("sub", fn.load("i64", self.patience, 8), int(min(work, _POLL_INTERVAL)) + 1)
         fn.store(left, self.patience, 8)
         with fn.when(fn.op("icmp slt", left, 0), rare=True):
-            fn.store(i64(_POLL_INTERVAL), self.patience, 8)
-            self.leave_if(fn.call("i64", "gf_poll", self.frame.context, self.frame.worker))
+            self.poll()
+
+    def poll(self) -> None:
+        self.fn.store(i64(_POLL_INTERVAL), self.patience, 8)
+        self.leave_if(self.fn.call("i64", "gf_poll", self.frame.context, self.frame.worker))
+
+    def claim_status(self, status: int) -> Val:
+        """Whether this is the first failure, whose details are the ones reported."""
+        claim = self.fn.module.define("claim", "i1", ["ptr", "i64"], _claim, attributes="noinline cold")
+        return self.fn.call("i1", claim, self.frame.context, i64(status))
 
     def fail(self, step: Fail) -> None:
         fn, failed = self.fn, self.value(step.inputs[0])
         with fn.when(fn.any(failed), rare=True):
-            claim = fn.module.define(
-                "claim_status", "i1", ["ptr", "i64"], _claim_status, attributes="noinline cold"
-            )
             details = self.at_first(failed, [self.value(detail) for detail in step.inputs[1:]])
-            with fn.when(fn.call("i1", claim, self.frame.context, i64(self.numbers[step.check] + 1))):
+            with fn.when(self.claim_status(self.numbers[step.check] + 1)):
                 for position, detail in enumerate(details):
                     byte_sized = fn.convert("zext", detail, "i8") if detail.type == "i1" else detail
                     fn.store(byte_sized, fn.offset(self.frame.context, abi.DETAILS + 8 * position))
@@ -304,8 +318,10 @@ class _Emitter(Accessor):
             self.leave_if(
                 fn.call("i64", "gf_callback", self.frame.context, i64(self.numbers[step.callee]), table)
             )
-        else:
-            step.callee.emit(fn, pointers, scratch)
+        elif starved := step.callee.emit(fn, pointers, scratch):
+            with fn.when(starved, rare=True):
+                self.claim_status(abi.OUT_OF_MEMORY)
+                fn.leave()
 
     def cleared_rows(self, buffer: Buffer) -> Val:
         return self.fn.offset(self.slot(buffer), self.memory.slot_bytes)
@@ -343,8 +359,7 @@ def _as_value(position: Val | int) -> Val:
     return position if isinstance(position, Val) else i64(position)
 
 
-def _claim_status(fn: Function, context: Val, status: Val) -> Val:
-    """Whether this is the first failure, whose details are the ones reported."""
+def _claim(fn: Function, context: Val, status: Val) -> Val:
     outcome = fn.let(
         "{i64, i1}", f"cmpxchg {fn.offset(context, abi.STATUS)}, i64 0, {status} seq_cst seq_cst"
     )
@@ -354,7 +369,7 @@ def _claim_status(fn: Function, context: Val, status: Val) -> Val:
 def _extend(fn: Function, context: Val, slot: Val, old: Val, new: Val) -> Val:
     """Lengthen a growing buffer from `old` to `new` bytes, with zeros."""
     with fn.when(fn.op("icmp sgt", new, fn.load("i64", fn.offset(slot, 8), 8))):
-        status = fn.call("i64", "gf_grow", context, slot, fn.op("add", new, fn.op("lshr", new, 1)))
+        status = fn.call("i64", "gf_grow", context, slot, new)
         with fn.when(fn.op("icmp ne", status, 0)):
             fn.leave(status)
     fresh = fn.offset(fn.load("ptr", slot, 8), old)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .abi import ALIGNMENT, SLOT_BYTES
+from .abi import ALIGNMENT, SLOT_BYTES, aligned
 from .loops import (
     READ,
     Body,
@@ -48,10 +48,6 @@ class Memory:
     def slot_bytes(self) -> int:
         """Of the growing buffers' slots. This far after each slot stands the count of its cleared rows."""
         return SLOT_BYTES * len(self.growing)
-
-
-def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def plan_memory(body: Body) -> Memory:

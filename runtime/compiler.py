@@ -46,9 +46,16 @@ def _optimise(module: Any, machine: Any) -> None:
             passes.add_post_order_function_attributes_pass()
             passes.add_loop_rotate_pass()
             passes.run(module, builder)
-        finally:  # llvmlite's `close` does not free a pass manager
-            binding.newpassmanagers.NewPassManager._dispose(passes)
-            passes.detach()
+        finally:
+            _dispose(passes)
+
+
+def _dispose(passes: Any) -> None:
+    """In llvmlite 0.50 `close` frees nothing, as a base class hides the private method that does."""
+    if dispose := getattr(getattr(binding, "NewPassManager", None), "_dispose", None):
+        dispose(passes)
+        passes.detach()
+    passes.close()
 
 
 @cache

@@ -121,8 +121,8 @@ class _Helper:
             block = np.empty(size, np.uint8)
         except (MemoryError, ValueError):
             raise MemoryError(f"cannot allocate {size:,} bytes for temporary arrays") from None
-        context = _align(block.ctypes.data)
-        arena = _align(context + support.CONTEXT_END)
+        context = abi.aligned(block.ctypes.data)
+        arena = abi.aligned(context + support.CONTEXT_END)
         words = _view(context, Type(np.dtype(np.uint64), (support.CONTEXT_END // WORD,)))
         words[:] = 0
         words[abi.ARENA // WORD], words[abi.THREADS // WORD] = arena, threads
@@ -141,8 +141,8 @@ class _Helper:
 
     def error(self, context: int) -> BaseException:
         status = ctypes.c_int64.from_address(context + abi.STATUS).value
-        if status == support.OUT_OF_MEMORY:
-            return MemoryError("no memory left for the values that a loop saves")
+        if status == abi.OUT_OF_MEMORY:
+            return MemoryError("no memory left for the values that a loop saves, or for linear algebra")
         stmt = self.kernel.checks[status - 1]
         assert isinstance(stmt.op, Check)
         details = [
@@ -165,10 +165,6 @@ class _Helper:
         except Exception as error:
             locate(error, stmt.at)
             raise
-
-
-def _align(address: int) -> int:
-    return address + -address % abi.ALIGNMENT
 
 
 def _free_slots(slots: Sequence[int], block: Array) -> None:

@@ -18,10 +18,6 @@ from . import native
 from .cpython import WORD, keep_forever
 from .native import Code
 
-# Values of STATUS besides those of failed checks.
-RAISED = -1  # a Python exception is set on the calling thread
-OUT_OF_MEMORY = -2
-
 # A job says how to run one kernel. These are its byte offsets, then those of our words in a context.
 KERNEL, HELPER, LONG, PARALLEL, IDLE, IDLE_LOCK, JOB_BYTES = range(0, 7 * WORD, WORD)
 JOB, NEXT_IDLE, POOL, LAST_POLL, CONTEXT_END = range(abi.CONTEXT_BYTES, abi.CONTEXT_BYTES + 5 * WORD, WORD)
@@ -84,7 +80,7 @@ def _take_context(c: Code, job: Val) -> Val:
 def _run(c: Code, job: Val, buffers: Val) -> Val:
     """Called with the GIL. Gives nonzero with an exception set if the kernel failed."""
     context = c.call("take_context", job)
-    c.leave_if(c.equal(context, 0), RAISED)
+    c.leave_if(c.equal(context, 0), abi.RAISED)
     c.put(context, abi.STATUS, 0)
     long = c.differ(c.get(job, LONG), 0)
     thread = c.local()
@@ -120,7 +116,7 @@ def _grow(c: Code, context: Val, slot: Val, size: Val) -> int:
             c.put(slot, 0, data)
             c.put(slot, WORD, wanted)
             c.leave()
-    c.swap_if(context, abi.STATUS, 0, OUT_OF_MEMORY)
+    c.swap_if(context, abi.STATUS, 0, abi.OUT_OF_MEMORY)
     return 1
 
 
@@ -134,7 +130,7 @@ def _poll(c: Code, context: Val, worker: Val) -> Val:
     c.leave_if(c.differ(c.call("PyThread_get_thread_ident"), c.get(c.symbol("gf_process"), MAIN_THREAD)))
     state = c.call("PyGILState_Ensure", returns="i32")
     with c.when(c.differ(c.call("PyErr_CheckSignals", returns="i32"), 0)):
-        c.swap_if(context, abi.STATUS, 0, RAISED)
+        c.swap_if(context, abi.STATUS, 0, abi.RAISED)
     c.call("PyGILState_Release", state)
     return c.atomic_get(context, abi.STATUS)
 
@@ -144,7 +140,7 @@ def _callback(c: Code, context: Val, number: Val, buffers: Val) -> Val:
     c.leave_if(c.differ(status, 0), status)
     state = c.call("PyGILState_Ensure", returns="i32")
     with c.when(c.equal(c.call("gf_ask", c.get(context, JOB), number, buffers), 0)):
-        c.put(context, abi.STATUS, RAISED)
+        c.put(context, abi.STATUS, abi.RAISED)
     c.call("PyGILState_Release", state)
     return c.get(context, abi.STATUS)
 

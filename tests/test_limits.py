@@ -147,6 +147,28 @@ def test_a_gradient_that_outgrows_memory_leaves_the_function_usable():
     assert run_script(source).split() == ["8.0"] * 2
 
 
+@needs_proc
+def test_linear_algebra_without_room_for_its_workspace_raises_on_any_thread():
+    source = """
+        import resource
+
+        la, (_, hard) = np.linalg, resource.getrlimit(resource.RLIMIT_AS)
+        functions = [la.det, la.slogdet, la.inv, la.cholesky, la.eigvalsh, la.svdvals, la.qr, la.svd, la.eigh]
+        for function in [*functions, lambda a: la.solve(a, a[..., :1])]:
+            f = gf.Jit(lambda a, go: gf.tree.leaves(function(a))[0].sum() if go else 0.0)
+            for a in (np.ones((2500, 2500)), np.ones((2, 2500, 2500))):
+                f(a, False)
+                used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_AS, (used + 2**23, hard))
+                try:
+                    print(f(a, True))
+                except MemoryError:
+                    print("refused")
+                resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
+    """
+    assert run_script(source, MALLOC_ARENA_MAX="1").split() == ["refused"] * 20
+
+
 @pytest.mark.parametrize(
     ("function", "argument"),
     [
@@ -210,9 +232,15 @@ def test_ctrl_c_stops_every_kind_of_long_loop():
         def one_sum(x, n):
             return np.sin(x[:, None, None] * x[:, None] + x).sum() if n else 0.0
 
+        def many_sums(x, n):
+            if n:
+                for f in [np.sin, np.cos] * 60:
+                    x = f(x[:, None] * x).sum(0)
+            return x
+
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         cases = [(nested, ()), (gf.Vmap(nested, (0, None)), 5000), (products, (300, 300)), (sorts, 10**5)]
-        for function, shape in [*cases, (one_sum, 10**5)]:
+        for function, shape in [*cases, (one_sum, 10**5), (one_sum, 1600), (many_sums, 5000)]:
             f, x = gf.Jit(function), np.ones(shape)
             f(x, 0)
             try:
@@ -222,7 +250,7 @@ def test_ctrl_c_stops_every_kind_of_long_loop():
             except KeyboardInterrupt:
                 print(time.thread_time() - start < 1)  # the thread's own time, whatever the machine's load
     """
-    assert run_script(source).split() == ["True"] * 5
+    assert run_script(source).split() == ["True"] * 7
 
 
 def test_long_programs_and_matrix_kernels_compile_and_run_on_a_small_stack():

@@ -10,7 +10,7 @@ from test_matmul import fenced, linked
 from gradfuse.ir import linalg
 from gradfuse.ir.sorting import ArgSort
 from gradfuse.ir.types import DTYPES, FLAG, FLOAT64, Type
-from gradfuse.lowering.llvm import Module
+from gradfuse.lowering.llvm import Module, constant
 from gradfuse.lowering.routines.choose import routine_for
 from gradfuse.lowering.target import host
 
@@ -19,8 +19,12 @@ def native(op, *types):
     """A function that runs the op's routine with a fence after every buffer."""
     routine, results, module = routine_for(op, types, host()), op.infer(types, ()), Module(host())
     count = len(types) + len(results) + 1
-    module.define("run", "void", ["ptr"] * count, lambda fn, *p: routine.emit(fn, p[:-1], p[-1]), "external")
-    (function,) = linked(module, ["run"], ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count))
+
+    def body(fn, *pointers):
+        return fn.convert("zext", routine.emit(fn, pointers[:-1], pointers[-1]) or constant("i1", 0), "i64")
+
+    module.define("run", "i64", ["ptr"] * count, body, "external")
+    (function,) = linked(module, ["run"], ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * count))
     assert routine.scratch_bytes % 64 == 0
 
     def run(*operands):
@@ -31,7 +35,7 @@ def native(op, *types):
             array[...] = operand
         scratch = fenced(routine.scratch_bytes, True)
         scratch[:] = 255
-        function(*(x.ctypes.data for x in [*arrays, scratch]))
+        assert not function(*(x.ctypes.data for x in [*arrays, scratch])), "reported a lack of memory"
         for array, operand in zip(arrays, operands):
             np.testing.assert_array_equal(array, operand)
         return arrays[len(types) :]

@@ -142,7 +142,7 @@ def test_ctrl_c_stops_an_endless_while_and_leaves_the_function_usable():
     assert run_script(source).split() == ["True"] * 2
 
 
-def test_a_loop_polls_after_each_section_of_unknown_length():
+def test_a_section_of_unknown_length_polls_as_it_starts():
     def f(y, n):
         while y < 2:
             while y < n:
@@ -151,9 +151,9 @@ def test_a_loop_polls_after_each_section_of_unknown_length():
                 y = step(y)
         return y
 
-    kernel = Jit(f).llvm(3.0, 1).split("@kernel(")[1].split("\n}")[0]
-    assert "@task" in kernel
-    assert kernel.count("@gf_poll") == 2  # after that section, and at the end of a trip
+    functions = Jit(f).llvm(3.0, 1).split("\ndefine ")[1:]
+    polls = [text.count("call i64 @gf_poll") for text in functions if "@task" in text.partition("\n")[0]]
+    assert len(polls) > 1 and max(polls) == 2  # there, and at the end of a trip of the inner loop
 
 
 def test_a_long_kernel_releases_the_gil():

@@ -2,6 +2,10 @@
 
 The loops are plain C functions that need no GIL, and they give NumPy's own results and failures. They are
 private to NumPy, so each is checked against its ufunc before native code may call it.
+
+Note [No workspace]
+A loop that cannot allocate its workspace returns without writing its results, and tells only the thread's
+Python state, which a worker does not have. So the caller first marks a result, and looks for the mark after.
 """
 
 from __future__ import annotations
@@ -20,6 +24,16 @@ from ..llvm import Function, Val, i64
 
 _INVALID = 8  # NPY_FPE_INVALID, the floating-point flag by which a loop reports failure
 _TAKE_FLAGS = 28  # the place of PyUFunc_getfperr, which also clears them, in NumPy's public ufunc API
+_MARK = 0x7FF4_6772_6164_6675  # a signalling NaN, which arithmetic never gives
+
+
+def mark(fn: Function, result: Val) -> None:
+    """See Note [No workspace]."""
+    fn.store(i64(_MARK), result, 8)
+
+
+def is_marked(fn: Function, result: Val) -> Val:
+    return fn.op("icmp eq", fn.load("i64", result, 8), _MARK)
 
 
 def call(fn: Function, name: str, pointers: Sequence[Val], shapes: Sequence[Shape]) -> Val:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from ...ir import linalg as ops
 from ...ir.errors import InvalidIR
 from ...ir.types import FLAG, Shape, Type
+from ..abi import aligned
 from ..llvm import Function, Val, constant, i64
 from ..target import Target
 from . import lapack, tiny, triangular
-from .routine import Routine, aligned
+from .routine import Routine
 
 _FALSE = Val("i1", "false")
 
@@ -22,13 +23,18 @@ def matrix_routine(op: ops.MatrixOp, operands: Sequence[Type], target: Target) -
     shapes = [x.shape for x in (*operands, *results) if x != FLAG]
     (m, n), width = shapes[0], shapes[-1][-1] if shapes[-1] else 0
     name = ".".join([*re.findall(r"\w+", repr(op)), *("x".join(map(str, shape)) for shape in shapes)])
+    filled = [k for k in range(len(operands), len(shapes)) if math.prod(shapes[k])]
+    may_starve = bool(filled) and not isinstance(op, ops.Known | ops.TriangularSolve)
 
-    def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> None:
+    def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> Val | None:
         arguments = [scratch, *pointers[: len(shapes)]]
         fn.module.define(name, "i1", ["ptr"] * len(arguments), lambda *params: _body(op, shapes, *params))
+        if may_starve:
+            lapack.mark(fn, pointers[filled[0]])
         failed = fn.call("i1", name, *arguments)
         if results[-1] == FLAG:
             fn.store(fn.convert("zext", failed, "i8"), pointers[-1])
+        return lapack.is_marked(fn, pointers[filled[0]]) if may_starve else None
 
     match op:
         case ops.Known():
@@ -111,7 +117,11 @@ def _qr(fn: Function, shapes: Sequence[Shape], reflectors: Val, a: Val, q: Val, 
     (m, n), (_, k), _ = shapes
     factors = fn.offset(reflectors, m * n, "double")
     _copy(fn, reflectors, a, m * n)
-    lapack.call(fn, "qr_r_raw", [reflectors, factors], [(m, n), (min(m, n),)])
+    if m and n:
+        lapack.mark(fn, factors)
+        lapack.call(fn, "qr_r_raw", [reflectors, factors], [(m, n), (min(m, n),)])
+        with fn.when(lapack.is_marked(fn, factors), rare=True):
+            fn.leave(_FALSE)  # q keeps its own mark
     with fn.loop(0, k) as i, fn.loop(0, n) as j:
         index = fn.op("add", fn.op("mul", i, n), j)
         entry = fn.load("double", fn.offset(reflectors, index, "double"))

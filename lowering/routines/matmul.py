@@ -15,9 +15,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...ir.types import DType
+from ..abi import aligned
 from ..llvm import Function, Module, Val, i64
 from ..target import Target
-from .routine import aligned
 from .tiles import NULL, Cover, call_at, packer, scatterer, stepped, tile
 
 _DEPTH = 256  # of a block of k

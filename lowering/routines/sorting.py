@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...ir.types import DType, Type
+from ..abi import aligned
 from ..llvm import Function, Val, constant, i64
-from .routine import Routine, aligned
+from .routine import Routine
 
 _RANKED = 24  # up to here, comparing every pair is quickest
 _BUCKETED = 48  # from this many entries for each byte of a key, bucketing beats merging

@@ -10,9 +10,9 @@ from __future__ import annotations
 from functools import partial
 
 from ...ir.types import FLOAT64
+from ..abi import aligned
 from ..llvm import Function, Val, constant, i64
 from ..target import Target
-from .routine import aligned
 from .tiles import NULL, Cover, call_at, stepped, tile
 
 _BAND = 6
