@@ -260,10 +260,8 @@ class Generator:
         results = [pool[-1], *(self.pick(pool) for _ in range(self.random.randrange(3)))]
         return [*results, self.b.cast(self.pick(pool), BOOL)]
 
-
-def random_function(seed):
-    """A verified function and arguments for it."""
-    generator = Generator(seed)
-    arguments = [generator.data(generator.shape()) for _ in range(3)]
-    types = [Type(argument.dtype, argument.shape) for argument in arguments]
-    return verify(generator.b.block(types, generator.body)), arguments
+    def function(self):
+        """A verified function and arguments for it."""
+        arguments = [self.data(self.shape()) for _ in range(3)]
+        types = [Type(argument.dtype, argument.shape) for argument in arguments]
+        return verify(self.b.block(types, self.body)), arguments

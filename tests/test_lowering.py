@@ -5,16 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from random_loops import random_function
+from random_tuning import random_tuning
+from random_views import random_function
 
 from gradfuse.ir.builder import Builder
 from gradfuse.ir.interpreter import interpret
 from gradfuse.ir.types import FLOAT64, Type
-from gradfuse.lowering import sections
 from gradfuse.lowering.cost import Costs
-from gradfuse.lowering.loops import For, walk
+from gradfuse.lowering.loops import (
+    Buffer,
+    For,
+    Literal,
+    Load,
+    Parallel,
+    axes_for,
+    coordinates,
+    in_loops,
+    store,
+    walk,
+)
 from gradfuse.lowering.lower import lower, schedule
 from gradfuse.lowering.target import Target, host
+from gradfuse.lowering.threads import parallelise
 from gradfuse.runtime.compiler import object_code
 from gradfuse.runtime.executable import Executable
 
@@ -33,10 +45,10 @@ def test_random_function(seed):
     assert_agrees(seed)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2040))
-def test_random_function_cut_into_many_sections(seed, monkeypatch):
-    monkeypatch.setattr(sections, "_LARGEST", 6)
-    assert_agrees(seed)
+@pytest.mark.parametrize("seed", range(2000, 2100))
+def test_random_function_with_other_thresholds(seed):
+    with random_tuning(seed):
+        assert_agrees(seed)
 
 
 @pytest.mark.skipif(not host().is_x86, reason="needs an x86-64 CPU")
@@ -79,6 +91,23 @@ def test_the_random_functions_reach_every_kind_of_step():
         "outer vector loop",
     ]
     assert all(seen[kind] >= 3 for kind in kinds), seen
+
+
+def test_trips_that_each_restage_a_whole_array_are_not_shared_among_threads():
+    array, staged = Buffer(FLOAT64, (16, 50_000), slot=0), Buffer(FLOAT64, (16, 50_000))
+    row, column = axes_for(array.shape)
+
+    def copy(source, destination):
+        axes = axes_for(array.shape)
+        return in_loops(axes, store(Load(destination, coordinates(axes)), Load(source, coordinates(axes))))
+
+    def shares_rows(target, before=(), after=()):
+        add = in_loops([column], store(Load(target, coordinates([row, column])), Literal(FLOAT64, 1), "add"))
+        loop = For(axis=row, independent=True, bodies=((*before, add, *after),))
+        return isinstance(parallelise((loop,), Costs(host()))[0], Parallel)
+
+    assert shares_rows(array)
+    assert not shares_rows(staged, [copy(array, staged)], [copy(staged, array)])
 
 
 def test_no_function_grows_with_the_program():

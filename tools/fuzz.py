@@ -1,259 +1,54 @@
 """Differential fuzzing of whole programs: plain NumPy against the interpreter against native code.
 
-    python tools/fuzz.py --start 0 --count 20000 --jobs 2 [--guard-pages]
-    python tools/fuzz.py --show SEED [--guard-pages]     # the program, shrunk if it fails
+    python tools/fuzz.py --start 0 --count 20000 --jobs 2 [--guards] [--ir]
+    python tools/fuzz.py --show SEED [--guards] [--ir]     # the program, shrunk if it fails
 
-A seed gives a program, the layouts of its arguments and a stack of transforms. Vmap's referee is a loop, and
-a derivative's is central differences. Seeds run in child processes, so a crash or a hang is reported too.
+A seed gives a program, the layouts of its arguments and a stack of transforms. An odd one also moves the
+lowering's thresholds. Seeds run in child processes, so a crash or a hang is reported too.
 """
 
 import argparse
 import os
-import random
 import signal
 import subprocess
 import sys
 import tempfile
 import traceback
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import Path
 
-import fuzz_guard_pages
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # the generators that the tests use too
+
+import fuzz_guards
 import numpy as np
-from fuzz_programs import entries, shake, wrap_scalar_code, write_program
+from fuzz_trials import Trial, case, judge
+from random_tuning import random_tuning
+from random_views import random_function
 
 import gradfuse as gf
-from gradfuse.transformed import Transformed as Interpreted
+from gradfuse.ir.interpreter import interpret
+from gradfuse.ir.printer import format_function
+from gradfuse.lowering.lower import lower
+from gradfuse.runtime.executable import Executable
 
 SECONDS_PER_SEED = 120
-STACKS = [  # innermost first; the whole is then both interpreted and compiled
-    *[""] * 8, *["Vmap"] * 3, *["Grad"] * 4, "Jvp", "Jvp", "Vmap Vmap", "Jit Vmap", "Grad Vmap", "Grad Vmap",
-    "Vmap Grad", "Jit Grad", "Checkpoint Grad", "Grad Grad", "Grad Jvp", "Jvp Grad", "Jvp Vmap",
-]  # fmt: skip
-LAYOUTS = ["C"] * 6 + ["F", "strided", "reversed", "swapped", "unaligned"]
+SEEDS_PER_CHILD = 100
 
 
-class Disagreement(Exception):
-    pass
-
-
-class Inconclusive(Exception):
-    """The referee has no answer that is good enough to judge by."""
-
-
-def laid_out(x, layout):
-    """A copy of an argument."""
-    if not isinstance(x, np.ndarray):
-        return x
-    if layout == "strided" and x.ndim:
-        return np.repeat(x, 2, -1)[..., ::2]
-    if layout == "reversed" and x.ndim:
-        return x[::-1].copy()[::-1]
-    if layout == "unaligned":
-        return np.frombuffer(bytearray(b"." + x.tobytes()), x.dtype, offset=1).reshape(x.shape)
-    return x.astype(x.dtype.newbyteorder() if layout == "swapped" else x.dtype, "F" if layout == "F" else "C")
-
-
-def is_float(x):
-    return np.result_type(x).kind == "f"
-
-
-def outcome(function, arguments, layouts):
-    """The results and then the arguments as they are left, or the exception."""
-    arguments = [laid_out(x, layout) for x, layout in zip(arguments, layouts)]
+def judge_ir(seed, guards):
+    """Random IR has only small integers for values, so native code must give the interpreter's exactly."""
+    function, arguments = random_function(seed)
     try:
-        return [*function(*arguments), *arguments]
-    except gf.TransformError:
-        raise
-    except Exception as error:
-        return error
-
-
-def distance(x, y):
-    """The largest difference between entries; infinite if only one of a pair is NaN or infinite."""
-    x, y = np.asarray(x), np.asarray(y)
-    differ = (x != y) & ((x == x) | (y == y))
-    gaps = np.abs(x[differ].astype(float) - y[differ].astype(float))
-    return (
-        np.inf if np.isnan(gaps).any() else max(gaps.max(initial=0), float(differ.any() and not is_float(x)))
-    )
-
-
-def compare(who, actual, expected, shaken, roundoff):
-    """`shaken()` gives the referee's outcomes under other roundings, which excuse as large a difference."""
-    if isinstance(actual, Exception) or isinstance(expected, Exception):
-        if type(actual) is type(expected):
-            return
-        if isinstance(actual, OverflowError) and "does not fit in 64 bits" in str(actual):
-            raise Inconclusive("a Python int beyond 64 bits")
-        if any(type(other) is not type(expected) for other in shaken()):
-            raise Inconclusive("ill-conditioned")
-        said = [repr(x) if isinstance(x, Exception) else "a result" for x in (actual, expected)]
-        cause = actual if isinstance(actual, Exception) else None
-        raise Disagreement(f"{who} gave {said[0]} for {said[1]}") from cause
-    for k, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        types = [
-            (np.asarray(x).dtype.name, np.shape(x), type(x) in (bool, int, float)) for x in (ours, theirs)
-        ]
-        if types[0] != types[1]:
-            raise Disagreement(f"{who}: output {k} is {types[0]}, not {types[1]}")
-        allowed, gap = 0, distance(ours, theirs)
-        if is_float(theirs):
-            scale = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=1.0)
-            allowed = 200 * max(roundoff, np.finfo(types[1][0]).eps) * float(scale)
-        if gap > allowed:
-            spread = max(np.inf if isinstance(x, Exception) else distance(x[k], theirs) for x in shaken())
-            if gap <= 10 * spread:
-                raise Inconclusive("ill-conditioned")
-            raise Disagreement(f"{who}: output {k} is off by {gap:.3g}")
-
-
-def looped(function, axes, size):
-    def loop(*arguments):
-        def example(k):
-            return [x if axis is None else np.moveaxis(x, axis, 0)[k] for x, axis in zip(arguments, axes)]
-
-        rows = [[np.array(x) for x in function(*example(k))] for k in range(size)]
-        return tuple(np.stack(column) for column in zip(*rows))
-
-    return loop
-
-
-def as_loss(function):
-    def loss(*arguments):
-        total = np.float64(0)
-        for result in function(*[x.copy() if isinstance(x, np.ndarray) else x for x in arguments]):
-            if is_float(result):
-                total = total + np.sum(np.arctan(result + 0.3))
-        return total
-
-    return loss
-
-
-class Trial:
-    """A program under a stack of transforms, beside a referee for it."""
-
-    def __init__(self, program, seed):
-        self.random, self.rng = random.Random(seed), np.random.default_rng([seed, 1])
-        self.arguments = list(program.arguments.values())
-        self.layouts = [self.random.choice(LAYOUTS) for _ in self.arguments]
-        self.function = self.referee = program.function()
-        self.shaken_referee = program.function(shaken=True)
-        self.doubt = None
-        single = "float32" in program.source or any(
-            np.result_type(x).name == "float32" for x in [*self.arguments, *program.constants.values()]
-        )
-        longest = max(max(np.shape(x), default=0) for x in self.arguments)
-        drift = 1 + longest / 2000  # along an outer axis, NumPy sums one entry after another
-        self.roundoff = drift * np.finfo(np.float32 if single else np.float64).eps
-
-    def apply(self, transform):
-        if transform == "Vmap":
-            self.batch()
-        elif transform in ("Grad", "Jvp"):
-            self.differentiate(transform)
-        else:
-            self.function = getattr(gf, transform)(self.function)
-
-    def batch(self):
-        largest = max(map(np.size, self.arguments))
-        size, axes = self.random.choice([1, 2, 3, 5, 9, 17, 35] if largest < 2000 else [2, 3]), []
-        for k, x in enumerate(self.arguments):
-            is_mapped = k == 0 or self.random.random() < (0.85 if isinstance(x, np.ndarray) else 0.4)
-            axes.append(self.random.choice([0, self.random.randint(0, np.ndim(x))]) if is_mapped else None)
-            if is_mapped:
-                others = [entries(self.rng, np.shape(x), np.result_type(x)) for _ in range(size - 1)]
-                others = [other % 3 for other in others] if type(x) is int else others
-                self.arguments[k] = np.stack([x, *others], axes[-1])
-        self.function = gf.Vmap(self.function, in_axes=tuple(axes))
-        self.referee, self.shaken_referee = (
-            looped(f, axes, size) for f in (self.referee, self.shaken_referee)
-        )
-
-    def differentiate(self, transform):
-        """Checks the interpreter's derivative, which is the referee from then on."""
-        directions = [self.rng.normal(size=np.shape(x)) if is_float(x) else None for x in self.arguments]
-        chosen = tuple(k for k, direction in enumerate(directions) if direction is not None)
-        loss = as_loss(self.function)
-
-        def reverse(*arguments):
-            value, grads = gf.Grad[chosen](loss)(*arguments)
-            return value, sum([np.sum(g * directions[k]) for k, g in zip(chosen, grads)]), *grads
-
-        def forward(*arguments):
-            return tuple(gf.Jvp(loss)(arguments, tuple(directions)))
-
-        def moved(step):
-            return [
-                x if d is None else float(x + step * d) if type(x) is float else np.asarray(x + step * d)
-                for x, d in zip(self.arguments, directions)
-            ]
-
-        plain_loss, self.function = as_loss(self.referee), reverse if transform == "Grad" else forward
-        shaken_loss, interpreted = as_loss(self.shaken_referee), Interpreted(self.function)
-        self.referee = interpreted
-        self.shaken_referee = lambda *xs: (shaken_loss(*xs), *interpreted(*xs)[1:])
-        self.check_slope(lambda step: outcome(lambda *xs: [plain_loss(*xs)], moved(step), self.layouts))
-
-    def check_slope(self, along):
-        actual, at = outcome(self.referee, self.arguments, self.layouts), along(0)
-        if isinstance(actual, Exception) or isinstance(at, Exception):
-            return compare("the derivative", actual, at, self.shaken, self.roundoff)
-        nearby = [along(step) for step in (-1e-6, 1e-6, -1e-7, 1e-7)]
-        if any(isinstance(x, Exception) for x in nearby):
-            raise Inconclusive("no slope")
-        compare("the derivative's value", actual[:1], at[:1], self.shaken, 1e4 * self.roundoff)
-        slopes = np.array([x[0] - at[0] for x in nearby]) / [-1e-6, 1e-6, -1e-7, 1e-7]
-        slope, allowed = slopes[:2].mean(), 1e-4 * abs(slopes[0]) + 1e-6 + 1e-8 * abs(at[0])
-        if not np.ptp(slopes) < 10 * allowed:
-            self.doubt = "no slope"
-        elif not np.isfinite(actual[1]):
-            self.doubt = "slope of 0 times infinity"
-        elif abs(actual[1] - slope) > allowed + np.ptp(slopes):
-            raise Disagreement(f"the slope is {actual[1]}, and differences give {slope}")
-
-    def shaken(self):
-        def arguments():
-            return [shake(laid_out(x, "C"), self.rng) for x in self.arguments]
-
-        return [outcome(self.shaken_referee, arguments(), self.layouts) for _ in range(6)]
-
-    def run(self):
-        expected, native = outcome(self.referee, self.arguments, self.layouts), gf.Jit(self.function)
-        runs = {"the interpreter": Interpreted(self.function), "native code": native, "a second call": native}
-        for who, function in runs.items():
-            try:
-                actual = outcome(function, self.arguments, self.layouts)
-                compare(who, actual, expected, self.shaken, self.roundoff)
-            except Inconclusive as doubt:
-                self.doubt = str(doubt)
-        if self.doubt:
-            raise Inconclusive(self.doubt)
-        return "agreed on an error" if isinstance(expected, Exception) else "agreed"
-
-
-def case(seed):
-    stack = random.Random(f"stack {seed}").choice(STACKS).split()
-    if seed % 10 == 9:
-        return wrap_scalar_code(seed), stack
-    return write_program(seed, smooth="Grad" in stack or "Jvp" in stack), stack
-
-
-def judge(program, stack, seed):
-    """A verdict to count, and the exception behind it."""
-    try:
-        trial = Trial(program, seed)
-        for transform in stack:
-            trial.apply(transform)
-        return trial.run(), None
-    except gf.TransformError as error:
-        return f"refused: {error.code}", error
-    except Inconclusive as error:
-        return f"inconclusive: {error}", None
+        run = fuzz_guards.run_guarded if guards else lambda f, xs: Executable(lower(f)).run(xs)
+        for result, expected in zip(run(function, arguments), interpret(function, arguments), strict=True):
+            np.testing.assert_array_equal(result, expected, strict=True)
     except Exception as error:
         return "FAILED", error
+    return "agreed", None
 
 
 def show(seed):
@@ -272,26 +67,28 @@ def show(seed):
     print(program.source + "".join(traceback.format_exception(error, limit=-3) if error else ""))
 
 
-def work(seeds):
+def work(seeds, options):
+    warnings.simplefilter("ignore")
+    gf.configure(num_threads=3)
+    if options.guards:
+        fuzz_guards.install()
     for seed in seeds:
-        signal.alarm(SECONDS_PER_SEED)
-        verdict, error = judge(*case(seed), seed)
-        print(seed, verdict, repr(str(error).partition("\n")[0][:200]), sep="\t", flush=True)
+        with random_tuning(seed) if seed % 2 else nullcontext():
+            if options.show and not options.ir:
+                show(seed)
+                continue
+            if options.show:
+                print(format_function(random_function(seed)[0]))
+            signal.alarm(SECONDS_PER_SEED)
+            verdict, error = judge_ir(seed, options.guards) if options.ir else judge(*case(seed), seed)
+            print(seed, verdict, repr(str(error).strip().partition("\n")[0][:200]), sep="\t", flush=True)
 
 
-def supervise(seeds, options):
+def supervise(seeds, flags):
     """The seed, verdict and reason of each, from as many child processes as it takes."""
     reports = []
-    while len(reports) < len(seeds):
-        rest = seeds[len(reports) :]
-        command = [
-            sys.executable,
-            __file__,
-            "--child",
-            f"--start={rest[0]}",
-            f"--count={len(rest)}",
-            *options,
-        ]
+    while rest := seeds[len(reports) :]:
+        command = [sys.executable, __file__, "--child", f"--start={rest[0]}", f"--count={len(rest)}", *flags]
         child = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         reports += [line.split("\t") for line in child.stdout.splitlines()]
         if child.returncode:
@@ -303,39 +100,39 @@ def supervise(seeds, options):
     return reports
 
 
+def count_verdicts(seeds, options):
+    """Prints how often each came up, and gives whether any seed failed."""
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    flags = ["--guards"] * options.guards + ["--ir"] * options.ir
+    batches = [seeds[k : k + SEEDS_PER_CHILD] for k in range(0, len(seeds), SEEDS_PER_CHILD)]
+    by_verdict = defaultdict(list)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for reports in pool.map(lambda batch: supervise(batch, flags), batches):
+            for seed, verdict, _ in reports:
+                by_verdict[verdict].append(str(seed))
+    for verdict, found in sorted(by_verdict.items(), key=lambda item: -len(item[1])):
+        examples = f" (seeds {' '.join(found[: None if verdict == 'FAILED' else 6])})"
+        print(f"{len(found):6} {verdict}" + examples * (not verdict.startswith("agreed")))
+    return "FAILED" in by_verdict
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=1, help="child processes at a time")
-    parser.add_argument("--guard-pages", action="store_true", help="make a stray access a crash")
+    parser.add_argument("--guards", action="store_true", help="make a stray access or a race a failure")
+    parser.add_argument("--ir", action="store_true", help="random IR for the lowering, instead of Python")
     parser.add_argument("--show", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    seeds = range(options.start, options.start + options.count)
-    if options.child or options.show:
-        warnings.simplefilter("ignore")
-        with tempfile.TemporaryDirectory() as directory:
-            gf.configure(num_threads=3, cache_dir=directory)
-            if options.guard_pages:
-                fuzz_guard_pages.install()
-            work(seeds) if options.child else list(map(show, options.show))
-        return 0
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    batches, by_verdict = [seeds[k : k + 100] for k in range(0, len(seeds), 100)], defaultdict(list)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        for reports in pool.map(
-            lambda batch: supervise(batch, ["--guard-pages"] * options.guard_pages), batches
-        ):
-            for seed, verdict, _ in reports:
-                by_verdict[verdict].append(str(seed))
-    for verdict, count in Counter({key: len(found) for key, found in by_verdict.items()}).most_common():
-        examples = by_verdict[verdict][: None if verdict == "FAILED" else 6]
-        print(
-            f"{count:6} {verdict}"
-            + ("" if verdict.startswith("agreed") else f" (seeds {' '.join(examples)})")
-        )
-    return int("FAILED" in by_verdict)
+    seeds = options.show or range(options.start, options.start + options.count)
+    if not (options.child or options.show):
+        return int(count_verdicts(seeds, options))
+    with tempfile.TemporaryDirectory() as directory:
+        gf.configure(cache_dir=directory)
+        work(seeds, options)
+    return 0
 
 
 if __name__ == "__main__":

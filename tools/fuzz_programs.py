@@ -8,13 +8,11 @@ import linecache
 import math
 import random
 import re
-import runpy
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
+import random_python
 
-SCALAR_CODE = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "random_python.py"))
 LARGEST = 300_000  # entries
 FLOATS = ["float64", "float64", "float32"]
 DTYPES = [*FLOATS * 3, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -360,8 +358,8 @@ def write_program(seed, smooth):
 
 def wrap_scalar_code(seed):
     """One of the tests' programs of branches, loops and objects, to go under a stack of transforms."""
-    arguments = dict(zip("xysn", SCALAR_CODE["arguments"](seed)))
-    function, body = SCALAR_CODE["program"](seed)
+    arguments = dict(zip("xysn", random_python.arguments(seed)))
+    function, body = random_python.program(seed)
     comment = "\n".join(f"# {line}" for line in body.splitlines())
     call = f"{comment}\nnumber, array = scalar_code(x, y, s, n)"
     return Program(arguments, {}, (call,), ("np.float64(number)", "array"), scalar_code=function)

@@ -1,0 +1,156 @@
+"""Runs a function so that a stray access ends the process, and a race between threads is always seen.
+
+It runs twice: with each parameter, result, constant, temporary and growing buffer flush against inaccessible
+pages in front, then against pages behind. Inputs are read-only, and the rest starts as different rubbish each
+time. The even and the odd chunks of a parallel loop start from the same memory, and may not change one byte.
+"""
+
+import ctypes
+import mmap
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+
+import gradfuse as gf
+from gradfuse.lowering import abi, emit, memory
+from gradfuse.lowering.lower import lower
+from gradfuse.runtime.executable import Executable
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_GUARD = 256 * mmap.PAGESIZE  # wide, since one step too many along an outer axis lands far away
+_WORKERS = 2
+_Task = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+_Grow = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
+
+
+def _whole_pages(nbytes):
+    return nbytes + -nbytes % mmap.PAGESIZE
+
+
+def _word(address):
+    return ctypes.c_int64.from_address(address)
+
+
+def _protect(part, access):
+    start = part.ctypes.data - part.ctypes.data % mmap.PAGESIZE
+    if part.size and _mprotect(start, part.ctypes.data + part.size - start, access):
+        raise OSError("mprotect failed")
+
+
+def _inaccessible(nbytes):
+    space = np.frombuffer(mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE), np.uint8)
+    _protect(space, 0)
+    return space
+
+
+class GuardedRun:
+    def __init__(self, function, at_back):
+        self.at_back = at_back
+        self.stretches = {False: [], True: []}  # (offset, bytes), in the shared and in each worker's part
+        self.shared, self.grown, self.races = [], {}, 0
+        with (
+            patch.multiple(memory, _SMALL=0, _allocate=self.place),
+            patch.object(emit, "_GROWTH", 0),
+            patch.object(abi, "aligned", self.place_scratch),
+        ):
+            kernel = lower(function)
+        self.callbacks = {"gf_grow": _Grow(self.grow), "gf_parallel": _Task(self.in_two_teams)}
+        imports = {name: ctypes.cast(f, ctypes.c_void_p).value for name, f in self.callbacks.items()}
+        self.kernel = replace(kernel, imports=kernel.imports | imports, parallel=False)
+
+    def slack(self, nbytes):
+        """How far into its pages a buffer starts."""
+        return (_whole_pages(nbytes) - nbytes) * self.at_back
+
+    def place(self, lifetimes, plan, private, slot_bytes):
+        self.stretches[private].append((0, slot_bytes))
+        self.end = _whole_pages(slot_bytes) + _GUARD
+        for _, _, buffer in lifetimes:
+            offset = self.end + self.slack(buffer.nbytes)
+            plan.arena[buffer] = memory.Stretch(private, offset)
+            self.stretches[private].append((offset, buffer.nbytes))
+            self.end += _whole_pages(buffer.nbytes) + _GUARD
+        return self.end
+
+    def place_scratch(self, nbytes):
+        """That of the routines, whose own tests put a page right behind it."""
+        self.stretches[True].append((self.end, nbytes))
+        return _whole_pages(nbytes) + _GUARD
+
+    def opened(self, space, offset, nbytes):
+        part = space[offset:][:nbytes]
+        _protect(part, mmap.PROT_READ | mmap.PROT_WRITE)
+        part[:] = 0xFF if self.at_back else 0x55
+        return part
+
+    def rubbish(self, nbytes):
+        space = _inaccessible(_whole_pages(nbytes) + 2 * _GUARD)
+        return self.opened(space, _GUARD + self.slack(nbytes), nbytes)
+
+    def read_only(self, array):
+        copy = self.rubbish(array.nbytes)
+        copy[:] = np.frombuffer(array.tobytes(), np.uint8)
+        _protect(copy, mmap.PROT_READ)
+        return copy
+
+    def new_arena(self):
+        kernel = self.kernel
+        arena = _inaccessible(kernel.shared_bytes + _WORKERS * kernel.worker_bytes)
+        self.shared += [self.opened(arena, *stretch) for stretch in self.stretches[False]]
+        for part in arena[kernel.shared_bytes :].reshape(_WORKERS, -1):
+            for stretch in self.stretches[True]:
+                self.opened(part, *stretch)
+            part[: kernel.growing * abi.SLOT_BYTES] = 0
+        return arena
+
+    def grow(self, context, slot, nbytes):
+        old, new = self.grown.get(slot, []), self.rubbish(nbytes)
+        new[: len(old)] = old
+        self.grown[slot], _word(slot).value, _word(slot + 8).value = new, new.ctypes.data, nbytes
+        return 0
+
+    def in_two_teams(self, context, task, frame, chunks):
+        def run_team(worker):
+            for chunk in range(worker, chunks, _WORKERS):
+                if not _word(context + abi.STATUS).value:
+                    _Task(task)(context, frame, chunk, worker)
+
+        before = [part.copy() for part in self.shared]
+        run_team(1)
+        odd = [part.copy() for part in self.shared]
+        for part, old in zip(self.shared, before):
+            part[:] = old
+        run_team(0)
+        for part, old, new in zip(self.shared, before, odd):
+            changed = new != old
+            self.races += (changed & (part != old)).any()
+            np.copyto(part, new, where=changed)
+
+    def __call__(self, arguments):
+        kernel = self.kernel
+        code = Executable(replace(kernel, shared_bytes=0, worker_bytes=0, growing=0))
+        code.constants = [self.read_only(x) for x in code.constants]
+        inputs = [self.read_only(np.asarray(x, t.dtype)) for x, t in zip(arguments, kernel.params)]
+        results = [self.rubbish(t.size * t.dtype.itemsize) for t in kernel.results]
+        self.shared = list(results)
+        arena, context = self.new_arena(), code._helper.new_context()
+        _word(context + abi.ARENA).value, _word(context + abi.THREADS).value = arena.ctypes.data, _WORKERS
+        with patch.object(code._helper, "new_context", lambda: context):
+            code.run_at([x.ctypes.data for x in inputs + results])
+        assert not self.races, "two threads write one entry"
+        return [x.view(t.dtype).reshape(t.shape).copy() for x, t in zip(results, kernel.results)]
+
+
+def run_guarded(function, arguments):
+    front, back = (GuardedRun(function, at_back)(arguments) for at_back in (False, True))
+    same = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(front, back))
+    assert same, "the result depends on memory that was never written"
+    return back
+
+
+def install():
+    """Makes every `Jit` run so."""
+    gf.Jit._load = lambda self, specialisation: partial(run_guarded, specialisation.function)
