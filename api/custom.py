@@ -18,14 +18,15 @@ from .ir.forms import Form, Leaf
 from .ir.ops import Callback
 from .ir.program import Block
 from .ir.types import Array
-from .tape_objects import unboxed
+from .tape_bypasses import watch_constructor
+from .tape_objects import variables_among
 from .tape_steps import plans
 from .tracing import boundaries, capture
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, here, refusal, thread
-from .tracing.traced import StandIn, Traced, TracedArray, plain, stand_ins
+from .tracing.traced import StandIn, TracedArray, plain
 from .tracing.trees import leaf_forms
 from .transformed import forget_all
 from .tree import aligned, leaves
@@ -92,6 +93,8 @@ class Custom:
         """Make calls of the wrapped function itself, wherever they are traced, use this one."""
         if boundaries.replacement(self._function) is not self:
             boundaries.REPLACEMENTS[boundaries.identity(self._function)] = self._function, self
+            if isinstance(self._function, type):
+                watch_constructor(self._function)
             _forget_derivatives()
         return self
 
@@ -110,9 +113,8 @@ class Custom:
         if thread.trace is not None:
             thread.trace.at = here()
             return self._apply(args, kwargs)
-        for x in _stand_ins_among(args, kwargs):
-            if not isinstance(x, Traced):
-                return x.intercept(self, args, kwargs)
+        if variables := variables_among(args, kwargs):
+            return variables[0].intercept(self, args, kwargs)
         with boundaries.inside(self._function):
             return self._function(*args, **kwargs)
 
@@ -189,13 +191,6 @@ class Custom:
 def _forget_derivatives() -> None:
     forget_all()
     plans.clear()
-
-
-def _stand_ins_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[StandIn]:
-    try:
-        return stand_ins(leaves((args, kwargs)), [])
-    except TransformError:  # a type that only the plain function takes
-        return stand_ins(unboxed((args, kwargs)), [])
 
 
 def _is_data(x: Any) -> bool:

@@ -7,7 +7,7 @@ function, exactly as Grad would do it.
 
 from __future__ import annotations
 
-import inspect
+import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -19,6 +19,7 @@ from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Kind
 from .ir.types import DType, Shape, Type
 from .nans import debugging
+from .tape_bypasses import bypassed, registered_callers
 from .tape_objects import PICKING, boxed, is_object_array, unboxed
 from .tape_steps import (
     Call,
@@ -28,6 +29,7 @@ from .tape_steps import (
     Step,
     differentiate_whole,
     invoke,
+    is_basic,
     is_composite,
     plan_for,
     plans,
@@ -36,7 +38,7 @@ from .tape_steps import (
 from .tracing import boundaries
 from .tracing.functions import Arguments, overlapping
 from .tracing.trace import here, refusal, thread
-from .tracing.traced import StandIn, cannot_write, substitute
+from .tracing.traced import StandIn, cannot_write, stand_ins
 from .tracing.trees import flatten, leaf_forms, unflatten
 from .tree import leaves as leaves_of
 
@@ -55,7 +57,7 @@ class Tape:
         self._steps: list[Step] | None = []  # None once consumed
         self._inputs: list[Node] = []
         self._done = False  # the backward pass ran to its end
-        self._made_inside = _registered_callers()
+        self._made_inside = registered_callers()
 
     def var(self, value: Any) -> Any:
         """A variable that holds a copy of a float or a float array; or a tree of them, for a tree."""
@@ -122,10 +124,8 @@ class Tape:
         if self._steps is None:
             hint = "make a new Tape, and new variables from x.value"
             raise refusal(ErrorCode.ESCAPED_VALUE, "backward has already consumed this tape", hint)
-        if boundaries.REPLACEMENTS and (names := _registered_callers() - self._made_inside):
-            message = f"a tape cannot see the call of {min(names)}, so it would miss the registered rule"
-            hint = "call the Custom itself, or call the function through gf.Jit"
-            raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
+        if boundaries.REPLACEMENTS and (names := registered_callers() - self._made_inside):
+            raise bypassed(min(names))
         return self._steps
 
     def _own(self, variable: Variable) -> None:
@@ -134,19 +134,12 @@ class Tape:
             raise refusal(ErrorCode.ESCAPED_VALUE, "variables of two different tapes are mixed", hint)
 
 
-def _registered_callers() -> set[str]:
-    """The running functions that a Custom is registered for. A tape sees only what their bodies do."""
-    codes = {id(f.__code__) for f, _ in boundaries.REPLACEMENTS.values() if hasattr(f, "__code__")}
-    frame, names = inspect.currentframe() if codes else None, set()
-    while frame:
-        if id(frame.f_code) in codes:
-            names.add(frame.f_code.co_name)
-        frame = frame.f_back
-    return names
-
-
 class Variable(StandIn):
-    """A real value on a tape. It works with NumPy as an array does, views and writes included."""
+    """A real value on a tape. It works with NumPy as an array does, views and writes included.
+
+    A write gives the owner of the memory a new node. Values keep the strides that they would have in NumPy,
+    as those decide whether a later reshape is a view.
+    """
 
     __slots__ = ("_input", "_node", "_seen", "_tape", "_view")
 
@@ -162,7 +155,7 @@ class Variable(StandIn):
         """The number or (read-only) array, which the gradient does not follow."""
         value = self._node.value
         if self._view and self._view[0]._node is not self._seen:
-            value = self._view[0]._node.value.reshape(-1)[self._positions()]
+            value = self._view_of(self._owner._node.value)
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False
@@ -192,27 +185,41 @@ class Variable(StandIn):
     def kind(self) -> Kind:
         return {np.ndarray: Kind.ARRAY, float: Kind.PYTHON}.get(type(self._node.value), Kind.SCALAR)
 
+    @property
+    def _owner(self) -> Variable:
+        return self._view[0] if self._view else self
+
     def _current(self) -> Node:
         """The present contents; a view catches up with writes to its owner."""
         if self._view and self._view[0]._node is not self._seen:
-            owner = self._view[0]
-            self._node, self._seen = owner.reshape(-1)[self._positions()]._node, owner._node
+            owner = self._owner
+            self._node, self._seen = owner.reshape(-1)[self._positions(), ...]._node, owner._node
+            self._node.value = self._view_of(owner._node.value)
         return self._node
 
-    def _positions(self) -> Any:
-        """Where each entry lies among its owner's, counted in C order."""
+    def _view_of(self, whole: Any) -> Any:
+        """The part of an array shaped like the owner that corresponds to this variable."""
         takes, array = [], self
         while array._view:
             _, array, take = array._view
             takes.append(take)
-        positions = np.arange(array.size).reshape(array.shape)
         for take in reversed(takes):
-            positions = take(positions)
-        return positions
+            whole = take(whole)
+        return whole
+
+    def _positions(self) -> Any:
+        """Where each entry lies among its owner's, counted in C order."""
+        return self._view_of(np.arange(self._owner.size).reshape(self._owner.shape))
 
     def _become_view(self, source: Variable, take: Callable[[Any], Any]) -> None:
-        owner = source._view[0] if source._view else source
-        self._view, self._seen = (owner, source, take), owner._node
+        self._view, self._seen = (source._owner, source, take), source._owner._node
+
+    def _overwrite(self, node: Node) -> None:
+        """Give an owner new contents, in its present layout."""
+        if self.ndim > 1 and node.value.strides != self._node.value.strides:
+            contents, node.value = node.value, np.empty_like(self._node.value)
+            node.value[...] = contents
+        self._node = node
 
     def intercept(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if thread.trace is not None:
@@ -235,7 +242,7 @@ class Variable(StandIn):
         if thread.trace is not None:
             return self.intercept(operator.getitem, (self, key), {})
         steps, source = self._tape._recording(), self._current()
-        key = key if type(key) is int else substitute(key, _as_index)
+        key = key if type(key) is int else _own_key(key)
         part = Variable(self._tape, Node(source.value[key]))
         steps.append(Gather(source, key, part._node))
         if type(part._node.value) is np.ndarray and np.may_share_memory(part._node.value, source.value):
@@ -245,9 +252,10 @@ class Variable(StandIn):
     def __setitem__(self, key: Any, value: Any) -> None:
         if self.kind is not Kind.ARRAY:
             raise TypeError("a scalar does not support item assignment")
-        owner = self._view[0] if self._view else self
-        positions = np.asarray(self._positions()[substitute(key, _as_index)])
-        owner._node = self.intercept(put, (owner, positions, value), {})._node
+        if not self._node.value.flags.writeable:
+            raise ValueError("assignment destination is read-only")
+        positions = np.asarray(self._positions()[_own_key(key)])
+        self._owner._overwrite(self.intercept(put, (self._owner, positions, value), {})._node)
 
     def __len__(self) -> int:
         return len(self._node.value)
@@ -273,7 +281,7 @@ class Variable(StandIn):
         return super().__array_function__(function, types, *unboxed((args, kwargs)))
 
     def __copy__(self) -> Any:
-        return Variable(self._tape, self._current())
+        return np.copy(self) if self._view else Variable(self._tape, self._node)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
@@ -293,12 +301,12 @@ def _dropped(what: str) -> TransformError:
     return refusal(ErrorCode.UNSUPPORTED_OP, f"converting a variable to {what} would drop its gradient", hint)
 
 
-def _as_index(part: Any) -> Any:
-    if isinstance(part, StandIn):
-        raise IndexError(
-            "only integers, slices, ellipsis, None and integer or boolean arrays are valid indices"
-        )
-    return part.copy() if isinstance(part, np.ndarray) else part
+def _own_key(key: Any) -> Any:
+    """The index, safe from what the caller does to its arrays and lists before the backward pass."""
+    if stand_ins(key, []):
+        message = "only integers, slices, ellipsis, None and integer or boolean arrays are valid indices"
+        raise IndexError(message)
+    return key if is_basic(key) else copy.deepcopy(key)
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Variable, Any], Any]:
@@ -309,7 +317,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Variable, Any], Any]:
         if self._view or result.ir_type != self.ir_type or result.kind is not Kind.ARRAY:
             self[...] = result
         else:
-            self._node = result._node
+            self._overwrite(result._node)
         return self
 
     return method
@@ -411,10 +419,12 @@ def _shapes_the_call(callee: Any, number: Any) -> bool:
     return type(number) in (int, bool) and not is_composite(callee)
 
 
-def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run a call on real values, and note it on the tape."""
+def _record(
+    tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plan: Plan | None = None
+) -> Any:
+    """Run a call on real values, and note it on the tape. One that may write to them gets copies."""
     steps, call = tape._recording(), _Operands(tape, callee, args, kwargs)
-    plan, is_ufunc = plans.get(call.key), type(callee) is np.ufunc
+    plan, is_ufunc = plan or plans.get(call.key), type(callee) is np.ufunc
     plan = plan if plan and plan.holds(call.values) else None
     only_reads = (is_ufunc and not kwargs) or (plan and not plan.written)
     values = call.values if only_reads else list(map(_copied, call.values))
@@ -425,6 +435,8 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
         if outputs and not any(map(_is_float, outputs)) and not is_composite(callee):
             return result  # a comparison or a count needs no derivative, and so may be any function
         plan = call.planned()
+        if values is not call.values and not plan.written and plan.is_library and _has_gaps(call.values):
+            return _record(tape, callee, args, kwargs, plan)  # a copy may give a view where they do not
     nodes = [Node(y if _is_float(y) else _copied(y)) for y in outputs]
     made = [Variable(tape, node) if _is_float(y) else y for node, y in zip(nodes, outputs)]
     nodes += [Node(values[k]) for k in plan.written]
@@ -443,6 +455,10 @@ def _record(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, An
 
 def _is_float(x: Any) -> bool:
     return type(x) is float or (type(x) not in (int, bool) and x.dtype.kind == "f")
+
+
+def _has_gaps(values: Sequence[Any]) -> bool:
+    return any(isinstance(x, np.ndarray) and not x.flags.forc for x in values)
 
 
 def _copied(x: Any) -> Any:

@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from .ir.errors import TransformError
 from .ir.types import Array
-from .tracing.traced import StandIn, Traced, substitute
+from .tracing.functions import Arguments
+from .tracing.traced import StandIn, Traced, stand_ins, substitute
 
 
 def boxed(variable: Any) -> Array:
@@ -32,6 +34,15 @@ def is_object_array(x: Any) -> bool:
 def unboxed(x: Any) -> Any:
     """`x`, with a variable in place of each object array that holds variables."""
     return substitute(x, _stacked)
+
+
+def variables_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[StandIn]:
+    """The tape's variables in a call's arguments, which may be of any type."""
+    try:
+        found = stand_ins(Arguments.of(args, kwargs).leaves, [])
+    except TransformError:  # an object array, or a type that only a plain function takes
+        found = stand_ins(unboxed((args, kwargs)), [])
+    return [x for x in found if not isinstance(x, Traced)]
 
 
 def _stacked(x: Any) -> Any:

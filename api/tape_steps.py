@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import EllipsisType, NoneType
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -27,6 +28,7 @@ from .tracing.traced import StandIn
 
 T = TypeVar("T")
 _MOST_PLANS = 4096
+_BASIC = (int, slice, np.integer, NoneType, EllipsisType)
 
 
 class Node:
@@ -203,6 +205,11 @@ class Call:
         names.update(zip(self.results, b.inline(function, operands)))
 
 
+def is_basic(key: Any) -> bool:
+    """Whether an index holds no array or sequence, which could name an entry twice."""
+    return all(isinstance(part, _BASIC) for part in (key if type(key) is tuple else (key,)))
+
+
 class Gather:
     """`source[key]`. NumPy takes any key as it is, so data-dependent ones need no tracing."""
 
@@ -218,21 +225,17 @@ class Gather:
         if not source.owns_adjoint or not np.shape(source.value):
             source.adjoint = source.zeros() if source.adjoint is None else np.array(source.adjoint)
             source.owns_adjoint = True
-        if any(
-            isinstance(part, np.ndarray | list | tuple) for part in (key if type(key) is tuple else (key,))
-        ):
-            np.add.at(source.adjoint, key, adjoint)
-        else:
+        if is_basic(key):
             source.adjoint[key] += adjoint
+        else:
+            np.add.at(source.adjoint, key, adjoint)
         self.result.adjoint = None
 
     def emit(self, b: Builder, names: dict[Node, Value]) -> None:
         x = names[self.source]
         positions = np.asarray(np.arange(x.type.size).reshape(x.type.shape)[self.key])
-        window, index = (
-            Window(positions.shape, (Coordinate(indexed=True),)),
-            Const(Type(INT64, positions.shape), positions),
-        )
+        window = Window(positions.shape, (Coordinate(indexed=True),))
+        index = Const(Type(INT64, positions.shape), positions)
         names[self.result] = b.read(b.reshape(x, (x.type.size,)), window, index)
 
 

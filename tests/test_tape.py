@@ -1,6 +1,9 @@
 """The eager tape."""
 
+import collections
+import copy
 import gc
+import inspect
 import math
 import weakref
 from dataclasses import dataclass
@@ -11,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from usage import refused, taped
 
 import gradfuse as gf
+from gradfuse.tape_steps import plans
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 W = np.random.default_rng(1).normal(size=(4, 4))
@@ -87,6 +91,67 @@ def test_the_tape_agrees_with_grad(f):
         assert np.isfinite(gradient).all()
 
 
+def after_a_write(y):
+    y[0, 0] = 4.0
+    return y
+
+
+def after_adding(y):
+    y += np.ones(y.shape)
+    return y
+
+
+def seen_after_a_write(y, view):
+    part = view(y)
+    y[0, 0] = 4.0
+    return part
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "target",
+    [
+        after_a_write,
+        after_adding,
+        lambda y: after_a_write(y).T,
+        lambda y: seen_after_a_write(y, np.transpose),
+        lambda y: seen_after_a_write(y, lambda y: y[1:]),
+        lambda y: seen_after_a_write(y, lambda y: y[1, 1, ...])[None, None],
+        lambda y: y[:, :3],
+        lambda y: copy.copy(y[:, :3]),
+    ],
+)
+def test_a_reshape_is_a_view_exactly_where_it_is_in_numpy(target, order):
+    def f(x):
+        y = x * x
+        part = target(y)
+        part.reshape(-1)[-1] = 7.0
+        return np.sum(y**2) + np.sum(part**3)
+
+    x, step = np.array(X, order=order), 1e-6 * np.array(W[:3], order=order)
+    plans.clear()
+    for _ in range(2):  # the first call of a function is made on copies
+        value, gradient = taped(f, x)
+        assert_allclose(value, f(x))
+        assert_allclose(np.sum(gradient * step), (f(x + step) - f(x - step)) / 2, rtol=1e-6)
+
+
+def test_a_broadcast_is_read_only():
+    with pytest.raises(ValueError, match="read-only"):
+        np.broadcast_to(gf.Tape().var(X), (2, 3, 4))[0] = 0
+
+
+@pytest.mark.parametrize("sequence", [list, collections.deque, np.array])
+def test_an_index_may_repeat_and_may_change_afterwards(sequence):
+    def f(x):
+        rows = sequence([0, 0])
+        y = x[rows] + x[..., rows]
+        rows[0] = 2
+        return y
+
+    assert_array_equal(taped(f, X[0])[1], [4, 0, 0, 0])
+
+
 def test_recursion_and_shapes_that_depend_on_data():
     def squares(x):
         if len(x) == 1:
@@ -122,6 +187,37 @@ def test_a_tape_never_bypasses_a_rule(monkeypatch):
     custom.register()
     assert refused(taped, head, X[:, 0]).code == "UNSUPPORTED_OP"
     assert_array_equal(taped(gf.Jit(head), X[:, 0])[1], [3, 3, 0])
+
+
+@dataclass(frozen=True)
+class Checked:
+    k: float
+
+    def __post_init__(self):
+        if self.k < 0:
+            raise ValueError("negative")
+
+
+class Written:
+    def __init__(self, k):
+        self.k = k if k > 0 else -k
+
+
+gf.tree.register(Written, lambda x: ([x.k], None), lambda _, parts: Written(*parts))
+
+
+@pytest.mark.parametrize("cls", [Checked, Written, collections.namedtuple("Named", "k")])
+def test_a_tape_never_bypasses_the_rule_of_a_constructor(cls, monkeypatch):
+    def f(k):
+        return cls(k=k).k
+
+    monkeypatch.setattr("gradfuse.tracing.boundaries.REPLACEMENTS", {})
+    signature, make = inspect.signature(cls), gf.Custom(cls).register()
+    make.pullback(lambda k, dy: 5 * dy.k)
+    assert refused(taped, f, 2.0).code == "UNSUPPORTED_OP"
+    assert taped(gf.Jit(f), 2.0) == taped(lambda k: make(k).k, 2.0) == gf.Grad(f)(2.0) == (2, 5)
+    assert taped(lambda x: 3 * x.k, cls(2.0))[1].k == 3
+    assert inspect.signature(cls) == signature
 
 
 def test_seeds_types_and_unused_variables():
