@@ -8,12 +8,13 @@ from .checking import grad_check
 from .control import cond, scan, while_loop
 from .custom import Custom
 from .derivatives import Checkpoint, Hessian, Jacobian, Jvp, JvpResult, Vjp
-from .grad import Grad, GradAll, GradResult, NoGrad, relu, stop_gradient
+from .grad import Grad, GradAll, GradResult
 from .ir.errors import ErrorCode, TransformError
 from .jit import Jit
 from .nans import debug_nans
 from .porting import nondifferentiable, porting_hints
 from .settings import configure
+from .stopping import NoGrad, relu, stop_gradient
 from .tape import Tape
 from .vmap import Pmap, Vmap, unbatch
 

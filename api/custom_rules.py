@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .differentiated import per_float, positional_count
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Items, Kind, Leaf, Static
-from .ir.ops import Callback
-from .ir.program import Block, Const, Stmt, Value, Var
+from .ir.forms import Form, Items, Kind, Leaf
+from .ir.program import Block, Const, Value, Var
 from .ir.types import Type
 from .tracing import capture
 from .tracing.boundaries import rule_template
@@ -22,7 +22,7 @@ from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, refusal
 from .tracing.traced import Traced, is_python_number, stand_ins, wrap
-from .tracing.trees import leaf_forms, leaf_of, map_tips, unflatten
+from .tracing.trees import leaf_forms, leaf_of, unflatten
 from .transformed import by_position, signature_of
 from .tree import aligned
 
@@ -45,11 +45,9 @@ class Rules:
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The call with as many positional arguments as the rules take, defaults included."""
         rule = self.pullback or self.pushforward
-        signature = signature_of(rule) if rule else None
-        kinds = [p.kind.name for p in signature.parameters.values()] if signature else ["VAR_POSITIONAL"]
-        if "VAR_POSITIONAL" in kinds:
+        taken = positional_count(rule) if rule else None
+        if taken is None:
             return by_position(function, args, kwargs)
-        taken = sum(kind.startswith("POSITIONAL") for kind in kinds)
         count, own = taken - 1 if self.pullback else taken // 2, signature_of(function)
         later = list(own.parameters)[count:] if own else []
         args, rest = by_position(function, args, {k: x for k, x in kwargs.items() if k not in later}, count)
@@ -127,13 +125,8 @@ class CallSite:
             return self._traced(wanted)
         if wanted not in self.traced:
             rule = transposed_rule(self._traced(other), len(varying) + len(leaf_forms(self.result)))
-            if isinstance(rule, Stmt):
-                fault = (
-                    "passes a derivative to an opaque call"
-                    if isinstance(rule.op, Callback)
-                    else f"is not linear in the derivative it is given (`{rule.op}` at {rule.at})"
-                )
-                message = f"{self.name} needs a {wanted}: its {other} {fault}"
+            if isinstance(rule, str):
+                message = f"{self.name} needs a {wanted}: its {other} {rule}"
                 hint = f"add one:\n{self._template(wanted)}"
                 at = _line_of(getattr(self.rules, other), self.at)
                 raise TransformError(ErrorCode.BAD_CUSTOM_RULE, message, at, hint)  # Jacobian may recover
@@ -209,48 +202,44 @@ class CallSite:
     def _run(self, which: str, values: Sequence[Value]) -> list[Any]:
         """Call a rule on (*operands, *results, *seeds), and flatten what it returns."""
         rule, forms, outputs = getattr(self.rules, which), self.arguments.leaf_forms, leaf_forms(self.result)
-        operands, end = dict(zip(self.passed, values)), len(self.operand_types) + len(outputs)
-        filled = [
-            wrap(operands[k], forms[k].kind) if k in operands else x
-            for k, x in enumerate(self.arguments.leaves)
-        ]
-        args, kwargs = self.arguments.rebuild(filled)
-        signature, at = signature_of(rule), _line_of(rule, self.at)
-        if (
-            signature
-            and getattr(signature.parameters.get("result"), "kind", None) is inspect.Parameter.KEYWORD_ONLY
-        ):
-            results = values[len(self.operand_types) : end]
-            kwargs["result"] = unflatten(
-                self.result, (wrap(y, leaf.kind) for y, leaf in zip(results, outputs))
-            )
+        count, at = len(self.operand_types), _line_of(rule, self.at)
+        results, seeds = values[count : count + len(outputs)], values[count + len(outputs) :]
+        leaves = {k: wrap(value, forms[k].kind) for k, value in zip(self.passed, values)}
+        args, kwargs = self.arguments.rebuild([leaves.get(k, x) for k, x in enumerate(self.arguments.leaves)])
+        if _wants_result(rule):
+            kwargs["result"] = unflatten(self.result, (wrap(y, x.kind) for y, x in zip(results, outputs)))
         whole = Items(tuple, self.arguments.forms[: len(args)])
         if which == "pushforward":
-            tangents = dict(zip(self.passed, values[end:]))
-            seeds = _derivative_tree(
+            tangents = dict(zip(self.passed, seeds))
+            args += _derivative_tree(
                 whole, [tangents.get(k) or Const(x.type, 0) for k, x in enumerate(forms)]
             )
         else:
-            seeds = (_derivative_tree(self.result, values[end:]),)
+            args += (_derivative_tree(self.result, seeds),)
         try:
-            if signature:
-                signature.bind(*args, *seeds, **kwargs)
+            if signature := signature_of(rule):
+                signature.bind(*args, **kwargs)
         except TypeError as error:
             raise self._bad(which, f"cannot take this call's arguments: {error}", at) from None
-        returned = capture.call(rule, *args, *seeds, **kwargs)
-        if which == "pushforward":
-            if not isinstance(returned, tuple | list) or len(returned) != 2:
-                raise self._bad(which, "must return the pair (value, tangent)", at)
-            return [
-                wrap(y)
-                for role, tree in zip(("value", "tangent"), returned)
-                for y in self._checked(which, role, self.result, tree, range(len(outputs)), at)
-            ]
-        gradients = self._one_per_argument(whole, returned, at)
-        own = [k for k in self.passed if k < len(leaf_forms(whole))]
-        found = dict(zip(own, self._checked(which, "gradient", whole, gradients, own, at)))
+        returned = capture.call(rule, *args, **kwargs)
+        flat = self._pushed(returned, at) if which == "pushforward" else self._pulled(whole, returned, at)
+        return list(map(wrap, flat))
+
+    def _pushed(self, returned: Any, at: Location) -> list[Value]:
+        """The leaves of the value, then those of the tangent."""
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            raise self._bad("pushforward", "must return the pair (value, tangent)", at)
+        numbers = range(len(leaf_forms(self.result)))
+        value = self._checked("pushforward", "value", self.result, returned[0], numbers, at)
+        return value + self._checked("pushforward", "tangent", self.result, returned[1], numbers, at)
+
+    def _pulled(self, whole: Items, returned: Any, at: Location) -> list[Value]:
+        """A gradient for each operand: zero for those that are not among the positional arguments."""
+        gradients, count = self._one_per_argument(whole, returned, at), len(leaf_forms(whole))
+        own = [k for k in self.passed if k < count]
+        found = dict(zip(own, self._checked("pullback", "gradient", whole, gradients, own, at)))
         places = [*self.passed, *[-1] * len(self.captured)]
-        return [wrap(found.get(k) or Const(type, 0)) for k, type in zip(places, self.operand_types)]
+        return [found.get(k) or Const(type, 0) for k, type in zip(places, self.operand_types)]
 
     def _one_per_argument(self, whole: Items, returned: Any, at: Location) -> tuple[Any, ...]:
         count, many = len(whole.children), type(returned) in (tuple, list)
@@ -303,9 +292,15 @@ def _fits(form: Form, tree: Any) -> bool:
 
 
 def _derivative_tree(form: Form, values: Sequence[Value]) -> Any:
-    bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
-    pairs = zip(values, leaf_forms(form))
-    return unflatten(bare, (wrap(value, leaf.kind) if leaf.type.is_float else None for value, leaf in pairs))
+    """Given a value for every leaf, those of integers included."""
+    floats = (value for value in values if value.type.is_float)
+    return per_float(form, lambda leaf: wrap(next(floats), leaf.kind))
+
+
+def _wants_result(rule: Callable[..., Any]) -> bool:
+    signature = signature_of(rule)
+    parameter = signature.parameters.get("result") if signature else None
+    return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
 
 
 def _line_of(rule: Any, otherwise: Location) -> Location:

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from .grad import bad_index, describe, float_leaves, gradient_trees, is_count, require_arity
+from .differentiated import ByArgument, describe, float_leaves, gradient_trees, per_float
 from .ir import calls
 from .ir.builder import Builder
 from .ir.errors import ErrorCode, TransformError
-from .ir.forms import Form, Leaf, Static
+from .ir.forms import Form
 from .ir.program import Block, Const, Value
 from .ir.types import FLAG
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import mismatch, value_of
 from .tracing.trace import current, refusal
 from .tracing.traced import wrap
-from .tracing.trees import leaf_forms, map_tips, unflatten
+from .tracing.trees import leaf_forms
 from .transformed import Transformed, by_position
 from .tree import aligned
 
@@ -63,9 +63,8 @@ class Jvp(Transformed):
         results = current().inline(block, [*call.operands(), *seeds.values()])
         count = len(call.block.results)
         slopes = iter(results[count:])
-        return JvpResult(
-            call.finish(results[:count]), _per_float(call.result, lambda y: wrap(next(slopes), y.kind))
-        )
+        tangent = per_float(call.result, lambda y: wrap(next(slopes), y.kind))
+        return JvpResult(call.finish(results[:count]), tangent)
 
 
 def _not_two_tuples() -> TransformError:
@@ -93,12 +92,6 @@ def _seeds(form: Form, tree: Any, role: str) -> list[Value | None]:
 
 def _float_outputs(result: Form) -> list[int]:
     return [k for k, leaf in enumerate(leaf_forms(result)) if leaf.type.is_float]
-
-
-def _per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:
-    """A tree of this form with `make(leaf)` for each float leaf, in order, and None for all else."""
-    bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
-    return unflatten(bare, (make(leaf) if leaf.type.is_float else None for leaf in leaf_forms(form)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +129,7 @@ class Vjp(Transformed):
         both = replace(both, results=both.results[:count] + both.results[len(gated.results) :])
         first, second = split(simplify(both), len(call.block.params), count)
         results = current().inline(first, call.operands())
-        finish = _backward(second, call.result, arguments._replace(leaves=[]), positions, list(varied))
+        finish = _backward(second, call.result, arguments._replace(leaves=[]), positions)
         return call.finish(results[:count]), Pullback(tuple(map(wrap, results[count:])), Transformed(finish))
 
 
@@ -153,51 +146,28 @@ def _gated(function: Block, outputs: Sequence[int]) -> Block:
 
 
 def _backward(
-    block: Block, result: Form, arguments: Arguments, positions: Sequence[int], varied: list[int]
+    block: Block, result: Form, arguments: Arguments, positions: Sequence[int]
 ) -> Callable[[Any, Any], tuple[Any, ...]]:
+    """What runs the second half of a split function: (*residuals, *flags, *adjoints) -> gradients."""
+    leaves, outputs = leaf_forms(result), _float_outputs(result)
+
     def pullback(residuals: Any, cotangent: Any) -> tuple[Any, ...]:
-        pairs = [
-            pair
-            for pair in zip(_seeds(result, cotangent, "cotangent"), leaf_forms(result))
-            if pair[1].type.is_float
-        ]
-        adjoints = [seed or Const(leaf.type, 0) for seed, leaf in pairs]
-        operands = [
-            *map(value_of, residuals),
-            *(Const(FLAG, seed is not None) for seed, _ in pairs),
-            *adjoints,
-        ]
+        seeds = _seeds(result, cotangent, "cotangent")
+        operands = [value_of(x) for x in residuals]
+        operands += [Const(FLAG, seeds[k] is not None) for k in outputs]
+        operands += [seeds[k] or Const(leaves[k].type, 0) for k in outputs]
         if tuple(x.type for x in operands) != block.param_types:
             message = "a pullback cannot be carried out of the Vmap that made it"
             raise refusal(ErrorCode.BATCH_MISMATCH, message, "call it inside the mapped function")
-        return gradient_trees(arguments, positions, dict(zip(varied, current().inline(block, operands))))
+        return gradient_trees(arguments, positions, current().inline(block, operands))
 
     return pullback
 
 
-class _ByArgument(Transformed):
-    """A transform that takes an argument's position, or several, in brackets."""
-
-    def __init__(self, function: Callable[..., Any], *, _index: Any = 0) -> None:
-        super().__init__(function)
-        self._index, self._indices = _index, _index if isinstance(_index, tuple) else (_index,)
-        require_arity(function, max(self._indices) + 1)
-
-    def __class_getitem__(cls, index: int | tuple[int, ...]) -> Callable[..., Self]:
-        indices = index if isinstance(index, tuple) else (index,)
-        if not indices or not all(is_count(k, 0) for k in indices) or len(set(indices)) < len(indices):
-            raise bad_index(f"{cls.__name__}[{index!r}] needs distinct argument positions, counted from 0")
-        return partial(cls, _index=index)
-
-    def _spelling(self, function: str) -> str:
-        return (str(list(self._indices)) if self._index != 0 else "") + super()._spelling(function)
-
+class _Matrix(ByArgument):
     def _jacobian(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        last = max(self._indices)
-        args, kwargs = by_position(self._function, args, kwargs, self._skipped + last + 1)
-        if len(args) - self._skipped <= last:
-            raise bad_index(f"argument {last} is differentiated, but was not passed")
-        arguments, positions = Arguments.of(args, kwargs), [self._skipped + k for k in self._indices]
+        arguments = self._arguments(args, kwargs)
+        positions = self._positions(arguments)
         varied = float_leaves(arguments, positions)
         call = trace_call(function, arguments, varied)
         if not _float_outputs(call.result):
@@ -207,12 +177,7 @@ class _ByArgument(Transformed):
         count = len(call.block.results)
         call.finish(results[:count])
         blocks = iter(results[count:])
-
-        def row(output: Leaf) -> Any:
-            trees = gradient_trees(arguments, positions, {k: next(blocks) for k in varied})
-            return trees if isinstance(self._index, tuple) else trees[0]
-
-        return _per_float(call.result, row)
+        return per_float(call.result, lambda _: self._pack(gradient_trees(arguments, positions, blocks)))
 
 
 def _cheaper_jacobian(call: TracedCall) -> Block:
@@ -229,7 +194,7 @@ def _cheaper_jacobian(call: TracedCall) -> Block:
     return jacobian(block, wrt, outputs, not forwards)  # an opaque function may have a rule for one mode only
 
 
-class Jacobian(_ByArgument):
+class Jacobian(_Matrix):
     """The derivative of each entry of the result by each entry of argument 0, or N: output axes first.
 
     For trees it is the result's tree, with a tree like the argument in place of each leaf.
@@ -243,7 +208,7 @@ class Jacobian(_ByArgument):
         return self._jacobian(self._function, *args, **kwargs)
 
 
-class Hessian(_ByArgument):
+class Hessian(_Matrix):
     """The Jacobian of the Jacobian, by argument 0 or N.
 
     >>> Hessian(lambda x: x**3)(2.0)

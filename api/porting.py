@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .grad import stop_gradient
 from .ir.errors import TransformError
 from .ir.ops import Callback
+from .stopping import stop_gradient
 from .tape_objects import unboxed
 from .tracing import boundaries, capture
 from .tracing.boundaries import Boundary

@@ -270,6 +270,11 @@ def iterated(x, dy):
         lambda x, dy: x / dy,
         lambda x, dy: np.sign(dy),
         lambda x, dy: np.where(dy > 0, dy, 0),
+        lambda x, dy: np.cos(x),
+        lambda x, dy: np.where(x > 1, 1.0, 0.0),
+        lambda x, dy: np.full(3, 2.0),
+        lambda x, dy: (dy + 1) * x,
+        lambda x, dy: x - 2 * dy,
     ],
 )
 def test_a_rule_that_is_not_linear_serves_only_its_own_mode(rule):
@@ -288,6 +293,10 @@ def test_a_rule_that_is_not_linear_serves_only_its_own_mode(rule):
         lambda x, dy: np.where(np.isfinite(dy), dy * np.exp(x), 0),
         lambda x, dy: np.linalg.solve(np.diag(np.exp(-x)), dy),
         lambda x, dy: gf.Vjp(np.exp)(x)[1](dy),
+        lambda x, dy: dy * np.exp(x) + 0 * x + (x - x) + np.where(x > 1, 0 * x, 0) + (0 * x)[[0, 0, 1]],
+        lambda x, dy: (np.stack([x, dy]) * np.exp(x))[1],
+        lambda x, dy: np.exp(x) * (x + dy) - np.exp(x) * x,
+        lambda x, dy: np.where(x > 0, dy * np.exp(x), np.nan),
     ],
 )
 def test_a_guarded_linear_rule_serves_both_modes(rule):

@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.builder import Builder
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
-from ..ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.ops import Callback, Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
 from .activity import active_values
 from .graph import Graph, Node
@@ -18,9 +18,8 @@ from .reverse import pull_back
 from .simplify import simplify
 
 
-def transposed_rule(rule: Block, primals: int) -> Block | Stmt:
-    """For (*primals, *a) -> b, linear in a: (*primals, *b) -> a. Or else the statement that prevents it:
-    one that is not linear in a, or an opaque call that a reaches.
+def transposed_rule(rule: Block, primals: int) -> Block | str:
+    """For (*primals, *a) -> b, linear in a: (*primals, *b) -> a. Or else what the rule does to prevent it.
 
     A custom function that the rule applies to a is linear too. Its body is transposed rather than its rule,
     which may be the very one that is missing.
@@ -32,8 +31,8 @@ def transposed_rule(rule: Block, primals: int) -> Block | Stmt:
         if opened is rule:
             break
         rule = opened
-    if obstacle := _obstacle(rule, rule.params[primals:]):
-        return obstacle
+    if fault := _fault(rule, rule.params[primals:]):
+        return fault
     both, b = pull_back(rule, wrt, outputs), Builder()
 
     def body(*params: Value) -> Sequence[Value]:
@@ -43,8 +42,8 @@ def transposed_rule(rule: Block, primals: int) -> Block | Stmt:
     return simplify(b.block(rule.param_types[:primals] + rule.result_types, body))
 
 
-def _obstacle(rule: Block, seeds: Sequence[Var]) -> Stmt | None:
-    """The first statement on a path from the seeds to the results that is not linear."""
+def _fault(rule: Block, seeds: Sequence[Var]) -> str | None:
+    """Why the results are not a linear function of the seeds, if they are not."""
     graph = Graph()
     for stmt in rule.walk():
         for source, target in _flows(stmt):
@@ -54,8 +53,49 @@ def _obstacle(rule: Block, seeds: Sequence[Var]) -> Stmt | None:
     on_path = seeded & graph.reversed().reachable(rule.results)
     for stmt in rule.walk():
         if on_path.intersection(stmt.results) and not _is_linear(stmt, [x in seeded for x in stmt.operands]):
-            return stmt
+            if isinstance(stmt.op, Callback):
+                return "passes a derivative to an opaque call"
+            return f"is not linear in the derivative it is given (`{stmt.op}` at {stmt.at})"
+    if _has_offset(rule, seeds, seeded):
+        return "is not linear in the derivative it is given, as a term of its result lacks that factor"
     return None
+
+
+def _has_offset(rule: Block, seeds: Sequence[Var], seeded: set[Node]) -> bool:
+    """Whether a result is plainly not zero for zero seeds. Transposing would drop that term.
+
+    Each value has an offset (True), has none (False) or is not known (None). Two offsets might cancel, and a
+    read might leave one out, so neither is known.
+    """
+    offsets: dict[Value, bool | None] = dict.fromkeys(rule.params, True)
+    offsets.update(dict.fromkeys(seeds, False))
+
+    def offset(x: Value) -> bool | None:
+        return bool(x.data.any()) if isinstance(x, Const) else offsets.get(x)
+
+    for stmt in rule.stmts:
+        if len(stmt.results) == 1 and not stmt.regions:
+            (result,), terms = stmt.results, list(map(offset, stmt.operands))
+            offsets[result] = _offset_of(stmt, terms, result in seeded)
+    return any(offset(result) for result in rule.results if result.type.is_float and result.type.size)
+
+
+def _offset_of(stmt: Stmt, terms: list[bool | None], is_seeded: bool) -> bool | None:
+    match stmt.op:
+        case Elementwise("multiply") | Contract():
+            return False if False in terms else all(terms) or None
+        case Elementwise("divide"):
+            return terms[0]
+        case Elementwise("subtract") if stmt.operands[0] is stmt.operands[1]:
+            return False
+        case Select():
+            terms = terms[1:]
+        case Read() | Write():
+            terms = terms[: len(terms) - stmt.op.window.index_count]
+    if None in terms or True not in terms:
+        return None if None in terms else False
+    carries_over = isinstance(stmt.op, Elementwise | Cast | Reshape | Reduce) and terms.count(True) == 1
+    return True if carries_over or not is_seeded else None
 
 
 def _flows(stmt: Stmt) -> Iterator[tuple[Node, Node]]:

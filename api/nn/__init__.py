@@ -8,7 +8,7 @@ and any axes before them are a batch.
 (5, 2)
 """
 
-from ..grad import relu
+from ..stopping import relu
 from .activations import gelu, log_softmax, sigmoid, softmax, softplus, tanh
 from .images import avg_pool, conv2d, conv2d_init, max_pool
 from .layers import (

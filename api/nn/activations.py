@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..grad import stop_gradient
 from ..ir.elementwise import PRIMITIVES
+from ..stopping import stop_gradient
 from ..tape_objects import unboxed
 from ..tracing.dispatch import dispatch
 from ..tracing.operands import value_of

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import random
-from ..grad import stop_gradient
 from ..ir.types import Array
+from ..stopping import stop_gradient
 from ..tracing import capture
 from ..values import cast_like, decided, require
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import random
-from ..grad import relu
 from ..ir.types import Array
+from ..stopping import relu
 from ..tracing import capture
 from ..values import require
 from . import layers

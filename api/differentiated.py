@@ -1,0 +1,125 @@
+"""What the derivative transforms share: which arguments are differentiated, and trees of derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from .ir.errors import ErrorCode, TransformError
+from .ir.forms import Form, Leaf, Static
+from .ir.program import Value
+from .tracing.functions import Arguments
+from .tracing.trace import refusal
+from .tracing.traced import wrap
+from .tracing.trees import leaf_forms, map_tips, unflatten
+from .transformed import Transformed, by_position, signature_of
+
+
+class Differentiating(Transformed):
+    """A transform that differentiates some of a function's first `needed` positional arguments."""
+
+    def __init__(self, function: Callable[..., Any], needed: int) -> None:
+        super().__init__(function)
+        self._needed = needed
+        arity = positional_count(function)
+        if arity is not None and arity < needed:
+            raise bad_index(f"argument {needed - 1} is differentiated, but the function takes only {arity}")
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """A call's arguments, with those that are needed in their positions."""
+        args, kwargs = by_position(self._function, args, kwargs, self._skipped + self._needed)
+        if len(args) - self._skipped < self._needed:
+            raise bad_index(f"argument {self._needed - 1} is differentiated, but was not passed")
+        return Arguments.of(args, kwargs)
+
+    def _positions(self, arguments: Arguments) -> Sequence[int]:
+        """Which of them to differentiate."""
+        raise NotImplementedError
+
+    def _pack(self, derivatives: tuple[Any, ...]) -> Any:
+        """What the caller gets for a derivative per position."""
+        return derivatives
+
+
+class ByArgument(Differentiating):
+    """One that takes an argument's position, or several, in brackets."""
+
+    def __init__(self, function: Callable[..., Any], *, _index: Any = 0) -> None:
+        self._index, self._indices = _index, _index if isinstance(_index, tuple) else (_index,)
+        super().__init__(function, max(self._indices) + 1)
+
+    def __class_getitem__(cls, index: int | tuple[int, ...]) -> Callable[..., Self]:
+        indices = index if isinstance(index, tuple) else (index,)
+        if not indices or not all(is_count(k, 0) for k in indices) or len(set(indices)) < len(indices):
+            raise bad_index(f"{cls.__name__}[{index!r}] needs distinct argument positions, counted from 0")
+        return partial(cls, _index=index)
+
+    def _positions(self, arguments: Arguments) -> Sequence[int]:
+        return [self._skipped + k for k in self._indices]
+
+    def _pack(self, derivatives: tuple[Any, ...]) -> Any:
+        return derivatives if isinstance(self._index, tuple) else derivatives[0]
+
+    def _spelling(self, function: str) -> str:
+        return (str(list(self._indices)) if self._index != 0 else "") + super()._spelling(function)
+
+
+def positional_count(function: Callable[..., Any]) -> int | None:
+    """The most positional arguments that a function takes; None if that is unknown or unlimited."""
+    signature = signature_of(function)
+    kinds = [parameter.kind.name for parameter in signature.parameters.values()] if signature else []
+    if not signature or "VAR_POSITIONAL" in kinds:
+        return None
+    return sum(kind.startswith("POSITIONAL") for kind in kinds)
+
+
+def is_count(x: Any, least: int) -> bool:
+    return isinstance(x, int | np.integer) and not isinstance(x, bool) and bool(x >= least)
+
+
+def bad_index(message: str) -> TransformError:
+    hint = "Grad[N] counts positional arguments from 0, and GradAll[K] takes the leading K"
+    return refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, hint)
+
+
+def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Leaf]:
+    """The leaves to differentiate, by number: the floats in the arguments at these positions."""
+    owners = arguments.owners
+    varied = {
+        k: leaf
+        for k, leaf in enumerate(arguments.leaf_forms)
+        if owners[k] in positions and leaf.type.is_float
+    }
+    for position in set(positions).difference(owners[k] for k in varied):
+        raise refusal(
+            ErrorCode.NOT_DIFFERENTIABLE,
+            f"argument {position} is {describe(arguments.forms[position])}, which holds no float",
+            "pass 3.0, not 3; convert an array with .astype(float), and a class with gf.tree.register",
+        )
+    return varied
+
+
+def per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:
+    """A tree of this form with `make(leaf)` for each float leaf, in order, and None for all else."""
+    bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
+    return unflatten(bare, (make(leaf) if leaf.type.is_float else None for leaf in leaf_forms(form)))
+
+
+def gradient_trees(
+    arguments: Arguments, positions: Sequence[int], values: Iterable[Value]
+) -> tuple[Any, ...]:
+    """For each position, a tree like that argument. The values are in the order of `float_leaves`."""
+    rest = iter(values)
+    trees = {k: per_float(arguments.forms[k], lambda x: wrap(next(rest), x.kind)) for k in sorted(positions)}
+    return tuple(trees[k] for k in positions)
+
+
+def describe(form: Form) -> str:
+    if isinstance(form, Leaf):
+        return str(form.type)
+    if isinstance(form, Static):
+        return "None" if form.value is None else f"a {type(form.value).__name__}"
+    return f"a {getattr(form, 'cls', dict).__name__}"
