@@ -1,5 +1,7 @@
 """What each pass promises about the IR it makes, and the edges that random programs miss."""
 
+import cProfile
+import functools
 import importlib
 import pkgutil
 from textwrap import dedent
@@ -331,6 +333,48 @@ def test_a_cheap_branch_becomes_a_select_and_a_guard_stays():
 
     assert (count(body(False), ops.If | ops.Loop), count(body(True), ops.If | ops.Loop)) == (0, 2)
     assert_array_equal(interpret(body(True), [[4.0, 5.0, 6.0], [99, 1]]), [[-1, 5]])
+
+
+def chain(b, x, v, k):
+    return b.apply("multiply", b.apply("sin", x), 1.5 + k)
+
+
+def fan(b, x, v, k):
+    return b.apply("add", x, b.apply("multiply", at(b, v, Const(INDEX, k)), at(b, v, Const(INDEX, 0))))
+
+
+def loops(b, x, v, k):
+    return b.loop(3, [x], lambda i, y: [chain(b, y, v, k)])[1]
+
+
+def branches(b, x, v, k):
+    return b.branch(b.apply("less", x, k), lambda: [chain(b, x, v, k)], lambda: [fan(b, x, v, k)])[0]
+
+
+@pytest.mark.parametrize("step", [chain, fan, loops, branches])
+def test_the_passes_are_linear_in_the_program(step):
+    def calls(n):
+        def body(b, x, v):
+            def trip(i, y):
+                return [functools.reduce(lambda y, k: step(b, y, v, k), range(n), y)]
+
+            return b.loop(5, trip(None, x), trip)[1:]
+
+        function = build([SCALAR, vector(n)], body)
+        with cProfile.Profile() as profile:
+            finalise(batch(pull_back(simplify(function), [0, 1], [0]), [True, True, False], 2))
+            push_forward(function, [0, 1], [0])
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert calls(80) < 4.2 * calls(20)
+
+
+@pytest.mark.parametrize("transform", [gf.Grad, lambda f: gf.Vmap(gf.Grad(f))])
+def test_a_compiled_gradient_is_simplified_once_before_and_once_after(transform, monkeypatch):
+    sweeps = []
+    monkeypatch.setattr("gradfuse.transforms.simplify.drop_dead_code", lambda f: sweeps.append(f) or f)
+    gf.Jit(transform(lambda x: np.sum(np.tanh(x) ** 2))).ir(np.ones((2, 3)))
+    assert len(sweeps) == 2
 
 
 def test_a_long_chain_needs_no_recursion():

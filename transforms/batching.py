@@ -180,12 +180,10 @@ class _Batcher(Builder):
                 return self.emit(
                     Write(wide, combine), *map(self.stacked, operands[:2]), *self.indices(operands[2:], wide)
                 )
+            case If() if stmt in self.varying:
+                return self.both_sides(stmt)
             case If():
-                return (
-                    self.both_sides(stmt)
-                    if stmt in self.varying
-                    else self.with_regions(stmt, operands, stmt.results)
-                )
+                return self.with_regions(stmt, operands, stmt.results)
             case Call():
                 mapped = [x in self.varying for x in operands]
                 wide_op = _batched_rules(op, stmt, mapped, self.size) if isinstance(op, Custom) else op
@@ -217,11 +215,8 @@ class _Batcher(Builder):
         def widened(index: Value) -> Value:
             if index.type.shape:
                 return self.stacked(index)
-            return (
-                self.broadcast(self.names[index], window.shape, [0])
-                if index in self.varying
-                else self.renamed(index)
-            )
+            new = self.renamed(index)
+            return self.broadcast(new, window.shape, [0]) if index in self.varying else new
 
         return list(map(widened, indices))
 

@@ -10,7 +10,7 @@ from ..ir.builder import Renaming
 from ..ir.calls import Checkpoint
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
-from ..ir.program import Block, Op, Stmt, Value
+from ..ir.program import Block, Stmt, Value
 from ..ir.types import Type
 from .expansion import prepared
 from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
@@ -96,16 +96,16 @@ class _Sweep(FlowBuilder):
                 return [self.totalled(flow, lambda combine, value: self.one(Scan(combine, axis), value))]
             case Check():
                 return flows[1:]
-        return self.push_by_rule(stmt, op, operands, results, flows, wanted)
+        return self.push_by_rule(stmt, operands, results, flows, wanted)
 
     def push_select(self, condition: Value, a: Flow | None, b: Flow | None, type: Type) -> Flow | None:
         if a and b:
             masks = (mask_of(flow, type.shape) for flow in (a, b))
             mask = self.select(condition, *masks) if a.mask or b.mask else None
             return Flow(self.select(condition, a.value, b.value), mask, a.clean and b.clean)
-        return (
-            self.restricted(a, condition) if a else b and self.restricted(b, self.apply("invert", condition))
-        )
+        if a:
+            return self.restricted(a, condition)
+        return b and self.restricted(b, self.apply("invert", condition))
 
     def push_write(
         self, op: Write, old: Flow | None, new: Flow | None, base: Value, update: Value, *indices: Value
@@ -114,9 +114,8 @@ class _Sweep(FlowBuilder):
             return old
         value = self.one(op, self.dense(old, base.type), self.dense(new, update.type), *indices)
         # In a loop, a new mask would cost a whole array per trip.
-        if base.type.is_growing or (
-            old and not old.mask and (op.combine or self.in_loop or (new and not new.mask))
-        ):
+        stays_whole = old and not old.mask and (op.combine or self.in_loop or (new and not new.mask))
+        if stays_whole or base.type.is_growing:
             return Flow(value)
         masks = mask_of(old, base.type.shape), mask_of(new, update.type.shape)
         return Flow(value, self.one(Write(op.window, op.combine and "bitwise_or"), *masks, *indices))
@@ -167,13 +166,12 @@ class _Sweep(FlowBuilder):
     def push_by_rule(
         self,
         stmt: Stmt,
-        op: Op,
         operands: list[Value],
         results: Sequence[Value],
         flows: Flows,
         wanted: Sequence[bool],
     ) -> Flows:
-        push, pull = rule_for(stmt)
+        op, (push, pull) = stmt.op, rule_for(stmt)
         seeds = [flow and self.cleaned(flow).value for flow in flows]
         if push:
             tangents = push(self, op, operands, results, seeds, wanted)

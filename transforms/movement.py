@@ -51,9 +51,8 @@ def _squeezed(r: Rewriter, value: Value, axes: Sequence[int]) -> Value:
 
 def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value | None:
     window = op.window
-    if number_in(base) is not None or (
-        window.shape == base.type.shape and window == Window.whole(window.shape)
-    ):
+    is_whole = window.shape == base.type.shape and window == Window.whole(window.shape)
+    if is_whole or number_in(base) is not None:
         return r.read(base, window, *indices)
     if static := _fewer_indices(r, View(base, window, indices)):
         return r.read(base, static.window, *static.indices)
@@ -129,7 +128,7 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
     lenient = r.derived or not base.type.is_float  # adding a zero changes only the sign of another
     if update.type.size == 0 or (combine == "add" and lenient and number_in(update) == 0):
         return base
-    if not combine and update.type.dtype == base.type.dtype and _fill_alike(base, update):
+    if not combine and _fill_alike(base, update):
         return base
     if static := _fewer_indices(r, View(base, window, indices)):
         return r.write(base, static.window, update, *static.indices, combine=combine)
@@ -139,11 +138,8 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
     if not (are_scalars(indices) and window.is_injective):
         return None
     if combine:
-        return (
-            r.write(base, window, update, *indices)
-            if combine == "add" and lenient and number_in(base) == 0
-            else None
-        )
+        adds_to_zeros = combine == "add" and lenient and number_in(base) == 0
+        return r.write(base, window, update, *indices) if adds_to_zeros else None
     place = View(base, window, indices)
     if r.view(update) == place:
         return base
@@ -220,7 +216,7 @@ def _through_identity(r: Rewriter, op: Contract, left: Value, right: Value) -> V
 def _is_identity(r: Rewriter, value: Value) -> bool:
     stmt, (rows, columns) = r.sources.get(value), value.type.shape
     if isinstance(value, Const):
-        return rows == columns and bool(np.array_equal(value.array, np.eye(rows)))
+        return rows == columns == np.count_nonzero(value.data) and bool((value.array.diagonal() == 1).all())
     if not (stmt and stmt.derived and isinstance(stmt.op, Cast) and rows == columns):
         return False
     return {_as_coordinate(r, x) for x in r.made_by("equal", stmt.operands[0])} == {along(0), along(1)}

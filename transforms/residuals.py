@@ -68,6 +68,9 @@ class _Region:
 
 def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) -> Block:
     """One function that runs both. `mirrors` maps each backward region to the forward one it undoes."""
+    if not mirrors:  # all that the backward pass names is in scope, so nothing needs copying
+        params, results = forward.params + backward.params, forward.results + backward.results
+        return Block(params, forward.stmts + backward.stmts, results)
     joiner = _Joiner(mirrors)
     joiner.survey(forward, joiner.top)
     joiner.plan(backward)
@@ -93,7 +96,7 @@ class _Joiner(Builder):
 
     def survey(self, block: Block, region: _Region) -> None:
         for stmt in block.stmts:
-            for inner in self.mirrored.intersection(stmt.regions) and stmt.regions:
+            for inner in () if self.mirrored.isdisjoint(stmt.regions) else stmt.regions:
                 if isinstance(stmt.op, Loop):
                     self.regions[inner] = region.body(stmt.op, number_in(stmt.operands[0]))
                 else:
@@ -186,9 +189,8 @@ class _Joiner(Builder):
         def trip(*params: Value) -> list[Value]:
             self.names.update(zip(body.params, params))
             self.tapes.update(zip(keys, params[len(body.params) :]))
-            return self.forward(body, region, self.row(region, row, params[0])) + [
-                self.tapes[k] for k in keys
-            ]
+            results = self.forward(body, region, self.row(region, row, params[0]))
+            return results + [self.tapes[key] for key in keys]
 
         operands = self.renamed(stmt.operands) + [self.tapes[key] for key in keys]
         self.emit_threaded(stmt, operands, [self.block([x.type for x in operands], trip)], keys)

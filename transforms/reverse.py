@@ -42,9 +42,8 @@ def pull_back(function: Block, wrt: Sequence[int], outputs: Sequence[int], spars
         sweep.run(function)
         return [sweep.dense(sweep.flows.get(function.params[k]), function.params[k].type) for k in wrt]
 
-    return join_passes(
-        function, sweep.block([function.results[k].type for k in outputs], backward), sweep.mirrors
-    )
+    undoing = sweep.block([function.results[k].type for k in outputs], backward)
+    return join_passes(function, undoing, sweep.mirrors)
 
 
 def transposed(
@@ -171,9 +170,8 @@ class _Sweep(FlowBuilder):
         scratch = adjoint if borrows else Const(Type(INT64, adjoint.type.shape), 0)
         turns = self.cast(turns, scratch.type.dtype)
         scratch = self.write(scratch, window, turns, *indices)
-        return scratch if borrows else adjoint, self.apply(
-            "equal", self.read(scratch, window, *indices), turns
-        )
+        last = self.apply("equal", self.read(scratch, window, *indices), turns)
+        return scratch if borrows else adjoint, last
 
     def pull_reduce(self, op: Reduce, flow: Flow, x: Value, y: Value) -> None:
         def spread(part: Flow) -> Flow:
@@ -211,6 +209,7 @@ class _Sweep(FlowBuilder):
         before = carries | captured
         may_mask = before if isinstance(stmt.op, Recurrence) else captured
         masked = [x for x, flow in may_mask.items() if (not flow or flow.mask) and not x.type.is_growing]
+        slots = {x: k for k, x in enumerate(masked, len(before))}  # where each mask is among the carries
         filled: list[Var] = []  # a single trip keeps all their entries
 
         def packed(state: dict[Var, Flow | None]) -> list[Value]:
@@ -218,8 +217,7 @@ class _Sweep(FlowBuilder):
             return values + [mask_of(state[x], x.type.shape) for x in masked]
 
         def unpack(values: Sequence[Value], targets: Sequence[Value]) -> None:
-            masks = dict(zip(masked, values[len(before) :]))
-            state = {x: Flow(value, masks.get(x)) for x, value in zip(before, values)}
+            state = {x: Flow(y, values[slots[x]] if x in slots else None) for x, y in zip(before, values)}
             self.flows.update((x, state[x]) for x in captured)
             for carry, target in zip(body.params[1:], targets):
                 self.add(target, state.get(carry))
@@ -237,9 +235,7 @@ class _Sweep(FlowBuilder):
         self.mirrors[self.stmts[-1].regions[0]] = body
         for x in filled:  # which spares the loop from carrying the mask
             ran = self.broadcast(self.apply("less", 0, count), x.type.shape)
-            finals[len(before) + masked.index(x)] = self.apply(
-                "bitwise_or", mask_of(before[x], x.type.shape), ran
-            )
+            finals[slots[x]] = self.apply("bitwise_or", mask_of(before[x], x.type.shape), ran)
         unpack(finals, stmt.operands[1:])
 
     def pull_checkpoint(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:

@@ -104,10 +104,10 @@ class _Simplifier(Rewriter):
         if isinstance(op, Read) and 0 in op.window.shape:
             return Const(Type(operands[0].type.dtype, op.window.shape), 0)
         constants = [operand for operand in operands if isinstance(operand, Const)]
+        if len(constants) < len(operands):
+            return None
         entrywise = isinstance(op, Elementwise | Select | Cast)
-        if len(constants) < len(operands) or not (
-            entrywise or isinstance(op, Read | Write | Reduce | Scan | Contract)
-        ):
+        if not (entrywise or isinstance(op, Read | Write | Reduce | Scan | Contract)):
             return None
         (result,) = op.infer([operand.type for operand in operands], ())
         if entrywise and all(constant.is_uniform for constant in constants):

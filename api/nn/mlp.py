@@ -109,9 +109,8 @@ class MLP:
             len(params) == len(state) == count, f"the parameters and the state must be for {count} layers"
         )
         for k, (layer, own) in enumerate(zip(self.layers, params)):
-            fits = own["weights"].shape == (layer.inputs, layer.outputs) and ("scale" in own) == bool(
-                layer.norm
-            )
+            fits = own["weights"].shape == (layer.inputs, layer.outputs)
+            fits &= ("scale" in own) == bool(layer.norm)
             require(fits, f"the parameters of layer {k} are those of another model")
             x = layers.dense(own, x)
             if layer.norm == "layer":
