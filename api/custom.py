@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import pickling
-from .custom_rules import CallSite, Rules
+from .custom_rules import CallSite, Rules, as_bound_now
 from .ir import calls
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Leaf
@@ -26,7 +26,7 @@ from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, here, refusal, thread
-from .tracing.traced import StandIn, TracedArray, plain
+from .tracing.traced import StandIn, Traced, TracedArray, plain, stand_ins
 from .tracing.trees import leaf_forms
 from .transformed import forget_all
 from .tree import aligned, leaves
@@ -116,14 +116,18 @@ class Custom:
         if variables := variables_among(args, kwargs):
             return variables[0].intercept(self, args, kwargs)
         with boundaries.inside(self._function):
-            return self._function(*args, **kwargs)
+            result = self._function(*args, **kwargs)
+        if self._rules.exist and any(not isinstance(x, Traced) for x in stand_ins(result, [])):
+            message = f"{self!r} depends on a tape's variable that its rules give no derivative for"
+            raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, "pass it as an argument, or in a tree")
+        return result
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         from .transforms.simplify import simplify
 
         rules, trace, at = self._rules, current(), here()
         self._was_traced = True
-        if not (rules.pushforward or rules.pullback or self._result_like):
+        if not (rules.exist or self._result_like):
             return self._body(*args, **kwargs)
         args, kwargs = rules.positional(self._function, args, kwargs)
         arguments = Arguments.of(args, kwargs)
@@ -182,7 +186,7 @@ class Custom:
         assert self._result_like is not None
         form = trace_call(self._result_like, arguments, {}).result
         fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
-        run = _Opaque(self._function, arguments._replace(leaves=fixed), varied, form, self._at)
+        run = _Opaque(as_bound_now(self._function), arguments._replace(leaves=fixed), varied, form, self._at)
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
         body: Block = trace.block([leaf.type for leaf in varied.values()], lambda *xs: trace.emit(op, *xs))
         return TracedCall(body, [arguments.leaves[k] for k in varied], (), form, [], [], self._at)
@@ -229,7 +233,10 @@ class _Opaque:
         array = np.asarray(part)
         if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, "same_kind"):
             raise self._broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
-        return np.asarray(array, leaf.type.dtype, order="C")
+        cast = np.asarray(array, leaf.type.dtype, order="C")
+        if not (leaf.type.is_float or cast.dtype == array.dtype or np.array_equal(cast, array)):
+            raise self._broken(f"an integer that does not fit {leaf.type}")
+        return cast
 
     def _broken(self, what: str) -> TransformError:
         message = f"{name_of(self.function)} did not return what `result_like` declares: {what}"

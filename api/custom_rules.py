@@ -6,16 +6,19 @@ import inspect
 import linecache
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from types import CellType, FunctionType
 from typing import Any
 
 from .differentiated import per_float, positional_count
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Items, Kind, Leaf
+from .ir.forms import Form, Items, Kind, Leaf, Missing
 from .ir.program import Block, Const, Value, Var
 from .ir.types import Type
 from .tracing import capture
 from .tracing.boundaries import rule_template
+from .tracing.capture.session import session
+from .tracing.capture.syntax.source import WRAPPER
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.guards import look_up
 from .tracing.operands import value_of
@@ -31,6 +34,10 @@ from .tree import aligned
 class Rules:
     pushforward: Callable[..., Any] | None = None
     pullback: Callable[..., Any] | None = None
+
+    @property
+    def exist(self) -> bool:
+        return bool(self.pushforward or self.pullback)
 
     def capture_traced_values(self) -> bool:
         cells = [
@@ -87,7 +94,8 @@ class CallSite:
                     passed.append(k)
         kept = arguments._replace(leaves=[None if k in passed else x for k, x in enumerate(fixed)])
         captured = tuple(var.type for var in call.captures)
-        return CallSite(function, replace(rules), kept, passed, len(varied), captured, call.result, at)
+        bound = Rules(as_bound_now(rules.pushforward), as_bound_now(rules.pullback))
+        return CallSite(function, bound, kept, passed, len(varied), captured, call.result, at)
 
     @property
     def operand_types(self) -> list[Type]:
@@ -134,7 +142,7 @@ class CallSite:
         return self.traced[wanted]
 
     def _require_covered(self, varying: tuple[bool, ...]) -> None:
-        if not (self.rules.pushforward or self.rules.pullback):
+        if not self.rules.exist:
             hint = f"give it a rule:\n{self._template('pullback')}"
             raise refusal(
                 ErrorCode.NOT_DIFFERENTIABLE, f"{self.name} is opaque and has no rule", hint, self.at
@@ -281,6 +289,27 @@ class CallSite:
     def _bad(self, which: str, what: str, at: Location) -> TransformError:
         hint = f"its form is\n{self._template(which)}"
         return refusal(ErrorCode.BAD_CUSTOM_RULE, f"the {which} of {self.name} {what}", hint, at)
+
+
+def as_bound_now(function: Any, enclosing: tuple[Any, ...] = ()) -> Any:
+    """A function that traced code has defined, with its closure's local variables held as they are now.
+
+    Rules are traced later than the call, and an opaque body runs later still. By then a loop has moved on.
+    """
+    is_local = type(function) is FunctionType and function.__code__.co_qualname.startswith(WRAPPER)
+    if not is_local or function in enclosing:
+        return function
+
+    def held(cell: CellType) -> CellType:
+        value = look_up(cell, "cell_contents", item=False)
+        is_shared = value is Missing.MISSING or cell in session().outside
+        return cell if is_shared else CellType(as_bound_now(value, (*enclosing, function)))
+
+    cells = tuple(map(held, function.__closure__ or ()))
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+    vars(twin).update(vars(function))
+    return twin
 
 
 def _fits(form: Form, tree: Any) -> bool:

@@ -2,12 +2,13 @@
 
 import inspect
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
-from usage import engines, refused
+from usage import engines, refused, taped
 
 import gradfuse as gf
 
@@ -191,6 +192,41 @@ def test_a_function_and_its_rule_may_capture_traced_data(run, rule):
     assert_allclose(run(summed)(X).grads, X.sum() * X)
 
 
+@engines
+@pytest.mark.parametrize("result_like", [None, lambda x: x], ids=["traced", "opaque"])
+def test_a_closure_is_read_as_it_was_at_the_call(run, result_like):
+    def f(x):
+        def scaled(y):
+            return k * y
+
+        for k in (2.0, 3.0):  # noqa: B007
+            custom = gf.Custom(lambda y: scaled(y), result_like=result_like)
+            custom.pullback(lambda y, dy: 10 * scaled(dy))
+            x = custom(x)
+        return x
+
+    assert run(gf.Grad(f))(1.0) == (6.0, 600.0)
+
+
+@engines
+def test_a_rule_follows_a_variable_from_outside(run):
+    def f(x):
+        custom = gf.Custom(lambda y: k * y, result_like=lambda y: y)
+        custom.pullback(lambda y, dy: k * dy)
+        return custom(x)
+
+    gradient = run(gf.Grad(f))
+    for k in 2.0, 3.0:
+        assert gradient(1.0) == (k, k)
+
+
+def test_a_variable_hidden_from_the_rules_is_refused():
+    custom = gf.Custom(lambda box: 2 * box.k)
+    custom.pullback(lambda box, dy: (None,))
+    for differentiate in taped, lambda f, x: gf.Grad(f)(x):
+        assert refused(differentiate, lambda k: custom(SimpleNamespace(k=k)), 1.0).code == "BAD_CUSTOM_RULE"
+
+
 def opaque_root(calls):
     def root(x):
         calls.append(type(x))
@@ -233,6 +269,8 @@ def test_a_rule_that_hands_its_adjoint_to_an_opaque_call_serves_one_mode():
 def test_an_opaque_function_is_held_to_its_declaration(run):
     shorter = gf.Custom(lambda x: x[1:], result_like=lambda x: x)
     assert refused(run(gf.NoGrad(shorter)), X).code == "BAD_CUSTOM_RULE"
+    wrapping = gf.Custom(lambda x: 300, result_like=lambda x: np.int8(0))
+    assert refused(run(gf.NoGrad(wrapping)), X).code == "BAD_CUSTOM_RULE"
     clearing = gf.Custom(lambda x: x.fill(0) or x, result_like=lambda x: x)
     assert refused(run(gf.NoGrad(clearing)), X).code == "SIDE_EFFECT"
     error = refused(run(gf.Grad(lambda x: np.sum(shorter(x)))), X)
