@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from .tracing.functions import Arguments
 from .tracing.trace import refusal
 from .tracing.traced import plain
 from .transformed import require_function
+
+Index: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -55,54 +57,67 @@ def grad_check(
         raise ValueError(f"eps must be positive and finite, not {eps}")
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance must not be negative, and is {tolerance}")
-    arguments = Arguments.of(args, {})
-    forms = arguments.leaf_forms
+    point = _Point(function, Arguments.of(args, {}))
+    forms = point.forms
     floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
     if not any(forms[k].type.size for k in floats):
         raise refusal(ErrorCode.NOT_DIFFERENTIABLE, "no argument holds a float to check", "pass 3.0, not 3")
-
-    def outputs(result: Any) -> list[Any]:
-        return [y for y in tree.leaves(result) if _is_float(y)]
-
-    def copies() -> list[Any]:
-        return [np.array(x, leaf.type.dtype) for x, leaf in zip(arguments.leaves, forms)]
-
-    def rebuilt(arrays: list[Any]) -> tuple[Any, ...]:
-        return arguments.rebuild([plain(x, leaf.kind) for x, leaf in zip(arrays, forms)])[0]
-
-    def evaluate(k: int, index: tuple[int, ...], step: float) -> tuple[float, list[Any]]:
-        arrays = copies()
-        arrays[k][index] += step
-        return float(arrays[k][index]), outputs(function(*rebuilt(arrays)))
-
-    def total(inputs: tuple[Any, ...]) -> Any:
-        return sum((np.sum(y) for y in outputs(capture.call(function, *inputs))), 0.0)
-
-    gradients = dict(zip(floats, tree.leaves(Grad(total)(rebuilt(copies())).grads)))
-    is_coarse = any(
-        np.result_type(x) == np.float32 for x in [*arguments.leaves, *outputs(function(*rebuilt(copies())))]
-    )
+    gradients, is_coarse = dict(zip(floats, point.gradients())), point.has_float32()
     step = eps or (1e-2 if is_coarse else 1e-6)
     allowed = (1e-2 if is_coarse else 1e-5) if tolerance is None else tolerance
-    names = [f"argument {k}{path}" for k, form in enumerate(arguments.forms) for path in _paths(form)]
+    names = [f"argument {k}{path}" for k, form in enumerate(point.arguments.forms) for path in _paths(form)]
 
-    def compare(k: int, index: tuple[int, ...], step: float) -> GradCheck:
-        (high, above), (low, below) = evaluate(k, index, step), evaluate(k, index, -step)
-        with np.errstate(all="ignore"):  # differences first, so that large outputs which do not move cancel
-            rise = sum(np.sum(np.subtract(a, b, dtype=float)) for a, b in zip(above, below))
-            analytic, numeric = float(np.asarray(gradients[k])[index]), float(np.divide(rise, high - low))
+    def compare(k: int, index: Index, step: float) -> GradCheck:
+        analytic, numeric = float(np.asarray(gradients[k])[index]), point.slope(k, index, step)
         error = abs(analytic - numeric) / max(1.0, abs(analytic), abs(numeric))
         entry = names[k] + (str(list(index)) if index else "")
         return GradCheck(entry, analytic, numeric, math.inf if math.isnan(error) else error, allowed)
 
-    def check(k: int, index: tuple[int, ...]) -> GradCheck:
-        report, size = compare(k, index, step), abs(float(np.asarray(arguments.leaves[k])[index]))
+    def check(k: int, index: Index) -> GradCheck:
+        report, size = compare(k, index, step), abs(float(np.asarray(point.arguments.leaves[k])[index]))
         if report or eps or not 1 < size < math.inf:
             return report
         return min(report, compare(k, index, step * size), key=lambda report: report.error)
 
     reports = (check(k, index) for k in floats for index in np.ndindex(forms[k].type.shape))
     return max(reports, key=lambda report: report.error)
+
+
+class _Point:
+    """The sum of a function's float outputs, near some arguments. Each call gets copies of them."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
+        self.function, self.arguments, self.forms = function, arguments, arguments.leaf_forms
+
+    def gradients(self) -> list[Any]:
+        def total(inputs: tuple[Any, ...]) -> Any:
+            return sum((np.sum(y) for y in self._outputs(inputs)), 0.0)
+
+        return tree.leaves(Grad(total)(self._rebuilt(self._copies())).grads)
+
+    def has_float32(self) -> bool:
+        values = [*self.arguments.leaves, *self._outputs(self._rebuilt(self._copies()))]
+        return any(np.result_type(x) == np.float32 for x in values)
+
+    def slope(self, k: int, index: Index, step: float) -> float:
+        """The central difference for one entry of leaf k."""
+        high, low = self._copies(), self._copies()
+        high[k][index] += step
+        low[k][index] -= step
+        run = float(high[k][index]) - float(low[k][index])
+        above, below = self._outputs(self._rebuilt(high)), self._outputs(self._rebuilt(low))
+        with np.errstate(all="ignore"):  # differences first, so that large outputs which do not move cancel
+            rise = sum(np.sum(np.subtract(a, b, dtype=float)) for a, b in zip(above, below))
+            return float(np.divide(rise, run))
+
+    def _copies(self) -> list[Any]:
+        return [np.array(x, leaf.type.dtype) for x, leaf in zip(self.arguments.leaves, self.forms)]
+
+    def _rebuilt(self, arrays: list[Any]) -> tuple[Any, ...]:
+        return self.arguments.rebuild([plain(x, leaf.kind) for x, leaf in zip(arrays, self.forms)])[0]
+
+    def _outputs(self, inputs: tuple[Any, ...]) -> list[Any]:
+        return [y for y in tree.leaves(capture.call(self.function, *inputs)) if _is_float(y)]
 
 
 def _is_float(y: Any) -> bool:

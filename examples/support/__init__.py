@@ -17,10 +17,10 @@ def progress(count, unit="step"):
     return tqdm(range(count), unit=unit, leave=False, disable=None)
 
 
-def plot_losses(file, losses, label, unit="step"):
+def plot_losses(file, losses, label):
     if file:
         from matplotlib.figure import Figure
 
         figure = Figure(layout="constrained")
-        figure.add_subplot(xlabel=unit, ylabel=label, yscale="log").plot(losses)
+        figure.add_subplot(xlabel="step", ylabel=label, yscale="log").plot(losses)
         figure.savefig(file)
