@@ -1,6 +1,6 @@
 """The functions that can be traced, by topic. See `tracing.registry` for how one is added."""
 
-from . import (
+from . import (  # noqa: F401 (importing a module registers its functions)
     calculus,
     creation,
     einsum,
@@ -11,10 +11,12 @@ from . import (
     linalg_aliases,
     mapping,
     norms,
+    padding,
     picking,
     products,
     python_math,
     python_numbers,
+    quantiles,
     reductions,
     scipy_linalg,
     scipy_spatial,
@@ -26,30 +28,3 @@ from . import (
     ufunc_methods,
     ufuncs,
 )
-
-__all__ = [
-    "calculus",
-    "creation",
-    "einsum",
-    "elementwise",
-    "indexing",
-    "joining",
-    "linalg",
-    "linalg_aliases",
-    "mapping",
-    "norms",
-    "picking",
-    "products",
-    "python_math",
-    "python_numbers",
-    "reductions",
-    "scipy_linalg",
-    "scipy_spatial",
-    "selection_rules",
-    "shapes",
-    "softmax",
-    "sorting",
-    "statistics",
-    "ufunc_methods",
-    "ufuncs",
-]

@@ -15,9 +15,8 @@ from ..registry import implements
 from ..trace import current
 from ..traced import is_python_number, wrap
 from .checks import dynamic_shape, only, require
+from .common import cast, cut, inexact
 from .creation import copied, grids, zeros
-from .joining import cut
-from .reductions import cast, inexact
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ from ..trace import current
 from ..traced import Traced, TracedArray, wrap
 from ..trees import supported
 from .checks import only, require
-from .reductions import cast
+from .common import cast, static_int
 from .shapes import contiguous, diagonal_window, transpose
 
 
@@ -192,7 +191,7 @@ def _linspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
-    num, endpoint = operator.index(static(num, "the number of samples")), bool(static(endpoint, "endpoint"))
+    num, endpoint = static_int(num, "the number of samples"), bool(static(endpoint, "endpoint"))
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     working = promoted(start, stop, 1.0)

@@ -18,6 +18,7 @@ from ..registry import implements
 from ..trace import current
 from ..traced import Traced, TracedArray, is_python_number, wrap
 from ..trees import supported
+from .common import static_int
 from .formulas import isfinite, isnan
 from .ufuncs import terms
 
@@ -80,7 +81,7 @@ def _reachable(bound: Any, dtype: DType, is_lower: bool) -> Any:
 @implements(np.round, np.around, np.ndarray.round)
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     """NumPy's scale, round and scale back, which is not always the nearest decimal."""
-    decimals, dtype = operator.index(static(decimals, "the number of decimals")), dtype_of(a)
+    decimals, dtype = static_int(decimals, "the number of decimals"), dtype_of(a)
     if dtype.kind == "b":
         supported(np.dtype(np.float16))
     x = _term(a)

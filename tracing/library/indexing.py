@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import operator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.errors import ErrorCode, TransformError
 from ...ir.forms import Kind
 from ...ir.program import Const, Value
 from ...ir.types import BOOL, INT64, Shape
@@ -28,6 +26,8 @@ from ..registry import implements
 from ..storage import View
 from ..trace import Raises, current
 from ..traced import Traced, TracedArray, cannot_write, wrap
+from .checks import dynamic_shape
+from .common import static_int
 from .selection import Selection, assign, needs_length, select
 
 
@@ -76,7 +76,7 @@ def basic_view(shape: Shape, key: tuple[Any, ...]) -> View:
 
 def _sliced(part: slice, extent: int) -> tuple[Value | int, int, int]:
     """The first position, the step and the length. `x[i:i + k]` has a fixed length although `i` is traced."""
-    step = 1 if part.step is None else operator.index(static(part.step, "the step of a slice"))
+    step = 1 if part.step is None else static_int(part.step, "the step of a slice")
     if isinstance(part.start, Traced) and isinstance(part.stop, Traced) and step:
         start, stop = (_position(end) for end in (part.start, part.stop))
         span = distance(start, stop)
@@ -118,9 +118,8 @@ def _checked_start(start: Value, span: int, extent: int) -> Value:
     start = trace.select(negative, trace.apply("add", start, extent), start)
     outside = trace.apply("bitwise_or", trace.apply("less", start, first), trace.apply("less", last, start))
     hint = "keep a slice with traced ends inside the array, for instance by padding the array"
-    error = partial(TransformError, ErrorCode.DYNAMIC_SHAPE, at=trace.at, hint=hint)
     message = f"a slice of {abs(span)} entries from {{}} is cut short by an axis of size {extent}"
-    return trace.check(outside, Raises(error, message), start)[0]
+    return trace.check(outside, Raises(dynamic_shape(hint), message), start)[0]
 
 
 class Place(NamedTuple):

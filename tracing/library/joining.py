@@ -1,4 +1,4 @@
-"""Joining, splitting, repeating and padding."""
+"""Joining, splitting and repeating."""
 
 from __future__ import annotations
 
@@ -31,13 +31,8 @@ from ..registry import implements, unsupported
 from ..trace import current
 from ..traced import Traced, TracedArray, wrap
 from .checks import bounded, only
+from .common import cast, cut, flat_or_along
 from .creation import arange, copied, zeros
-from .reductions import cast
-
-
-def cut(a: Any, axis: int, start: Any = None, stop: Any = None) -> Any:
-    """`a[start:stop]` along an axis."""
-    return a[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _pieces(arrays: Any) -> list[Any]:
@@ -173,14 +168,9 @@ def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     return _concatenate([arr, values], axis)
 
 
-def _flat_or_along(arr: Any, axis: Any) -> tuple[Any, int]:
-    arr = np.ravel(as_array(arr)) if axis is None else as_array(arr)
-    return arr, axis_of(0 if axis is None else axis, arr.ndim)
-
-
 @implements(np.insert)
 def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    arr, axis = _flat_or_along(arr, axis)
+    arr, axis = flat_or_along(arr, axis)
     obj, values = _known_positions(obj, "where np.insert inserts"), copied(values, arr.dtype)
     places = np.arange(arr.shape[axis])[obj] if type(obj) is slice else np.asarray(obj)
     count = places.size
@@ -195,7 +185,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 @implements(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    arr, axis = _flat_or_along(arr, axis)
+    arr, axis = flat_or_along(arr, axis)
     size = arr.shape[axis]
     if isinstance(obj, Traced) and not obj.shape and obj.dtype.kind in "iu":
         kept = arange(max(size - 1, 0))
@@ -276,7 +266,7 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 @implements(np.repeat, np.ndarray.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, axis = _flat_or_along(np.atleast_1d(as_array(a)), axis)
+    a, axis = flat_or_along(np.atleast_1d(as_array(a)), axis)
     repeats = np.asarray(static(repeats, "the length of np.repeat"))
     if repeats.size != 1 or repeats.ndim > 1 or repeats.item() < 0:
         return np.take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
@@ -303,78 +293,3 @@ def _resize(a: Any, new_shape: Any) -> Any:
     if not flat.size:
         return result
     return copied(_tile(flat, -(-result.size // flat.size))[: result.size].reshape(result.shape))
-
-
-_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
-_COPYING = ("edge", "reflect", "symmetric", "wrap")
-
-
-@implements(np.pad)
-def _pad(
-    array: Any,
-    pad_width: Any,
-    mode: Any = "constant",
-    *,
-    constant_values: Any = None,
-    reflect_type: Any = None,
-) -> Any:
-    only("numpy.pad", "mode", mode, "constant", "empty", *_COPYING, *_STATISTICS)
-    only("numpy.pad", "reflect_type", reflect_type, None, "even", "odd")
-    if isinstance(pad_width, dict):
-        raise unsupported("numpy.pad with a dict as `pad_width`", "give a pair of widths for every axis")
-    if (constant_values is not None and mode != "constant") or (reflect_type and mode not in _COPYING[1:3]):
-        raise ValueError(f"unsupported keyword arguments for mode '{mode}'")
-    array = as_array(array)
-    widths = np.broadcast_to(static(pad_width, "the width of the padding"), (array.ndim, 2))
-    if widths.dtype.kind != "i":
-        raise TypeError("`pad_width` must be of integral type.")
-    if np.any(widths < 0):
-        raise ValueError("index can't contain negative values")
-    fills = copied(0 if constant_values is None else constant_values, array.dtype)
-    if mode in ("constant", "empty") and not fills.ndim:
-        padded = np.full_like(array, fills, shape=(widths.sum(axis=1) + array.shape).tolist(), order="C")
-        padded = as_array(padded)
-        padded[tuple(slice(before, before + n) for (before, _), n in zip(widths.tolist(), array.shape))] = (
-            array
-        )
-        return padded
-    for axis, (before, after) in enumerate(widths.tolist()):
-        size = array.shape[axis]
-        if not before + after:
-            continue
-        if mode != "constant" and not size:
-            raise ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
-        if reflect_type == "odd" and size > 1:
-            array = _oddly_reflected(array, axis, before, after, int(mode == "reflect"))
-            continue
-        if mode in _COPYING:
-            sources = np.pad(np.arange(size), (before, after), mode)
-            ends = [np.take(array, part, axis) for part in (sources[:before], sources[before + size :])]
-        else:
-            levels = (
-                np.broadcast_to(fills, widths.shape)[axis]
-                if mode == "constant"
-                else _levels(array, mode, axis)
-            )
-            shapes = [(*array.shape[:axis], n, *array.shape[axis + 1 :]) for n in (before, after)]
-            ends = [np.broadcast_to(level, shape) for level, shape in zip(levels, shapes)]
-        array = _concatenate([ends[0], array, ends[1]], axis)
-    return copied(array)
-
-
-def _oddly_reflected(array: Any, axis: int, before: int, after: int, skipped: int) -> Any:
-    """Mirror through the end points, whole periods at a time. `skipped` is 1 if they are not repeated."""
-    lines, period = np.moveaxis(array, axis, 0), array.shape[axis] - skipped
-    while before or after:
-        reach = (len(lines) - skipped) // period * period
-        left, right = min(before, reach), min(after, reach)
-        head = 2 * lines[:1] - lines[skipped : skipped + left][::-1]
-        tail = 2 * lines[-1:] - lines[::-1][skipped : skipped + right]
-        lines = _concatenate([head, lines, tail], dtype=array.dtype, casting="unsafe")
-        before, after = before - left, after - right
-    return copied(np.moveaxis(lines, 0, axis), None, "C")
-
-
-def _levels(array: Any, mode: str, axis: int) -> list[Any]:
-    level = _STATISTICS[mode](array, axis, keepdims=True)  # type: ignore[operator]
-    return [cast(level if level.dtype == array.dtype else np.rint(level), array.dtype)] * 2

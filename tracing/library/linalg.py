@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ..operands import as_array, dtype_of, mismatch, shape_of, static, value_of
 from ..registry import implements, unsupported
 from ..trace import Raises, current, refusal
 from ..traced import wrap
+from .common import cast, static_int, without_gradient
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -30,10 +30,6 @@ _FAILURES: dict[type, str] = {
 
 def result_dtype(*operands: Any) -> DType:
     return FLOAT32 if all(dtype_of(x) == FLOAT32 for x in operands) else FLOAT64
-
-
-def cast(x: Any, dtype: DType) -> Any:
-    return wrap(value_of(x, dtype))
 
 
 def matrices(name: str, a: Any, square: bool = True) -> Any:
@@ -167,7 +163,7 @@ def svdvals(x: Any, /) -> Any:
 
 
 def _fixed(x: Any) -> Any:
-    return wrap(current().apply("stop_gradient", value_of(x, FLOAT64)))
+    return without_gradient(cast(x, FLOAT64))
 
 
 def largest(x: Any) -> Any:
@@ -247,7 +243,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
 
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
-    trace, shape, n = current(), matrices("matrix_power", a).shape, operator.index(static(n, "the exponent"))
+    trace, shape, n = current(), matrices("matrix_power", a).shape, static_int(n, "the exponent")
     if n == 0:
         on_diagonal = trace.apply(
             "equal", trace.iota(shape, len(shape) - 2), trace.iota(shape, len(shape) - 1)

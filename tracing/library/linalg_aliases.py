@@ -1,4 +1,7 @@
-"""np.linalg's spellings of NumPy's own products, and its functions that only reshape a matrix problem."""
+"""np.linalg's spellings of NumPy's own products, and its functions that only reshape a matrix problem.
+
+`as_array` makes NumPy hand each call back to us, even if the traced values are all inside lists.
+"""
 
 from __future__ import annotations
 
@@ -13,56 +16,51 @@ from ..registry import implements
 
 @implements(np.linalg.matmul)
 def _matmul(x1: Any, x2: Any, /) -> Any:
-    return np.matmul(_array(x1), x2)
+    return np.matmul(as_array(x1), x2)
 
 
 @implements(np.linalg.vecdot)
 def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    return np.vecdot(_array(x1), x2, axis=axis)  # type: ignore[call-overload,unused-ignore]
+    return np.vecdot(as_array(x1), x2, axis=axis)  # type: ignore[call-overload,unused-ignore]
 
 
 @implements(np.linalg.tensordot)
 def _tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
-    return np.tensordot(_array(x1), x2, axes)
+    return np.tensordot(as_array(x1), x2, axes)
 
 
 @implements(np.linalg.outer)
 def _outer(x1: Any, x2: Any, /) -> Any:
     if len(shape_of(x1)) != 1 or len(shape_of(x2)) != 1:
         raise ValueError("Input arrays must be one-dimensional")
-    return np.outer(_array(x1), x2)
+    return np.outer(as_array(x1), x2)
 
 
 @implements(np.linalg.cross)
 def _cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     if any(shape[axis_of(axis, len(shape))] != 3 for shape in (shape_of(x1), shape_of(x2))):
         raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
-    return np.cross(_array(x1), x2, axis=axis)
+    return np.cross(as_array(x1), x2, axis=axis)
 
 
 @implements(np.linalg.matrix_transpose)
 def _matrix_transpose(x: Any, /) -> Any:
-    return np.matrix_transpose(_array(x))
+    return np.matrix_transpose(as_array(x))
 
 
 @implements(np.linalg.diagonal)
 def _diagonal(x: Any, /, *, offset: Any = 0) -> Any:
-    return np.diagonal(_array(x), offset, -2, -1)
+    return np.diagonal(as_array(x), offset, -2, -1)
 
 
 @implements(np.linalg.trace)
 def _trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
-    return np.trace(_array(x), offset, -2, -1, dtype)
-
-
-def _array(x: Any) -> Any:
-    """Traced, so that NumPy hands the call back even if the other traced values are inside lists."""
-    return as_array(x)
+    return np.trace(as_array(x), offset, -2, -1, dtype)
 
 
 @implements(np.linalg.tensorinv)
 def _tensorinv(a: Any, ind: Any = 2) -> Any:
-    a, ind = _array(a), static(ind, "ind")
+    a, ind = as_array(a), static(ind, "ind")
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     return np.linalg.inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
@@ -70,7 +68,7 @@ def _tensorinv(a: Any, ind: Any = 2) -> Any:
 
 @implements(np.linalg.tensorsolve)
 def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
-    a, b = _array(a), _array(b)
+    a, b = as_array(a), as_array(b)
     if axes is not None:
         a = np.moveaxis(a, axes, range(-len(axes), 0))
     shape = a.shape[b.ndim - a.ndim :]

@@ -17,7 +17,6 @@ from .creation import copied, zeros
 
 @implements(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
-
     x, conditions = as_array(x), copied(condlist, BOOL)
     conditions = list(conditions if conditions.ndim > x.ndim else conditions[None])
     if len(funclist) == len(conditions) + 1:

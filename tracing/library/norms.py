@@ -11,7 +11,8 @@ from ..operands import as_array, axes_of, dtype_of, static, value_of
 from ..registry import implements, unsupported
 from ..trace import current
 from ..traced import wrap
-from .linalg import cast, largest, svdvals
+from .common import cast, with_keepdims
+from .linalg import largest, svdvals
 
 
 @implements(np.linalg.norm)
@@ -31,14 +32,6 @@ def _inexact(x: Any) -> Any:
 
 def _last(x: Any, axes: tuple[int, ...]) -> Any:
     return np.transpose(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
-
-
-def _kept(norm: Any, x: Any, axes: tuple[int, ...], keepdims: Any) -> Any:
-    if not static(keepdims, "keepdims"):
-        return norm
-    return wrap(
-        current().reshape(value_of(norm), tuple(1 if k in axes else n for k, n in enumerate(x.shape)))
-    )
 
 
 @implements(np.linalg.vector_norm)
@@ -78,7 +71,7 @@ def _matrix_norm_over(x: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) ->
         norm = largest(sums) if ord > 0 else np.min(sums, axis=-1)
     else:
         raise ValueError("Invalid norm order for matrices.")
-    return _kept(norm, x, axes, keepdims)
+    return wrap(with_keepdims(value_of(norm), x.shape, axes, keepdims))
 
 
 @implements(np.linalg.matrix_norm)

@@ -26,9 +26,9 @@ from ..registry import implements
 from ..trace import current, refusal
 from ..traced import StandIn, is_python_number, substitute, wrap
 from .checks import bounded, only, require
+from .common import cast, flat_or_along
 from .creation import arange, copied, grids
 from .indexing import getitem, setitem, writable
-from .reductions import cast
 from .selection import Selection
 
 
@@ -202,8 +202,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
 
 @implements(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
-    a = np.ravel(as_array(a)) if axis is None else as_array(a)
-    axis, mask = axis_of(0 if axis is None else axis, a.ndim), copied(condition, BOOL)
+    (a, axis), mask = flat_or_along(a, axis), copied(condition, BOOL)
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
     extent, before = min(len(mask), a.shape[axis]), [slice(None)] * axis

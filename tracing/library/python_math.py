@@ -19,8 +19,8 @@ from ..registry import implements
 from ..trace import Raises, current
 from ..traced import Traced, TracedArray, wrap
 from .formulas import NUMPY, Formula, isfinite, isinf, isnan, ldexp, nextafter, spacing
+from .python_numbers import OVERFLOW
 
-_OVERFLOW = Raises(OverflowError, "a traced Python int does not fit in 64 bits")
 _FACTORIALS = [math.factorial(n) for n in range(21)]  # all that fit
 
 
@@ -41,7 +41,7 @@ def _int(x: Any) -> Term:
         raise TypeError(f"'{x.__class__.__name__}' object cannot be interpreted as an integer")
     term = Term(current(), value_of(x, INT64))
     if x.dtype == "u8":
-        current().check((term < 0).value, _OVERFLOW)
+        current().check((term < 0).value, OVERFLOW)
     return term
 
 
@@ -138,7 +138,7 @@ def rounded_to_int(name: str, x: Any) -> Any:
         return _number(_int(x))
     whole = call(name, _float(x))
     _raise_if(isnan(whole), ValueError, "cannot convert float NaN to integer")
-    current().check(((whole < -(2.0**63)) | (whole >= 2.0**63)).value, _OVERFLOW)
+    current().check(((whole < -(2.0**63)) | (whole >= 2.0**63)).value, OVERFLOW)
     return _number(whole.cast(INT64))
 
 
@@ -216,7 +216,7 @@ def _factorial(n: Any, /) -> Any:
         return math.factorial(static(n, "a factorial beyond 64 bits"))
     trace, count, table = current(), _int(n), Const.of(_FACTORIALS)
     _raise_if(count < 0, ValueError, "factorial() not defined for negative values")
-    trace.check((count >= len(_FACTORIALS)).value, _OVERFLOW)
+    trace.check((count >= len(_FACTORIALS)).value, OVERFLOW)
     position = checked_index(_number(count), len(_FACTORIALS), 0)
     return wrap(trace.read(table, Window.row(table.type.shape), position), Kind.PYTHON)
 

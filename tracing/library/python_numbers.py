@@ -15,7 +15,7 @@ from ..trace import Raises, current
 from ..traced import Traced, wrap
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
-_OVERFLOW = Raises(OverflowError, "a traced Python int does not fit in 64 bits")
+OVERFLOW = Raises(OverflowError, "a traced Python int does not fit in 64 bits")
 _BY_ZERO = Raises(ZeroDivisionError, "integer division or modulo by zero")
 
 
@@ -50,7 +50,7 @@ def _arithmetic(python: Callable[[Any, Any], Any], name: str) -> None:
         result = trace.apply(name, x, y)
         corners = [python(p, q) for p in _bounds(a) for q in _bounds(b)]
         if min(corners) < LOWEST or max(corners) > HIGHEST:
-            trace.check(_wrapped(name, x, y, result), _OVERFLOW)
+            trace.check(_wrapped(name, x, y, result), OVERFLOW)
         return _number(result, min(corners), max(corners))
 
 
@@ -89,7 +89,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
     _require_divisor(b)
     (low, high), (least, most) = _bounds(a), _bounds(b)
     if low == LOWEST and least <= -1 <= most:
-        _raise_if((a == LOWEST) & (b == -1), _OVERFLOW)
+        _raise_if((a == LOWEST) & (b == -1), OVERFLOW)
     corners = [p // q for p in (low, high) for q in (least, most)] if least > 0 else [LOWEST, HIGHEST]
     quotient = current().apply("floor_divide", value_of(a, INT64), value_of(b, INT64))
     return _number(quotient, min(corners), max(corners))
@@ -129,7 +129,7 @@ def _power(a: Any, b: Any) -> Any:
     result = trace.apply("power", value_of(a, INT64), value_of(b, INT64))
     if max(map(abs, _bounds(a))) ** min(high, 64) > HIGHEST:
         error = _on_floats("power", a, b) - _number(trace.cast(result, FLOAT64))
-        _raise_if(abs(error) > 2.0**62, _OVERFLOW)
+        _raise_if(abs(error) > 2.0**62, OVERFLOW)
     return _number(result)
 
 
@@ -149,7 +149,7 @@ def _absolute(a: Any) -> Any:
         return _on_floats("absolute", a)
     low, high = _bounds(a)
     if low == LOWEST:
-        _raise_if(a == LOWEST, _OVERFLOW)
+        _raise_if(a == LOWEST, OVERFLOW)
     return _number(current().apply("absolute", value_of(a, INT64)), 0, max(-low, high))
 
 
@@ -192,7 +192,7 @@ def _right_shift(a: Any, b: Any) -> Any:
 @implements(operator.lshift)
 def _left_shift(a: Any, b: Any) -> Any:
     result = _shifted("left_shift", a, b)
-    _raise_if(result >> b != a, _OVERFLOW)
+    _raise_if(result >> b != a, OVERFLOW)
     return result
 
 

@@ -10,42 +10,21 @@ import numpy as np
 from ...ir.forms import Kind
 from ...ir.ops import Scan, identity
 from ...ir.program import Const, Value
-from ...ir.types import BOOL, FLOAT64, INT64, DType, Shape, Type
+from ...ir.types import BOOL, INT64, DType, Shape, Type
 from ..dispatch import deliver
 from ..operands import as_array, axes_of, axis_of, dtype_of, shape_of, static, stretched, value_of
 from ..registry import implements
 from ..trace import current
 from ..traced import wrap
 from .checks import bounded, require
+from .common import accumulator, cast, inexact, with_keepdims
 
-_WIDENED = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
-
-
-def accumulator(a: Any, dtype: Any, out: Any = None) -> DType:
-    """Sums of small integers are taken in 64 bits."""
-    own = dtype_of(a) if out is None else np.result_type(dtype_of(a), out.dtype)
-    return np.dtype(dtype if dtype is not None else _WIDENED.get(own.kind, own))
-
-
-def inexact(a: Any, dtype: Any = None, out: Any = None) -> DType:
-    """Means of integers are taken in float64."""
-    return accumulator(a, FLOAT64 if dtype is None and dtype_of(a).kind != "f" else dtype, out)
-
-
-def cast(x: Any, dtype: Any) -> Any:
-    return wrap(value_of(x, np.dtype(dtype)))
 
 
 def _reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
     """NumPy lets a scalar be reduced along axis 0 or -1."""
     return () if not rank and static(axis, "the axis") in (0, -1) else axes_of(axis, rank)
-
-
-def _kept(result: Value, shape: Shape, axes: tuple[int, ...], keepdims: Any) -> Any:
-    if static(keepdims, "keepdims"):
-        result = current().reshape(result, tuple(1 if k in axes else n for k, n in enumerate(shape)))
-    return wrap(result)
 
 
 def _mask(where: Any, shape: Shape) -> Value:
@@ -75,7 +54,7 @@ def reduced(
     if initial is not None:
         start = trace.broadcast(stretched("initial", value_of(initial, dtype), ()), result.type.shape)
         result = trace.apply(combine, start, result)
-    return _kept(result, shape, axes, keepdims)
+    return wrap(with_keepdims(result, shape, axes, keepdims))
 
 
 def without_nans(a: Any, number: Any) -> Any:

@@ -14,8 +14,9 @@ from ..operands import as_array, dtype_of, shape_of, static, value_of, view
 from ..registry import implements, unsupported
 from ..trace import Raises, current
 from .checks import only
+from .common import cast
 from .creation import copied
-from .linalg import cast, cholesky, lower_triangle, matrices, solved, transposed
+from .linalg import cholesky, lower_triangle, matrices, solved, transposed
 
 
 def _checked_dtype(check_finite: Any, *operands: Any) -> DType:

@@ -16,9 +16,9 @@ from ..operands import as_array, axes_of, dtype_of, shape_of, static, value_of
 from ..registry import implementation_of, name_of
 from ..traced import substitute
 from .checks import require
+from .quantiles import quantile_where, share
 from .reductions import reduced
 from .selection import RULES, Selection, first_of, harmless, lined_up, needs_length, select
-from .sorting import quantile_where, share
 from .statistics import correlations
 
 

@@ -6,17 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..operands import promoted, static, value_of
+from ..operands import promoted, static
 from ..registry import implements
-from ..trace import current
-from ..traced import wrap
+from .common import inexact, without_gradient
 from .creation import copied
-from .reductions import inexact
-
-
-def _shift(x: Any, axis: Any) -> Any:
-    """The greatest entry. logsumexp does not depend on it, so it carries no gradient."""
-    return wrap(current().apply("stop_gradient", value_of(np.max(x, axis, keepdims=True))))
 
 
 @implements("scipy.special.softmax")
@@ -43,7 +36,8 @@ def _logsumexp(
     dtype = promoted(*given, 1.0)
     a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
     counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
-    shift = _shift(counted, axis) if a.size else np.sum(a, axis, keepdims=True)
+    # The result does not depend on the shift, so it carries no gradient.
+    shift = without_gradient((np.max if a.size else np.sum)(counted, axis, keepdims=True))
     shift = np.where(np.isfinite(shift), shift, 0)
     powers, signed = np.exp(a - shift), static(return_sign, "return_sign")
     if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from ..registry import implements
 from ..trace import current, refusal
 from ..traced import wrap
 from .checks import bounded, dynamic_shape, require
+from .common import cast, inexact, static_int
 from .creation import copied, zeros
 from .indexing import scatter
-from .reductions import cast, inexact
 from .selection import Selection
 
 
@@ -120,7 +119,7 @@ def _tally(bins: Any, weights: Any, count: int) -> Any:
 
 @implements(np.bincount)
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    x, length = as_array(x), operator.index(static(minlength, "minlength"))
+    x, length = as_array(x), static_int(minlength, "minlength")
     if x.dtype.kind == "f":
         raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('int64') under the rule 'safe'")
     if x.ndim != 1 or length < 0 or (weights is not None and shape_of(weights) != x.shape):
@@ -151,7 +150,7 @@ def _edges(a: Any, bins: Any, limits: Any) -> Any:
             raise ValueError("`bins` must be 1d, when an array")
         require(~(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically, when an array")
         return edges
-    count = operator.index(static(bins, "the number of bins"))
+    count = static_int(bins, "the number of bins")
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
     low, high = limits if limits is not None else (np.min(a), np.max(a)) if a.size else (0, 1)

@@ -21,6 +21,7 @@ from ..registry import implementation_of, implements, name_of, unsupported
 from ..trace import current
 from ..traced import TracedArray, wrap
 from ..trees import supported
+from .common import in_rows, with_keepdims
 from .indexing import located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
 
@@ -67,14 +68,6 @@ def _stored(result: Value, out: Any) -> Any:
     return out
 
 
-def _in_rows(x: Value, axes: Sequence[int]) -> Value:
-    """The axes merged into a new first one."""
-    trace, shape = current(), x.type.shape
-    others = [axis for axis in range(len(shape)) if axis not in axes]
-    rows = (math.prod(shape[axis] for axis in axes), *(shape[axis] for axis in others))
-    return trace.reshape(trace.transpose(x, [*axes, *others]), rows)
-
-
 @implements(np.ufunc.reduce)
 def _reduce(
     original: np.ufunc,
@@ -101,10 +94,8 @@ def _reduce(
     else:
         if initial is _UNSET and original.identity is not None:
             start = Const(Type(dtype, rest), original.identity)
-        result = _folded(ufunc, start, _in_rows(x, axes), mask and _in_rows(mask, axes))
-    if static(keepdims, "keepdims"):
-        result = trace.reshape(result, tuple(1 if k in axes else n for k, n in enumerate(shape)))
-    return _stored(result, out)
+        result = _folded(ufunc, start, in_rows(x, axes), mask and in_rows(mask, axes))
+    return _stored(with_keepdims(result, shape, axes, keepdims), out)
 
 
 def _folded(ufunc: Ufunc, start: Value | None, rows: Value, mask: Value | None) -> Value:
@@ -130,7 +121,7 @@ def _accumulate(original: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None
         return _stored(trace.one(Scan(combine, axis), x), out)
     if not x.type.size:
         return _stored(x, out)
-    rows = _in_rows(x, [axis])
+    rows = in_rows(x, [axis])
     row = Window.row(rows.type.shape)
 
     def step(i: Value, total: Value, totals: Value) -> list[Value]:
