@@ -41,10 +41,11 @@ REDUCTIONS = [
     lambda x, a: (np.quantile(x, a), np.quantile(x, [0.1, 1.0], axis=-1, keepdims=True)),
     lambda T, h: (np.percentile(T, 37, axis=(0, 2)), np.quantile(h, 0.5, 1)),
     *each(lambda f, x: np.quantile(x, 0.4, 1, method=f), "lower", "higher", "nearest", "midpoint"),
+    lambda x, n: (np.quantile(n, 1), np.quantile(x, [0, 1]), np.percentile(n, 100)),
     lambda h: (np.nanquantile(h, 0.3), np.nanpercentile(h, [20, 75], axis=1)),
     lambda x: (np.cov(x), np.cov(x, rowvar=False, bias=True)),
     lambda v, w: np.cov(v, w, fweights=[1, 2, 1, 3], aweights=w * w),
-    lambda x: np.corrcoef(x),
+    lambda x: (np.corrcoef(x), np.cov(x[:1], rowvar=False, bias=True)),
     *each(lambda f, x, y: scipy.spatial.distance.cdist(x, y, f), "euclidean", "sqeuclidean", "cityblock"),
     lambda x: (scipy.spatial.distance.pdist(x), scipy.spatial.distance.pdist(x, "chebyshev")),
     lambda x, v: (np.histogram_bin_edges(x, 3), np.array_equiv(x, v), np.array_equiv(v, [v, v])),
@@ -122,6 +123,7 @@ SHAPES = [
     lambda x: (np.repeat(x, 2), np.tile(x, 2), np.tile(x, (2, 1, 3)), np.resize(x, (5, 3))),
     lambda x: (x.repeat(3, axis=-1), np.repeat(x, [2, 0, 1], 0)),
     *each(lambda f, x: np.pad(x, ((1, 2), (9, 4)), f, reflect_type="odd"), "reflect", "symmetric"),
+    lambda m, n: (np.pad(m, 1, "mean"), np.pad(n, 1, "mean")),
     lambda v, u: (scipy.linalg.toeplitz(v), scipy.linalg.toeplitz(v, u), scipy.linalg.circulant(v)),
     lambda x, a: (np.pad(x, 1), np.pad(x, (2, 0), constant_values=a), np.pad(x, 1, constant_values=(a, 2))),
     *each(
@@ -224,6 +226,10 @@ MASKS = [
     lambda x, y, m: (np.cov(x[m]), np.cov(x[m], y[m], bias=True), np.corrcoef(x[m], y[m])),
     lambda x, v: (np.cov(x[:, v > 0]), np.cov(x.T[v > 0], rowvar=False, ddof=0)),
     lambda x, v: (np.einsum("ij,kj", x[:, v > 0], x[:, v > 0]), np.einsum("ij,i", x[:, v > 0], v[:3]).max()),
+    lambda x, m: (np.polynomial.polynomial.polyval(x[m], [1, 2, 3]).sum(), np.allclose(x[m], x[m] + 1e-12)),
+    lambda x, v: np.quantile(x.T[v > 0], [0.2, 0.4, 0.7, 0.9], axis=1).sum(1),
+    lambda x, v: scipy.special.logsumexp(x[:, v > 0], 0, return_sign=True)[0].sum(),
+    lambda x, v: (np.transpose(x[:, v > 0], axes=(1, 0)).sum(0), np.transpose(x[:, v > 0], None).sum(0)),
     selection_changed,
 ]
 

@@ -47,6 +47,7 @@ def test_positional_parameters_stand_where_numpys_do():
         (lambda x: np.pad(x, 1, "mean", stat_length=2), "stat_length"),
         (lambda x: np.quantile(x, 0.5, method="hazen"), "hazen"),
         (lambda x: np.quantile(x, 0.5, weights=x, method="inverted_cdf"), "weights"),
+        (lambda x: np.quantile(x[x > 0], 0.5, weights=x[x > 0]), "weights"),
         (lambda x: x.ravel("K"), "order"),
         (lambda x: np.fill_diagonal(x, 0, wrap=True), "wrap"),
         (lambda x: np.polyfit(x[0], x[1], 1, cov=True), "cov"),
@@ -81,6 +82,12 @@ def test_what_is_not_supported_is_refused_by_name(f, named):
         lambda x: np.sum(x[x > 0] * x.ravel()),
         lambda x: np.sum(x[x > 0][:, None] * x[x > 0]),
         lambda x: np.concatenate([x[x > 0], x[0]]).sum(),
+        lambda x: np.polynomial.polynomial.polyval(x[0], x[0][x[0] > 0]).sum(),
+        lambda x: np.polyval(x, x[0][x[0] > 0]).sum(),
+        lambda x: np.ones_like(x[x > 0], None, "K", True, 12).sum(),
+        lambda x: np.average(x[:, x[0] > 0], 0, x[0][x[0] > 0]).sum(),
+        lambda x: np.quantile(x[x > 0], x[x > 0] / 9).sum(),
+        lambda x: np.add.reduce(x[x > 0], 0, float),
         lambda x: np.repeat(x[0], x[1].astype(int)),
         lambda x: np.bincount(np.argsort(x[0])),
         lambda x: np.bincount(np.argsort(x[0]), minlength=3),
@@ -115,6 +122,7 @@ def test_a_length_that_depends_on_values_is_refused(f):
         lambda x, i: np.quantile(x, x[0, 2]),
         lambda x, i: np.average(x, weights=x * 0),
         lambda x, i: np.digitize(x, x[0]),
+        lambda x, i: np.lexsort((x[0, :3], x[1])),
         lambda x, i: np.nanargmax(np.sqrt(-x * x)),
         lambda x, i: np.unravel_index(i, (2, 2)),
         lambda x, i: np.concatenate([x, x.T]),
@@ -165,6 +173,15 @@ SPECIAL = np.array([1.0, np.inf, -0.0, np.nan, -np.inf, 1.0, 0.0, -2.0])
 def test_nans_and_infinities_give_what_they_do_in_numpy(run, f):
     for ours, theirs in zip(gf.tree.leaves(run(f)(SPECIAL)), gf.tree.leaves(f(SPECIAL)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-14, strict=True)
+
+
+@pytest.mark.parametrize("method", ["lower", "higher", "nearest"])
+def test_a_quantile_of_float32_picks_the_entry_that_numpy_does(method):
+    def f(x, q):
+        return np.quantile(x, q / 100, method=method), np.percentile(x, q, method=method)
+
+    compiled, x = gf.Jit(f), np.arange(101, dtype=np.float32)
+    assert [compiled(x, q) for q in range(101)] == [f(x, q) for q in range(101)]
 
 
 def test_std_is_flat_at_zero_and_its_square_is_curved():
@@ -258,6 +275,17 @@ def test_python_int_arguments_serve_as_axes_and_sizes(f):
     for n in (2, 1):
         for ours, theirs in zip(gf.tree.leaves(compiled(X, n)), gf.tree.leaves(f(X, n)), strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize("number", [np.uint8(0), np.uint8(2), np.uint64(2), np.int8(2)], ids=repr)
+def test_numpy_integers_as_offsets_and_counts_do_not_wrap(number):
+    def f(x, k):
+        triangles = np.diagonal(x, k), np.trace(x, k), np.diag(x[0], k), np.triu(x, k), np.tril(x, k)
+        return triangles, np.array(x, ndmin=k), np.tile(x, 30).var(ddof=k), np.tensordot(x, x, k)
+
+    found = gf.Jit(lambda x: f(x, number))(X)
+    for ours, theirs in zip(gf.tree.leaves(found), gf.tree.leaves(f(X, int(number))), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-13, strict=True)
 
 
 def random_key(rng, shape):

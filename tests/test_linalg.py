@@ -244,6 +244,11 @@ def test_integers_become_floats_except_in_a_power():
     assert_same(gf.Jit(f)(a), f(a), 1e-14)
 
 
+def test_scipy_solves_small_integers_in_float64():
+    a = np.array([[2, 1], [1, 3]], np.uint8)
+    assert_same(gf.Jit(lambda a: sla.solve(a, a[0] + 1))(a), sla.solve(a, a[0] + 1), 1e-14)
+
+
 def test_one_factorisation_serves_a_batch_of_right_sides():
     a, b = system(np.random.default_rng(0), 2, 8, 8)
     f, sides = gf.Vmap(la.solve, in_axes=(None, 0)), np.stack([b, 2 * b, -b])

@@ -116,11 +116,7 @@ PROGRAMS = {
         [x**p for p in (0, 1, 2, 3.0, 7, -1, -6, 13, 0.5, -0.5, 1.5, -2.5)] + [n**3, 2.0**n]
     ),
     "clip": lambda x, n: (np.clip(x, 0, 1), x.clip(max=x[0]), np.clip(n, 0.5, None), np.clip(x, 2, np.nan)),
-    "clip integers": lambda x, n: (
-        np.clip(n, -(2**40), 6),
-        n.astype("u1").clip(-1, 999),
-        np.clip(n, 5, 1, out=x),
-    ),
+    "clip integers": lambda x, n: (np.clip(n, -4, 6), np.clip(n, 5, 1, out=x)),
     "round": lambda x, n: (np.round(x), (x / 7).round(3), np.around(99 * x, -1), np.round(n, -1), n.round(2)),
     "nan_to_num": lambda x, n: (
         np.nan_to_num(np.log(x - 0.5)),
@@ -231,6 +227,20 @@ def test_what_is_unsupported_is_named(f, text):
         gf.Jit(f)(X)
 
 
-def test_traced_python_ints_compare_and_clip_by_value():
+def test_traced_python_ints_compare_by_value():
     for k, dtype in itertools.product([-300, 3, 300], ["u1", "u8"]):
-        check(lambda n, k: (n < k, k == n, np.clip(n, -abs(k), abs(k))), N.astype(dtype), k)
+        check(lambda n, k: (n < k, k == n), N.astype(dtype), k)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "u8"])
+@pytest.mark.parametrize("size", [3, 300, 2**40])
+def test_a_bound_beyond_the_dtype_clips_nothing_or_overflows_as_in_numpy(dtype, size):
+    n = N.astype(dtype)
+    for f in (lambda n, k: np.clip(n, -k, k), lambda n, k: n.clip(-size, size)):
+        try:
+            f(n, size)
+        except OverflowError:  # NumPy 2.0
+            with pytest.raises(OverflowError):
+                gf.Jit(f)(n, size)
+        else:
+            check(f, n, size)

@@ -76,7 +76,7 @@ def _array(
         result = contiguous(object, object.shape)
     elif order == "F":
         result = transpose(contiguous(transpose(object), object.shape[::-1]))
-    missing = static(ndmin, "ndmin") - result.ndim
+    missing = static_int(ndmin, "ndmin") - result.ndim
     return reshaped(result, (1,) * missing + result.shape) if missing > 0 else result
 
 
@@ -251,7 +251,7 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "
 
 @implements(np.diag)
 def _diag(v: Any, k: Any = 0) -> Any:
-    v, k = as_array(v), static(k, "the offset of a diagonal")
+    v, k = as_array(v), static_int(k, "the offset of a diagonal")
     if v.ndim not in (1, 2):
         raise ValueError("Input must be 1- or 2-d.")
     if v.ndim == 2:
@@ -265,24 +265,26 @@ def _diagflat(v: Any, k: Any = 0) -> Any:
     return _diag(np.ravel(as_array(v)), k)
 
 
-def _up_to_diagonal(m: Any, k: Any) -> Any:
-    """Where the entries of m's matrices are on or below diagonal k. A vector stands for every row."""
+def _columns_and_diagonal(m: Any, k: Any) -> tuple[Any, Any]:
+    """Each entry's column, and the column where diagonal k meets its row. A vector stands for every row."""
     if not m.ndim:
         raise TypeError("a scalar has no triangle")
     row, column = grids((m.shape[-2:][0], m.shape[-1]))
-    return column <= row + k
+    return column, row + k
 
 
 @implements(np.tril)
 def _tril(m: Any, k: Any = 0) -> Any:
     m = as_array(m)
-    return np.where(_up_to_diagonal(m, k), m, m.dtype.type(0))
+    column, diagonal = _columns_and_diagonal(m, k)
+    return np.where(column <= diagonal, m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def _triu(m: Any, k: Any = 0) -> Any:
     m = as_array(m)
-    return np.where(_up_to_diagonal(m, k - 1), m.dtype.type(0), m)
+    column, diagonal = _columns_and_diagonal(m, k)
+    return np.where(column < diagonal, m.dtype.type(0), m)
 
 
 def _indices_from(callee: Any, indices: Any) -> None:
@@ -291,7 +293,7 @@ def _indices_from(callee: Any, indices: Any) -> None:
         if len(shape_of(arr)) != 2:
             raise ValueError("input array must be 2-d")
         rows, columns = shape_of(arr)
-        return tuple(map(as_array, indices(rows, static(k, "the offset of a diagonal"), columns)))
+        return tuple(map(as_array, indices(rows, static_int(k, "the offset of a diagonal"), columns)))
 
 
 _indices_from(np.tril_indices_from, np.tril_indices)

@@ -12,12 +12,13 @@ from ...ir.forms import Kind
 from ...ir.program import Const
 from ...ir.terms import Term, call, where
 from ...ir.types import BOOL, FLOAT64, INT64, DType, Type
-from ..dispatch import deliver
+from ..dispatch import deliver, dispatch
 from ..operands import as_array, dtype_of, promoted, shape_of, static, value_of
 from ..registry import implements
 from ..trace import current
 from ..traced import Traced, TracedArray, is_python_number, wrap
 from ..trees import supported
+from . import versions
 from .common import static_int
 from .formulas import isfinite, isnan
 from .ufuncs import terms
@@ -62,7 +63,7 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None) -> A
     dtype = promoted(as_array(a), *bounds.values())
     x = _term(a, dtype)
     for reaches, bound in bounds.items():
-        if dtype.kind in "iu" and is_python_number(bound):
+        if dtype.kind in "iu" and is_python_number(bound) and versions.clips_by_value():
             bound = _reachable(bound, dtype, is_lower=reaches is operator.le)
         x, edge = terms("clip", [x.value, value_of(bound, dtype)])
         x = where(reaches(x, edge) | isnan(edge), edge, x)
@@ -133,8 +134,8 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any 
 
 @implements(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    close = value_of(_isclose(a, b, rtol, atol, equal_nan))
-    return wrap(current().reduce("bitwise_and", close, range(close.type.rank)), Kind.PYTHON)
+    close = dispatch(np.isclose, (a, b, rtol, atol, equal_nan), {})  # not `_isclose`: they may be selections
+    return wrap(value_of(np.all(close)), Kind.PYTHON)
 
 
 @implements(np.isposinf)

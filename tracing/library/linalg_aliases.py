@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..operands import as_array, axis_of, shape_of, static
+from ..operands import as_array, axis_of, shape_of
 from ..registry import implements
+from .common import static_int
 
 
 @implements(np.linalg.matmul)
@@ -60,7 +61,7 @@ def _trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
 
 @implements(np.linalg.tensorinv)
 def _tensorinv(a: Any, ind: Any = 2) -> Any:
-    a, ind = as_array(a), static(ind, "ind")
+    a, ind = as_array(a), static_int(ind, "ind")
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
     return np.linalg.inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])

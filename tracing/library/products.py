@@ -112,7 +112,9 @@ def _vdot(a: Any, b: Any, /) -> Any:
 @implements(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     axes = static(axes, "the axes")
-    left, right = (list(range(-axes, 0)), list(range(axes))) if isinstance(axes, int | np.integer) else axes
+    if isinstance(axes, int | np.integer):
+        axes = list(range(-int(axes), 0)), list(range(axes))
+    left, right = axes
     return wrap(
         _summed_over("tensordot", a, b, axes_of(left, _rank(a)), axes_of(right, _rank(b))), Kind.ARRAY
     )

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.types import INT64
+from ...ir.types import FLOAT32, INT64
 from ..dispatch import deliver
 from ..operands import as_array, axes_of, shape_of, static, value_of
 from ..registry import implements
 from ..traced import is_python_number, wrap
+from . import versions
 from .checks import only, require
 from .common import cast, in_rows, inexact, without_gradient
 
@@ -29,8 +30,11 @@ def quantile_where(
     only("quantile", "method", method, "linear", "lower", "higher", "nearest", "midpoint")
     a, is_weak, q = as_array(a), is_python_number(q), as_array(q)
     require((q >= 0) & (q <= 1), ValueError, "Quantiles must be in the range [0, 1]")
-    axes = axes_of(axis, a.ndim)
-    picks_one = method in ("lower", "higher", "nearest")
+    if method == "linear" and q.dtype.kind in "iu":  # 0 or 1, for which NumPy keeps the dtype
+        method = "lower"
+    axes, picks_one = axes_of(axis, a.ndim), method in ("lower", "higher", "nearest")
+    if a.dtype.kind == "b" and not (picks_one or is_median):
+        raise TypeError("a quantile cannot interpolate between booleans: cast them to float")
     dtype = a.dtype if picks_one else inexact(a) if is_weak else np.result_type(inexact(a), q.dtype)
     rows = wrap(in_rows(a.read(), axes))
     count, has_nan = len(rows), np.any(a != a, axes, where=where)
@@ -44,10 +48,12 @@ def quantile_where(
     ordered = np.sort(rows, 0)
 
     def entry(rank: Any) -> Any:
-        ranks = np.broadcast_to(as_array(cast(rank, INT64)), (q.size, *rows.shape[1:]))
+        rank = np.minimum(cast(rank, INT64), len(rows) - 1)  # a float32 rank may round up past the end
+        ranks = np.broadcast_to(as_array(rank), (q.size, *rows.shape[1:]))
         return cast(np.take_along_axis(ordered, ranks, 0), dtype)
 
-    rank = cast(q, inexact(q)).reshape((q.size,) + (1,) * (rows.ndim - 1))
+    is_rounded = is_weak and a.dtype == FLOAT32 and not is_median and versions.ranks_quantiles_in_float32()
+    rank = cast(q, FLOAT32 if is_rounded else inexact(q)).reshape((q.size,) + (1,) * (rows.ndim - 1))
     rank = rank * cast(np.maximum(count - 1, 0), rank.dtype)
     if picks_one:
         result = entry({"lower": np.floor, "higher": np.ceil, "nearest": np.rint}[method](rank))
@@ -69,7 +75,7 @@ def quantile_where(
 
 def share(q: Any, whole: int) -> Any:
     """Quantiles as fractions. A Python number stays weak."""
-    return (q if is_python_number(q) else as_array(q)) / whole
+    return q if whole == 1 else (q if is_python_number(q) else as_array(q)) / whole
 
 
 def _counted(a: Any, skip_nans: bool) -> Any:
@@ -98,8 +104,6 @@ def _quantile(callee: Any, whole: int, skip_nans: bool) -> None:
         keepdims: Any = False,
     ) -> Any:
         shape = shape_of(a)
-        if as_array(a).dtype.kind == "b" and method in ("linear", "midpoint"):
-            raise TypeError("a quantile cannot interpolate between booleans: cast them to float")
         if skip_nans and 0 in shape:
             return np.nanmean(as_array(a), axis, out=out, keepdims=keepdims)
         if any(shape[k] == 0 for k in axes_of(axis, len(shape))):

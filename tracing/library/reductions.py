@@ -10,12 +10,13 @@ import numpy as np
 from ...ir.forms import Kind
 from ...ir.ops import Scan, identity
 from ...ir.program import Const, Value
-from ...ir.types import BOOL, INT64, DType, Shape, Type
+from ...ir.types import BOOL, FLOAT64, INT64, DType, Shape, Type
 from ..dispatch import deliver
 from ..operands import as_array, axes_of, axis_of, dtype_of, shape_of, static, stretched, value_of
 from ..registry import implements
 from ..trace import current
-from ..traced import wrap
+from ..traced import is_python_number, wrap
+from . import versions
 from .checks import bounded, require
 from .common import accumulator, cast, inexact, with_keepdims
 
@@ -126,7 +127,9 @@ _truth("multiply", np.all, np.ndarray.all)
 
 @implements(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
-    return reduced("add", cast(a, BOOL), axis, keepdims, INT64)
+    count = reduced("add", cast(a, BOOL), axis, keepdims, INT64)
+    is_weak = axis is None and not static(keepdims, "keepdims") and versions.counts_in_python_ints()
+    return wrap(value_of(count), Kind.PYTHON) if is_weak else count
 
 
 @implements(np.ptp)
@@ -191,6 +194,7 @@ def _spread(*callees: Any, root: bool, skip_nans: bool = False) -> None:
         squares = reduced(
             "add", deviation * deviation, axis, keepdims, inexact(deviation, dtype, out), None, where
         )
+        ddof = ddof if is_python_number(ddof) else cast(ddof, FLOAT64)  # a small integer type would wrap
         freedom = np.maximum(_count(a.shape, axis, keepdims, where) - ddof, 0)
         result = _share(squares, freedom)
         if skip_nans and a.dtype.kind == "f":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ...ir.window import Coordinate, Window, along
 from ..operands import as_array, dtype_of, shape_of, static, value_of, view
 from ..registry import implements, unsupported
 from ..trace import Raises, current
+from . import versions
 from .checks import only
 from .common import cast
 from .creation import copied
@@ -68,13 +68,12 @@ def _cholesky(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite
 
 @implements("scipy.linalg.cho_factor")
 def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_finite: Any = True) -> Any:
-    """Before SciPy 1.18 the other triangle keeps the entries of a, and a single flag is not an array."""
     factor, lower = _cholesky(a, lower, check_finite=check_finite), _is_lower(lower)
-    flags = np.full(factor.shape[:-2], lower)
-    if np.lib.NumpyVersion(sys.modules["scipy"].__version__) >= "1.18.0a0":
-        return factor, flags
-    written = lower_triangle(factor) if lower else transposed(lower_triangle(factor))
-    return np.where(written, factor, cast(a, factor.dtype)), flags if flags.ndim else lower
+    if not versions.cho_factor_zeroes_a_triangle():
+        written = lower_triangle(factor) if lower else transposed(lower_triangle(factor))
+        factor = np.where(written, factor, cast(a, factor.dtype))
+    is_array = factor.ndim > 2 or versions.cho_factor_flag_is_an_array()
+    return factor, np.full(factor.shape[:-2], lower) if is_array else lower
 
 
 @implements("scipy.linalg.cho_solve")
@@ -104,6 +103,8 @@ def _solve(
 ) -> Any:
     only("scipy.linalg.solve", "assume_a", assume_a, None, "gen", "general", "pos", "positive definite")
     dtype = _checked_dtype(check_finite, a, b)
+    if dtype_of(a).kind != "f" and dtype_of(b).kind != "f":
+        dtype = FLOAT64  # even for small integers, which SciPy's other solvers take in float32
     a, b = np.atleast_2d(copied(a, dtype)), np.atleast_1d(copied(b, dtype))
     if assume_a in ("pos", "positive definite"):
         return _cho_solve((_cholesky(a, lower, check_finite=False), lower), b, check_finite=False)

@@ -81,7 +81,12 @@ class Selection(StandIn):
         rule = RULES.get("ufunc" if is_elementwise else getattr(callee, "__name__", ""))
         if rule is None or implementation_of(callee) is None:
             raise needs_length(name_of(callee) if callable(callee) else f"`.{callee.__name__}`")
-        return rule(callee, *args, **kwargs)
+        try:
+            return rule(callee, *args, **kwargs)
+        except TypeError as error:
+            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+                raise  # from inside the rule
+        raise needs_length(f"this form of {name_of(callee)}")
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise needs_length("using a selection as a whole array")

@@ -13,7 +13,7 @@ from ...ir.ops import identity
 from ...ir.types import BOOL
 from ..dispatch import dispatch
 from ..operands import as_array, axes_of, dtype_of, shape_of, static, value_of
-from ..registry import implementation_of, name_of
+from ..registry import implementation_of, name_of, unsupported
 from ..traced import substitute
 from .checks import require
 from .quantiles import quantile_where, share
@@ -24,8 +24,6 @@ from .statistics import correlations
 
 def _entrywise(callee: Any, *args: Any, **kwargs: Any) -> Any:
     leader, out = first_of((args, kwargs)), kwargs.get("out")
-    if "shape" in kwargs:
-        raise needs_length(f"{name_of(callee)} with `shape`")
 
     def operand(x: Any) -> Any:
         if isinstance(x, list | tuple) and any(isinstance(item, Selection) for item in x):
@@ -38,6 +36,12 @@ def _entrywise(callee: Any, *args: Any, **kwargs: Any) -> Any:
     if out is not None and not isinstance(out, Selection):
         raise needs_length("storing a selection in an array")
     return out if out is not None else substitute(result, leader.around)
+
+
+def _filled_like(callee: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    if "shape" in kwargs or len(args) > 3:
+        raise needs_length(f"{name_of(callee)} with `shape`")
+    return _entrywise(callee, a, *args, **kwargs)
 
 
 def _converted(callee: Any, x: Any, dtype: Any = None, **options: Any) -> Any:
@@ -59,6 +63,15 @@ def _entrywise_in(position: int) -> Callable[..., Any]:
     return rule
 
 
+def _polyval(callee: Any, first: Any, second: Any, /) -> Any:
+    """np.polyval and np.polynomial's take their arguments in opposite orders."""
+    position = int(callee is np.polyval)
+    coefficients = (second, first)[position]
+    if isinstance(coefficients, Selection) or len(shape_of(coefficients)) != 1:
+        raise needs_length(f"{name_of(callee)} with these coefficients")
+    return _entrywise_in(position)(callee, first, second)
+
+
 def _where(callee: Any, condition: Any, *choices: Any) -> Any:
     if not choices:
         raise needs_length("numpy.where of a selection")
@@ -77,7 +90,11 @@ def _reduction(across: Callable[..., Any]) -> Callable[..., Any]:
         parameters = list(inspect.signature(implementation_of(callee)).parameters)  # type: ignore[arg-type]
         options = dict(zip(parameters, args)) | kwargs
         x = options.pop(parameters[0])
-        if len(args) > len(parameters) or not isinstance(x, Selection) or {"where", "out"} & set(options):
+        options = {name: value for name, value in options.items() if value is not None}
+        if unknown := set(options) - set(parameters):
+            raise unsupported(f"{name_of(callee)} with the keyword `{min(unknown)}`", "leave it out")
+        is_misplaced = not isinstance(x, Selection) or Selection in map(type, options.values())
+        if len(args) > len(parameters) or is_misplaced or {"where", "out"} & set(options):
             raise needs_length(name_of(callee))
 
         def reduce(array: Any, **more: Any) -> Any:
@@ -86,8 +103,10 @@ def _reduction(across: Callable[..., Any]) -> Callable[..., Any]:
         axes = axes_of(options.get("axis"), x.ndim)
         if x.axis in axes:
             return across(reduce, x, **options)
-        gone = 0 if static(options.get("keepdims"), "keepdims") else sum(axis < x.axis for axis in axes)
-        return Selection(reduce(x.candidates), x.mask, x.axis - gone)
+        # The selected axis is found from the end, since quantiles put the axes of `q` in front.
+        gone = 0 if static(options.get("keepdims"), "keepdims") else sum(axis > x.axis for axis in axes)
+        later = x.later_axes - gone
+        return substitute(reduce(x.candidates), lambda y: Selection(y, x.mask, y.ndim - 1 - later))
 
     return rule
 
@@ -127,7 +146,7 @@ def _quantile(scale: int | None, skip_nans: bool = False) -> Callable[..., Any]:
 
 
 def _norm(reduce: Any, x: Selection, ord: Any = None, **options: Any) -> Any:
-    if ord not in (None, "fro") and not (x.ndim == 1 and ord > 0):
+    if ord not in (None, "fro") and (x.ndim != 1 or isinstance(ord, str) or not ord > 0):
         raise needs_length(f"a norm of order {ord}")
     return reduce(x.filled(0))
 
@@ -252,8 +271,8 @@ def _ufunc_reduce(callee: Any, ufunc: np.ufunc, array: Any, axis: Any = 0, **opt
     return dispatch(callee, (ufunc, array.candidates, axis), options | {"where": array.chosen})
 
 
-def _transpose(callee: Any, x: Selection, *axes: Any) -> Selection:
-    order = axes_of(axes[0] if len(axes) == 1 else axes, x.ndim) if axes else range(x.ndim)[::-1]
+def _transpose(callee: Any, x: Selection, axes: Any = None, *others: Any) -> Selection:
+    order = range(x.ndim)[::-1] if axes is None else axes_of((axes, *others) if others else axes, x.ndim)
     return Selection(np.transpose(x.candidates, order), x.mask, order.index(x.axis))
 
 
@@ -315,12 +334,12 @@ def _rules(names: str, rule: Callable[..., Any]) -> dict[str, Callable[..., Any]
 
 RULES |= {
     **_rules("clip round around nan_to_num sinc isclose astype copy real imag conj conjugate", _entrywise),
-    **_rules(
-        "select fix softplus isposinf isneginf relu stop_gradient zeros_like ones_like full_like", _entrywise
-    ),
+    **_rules("select fix softplus isposinf isneginf relu stop_gradient", _entrywise),
+    **_rules("zeros_like ones_like full_like", _filled_like),
     **_rules("array asarray", _converted),
     **_rules("interp digitize", _entrywise_in(0)),
-    **_rules("polyval searchsorted", _entrywise_in(1)),
+    "searchsorted": _entrywise_in(1),
+    "polyval": _polyval,
     **_rules("ptp average allclose ndim result_type", _directly),
     **_rules(
         "sum prod mean var std any all nansum nanprod nanmean nanvar nanstd",

@@ -32,6 +32,7 @@ from ..registry import implements, unsupported
 from ..trace import refusal
 from ..traced import StandIn, Traced, TracedArray, wrap
 from .checks import only
+from .common import static_int
 
 
 @implements(np.shape)
@@ -161,7 +162,7 @@ def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
 
 @implements(np.rollaxis)
 def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
-    axis, start = axis_of(axis, _ndim(a)), static(start, "start")
+    axis, start = axis_of(axis, _ndim(a)), static_int(start, "start")
     start = start if start == _ndim(a) else axis_of(start, _ndim(a))
     return _moveaxis(a, axis, start - (axis < start))
 
@@ -243,7 +244,8 @@ def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 def diagonal_window(shape: Shape, offset: Any, axis1: Any, axis2: Any) -> Window:
     if len(shape) < 2:
         raise ValueError("diag requires an array of at least two dimensions")
-    (row, column), offset = axes_of((axis1, axis2), len(shape)), static(offset, "the offset of a diagonal")
+    row, column = axes_of((axis1, axis2), len(shape))
+    offset = static_int(offset, "the offset of a diagonal")
     starts = {row: max(-offset, 0), column: max(offset, 0)}
     length = max(0, min(shape[k] - start for k, start in starts.items()))
     rest = [k for k in range(len(shape)) if k not in starts]

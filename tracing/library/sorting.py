@@ -71,6 +71,8 @@ def _partition_in_place(
 @implements(np.lexsort)
 def _lexsort(keys: Any, axis: Any = -1) -> Any:
     first, *others = map(as_array, keys)
+    if any(key.shape != first.shape for key in others):
+        raise ValueError("all keys need to be the same shape")
     order = _argsort(first, axis)
     for key in others:
         order = np.take_along_axis(order, _argsort(np.take_along_axis(key, order, axis), axis), axis)

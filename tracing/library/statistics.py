@@ -13,11 +13,12 @@ from ..operands import as_array, axes_of, dtype_of, promoted, shape_of, static, 
 from ..registry import implements
 from ..trace import current, refusal
 from ..traced import wrap
+from . import versions
 from .checks import bounded, dynamic_shape, require
 from .common import cast, inexact, static_int
 from .creation import copied, zeros
 from .indexing import scatter
-from .selection import Selection
+from .selection import Selection, needs_length
 
 
 @implements(np.average)
@@ -35,6 +36,8 @@ def _average(
         if not isinstance(weights, Selection):
             weights = _spread_weights(as_array(weights), a.shape, axis)
         elif weights.ndim != a.ndim:
+            if not isinstance(a, Selection) or weights.ndim != 1 or axis != (a.axis,):
+                raise needs_length("numpy.average with selected weights for another axis")
             weights = weights[(..., *[None] * a.later_axes)] * np.ones_like(a, bool)
         dtype = np.result_type(inexact(a), weights.dtype)
         total = np.sum(weights, axis, dtype, keepdims=keepdims)
@@ -71,7 +74,9 @@ def _cov(
         raise ValueError("the observations have more than 2 dimensions")
     dtype = np.result_type(*(x.dtype for x in given), FLOAT64) if dtype is None else dtype
     flipped = not static(rowvar, "rowvar")
-    tables = [x.T if flipped and x.ndim == 2 and (x is given[0] or len(x) != 1) else x for x in given]
+    tables = [x.T if flipped and x.ndim == 2 and len(x) != 1 else x for x in given]
+    if flipped and given[0].shape[:-1] == (1,) and versions.cov_transposes_one_row():
+        tables[0] = given[0].T
     rows = np.vstack(tables, dtype=dtype)
     if not len(rows):
         return zeros((0, 0), FLOAT64)
