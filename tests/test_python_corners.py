@@ -2,10 +2,12 @@
 
 import array
 import bisect
-import collections
+import collections.abc
 import functools
 import heapq
 import math
+import os
+import re
 import types
 
 import numpy as np
@@ -267,6 +269,45 @@ def out_to_what_was_rebound(x):
     return y + 2
 
 
+@EXACT.append
+def helper_named_like_a_message(x):
+    def error(weights):
+        return sum(weights.get(f"w{i}", 0.0) for i in range(12))
+
+    return error({"w3": x[0]})
+
+
+@EXACT.append
+def duck_typing(x):
+    number = float(x[0])
+    missing = [getattr(number, "shape", None) is None, getattr(x, "path", None) is None]
+    return missing, [isinstance(v, collections.abc.Iterable) for v in (x, x[0], number)]
+
+
+@EXACT.append
+def broad_handler_around_numpy(x):
+    try:
+        return np.log(abs(x[0])) / x[1] + float(x[2]) / 2
+    except Exception:
+        return 0.0
+
+
+@REFUSED.append
+def broad_handler_for_math(x):
+    try:
+        return math.log(x[0])
+    except Exception:  # here
+        return 0.0
+
+
+@REFUSED.append
+def broad_handler_for_a_division(x):
+    try:
+        return 1 / float(x[0])
+    except Exception:  # here
+        return 0.0
+
+
 @REFUSED.append
 def second_name_for_scalar_or_array(x):
     y = np.array(x[0]) if x[1] > 0 else x[2]
@@ -325,8 +366,51 @@ def test_refused(function):
     refusal("CONTROL_FLOW", function, *VECTORS[0])
 
 
-def test_text_of_a_traced_value_is_not_compared():
-    refusal("UNSUPPORTED_OP", lambda x: str(x[0] > 0) == "True", *VECTORS[0])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: str(x[0] > 0) == "True",
+        lambda x: len({f"{x[0]:.0f}", f"{x[1]:.0f}"}),
+        lambda x: {"1": 2.0}.get("%.0f" % x[0], 0.0),  # noqa: UP031
+        lambda x: len("x=" + repr(x[0])),
+        lambda x: float(f"{x[0]:.2f}"),
+        lambda x: format(x[0]).startswith("-"),
+        lambda x: f"{x[0]:.0f}" in "0123",
+        lambda x: "0123".find(f"{x[0]:.0f}"),
+        lambda x: re.match("-", f"{x[0]}") is None,
+    ],
+)
+def test_text_of_a_traced_value_is_not_looked_into(function):
+    assert "text of a traced value" in str(refusal("UNSUPPORTED_OP", function, *VECTORS[0]))
+
+
+def test_text_of_a_traced_value_can_be_kept_and_shown(capsys):
+    def check(x):
+        message = f"got {x:.1f} ".strip() + "!"
+        print(message, "-" * len(message))
+        if x < 0:
+            raise ValueError(message)
+        return x
+
+    with pytest.raises(ValueError, match=r"got -2\.5!"):
+        gf.Jit(check)(-2.5)
+    assert capsys.readouterr().out.startswith("got <traced")
+
+
+def test_the_environment_is_checked(monkeypatch):
+    monkeypatch.delenv("USERS_SCALE", raising=False)
+    readers = [
+        gf.Jit(lambda x: x * float(os.environ.get("USERS_SCALE", "2"))),
+        gf.Jit(lambda x: x * float(os.getenv("USERS_SCALE", "2"))),
+    ]
+    assert [read(1.0) for read in readers * 2] == [2.0] * 4
+    monkeypatch.setenv("USERS_SCALE", "5")
+    assert [read(1.0) for read in readers] == [5.0] * 2
+
+
+def test_a_method_that_only_plain_numbers_have():
+    assert_agrees(lambda n: n.bit_length(), (5,), (300,), traces=2)
+    assert "is_integer" in str(refusal("UNSUPPORTED_OP", lambda x: x[0].is_integer(), *VECTORS[0]))
 
 
 def test_errors_of_lookups():

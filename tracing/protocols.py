@@ -48,8 +48,10 @@ class _Protocols:
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch(function, tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()})
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self: Any, name: str) -> Any:
         member = None if name.startswith("_") else getattr(np.ndarray, name, None)
+        if member is None and type(self) is Traced and name[0] != "_" and hasattr(self.__class__, name):
+            return self.plain_attribute(name)
         if member is None:
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         return partial(call_method, member, self) if callable(member) else dispatch(member, (self,), {})

@@ -140,6 +140,10 @@ class Traced(StandIn):
             raise refusal(code, f"{what} needs the value of a traced {self.ir_type}", hint)
         return value
 
+    def plain_attribute(self, name: str) -> Any:
+        """A member that only the plain scalar has, such as `bit_length`."""
+        return getattr(self._needed(ErrorCode.UNSUPPORTED_OP, f"`.{name}`", "use NumPy's functions"), name)
+
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.empty(self.shape, bool))  # NumPy's own error
@@ -190,7 +194,7 @@ class Traced(StandIn):
         if self.is_constant:
             return format(self.constant(), spec)
         if thread.trace and thread.trace.capture and self.scope.open:
-            return str(thread.trace.capture.describe(self, spec))
+            return str(thread.trace.capture.texts.describe(self, spec))
         return f"<traced {self.ir_type}>"
 
     def __repr__(self) -> str:
@@ -199,8 +203,7 @@ class Traced(StandIn):
     def __str__(self) -> str:
         return format(self)
 
-    def __iter__(self) -> Iterator[Any]:
-        raise TypeError(f"'{self.__class__.__name__}' object is not iterable")
+    __iter__: Any = None  # or Python would iterate by `__getitem__`; and so it is no `Iterable`
 
 
 class TracedArray(Traced):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import inspect
+import math
 import pickle
 import sys
 import weakref
@@ -38,26 +39,18 @@ from .outside import (
     random_draw,
 )
 from .session import session
-from .snapshots import contents, put
+from .snapshots import contents, put, reachable
 from .syntax import source
 from .syntax.statements import rewrite
+from .text import Text, formatted, marked, quietly, require_unsearched
 
 OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that each takes the place of
 LIST_METHODS: dict[str, Callable[..., Any]] = {}  # likewise, by name, for lists with traced items
 
 _CHANGING = {
-    *("append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update", "popitem", "add"),
-    *(
-        "discard",
-        "appendleft",
-        "popleft",
-        "extendleft",
-        "rotate",
-        "__setitem__",
-        "__delitem__",
-        "__setattr__",
-    ),
-}
+    "append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update", "popitem", "add",
+    "discard", "appendleft", "popleft", "extendleft", "rotate", "__setitem__", "__delitem__", "__setattr__",
+}  # fmt: skip
 _ONLY_LOOKING = (np.isscalar, np.iterable)
 _rewritten: dict[int, CodeType | None] = {}  # by the id of the original code
 
@@ -108,6 +101,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if callbacks := [x for x in (*args, *kwargs.values()) if type(x) in (FunctionType, MethodType, partial)]:
         session().outside.expose(callbacks, by_name=True)
+    if getattr(callee, "__self__", None) is math:
+        session().python_lines.add(here())
     if session().has_rows:
         is_numeric = _package(callee) in NUMERIC_PACKAGES and callee is not np.block
         change = rows.as_arrays if is_numeric else rows.expanded
@@ -130,7 +125,10 @@ def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any
     closure = tuple(cells[name] for name in code.co_freevars)
     hooked = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     hooked.__kwdefaults__, hooked.__qualname__ = function.__kwdefaults__, function.__qualname__
-    outcome = hooked(*args, **kwargs)
+    if session().texts.quiet and not (args and isinstance(args[0], BaseException)):
+        outcome = quietly(lambda: hooked(*args, **kwargs), False)  # its own strings may be more than shown
+    else:
+        outcome = hooked(*args, **kwargs)
     return outcome if code.co_flags & inspect.CO_GENERATOR else result_of(outcome, session().returned_at)
 
 
@@ -140,13 +138,21 @@ def _without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     known = len(outside.guards)
     generators = outside.expose([function, args, kwargs], by_name=True)
     guards, states = list(outside.guards.values())[known:], list(map(_random_state, generators))
-    args, kwargs = rows.expanded((args, kwargs))
+    if session().has_rows and not _is_generated_init(function, args):
+        for holder in reachable([function, args, kwargs]):
+            rows.write_out(holder)
     result = function(*args, **kwargs)
     makes_one = generators and "default_rng" in getattr(getattr(function, "__code__", None), "co_names", ())
     if makes_one or states != list(map(_random_state, generators)):
         raise random_draw()
     outside.require_unchanged(guards)
-    return substitute(result, fresh)
+    return marked(substitute(result, fresh))
+
+
+def _is_generated_init(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether this is the `__init__` that `dataclass` wrote, which has no source and only stores."""
+    is_init = function.__name__ == "__init__" and hasattr(type(args[0]), "__dataclass_fields__")
+    return is_init and bool(function.__code__.co_filename.startswith("<string"))
 
 
 def _random_state(x: Any) -> bytes:
@@ -164,16 +170,13 @@ def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not isinstance(instance, cls) or cls.__init__ is object.__init__:
         return instance
     initialise, finish = session().outside.member(cls, "__init__"), objects.special(instance, "__post_init__")
-    if not (finish and hasattr(instance, "__dict__")):
+    if not (finish and hasattr(instance, "__dict__") and _is_generated_init(initialise, (instance,))):
         call(initialise, instance, *args, **kwargs)
         return instance
-    later: list[
-        tuple[Any, ...]
-    ] = []  # a dataclass's own __init__ has no source, so it cannot be followed there
-    is_generated = initialise.__code__.co_filename.startswith("<string")
-    vars(instance).update({"__post_init__": lambda *extra: later.append(extra)} if is_generated else {})
-    initialise(instance, *args, **kwargs) if is_generated else call(initialise, instance, *args, **kwargs)
-    vars(instance).pop("__post_init__", None)
+    later: list[tuple[Any, ...]] = []  # `__post_init__` is put off, so that it can be followed
+    vars(instance)["__post_init__"] = lambda *extra: later.append(extra)
+    initialise(instance, *args, **kwargs)
+    del vars(instance)["__post_init__"]
     for extra in later:
         call(finish, instance, *extra)
     return instance
@@ -217,12 +220,12 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if isinstance(owner, CONTAINERS):
         return _container_method(function, owner, args, kwargs)
     if package == "gradfuse":
-        args, kwargs = rows.expanded((args, kwargs))
+        args, kwargs = rows.as_tree((args, kwargs))
         outside.read_tree((args, kwargs))
         current().at = here()
         return function._call(args, kwargs) if hasattr(type(function), "_call") else function(*args, **kwargs)
     if package == "logging":
-        return function(*_logged(args), **kwargs)
+        return quietly(lambda: function(*_logged(args), **kwargs))
     if type(function) is FunctionType and is_users(getattr(function, "__wrapped__", None)):
         return _decorated(function)(*args, **kwargs)
     if isinstance(owner, np.ufunc | np.ndarray | np.generic) and stand_ins((args, kwargs), []):
@@ -231,7 +234,7 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         member = getattr(np.ufunc if isinstance(owner, np.ufunc) else np.ndarray, function.__name__)
         return _dispatch(member, (owner, *args), kwargs)
     if is_library(package) and package not in NUMERIC_PACKAGES:
-        return _standard(function, args, kwargs)
+        return marked(_standard(function, args, kwargs))
     generators = outside.expose([function, args, kwargs])
     if stand_ins((args, kwargs), []) and not any(function is other for other in _ONLY_LOOKING):
         return _dispatch(function, args, kwargs)
@@ -251,7 +254,7 @@ def _draws(function: Any) -> bool:
 
 
 def _logged(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    return (objects.formatted(args[0], args[1:]),) if args[1:] and type(args[0]) is str else args
+    return (formatted(args[0], args[1:]),) if args[1:] and type(args[0]) in (str, Text) else args
 
 
 def _decorated(wrapper: Any) -> Any:
@@ -281,7 +284,7 @@ def _container_method(method: Any, owner: Any, args: tuple[Any, ...], kwargs: di
     if type(owner) is list and name in LIST_METHODS and (name == "sort" or stand_ins((owner, args), [])):
         return LIST_METHODS[name](owner, *args, **kwargs)
     rows.write_out(owner)
-    if name in ("extend", "update") and args:
+    if name in ("extend", "extendleft", "update") and args:
         args = (objects.iterate(args[0]), *args[1:])
     result = method(*args, **{key: _followed(x) if key == "key" else x for key, x in kwargs.items()})
     if id(owner) in outside.guards:
@@ -296,6 +299,7 @@ def _standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         result = function(*args, **kwargs)
         outside.reach(result)
         return objects.load(result)
+    require_unsearched(function, args)
     if name in _CHANGING and isinstance(owner := getattr(function, "__self__", None), Collection):
         objects.require_own(owner)
     if name in _CHANGING or name.startswith(("heap", "insort")):
@@ -312,10 +316,8 @@ def _standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         for x in args:
             if x in outside and hasattr(type(x), "__next__"):
                 objects.require_own(x)
-        args, kwargs = rows.expanded((args, kwargs))
-    if name in ("copy", "deepcopy") and args:
-        return _copied(function(*args, **kwargs), set())
-    return function(*args, **kwargs)
+    result = function(*args, **kwargs) if name in _CHANGING else rows.call_on_items(function, args, kwargs)
+    return _copied(result, set()) if name in ("copy", "deepcopy") and args else result
 
 
 def _copied(x: Any, seen: set[int]) -> Any:

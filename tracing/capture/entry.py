@@ -14,8 +14,9 @@ from . import hooks, rows
 from .joins import require_unwatched
 from .markers import Marker
 from .outside import CONTAINERS, is_record, tree_nodes
-from .session import PLACEHOLDER, Session, session
+from .session import Session, session
 from .snapshots import Snapshot, contents
+from .text import PLACEHOLDER
 
 
 def begin(function: Callable[..., Any], arguments: Form) -> None:
@@ -31,14 +32,14 @@ def enter(
     state = session()
     state.returned_at = None
     state.given.update((id(x), x) for x in tree_nodes((args, kwargs)))
-    result = rows.expanded(hooks.call(function, *args, **kwargs))
+    result = rows.as_tree(hooks.call(function, *args, **kwargs))
     return substitute(result, _returned), state.returned_at or here()
 
 
 def _returned(x: Any) -> Any:
     if hasattr(type(x), "__dataclass_fields__") and x not in session().outside:
         for name, value in contents(x).items():
-            if (new := substitute(rows.expanded(value), _returned)) is not value:
+            if (new := substitute(value, _returned)) is not value:
                 object.__setattr__(x, name, new)
         return x
     session().outside.read_tree(x)
@@ -60,7 +61,7 @@ def _require_constant(x: Any, at: Location) -> None:
     """A result that is no leaf is returned as it is by every call."""
     if isinstance(x, Marker):
         x.refuse()
-    if isinstance(x, str) and PLACEHOLDER in x:
+    if isinstance(x, str) and PLACEHOLDER in str.__str__(x):
         raise refusal(
             ErrorCode.UNSUPPORTED_TYPE, "a string is made of a traced value", "return the number", at
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negati
 from .builtins import collect, fold
 from .calls import call
 from .loops import for_loop, while_loop
+from .markers import Clash, Marker
 from .objects import (
     Attributes,
     Items,
@@ -34,9 +35,10 @@ from .objects import (
     unary,
 )
 from .outside import attributes, is_library, is_record, side_effect
-from .raising import Catching, quietly, raised
+from .raising import Catching, raised
 from .sequences import MAKERS, Indexed, plain
 from .session import session
+from .text import marked, quietly
 
 __all__ = [
     "BREAK",
@@ -59,6 +61,7 @@ __all__ = [
     "iterate",
     "leave",
     "load",
+    "marked",
     "negation",
     "proceed",
     "quietly",
@@ -143,9 +146,10 @@ def exposed(subject: Any) -> Any:
 def matched(subject: Any, by_identity: bool) -> Any:
     """The subject of a `match` that Python runs itself, and that may have `case True` or `case False`."""
     subject = exposed(subject)
-    if by_identity:
-        parts = [subject, *attributes(subject).values()] if is_record(subject) else subject
-        if any(isinstance(x, bool) for x in stand_ins(parts, [])):
+    for x in stand_ins([subject, *attributes(subject).values()] if is_record(subject) else subject, []):
+        if isinstance(x, Clash):
+            x.refuse()
+        if by_identity and isinstance(x, bool):
             raise refusal(ErrorCode.CONTROL_FLOW, "this pattern needs the value of a traced bool", "use `if`")
     return subject
 
@@ -154,6 +158,16 @@ def unpacked(x: Any, depth: int) -> Any:
     """What is assigned to several targets, or to a nested one."""
     rows.write_out(x, depth)
     return x
+
+
+def each_unpacked(items: Any, depth: int) -> Iterator[Any]:
+    """Likewise for the target of a loop that Python runs itself."""
+    return (unpacked(x, depth) for x in items)
+
+
+def spread(items: Any) -> list[Any]:
+    """The items of `*items`, which go by no name that `load` could check."""
+    return [load(x) if isinstance(x, Marker) else x for x in iterate(items)]
 
 
 class _Manager:

@@ -11,6 +11,7 @@ from ...ir.errors import ErrorCode, Location
 from ..operands import value_of
 from ..trace import Raises, current, here, refusal
 from ..traced import StandIn
+from .text import PLACEHOLDER
 
 
 class Marker(StandIn):
@@ -23,6 +24,13 @@ class Marker(StandIn):
         self.refuse()
 
     __bool__ = __len__ = __iter__ = __index__ = __float__ = __array__ = __call__ = intercept
+    __eq__ = __ne__ = __hash__ = intercept
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(name) if name.startswith("_") else self.refuse()
+
+    def __repr__(self) -> str:
+        return f"{PLACEHOLDER}value>"
 
 
 class Clash(Marker):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-import re
+import os
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -18,7 +18,7 @@ from ..guards import look_up
 from ..operands import value_of
 from ..storage import Stale
 from ..trace import current, here, refusal
-from ..traced import StandIn, Traced, TracedArray, is_plain_array, stand_ins, wrap
+from ..traced import StandIn, Traced, TracedArray, is_plain_array, is_python_number, stand_ins, wrap
 from . import calls, rows
 from .branches import Flag, any_of, choose, negation
 from .markers import Clash, Partial
@@ -26,8 +26,9 @@ from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_user
 from .plans import Rows
 from .ragged_slices import as_mask
 from .sequences import item_reader
-from .session import PLACEHOLDER, session
+from .session import session
 from .sparse_lists import Sparse, sparse
+from .text import Text, formatted, marked
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -68,11 +69,15 @@ def require_own(x: Any) -> None:
 
 def get_attribute(x: Any, name: str) -> Any:
     x, outside = settled(x), session().outside
+    if isinstance(x, Traced) and not hasattr(x.__class__, name):  # ours has more than the plain value has
+        raise AttributeError(f"'{x.__class__.__name__}' object has no attribute '{name}'")
     if isinstance(x, StandIn) or type(x) in ATOMS:
         return getattr(x, name)
     if isinstance(x, ModuleType):
         if not is_library(x.__name__):
             outside.bind(vars(x), name, True)
+        elif x is os and name in ("environ", "getenv"):
+            outside.reach(getattr(x, name))
         return getattr(x, name)
     if isinstance(x, type):
         outside.member(x, name)
@@ -259,6 +264,8 @@ def iterate(x: Any) -> Any:
     """Something that Python can iterate over in x's place."""
     if method := special(x, "__iter__"):
         return calls.call(method, x)
+    if type(x) is Traced:
+        raise TypeError(f"'{x.__class__.__name__}' object is not iterable")
     if is_record(x):
         session().outside.expose([x])
     elif x in session().outside and hasattr(type(x), "__next__"):
@@ -310,19 +317,25 @@ def binary(name: str, a: Any, b: Any) -> Any:
                 return result
     elif name == "ne" and special(a, "__eq__"):
         return negation(truth(binary("eq", a, b)))
-    if type(a) is str and name == "mod":
+    if name == "mod" and type(a) in (str, Text):
         return formatted(a, b)
-    if name in _MIRRORED and type(a) is type(b) is str and PLACEHOLDER in a + b:
-        message = "the text of a traced value is not known while tracing"
-        raise refusal(ErrorCode.UNSUPPORTED_OP, message, "compare the values themselves")
     if isinstance(a, StandIn) or isinstance(b, StandIn):
         if isinstance(a, TracedArray) or isinstance(b, TracedArray):
             a, b = rows.as_arrays(a), rows.as_arrays(b)
+        elif _may_raise(name, a, b):
+            session().python_lines.add(here())
     elif name in _MIRRORED and type(a) in (tuple, list) and type(b) is type(a):
         return _compare_items(name, rows.expanded(a), rows.expanded(b))
     elif type(a) not in ATOMS or type(b) not in ATOMS:
         session().outside.expose([x for x in (a, b) if not isinstance(x, (*CONTAINERS, tuple))])
-    return calls.fresh(getattr(operator, f"__{name}__")(a, b))
+    return marked(calls.fresh(getattr(operator, f"__{name}__")(a, b)))
+
+
+def _may_raise(name: str, a: Any, b: Any) -> bool:
+    """Whether Python may raise where the traced operation gives inf or NaN."""
+    if name not in ("truediv", "floordiv", "mod", "pow") or not (is_python_number(a) and is_python_number(b)):
+        return False
+    return name == "pow" or type(b) is Traced or b == 0
 
 
 def _compare_items(name: str, a: Any, b: Any) -> Any:
@@ -332,16 +345,6 @@ def _compare_items(name: str, a: Any, b: Any) -> Any:
     return choose(
         same, lambda: _compare_items(name, a[1:], b[1:]), lambda: truth(binary(name, a[0], b[0])), (a, b)
     )
-
-
-def formatted(template: str, values: Any) -> str:
-    """`template % values`, where a traced value can only be shown as text."""
-    if stand_ins(values, []):
-        template = re.sub(
-            r"%%|(%(?:\(\w+\))?)[-+ #\d.]*[eEfFgG]", lambda m: f"{m[1]}s" if m[1] else m[0], template
-        )
-        template = re.sub(r"%d", "%s", template) if session().quiet else template
-    return str(template % values)
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
@@ -359,7 +362,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, StandIn) or not hasattr(type(a), f"__i{name}__"):
         return binary(name, a, b)
     require_own(a)
-    return getattr(operator, f"i{name}")(a, b)
+    return getattr(operator, f"i{name}")(a, b if type(a) is list else rows.expanded(b))
 
 
 def compare(a: Any, name: str, b: Any, *later: Any) -> Any:
@@ -392,6 +395,8 @@ def _contains(container: Any, x: Any) -> Flag:
         return truth(calls.call(method, container, x))
     if isinstance(container, TracedArray):
         return truth(np.any(container == x))
+    if type(x) is Text:
+        x.require_shown()
     container = iterate(container)
     if (
         type(container) is range

@@ -134,7 +134,9 @@ def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
         or hasattr(cls, "__dataclass_fields__")
     ):
         yield x
-        children = x.values() if cls is dict else x if isinstance(x, list | tuple) else attributes(x).values()
+        children = (
+            x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else attributes(x)).values()
+        )
         for child in children:
             if type(child) not in ATOMS:
                 yield from tree_nodes(child, depth + 1)
@@ -164,6 +166,8 @@ class Outside:
             self.objects[id(x)] = x
             for part in wrapped_by(x):
                 self.reach(part)
+            if x is os.environ or x is os.getenv:
+                self.read(vars(os.environ)["_data"])
 
     def bind(self, owner: Any, key: Any, item: bool) -> Any:
         """Guard one attribute or item, and give its value."""

@@ -12,11 +12,12 @@ from ...ir.elementwise import Elementwise
 from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.forms import Kind
 from ...ir.ops import Callback, Check
-from ...ir.program import Block, Stmt, Value
+from ...ir.program import Block, Stmt, Value, number_in
 from ...ir.types import FLOAT64, Type
 from ..trace import current, here, is_users_frame, refusal
 from ..traced import Traced, substitute
 from .session import session
+from .text import Text, quietly
 
 # These come from the values that a path computes with. Any other kind shows code that cannot be traced.
 _OF_THE_PATH = (ArithmeticError, LookupError, NameError, AssertionError)
@@ -25,16 +26,6 @@ _IN_PYTHON: dict[type[Exception], str] = {
     OverflowError: "exp exp2 expm1 power sinh cosh gamma",
     ValueError: "log log2 log10 log1p sqrt power arcsin arccos arccosh arctanh fmod gamma gammaln",
 }
-
-
-def quietly(make: Callable[[], Any]) -> Any:
-    """Evaluate something whose text is only shown, so that formatting it needs no values."""
-    state = session()
-    was, state.quiet = state.quiet, True
-    try:
-        return make()
-    finally:
-        state.quiet = was
 
 
 def raised(make: Callable[[], Any]) -> Any:
@@ -76,20 +67,21 @@ class _Again:
 
 
 def raise_where(condition: Value, error: BaseException) -> None:
-    trace, described, texts = current(), session().described, []
+    trace, described, texts = current(), session().texts.described, []
 
     def as_text(x: Any) -> Any:
-        x = quietly(lambda: session().describe(x, "object")) if isinstance(x, Traced) else x
-        texts.extend([x] * (type(x) is str))
+        x = quietly(lambda: session().texts.describe(x, "object")) if isinstance(x, Traced) else x
+        x = str.__str__(x) if type(x) is Text else x
+        if type(x) is str:
+            texts.append(x)
         return x
 
     slots = [k for cls in type(error).__mro__ if hasattr(cls, "__slots__") for k in _members(cls)]
     attributes = {name: getattr(error, name) for name in slots if hasattr(error, name)} | vars(error)
     state = substitute((error.args, attributes), as_text)
     mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
-    fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape][
-        : Check.MAX_DETAILS
-    ]
+    fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape]
+    del fields[Check.MAX_DETAILS :]
     again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
     trace.at = _origin(error.__traceback__) or here()
     trace.check(condition, again, *(x.read() for _, x, _ in fields))
@@ -106,6 +98,13 @@ def _origin(traceback: TracebackType | None) -> Location | None:
             at = Location(traceback.tb_frame.f_code.co_filename, traceback.tb_lineno)
         traceback = traceback.tb_next
     return at
+
+
+def _errors_in_python(name: str, stmt: Stmt) -> list[type[Exception]]:
+    """What an elementwise statement could raise if its operands were Python floats."""
+    if stmt.results[0].type != Type(FLOAT64) or (name == "divide" and number_in(stmt.operands[1])):
+        return []
+    return [cls for cls, names in _IN_PYTHON.items() if name in names.split()]
 
 
 class Catching:
@@ -125,10 +124,10 @@ class Catching:
             return isinstance(error, self.caught())
         if isinstance(op, Elementwise) and stmt.results[0].type.is_float:
             # Traced, it gives inf or NaN, which would pass by a handler that was written for it.
-            is_number = stmt.results[0].type == Type(FLOAT64)
-            errors = [cls for cls, names in _IN_PYTHON.items() if is_number and op.name in names.split()]
-            is_named = any(issubclass(cls, self.caught()) for cls in (*errors, FloatingPointError))
-            return is_named and not issubclass(Exception, self.caught())
+            errors = _errors_in_python(op.name, stmt)
+            if issubclass(Exception, self.caught()):  # such a handler is no sign that an error is expected
+                return bool(errors) and stmt.at in session().python_lines
+            return any(issubclass(cls, self.caught()) for cls in (*errors, FloatingPointError))
         return isinstance(op, Callback)
 
     def __exit__(self, *exception: Any) -> Any:

@@ -7,11 +7,13 @@ it an array take a time that does not depend on its length. Whatever else looks 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ...ir.errors import Location
 from ...ir.forms import Kind, Leaf, Static
 from ...ir.program import Const, Value
 from ...ir.types import INT64, Shape, Type
@@ -22,6 +24,7 @@ from ..storage import View
 from ..trace import current, here
 from ..traced import Traced, wrap
 from .markers import Gap
+from .outside import tree_nodes
 from .plans import Numbers, Parts, Plan, Rows, build, common, leaf_form, slots
 from .session import session
 from .snapshots import contents
@@ -95,15 +98,45 @@ def walk(items: list[Any]) -> Iterator[Any]:
             held, out = list(items), written_out(items)
 
 
-def expanded(x: Any) -> Any:
-    """x with every list in it written out. Containers without markers are kept."""
+def expanded(x: Any, copies: list[tuple[Any, Any, Location]] | None = None) -> Any:
+    """x with every list in it written out. Containers without markers are kept.
+
+    Each that is not is appended to `copies`, with its copy and the loop that made the copy necessary.
+    """
     if not session().has_rows or not (type(x) in (list, dict) or isinstance(x, tuple)):
         return x
     old = list(x.values() if type(x) is dict else x)
-    new = [expanded(item) for item in (written_out(x) if has_markers(x) else old)]
+    new = [expanded(item, copies) for item in (written_out(x) if has_markers(x) else old)]
     if len(old) == len(new) and all(a is b for a, b in zip(old, new)):
         return x
-    return dict(zip(x, new)) if type(x) is dict else getattr(type(x), "_make", type(x))(new)
+    copy = dict(zip(x, new)) if type(x) is dict else getattr(type(x), "_make", type(x))(new)
+    if copies is not None:
+        site = next((item.site for item in old if type(item) is Rows), None)
+        copies.append((x, copy, site or copies[-1][2]))
+    return copy
+
+
+def as_tree(x: Any) -> Any:
+    """x made fit to be taken apart. A list in a dataclass or a registered class is written out in place."""
+    x = expanded(x)
+    for node in tree_nodes(x) if session().has_rows else ():
+        write_out(node)
+    return x
+
+
+def call_on_items(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call code that is not followed, on written-out copies of the lists that hold markers.
+
+    If it keeps a copy, as `zip` or `dict` does, a later change should show in both, so both are watched.
+    """
+    copies: list[tuple[Any, Any, Location]] = []
+    args, kwargs = expanded((args, kwargs), copies)
+    references = [sys.getrefcount(entry[1]) for entry in copies]
+    result = function(*args, **kwargs)
+    if references != [sys.getrefcount(entry[1]) for entry in copies]:
+        mutable = [(x, site) for *pair, site in copies for x in pair if type(x) in (list, dict)]
+        session().watched += [(x, contents(x), site) for x, site in mutable]
+    return result
 
 
 def item_at(items: list[Any], index: int) -> Any:

@@ -6,13 +6,9 @@ from collections import Counter
 from typing import Any
 
 from ...ir.errors import Location
-from ...ir.forms import Kind
-from ..operands import static
 from ..trace import current
-from ..traced import Traced
 from .outside import Outside
-
-PLACEHOLDER = "<traced "
+from .text import Texts
 
 
 class Session:
@@ -24,19 +20,8 @@ class Session:
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None
         self.raised: BaseException | None = None  # by the latest `raise` statement
-        self.quiet = False  # whether text is being made only to be shown
-        self.described: dict[str, tuple[Traced, str]] = {}
-
-    def describe(self, x: Traced, spec: str) -> str:
-        """The text of a traced value: a placeholder, which an error message fills in at run time."""
-        if x.kind is Kind.PYTHON and x.dtype.kind != "f" and not self.quiet:  # it may become a key
-            low, high = current().bounds_of(x.read())
-            known = static(x, "a string") if high - low < 2**62 else x.known()
-            if known is not None:
-                return format(known, spec)
-        text = f"{PLACEHOLDER}{x.ir_type} #{len(self.described)}>"
-        self.described[text] = x, spec
-        return text
+        self.texts = Texts()
+        self.python_lines: set[Location] = set()  # those that computed as Python does, and not as NumPy
 
 
 def session() -> Session:

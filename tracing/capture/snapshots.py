@@ -6,9 +6,10 @@ Nothing is inferred from syntax, so a change made by a helper, a method or C cod
 from __future__ import annotations
 
 import operator
+import weakref
 from array import array
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from copy import copy
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -17,15 +18,18 @@ import numpy as np
 
 from ...ir.errors import ErrorCode
 from ...ir.program import Value
+from ..guards import members
 from ..storage import Cell, Stale, undo
 from ..trace import Scope, refusal
 from ..traced import StandIn
 from .markers import UNBOUND, Clash, Gap, Partial
 from .outside import ATOMS, CONTAINERS, attributes, is_library, is_record, wrapped_by
 from .session import session
-from .syntax.source import HOOKS
+from .syntax.source import HOOKS, WRAPPER
 
 _BUFFERS = (np.ndarray, bytearray, array)  # plain memory, which can be compared but not joined
+_HOLDERS = (CellType, *_BUFFERS, *CONTAINERS)
+_BESIDE_ITEMS = ("__dict__", "default_factory")  # what a subclass of a container may also hold
 
 
 class _Copy:
@@ -34,7 +38,8 @@ class _Copy:
 
 
 def _has_attributes(x: Any) -> bool:
-    return is_record(x) or (type(x).__module__ in ("collections", "queue") and hasattr(x, "__dict__"))
+    is_wrapper = type(x).__module__ in ("collections", "queue") and hasattr(x, "__dict__")
+    return is_wrapper or is_record(x) or isinstance(x, BaseException)
 
 
 def contents(holder: Any) -> dict[Any, Any]:
@@ -59,7 +64,7 @@ def put(holder: Any, key: Any, value: Any) -> None:
         if isinstance(value, Clash):
             session().has_rows = True
             value = [Gap(value.reason, value.sites)]
-            if isinstance(holder, deque):
+            if type(holder) is not list:  # the hooks look for markers in no other sequence
                 value[0].refuse()
         holder.clear()
         holder.extend(value)
@@ -74,13 +79,12 @@ def put(holder: Any, key: Any, value: Any) -> None:
 def differences(holder: Any, old: dict[Any, Any], new: dict[Any, Any]) -> list[Any]:
     """The keys at which two contents of a holder differ."""
     if isinstance(holder, list | deque):
-        return (
-            []
-            if len(old[None]) == len(new[None]) and all(map(operator.is_, old[None], new[None]))
-            else [None]
-        )
+        is_same = len(old[None]) == len(new[None]) and all(map(operator.is_, old[None], new[None]))
+        return [] if is_same else [None]
     if isinstance(holder, _BUFFERS):
         return list(old.keys() - new.keys())
+    if isinstance(holder, dict) and list(old) != list(new):  # if only in their order
+        return list(old | new)
     return [key for key in old | new if old.get(key, UNBOUND) is not new.get(key, UNBOUND)]
 
 
@@ -105,41 +109,59 @@ class Ending(NamedTuple):
 UNCHANGED = Ending(Scope(), None, {}, [], {})
 
 
+def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+    """The objects, made in this call, that code could get at from the roots."""
+    outside, pending, seen = session().outside.objects, list(roots), {}
+    while pending:
+        x = pending.pop()
+        if type(x) not in ATOMS and id(x) not in seen and id(x) not in outside:
+            seen[id(x)] = x
+            pending += _referents(x)
+            yield x
+
+
+def _referents(x: Any) -> Iterable[Any]:
+    cls = type(x)
+    if cls is CellType:
+        return contents(x).values()
+    if issubclass(cls, StandIn):
+        return [x.value] if cls is Partial else ()
+    if cls is FunctionType:
+        cells = [cell for name, cell in _variables(x) if name != HOOKS]
+        own = [] if is_library(x.__module__) else [vars(x)]
+        return [*own, *cells, x.__defaults__, *(x.__kwdefaults__ or {}).values()]
+    if isinstance(x, type):  # the methods of a class that the call defined share its variables
+        return [*vars(x).values(), *x.__bases__] if WRAPPER in x.__qualname__ else ()
+    if cls is weakref.ref:
+        return [x()]
+    if cls is np.ndarray:
+        return list(x.flat) if x.dtype == object else ()
+    if isinstance(x, CONTAINERS):
+        extras = [] if cls in CONTAINERS else [cls, *(getattr(x, name, None) for name in _BESIDE_ITEMS)]
+        return [*extras, *members(x)]
+    return [cls, *wrapped_by(x), *(attributes(x).values() if _has_attributes(x) else ())]
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, CellType]]:
+    return zip(function.__code__.co_freevars, function.__closure__ or ())
+
+
 class Snapshot:
     """The mutable objects, made in this call, that some blocks can reach, and what they hold."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.holders: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self.names: dict[int, str] = {}
-        outside, pending, seen = session().outside, list(roots), {}
-        while pending:
-            x = pending.pop()
-            if type(x) in ATOMS or id(x) in seen or x in outside:
+        for x in reachable(roots):
+            if type(x) is FunctionType:
+                self.names.update((id(cell), name) for name, cell in _variables(x))
+            elif isinstance(x, StandIn):
                 continue
-            seen[id(x)] = x
-            if isinstance(x, StandIn):
-                pending += [x.value] if type(x) is Partial else []
-            elif type(x) is FunctionType:
-                variables = [
-                    pair for pair in zip(x.__code__.co_freevars, x.__closure__ or ()) if pair[0] != HOOKS
-                ]
-                pending += [vars(x)] * (not is_library(x.__module__))
-                self.names.update((id(cell), name) for name, cell in variables)
-                pending += [
-                    *(cell for _, cell in variables),
-                    x.__defaults__,
-                    *(x.__kwdefaults__ or {}).values(),
-                ]
-            elif isinstance(x, (CellType, *_BUFFERS, *CONTAINERS)) or (
-                _has_attributes(x) and not isinstance(x, tuple)
-            ):
+            elif isinstance(x, _HOLDERS) or (_has_attributes(x) and not isinstance(x, tuple)):
                 self.holders[id(x)] = x, contents(x)
-                pending += self.holders[id(x)][1].values()
             elif hasattr(type(x), "__next__"):
                 message = "an iterator is used under control flow that depends on traced values"
                 raise refusal(ErrorCode.CONTROL_FLOW, message, "index an array instead")
-            else:
-                pending += wrapped_by(x)
 
     def value(self, place: Place, ending: Ending = UNCHANGED) -> Any:
         return ending.holders.get(place.holder, self.holders[place.holder][1]).get(place.key, UNBOUND)

@@ -27,6 +27,7 @@ _READERS = {  # how many leading arguments each only reads; a later one may be i
     **dict.fromkeys(("abs", "exp", "log", "square", "sqrt", "sin", "cos", "tanh"), 1),
     **dict.fromkeys(("dot", "maximum", "minimum"), 2),
 }
+_LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "islice"}  # these keep a generator for later
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
 
@@ -65,6 +66,18 @@ def can_wait(*nodes: ast.AST) -> bool:
     """Whether these mean the same inside a lambda."""
     tied = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
     return not any(isinstance(part, tied) for node in nodes for part in ast.walk(node))
+
+
+def nesting(target: ast.expr) -> int:
+    return 1 + max(map(nesting, target.elts), default=0) if isinstance(target, ast.Tuple | ast.List) else 0
+
+
+def unpacking(targets: Sequence[ast.expr], value: ast.expr) -> ast.expr:
+    """A value, made fit for Python to take apart for these targets."""
+    depth = max(map(nesting, targets))
+    if depth > (len(targets) == 1):
+        value = hook("unpacked", value, value, depth - 1)
+    return hook("iterate", value, value) if len(targets) == 1 and depth else value
 
 
 class Expressions(ast.NodeVisitor):
@@ -123,7 +136,20 @@ class Expressions(ast.NodeVisitor):
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         new = self.generic_visit(node)
-        new.value = hook("iterate", node, new.value) if isinstance(node.ctx, ast.Load) else new.value
+        new.value = hook("spread", node, new.value) if isinstance(node.ctx, ast.Load) else new.value
+        return new
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return hook("marked", node, self.generic_visit(node))
+
+    def visit_Yield(self, node: ast.Yield) -> ast.expr:
+        """What takes the item may be code that is not followed."""
+        item = node.value and hook("unpacked", node, self.visit(node.value), 0)
+        return ast.copy_location(ast.Yield(item), node)
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
+        new = self.generic_visit(node)
+        new.elt = hook("unpacked", node.elt, new.elt, 0)
         return new
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> ast.expr:
@@ -202,7 +228,7 @@ class Expressions(ast.NodeVisitor):
                 args = [*map(self.operand, node.args[:read]), *map(self.visit, node.args[read:])]
                 return hook("call", node, placed(method, node), *args, keywords=keywords)
         call = self._call("call", node, list(map(self.visit, node.args)))
-        if (name or getattr(node.func, "attr", None)) in _MESSAGES and can_wait(node):
+        if _called(node) in _MESSAGES and can_wait(node):
             return hook("quietly", node, thunk(call))
         return call
 
@@ -216,11 +242,14 @@ class Expressions(ast.NodeVisitor):
             return self._call("sequence", node, list(map(self.iterable, node.args)))
         return self.visit(node)  # type: ignore[no-any-return]
 
+    def items(self, loop: ast.comprehension | ast.For) -> ast.expr:
+        """What a loop runs over, where Python runs the loop itself."""
+        items, depth = hook("iterate", loop.iter, self.visit(loop.iter)), nesting(loop.target)
+        return hook("each_unpacked", loop.iter, items, depth - 1) if depth else items
+
     def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
-        source = hook("iterate", node.iter, self.visit(node.iter))
-        return ast.comprehension(
-            self.visit(node.target), source, list(map(self.test, node.ifs)), node.is_async
-        )
+        tests = list(map(self.test, node.ifs))
+        return ast.comprehension(self.visit(node.target), self.items(node), tests, node.is_async)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         return hook("collect", node, self._producer(node)) if _is_plain(node) else self.generic_visit(node)
@@ -232,7 +261,8 @@ class Expressions(ast.NodeVisitor):
             for condition in reversed(clause.ifs):
                 body = hook("branch", condition, self.test(condition), thunk(body), None)
             # A comprehension over one item is the only expression that binds a pattern.
-            single = placed(ast.Tuple([variable("_gf_item", node)], ast.Load()), node)
+            item = unpacking([clause.target], variable("_gf_item", node))
+            single = placed(ast.Tuple([item], ast.Load()), node)
             bound = placed(
                 ast.ListComp(body, [ast.comprehension(self.visit(clause.target), single, [], 0)]), node
             )
@@ -243,4 +273,13 @@ class Expressions(ast.NodeVisitor):
 
 def _is_plain(node: ast.ListComp | ast.GeneratorExp) -> bool:
     """False if a closure could see that the trips of a comprehension share their variables."""
-    return can_wait(node) and not any(isinstance(part, ast.Lambda) for part in ast.walk(node))
+    parts = list(ast.walk(node))[1:]
+    calls = [part for part in parts if isinstance(part, ast.Call) and _called(part) not in _LAZY]
+    used_up = [arg.value if isinstance(arg, ast.Starred) else arg for call in calls for arg in call.args]
+    used_up += [part.iter for part in parts if isinstance(part, ast.comprehension)]
+    closures = [part for part in parts if isinstance(part, ast.Lambda | ast.GeneratorExp)]
+    return can_wait(node) and all(isinstance(part, ast.GeneratorExp) and part in used_up for part in closures)
+
+
+def _called(call: ast.Call) -> str | None:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", None)

@@ -26,7 +26,18 @@ from types import CodeType
 from typing import Any
 
 from .desugaring import desugared
-from .expressions import OPERATORS, Expressions, can_wait, hook, member, parameters, placed, thunk, variable
+from .expressions import (
+    OPERATORS,
+    Expressions,
+    can_wait,
+    hook,
+    member,
+    parameters,
+    placed,
+    thunk,
+    unpacking,
+    variable,
+)
 from .source import Source
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
@@ -91,10 +102,6 @@ def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
         ):
             return True
     return False
-
-
-def _nesting(target: ast.expr) -> int:
-    return 1 + max(map(_nesting, target.elts), default=0) if isinstance(target, ast.Tuple | ast.List) else 0
 
 
 class _Statements(Expressions):
@@ -190,9 +197,7 @@ class _Statements(Expressions):
     visit_While = visit_If
 
     def visit_For(self, node: ast.For) -> Any:
-        return self.compound(
-            node, target=self.visit(node.target), iter=hook("iterate", node, self.visit(node.iter))
-        )
+        return self.compound(node, target=self.visit(node.target), iter=self.items(node))
 
     def visit_With(self, node: ast.With) -> Any:
         items = [
@@ -268,11 +273,7 @@ class _Statements(Expressions):
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         new = self.generic_visit(node)
-        depth = max(map(_nesting, node.targets))
-        if depth > (len(node.targets) == 1):
-            new.value = hook("unpacked", node, new.value, depth - 1)
-        if len(node.targets) == 1 and depth:
-            new.value = hook("iterate", node, new.value)
+        new.value = unpacking(node.targets, new.value)
         return new
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
