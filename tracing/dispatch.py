@@ -30,7 +30,7 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if boundaries.REPLACEMENTS and (registered := boundaries.replacement(callee)):
         return registered(*args, **kwargs)
     traced = []
-    for x in stand_ins((args, kwargs), []):
+    for x in stand_ins((*args, *kwargs.values()), []):
         if not isinstance(x, Traced):
             return x.intercept(callee, args, kwargs)
         traced.append(x)

@@ -28,6 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 BY_NAME: dict[str, Callable[..., Any]] = {}
+_LIBRARY = f"{__package__}.library"
 
 
 def implements(*callees: Any) -> Callable[[F], F]:
@@ -40,7 +41,7 @@ def implements(*callees: Any) -> Callable[[F], F]:
 
 
 def implementation_of(callee: Any) -> Callable[..., Any] | None:
-    if f"{__package__}.library" not in sys.modules:
+    if _LIBRARY not in sys.modules:
         load_library()
     try:
         return IMPLEMENTATIONS[callee]
@@ -56,7 +57,7 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
 
 def load_library() -> None:
     """Put off until the first trace, so that importing gradfuse stays quick."""
-    import_module(".library", __package__)
+    import_module(_LIBRARY)
 
 
 def name_of(callee: Any) -> str:

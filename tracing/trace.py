@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -20,7 +21,7 @@ import numpy as np
 from ..ir.builder import Builder
 from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..ir.ops import Check
-from ..ir.program import Block, Const, Op, Stmt, Value, number_in
+from ..ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 
 MAX_STATEMENTS = 1_000_000
 _LARGEST_FOLDED = 1 << 14  # a larger constant is cheaper to compute at run time than to store
@@ -72,7 +73,7 @@ class Trace(Builder):
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
         results = super().emit(op, *operands, regions=regions)
-        if not (regions or op.has_effect) and all(type(x) is Const for x in operands):
+        if Var not in map(type, operands) and not (regions or op.has_effect):
             constants = [x for x in operands if isinstance(x, Const)]
             if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
                 self.stmts.pop()
@@ -147,15 +148,20 @@ def current() -> Trace:
     return thread.trace
 
 
+@cache
+def _is_users_module(name: str) -> bool:
+    return name.partition(".")[0] not in _NOT_THE_USERS
+
+
 def is_users_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+    return _is_users_module(str(frame.f_globals.get("__name__")))
 
 
 def here() -> Location:
     """The line that the user's code has reached."""
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if is_users_frame(frame):
+        if _is_users_module(str(frame.f_globals.get("__name__"))):  # this runs for each frame of each op
             return Location(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
         frame = frame.f_back
     return NOWHERE

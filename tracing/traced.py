@@ -100,12 +100,13 @@ class Traced(StandIn):
         """The present contents."""
         if not (self.scope.open and thread.trace) and not self.is_constant:
             raise escaped(self.scope)
-        return storage.read(self.cell.value, self.path)
+        return storage.read(self.cell.value, self.path) if self.path else self.cell.value
 
     @property
     def is_constant(self) -> bool:
-        moved = any(isinstance(step, View) and step.indices for step in self.path)
-        return type(self.cell.contents) is Const and not moved
+        if type(self.cell.contents) is not Const:
+            return False
+        return not any(isinstance(step, View) and step.indices for step in self.path)
 
     def constant(self) -> Any:
         """The plain value of a constant, in memory of its own."""
@@ -289,13 +290,16 @@ def is_plain_array(x: Any) -> bool:
 
 def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:
     """Those in x and in the tuples, lists, dicts and slices that it is made of."""
-    if isinstance(x, StandIn):
+    cls = type(x)  # `isinstance` would ask each traced value for its `__class__`
+    if issubclass(cls, StandIn):
         found.append(x)
-    elif isinstance(x, tuple | list | dict):
-        for item in x.values() if isinstance(x, dict) else x:
-            if type(item) not in (int, float):
+    elif issubclass(cls, (tuple, list, dict)):
+        for item in x.values() if issubclass(cls, dict) else x:
+            if type(item) is TracedArray or type(item) is Traced:
+                found.append(item)
+            elif type(item) not in (int, float):
                 stand_ins(item, found)
-    elif type(x) is slice:
+    elif cls is slice:
         stand_ins((x.start, x.stop, x.step), found)
     return found
 

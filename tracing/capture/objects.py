@@ -31,6 +31,7 @@ from .sparse_lists import Sparse, sparse
 from .text import Text, formatted, marked
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NUMERIC = frozenset({Traced, TracedArray, int, float, bool, np.float64})
 
 
 def settled(x: Any) -> Any:
@@ -303,6 +304,10 @@ def unary(name: str, x: Any) -> Any:
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
+    if type(a) in _NUMERIC and type(b) in _NUMERIC:  # by far the commonest, and with nothing to follow
+        if _may_raise(name, a, b):
+            session().python_lines.add(here())
+        return getattr(operator, f"__{name}__")(a, b)
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
     attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
     if special(a, attempts[0][1]) or special(b, mirrored):
@@ -322,8 +327,6 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, StandIn) or isinstance(b, StandIn):
         if isinstance(a, TracedArray) or isinstance(b, TracedArray):
             a, b = rows.as_arrays(a), rows.as_arrays(b)
-        elif _may_raise(name, a, b):
-            session().python_lines.add(here())
     elif name in _MIRRORED and type(a) in (tuple, list) and type(b) is type(a):
         return _compare_items(name, rows.expanded(a), rows.expanded(b))
     elif type(a) not in ATOMS or type(b) not in ATOMS:

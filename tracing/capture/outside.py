@@ -39,6 +39,11 @@ _WRITTEN_IN_NUMPY = ("gradfuse.nn", "gradfuse.optim", "gradfuse.random")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 _DICT_VIEWS: tuple[type, ...] = (type(vars(object)), type({}.keys()), type({}.values()), type({}.items()))
 _HOLDING_DATA = ("scipy", "numpy.poly", "numpy.lib", "collections")  # libraries whose objects are looked into
+_NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
+    dis.opmap[name]: int(name == "LOAD_GLOBAL")
+    for name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+    if name in dis.opmap
+}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -144,13 +149,21 @@ def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
 
 @lru_cache(maxsize=1024)
 def _globals_read(code: CodeType) -> tuple[str, ...]:
-    steps = (step for inner in all_codes(code) for step in dis.get_instructions(inner))
-    return tuple(
-        dict.fromkeys(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "LOAD_NAME")))
-    )
+    """The bytecode is decoded here, as `dis` takes longer than tracing a small function does."""
+    names: dict[str, None] = {}
+    for inner in all_codes(code):
+        number = 0
+        for opcode, low in zip(inner.co_code[::2], inner.co_code[1::2]):
+            number |= low
+            if opcode in _NAMING_GLOBALS:
+                names[inner.co_names[number >> _NAMING_GLOBALS[opcode]]] = None
+            number = number << 8 if opcode == dis.EXTENDED_ARG else 0
+    return tuple(names)
 
 
 class Outside:
+    """The objects that one trace has reached from outside, and the guards for what it read of them."""
+
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
         self.guards: dict[Any, Guard] = {}

@@ -20,7 +20,7 @@ from __future__ import annotations
 import ast
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from types import CodeType
 from typing import Any
@@ -56,9 +56,8 @@ def rewrite(source: Source) -> CodeType:
     prelude: list[ast.stmt] = list(rewriter.declarations)
     if own := sorted(_bound(body) - rewriter.globals - rewriter.nonlocals):
         never = placed(ast.Assign([variable(name, node, True) for name in own], member("key", node)), node)
-        prelude.append(
-            placed(ast.If(placed(ast.Constant(False), node), [never], []), node)
-        )  # makes them local
+        # It never runs, but it makes the names local, for the blocks to share.
+        prelude.append(placed(ast.If(placed(ast.Constant(False), node), [never], []), node))
     return _named(source.compiled(prelude + rewriter.block(body, node)), source.code.co_name)
 
 
@@ -77,6 +76,15 @@ def _in_scope(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
             pending += [node.iter, *node.ifs]
         elif not isinstance(node, (*_SCOPES, ast.Name, ast.Constant)):
             pending += ast.iter_child_nodes(node)
+
+
+def _statements(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Those in scope. Unlike `_in_scope`, it does not look into expressions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, _SCOPES):
+            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+                yield from _statements(getattr(node, field, ()))
 
 
 def _bound(nodes: Sequence[ast.AST]) -> set[str]:
@@ -108,7 +116,9 @@ class _Statements(Expressions):
     def __init__(self, first_parameter: str | None, body: list[ast.stmt], code: CodeType) -> None:
         super().__init__(first_parameter)
         self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
-        self.declarations = [node for node in _in_scope(body) if isinstance(node, ast.Global | ast.Nonlocal)]
+        self.declarations = [
+            node for node in _statements(body) if isinstance(node, ast.Global | ast.Nonlocal)
+        ]
         self.globals = {
             name for node in self.declarations if isinstance(node, ast.Global) for name in node.names
         }
