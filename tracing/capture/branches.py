@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import CellType
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +13,7 @@ from ...ir.ops import If
 from ...ir.program import Block, Const, Value
 from ...ir.types import FLAG
 from ..operands import value_of
-from ..storage import Stale
+from ..storage import Cell, Stale
 from ..trace import Scope, current, here, refusal
 from ..traced import Traced, wrap
 from .joins import Aliasing, Joiner, read_at, take_apart
@@ -190,6 +190,12 @@ def _plan(
     return plan, values
 
 
+def _stale(cells: Iterable[Cell], endings: Sequence[Ending]) -> dict[Cell, Stale]:
+    """The cells that are stale at the end of either arm. See Note [Twins]."""
+    ends = [(cell, ending.cells.get(cell, cell.contents)) for cell in cells for ending in endings]
+    return {cell: held for cell, held in ends if isinstance(held, Stale)}
+
+
 def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     trace, (first, second) = current(), endings
     places = list(dict.fromkeys(first.places + second.places))
@@ -211,14 +217,7 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     leaves = [[path[k] for k in distinct.values()] for path in leaves]
     forms = [forms[k] for k in distinct.values()]
     written = first.cells | second.cells
-    stale = {
-        cell: held for ending in endings for cell, held in ending.cells.items() if isinstance(held, Stale)
-    }
-    stale |= {
-        c: c.contents
-        for c in written
-        if isinstance(c.contents, Stale) and not (c in first.cells and c in second.cells)
-    }
+    stale = _stale(written, endings)
     cells = [cell for cell in written if cell not in stale]
     trace.at = joiner.site
     results = [read_at(ending, path, forms, cells) for ending, path in zip(endings, leaves)]

@@ -211,11 +211,7 @@ def _opaque(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined,unused-ignore]
         hint = f"call it at run time:\n{boundaries.note(function, args, kwargs, True, here())}"
         raise refusal(ErrorCode.NOT_SPECIALIZABLE, "a ctypes function cannot be traced", hint)
-    if (
-        is_random(function)
-        or any(map(is_random, [*filter(callable, args), *kwargs.values()]))
-        or _draws(function)
-    ):
+    if _draws(function) or any(map(is_random, [function, *filter(callable, args), *kwargs.values()])):
         raise random_draw()
     if isinstance(owner, CONTAINERS):
         return _container_method(function, owner, args, kwargs)

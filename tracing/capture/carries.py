@@ -35,6 +35,7 @@ from .sparse_lists import Sparse, optional
 
 _TAIL, _LONG_TAIL = 2, 64  # how many of a growing list's last items the body may read, at first and at most
 _MAX_PASSES = 24
+_MOST_TRIED = 1000  # trips of a loop that is run while tracing, to see whether its ints overflow
 _MOST_OPTIONAL = 1 << 20  # trips of a loop that keeps a row for each, whether it appends or not
 
 
@@ -53,6 +54,17 @@ class _Pass:
     appended: dict[Place, tuple[Any, ...]] = field(default_factory=dict)
 
 
+def _body(last: _Pass, results: Sequence[Value], buffers: Sequence[Var], first: int) -> Block:
+    """The block of a pass. Its results from `first` on, one for each buffer, go into this trip's row."""
+    trace, scope, stop = current(), last.ending.scope, first + len(buffers)
+    with trace.inside(scope):
+        filled = [
+            trace.write(buffer, Window.row(buffer.type.shape), row, last.params[0])
+            for buffer, row in zip(buffers, results[first:stop])
+        ]
+    return Block((*last.params, *buffers), tuple(scope.stmts), (*results[:first], *results[stop:], *filled))
+
+
 class Rolling:
     """`trip(index)` for each index below `count`, for as long as it falls through.
 
@@ -63,8 +75,9 @@ class Rolling:
         self, count: Value, trip: Callable[[Traced], Flow], roots: Sequence[Any], site: Location
     ) -> None:
         self.count, self.trip, self.site = count, trip, site
-        self.counting = site._replace(file=f"the count at {site.file}")  # asks to specialise for the count
-        self.looking_back = site._replace(file=f"the lists at {site.file}")  # asks for long tails
+        # In `Trace.static`, these ask for less than unrolling the loop, which `site` itself asks for.
+        self.counting = site._replace(file=f"the count at {site.file}")  # to specialise for the count
+        self.looking_back = site._replace(file=f"the lists at {site.file}")  # to carry long tails
         self.tail = _LONG_TAIL if self.looking_back in current().static else _TAIL
         for holder, _ in Snapshot(roots).holders.values() if self.tail > _TAIL else ():
             if has_markers(holder) and Gap not in map(type, holder) and length(holder) <= self.tail:
@@ -170,17 +183,15 @@ class Rolling:
             this.ending = self.before.rewind(scope, flow)
         return this
 
+    def _carried(self) -> tuple[Any, ...]:
+        """A copy of all that decides what the carries are."""
+        plans = self.flow, dict(self.plans), dict(self.tails), dict(self.growth)
+        return *plans, len(self.cells), len(self.stale)
+
     def _absorb(self, last: _Pass) -> bool:
         """Widen the carries to cover what a pass did. True if the body has to be traced again."""
         ending, joiner = last.ending, self.joiner
-        known = (
-            self.flow,
-            dict(self.plans),
-            dict(self.tails),
-            dict(self.growth),
-            len(self.cells),
-            len(self.stale),
-        )
+        known = self._carried()
         joiner.name = "the result"
         self.flow = joiner.widen(self.flow, ending.result, ending)
         for place in dict.fromkeys([*self.plans, *ending.places]):
@@ -197,7 +208,7 @@ class Rolling:
                 self.cells.pop(cell, None)
             elif cell not in self.stale:
                 self.cells[cell] = None
-        widened = known != (self.flow, self.plans, self.tails, self.growth, len(self.cells), len(self.stale))
+        widened = known != self._carried()
         if widened:
             self.aliasing = Aliasing()
             self.aliasing.add(self._apart(UNCHANGED)[0])
@@ -221,12 +232,11 @@ class Rolling:
             )
 
     def _emit(self, last: _Pass) -> Flow:
+        """Its carries are the plans' slots, the cells, a buffer for each appended leaf, and the masks."""
         trace, forms, ending = current(), self._forms(), last.ending
         stoppable = isinstance(self.flow, Parts) and isinstance(self.flow.children[0], Leaf)
         trips = self._trips(last, stoppable) if last.appended else 0
-        is_short = isinstance(self.count, Const) and self.count.data <= 1000
-        if is_short and may_overflow(ending.scope.stmts) and will_overflow(self.count, *self._of_slots(last)):
-            raise self._refusal("this loop computes a Python int of more than 64 bits")
+        self._require_small_ints(last)
         counted = {place: items for place, items in last.appended.items() if trips and self.growth[place]}
         optionals = self._optionals(last, counted)
         counted |= {place: items for place, (items, _) in optionals.items()}
@@ -243,22 +253,15 @@ class Rolling:
         trace.at = self.site
         results = read_at(ending, ends + items, forms + item_forms, list(self.cells))
         buffers = [Var(Type(form.type.dtype, (trips, *form.type.shape))) for form in item_forms]
-        with trace.inside(ending.scope):
-            for buffer in buffers:
-                row = results.pop(len(forms))
-                results.append(trace.write(buffer, Window.row(buffer.type.shape), row, last.params[0]))
-        body = Block((*last.params, *buffers), tuple(ending.scope.stmts), tuple(results))
-        carries = (
-            values_of(firsts, forms)
-            + [cell.value for cell in self.cells]
-            + [Const(b.type, 0) for b in buffers]
-        )
+        body = _body(last, results, buffers, len(forms))
+        carries = values_of(firsts, forms) + [cell.value for cell in self.cells]
+        carries += [Const(buffer.type, 0) for buffer in buffers]
         outputs = trace.emit(Loop(stoppable), self.count, *carries, regions=[body])[1:]
 
         runs = self.start.falls is True and trace.bounds_of(self.count)[0] > 0
         leaves = [
             wrap(result if runs and isinstance(result, Const) else output, form.kind)
-            for form, output, result in zip(forms, outputs, results)
+            for form, output, result in zip(forms, outputs, body.results)
         ]
         stacks = [wrap(output, Kind.ARRAY) for output in outputs[len(outputs) - len(buffers) :]]
         flow, values, made = self._install(leaves, outputs[len(forms) :])
@@ -280,6 +283,14 @@ class Rolling:
             put(self.before.holder(place), place.key, value)
         self.joiner.watch(made, [end_objects] + [first_objects] * (not runs))
         return flow
+
+    def _require_small_ints(self, last: _Pass) -> None:
+        """Unrolled, a loop over constants computes with Python's own ints, which do not overflow."""
+        is_short = isinstance(self.count, Const) and self.count.data <= _MOST_TRIED
+        if not (is_short and may_overflow(last.ending.scope.stmts)):
+            return
+        if will_overflow(self.count, *self._of_slots(last)):
+            raise self._refusal("this loop computes a Python int of more than 64 bits")
 
     def _optionals(self, last: _Pass, counted: dict[Place, Any]) -> dict[Place, tuple[Any, Any]]:
         """See Note [Sparse lists]. The rows are kept only once a use of the list has asked for them."""

@@ -13,7 +13,7 @@ import numpy as np
 from ...ir.errors import ErrorCode, TransformError
 from ..trace import Restart, current, here, refusal
 from ..traced import stand_ins
-from . import rows, searching
+from . import rows, searching  # importing `searching` registers its overrides
 from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negation, proceed
 from .builtins import collect, fold
 from .calls import call
@@ -73,8 +73,8 @@ __all__ = [
 ]
 
 OURS = (Restart, TransformError)  # no handler of the user's may catch these
-Anything = BaseException
-key = np.s_
+Anything = BaseException  # what a bare `except` catches, whatever the user has bound that name to
+key = np.s_  # `key[1:2, 0]` is the key as a value
 
 
 def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import GeneratorType
 from typing import Any
@@ -45,9 +45,9 @@ def _finished(flow: Flow, otherwise: Body | None) -> Flow | None:
     """After the loop: its `else`, and then `break` is the same as falling through."""
     if flow.breaks is False:
         return proceed(flow, otherwise)
-    if otherwise is None:
-        return Flow(falls=negation(flow.returns), returns=flow.returns, value=flow.value)
     broken = Flow(falls=negation(flow.returns), returns=flow.returns, value=flow.value)
+    if otherwise is None:
+        return broken
     return branch(flow.falls, otherwise, lambda: broken, (otherwise, flow.value))
 
 
@@ -159,31 +159,29 @@ def _traced_loop(sequence: Indexed, body: Body, attempts: _Attempts) -> Flow:
     return _fixed_loop(fixed, fixed, body, attempts)
 
 
+def _iterator(iterable: Any) -> Iterator[Any]:
+    if has_markers(iterable):
+        return itertools.chain(walk(iterable))  # so that it is not taken for a generator of the user's
+    items: Iterator[Any] = iter(iterate(plain(iterable)))
+    return items
+
+
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Body, attempts: _Attempts) -> Flow:
     trace, flow, items = current(), FALL, None
-    emitted = len(trace.definitions)
+    emitted, count = len(trace.definitions), 0 if sequence is None else sequence.count
     for trips in itertools.count():
-        if sequence is not None and trips <= _PEELED and (attempts.allowed or sequence.count > MAX_UNROLLED):
-            rest = sequence.count - trips
-            if rest > 1 and (
-                sequence.count > _SHORT or rest * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
-            ):
+        if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
+            is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
+            if count - trips > 1 and (count > _SHORT or is_large):
                 roll = partial(_roll, sequence, trips, body, attempts.site, trips < _PEELED)
                 if (rolled := attempts.make(flow, roll, [body])) is not None:
                     return rolled
-        if trips > MAX_UNROLLED or (
-            sequence and trips > _PEELED and ENDLESS != sequence.count > MAX_UNROLLED
-        ):
+        if trips > MAX_UNROLLED or (trips > _PEELED and MAX_UNROLLED < count != ENDLESS):
             raise attempts.too_long()
         if items is None:
-            items = (
-                itertools.chain(walk(iterable)) if has_markers(iterable) else iter(iterate(plain(iterable)))
-            )
-        if (
-            flow.falls is not True
-            and (type(items) is GeneratorType or items is iterable)
-            and sequence is None
-        ):
+            items = _iterator(iterable)
+        may_be_shared = sequence is None and (type(items) is GeneratorType or items is iterable)
+        if may_be_shared and flow.falls is not True:
             message = "how far this iterator is advanced depends on traced values"
             raise refusal(ErrorCode.CONTROL_FLOW, message, "make a list of its items first")
         if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > _SHORT:

@@ -1,4 +1,4 @@
-"""Lists that a loop appended to.
+"""Lists that a kept loop appended to.
 
 Such a list holds one Rows marker in place of all those items, so that building it, measuring it and making
 it an array take a time that does not depend on its length. Whatever else looks at it gets it written out.
