@@ -96,6 +96,11 @@ def attributes(x: Any) -> dict[str, Any]:
     return found
 
 
+def defined_by(cls: type) -> dict[str, Any]:
+    """A class's members without its lazy annotations, which close over the dict that Python caches in."""
+    return {name: member for name, member in vars(cls).items() if not name.startswith("__annotate")}
+
+
 def is_record(x: Any) -> bool:
     """Whether an object's state is its attributes."""
     cls = type(x)
@@ -291,7 +296,7 @@ class Outside:
             elif x.__name__ in ("random", "numpy.random") or (x is np and "random" in names):
                 yield getattr(x.random, "random", x.random)
         elif isinstance(x, type):
-            owners += [(cls, dict(vars(cls))) for cls in x.__mro__ if is_users_class(cls)]
+            owners += [(cls, defined_by(cls)) for cls in x.__mro__ if is_users_class(cls)]
         else:
             if x in self:
                 self.read(x)

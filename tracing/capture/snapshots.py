@@ -23,7 +23,7 @@ from ..storage import Cell, Stale, undo
 from ..trace import Scope, refusal
 from ..traced import StandIn
 from .markers import UNBOUND, Clash, Gap, Partial
-from .outside import ATOMS, CONTAINERS, attributes, is_library, is_record, wrapped_by
+from .outside import ATOMS, CONTAINERS, attributes, defined_by, is_library, is_record, wrapped_by
 from .session import session
 from .syntax.source import HOOKS, WRAPPER
 
@@ -131,7 +131,7 @@ def _referents(x: Any) -> Iterable[Any]:
         own = [] if is_library(x.__module__) else [vars(x)]
         return [*own, *cells, x.__defaults__, *(x.__kwdefaults__ or {}).values()]
     if isinstance(x, type):  # the methods of a class that the call defined share its variables
-        return [*vars(x).values(), *x.__bases__] if WRAPPER in x.__qualname__ else ()
+        return [*defined_by(x).values(), *x.__bases__] if WRAPPER in x.__qualname__ else ()
     if cls is weakref.ref:
         return [x()]
     if cls is np.ndarray:
