@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -106,21 +107,36 @@ def _is_one_value(buffer: Buffer, scope: Scope, users: list[tuple[Step, Path]]) 
 
 def _allocate(lifetimes: list[tuple[int, int, Buffer]], memory: Memory, private: bool, base: int) -> int:
     """First fit, in order of first use. Returns the bytes needed."""
-    taken: list[tuple[int, int]] = []  # sorted (offset, end offset)
-    expiring: list[tuple[int, tuple[int, int]]] = []
-    needed = base
+    free, needed = _FreeSpace(base), base
+    expiring: list[tuple[int, int, int]] = []  # (last use, offset, bytes)
     for start, end, buffer in sorted(lifetimes, key=lambda life: (life[0], -life[2].nbytes)):
         while expiring and expiring[0][0] < start:
-            taken.remove(heapq.heappop(expiring)[1])
+            free.release(*heapq.heappop(expiring)[1:])
         size = aligned(max(buffer.nbytes, 1))
         size += ALIGNMENT * (size % _PAGE == 0)  # buffers a whole number of pages apart fight over cache sets
-        offset = base
-        for low, high in taken:
-            if offset + size <= low:
-                break
-            offset = high
-        bisect.insort(taken, (offset, offset + size))
-        heapq.heappush(expiring, (end, (offset, offset + size)))
+        offset = free.take(size)
+        heapq.heappush(expiring, (end, offset, size))
         memory.arena[buffer] = Stretch(private, offset)
         needed = max(needed, offset + size)
     return needed
+
+
+class _FreeSpace:
+    """The gaps between buffers, in order. They stay few even when very many buffers are alive."""
+
+    def __init__(self, start: int) -> None:
+        self.gaps: list[tuple[int, float]] = [(start, math.inf)]
+
+    def take(self, size: int) -> int:
+        k, (low, high) = next((k, gap) for k, gap in enumerate(self.gaps) if gap[0] + size <= gap[1])
+        self.gaps[k : k + 1] = [(low + size, high)] * (low + size < high)
+        return low
+
+    def release(self, low: int, size: int) -> None:
+        first = after = bisect.bisect(self.gaps, (low,))
+        high: float = low + size
+        if self.gaps[after][0] == high:
+            high, after = self.gaps[after][1], after + 1
+        if first and self.gaps[first - 1][1] == low:
+            low, first = self.gaps[first - 1][0], first - 1
+        self.gaps[first:after] = [(low, high)]
