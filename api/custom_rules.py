@@ -13,6 +13,7 @@ from .differentiated import per_float, positional_count
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Items, Kind, Leaf, Missing
+from .ir.guards import look_up
 from .ir.program import Block, Const, Value, Var
 from .ir.types import Type
 from .tracing import capture
@@ -20,7 +21,6 @@ from .tracing.boundaries import rule_template
 from .tracing.capture.session import session
 from .tracing.capture.syntax.source import WRAPPER
 from .tracing.functions import Arguments, TracedCall, trace_call
-from .tracing.guards import look_up
 from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, refusal

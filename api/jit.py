@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
 from .ir.types import Array
 from .runtime import layout, vectorcall
-from .tracing.functions import Arguments
 from .tracing.trace import tracing_threads
 from .tracing.trees import REGISTERED
 from .transformed import CacheInfo, Specialisation, Transformed
@@ -51,14 +50,14 @@ class Jit(Transformed, Generic[P, R]):
         """The optimised LLVM IR that a call with these arguments runs."""
         from .runtime.compiler import optimised_llvm
 
-        kernel = _lower(self._specialise(Arguments.of(args, kwargs)))
+        kernel = _lower(self._inspect(args, kwargs))
         return optimised_llvm(kernel.llvm, kernel.target)
 
     def assembly(self, /, *args: Any, **kwargs: Any) -> str:
         """The machine code that a call with these arguments runs."""
         from .runtime.compiler import assembly
 
-        kernel = _lower(self._specialise(Arguments.of(args, kwargs)))
+        kernel = _lower(self._inspect(args, kwargs))
         return assembly(kernel.llvm, kernel.target)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
@@ -69,7 +68,7 @@ class Jit(Transformed, Generic[P, R]):
         from .lowering.target import host
         from .runtime.settings import num_threads
 
-        specialisation = self._specialise(Arguments.of(args, kwargs))
+        specialisation = self._inspect(args, kwargs)
         costs = Costs(host())
         body, _ = schedule(specialisation.function, costs)
         return f"{explain_loops(body, costs, num_threads())}\nlast traced because of: {self._last_reason}\n"

@@ -16,13 +16,13 @@ import numpy as np
 from .ir.builder import Builder, Renaming
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Guard, Static
+from .ir.guards import holds
 from .ir.program import Block, Const, Value
 from .ir.types import INT64, Type
 from .ir.window import Coordinate, Window
 from .nans import run_interpreted
 from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, trace_program
-from .tracing.guards import holds
 from .tracing.trace import refusal
 from .tracing.traced import StandIn
 

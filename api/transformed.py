@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
-import gc
 import inspect
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
@@ -20,6 +18,7 @@ import numpy as np
 from . import pickling
 from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Contents, Interface, Static
+from .ir.guards import holds
 from .ir.interpreter import interpret
 from .ir.printer import format_function
 from .ir.program import Block
@@ -29,12 +28,12 @@ from .tape_objects import unboxed
 from .tracing import capture
 from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, overlapping, trace_program
-from .tracing.guards import holds
 from .tracing.trace import escaped, here, refusal, thread
 from .tracing.traced import StandIn, Traced, plain, stand_ins
 from .tracing.trees import leaf_forms, unflatten
 
 MAX_SPECIALISATIONS = 256
+_OUTDATED_BYTES = 64 * 2**20  # of captured arrays, kept for one form of arguments in case they come back
 _LIVING: WeakSet[Transformed] = WeakSet()
 
 
@@ -53,11 +52,14 @@ class Specialisation:
     key: object  # the forms and keywords of the arguments, before any was pinned
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
-    reason: str  # why it had to be traced
     run: Callable[[Sequence[Any]], Sequence[Array]] | None = None  # loaded on the first call
 
     def takes(self, leaves: Sequence[Any]) -> bool:
         return all(Static(leaves[k]) == value for k, value in self.pinned.items())
+
+    @property
+    def captured(self) -> list[Contents]:
+        return [guard for guard in self.interface.guards if isinstance(guard, Contents)]
 
 
 if TYPE_CHECKING:  # checkers ignore `__class_getitem__`, and would take `Grad[1]` for a type
@@ -84,8 +86,7 @@ class Transformed(metaclass=_Indexable):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._specialisations: dict[object, list[Specialisation]] = {}
-        self._hits = self._misses = 0
-        self._warned = False
+        self._hits = self._misses = self._traces = 0
         self._lock = threading.RLock()
         _LIVING.add(self)
 
@@ -129,7 +130,7 @@ class Transformed(metaclass=_Indexable):
             arguments = Arguments.of(self._prepared(args), kwargs)
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
             return self._call_on_stand_ins(args, kwargs)
-        with self._lock, _without_collections():
+        with self._lock:
             specialisation = self._specialise(arguments)
             if specialisation.run is None:
                 specialisation.run = self._load(specialisation)
@@ -172,24 +173,37 @@ class Transformed(metaclass=_Indexable):
             from .transforms.simplify import finalise
 
             block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
-            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, reason)
-            self._last_reason = reason
-            self._make_room(reason)
+            made = Specialisation(finalise(block), interface, key, pinned, c_order_from)
+            self._count_trace(reason)
+            self._make_room(made)
             self._specialisations.setdefault(key, []).append(made)
             return made
 
-    def _make_room(self, reason: str) -> None:
+    def _count_trace(self, reason: str) -> None:
+        self._last_reason, self._traces = reason, self._traces + 1
+        if self._traces == MAX_SPECIALISATIONS + 1:
+            at = here()
+            message = f"{self!r} has been traced {MAX_SPECIALISATIONS} times, last because of {reason}"
+            warnings.warn_explicit(message, RuntimeWarning, at.file, at.line)
+
+    def _make_room(self, new: Specialisation) -> None:
+        """Bounds the count of specialisations, and the memory in copies of arrays that have since changed."""
+        current, outdated = {id(guard.array) for guard in new.captured}, 0
+        for age, known in enumerate(self._specialisations.get(new.key, [])[::-1]):
+            old = [guard for guard in known.captured if id(guard.array) not in current or not holds(guard)]
+            outdated += sum(guard.snapshot.nbytes for guard in old)
+            if age and old and outdated > _OUTDATED_BYTES:  # the last stays, for a program that alternates
+                self._forget(known)
         if self.cache_info().currsize >= MAX_SPECIALISATIONS:
             self._forget(next(iter(self._specialisations.values()))[0])
-            if not self._warned:
-                self._warned = True
-                at = here()
-                message = f"{self!r} has been traced {MAX_SPECIALISATIONS} times, last because of {reason}"
-                warnings.warn_explicit(message, RuntimeWarning, at.file, at.line)
+
+    def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
+        """What a call with these arguments would run."""
+        return self._specialise(Arguments.of(self._prepared(args), kwargs))
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
         """The program that a call with these arguments runs, as text."""
-        return format_function(self._specialise(Arguments.of(args, kwargs)).function)
+        return format_function(self._inspect(args, kwargs).function)
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""
@@ -266,18 +280,6 @@ def forget_all() -> None:
                 function._forget(specialisation)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Compiling makes many objects and little garbage, and would set off scans of the user's whole heap."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 def require_function(function: Any, transform: str) -> None:
     if not callable(function) or isinstance(function, StandIn):
         message = f"{transform} needs a function, and was given {type(function).__name__}"
@@ -295,7 +297,7 @@ def _require_writable(specialisation: Specialisation, leaves: Sequence[Any]) -> 
     if not all(x.flags.c_contiguous for x in arrays if x.ndim >= specialisation.c_order_from):
         message = "whether a write shows through a reshape or ravel here depends on memory layout"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "pass np.ascontiguousarray(x)")
-    arrays += [guard.array for guard in interface.guards if isinstance(guard, Contents)]
+    arrays += [guard.array for guard in specialisation.captured]
     for target in (leaves[position] for position in interface.written):
         if not target.flags.writeable:
             raise ValueError("assignment destination is read-only")

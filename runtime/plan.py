@@ -1,4 +1,4 @@
-"""Turns a specialisation's Interface into the plan that the native entry follows (see runtime/steps.py).
+"""Turns a specialisation's Interface into the plan that the native entry follows (see runtime/entry.py).
 
 A plan may refuse a call that would have fitted, as Python then serves it. It must never accept one that
 does not fit.
@@ -31,8 +31,9 @@ from ..ir.forms import (
     Registered,
     Static,
 )
+from ..ir.guards import ABSENCES, holds
 from ..ir.types import BOOL, DTYPES, INDEX, Array, DType, Type
-from . import compiler, layout, steps
+from . import compiler, entry, layout, steps
 from .cpython import WORD, python_api, python_function
 from .executable import Executable
 
@@ -40,7 +41,6 @@ Operand = int  # a number or an address, or the complement of a byte offset in t
 
 _PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
 _TP_ALLOC = 47  # the number of that slot in the stable ABI
-_ABSENCES = (LookupError, AttributeError, ValueError)  # the last is an empty closure cell's
 _api = cache(python_api)
 
 
@@ -52,7 +52,7 @@ class Plan(NamedTuple):
 
 def entry_address() -> int:
     with compiler.lock:
-        return steps.addresses()["gf_enter"]
+        return entry.addresses()["gf_enter"]
 
 
 def write_plan(interface: Interface, executable: Executable, label: object, c_order_from: float) -> Plan:
@@ -102,17 +102,11 @@ def _is_in_instance_dict(cls: type, name: str) -> bool:
     return usual and not inspect.isdatadescriptor(inspect.getattr_static(cls, name, None))
 
 
-def _members(container: Any) -> tuple[Any, ...]:
-    if isinstance(container, dict):
-        return tuple(x for pair in container.items() for x in pair)
-    return tuple(container)
-
-
 class _Writer:
     def __init__(self, interface: Interface, executable: Executable, c_order_from: float) -> None:
         self.c_order_from = c_order_from
         self.interface, self.executable, kernel = interface, executable, executable.kernel
-        self.words = [0] * (steps.MATCH // WORD)
+        self.words = [0] * (entry.MATCH // WORD)
         self.kept: list[object] = [executable]
         self.arrays: dict[int, tuple[Operand, Type]] = {}  # the array arguments, by parameter number
         self.params_matched = 0
@@ -123,7 +117,7 @@ class _Writer:
         self.arguments = self.claim(len(interface.arguments))
         self.buffers, self.rooms, self.spare = self.claim(buffers + 1), self.claim(buffers), self.claim(1)[0]
         self.spans = self.claim(2 * (buffers + len(interface.guards)) if interface.written else 0)[::2]
-        self.words[steps.STACK // WORD] = self.frame_bytes
+        self.words[entry.STACK // WORD] = self.frame_bytes
 
     def claim(self, count: int) -> list[Operand]:
         """The next words of the frame."""
@@ -135,7 +129,7 @@ class _Writer:
         return id(x)
 
     def step(self, body: steps.StepBody, *operands: Operand) -> None:
-        self.words += [steps.addresses()[f"gf_step_{body.__name__}"], (2 + len(operands)) * WORD, *operands]
+        self.words += [entry.addresses()[f"gf_step_{body.__name__}"], (2 + len(operands)) * WORD, *operands]
 
     def push(self, body: steps.StepBody, *operands: Operand) -> Operand:
         self.step(body, *operands)
@@ -164,18 +158,18 @@ class _Writer:
             self.step(steps.point, buffer, constant.ctypes.data)
         words.append(0)
 
-        words[steps.FINISH // WORD] = len(words) * WORD
+        words[entry.FINISH // WORD] = len(words) * WORD
         self.step(steps.run, self.executable.job, self.buffers[0])
         for param, contents in zip(interface.written, results[len(results) - len(interface.written) :]):
             self.step(
                 steps.perform, layout.numpy_api()["PyArray_CopyInto"], self.arrays[param][0], contents, 0
             )
-        words[steps.RESULT // WORD] = self.build(interface.result, iter(results))
+        words[entry.RESULT // WORD] = self.build(interface.result, iter(results))
         words.append(0)
 
-        words[steps.POSITIONAL // WORD] = len(interface.arguments) - len(interface.keywords)
-        words[steps.KEYWORDS // WORD] = len(interface.keywords)
-        words[steps.FRAME_BYTES // WORD] = self.frame_bytes
+        words[entry.POSITIONAL // WORD] = len(interface.arguments) - len(interface.keywords)
+        words[entry.KEYWORDS // WORD] = len(interface.keywords)
+        words[entry.FRAME_BYTES // WORD] = self.frame_bytes
         return np.array(words, np.int64)
 
     def match(self, x: Operand, form: Form) -> None:
@@ -257,9 +251,10 @@ class _Writer:
             unpack = steps.items if type(guard.container) is list else steps.entries
             self.match_all(unpack, self.known(guard.container), type(guard.container), guard.expected)
         else:
-            self.match_all(
-                steps.items, self.call_python(_members, self.known(guard.container)), tuple, guard.expected
-            )
+            self.check_in_python(guard)
+
+    def check_in_python(self, guard: Guard) -> None:
+        self.match_static(self.call_python(holds, self.known(guard)), Static(True))
 
     def check_binding(self, guard: Binding) -> None:
         owner, item, expected = guard.owner, guard.item, guard.expected
@@ -271,7 +266,7 @@ class _Writer:
         if item and type(owner) is dict and expected.key == id(expected.value):
             self.step(steps.bound, holder, key, 0 if missing else self.known(expected.value))
         elif missing:
-            self.push(steps.absent, _api(getter), holder, key, self.known(_ABSENCES))
+            self.push(steps.absent, _api(getter), holder, key, self.known(ABSENCES))
         elif expected.key == id(expected.value) and (address := _field_address(guard)):
             self.step(steps.unmoved, address, self.known(expected.value))
         elif type(owner) is CellType and guard.key == "cell_contents":
@@ -286,7 +281,7 @@ class _Writer:
             self.kept.append(snapshot)
             self.step(steps.unchanged, self.spare, snapshot.ctypes.data, snapshot.nbytes)
         else:
-            self.match_static(self.call_python(partial(_is_unchanged, snapshot), x), Static(True))
+            self.check_in_python(guard)
 
     def check_written(self) -> None:
         """A written argument must be writable, and share no memory with another or with a captured array."""
@@ -356,10 +351,6 @@ class _Writer:
         else:
             constructor = _api("PyType_GenericAlloc"), self.known(cls), count
         return self.push(steps.new_sequence, *constructor, count, *children)
-
-
-def _is_unchanged(snapshot: Array, x: Array) -> bool:
-    return (x.dtype, x.shape) == (snapshot.dtype, snapshot.shape) and x.tobytes() == snapshot.tobytes()
 
 
 def _leaf_kinds(form: Form) -> Iterator[Kind]:

@@ -1,8 +1,4 @@
-"""The native entry: one small machine per process, which follows a plan for each specialisation.
-
-A plan (runtime/plan.py writes them) is a header and two lists of steps. The first list matches the call and
-allocates the results; if it fails, the next plan is tried, and at last Python. The second runs the kernel
-and builds the result; if it fails, an exception is set.
+"""The steps that plans are made of. runtime/entry.py follows them.
 
 A step is the address of one of the functions below, its length in bytes, and its operands. It returns
 nonzero if it fails. It works on a frame of words, whose last part is a stack of references that the entry
@@ -12,24 +8,17 @@ releases at the end. An operand from 0 up is itself; a negative one is the frame
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-
-import numpy as np
 
 from ..lowering.llvm import Val, constant
-from . import layout, native, support, vectorcall
-from .cpython import WORD, keep_forever
+from . import layout, native
+from .cpython import WORD
 from .native import Code, Word
 
-# Byte offsets in a plan's header. STACK is a byte offset in the frame, FINISH one in the plan.
-POSITIONAL, KEYWORDS, FRAME_BYTES, STACK, FINISH, RESULT, MATCH = range(0, 7 * WORD, WORD)
 # Byte offsets in a frame. The arguments are borrowed, so they lie below the stack.
 TOP, KEYWORD_NAMES, ARGUMENTS = range(0, 3 * WORD, WORD)
 
 BY_EQUALITY = 2**62  # see `same`
-_SMALL_FRAME_BYTES = 2048  # larger ones are on the heap, since a thread's stack may be small
-_FAILED = 1
-_MISSED = 1  # not the address of any object
+FAILED = 1
 
 
 class Step(Code):
@@ -47,10 +36,10 @@ class Step(Code):
         return self.at(self.frame, self.op("xor", self.literal(k), -1))
 
     def value(self, k: int) -> Val:
-        return _evaluate(self, self.frame, self.at(self.operands, k * WORD))
+        return evaluate(self, self.frame, self.at(self.operands, k * WORD))
 
     def require(self, condition: Val) -> None:
-        self.leave_if(self.op("xor", condition, 1), _FAILED)
+        self.leave_if(self.op("xor", condition, 1), FAILED)
 
     def push(self, x: Word) -> None:
         top = self.get(self.frame, TOP)
@@ -84,17 +73,18 @@ class Step(Code):
         return self.equal(self.op("and", self.get(array, layout.FLAGS, "i32"), flags), flags)
 
 
-def _evaluate(c: Code, frame: Val, operand: Val) -> Val:
+def evaluate(c: Code, frame: Val, operand: Val) -> Val:
+    """The value of the operand at this address."""
     word = c.get(operand)
     return c.get(c.select(c.op("icmp slt", word, 0), c.at(frame, c.op("xor", word, -1)), operand))
 
 
 StepBody = Callable[[Step], "Val | None"]
-_STEPS: dict[str, native.Body] = {}
+FUNCTIONS: dict[str, native.Body] = {}
 
 
 def _step(body: StepBody) -> StepBody:
-    _STEPS[f"gf_step_{body.__name__}"] = lambda c, frame, operands: body(Step(c, frame, operands))
+    FUNCTIONS[f"gf_step_{body.__name__}"] = lambda c, frame, operands: body(Step(c, frame, operands))
     return body
 
 
@@ -299,98 +289,5 @@ def new_sequence(s: Step) -> None:
         with s.when(s.equal(first, s.at(x, layout.TUPLE_ITEMS))):
             s.put(x, layout.TUPLE_HASH, -1)
     with s.loop(0, count) as k:
-        item = _evaluate(s, s.frame, s.index(s.at(s.operands, 4 * WORD), k))
+        item = evaluate(s, s.frame, s.index(s.at(s.operands, 4 * WORD), k))
         s.put(s.index(first, k), 0, s.share(item))
-
-
-def _follow(c: Code, frame: Val, first: Val) -> None:
-    """Take steps up to the null that ends the list. Gives nonzero if one fails."""
-    cursor = c.local()
-    c.put(cursor, 0, first)
-    with c.repeat(lambda: c.differ(c.get(c.get(cursor)), 0)):
-        step = c.get(cursor)
-        c.put(cursor, 0, c.at(step, c.get(step, WORD)))
-        c.leave_if(c.differ(c.call(c.get(step), frame, c.at(step, 2 * WORD)), 0), _FAILED)
-
-
-def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
-    """The result, null with an exception set, or _MISSED."""
-    with c.when(c.differ(c.call("follow", frame, c.at(plan, MATCH)), 0)):
-        c.leave_if(c.equal(c.call("PyErr_Occurred"), 0), _MISSED)
-        # Python will meet an ordinary error again and know what it means, but Ctrl-C comes only once.
-        c.leave_if(c.equal(c.call("PyErr_ExceptionMatches", c.symbol("gf_exception"), returns="i32"), 0))
-        c.call("PyErr_Clear")
-        c.leave(_MISSED)
-    c.put(hits, 0, c.at(c.get(hits), 1))
-    c.leave_if(c.differ(c.call("follow", frame, c.at(plan, c.get(plan, FINISH))), 0))
-    result = _evaluate(c, frame, c.at(plan, RESULT))
-    c.call("Py_IncRef", result)
-    return result
-
-
-def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
-    """`_outcome`, with a frame set up before it and released after."""
-    size, small, chosen = c.get(plan, FRAME_BYTES), c.local(_SMALL_FRAME_BYTES // WORD), c.local()
-    large = c.op("icmp ugt", size, _SMALL_FRAME_BYTES)
-    c.put(chosen, 0, small)
-    with c.when(large):
-        c.put(chosen, 0, c.call("PyMem_Malloc", size))
-        c.leave_if(c.equal(c.get(chosen), 0), _MISSED)
-    frame = c.get(chosen)
-    stack = c.at(frame, c.get(plan, STACK))
-    c.put(frame, TOP, stack)
-    c.put(frame, KEYWORD_NAMES, names)
-    with c.loop(0, c.at(c.get(plan, POSITIONAL), c.get(plan, KEYWORDS))) as k:
-        c.put(c.index(frame, k), ARGUMENTS, c.get(c.index(arguments, k)))
-    outcome = c.call("outcome", plan, frame, hits)
-    with c.loop(stack, c.get(frame, TOP), WORD) as held, c.when(c.differ(c.get(held), 0)):
-        c.call("Py_DecRef", c.get(held))
-    with c.when(large):
-        c.call("PyMem_Free", frame)
-    return outcome
-
-
-def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
-    """The vectorcall slot of a Jit."""
-    own = c.at(function, c.get(c.get(function, layout.TYPE), layout.VECTORCALL_OFFSET))
-    plans, positional, keywords = (
-        c.get(own, vectorcall.PLANS),
-        c.op("and", count_and_flag, 2**63 - 1),
-        c.local(),
-    )
-    c.put(keywords, 0, 0)
-    with c.when(c.differ(names, 0)):
-        c.put(keywords, 0, c.get(names, layout.SIZE))
-    c.call("Py_IncRef", plans)  # they own the code, and may be replaced while it runs
-    with c.loop(0, c.get(plans, layout.SIZE)) as k:
-        words = c.get(c.get(c.index(plans, k), layout.TUPLE_ITEMS), layout.TUPLE_ITEMS)
-        plan = c.get(words, layout.DATA)
-        fits = c.equal(c.get(plan, POSITIONAL), positional), c.equal(c.get(plan, KEYWORDS), c.get(keywords))
-        with c.when(c.op("and", *fits)):
-            outcome = c.call("attempt", plan, arguments, names, c.at(own, vectorcall.HITS))
-            with c.when(c.differ(outcome, _MISSED)):
-                c.call("Py_DecRef", plans)
-                c.leave(outcome)
-    c.call("Py_DecRef", plans)
-    method = c.call("PyObject_GetAttr", function, c.symbol("gf_call_name"))
-    c.leave_if(c.equal(method, 0))
-    result = c.call("PyObject_Vectorcall", method, arguments, count_and_flag, names)
-    c.call("Py_DecRef", method)
-    return result
-
-
-FUNCTIONS: dict[str, native.Body] = {
-    **_STEPS,
-    "follow": _follow,
-    "outcome": _outcome,
-    "attempt": _attempt,
-    "gf_enter": _enter,
-}
-
-
-@cache
-def addresses() -> dict[str, int]:
-    objects = {"gf_list": list, "gf_memmap": np.memmap, "gf_exception": Exception, "gf_call_name": "__call__"}
-    keep_forever(objects)
-    imports = {name: id(x) for name, x in objects.items()} | layout.numpy_api()
-    return native.load(FUNCTIONS, imports | {"gf_run": support.addresses()["gf_run"]}, thorough=True)

@@ -33,3 +33,16 @@ def restore_settings():
     yield
     settings.chosen.clear()
     settings.change(before)
+
+
+@pytest.fixture(params=["native", "portable"])
+def entry(request, monkeypatch):
+    if request.param == "portable":
+        monkeypatch.setattr(layout, "holds", lambda: False)
+    return request.param
+
+
+@pytest.fixture
+def native():
+    if not layout.holds():
+        pytest.skip("needs the native entry")

@@ -6,13 +6,12 @@ from gradfuse.lowering.loops import For, Parallel, walk
 from gradfuse.lowering.lower import schedule
 from gradfuse.lowering.memory import plan_memory
 from gradfuse.lowering.target import host
-from gradfuse.tracing.functions import Arguments
 
 
 class Loops:
     def __init__(self, function, *args):
         self.costs = Costs(host())
-        self.body, _ = schedule(gf.Jit(function)._specialise(Arguments.of(args, {})).function, self.costs)
+        self.body, _ = schedule(gf.Jit(function)._inspect(args, {}).function, self.costs)
         self.memory = plan_memory(self.body)
         self.loops = self.steps(For)
 

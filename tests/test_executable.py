@@ -18,7 +18,7 @@ from processes import needs_proc, run_script
 
 from gradfuse.ir.types import FLOAT64, INDEX, Type
 from gradfuse.lowering.target import Target
-from gradfuse.runtime import compiler, native, pool, steps, support
+from gradfuse.runtime import compiler, entry, native, pool, support
 from gradfuse.runtime.executable import Executable
 
 
@@ -84,7 +84,7 @@ def test_local_variables_become_registers():
     "target",
     [Target("aarch64-unknown-linux-gnu", "generic", ""), Target("arm64-apple-darwin", "apple-m1", "")],
 )
-@pytest.mark.parametrize("part", [support, pool, steps])
+@pytest.mark.parametrize("part", [support, pool, entry])
 def test_the_runtime_compiles_for_other_processors(target, part, monkeypatch):
     monkeypatch.setattr(native, "host", lambda: target)
     code = compiler.object_code(str(native.write_module(part.FUNCTIONS)), target, thorough=False)

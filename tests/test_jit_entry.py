@@ -18,10 +18,8 @@ from threading import Barrier
 import kernels
 import numpy as np
 import pytest
-from processes import needs_proc, run_script
 
 import gradfuse as gf
-from gradfuse import transformed
 from gradfuse.ir.forms import Binding, Contents, Interface, Members, Missing, Static
 from gradfuse.ir.types import DTYPES
 from gradfuse.runtime import layout, plan, vectorcall
@@ -71,19 +69,6 @@ def described(x):
     if isinstance(x, Frozen | Open | Box):
         return type(x), described(vars(x))
     return type(x), repr(x)
-
-
-@pytest.fixture(params=["native", "portable"])
-def entry(request, monkeypatch):
-    if request.param == "portable":
-        monkeypatch.setattr(layout, "holds", lambda: False)
-    return request.param
-
-
-@pytest.fixture
-def native():
-    if not layout.holds():
-        pytest.skip("needs the native entry")
 
 
 def python_frames(function, *args, **kwargs):
@@ -422,6 +407,12 @@ def test_looking_at_the_code_is_not_a_call():
     assert (f(2.0), f(3.0), f.cache_info()) == (4.0, 9.0, (1, 1, 1))
 
 
+def test_the_code_shown_is_the_code_that_runs():
+    f = gf.Jit(gf.Vmap(lambda x: x * x))
+    assert f.ir([1.0, 2.0]) == f.ir(np.ones(2)) and f([1.0, 2.0]).tolist() == [1.0, 4.0]
+    assert f.cache_info().currsize == 1
+
+
 def test_many_threads_compile_it_once_and_all_get_their_own_answers(entry):
     f, start = gf.Jit(lambda x, k: np.sum(np.cumsum(x * k))), Barrier(8)
     x = np.ones(20_000)
@@ -449,27 +440,6 @@ def test_a_specialisation_may_be_dropped_while_it_runs(native):
     code = weakref.ref(executable._library.owner)
     del executable
     assert function(2.0) == 4.0 and code() is None
-
-
-def test_old_specialisations_are_dropped_with_their_code(entry, monkeypatch):
-    monkeypatch.setattr(transformed, "MAX_SPECIALISATIONS", 3)
-    f = gf.Jit(lambda x: x + 1)
-    f(np.ones(1))
-    first = weakref.ref(next(iter(f._specialisations.values()))[0].run.__self__)
-    with pytest.warns(RuntimeWarning) as warnings:
-        for n in (2, 3, 4, 5, 1):
-            assert f(np.ones(n)).tolist() == [2.0] * n
-    assert len(warnings) == 1 and f.cache_info() == (0, 6, 3) and first() is None
-
-
-def test_it_is_collected_with_its_code_even_in_a_cycle(entry):
-    f = gf.Jit(lambda x, _: x + 1)
-    assert f(1.0, f) == f(1.0, f) == 2.0
-    (specialisations,) = f._specialisations.values()
-    references = weakref.ref(f), weakref.ref(specialisations[0].run.__self__._library.owner)
-    del f, specialisations
-    gc.collect()
-    assert [reference() for reference in references] == [None, None]
 
 
 def test_calls_leak_neither_references_nor_memory(native):
@@ -503,70 +473,10 @@ def test_calls_leak_neither_references_nor_memory(native):
         tracemalloc.stop()
 
 
-@needs_proc
-def test_a_million_calls_do_not_grow_the_process():
-    source = """
-        from processes import resident_bytes
-
-        f, x = gf.Jit(gf.Grad(lambda x, n: np.sum(x * x) * (6 // n))), np.ones(8)[::2]
-        def calls(count):
-            for k in range(count):
-                try:
-                    f(x, k % 10)
-                except ZeroDivisionError:
-                    pass
-            return resident_bytes()
-
-        before = calls(10_000)
-        print(calls(1_000_000) - before)
-    """
-    assert int(run_script(source)) < 500_000
+OFFSETS = "TYPE SIZE PAYLOAD LIST_ITEMS TUPLE_ITEMS DATA RANK SHAPE STRIDES DTYPE FLAGS TYPE_NUMBER"
 
 
-def test_an_impossible_result_is_a_memory_error(entry):
-    f = gf.Jit(lambda x: x[:, None, None] + x[:, None] + x)
-    for _ in range(2):
-        with pytest.raises(MemoryError):
-            f(np.ones(2**19))
-
-
-@needs_proc
-def test_an_array_of_more_than_two_to_the_31_entries():
-    x = np.zeros(2**31 + 9, np.int8)  # pages that are only read take no memory
-    x[2**31 + 1], x[-1] = 3, 4
-    f = gf.Jit(lambda x, i: (x[i], np.max(x), np.sum(x[2**31 - 99 :])))
-    assert f(x, 2**31 + 1) == f(x, -8) == (3, 4, 7)
-
-
-def test_a_wide_tree_and_large_temporaries_fit_a_small_stack():
-    source = """
-        wide, large = gf.Jit(lambda xs: xs[0] + xs[-1]), gf.Jit(lambda x: np.cumsum(np.cumsum(x)[::-1])[-1])
-        def calls():
-            print(wide([1.0] * 20_000), large(np.ones(10**6)))
-        calls()
-        threading.stack_size(256 * 1024 if os.uname().machine != "x86_64" else 64 * 1024)
-        threading.Thread(target=calls).start()
-    """
-    assert run_script(source).split() == ["2.0", "500000500000.0"] * 2
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "TYPE",
-        "SIZE",
-        "PAYLOAD",
-        "LIST_ITEMS",
-        "TUPLE_ITEMS",
-        "DATA",
-        "RANK",
-        "SHAPE",
-        "STRIDES",
-        "DTYPE",
-        "FLAGS",
-        "TYPE_NUMBER",
-    ],
-)
+@pytest.mark.parametrize("name", OFFSETS.split())
 def test_a_wrong_layout_is_noticed(native, name, monkeypatch):
     monkeypatch.setattr(layout, name, getattr(layout, name) - 8)
     assert not layout.holds.__wrapped__()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import needs_proc, run_script
 
 import gradfuse as gf
 from gradfuse import transformed
@@ -114,61 +113,6 @@ def test_the_warning_about_retracing_names_the_cause_and_the_caller(monkeypatch)
         assert [warning.filename for warning in warnings] == [__file__] and f.cache_info().currsize == 2
 
 
-@pytest.mark.parametrize("shape", [(2**45,), (2**60 - 1,), (2**61,), (2**32, 2**32)])
-def test_temporaries_too_large_for_memory_or_for_63_bits(shape):
-    f = gf.Jit(lambda x: np.broadcast_to(x, shape).cumsum(0)[::-1].cumsum(-1).max())
-    for _ in range(2):
-        with pytest.raises(MemoryError):
-            f(1.0)
-
-
-@needs_proc
-def test_a_gradient_that_outgrows_memory_leaves_the_function_usable():
-    source = """
-        import resource
-
-        @gf.Jit
-        @gf.Grad
-        def f(x, n):
-            for _ in range(n):
-                x = x * x
-            return x.sum()
-
-        x = np.ones(1000)
-        f(x, 2)
-        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, resource.getrlimit(resource.RLIMIT_AS)[1]))
-        for n in (2**40, 2**63 - 1):
-            try:
-                f(x, n)
-            except MemoryError:
-                print(f(x, 3).grads[0])
-    """
-    assert run_script(source).split() == ["8.0"] * 2
-
-
-@needs_proc
-def test_linear_algebra_without_room_for_its_workspace_raises_on_any_thread():
-    source = """
-        import resource
-
-        la, (_, hard) = np.linalg, resource.getrlimit(resource.RLIMIT_AS)
-        functions = [la.det, la.slogdet, la.inv, la.cholesky, la.eigvalsh, la.svdvals, la.qr, la.svd, la.eigh]
-        for function in [*functions, lambda a: la.solve(a, a[..., :1])]:
-            f = gf.Jit(lambda a, go: gf.tree.leaves(function(a))[0].sum() if go else 0.0)
-            for a in (np.ones((2500, 2500)), np.ones((2, 2500, 2500))):
-                f(a, False)
-                used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-                resource.setrlimit(resource.RLIMIT_AS, (used + 2**23, hard))
-                try:
-                    print(f(a, True))
-                except MemoryError:
-                    print("refused")
-                resource.setrlimit(resource.RLIMIT_AS, (hard, hard))
-    """
-    assert run_script(source, MALLOC_ARENA_MAX="1").split() == ["refused"] * 20
-
-
 @pytest.mark.parametrize(
     ("function", "argument"),
     [
@@ -200,79 +144,6 @@ def test_an_unsigned_index_is_not_taken_for_a_negative_one():
     assert f(np.arange(3), np.uint64(2)) == 2
     with pytest.raises(IndexError, match=str(2**64 - 1)):
         f(np.arange(3), np.uint64(2**64 - 1))
-
-
-@needs_proc
-def test_counts_and_writes_beyond_two_to_the_31_entries():
-    x = np.zeros((2**16 + 1, 2**15), np.int8)
-    x[-1, -2] = 5
-    y, position, zeros = gf.Jit(lambda x: (x + 1, np.argmax(x), np.sum(x == 0)))(x)
-    assert (position, zeros) == (x.size - 2, x.size - 1)
-    assert y[-1, -3:].tolist() == [1, 6, 1] and y.min() == 1
-
-
-def test_ctrl_c_stops_every_kind_of_long_loop():
-    source = """
-        def nested(x, n):
-            for i in range(n):
-                for j in range(n):
-                    x = np.sin(x)
-            return x
-
-        def products(x, n):
-            for i in range(n):
-                x = np.tanh(x @ x)
-            return x
-
-        def sorts(x, n):
-            for i in range(n):
-                x = np.sort(np.sin(9 * x))
-            return x
-
-        def one_sum(x, n):
-            return np.sin(x[:, None, None] * x[:, None] + x).sum() if n else 0.0
-
-        def many_sums(x, n):
-            if n:
-                for f in [np.sin, np.cos] * 60:
-                    x = f(x[:, None] * x).sum(0)
-            return x
-
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        cases = [(nested, ()), (gf.Vmap(nested, (0, None)), 5000), (products, (300, 300)), (sorts, 10**5)]
-        for function, shape in [*cases, (one_sum, 10**5), (one_sum, 1600), (many_sums, 5000)]:
-            f, x = gf.Jit(function), np.ones(shape)
-            f(x, 0)
-            try:
-                start = time.thread_time()
-                signal.setitimer(signal.ITIMER_REAL, 0.05)
-                f(x, 2**62)
-            except KeyboardInterrupt:
-                print(time.thread_time() - start < 1)  # the thread's own time, whatever the machine's load
-    """
-    assert run_script(source).split() == ["True"] * 7
-
-
-def test_long_programs_and_matrix_kernels_compile_and_run_on_a_small_stack():
-    source = """
-        def long(x):
-            for f in [np.sin, np.cumsum, np.tanh] * 40:
-                x = f(x)
-            return x.sum()
-
-        def algebra(x):
-            return np.sort(np.outer(x, x) @ np.outer(x, x)).sum()
-
-        def calls():
-            for f, x in ((long, np.full(60, 0.1)), (algebra, np.linspace(0, 0.1, 300))):
-                print(np.isclose(gf.Jit(gf.Grad(f))(x).value, f(x)))
-
-        threading.stack_size(256 * 1024)
-        thread = threading.Thread(target=calls)
-        thread.start()
-        thread.join()
-    """
-    assert run_script(source).split() == ["True"] * 2
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,49 @@ def test_ctrl_c_stops_an_endless_while_and_leaves_the_function_usable():
     assert run_script(source).split() == ["True"] * 2
 
 
+@needs_posix
+def test_ctrl_c_stops_every_kind_of_long_loop():
+    source = """
+        def nested(x, n):
+            for i in range(n):
+                for j in range(n):
+                    x = np.sin(x)
+            return x
+
+        def products(x, n):
+            for i in range(n):
+                x = np.tanh(x @ x)
+            return x
+
+        def sorts(x, n):
+            for i in range(n):
+                x = np.sort(np.sin(9 * x))
+            return x
+
+        def one_sum(x, n):
+            return np.sin(x[:, None, None] * x[:, None] + x).sum() if n else 0.0
+
+        def many_sums(x, n):
+            if n:
+                for f in [np.sin, np.cos] * 60:
+                    x = f(x[:, None] * x).sum(0)
+            return x
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        cases = [(nested, ()), (gf.Vmap(nested, (0, None)), 5000), (products, (300, 300)), (sorts, 10**5)]
+        for function, shape in [*cases, (one_sum, 10**5), (one_sum, 1600), (many_sums, 5000)]:
+            f, x = gf.Jit(function), np.ones(shape)
+            f(x, 0)
+            try:
+                start = time.thread_time()
+                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                f(x, 2**62)
+            except KeyboardInterrupt:
+                print(time.thread_time() - start < 1)  # the thread's own time, whatever the machine's load
+    """
+    assert run_script(source).split() == ["True"] * 7
+
+
 def test_a_section_of_unknown_length_polls_as_it_starts():
     def f(y, n):
         while y < 2:

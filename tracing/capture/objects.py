@@ -13,8 +13,8 @@ import numpy as np
 
 from ...ir.errors import ErrorCode
 from ...ir.forms import Kind, Leaf, Missing, Static
+from ...ir.guards import look_up
 from ...ir.types import BOOL
-from ..guards import look_up
 from ..operands import value_of
 from ..storage import Stale
 from ..trace import current, here, refusal

@@ -23,9 +23,9 @@ import numpy as np
 
 from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
+from ...ir.guards import holds, look_up, members
 from ...ir.program import Const
 from ..boundaries import is_constant_class
-from ..guards import holds, look_up, members
 from ..storage import Cell, Layout
 from ..trace import current, refusal
 from ..traced import StandIn, TracedArray

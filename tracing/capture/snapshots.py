@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ir.errors import ErrorCode
+from ...ir.guards import members
 from ...ir.program import Value
-from ..guards import members
 from ..storage import Cell, Stale, undo
 from ..trace import Scope, refusal
 from ..traced import StandIn

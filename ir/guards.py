@@ -1,4 +1,4 @@
-"""Checking, in Python, that the state a trace read is unchanged."""
+"""What the guards of forms.py mean: whether the state that a trace read is unchanged."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.forms import Binding, Contents, Guard, Missing, Static
+from .forms import Binding, Contents, Guard, Missing, Static
+
+ABSENCES = (LookupError, AttributeError, ValueError)  # the last is an empty closure cell's
 
 
 def look_up(owner: Any, key: Any, item: bool) -> Any:
     try:
         return owner[key] if item else getattr(owner, key)
-    except (LookupError, AttributeError, ValueError):  # ValueError is an empty closure cell's
+    except ABSENCES:
         return Missing.MISSING
 
 
