@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import pickling
-from .custom_rules import CallSite, Rules, as_bound_now
+from .custom_rules import CallSite, Rules, as_bound_now, moment_of
 from .ir import calls
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Leaf
@@ -22,6 +22,8 @@ from .tape_bypasses import watch_constructor
 from .tape_objects import variables_among
 from .tape_steps import plans
 from .tracing import boundaries, capture
+from .tracing.capture.session import session
+from .tracing.capture.snapshots import Moment
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import name_of
@@ -149,7 +151,8 @@ class Custom:
         site = CallSite.of(self._function, rules, arguments, list(varied), call, at)
         operands = [*(value_of(arguments.leaves[k]) for k in site.passed), *call.captures]
         # A rule may call this very function, so normally it is traced only when a derivative needs it.
-        if (call.captures or rules.capture_traced_values()) and not boundaries.is_inside(rules):
+        reads_traced = call.captures or site.moment.holds_traced or rules.capture_traced_values()
+        if reads_traced and not boundaries.is_inside(rules):
             with boundaries.inside(rules):
                 operands += site.trace_early()
         trace.at = at
@@ -187,9 +190,17 @@ class Custom:
         form = trace_call(self._result_like, arguments, {}).result
         fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
         run = _Opaque(as_bound_now(self._function), arguments._replace(leaves=fixed), varied, form, self._at)
+        moment = moment_of(arguments, run.function)
+        session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
         body: Block = trace.block([leaf.type for leaf in varied.values()], lambda *xs: trace.emit(op, *xs))
         return TracedCall(body, [arguments.leaves[k] for k in varied], (), form, [], [], self._at)
+
+    def _require_unchanged(self, moment: Moment, at: Location) -> None:
+        if what := moment.changed():
+            message = f"the opaque {name_of(self._function)} runs later, and can read {what} that changes"
+            hint = "pass what it needs as numbers, arrays or a dataclass, or give this call its own copy"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
 
 
 def _forget_derivatives() -> None:

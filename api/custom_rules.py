@@ -12,20 +12,21 @@ from typing import Any
 from .differentiated import per_float, positional_count
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Items, Kind, Leaf, Missing
+from .ir.forms import Form, Items, Kind, Leaf, Missing, Static
 from .ir.guards import look_up
 from .ir.program import Block, Const, Value, Var
 from .ir.types import Type
 from .tracing import capture
 from .tracing.boundaries import rule_template
 from .tracing.capture.session import session
+from .tracing.capture.snapshots import Moment
 from .tracing.capture.syntax.source import WRAPPER
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, refusal
 from .tracing.traced import Traced, is_python_number, stand_ins, wrap
-from .tracing.trees import leaf_forms, leaf_of, unflatten
+from .tracing.trees import leaf_forms, leaf_of, tips, unflatten
 from .transformed import by_position, signature_of
 from .tree import aligned
 
@@ -73,6 +74,7 @@ class CallSite:
     captured: tuple[Type, ...]
     result: Form
     at: Location
+    moment: Moment
     for_rules: tuple[Type, ...] = ()
     traced: dict[str, Block] = field(default_factory=dict)
 
@@ -95,7 +97,8 @@ class CallSite:
         kept = arguments._replace(leaves=[None if k in passed else x for k, x in enumerate(fixed)])
         captured = tuple(var.type for var in call.captures)
         bound = Rules(as_bound_now(rules.pushforward), as_bound_now(rules.pullback))
-        return CallSite(function, bound, kept, passed, len(varied), captured, call.result, at)
+        moment = moment_of(arguments, bound.pushforward, bound.pullback)
+        return CallSite(function, bound, kept, passed, len(varied), captured, call.result, at, moment)
 
     @property
     def operand_types(self) -> list[Type]:
@@ -190,9 +193,10 @@ class CallSite:
         seeds = self.operand_types if which == "pushforward" else results
         forms = [Leaf(Kind.SCALAR, type) for type in (*self.operand_types, *results, *seeds)]
         blanks = Arguments(tuple(forms), (), [None] * len(forms))
-        call = trace_call(
-            lambda *xs: self._run(which, list(map(value_of, xs))), blanks, dict(enumerate(forms))
-        )
+        with self.moment.revisited():
+            call = trace_call(
+                lambda *xs: self._run(which, list(map(value_of, xs))), blanks, dict(enumerate(forms))
+            )
         current().at = position
         return self._without_value(call, len(results)) if which == "pushforward" else call
 
@@ -296,8 +300,7 @@ def as_bound_now(function: Any, enclosing: tuple[Any, ...] = ()) -> Any:
 
     Rules are traced later than the call, and an opaque body runs later still. By then a loop has moved on.
     """
-    is_local = type(function) is FunctionType and function.__code__.co_qualname.startswith(WRAPPER)
-    if not is_local or function in enclosing:
+    if type(function) is not FunctionType or not _is_local(function) or function in enclosing:
         return function
 
     def held(cell: CellType) -> CellType:
@@ -310,6 +313,16 @@ def as_bound_now(function: Any, enclosing: tuple[Any, ...] = ()) -> Any:
     twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
     vars(twin).update(vars(function))
     return twin
+
+
+def _is_local(function: FunctionType) -> bool:
+    return function.__code__.co_qualname.startswith(WRAPPER)
+
+
+def moment_of(arguments: Arguments, *functions: Any) -> Moment:
+    """What these functions can read, other than the leaves of the arguments, that the trace may change."""
+    statics = [tip.value for form in arguments.forms for tip in tips(form) if isinstance(tip, Static)]
+    return Moment(x for x in (*statics, *functions) if type(x) is not FunctionType or _is_local(x))
 
 
 def _fits(form: Form, tree: Any) -> bool:

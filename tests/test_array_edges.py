@@ -439,3 +439,11 @@ def test_composed_special_functions_at_their_edges(run, name):
     points = np.array([-np.inf, -1, 0, 1e-300, 0.3, 0.3 + 1e-12, 1, 2, 1e300, np.inf, np.nan])
     args = np.meshgrid(*[points] * f.nin)
     np.testing.assert_allclose(run(lambda *xs: f(*xs))(*args), f(*args), rtol=1e-13)
+
+
+def test_a_selection_cannot_fill_a_slice():
+    def f(v):
+        v[:3] = v[v > 0]
+
+    with pytest.raises(gf.TransformError, match="DYNAMIC_SHAPE"):
+        gf.Jit(f)(np.ones(3))

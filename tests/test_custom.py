@@ -209,6 +209,43 @@ def test_a_closure_is_read_as_it_was_at_the_call(run, result_like):
 
 
 @engines
+@pytest.mark.parametrize("trips", [2, 12])
+def test_a_rule_reads_an_object_as_it_was_at_the_call(run, trips):
+    custom = gf.Custom(lambda y, box: y)
+    custom.pullback(lambda y, box, dy: (box.k * box.weights[0] * len(box.seen) * dy, None))
+
+    def f(x):
+        box = SimpleNamespace(k=1.0, weights=np.ones(1), seen=[0])
+        for _ in range(trips):
+            x = custom(x, box)
+            box.k += 1
+            box.weights[0] *= 2
+            box.seen.append(0)
+        return x + box.k
+
+    slope = np.prod([(k + 1) ** 2 * 2.0**k for k in range(trips)])
+    assert_allclose(run(gf.Grad(f))(1.0), (trips + 2, slope), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda box: setattr(box, "k", 7.0), lambda box: box.seen.append(0), lambda box: box.weights.fill(7)],
+)
+def test_what_an_opaque_body_can_read_must_not_change_after_the_call(change):
+    opaque = gf.Custom(lambda y, box: y * box.k * box.weights[0], result_like=lambda y, box: y)
+
+    def f(x, late):
+        box = SimpleNamespace(k=2.0, weights=np.ones(1), seen=[], state=0.0)
+        box.state = opaque(x, box)
+        if late:
+            change(box)
+        return box.state
+
+    assert gf.Jit(lambda x: f(x, False))(1.0) == 2.0
+    assert refused(gf.Jit(lambda x: f(x, True)), 1.0).code == "SIDE_EFFECT"
+
+
+@engines
 def test_a_rule_follows_a_variable_from_outside(run):
     def f(x):
         custom = gf.Custom(lambda y: k * y, result_like=lambda y: y)

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from agreement import assert_agrees
 
 import gradfuse as gf
 from gradfuse.tracing.registry import implementation_of
@@ -143,3 +144,15 @@ def test_a_series_may_pass_the_last_factorial_that_fits():
     value, slope = gf.Jit(gf.Grad(series))(1.5)
     assert value == pytest.approx(series(1.5), 1e-14)
     assert slope == pytest.approx(math.exp(1.5) + math.cos(1.5) + 2 * math.cos(3), 1e-14)
+
+
+@pytest.mark.parametrize("n", [0, -1, 2**53 + 1, -(2**53) - 1, 2**60 - 1, 2**63 - 1, -(2**63)])
+def test_an_int_is_compared_with_a_float_exactly(n):
+    def compared(a, b):
+        return a < b, a <= b, a == b, a != b, b < a, b <= a
+
+    def f(k, x):
+        return compared(k, x), compared(n, x), compared(k, 2.0**53), compared(x, 10**30)
+
+    near = [math.nextafter(n, -math.inf), float(n), math.nextafter(n, math.inf)]
+    assert_agrees(f, *((n, x) for x in [*near, 0.5, 1e30, math.inf, -math.inf, math.nan]))

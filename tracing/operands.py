@@ -37,7 +37,7 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
             _check_fits(value, dtype)
         return current().cast(value, supported(dtype))
     if isinstance(x, StandIn):
-        return value_of(x.intercept(np.asarray, (x,), {}), dtype)
+        return value_of(x.as_whole(), dtype)
     if isinstance(x, list | tuple) and stand_ins(x, []):
         if dtype is None:
             dtype = np.result_type(*map(dtype_of, x))

@@ -38,6 +38,10 @@ class StandIn:
     def intercept(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    def as_whole(self) -> Any:
+        """An array of static shape with these contents, for a subclass other than Traced."""
+        return self.intercept(np.asarray, (self,), {})
+
     if TYPE_CHECKING:  # `protocols` supplies these
 
         def __getattr__(self, name: str) -> Any: ...

@@ -53,6 +53,8 @@ def end(result: Form, at: Location) -> tuple[Guard, ...]:
         if isinstance(tip, Static) and tip.value not in outside:
             _require_constant(tip.value, at)
     require_unwatched()
+    for check in session().last_checks:
+        check()
     outside.require_unchanged(outside.guards.values(), at)
     return tuple(outside.guards.values())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from ...ir.errors import Location
@@ -16,6 +17,7 @@ class Session:
         self.outside = Outside()
         self.given: dict[int, Any] = {}  # the containers among the arguments, which are only copies
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
+        self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None

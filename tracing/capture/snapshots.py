@@ -10,6 +10,7 @@ import weakref
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -18,12 +19,13 @@ import numpy as np
 
 from ...ir.errors import ErrorCode
 from ...ir.guards import members
-from ...ir.program import Value
+from ...ir.program import Const, Value
 from ..storage import Cell, Stale, undo
 from ..trace import Scope, refusal
-from ..traced import StandIn
+from ..traced import StandIn, Traced, TracedArray
 from .markers import UNBOUND, Clash, Gap, Partial
 from .outside import ATOMS, CONTAINERS, attributes, defined_by, is_library, is_record, wrapped_by
+from .plans import leaf_form
 from .session import session
 from .syntax.source import HOOKS, WRAPPER
 
@@ -146,6 +148,12 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, CellType]]:
     return zip(function.__code__.co_freevars, function.__closure__ or ())
 
 
+def _is_holder(x: Any) -> bool:
+    if isinstance(x, StandIn):
+        return False
+    return isinstance(x, _HOLDERS) or (_has_attributes(x) and not isinstance(x, tuple))
+
+
 class Snapshot:
     """The mutable objects, made in this call, that some blocks can reach, and what they hold."""
 
@@ -155,9 +163,7 @@ class Snapshot:
         for x in reachable(roots):
             if type(x) is FunctionType:
                 self.names.update((id(cell), name) for name, cell in _variables(x))
-            elif isinstance(x, StandIn):
-                continue
-            elif isinstance(x, _HOLDERS) or (_has_attributes(x) and not isinstance(x, tuple)):
+            elif _is_holder(x):
                 self.holders[id(x)] = x, contents(x)
             elif hasattr(type(x), "__next__"):
                 message = "an iterator is used under control flow that depends on traced values"
@@ -186,16 +192,60 @@ class Snapshot:
             if keys := differences(holder, old, new):
                 ending.holders[number] = new
                 ending.places.extend(Place(number, key) for key in keys)
-                if isinstance(holder, (dict, set, *_BUFFERS)) and list(old) != list(new):
+                if _restore(holder, old, new, keys):
                     reshaped = holder
-                    _refill(holder, old)
-                else:
-                    for key in keys:
-                        put(holder, key, old.get(key, UNBOUND))
         if reshaped is not None and strict:
             message = f"what a {type(reshaped).__name__} contains depends on traced values"
             raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
         return ending
+
+
+class Moment:
+    """What some objects and arrays of this call hold now, for code that reads them later: a Custom's."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        found = list(reachable(roots))
+        held = [(x, contents(x)) for x in found if _is_holder(x)]
+        self.holders = [(x, old) for x, old in held if old or type(x) is not CellType]  # else defined later
+        self.cells = {x.cell: x.cell.contents for x in found if isinstance(x, TracedArray)}
+        self.holds_traced = any(isinstance(x, Traced) and not x.is_constant for x in found)
+
+    @contextmanager
+    def revisited(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for k, (holder, old) in enumerate(self.holders):
+            new = contents(holder)
+            _restore(holder, old, new, differences(holder, old, new))
+            self.holders[k] = holder, new
+        for cell, held in self.cells.items():
+            self.cells[cell], cell.contents = cell.contents, held
+
+    def changed(self) -> str | None:
+        """What would now be misread. A number that has become a traced one is not: reading it raises."""
+        for holder, old in self.holders:
+            new = contents(holder)
+            for key in differences(holder, old, new):
+                now = new.get(key)
+                if not (isinstance(now, Traced) and not now.is_constant and leaf_form(old.get(key))):
+                    return "a variable" if type(holder) is CellType else f"a {type(holder).__name__}"
+        is_written = any(type(c.contents) is Const and c.contents is not x for c, x in self.cells.items())
+        return "an array" if is_written else None
+
+
+def _restore(holder: Any, old: dict[Any, Any], new: dict[Any, Any], keys: list[Any]) -> bool:
+    """Undo the differences at these keys. True if it took refilling the holder."""
+    if isinstance(holder, (dict, set, *_BUFFERS)) and list(old) != list(new):
+        _refill(holder, old)
+        return True
+    for key in keys:
+        put(holder, key, old.get(key, UNBOUND))
+    return False
 
 
 def _refill(holder: Any, old: dict[Any, Any]) -> None:

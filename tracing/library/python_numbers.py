@@ -196,6 +196,23 @@ def _left_shift(a: Any, b: Any) -> Any:
     return result
 
 
+def _rounding_matters(whole: Any, other: Any) -> bool:
+    """Whether an int is compared with a float that rounding could make it equal to. Python is exact."""
+    if _any_float(whole) or not _any_float(other):
+        return False
+    if isinstance(whole, Traced):
+        return max(map(abs, _bounds(whole))) > 2**53 and (isinstance(other, Traced) or abs(other) >= 2**53)
+    return bool(float(whole) != whole)
+
+
+def _rounding_error(whole: Any, rounded: Value) -> Value:
+    """`whole - rounded`, exactly: each of the two parts of a 64-bit int fits a float."""
+    if not isinstance(whole, Traced):
+        return value_of(float(whole - int(float(whole))))
+    high, low = (value_of(whole & mask, FLOAT64) for mask in (~2047, 2047))
+    return current().apply("add", current().apply("subtract", high, rounded), low)
+
+
 def _comparison(python: Callable[[Any, Any], Any], name: str, swapped: bool = False) -> None:
     @implements(python)
     def apply(a: Any, b: Any) -> Any:
@@ -209,6 +226,10 @@ def _comparison(python: Callable[[Any, Any], Any], name: str, swapped: bool = Fa
                 return python(low, most)  # the bounds decide it
         dtype = FLOAT64 if _any_float(a, b) else INT64
         x, y = value_of(a, dtype), value_of(b, dtype)
+        if _rounding_matters(a, b):  # a < b exactly where a - x < y - x
+            x, y = _rounding_error(a, x), current().apply("subtract", y, x)
+        elif _rounding_matters(b, a):
+            x, y = current().apply("subtract", x, y), _rounding_error(b, y)
         return _number(current().apply(name, *((y, x) if swapped else (x, y))))
 
 

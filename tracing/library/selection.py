@@ -91,7 +91,7 @@ class Selection(StandIn):
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise needs_length("using a selection as a whole array")
 
-    __len__ = __iter__ = __bool__ = __array__ = __float__ = __int__ = __index__ = _refuse
+    __len__ = __iter__ = __bool__ = __array__ = __float__ = __int__ = __index__ = as_whole = _refuse
 
     @property
     def kind(self) -> NoReturn:
