@@ -52,7 +52,11 @@ class _Watched:
 
     def __init__(self, cls: type, original: Any) -> None:
         functools.update_wrapper(self, original, updated=())
-        self.cls, self.original = cls, original
+        self.cls, self.original, self.is_inherited = cls, original, "__init__" not in vars(cls)
+
+    def _for(self, owner: type) -> Any:
+        """The `__init__` that this one hides. A subclass with other bases may inherit a different one."""
+        return super(self.cls, owner).__init__ if self.is_inherited else self.original  # type: ignore[arg-type,misc,unused-ignore]
 
     @property
     def __code__(self) -> CodeType:
@@ -60,12 +64,14 @@ class _Watched:
         return self.original.__code__  # type: ignore[no-any-return]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self.original if instance is None else MethodType(self, instance)
+        return self._for(owner or self.cls) if instance is None else MethodType(self, instance)
 
     def __call__(self, instance: Any, /, *args: Any, **kwargs: Any) -> None:
         has_rule = type(instance) is self.cls and boundaries.replacement(self.cls)
         is_taped = has_rule and thread.trace is None and variables_among(args, kwargs)
         if is_taped and not any(code is unflatten.__code__ for code in _running()):  # that only rebuilds one
             raise bypassed(self.cls.__name__)
-        if self.original is not object.__init__:
-            capture.call(self.original, instance, *args, **kwargs)
+        if (hidden := self._for(type(instance))) is not object.__init__:
+            capture.call(hidden, instance, *args, **kwargs)
+        elif (args or kwargs) and instance.__new__ is object.__new__:
+            raise TypeError(f"{type(instance).__name__}() takes no arguments")

@@ -220,6 +220,20 @@ def test_a_tape_never_bypasses_the_rule_of_a_constructor(cls, monkeypatch):
     assert inspect.signature(cls) == signature
 
 
+def test_a_registered_class_passes_on_to_the_other_bases_of_a_subclass(monkeypatch):
+    class Bare:
+        pass
+
+    class Both(Bare, Written):
+        pass
+
+    monkeypatch.setattr("gradfuse.tracing.boundaries.REPLACEMENTS", {})
+    gf.Custom(Bare).register()
+    assert Both(-2.0).k == gf.Jit(lambda k: Both(k).k)(-2.0) == 2.0
+    with pytest.raises(TypeError, match="takes no arguments"):
+        Bare(1.0)
+
+
 def test_seeds_types_and_unused_variables():
     tape = gf.Tape()
     x, s, unused = tape.var(np.float32([2, 3])), tape.var(0.5), tape.var({"a": X, "n": 2})
