@@ -209,7 +209,7 @@ def _rounding_error(whole: Any, rounded: Value) -> Value:
     """`whole - rounded`, exactly: each of the two parts of a 64-bit int fits a float."""
     if not isinstance(whole, Traced):
         return value_of(float(whole - int(float(whole))))
-    high, low = (value_of(whole & mask, FLOAT64) for mask in (~2047, 2047))
+    high, low = (value_of(operator.and_(whole, mask), FLOAT64) for mask in (~2047, 2047))
     return current().apply("add", current().apply("subtract", high, rounded), low)
 
 
