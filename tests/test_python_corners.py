@@ -3,12 +3,15 @@
 import array
 import bisect
 import collections.abc
+import configparser
+import contextvars
 import functools
 import heapq
 import math
 import os
 import re
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -466,6 +469,41 @@ def test_hidden_state_is_checked():
         before = [compiled(1.0), compiled(1.0)]
         change()
         assert compiled(1.0) == function(1.0) != before[1]
+
+
+def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
+    class Config:
+        k = 1.0
+
+        def __getattr__(self, name):
+            return 1.0
+
+        def __call__(self, v):
+            return v * self.k
+
+    config, variable, ini = Config(), contextvars.ContextVar("k", default=1.0), configparser.ConfigParser()
+    ini["model"] = {"k": "1"}
+    scaled, reference = functools.partial(lambda x, k: x * k, k=1.0), weakref.ref(config)
+    each, normal, masked = np.vectorize(lambda v: v * config.k), scipy.stats.norm(), np.ma.array([1.0, 2.0])
+    pieces = [lambda v: v * config.k]
+    cases = [
+        (lambda x: x * config.unset, lambda: setattr(config, "unset", 2.0)),
+        (lambda x: x * variable.get(), lambda: variable.set(2.0)),
+        (lambda x: x * ini.getfloat("model", "k"), lambda: ini.set("model", "k", "2")),
+        (lambda x: scaled(x), lambda: scaled.keywords.update(k=2.0)),
+        (lambda x: x * reference().k, lambda: setattr(config, "k", 2.0)),
+        (lambda x: x * each(np.ones(1))[0], lambda: setattr(config, "k", 3.0)),
+        (lambda x: x * np.apply_along_axis(config, 0, np.ones(1))[0], lambda: setattr(config, "k", 4.0)),
+        (lambda x: x * np.piecewise(np.ones(1), [True], pieces)[0], lambda: setattr(config, "k", 5.0)),
+        (lambda x: x * normal.pdf(0.0), lambda: setattr(normal, "args", (1.0, 2.0))),
+        (lambda x: x * float(masked.sum()), lambda: masked.__setitem__(0, np.ma.masked)),
+    ]
+    for function, change in cases:
+        compiled = gf.Jit(function)
+        before = [compiled(1.0), compiled(1.0)]
+        change()
+        assert compiled(1.0) == function(1.0) != before[1]
+        assert compiled.cache_info().misses == 2
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         thread.trace.at = here()
         return OVERRIDES[id(function)](*args, **kwargs)
     if isinstance(function, partial) and function.func is not call_method:
+        if function.keywords and function in session().outside:
+            session().outside.read(function.keywords)
         named = {name: objects.load(x) for name, x in function.keywords.items()}
         return call(function.func, *map(objects.load, function.args), *args, **named | kwargs)
     if implementation_of(function) is not None and stand_ins((args, kwargs), []):
@@ -99,7 +101,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if callbacks := [x for x in (*args, *kwargs.values()) if type(x) in (FunctionType, MethodType, partial)]:
+    if callbacks := [x for x in (*args, *kwargs.values()) if _is_callback(x)]:
         session().outside.expose(callbacks, by_name=True)
     if getattr(callee, "__self__", None) is math:
         session().python_lines.add(here())
@@ -108,6 +110,11 @@ def _dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         change = rows.as_arrays if is_numeric else rows.expanded
         args, kwargs = tuple(map(change, args)), {name: change(x) for name, x in kwargs.items()}
     return dispatch(callee, args, kwargs)
+
+
+def _is_callback(x: Any) -> bool:
+    """Or a list with one in it. If all else is constant, NumPy itself calls it, and it is not followed."""
+    return any(map(callable, x)) if type(x) in (list, tuple) else callable(x) and not isinstance(x, type)
 
 
 def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

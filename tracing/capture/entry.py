@@ -55,8 +55,7 @@ def end(result: Form, at: Location) -> tuple[Guard, ...]:
     require_unwatched()
     for check in session().last_checks:
         check()
-    outside.require_unchanged(outside.guards.values(), at)
-    return tuple(outside.guards.values())
+    return outside.finish(at)
 
 
 def _require_constant(x: Any, at: Location) -> None:

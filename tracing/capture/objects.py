@@ -97,6 +97,8 @@ def get_attribute(x: Any, name: str) -> Any:
     if getter := special(member, "__get__"):
         return calls.call(getter, member, x, type(x))
     if name not in own and member is Missing.MISSING and (fallback := special(x, "__getattr__")):
+        if x in outside and type(x).__dictoffset__:
+            outside.bind(vars(x), name, True)  # it is still not set
         return calls.call(fallback, x, name)
     if x in outside:
         _guard_attribute(x, name, member)

@@ -11,9 +11,11 @@ import gc
 import os
 import random
 import sys
+import weakref
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from enum import Enum
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, MethodWrapperType, ModuleType
@@ -38,7 +40,8 @@ NUMERIC_PACKAGES = ("numpy", "scipy", "math", "cmath")
 _WRITTEN_IN_NUMPY = ("gradfuse.nn", "gradfuse.optim", "gradfuse.random")
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 _DICT_VIEWS: tuple[type, ...] = (type(vars(object)), type({}.keys()), type({}.values()), type({}.items()))
-_HOLDING_DATA = ("scipy", "numpy.poly", "numpy.lib", "collections")  # libraries whose objects are looked into
+# The libraries whose objects are looked into.
+_HOLDING_DATA = ("scipy", "numpy.poly", "numpy.lib", "numpy.ma", "collections", "configparser")
 _NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
     dis.opmap[name]: int(name == "LOAD_GLOBAL")
     for name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
@@ -118,6 +121,8 @@ def wrapped_by(x: Any) -> Iterable[Any]:
         return gc.get_referents(x)
     if isinstance(x, MethodType | BuiltinMethodType | MethodWrapperType):
         return x.__self__, getattr(x, "__func__", None)
+    if type(x) is weakref.ref:
+        return [x()]
     if isinstance(x, partial):
         return x.func, *x.args, *x.keywords.values()
     if isinstance(x, property | staticmethod | classmethod):
@@ -166,6 +171,15 @@ def _globals_read(code: CodeType) -> tuple[str, ...]:
     return tuple(names)
 
 
+class _Setting:
+    """A context variable's value as an attribute, which a guard can check and restore."""
+
+    def __init__(self, variable: ContextVar[Any]) -> None:
+        self.variable = variable
+
+    value = property(lambda self: self.variable.get(Missing.MISSING), lambda self, x: self.variable.set(x))
+
+
 class Outside:
     """The objects that one trace has reached from outside, and the guards for what it read of them."""
 
@@ -173,6 +187,7 @@ class Outside:
         self.objects: dict[int, Any] = {}
         self.guards: dict[Any, Guard] = {}
         self._arrays: dict[int, TracedArray] = {}
+        self._of_libraries: list[tuple[Any, str]] = []  # the attributes that hold their data
         self._admitted: dict[int, Any] = {}
         self._inner_codes: set[int] = set()  # of functions that code without source may define
 
@@ -186,6 +201,8 @@ class Outside:
                 self.reach(part)
             if x is os.environ or x is os.getenv:
                 self.read(vars(os.environ)["_data"])
+            elif type(x) is ContextVar:
+                self.bind(_Setting(x), "value", False)
 
     def bind(self, owner: Any, key: Any, item: bool) -> Any:
         """Guard one attribute or item, and give its value."""
@@ -312,7 +329,18 @@ class Outside:
             self.bind(owner, name, False)
         elif owner in self:  # a library's object, which may fill its own caches
             self.reach(value)
+            is_data = isinstance(value, np.ndarray | np.generic) or not name.startswith("_")
+            if is_data and look_up(owner, name, False) is value:
+                self._of_libraries.append((owner, name))
         return [value]
+
+    def finish(self, at: Location) -> tuple[Guard, ...]:
+        """All the guards. A library's objects count as the trace has left them."""
+        self.require_unchanged(self.guards.values(), at)
+        for owner, name in self._of_libraries:
+            if isinstance(value := self.bind(owner, name, False), np.ndarray):
+                self.read(value)
+        return tuple(self.guards.values())
 
     def member(self, cls: type, name: str) -> Any:
         """What a class defines or inherits under a name, guarded if the class is the user's."""

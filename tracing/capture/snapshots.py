@@ -6,7 +6,6 @@ Nothing is inferred from syntax, so a change made by a helper, a method or C cod
 from __future__ import annotations
 
 import operator
-import weakref
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -134,8 +133,6 @@ def _referents(x: Any) -> Iterable[Any]:
         return [*own, *cells, x.__defaults__, *(x.__kwdefaults__ or {}).values()]
     if isinstance(x, type):  # the methods of a class that the call defined share its variables
         return [*defined_by(x).values(), *x.__bases__] if WRAPPER in x.__qualname__ else ()
-    if cls is weakref.ref:
-        return [x()]
     if cls is np.ndarray:
         return list(x.flat) if x.dtype == object else ()
     if isinstance(x, CONTAINERS):
