@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -64,6 +65,23 @@ def test_too_much_is_refused_before_it_is_traced(function, monkeypatch):
     assert len(emitted) < 25_000
 
 
+def test_derivatives_count_only_towards_the_larger_limit(monkeypatch):
+    def tree(x, depth):
+        return tree(x, depth - 1) * tree(x + 1, depth - 1) if depth else np.sin(x)
+
+    def slope(f):
+        return lambda x: gf.Grad(f)(x).grads
+
+    monkeypatch.setattr(trace, "MAX_TRACED", 50)
+    monkeypatch.setattr(trace, "MAX_STATEMENTS", 2000)
+    with pytest.raises(gf.TransformError, match=r"LIMIT_EXCEEDED: the traced program .* 50 operations"):
+        gf.Jit(lambda x: tree(x, 40))(1.0)
+    derivatives = list(itertools.accumulate([slope] * 12, lambda f, d: d(f), initial=lambda x: tree(x, 3)))
+    assert gf.Jit(derivatives[2]).ir(1.0).count("\n") > 50
+    with pytest.raises(gf.TransformError, match=r"LIMIT_EXCEEDED: with its derivatives .* 2,000 operations"):
+        gf.Jit(derivatives[12])(1.0)
+
+
 def test_a_tree_may_be_as_deep_as_stated_and_no_deeper():
     f, deepest, cycle = gf.Jit(lambda tree: tree), nested(trees.MAX_DEPTH - 1), []
     assert f(deepest) == f(deepest) == deepest
@@ -76,7 +94,13 @@ def test_a_tree_may_be_as_deep_as_stated_and_no_deeper():
 
 def test_the_page_of_limits_gives_the_real_values():
     page = (Path(__file__).parents[1] / "docs" / "limits.md").read_text()
-    limits = trace.MAX_STATEMENTS, loops.MAX_UNROLLED, trees.MAX_DEPTH, branches.MAX_RECURSION
+    limits = (
+        trace.MAX_TRACED,
+        trace.MAX_STATEMENTS,
+        loops.MAX_UNROLLED,
+        trees.MAX_DEPTH,
+        branches.MAX_RECURSION,
+    )
     assert all(f"| {limit:,} |" in page for limit in (*limits, transformed.MAX_SPECIALISATIONS))
 
 

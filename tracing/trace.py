@@ -18,12 +18,13 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.builder import Builder
+from ..ir.builder import Builder, Renaming
 from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..ir.ops import Check
 from ..ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 
-MAX_STATEMENTS = 1_000_000
+MAX_TRACED = 250_000  # statements made by running Python, which is slow; so many take minutes to compile
+MAX_STATEMENTS = 1_000_000  # those made by passes included
 _LARGEST_FOLDED = 1 << 14  # a larger constant is cheaper to compute at run time than to store
 _NOT_THE_USERS = {"gradfuse", "numpy", "scipy", "functools", "contextlib", "dataclasses", "copy"}
 
@@ -60,6 +61,7 @@ class Trace(Builder):
         super().__init__(here())
         self.root = self.scope = Scope(self.stmts, open=True)
         self.definitions: dict[Value, Stmt] = {}
+        self.inlined = 0  # how many of those definitions are copies from other blocks
         self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
@@ -82,17 +84,25 @@ class Trace(Builder):
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
             self.definitions[result] = self.stmts[-1]
-        self.require_room(0)
+        if len(self.definitions) > MAX_TRACED:
+            self.require_room(0)
         return results
 
+    def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
+        self.inlined += len(stmt.results)
+        return super().copy(stmt, names)
+
     def require_room(self, statements: int) -> None:
-        """Refuse now, rather than after a minute of tracing, if this many more would be too many."""
-        if len(self.definitions) + statements > MAX_STATEMENTS:
-            raise refusal(
-                ErrorCode.LIMIT_EXCEEDED,
-                f"the traced program would have more than {MAX_STATEMENTS:,} operations",
-                "work on whole arrays, or loop over a range or an array so that the loop is not unrolled",
-            )
+        """Refuse now, rather than after tracing them, if this many more would be too many."""
+        total = len(self.definitions) + statements
+        if total - self.inlined > MAX_TRACED:
+            message = f"the traced program would have more than {MAX_TRACED:,} operations"
+        elif total > MAX_STATEMENTS:
+            message = f"with its derivatives the program would have more than {MAX_STATEMENTS:,} operations"
+        else:
+            return
+        hint = "work on whole arrays, or loop over a range or an array so that the loop is not unrolled"
+        raise refusal(ErrorCode.LIMIT_EXCEEDED, message, hint)
 
     def check(self, failed: Value, error: Callable[..., BaseException], *details: Value) -> tuple[Value, ...]:
         """Raise `error(*details)` at run time where `failed` holds. Go on with the details returned."""
