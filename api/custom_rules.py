@@ -12,7 +12,7 @@ from typing import Any
 from .differentiated import per_float, positional_count
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Items, Kind, Leaf, Missing, Static
+from .ir.forms import Form, Items, Kind, Leaf, Missing
 from .ir.guards import look_up
 from .ir.program import Block, Const, Value, Var
 from .ir.types import Type
@@ -26,7 +26,7 @@ from .tracing.operands import value_of
 from .tracing.registry import name_of
 from .tracing.trace import current, refusal
 from .tracing.traced import Traced, is_python_number, stand_ins, wrap
-from .tracing.trees import leaf_forms, leaf_of, tips, unflatten
+from .tracing.trees import leaf_forms, leaf_of, unflatten
 from .transformed import by_position, signature_of
 from .tree import aligned
 
@@ -321,8 +321,7 @@ def _is_local(function: FunctionType) -> bool:
 
 def moment_of(arguments: Arguments, *functions: Any) -> Moment:
     """What these functions can read, other than the leaves of the arguments, that the trace may change."""
-    statics = [tip.value for form in arguments.forms for tip in tips(form) if isinstance(tip, Static)]
-    return Moment(x for x in (*statics, *functions) if type(x) is not FunctionType or _is_local(x))
+    return Moment(x for x in (*arguments.statics, *functions) if type(x) is not FunctionType or _is_local(x))
 
 
 def _fits(form: Form, tree: Any) -> bool:

@@ -6,6 +6,7 @@ A call is traced once for each form of its arguments, and pulled back by the sam
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import EllipsisType, NoneType
@@ -14,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from .ir.builder import Builder, Renaming
+from .ir.calls import Custom
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Guard, Static
 from .ir.guards import holds
@@ -124,6 +126,9 @@ def plan_for(
         if error.code not in (ErrorCode.DYNAMIC_SHAPE, ErrorCode.CONTROL_FLOW) or fixed == numbers:
             raise
         return _traced(callee, arguments, values, numbers)  # a shape depends on what a plain array holds
+    if any(isinstance(stmt.op, Custom) for stmt in plan.function.walk()):
+        with suppress(Exception):  # raised again if the gradient is needed
+            _ = plan.pullback  # now, as what the rules read may have changed by the backward pass
     if len(plans) >= _MOST_PLANS:
         plans.clear()
     plans[key] = plan

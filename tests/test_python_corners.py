@@ -517,3 +517,14 @@ def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
 )
 def test_hidden_draws_are_refused(function):
     refusal("SIDE_EFFECT", function, 1.0)
+
+
+def test_a_bool_that_may_be_pythons_on_some_path_is_not_tested_by_identity():
+    def f(x):
+        converged = False
+        if x[0] > 0:
+            converged = x[1] > 0
+        return 1.0 if converged is False else 2.0  # here
+
+    refusal("CONTROL_FLOW", f, np.ones(2))
+    assert_agrees(lambda flag: 1.0 if flag is False else 2.0, (np.False_,), (False,), (True,), traces=2)

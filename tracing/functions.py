@@ -15,12 +15,13 @@ from ..ir.errors import ErrorCode, Location
 from ..ir.forms import Form, Interface, Items, Kind, Leaf, Static
 from ..ir.program import Block, Const, Value, Var
 from . import capture
+from .capture.snapshots import reachable
 from .operands import value_of
 from .registry import load_library
 from .storage import Cell, Layout, undo
 from .trace import Restart, Scope, Trace, current, here, refusal, thread
 from .traced import TracedArray, cannot_write, wrap
-from .trees import flatten, leaf_forms, map_tips, unflatten
+from .trees import flatten, leaf_forms, map_tips, tips, unflatten
 
 
 class Arguments(NamedTuple):
@@ -39,6 +40,10 @@ class Arguments(NamedTuple):
     @property
     def leaf_forms(self) -> list[Leaf]:
         return leaf_forms(Items(tuple, self.forms))
+
+    @property
+    def statics(self) -> list[Any]:
+        return [tip.value for form in self.forms for tip in tips(form) if isinstance(tip, Static)]
 
     @property
     def owners(self) -> list[int]:
@@ -141,6 +146,7 @@ def _trace_call(
     _require_apart(copied, shared, arguments, varied, at)
     written = copied + [TracedArray(Kind.ARRAY, cell) for cell in shared]
     inner = Block(tuple(params), tuple(scope.stmts), tuple(results))
+    _require_uncaptured(copied, function, arguments, inner.captures, at)
     closed = Block((*params, *inner.captures), inner.stmts, inner.results)
     trace.at = here()
     return TracedCall(
@@ -193,6 +199,17 @@ def _require_apart(
         for array in copied:
             if not isinstance(array, TracedArray):
                 raise cannot_write(array)
+
+
+def _require_uncaptured(
+    copied: list[Any], function: Any, arguments: Arguments, read: Sequence[Var], at: Location
+) -> None:
+    """Likewise for an array that the function has by another way, such as its closure, and may have read."""
+    if cells := [x.cell for x in copied if isinstance(x, TracedArray)]:
+        for x in reachable([function, *arguments.statics]):
+            is_shared = isinstance(x, TracedArray) and any(map(x.cell.may_share, cells))
+            if is_shared and (type(x.cell.contents) is Const or x.cell.contents in read):
+                raise overlapping(at)
 
 
 def overlapping(at: Location | None = None) -> Exception:

@@ -14,6 +14,7 @@ Straight-line Python
     objects        names, attributes, items and operators
     builtins       `min`, `sum`, `float` and the like; `searching` has `sorted`, `bisect` and `list.index`
     text           strings that are made of traced values
+    copies         what `is` can say of an argument
     outside        guards for what is read from outside the call
 
 Control flow

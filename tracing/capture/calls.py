@@ -26,7 +26,7 @@ from ..registry import implementation_of, name_of
 from ..storage import Layout
 from ..trace import current, here, refusal, thread
 from ..traced import Traced, is_plain_array, stand_ins, substitute, wrap
-from . import objects, rows
+from . import copies, objects, rows
 from .branches import result_of
 from .outside import (
     CONTAINERS,
@@ -282,6 +282,8 @@ def _container_method(method: Any, owner: Any, args: tuple[Any, ...], kwargs: di
         outside.read(owner)
     if name == "append" or (name == "extend" and type(owner) is list and type(args[0]) is list):
         return method(*args)
+    if name in ("get", "count", "index") and args:
+        copies.require_searchable(args[0], owner)
     if name == "get" and type(owner) is dict and type(args[0]) is Traced and args[0].known() is None:
         return objects.looked_up(owner, args[0], args[1] if args[1:] else None)
     if type(owner) is list and name in LIST_METHODS and (name == "sort" or stand_ins((owner, args), [])):

@@ -10,10 +10,10 @@ from ...ir.forms import Form, Guard, Static
 from ..trace import current, here, refusal
 from ..traced import stand_ins, substitute
 from ..trees import tips
-from . import hooks, rows
+from . import copies, hooks, rows
 from .joins import require_unwatched
 from .markers import Marker
-from .outside import CONTAINERS, is_record, tree_nodes
+from .outside import CONTAINERS, is_record
 from .session import Session, session
 from .snapshots import Snapshot, contents
 from .text import PLACEHOLDER
@@ -31,7 +31,7 @@ def enter(
     """Call the function that a transform was applied to. Gives its result and the line that returned it."""
     state = session()
     state.returned_at = None
-    state.given.update((id(x), x) for x in tree_nodes((args, kwargs)))
+    copies.note(function, (*args, *kwargs.values()))
     result = rows.as_tree(hooks.call(function, *args, **kwargs))
     return substitute(result, _returned), state.returned_at or here()
 

@@ -19,7 +19,7 @@ from ..operands import value_of
 from ..storage import Stale
 from ..trace import current, here, refusal
 from ..traced import StandIn, Traced, TracedArray, is_plain_array, is_python_number, stand_ins, wrap
-from . import calls, rows
+from . import calls, copies, rows
 from .branches import Flag, any_of, choose, negation
 from .markers import Clash, Partial
 from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_users_class, side_effect
@@ -324,6 +324,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
                 return result
     elif name == "ne" and special(a, "__eq__"):
         return negation(truth(binary("eq", a, b)))
+    elif name in ("eq", "ne") and type(a) is type(b):
+        copies.require_searchable(a, [b])
+        copies.require_searchable(b, [a])
     if name == "mod" and type(a) in (str, Text):
         return formatted(a, b)
     if isinstance(a, StandIn) or isinstance(b, StandIn):
@@ -385,6 +388,10 @@ def _identical(a: Any, b: Any) -> Flag:
         return True
     if isinstance(a, bool) and isinstance(b, bool):
         return a == b
+    for x, other in (a, b), (b, a):
+        if type(x) is Traced and x.dtype == BOOL and not x.cell.given and isinstance(other, bool):
+            message = "`is` tells a NumPy bool from a Python one, which this may be on some path"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "test the value itself: `if ok`, or `if not ok`")
     if isinstance(a, TracedArray) and isinstance(b, TracedArray):
         sites = a.cell.sites | b.cell.sites if b.cell in a.cell.twins else frozenset()
     else:
@@ -392,6 +399,7 @@ def _identical(a: Any, b: Any) -> Flag:
         sites = frozenset(joined if type(a) is type(b) else ())
     if sites:
         Clash("whether these are one object depends on run-time values", sites).refuse()
+    copies.require_distinct(a, b)
     return False
 
 
@@ -403,6 +411,8 @@ def _contains(container: Any, x: Any) -> Flag:
     if type(x) is Text:
         x.require_shown()
     container = iterate(container)
+    if isinstance(container, (*CONTAINERS, tuple)):
+        copies.require_searchable(x, container)
     if (
         type(container) is range
         and isinstance(x, Traced)

@@ -137,6 +137,10 @@ def _is_wrapper(x: Any) -> bool:
     return hasattr(x, "__dict__") and not isinstance(x, (*CONTAINERS, tuple))
 
 
+def children_of(x: Any) -> Iterable[Any]:
+    return x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else attributes(x)).values()
+
+
 def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
     """The containers and instances that taking a tree apart looks into, each before its children."""
     cls = type(x)
@@ -149,10 +153,7 @@ def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
         or hasattr(cls, "__dataclass_fields__")
     ):
         yield x
-        children = (
-            x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else attributes(x)).values()
-        )
-        for child in children:
+        for child in children_of(x):
             if type(child) not in ATOMS:
                 yield from tree_nodes(child, depth + 1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir.errors import Location
 from ..trace import current
@@ -12,10 +12,19 @@ from .outside import Outside
 from .text import Texts
 
 
+class Copy(NamedTuple):
+    """An array or a container that a transformed function got in place of its caller's."""
+
+    value: Any
+    parent: Any  # the container that it came in, if any
+    function: Any
+
+
 class Session:
     def __init__(self) -> None:
         self.outside = Outside()
         self.given: dict[int, Any] = {}  # the containers among the arguments, which are only copies
+        self.copies: dict[int, Copy] = {}  # those, and the arrays
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
