@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import pickling
-from .custom_rules import CallSite, Rules, as_bound_now, moment_of
+from .custom_rules import CallSite, Rules, as_bound_now
 from .ir import calls
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Leaf
@@ -190,7 +190,7 @@ class Custom:
         form = trace_call(self._result_like, arguments, {}).result
         fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
         run = _Opaque(as_bound_now(self._function), arguments._replace(leaves=fixed), varied, form, self._at)
-        moment = moment_of(arguments, run.function)
+        moment = Moment(run.function, *arguments.statics)
         session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
         body: Block = trace.block([leaf.type for leaf in varied.values()], lambda *xs: trace.emit(op, *xs))

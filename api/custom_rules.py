@@ -19,8 +19,7 @@ from .ir.types import Type
 from .tracing import capture
 from .tracing.boundaries import rule_template
 from .tracing.capture.session import session
-from .tracing.capture.snapshots import Moment
-from .tracing.capture.syntax.source import WRAPPER
+from .tracing.capture.snapshots import Moment, is_local
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import value_of
 from .tracing.registry import name_of
@@ -97,7 +96,7 @@ class CallSite:
         kept = arguments._replace(leaves=[None if k in passed else x for k, x in enumerate(fixed)])
         captured = tuple(var.type for var in call.captures)
         bound = Rules(as_bound_now(rules.pushforward), as_bound_now(rules.pullback))
-        moment = moment_of(arguments, bound.pushforward, bound.pullback)
+        moment = Moment(bound.pushforward, bound.pullback, *arguments.statics)
         return CallSite(function, bound, kept, passed, len(varied), captured, call.result, at, moment)
 
     @property
@@ -300,7 +299,7 @@ def as_bound_now(function: Any, enclosing: tuple[Any, ...] = ()) -> Any:
 
     Rules are traced later than the call, and an opaque body runs later still. By then a loop has moved on.
     """
-    if type(function) is not FunctionType or not _is_local(function) or function in enclosing:
+    if type(function) is not FunctionType or not is_local(function) or function in enclosing:
         return function
 
     def held(cell: CellType) -> CellType:
@@ -313,15 +312,6 @@ def as_bound_now(function: Any, enclosing: tuple[Any, ...] = ()) -> Any:
     twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
     vars(twin).update(vars(function))
     return twin
-
-
-def _is_local(function: FunctionType) -> bool:
-    return function.__code__.co_qualname.startswith(WRAPPER)
-
-
-def moment_of(arguments: Arguments, *functions: Any) -> Moment:
-    """What these functions can read, other than the leaves of the arguments, that the trace may change."""
-    return Moment(x for x in (*arguments.statics, *functions) if type(x) is not FunctionType or _is_local(x))
 
 
 def _fits(form: Form, tree: Any) -> bool:

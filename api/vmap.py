@@ -11,6 +11,7 @@ from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Value
 from .ir.types import Type
+from .tracing.capture.snapshots import Moment
 from .tracing.functions import Arguments, trace_call
 from .tracing.operands import as_array, shape_of, value_of
 from .tracing.trace import current, refusal
@@ -74,12 +75,16 @@ class Vmap(Transformed):
         arguments = Arguments.of(values[: len(args)], dict(zip(kwargs, values[len(args) :])))
         mapped, size = _mapped_leaves(arguments, axes)
         forms = arguments.leaf_forms
+        before = Moment(self._function, *arguments.statics)
         call = trace_call(
             self._function, arguments, {k: _example(forms[k], axis) for k, axis in mapped.items()}, mapped
         )
         if len(call.written) > len(call.written_leaves):
             message = "every example writes to an argument that is not mapped"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "map it, or write to a .copy()", call.returned_at)
+        if what := before.changed():
+            message = f"every example changes {what} from outside the call"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "return the new value instead", call.returned_at)
         batches = [_move(value_of(arguments.leaves[k]), axis, 0) for k, axis in mapped.items()]
         block = batch(call.block, [True] * len(batches) + [False] * len(call.captures), size)
         results = current().inline(block, [*batches, *call.captures])

@@ -528,3 +528,42 @@ def test_a_bool_that_may_be_pythons_on_some_path_is_not_tested_by_identity():
 
     refusal("CONTROL_FLOW", f, np.ones(2))
     assert_agrees(lambda flag: 1.0 if flag is False else 2.0, (np.False_,), (False,), (True,), traces=2)
+
+
+def test_the_keys_and_contexts_of_arguments_are_checked():
+    class Setting:
+        pass
+
+    class Layer:
+        def __init__(self, w, setting):
+            self.w, self.setting = w, setting
+
+    gf.tree.register(Layer, lambda x: ([x.w], x.setting), lambda setting, parts: Layer(*parts, setting))
+    by_context = gf.Jit(lambda layer: layer.w * layer.setting.k)
+    by_key = gf.Jit(lambda table: sum(key.k * w for key, w in table.items()))
+    setting = Setting()
+    for setting.k in 2.0, 3.0:
+        assert by_context(Layer(1.0, setting)) == by_key({setting: 1.0}) == setting.k
+
+
+def test_an_inner_vmap_may_read_but_not_change_the_enclosing_functions_objects():
+    def counting(x):
+        seen = []
+
+        def example(v):
+            seen.append(1)
+            return v * len(seen)  # here
+
+        return gf.Vmap(example)(x)
+
+    class Lazy:
+        two = functools.cached_property(lambda self: 2.0)
+
+    def reading(x):
+        terms, lazy = [], Lazy()
+        for k in range(20):
+            terms.append(x[0] * k)
+        return gf.Vmap(lambda v: v * terms.count(0.0) + sum(terms[::3]) + terms.copy()[2] * lazy.two)(x)
+
+    refusal("SIDE_EFFECT", counting, np.ones(3))
+    assert_agrees(reading, (np.ones(3),))

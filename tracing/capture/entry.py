@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...ir.errors import ErrorCode, Location
-from ...ir.forms import Form, Guard, Static
+from ...ir.forms import Entries, Form, Guard, Leaf, Registered, Static
 from ..trace import current, here, refusal
 from ..traced import stand_ins, substitute
 from ..trees import tips
@@ -21,8 +21,19 @@ from .text import PLACEHOLDER
 
 def begin(function: Callable[..., Any], arguments: Form) -> None:
     current().capture = Session()
-    for x in [function, *(tip.value for tip in tips(arguments) if isinstance(tip, Static))]:
+    for x in [function, *_passed_as_they_are(arguments)]:
         session().outside.reach(x)
+
+
+def _passed_as_they_are(form: Form) -> Iterator[Any]:
+    """The static values, the keys of dicts and the contexts of registered classes."""
+    if isinstance(form, Static):
+        yield form.value
+    elif not isinstance(form, Leaf):
+        if isinstance(form, Registered):
+            yield form.context
+        for part in (*form.children, *(form.keys if isinstance(form, Entries) else ())):
+            yield from _passed_as_they_are(part)
 
 
 def enter(

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from functools import cached_property
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from ..trace import Scope, refusal
 from ..traced import StandIn, Traced, TracedArray
 from .markers import UNBOUND, Clash, Gap, Partial
 from .outside import ATOMS, CONTAINERS, attributes, defined_by, is_library, is_record, wrapped_by
-from .plans import leaf_form
+from .plans import Rows, leaf_form
 from .session import session
 from .syntax.source import HOOKS, WRAPPER
 
@@ -197,11 +198,19 @@ class Snapshot:
         return ending
 
 
-class Moment:
-    """What some objects and arrays of this call hold now, for code that reads them later: a Custom's."""
+def is_local(function: FunctionType) -> bool:
+    """Whether traced code defined it."""
+    return function.__code__.co_qualname.startswith(WRAPPER)
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        found = list(reachable(roots))
+
+class Moment:
+    """What the objects and arrays of this call hold now, of those that some functions and values reach.
+
+    It is for code that is not run where it is called: a Custom's rules and opaque body, and a Vmap's.
+    """
+
+    def __init__(self, *roots: Any) -> None:
+        found = list(reachable(x for x in roots if type(x) is not FunctionType or is_local(x)))
         held = [(x, contents(x)) for x in found if _is_holder(x)]
         self.holders = [(x, old) for x, old in held if old or type(x) is not CellType]  # else defined later
         self.cells = {x.cell: x.cell.contents for x in found if isinstance(x, TracedArray)}
@@ -227,9 +236,12 @@ class Moment:
         """What would now be misread. A number that has become a traced one is not: reading it raises."""
         for holder, old in self.holders:
             new = contents(holder)
+            if type(holder) is list and any(isinstance(item, Rows) for item in old[None]):
+                continue  # reading it may have written its rows out
             for key in differences(holder, old, new):
-                now = new.get(key)
-                if not (isinstance(now, Traced) and not now.is_constant and leaf_form(old.get(key))):
+                now, member = new.get(key), getattr(type(holder), str(key), None)
+                is_traced = isinstance(now, Traced) and not now.is_constant and leaf_form(old.get(key))
+                if not (is_traced or (key not in old and isinstance(member, cached_property))):
                     return "a variable" if type(holder) is CellType else f"a {type(holder).__name__}"
         is_written = any(type(c.contents) is Const and c.contents is not x for c, x in self.cells.items())
         return "an array" if is_written else None
