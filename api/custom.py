@@ -31,6 +31,7 @@ from .tracing.trace import current, here, refusal, thread
 from .tracing.traced import StandIn, Traced, TracedArray, plain, stand_ins
 from .tracing.trees import leaf_forms
 from .transformed import forget_all
+from .transforms.simplify import simplify
 from .tree import aligned, leaves
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -125,8 +126,6 @@ class Custom:
         return result
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from .transforms.simplify import simplify
-
         rules, trace, at = self._rules, current(), here()
         self._was_traced = True
         if not (rules.exist or self._result_like):

@@ -27,6 +27,9 @@ from .tracing.trace import current, refusal
 from .tracing.traced import Traced, is_python_number, stand_ins, wrap
 from .tracing.trees import leaf_forms, leaf_of, unflatten
 from .transformed import by_position, signature_of
+from .transforms.activity import active_values
+from .transforms.simplify import simplify
+from .transforms.transposition import transposed_rule
 from .tree import aligned
 
 
@@ -128,8 +131,6 @@ class CallSite:
         return self._rule("pullback", "pushforward", varying)
 
     def _rule(self, wanted: str, other: str, varying: tuple[bool, ...]) -> Block:
-        from .transforms.transposition import transposed_rule
-
         self._require_covered(varying)
         if getattr(self.rules, wanted):
             return self._traced(wanted)
@@ -183,8 +184,6 @@ class CallSite:
         return self.traced[which]
 
     def _keep(self, which: str, rule: Block) -> None:
-        from .transforms.simplify import simplify
-
         self.traced[which] = _as_derived(simplify(rule))
 
     def _trace(self, which: str) -> TracedCall:
@@ -201,8 +200,6 @@ class CallSite:
 
     def _without_value(self, call: TracedCall, count: int) -> TracedCall:
         """Drop the value that a pushforward returns, unless it has changed places with the tangent."""
-        from .transforms.activity import active_values
-
         seeds = range(len(call.varied) - len(self.operand_types), len(call.varied))
         value, tangent = range(count), range(count, 2 * count)
         if active_values(call.block, seeds, value) and not active_values(call.block, seeds, tangent):

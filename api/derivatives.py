@@ -20,6 +20,11 @@ from .tracing.trace import current, refusal
 from .tracing.traced import wrap
 from .tracing.trees import leaf_forms
 from .transformed import Transformed, by_position
+from .transforms.forward import push_forward
+from .transforms.jacobian import jacobian
+from .transforms.reverse import pull_back
+from .transforms.simplify import simplify
+from .transforms.staging import split
 from .tree import aligned
 
 
@@ -45,9 +50,6 @@ class Jvp(Transformed):
         return self._push(*args[self._skipped :], _bound=args[: self._skipped], **kwargs)
 
     def _push(self, primals: Any, tangents: Any, *, _bound: tuple[Any, ...], **kwargs: Any) -> JvpResult:
-        from .transforms.forward import push_forward
-        from .transforms.simplify import simplify
-
         if not all(isinstance(x, tuple | list) for x in (primals, tangents)) or len(primals) != len(tangents):
             raise _not_two_tuples()
         arguments = Arguments.of((*_bound, *primals), kwargs)
@@ -114,10 +116,6 @@ class Vjp(Transformed):
     """
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
-        from .transforms.reverse import pull_back
-        from .transforms.simplify import simplify
-        from .transforms.staging import split
-
         args, kwargs = by_position(self._function, args, kwargs)
         arguments, positions = Arguments.of(args, kwargs), range(self._skipped, len(args))
         floats = [k for k in positions if _float_outputs(arguments.forms[k])]
@@ -181,9 +179,6 @@ class _Matrix(ByArgument):
 
 
 def _cheaper_jacobian(call: TracedCall) -> Block:
-    from .transforms.jacobian import jacobian
-    from .transforms.simplify import simplify
-
     block, wrt, outputs = simplify(call.block), range(len(call.varied)), _float_outputs(call.result)
     forwards = sum(block.params[k].type.size for k in wrt) <= sum(block.results[k].type.size for k in outputs)
     try:
@@ -223,8 +218,6 @@ class Checkpoint(Transformed):
     """`f` itself, but a backward pass runs it again instead of storing what it computed."""
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        from .transforms.simplify import simplify
-
         call = trace_call(self._function, Arguments.of(args, kwargs), {})
         return call.finish(
             current().emit(calls.Checkpoint(), *call.operands(), regions=[simplify(call.block)])

@@ -21,6 +21,8 @@ from .ir.program import Const
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.trace import current, refusal
 from .tracing.trees import leaf_forms
+from .transforms.reverse import pull_back
+from .transforms.simplify import simplify
 
 
 class GradResult(NamedTuple):
@@ -41,9 +43,6 @@ class _Gradient(Differentiating):
         return f"({function}, aux=True)" if self._aux else f"({function})"
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> GradResult:
-        from .transforms.reverse import pull_back
-        from .transforms.simplify import simplify
-
         arguments = self._arguments(args, kwargs)
         positions = self._positions(arguments)
         varied = float_leaves(arguments, positions)

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from types import GenericAlias
+from collections.abc import Callable
+from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
-from .ir.types import Array
-from .runtime import layout, vectorcall
-from .tracing.trace import tracing_threads
-from .tracing.trees import REGISTERED
-from .transformed import CacheInfo, Specialisation, Transformed
-
-if TYPE_CHECKING:  # at run time, lowering and LLVM load with the first compile
-    from .lowering.abi import Kernel
-    from .runtime.plan import Plan
+from .runtime import forks, vectorcall
+from .transformed import CacheInfo, Runner, Specialisation, Transformed
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
-_NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, bool, type(None)}
+
+def _backend() -> ModuleType:
+    with forks.lock:
+        from . import backend
+    return backend
 
 
 @vectorcall.with_call_slot
@@ -48,30 +43,16 @@ class Jit(Transformed, Generic[P, R]):
 
     def llvm(self, /, *args: Any, **kwargs: Any) -> str:
         """The optimised LLVM IR that a call with these arguments runs."""
-        from .runtime.compiler import optimised_llvm
-
-        kernel = _lower(self._inspect(args, kwargs))
-        return optimised_llvm(kernel.llvm, kernel.target)
+        return str(_backend().llvm(self._inspect(args, kwargs).function))
 
     def assembly(self, /, *args: Any, **kwargs: Any) -> str:
         """The machine code that a call with these arguments runs."""
-        from .runtime.compiler import assembly
-
-        kernel = _lower(self._inspect(args, kwargs))
-        return assembly(kernel.llvm, kernel.target)
+        return str(_backend().assembly(self._inspect(args, kwargs).function))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels that a call with these arguments runs, and why the function was last traced."""
-        from .lowering.cost import Costs
-        from .lowering.explain import explain_loops
-        from .lowering.lower import schedule
-        from .lowering.target import host
-        from .runtime.settings import num_threads
-
-        specialisation = self._inspect(args, kwargs)
-        costs = Costs(host())
-        body, _ = schedule(specialisation.function, costs)
-        return f"{explain_loops(body, costs, num_threads())}\nlast traced because of: {self._last_reason}\n"
+        kernels = _backend().explain(self._inspect(args, kwargs).function)
+        return f"{kernels}\nlast traced because of: {self._last_reason}\n"
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""
@@ -79,47 +60,16 @@ class Jit(Transformed, Generic[P, R]):
         return info._replace(hits=info.hits + vectorcall.native_hits(self))
 
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        return self._function._prepared(args) if isinstance(self._function, Transformed) else args
+        inner = self._function
+        while isinstance(inner, Jit):
+            inner = inner._function
+        return inner._prepared(args) if isinstance(inner, Transformed) else args
 
-    def _load(self, specialisation: Specialisation) -> Callable[[Sequence[Any]], Sequence[Array]]:
-        from .runtime.executable import Executable
-        from .runtime.plan import entry_address, write_plan
-
-        executable = Executable(_lower(specialisation))
-        if vectorcall.has_call_slot(self) and layout.holds():
-            interface = specialisation.interface
-            interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
-            plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
-            vectorcall.install(self, entry_address(), (plan, *self._installed()))
-        return executable.run
+    def _load(self, specialisation: Specialisation) -> Runner:
+        runner: Runner = _backend().load(self, specialisation)
+        return runner
 
     def _forget(self, specialisation: Specialisation) -> None:
         super()._forget(specialisation)
-        if self._installed():
-            self._plans = tuple(plan for plan in self._installed() if plan.label is not specialisation)
-
-    def _installed(self) -> tuple[Plan, ...]:
-        return getattr(self, "_plans", ())
-
-
-def _lower(specialisation: Specialisation) -> Kernel:
-    from .lowering.lower import lower
-
-    return lower(specialisation.function)
-
-
-def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:
-    """What the call path in Python looks at anew on each call, and a plan would take for granted."""
-    yield Members(tracing_threads, ())  # inside a trace, a call must be inlined
-    for cls in dict.fromkeys(_classes(arguments)):
-        if cls not in _NEVER_REGISTERED:
-            yield Binding(REGISTERED, cls, True, Static(REGISTERED.get(cls, Missing.MISSING)))
-
-
-def _classes(forms: Sequence[Form]) -> Iterator[type]:
-    for form in forms:
-        if isinstance(form, Static):
-            yield type(form.value)
-        elif not isinstance(form, Leaf):
-            yield getattr(form, "cls", dict)
-            yield from _classes(form.children)
+        if plans := vectorcall.plans_of(self):
+            self._plans = tuple(plan for plan in plans if plan.label is not specialisation)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from types import EllipsisType, NoneType
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,7 +18,9 @@ from .ir.calls import Custom
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Guard, Static
 from .ir.guards import holds
+from .ir.once import cached_property
 from .ir.program import Block, Const, Value
+from .ir.straight import straight_runner
 from .ir.types import INT64, Type
 from .ir.window import Coordinate, Window
 from .nans import run_interpreted
@@ -27,6 +28,8 @@ from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, trace_program
 from .tracing.trace import refusal
 from .tracing.traced import StandIn
+from .transforms.reverse import pull_back
+from .transforms.simplify import finalise, simplify
 
 T = TypeVar("T")
 _MOST_PLANS = 4096
@@ -76,10 +79,6 @@ class Plan:
     @cached_property
     def pullback(self) -> Callable[[list[Any]], Sequence[Any]]:
         """(*params, *results, *adjoints) -> a gradient for each variable."""
-        from .ir.straight import straight_runner
-        from .transforms.reverse import pull_back
-        from .transforms.simplify import finalise
-
         both, guards = _inside_a_trace(lambda: pull_back(self.function, self.variables, self.floats))
         self.guards += guards
         return straight_runner(finalise(_given_results(both, self.function)))
@@ -136,8 +135,6 @@ def plan_for(
 
 
 def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: list[int]) -> Plan:
-    from .transforms.simplify import simplify
-
     free = [k for k in range(len(values)) if k not in fixed]
     is_library = not is_composite(callee)
 
@@ -249,9 +246,6 @@ Step: TypeAlias = Call | Gather
 
 def differentiate_whole(steps: Sequence[Step], inputs: Sequence[Node], last: Node) -> None:
     """Set the adjoints of the inputs by pulling back the whole recording as one function."""
-    from .transforms.reverse import pull_back
-    from .transforms.simplify import finalise, simplify
-
     b = Builder()
 
     def body(*params: Value) -> list[Value]:

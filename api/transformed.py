@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import inspect
@@ -10,8 +11,8 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakSet
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Contents, Interface, Static
 from .ir.guards import holds
 from .ir.interpreter import interpret
+from .ir.once import cached_property
 from .ir.printer import format_function
 from .ir.program import Block
 from .ir.types import Array
@@ -28,13 +30,16 @@ from .tape_objects import unboxed
 from .tracing import capture
 from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, overlapping, trace_program
-from .tracing.trace import escaped, here, refusal, thread
+from .tracing.trace import escaped, here, refusal, thread, tracing_threads
 from .tracing.traced import StandIn, Traced, plain, stand_ins
 from .tracing.trees import leaf_forms, unflatten
+from .transforms.simplify import finalise
+
+Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
 
 MAX_SPECIALISATIONS = 256
 _OUTDATED_BYTES = 64 * 2**20  # of captured arrays, kept for one form of arguments in case they come back
-_LIVING: WeakSet[Transformed] = WeakSet()
+_LIVING: WeakValueDictionary[int, Transformed] = WeakValueDictionary()
 
 
 class CacheInfo(NamedTuple):
@@ -52,7 +57,7 @@ class Specialisation:
     key: object  # the forms and keywords of the arguments, before any was pinned
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
-    run: Callable[[Sequence[Any]], Sequence[Array]] | None = None  # loaded on the first call
+    run: Runner | None = None  # loaded on the first call
 
     def takes(self, leaves: Sequence[Any]) -> bool:
         return all(Static(leaves[k]) == value for k, value in self.pinned.items())
@@ -88,7 +93,7 @@ class Transformed(metaclass=_Indexable):
         self._specialisations: dict[object, list[Specialisation]] = {}
         self._hits = self._misses = self._traces = 0
         self._lock = threading.RLock()
-        _LIVING.add(self)
+        _LIVING[id(self)] = self
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
         """The call, on values of the current trace."""
@@ -98,16 +103,21 @@ class Transformed(metaclass=_Indexable):
         """Plain positional arguments that mean the same, in a form that is cheaper to pass."""
         return args
 
-    def _load(self, specialisation: Specialisation) -> Callable[[Sequence[Any]], Sequence[Array]]:
-        """What runs a specialisation: from the plain leaves that are its parameters to fresh arrays."""
+    def _load(self, specialisation: Specialisation) -> Runner:
+        """What runs a specialisation."""
         return functools.partial(interpret, specialisation.function)
 
     def _forget(self, specialisation: Specialisation) -> None:
-        """Drop a specialisation from the cache."""
-        siblings = self._specialisations[specialisation.key]
-        siblings.remove(specialisation)
+        """Drop a specialisation from the cache, unless another thread just has."""
+        siblings = self._specialisations.get(specialisation.key, [])
+        with contextlib.suppress(ValueError):
+            siblings.remove(specialisation)
         if not siblings:
-            del self._specialisations[specialisation.key]
+            self._specialisations.pop(specialisation.key, None)
+
+    def _kept(self) -> list[Specialisation]:
+        """Oldest form of arguments first."""
+        return [known for group in list(self._specialisations.values()) for known in list(group)]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(args, kwargs)
@@ -170,8 +180,6 @@ class Transformed(metaclass=_Indexable):
                     return known
                 else:
                     reason = "a change to a global, closure variable or attribute that the function reads"
-            from .transforms.simplify import finalise
-
             block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
             made = Specialisation(finalise(block), interface, key, pinned, c_order_from)
             self._count_trace(reason)
@@ -194,8 +202,8 @@ class Transformed(metaclass=_Indexable):
             outdated += sum(guard.snapshot.nbytes for guard in old)
             if age and old and outdated > _OUTDATED_BYTES:  # the last stays, for a program that alternates
                 self._forget(known)
-        if self.cache_info().currsize >= MAX_SPECIALISATIONS:
-            self._forget(next(iter(self._specialisations.values()))[0])
+        if len(kept := self._kept()) >= MAX_SPECIALISATIONS:
+            self._forget(kept[0])
 
     def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
         """What a call with these arguments would run."""
@@ -207,12 +215,12 @@ class Transformed(metaclass=_Indexable):
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""
-        return CacheInfo(self._hits, self._misses, sum(map(len, self._specialisations.values())))
+        return CacheInfo(self._hits, self._misses, len(self._kept()))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else Method(self._as_method, instance)
 
-    @functools.cached_property
+    @cached_property
     def _as_method(self) -> Transformed:
         """The twin that takes `self` first, and counts positions after it."""
         inner = self._function._as_method if isinstance(self._function, Transformed) else self._function
@@ -249,10 +257,16 @@ class Transformed(metaclass=_Indexable):
         return f"({function})"
 
 
+def _living() -> list[Transformed]:
+    """Safe while other threads make functions, unlike iterating."""
+    return [function for reference in _LIVING.valuerefs() if (function := reference()) is not None]
+
+
 def _unlock_after_fork() -> None:
     """A thread that was compiling stayed with the parent, and would hold its function's lock for ever."""
-    for function in list(_LIVING):
+    for function in _living():
         function._lock = threading.RLock()
+    tracing_threads[:] = [None] * (thread.trace is not None)
 
 
 if hasattr(os, "register_at_fork"):
@@ -273,11 +287,13 @@ class Method(functools.partial[Any]):
 
 
 def forget_all() -> None:
-    """Drop every specialisation, as a derivative rule that any of them may have used has changed."""
-    for function in [function for function in list(_LIVING) if function._specialisations]:
-        with function._lock:
-            for specialisation in [known for group in function._specialisations.values() for known in group]:
-                function._forget(specialisation)
+    """Drop every specialisation, as a derivative rule that any of them may have used has changed.
+
+    It takes no lock: the caller may be tracing, and hold one that another such caller waits for.
+    """
+    for function in _living():
+        for specialisation in function._kept():
+            function._forget(specialisation)
 
 
 def require_function(function: Any, transform: str) -> None:

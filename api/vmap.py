@@ -18,6 +18,7 @@ from .tracing.trace import current, refusal
 from .tracing.traced import stand_ins
 from .tracing.trees import flatten, leaf_forms, unflatten
 from .transformed import Transformed, by_position
+from .transforms.batching import batch
 
 Axes = int | Sequence[int | None] | None
 
@@ -66,8 +67,6 @@ class Vmap(Transformed):
         return [*[None] * self._skipped, *self._in_axes, *[None] * keywords]
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        from .transforms.batching import batch
-
         named = self._skipped + len(self._in_axes) if isinstance(self._in_axes, Sequence) else 0
         args, kwargs = by_position(self._function, args, kwargs, named)
         axes = self._axes(len(args), len(kwargs))

@@ -42,7 +42,7 @@ from .memory import Memory, Stretch, plan_memory
 from .routines.matmul import MatMul
 
 _LONG = 50 * MICROSECOND
-_POLL_INTERVAL = 2000 * MICROSECOND
+_POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
 _UNROLLED = 160  # the most steps that unrolling one loop may give
 _MOST_UNROLLED = 10  # trips
 _GROWTH = 4096  # bytes by which a growing buffer is cleared ahead of its use

@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.errors import NOWHERE, Location
+from ..ir.once import cached_property
 from ..ir.program import Stmt
 from ..ir.types import BOOL, GROWING, INT64, DType, Shape
 from .routines.routine import Routine

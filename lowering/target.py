@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
+
+from llvmlite import binding
+
+from ..ir.once import cached_property
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,6 @@ class Target:
 
 @cache
 def host() -> Target:
-    from llvmlite import binding  # loaded on first use, which keeps `import gradfuse` quick
-
     try:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems cannot list them; the CPU's name then implies them

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import os
 import sys
-import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,15 +16,12 @@ from llvmlite import binding
 
 from ..lowering.target import Target
 from .cache import cached
+from .forks import lock
 
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
-
-lock = threading.RLock()  # held while LLVM works, so that a fork never catches it halfway
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def _optimise(module: Any, machine: Any) -> None:

@@ -6,7 +6,6 @@ import ctypes
 import sys
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..ir.ops import Callback, Check
 from ..ir.types import Array, Type
 from ..lowering import abi
 from ..lowering.abi import Kernel
-from . import compiler, pool, settings, support
+from . import compiler, forks, pool, settings, support
 from .cpython import WORD, python_function
 from .support import Request
 
@@ -33,7 +32,7 @@ class Executable:
         _keep_heap_for(sum(type.size * type.dtype.itemsize for type in kernel.results))
         self.kernel = kernel
         self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
-        with compiler.lock:
+        with forks.lock:
             imports = {**support.addresses(), **(pool.addresses() if kernel.parallel else {})}
             imports |= compiler.shared_addresses(kernel.shared, kernel.target)
         code = compiler.object_code(kernel.llvm, kernel.target)
@@ -47,15 +46,6 @@ class Executable:
         job[support.LONG // WORD] = kernel.long
         job[support.PARALLEL // WORD] = kernel.parallel
         self.job: int = job.ctypes.data
-
-    @cached_property
-    def llvm(self) -> str:
-        """The optimised LLVM IR."""
-        return compiler.optimised_llvm(self.kernel.llvm, self.kernel.target)
-
-    @cached_property
-    def assembly(self) -> str:
-        return compiler.assembly(self.kernel.llvm, self.kernel.target)
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """The results, as fresh arrays. The arguments may have any layout and are left unchanged."""

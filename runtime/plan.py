@@ -33,7 +33,7 @@ from ..ir.forms import (
 )
 from ..ir.guards import ABSENCES, holds
 from ..ir.types import BOOL, DTYPES, INDEX, Array, DType, Type
-from . import compiler, entry, layout, steps
+from . import entry, forks, layout, steps
 from .cpython import WORD, python_api, python_function
 from .executable import Executable
 
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
 
 
 def entry_address() -> int:
-    with compiler.lock:
+    with forks.lock:
         return entry.addresses()["gf_enter"]
 
 

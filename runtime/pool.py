@@ -15,7 +15,7 @@ import numpy as np
 
 from ..lowering import abi
 from ..lowering.llvm import Val, i64
-from . import compiler, native, settings, support
+from . import forks, native, settings, support
 from .cpython import WORD, keep_forever, python_function
 from .native import Code
 
@@ -227,7 +227,7 @@ _current: Pool | None = None
 
 def current() -> Pool:
     """The pool of this process, started on first use."""
-    with compiler.lock:
+    with forks.lock:
         pool = _current or Pool(settings.num_threads())
         _install(pool)
         return pool
@@ -235,7 +235,7 @@ def current() -> Pool:
 
 def _resize() -> None:
     """Follow a change of the settings. Each parallel kernel finds the new pool on its next call."""
-    with compiler.lock:
+    with forks.lock:
         if _current and _current.threads != settings.num_threads():
             _current.retire()
             _install(None)

@@ -79,5 +79,9 @@ def install(function: Any, entry: int, plans: tuple[object, ...]) -> None:
         _word(function, ENTRY).value = entry
 
 
+def plans_of(function: object) -> tuple[Any, ...]:
+    return getattr(function, "_plans", ())
+
+
 def native_hits(function: object) -> int:
     return _word(function, HITS).value if has_call_slot(function) else 0

@@ -75,8 +75,8 @@ def test_local_variables_become_registers():
         f.store(f.load("double", local), y)
 
     executable = Executable(kernels.kernel(body, [REAL], [REAL]))
-    assert "alloca" not in executable.llvm
-    assert "kernel:" in executable.assembly
+    assert "alloca" not in compiler.optimised_llvm(executable.kernel.llvm, executable.kernel.target)
+    assert "kernel:" in compiler.assembly(executable.kernel.llvm, executable.kernel.target)
     assert executable.run([4.0])[0] == 8.0
 
 

@@ -54,6 +54,7 @@ def recursive(x, depth=10**6):
         lambda x: nested(5000),
         lambda x: nested(trees.MAX_DEPTH + 1),
         functools.reduce(lambda f, _: gf.NoGrad(f), range(2000), np.sin),
+        functools.reduce(lambda f, _: gf.Jit(f), range(2000), np.sin),
     ],
 )
 def test_too_much_is_refused_before_it_is_traced(function, monkeypatch):

@@ -235,14 +235,14 @@ def test_a_jit_gives_the_same_bits_at_any_thread_count():
 @needs_posix
 def test_a_child_can_call_a_function_that_another_thread_was_compiling_at_the_fork():
     source = """
-        from gradfuse import jit
+        from gradfuse import backend
 
-        parent, compiling, lower = os.getpid(), threading.Event(), jit._lower
-        def stall_in_the_parent(specialisation):
+        parent, compiling, lower = os.getpid(), threading.Event(), backend.lower
+        def stall_in_the_parent(function):
             compiling.set()
             time.sleep(1000 * (os.getpid() == parent))
-            return lower(specialisation)
-        jit._lower = stall_in_the_parent
+            return lower(function)
+        backend.lower = stall_in_the_parent
 
         f = gf.Jit(lambda x: x + 1)
         threading.Thread(target=f, args=[1.0], daemon=True).start()
@@ -253,3 +253,50 @@ def test_a_child_can_call_a_function_that_another_thread_was_compiling_at_the_fo
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert run_script(source) == "7"
+
+
+@needs_posix
+def test_a_child_can_compile_whatever_another_thread_was_doing_at_the_fork():
+    source = """
+        from gradfuse.tracing.trace import tracing_threads
+
+        def loss(x):
+            return np.sum(np.sin(x) * x.sum())
+
+        def compile_for_ever():
+            for n in range(3, 10**6):
+                gf.Jit(gf.Grad(loss))(np.ones(n))
+
+        threading.Thread(target=compile_for_ever, daemon=True).start()
+        for _ in range(25):  # the first few meet the loading of LLVM
+            time.sleep(0.013)
+            if not (child := os.fork()):
+                signal.alarm(60)
+                os._exit(int(gf.Jit(gf.Grad(loss))(np.zeros(2)).value + len(tracing_threads)))
+            print(os.waitpid(child, 0)[1])
+    """
+    assert run_script(source).split() == ["0"] * 25
+
+
+def test_threads_may_register_rules_while_they_trace():
+    source = """
+        both_tracing = threading.Barrier(2)
+
+        def work(_):
+            def loss(x):
+                def square(v):
+                    return v * v
+
+                if x.size > 1:
+                    both_tracing.wait()
+                gf.Custom(square).register()
+                return np.sum(square(x))
+
+            f = gf.Grad(loss)
+            return [f(np.ones(n)).grads.sum() for n in range(1, 9)]
+
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(2) as threads:
+            print(list(threads.map(work, range(2))) == [[*range(2, 18, 2)]] * 2)
+    """
+    assert run_script(source) == "True"

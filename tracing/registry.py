@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,7 +27,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 BY_NAME: dict[str, Callable[..., Any]] = {}
-_LIBRARY = f"{__package__}.library"
 
 
 def implements(*callees: Any) -> Callable[[F], F]:
@@ -41,8 +39,6 @@ def implements(*callees: Any) -> Callable[[F], F]:
 
 
 def implementation_of(callee: Any) -> Callable[..., Any] | None:
-    if _LIBRARY not in sys.modules:
-        load_library()
     try:
         return IMPLEMENTATIONS[callee]
     except TypeError:  # an unhashable callable
@@ -53,11 +49,6 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
             if module in sys.modules and getattr(sys.modules[module], attribute, None) is callee:
                 return implementation
         return None
-
-
-def load_library() -> None:
-    """Put off until the first trace, so that importing gradfuse stays quick."""
-    import_module(_LIBRARY)
 
 
 def name_of(callee: Any) -> str:

@@ -1,0 +1,64 @@
+"""What `Jit` asks of the lowering and the runtime. Importing it loads LLVM, so that waits for a compile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
+from .ir.program import Block
+from .lowering.cost import Costs
+from .lowering.explain import explain_loops
+from .lowering.lower import lower, schedule
+from .lowering.target import host
+from .runtime import compiler, layout, settings, vectorcall
+from .runtime.executable import Executable
+from .runtime.plan import entry_address, write_plan
+from .tracing.trace import tracing_threads
+from .tracing.trees import REGISTERED
+from .transformed import Runner, Specialisation, Transformed
+
+_NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, bool, type(None)}
+
+host()  # asks LLVM once, so it is done here, under the importer's lock
+
+
+def load(function: Transformed, specialisation: Specialisation) -> Runner:
+    """Compile a specialisation, and where possible let the function's native entry find it."""
+    executable = Executable(lower(specialisation.function))
+    if vectorcall.has_call_slot(function) and layout.holds():
+        interface = specialisation.interface
+        interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
+        plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
+        vectorcall.install(function, entry_address(), (plan, *vectorcall.plans_of(function)))
+    return executable.run
+
+
+def llvm(function: Block) -> str:
+    return compiler.optimised_llvm(lower(function).llvm, host())
+
+
+def assembly(function: Block) -> str:
+    return compiler.assembly(lower(function).llvm, host())
+
+
+def explain(function: Block) -> str:
+    costs = Costs(host())
+    return explain_loops(schedule(function, costs)[0], costs, settings.num_threads())
+
+
+def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:
+    """What the call path in Python looks at anew on each call, and a plan would take for granted."""
+    yield Members(tracing_threads, ())  # inside a trace, a call must be inlined
+    for cls in dict.fromkeys(_classes(arguments)):
+        if cls not in _NEVER_REGISTERED:
+            yield Binding(REGISTERED, cls, True, Static(REGISTERED.get(cls, Missing.MISSING)))
+
+
+def _classes(forms: Sequence[Form]) -> Iterator[type]:
+    for form in forms:
+        if isinstance(form, Static):
+            yield type(form.value)
+        elif not isinstance(form, Leaf):
+            yield getattr(form, "cls", dict)
+            yield from _classes(form.children)
