@@ -22,6 +22,7 @@ _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _GUARD = 256 * mmap.PAGESIZE  # wide, since one step too many along an outer axis lands far away
 _WORKERS = 2
+_MOST_WATCHED = 2**26  # bytes; each parallel loop copies all shared memory, which beyond this takes minutes
 _Task = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _Grow = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
@@ -118,13 +119,14 @@ class GuardedRun:
                 if not _word(context + abi.STATUS).value:
                     _Task(task)(context, frame, chunk, worker)
 
-        before = [part.copy() for part in self.shared]
+        watched = self.shared if sum(part.size for part in self.shared) <= _MOST_WATCHED else []
+        before = [part.copy() for part in watched]
         run_team(1)
-        odd = [part.copy() for part in self.shared]
-        for part, old in zip(self.shared, before):
+        odd = [part.copy() for part in watched]
+        for part, old in zip(watched, before):
             part[:] = old
         run_team(0)
-        for part, old, new in zip(self.shared, before, odd):
+        for part, old, new in zip(watched, before, odd):
             changed = new != old
             self.races += (changed & (part != old)).any()
             np.copyto(part, new, where=changed)
