@@ -7,6 +7,8 @@ from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from .runtime import forks, vectorcall
+from .tracing.functions import Arguments, trace_call
+from .tracing.trace import current
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
 
 P = ParamSpec("P")
@@ -58,6 +60,11 @@ class Jit(Transformed, Generic[P, R]):
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""
         info = super().cache_info()
         return info._replace(hits=info.hits + vectorcall.native_hits(self))
+
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Traced apart, so that its results are fresh here too."""
+        call = trace_call(self._function, Arguments.of(args, kwargs), {})
+        return call.finish(current().inline(call.block, call.operands()))
 
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         inner = self._function

@@ -99,6 +99,10 @@ class Transformed(metaclass=_Indexable):
         """The call, on values of the current trace."""
         return capture.call(self._function, *args, **kwargs)
 
+    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call from another function that is being traced."""
+        return self._apply(*args, **kwargs)
+
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Plain positional arguments that mean the same, in a form that is cheaper to pass."""
         return args
@@ -127,7 +131,7 @@ class Transformed(metaclass=_Indexable):
         if thread.trace is not None:
             thread.trace.at = here()
             try:
-                return self._apply(*args, **kwargs)
+                return self._inline(args, kwargs)
             except TransformError as error:
                 thread.trace.failure = thread.trace.failure or error
                 raise

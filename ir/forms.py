@@ -7,7 +7,7 @@ Forms are hashable, and equal forms of the arguments select the same specialisat
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import MethodType
 from typing import Any, TypeAlias
@@ -88,8 +88,19 @@ class Registered:
     cls: type
     flatten: Callable[[Any], tuple[Sequence[Any], Hashable]]  # gives (children, context)
     unflatten: Callable[[Any, Sequence[Any]], Any]  # takes (context, children)
-    context: Hashable  # matched by ==
+    context: Hashable
     children: tuple[Form, ...]
+    key: Hashable = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", context_key(self.context))
+
+
+def context_key(context: Hashable) -> Hashable:
+    """Contexts match by ==, except that 1, 1.0 and True would each give another program."""
+    if isinstance(context, tuple):
+        return type(context), tuple(map(context_key, context))
+    return Static(context) if isinstance(context, int | float | np.number) else context
 
 
 Form: TypeAlias = Leaf | Static | Items | Entries | Fields | Registered

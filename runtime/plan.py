@@ -30,6 +30,7 @@ from ..ir.forms import (
     Missing,
     Registered,
     Static,
+    context_key,
 )
 from ..ir.guards import ABSENCES, holds
 from ..ir.types import BOOL, DTYPES, INDEX, Array, DType, Type
@@ -93,7 +94,7 @@ def _is_boxed_later(leaf: Leaf) -> bool:
 
 def _children(form: Registered, x: Any) -> tuple[Any, ...] | None:
     children, context = form.flatten(x)
-    return tuple(children) if context == form.context else None
+    return tuple(children) if context_key(context) == form.key else None
 
 
 def _is_in_instance_dict(cls: type, name: str) -> bool:

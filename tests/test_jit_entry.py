@@ -93,6 +93,7 @@ TREES += [Frozen(np.ones(2)), Frozen(np.ones(2), "other"), Slotted(1.0), Slotted
 TREES += [with_extra(Open(1.0), bias=2.0), with_extra(Open(1.0), gain=2.0), [{"w": (np.ones(2), None)}]]
 TREES += [object.__new__(Open), with_extra(object.__new__(Open), bias=1.0)]
 VALUES = [*SCALARS, *ARRAYS, *STATICS, *TREES, Box(1.0, "a"), Box(1.0, "b"), Box(2, "a")]
+VALUES += [Box(1.0, tag) for tag in (1, 1.0, True, ("a", 1), ("a", 1.0))]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -351,6 +352,17 @@ def test_a_call_inside_a_trace_is_inlined_even_with_plain_arguments():
     outer = eval("lambda x: x * inner(3.0)", {"inner": inner})  # no source, so no rewritten calls
     assert gf.Grad(outer)(1.0) == (6.0, 6.0)
     assert inner.cache_info().hits == 0
+
+
+def test_results_are_fresh_inside_a_trace_too():
+    first_twice = gf.Jit(lambda a: {"views": [a[:1], a[:1]], "count": len(a)})
+
+    def f(x):
+        found = first_twice(x)
+        found["views"][0] += 1
+        return x.copy(), *found["views"], np.ones(found["count"])
+
+    assert described(gf.Jit(f)(np.zeros(2))) == described(f(np.zeros(2)))
 
 
 def test_it_is_a_method_and_keeps_the_function_s_face(entry):

@@ -158,10 +158,19 @@ def test_an_int_is_compared_with_a_float_exactly(n):
     assert_agrees(f, *((n, x) for x in [*near, 0.5, 1e30, math.inf, -math.inf, math.nan]))
 
 
-@pytest.mark.parametrize("n, other", [(2**53 + 1, 0.5), (2**63 - 1, 0.5), (-1, np.uint8(3))])
-def test_an_int_that_a_join_would_change_raises_on_its_own_path(n, other):
-    for f in gf.Jit(lambda x, k, y: k if x > 0 else y), gf.Jit(lambda x, k, y: n if x > 0 else y):
-        assert f(-1.0, n, other) == other
+def test_an_int_that_does_not_fit_a_join_raises_on_its_own_path():
+    for f in gf.Jit(lambda x, k, y: k if x > 0 else y), gf.Jit(lambda x, k, y: -1 if x > 0 else y):
+        assert f(-1.0, -1, np.uint8(3)) == 3
         with pytest.raises(OverflowError):
-            f(1.0, n, other)
-    assert gf.Jit(lambda x, k: k if x > 0 else 0.5)(1.0, 2**60) == 2**60
+            f(1.0, -1, np.uint8(3))
+
+
+def test_a_search_over_floats_may_start_from_the_largest_int():
+    def least(xs):
+        best = 2**63 - 1
+        for x in xs:
+            if x < best:
+                best = float(x)
+        return best
+
+    assert gf.Jit(least)(np.linspace(2, -3, 50)) == -3.0

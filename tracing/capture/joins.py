@@ -22,12 +22,12 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ErrorCode, Location
-from ...ir.forms import Kind, Leaf, Static
+from ...ir.forms import Leaf, Static
 from ...ir.program import Const, Value
 from ..operands import value_of
 from ..storage import Cell, Layout, Stale
 from ..trace import Raises, current, refusal
-from ..traced import Traced, TracedArray, is_plain_array, is_python_number
+from ..traced import Traced, TracedArray, is_plain_array
 from . import rows
 from .markers import ABSENT, Clash, Gap, Marker, Partial
 from .outside import is_record
@@ -237,18 +237,12 @@ def values_of(leaves: Sequence[Any], forms: Sequence[Leaf]) -> list[Value]:
 
 
 def _in_slot(x: Any, form: Leaf) -> Value:
-    """A Python int that the slot would change raises, if its path is taken. A NumPy float may round it."""
+    """A Python int that does not fit an integer slot raises only if its path is taken."""
     dtype = form.type.dtype
-    if is_python_number(x) and x.__class__ is int:
-        trace, at = current(), current().at
+    if type(x) is int and dtype.kind in "iu" and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
         error = Raises(OverflowError, f"a Python int does not fit the {dtype} that it is joined with")
-        if form.kind is Kind.PYTHON and dtype.kind == "f":
-            if max(map(abs, trace.bounds_of(value_of(x)))) > 2**53:
-                is_rounded, trace.at = value_of(x != x * 1.0), at
-                trace.check(is_rounded, error)
-        elif type(x) is int and dtype.kind in "iu" and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
-            trace.check(value_of(True), error)
-            x = 0
+        current().check(value_of(True), error)
+        x = 0
     return Const(form.type, 0) if x is ABSENT else value_of(rows.as_arrays(x), dtype)
 
 
