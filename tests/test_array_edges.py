@@ -446,3 +446,31 @@ def test_a_selection_cannot_fill_a_slice():
 
     with pytest.raises(gf.TransformError, match="DYNAMIC_SHAPE"):
         gf.Jit(f)(np.ones(3))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i8"])
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda a, v: a.__setitem__(0, v),
+        lambda a, v: a.__setitem__([0], v),
+        lambda a, v: a.__setitem__(a == 0, v),
+        lambda a, v: a.__setitem__(slice(None), [v, v]),
+        lambda a, v: a.__setitem__(..., np.array(v, a.dtype)),
+        lambda a, v: a.__setitem__(0, np.int64(300)),
+        lambda a, v: a.fill(v),
+    ],
+)
+def test_a_number_that_an_integer_entry_cannot_hold_raises_where_numpy_does(store, dtype):
+    def outcome(f, number):
+        try:
+            f(a := np.zeros(2, dtype), number)
+        except (OverflowError, ValueError) as error:
+            return type(error)
+        return a.tolist()
+
+    floats = [127.9, 128.0, -128.9, -129.0, -0.9, 2.0**63, -(2.0**63), np.inf, np.nan]
+    compiled = gf.Jit(store)
+    for number in [*floats, np.float32(300), np.int64(300), np.uint64(2**63), np.array(300), np.int64(-3)]:
+        assert outcome(compiled, number) == outcome(store, number), number

@@ -41,7 +41,7 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
     if isinstance(x, list | tuple) and stand_ins(x, []):
         if dtype is None:
             dtype = np.result_type(*map(dtype_of, x))
-        return stacked([value_of(item, dtype) for item in x])
+        return stacked([value_of(fitting(item, dtype), dtype) for item in x])
     if not isinstance(x, list | tuple | range | int):
         leaf_of(x)  # refuses what only looks like an array
     array = np.asarray(x, dtype)
@@ -49,10 +49,31 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
     return Const.of(array)
 
 
+def fitting(x: Any, dtype: DType, casts_scalars: bool = False) -> Any:
+    """`x`, which is about to be stored. NumPy raises for a lone number that an integer entry cannot hold.
+
+    It casts an array instead, and also its own scalars for an unsigned dtype or where it `casts_scalars`.
+    """
+    is_checked = dtype.kind == "i" and not casts_scalars
+    if type(x) is Traced:
+        if (dtype.kind in "iu" and x.dtype.kind == "f") if x.kind is Kind.PYTHON else is_checked:
+            _check_fits(x.read(), dtype)
+    elif is_checked and isinstance(x, np.number):
+        np.array([x], dtype)
+    return x
+
+
 def _check_fits(value: Value, dtype: DType) -> None:
     trace, limits = current(), np.iinfo(dtype)
-    low, high = trace.bounds_of(value)
     error = Raises(OverflowError, f"Python integer {{}} out of bounds for {dtype}")
+    if value.type.is_float:
+        not_a_number = Raises(ValueError, "cannot convert float NaN to integer")
+        trace.check(trace.apply("not_equal", value, value), not_a_number)
+        whole = trace.apply("trunc", value)
+        trace.check(trace.apply("less", whole, float(limits.min)), error, whole)
+        trace.check(trace.apply("less_equal", float(limits.max + 1), whole), error, whole)
+        return
+    low, high = trace.bounds_of(value)
     if low < limits.min:
         trace.check(trace.apply("less", value, limits.min), error, value)
     if high > limits.max:

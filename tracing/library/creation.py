@@ -14,6 +14,7 @@ from ..known import distance
 from ..operands import (
     as_array,
     dtype_of,
+    fitting,
     promoted,
     reshaped,
     shape_of,
@@ -71,6 +72,8 @@ def _array(
     if copy or not isinstance(object, TracedArray) or (dtype is not None and dtype != object.dtype):
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")
+        if dtype is not None:
+            fitting(object, np.dtype(dtype), casts_scalars=True)
         result = copied(object, dtype, order)
     elif order == "C":
         result = contiguous(object, object.shape)

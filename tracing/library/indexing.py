@@ -16,6 +16,7 @@ from ..operands import (
     as_array,
     checked_index,
     dtype_of,
+    fitting,
     shape_of,
     static,
     stretched,
@@ -279,6 +280,7 @@ def writable(a: Any) -> TracedArray:
 @implements(operator.setitem)
 def setitem(a: Any, key: Any, value: Any) -> None:
     array, key = writable(a), parts_of(key)
+    fitting(value, array.dtype, casts_scalars=not all(map(is_basic, key)))
     if any(map(_is_dynamic, key)):
         return assign(*_masked(array, key), value)
     if not all(map(is_basic, key)):
