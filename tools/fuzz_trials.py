@@ -64,10 +64,14 @@ def distance(x, y):
     )
 
 
+def kinds_of(error):
+    return getattr(error, "kinds", {type(error)})
+
+
 def compare(who, actual, expected, shaken, roundoff):
     """`shaken()` gives the referee's outcomes under other roundings, which excuse as large a difference."""
     if isinstance(actual, Exception) or isinstance(expected, Exception):
-        if type(actual) is type(expected):
+        if type(actual) in kinds_of(expected):
             return
         if isinstance(actual, OverflowError) and "does not fit in 64 bits" in str(actual):
             raise Inconclusive("a Python int beyond 64 bits")
@@ -98,7 +102,17 @@ def looped(function, axes, size):
         def example(k):
             return [x if axis is None else np.moveaxis(x, axis, 0)[k] for x, axis in zip(arguments, axes)]
 
-        rows = [[np.array(x) for x in function(*example(k))] for k in range(size)]
+        rows, errors = [], []
+        for k in range(size):
+            try:
+                rows.append([np.array(x) for x in function(*example(k))])
+            except gf.TransformError:
+                raise
+            except Exception as error:
+                errors.append(error)
+        if errors:  # Vmap may raise the error of any example
+            errors[0].kinds = set().union(*map(kinds_of, errors))
+            raise errors[0]
         return tuple(np.stack(column) for column in zip(*rows))
 
     return loop
