@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import pytest
@@ -14,10 +15,7 @@ def pytest_configure(config):
     if config.getoption("--portable-entry"):
         layout.holds = lambda: False
     if config.getoption("--baseline-cpu"):
-        from llvmlite import binding
-
-        binding.get_host_cpu_name = lambda: "generic"
-        binding.get_host_cpu_features = binding.FeatureMap
+        importlib.import_module("baseline_cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -24,7 +24,9 @@ def run_script(source, returncode=0, **environment):
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent), **environment}
     with tempfile.TemporaryDirectory() as directory:
         script = Path(directory, "scenario.py")
-        script.write_text(PRELUDE + dedent(source))
+        script.write_text(
+            "import baseline_cpu\n" * ("baseline_cpu" in sys.modules) + PRELUDE + dedent(source)
+        )
         done = subprocess.run(
             [sys.executable, script], env=environment, capture_output=True, text=True, timeout=120
         )

@@ -42,8 +42,12 @@ def test_the_key_holds_the_program_the_cpu_and_the_versions(directory, monkeypat
     kernel = kernels.scale(2.0)
     compiler.object_code(kernel.llvm, kernel.target)
     compiler.object_code(kernels.scale(3.0).llvm, kernel.target)
-    compiler.object_code(kernel.llvm, replace(kernel.target, cpu="generic"))
-    compiler.object_code(kernel.llvm, replace(kernel.target, features=""))
+    compiler.object_code(
+        kernel.llvm, replace(kernel.target, cpu="x86-64" if kernel.target.is_x86 else "cortex-a53")
+    )
+    compiler.object_code(
+        kernel.llvm, replace(kernel.target, features="+sse2" if kernel.target.is_x86 else "+neon")
+    )
     monkeypatch.setattr(compiler, "_versions", compiler._versions.__wrapped__)
     for module, name in ((np, "__version__"), (compiler.llvmlite, "__version__"), (compiler.sys, "version")):
         monkeypatch.setattr(module, name, "another")

@@ -135,10 +135,8 @@ def test_a_scripts_functions_run_where_the_script_is_absent(tmp_path):
     """)
     printed = run_script(f"""
         import pickle
-        from llvmlite import binding
+        import baseline_cpu  # another machine
 
-        binding.get_host_cpu_name = lambda: "generic"  # another machine
-        binding.get_host_cpu_features = binding.FeatureMap
         with open({str(sent)!r}, "rb") as file:
             for function in pickle.load(file):
                 print(*function(3.0), function.cache_info().misses, "vmul" in function.assembly(3.0))
