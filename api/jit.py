@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from .runtime import forks, vectorcall
+from .ir import forks
+from .runtime import vectorcall
 from .tracing.functions import Arguments, trace_call
 from .tracing.trace import current
 from .transformed import CacheInfo, Runner, Specialisation, Transformed

@@ -14,7 +14,6 @@ from .types import Type
 LazyRule: TypeAlias = Callable[[tuple[bool, ...]], Block]
 
 
-@dataclass(frozen=True)
 class Call(Op):
     """The results of its one region, which takes the operands and captures nothing."""
 
@@ -24,7 +23,6 @@ class Call(Op):
         return body.result_types
 
 
-@dataclass(frozen=True)
 class Checkpoint(Call):
     """Reverse mode runs the body again instead of keeping what it computed."""
 

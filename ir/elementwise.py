@@ -87,7 +87,6 @@ class Elementwise(Op):
         return self.name
 
 
-@dataclass(frozen=True)
 class Select(Op):
     """`np.where(condition, if_true, if_false)`, all of one shape."""
 

@@ -16,7 +16,6 @@ from .program import require
 from .types import FLAG, FLOAT64, Array, DType, Shape, Type
 
 
-@dataclass(frozen=True)
 class MatrixOp(CoreOp):
     """Takes one matrix, unless it says otherwise."""
 
@@ -56,7 +55,6 @@ def _real(*shape: int) -> Type:
     return Type(FLOAT64, shape)
 
 
-@dataclass(frozen=True)
 class Solve(MatrixOp):
     """(a, b) -> (x, singular), where a @ x == b."""
 
@@ -97,7 +95,6 @@ class TriangularSolve(MatrixOp):
         return f"solve {'unit ' * self.unit}{'lower' if self.lower else 'upper'}"
 
 
-@dataclass(frozen=True)
 class Inverse(MatrixOp):
     """a -> (its inverse, singular)."""
 
@@ -108,7 +105,6 @@ class Inverse(MatrixOp):
         return self.attempt(lambda a: [np.linalg.inv(a)], *operands)
 
 
-@dataclass(frozen=True)
 class Det(MatrixOp):
     """a -> its determinant."""
 
@@ -120,7 +116,6 @@ class Det(MatrixOp):
         return (np.linalg.det(operands[0]),)
 
 
-@dataclass(frozen=True)
 class LogDet(MatrixOp):
     """a -> (the sign of its determinant, the logarithm of the magnitude)."""
 
@@ -132,7 +127,6 @@ class LogDet(MatrixOp):
         return np.linalg.slogdet(operands[0])
 
 
-@dataclass(frozen=True)
 class Cholesky(MatrixOp):
     """a -> (lower, indefinite), where lower @ lower.T == a. Reads the lower triangle."""
 
@@ -207,7 +201,6 @@ class Qr(MatrixOp):
         return np.linalg.qr(operands[0], "complete" if self.full else "reduced")
 
 
-@dataclass(frozen=True)
 class Known(MatrixOp):
     """(value, a, ...) -> value, which other statements have worked out from a.
 
@@ -226,7 +219,6 @@ class Known(MatrixOp):
         return (np.array(operands[0]),)
 
 
-@dataclass(frozen=True)
 class Adjugate(Known):
     """det(a) * inv(a), continued to singular matrices."""
 

@@ -240,7 +240,6 @@ class Contract(Op):
         return f"contract[{left},{right}->{out}]"
 
 
-@dataclass(frozen=True)
 class CoreOp(Op):
     """Works on the trailing axes of its operands, and maps over the leading axes, which all share."""
 
@@ -303,7 +302,6 @@ class Callback(Op):
         return [np.array(result) for result in self.function(*map(np.array, operands))]
 
 
-@dataclass(frozen=True)
 class If(Op):
     """(condition): the results of the first region if it holds, else of the second. They take nothing."""
 

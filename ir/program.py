@@ -82,7 +82,10 @@ def require(condition: object, *what: object) -> None:
 
 @dataclass(frozen=True)
 class Op:
-    """What a statement computes: frozen parameters, a type rule and a NumPy evaluation."""
+    """What a statement computes: frozen parameters, a type rule and a NumPy evaluation.
+
+    Only an op that adds parameters is decorated as a dataclass again, since that slows the import.
+    """
 
     # An op with an effect stays even if nothing reads it, and runs only where the program ran it.
     has_effect: ClassVar[bool] = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from .ops import CoreOp
 from .types import INT64, Array, Type
 
 
-@dataclass(frozen=True)
 class ArgSort(CoreOp):
     """The positions that sort the last axis. Equal entries keep their order, and NaNs come last."""
 

@@ -14,9 +14,9 @@ import llvmlite
 import numpy as np
 from llvmlite import binding
 
+from ..ir.forks import lock
 from ..lowering.target import Target
 from .cache import cached
-from .forks import lock
 
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
 

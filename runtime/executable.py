@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import forks
 from ..ir.errors import locate
 from ..ir.ops import Callback, Check
 from ..ir.types import Array, Type
 from ..lowering import abi
 from ..lowering.abi import Kernel
-from . import compiler, forks, pool, settings, support
+from . import compiler, pool, settings, support
 from .cpython import WORD, python_function
 from .support import Request
 

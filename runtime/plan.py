@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..ir import forks
 from ..ir.forms import (
     Binding,
     Contents,
@@ -34,7 +35,7 @@ from ..ir.forms import (
 )
 from ..ir.guards import ABSENCES, holds
 from ..ir.types import BOOL, DTYPES, INDEX, Array, DType, Type
-from . import entry, forks, layout, steps
+from . import entry, layout, steps
 from .cpython import WORD, python_api, python_function
 from .executable import Executable
 

@@ -13,9 +13,10 @@ from functools import cache
 
 import numpy as np
 
+from ..ir import forks
 from ..lowering import abi
 from ..lowering.llvm import Val, i64
-from . import forks, native, settings, support
+from . import native, settings, support
 from .cpython import WORD, keep_forever, python_function
 from .native import Code
 

@@ -22,6 +22,7 @@ def test_the_list_of_functions_is_current():
 
 def test_positional_parameters_stand_where_numpys_do():
     """Otherwise `np.var(x, 0, None, None, 1)` could silently mean something else."""
+    registry.load_library()
     compared = 0
     for callee, implementation in registry.IMPLEMENTATIONS.items():
         if type(callee) is type(np.sum):

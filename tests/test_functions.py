@@ -183,6 +183,7 @@ class Recording(dict):
 
 
 def test_every_registered_function_is_in_the_table(monkeypatch):
+    registry.load_library()
     registered = {callee for callee, f in registry.IMPLEMENTATIONS.items() if is_built_in(f)}
     for module, _, name in (name.rpartition(".") for name in registry.BY_NAME):
         registered.add(getattr(importlib.import_module(module), name, None))

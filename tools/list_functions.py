@@ -49,6 +49,7 @@ def keywords(implementation: Any) -> str:
 
 
 def tables() -> str:
+    registry.load_library()
     topic_of = {module: topic for topic, modules in TOPICS.items() for module in modules}
     found: dict[str, dict[str, list[str]]] = {topic: defaultdict(list) for topic in TOPICS}
     for callee, implementation in (registry.IMPLEMENTATIONS | registry.BY_NAME).items():

@@ -13,7 +13,6 @@ functions   tracing a whole call to a block: the entry for the transforms
 capture/    following the Python that no protocol can see; what it reads from outside becomes guards
 """
 
-from . import library as library  # it fills the registry
 from . import protocols
 
 protocols.install()

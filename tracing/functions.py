@@ -17,6 +17,7 @@ from ..ir.program import Block, Const, Value, Var
 from . import capture
 from .capture.snapshots import reachable
 from .operands import value_of
+from .registry import load_library
 from .storage import Cell, Layout, undo
 from .trace import Restart, Scope, Trace, current, here, refusal, thread
 from .traced import TracedArray, cannot_write, wrap
@@ -227,6 +228,7 @@ class Program(NamedTuple):
 
 def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program:
     """Trace a call on plain arguments, in a trace of its own."""
+    load_library()
     static: set[Location] = set()
     while True:
         outer, trace = thread.trace, Trace(static)

@@ -16,10 +16,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ..ir import forks
 from ..ir.errors import ErrorCode, TransformError
 from .trace import refusal
 
@@ -39,6 +42,7 @@ def implements(*callees: Any) -> Callable[[F], F]:
 
 
 def implementation_of(callee: Any) -> Callable[..., Any] | None:
+    load_library()
     try:
         return IMPLEMENTATIONS[callee]
     except TypeError:  # an unhashable callable
@@ -49,6 +53,13 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
             if module in sys.modules and getattr(sys.modules[module], attribute, None) is callee:
                 return implementation
         return None
+
+
+@cache
+def load_library() -> None:
+    """Put off until the first trace, so that importing gradfuse stays quick."""
+    with forks.lock:
+        import_module(".library", __package__)
 
 
 def name_of(callee: Any) -> str:
