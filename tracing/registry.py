@@ -14,6 +14,7 @@ is not a constant, and any of them may be a plain number, array or list. See `op
 
 from __future__ import annotations
 
+import ast
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -60,6 +61,10 @@ def load_library() -> None:
     """Put off until the first trace, so that importing gradfuse stays quick."""
     with forks.lock:
         import_module(".library", __package__)
+        # The standard library would import these in the middle of the first compile, outside the lock.
+        import_module("atexit")
+        import_module("tokenize")
+        ast.unparse(ast.Pass())
 
 
 def name_of(callee: Any) -> str:
