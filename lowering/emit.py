@@ -1,9 +1,9 @@
 """From the finished loop IR to a Kernel. See abi.py for the calling convention.
 
 Note [Polling]
-So that Ctrl-C is seen, each function counts down its estimated work and polls when that runs out. It counts
-after each trip of a long loop and after any other long step. A task cannot tell how long its caller has gone
-without a poll, so one that is part of something long polls as it starts.
+So that Ctrl-C is seen, each trip of a long loop counts down its estimated work, and polls when that runs out.
+A poll also follows every long step. A task cannot tell how long its caller has gone without a poll, so one
+that is part of something long polls as it starts.
 """
 
 from __future__ import annotations

@@ -54,12 +54,15 @@ def fitting(x: Any, dtype: DType, casts_scalars: bool = False) -> Any:
 
     It casts an array instead, and also its own scalars for an unsigned dtype or where it `casts_scalars`.
     """
-    is_checked = dtype.kind == "i" and not casts_scalars
-    if type(x) is Traced:
-        if (dtype.kind in "iu" and x.dtype.kind == "f") if x.kind is Kind.PYTHON else is_checked:
+    checks_scalars = dtype.kind == "i" and not casts_scalars
+    if type(x) is not Traced:
+        if checks_scalars and isinstance(x, np.number):
+            np.array([x], dtype)  # raises NumPy's own error
+    elif x.kind is Kind.PYTHON:
+        if dtype.kind in "iu" and x.dtype.kind == "f":  # `value_of` checks a Python int
             _check_fits(x.read(), dtype)
-    elif is_checked and isinstance(x, np.number):
-        np.array([x], dtype)
+    elif checks_scalars:
+        _check_fits(x.read(), dtype)
     return x
 
 
