@@ -22,6 +22,18 @@ class Location(NamedTuple):
         return f'  File "{self.file}", line {self.line}' + (f"\n    {source}" if source else "")
 
 
+class InLibrary(Location):
+    """A line of an installed package. An error there is reported at the user's line that led to it."""
+
+    caller: Location
+
+    @staticmethod
+    def called_from(caller: Location, at: Location) -> InLibrary:
+        inside = InLibrary(*at)
+        inside.caller = caller
+        return inside
+
+
 NOWHERE = Location("<unknown>", 0)
 
 
@@ -56,6 +68,8 @@ class TransformError(Exception):
         return Exception.__new__(MismatchError if mismatch else cls)
 
     def __init__(self, code: ErrorCode, message: str, at: Location, hint: str) -> None:
+        if isinstance(at, InLibrary):
+            message, at = f"{message}, at {at}", at.caller
         super().__init__(code, message, at, hint)
         self.code, self.message, self.location, self.hint = code, message, at, hint
 
@@ -73,5 +87,6 @@ class InvalidIR(Exception):
 
 def locate(error: BaseException, at: Location) -> BaseException:
     """Name the user's line on an error raised by running IR, whose traceback cannot show it."""
-    error.add_note(f"raised by the traced code at\n{at.excerpt()}")
+    lines = [at.caller, at] if isinstance(at, InLibrary) else [at]
+    error.add_note("\n".join(["raised by the traced code at", *(line.excerpt() for line in lines)]))
     return error

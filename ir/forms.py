@@ -44,7 +44,7 @@ class Static:
         if type(value) in (str, bytes, int):
             return type(value), value
         if type(value) is float or issubclass(type(value), np.number):
-            return type(value), np.asarray(value).tobytes()
+            return type(value), np.asarray(value).dtype.str, np.asarray(value).tobytes()  # with a time's unit
         if type(value) is MethodType:  # a new object each time it is looked up
             return id(value.__self__), id(value.__func__)
         return id(value)

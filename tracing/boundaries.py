@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from ..ir.errors import Location, TransformError
 from .registry import name_of, unsupported
-from .trace import here, thread
+from .trace import current, here, thread
 
 REPLACEMENTS: dict[Hashable, tuple[Any, Callable[..., Any]]] = {}  # the callee and its stand-in, by identity
 CONSTANT_CLASSES: WeakSet[type] = WeakSet()
@@ -97,33 +97,26 @@ def owner_of(callee: Any) -> type | None:
     return None if inspect.isroutine(owner) else owner if isinstance(owner, type) else type(owner)
 
 
-def _is_installed(file: str) -> bool:
-    return "site-packages" in file or "dist-packages" in file
-
-
-def leaves_user_code(function: types.FunctionType) -> bool:
-    """Whether calling this from the present line enters an installed package."""
-    return _is_installed(function.__code__.co_filename) and not _is_installed(here().file)
-
-
 @contextmanager
 def descending(function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[None]:
     """Trace into an installed package. What fails in there is reported at the user's call."""
-    at = here()
+    at, trace = here(), current()
     is_method = bool(args) and any(
         vars(base).get(function.__name__) is function for base in type(args[0]).__mro__
     )
     callee, given = (types.MethodType(function, args[0]), args[1:]) if is_method else (function, args)
     if state.found is not None:
         note(callee, given, kwargs, False, at)
+    outer, trace.caller = trace.caller, at
     try:
         yield
     except TransformError as error:
-        if _is_installed(error.location.file):
-            message = f"{error.message}, at {error.location}"
+        if error.location == at:
             hint = f"{error.hint}\nor call it at run time:\n{advice(callee, len(given), list(kwargs), True)}"
-            TransformError.__init__(error, error.code, message, at, hint)
+            TransformError.__init__(error, error.code, error.message, at, hint)
         raise
+    finally:
+        trace.caller = outer
 
 
 @contextmanager

@@ -43,10 +43,10 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             traced = [x for x in traced if type(x) is not Traced]
         if any(x.known() is None for x in traced):
             return boundaries.opaque_call(callee, args, kwargs)
-        return _run_plainly(callee, args, kwargs)
+        return run_plainly(callee, args, kwargs)
     try:
         if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
-            return _run_plainly(callee, args, kwargs, implementation)
+            return run_plainly(callee, args, kwargs, implementation)
         result = _run(callee, implementation, args, kwargs)
     except (TypeError, ValueError) as error:
         if thread.trace:
@@ -107,7 +107,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind", broadcasts: bool 
     return out
 
 
-def _run_plainly(
+def run_plainly(
     callee: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -127,6 +127,7 @@ def _run_plainly(
     if thread.trace is None:
         return result
     views: list[tuple[TracedArray, TracedArray]] = []
+    shared = [(x, array) for x, array, _ in arrays]  # with a library's object, if one keeps the memory
 
     def adopt(item: Any) -> Any:
         if not is_plain_array(item):
@@ -136,6 +137,7 @@ def _run_plainly(
             return sources[0][0]
         adopted = wrap(Const.of(item), Kind.ARRAY)
         adopted.cell.inherit(item.flags.c_contiguous and all(x.is_c_ordered for x, _, _ in arrays))
+        shared.append((adopted, item))
         views.extend((adopted, x) for x, _ in sources)
         return adopted
 
@@ -150,4 +152,6 @@ def _run_plainly(
             x.write(Const.of(array))
     for view, x in views:
         view.cell.entangle([x.cell, *x.cell.twins], here())
+    if thread.trace.capture:
+        thread.trace.capture.loans.note(shared, (args, kwargs, result))
     return adopted

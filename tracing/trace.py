@@ -12,21 +12,20 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from ..ir.builder import Builder, Renaming
-from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
-from ..ir.ops import Check
+from ..ir.errors import NOWHERE, ErrorCode, InLibrary, Location, TransformError
+from ..ir.ops import Callback, Check
 from ..ir.program import Block, Const, Op, Stmt, Value, Var, number_in
+from .policy import Code, code_in
 
 MAX_TRACED = 250_000  # statements made by running Python, which is slow; so many take minutes to compile
 MAX_STATEMENTS = 1_000_000  # those made by passes included
 _LARGEST_FOLDED = 1 << 14  # a larger constant is cheaper to compute at run time than to store
-_NOT_THE_USERS = {"gradfuse", "numpy", "scipy", "functools", "contextlib", "dataclasses", "copy"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,7 @@ class Trace(Builder):
         self.definitions: dict[Value, Stmt] = {}
         self.inlined = 0  # how many of those definitions are copies from other blocks
         self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
+        self.fixed: set[Value] = set()  # see Note [Fixed values]
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
@@ -71,6 +71,7 @@ class Trace(Builder):
         self.static = static  # loops to unroll and branches to decide while tracing; outlives a restart
         self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
         self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
+        self.caller: Location | None = None  # the user's line, while an installed package is followed
         self.capture: Any = None  # what following the user's Python has to remember
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
@@ -84,9 +85,14 @@ class Trace(Builder):
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
             self.definitions[result] = self.stmts[-1]
+        if self.fixed and not regions and all(map(self.is_fixed, operands)) and type(op) is not Callback:
+            self.fixed.update(results)
         if len(self.definitions) > MAX_TRACED:
             self.require_room(0)
         return results
+
+    def is_fixed(self, value: object) -> bool:
+        return type(value) is Const or value in self.fixed
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         self.inlined += len(stmt.results)
@@ -158,21 +164,27 @@ def current() -> Trace:
     return thread.trace
 
 
-@cache
-def _is_users_module(name: str) -> bool:
-    return name.partition(".")[0] not in _NOT_THE_USERS
+def code_of_frame(frame: FrameType) -> Code:
+    return code_in(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
 
 
-def is_users_frame(frame: FrameType) -> bool:
-    return _is_users_module(str(frame.f_globals.get("__name__")))
+def place_of(frame: FrameType, line: int | None) -> Location | None:
+    """A line of a frame, if that runs the user's code or a package that is followed as theirs."""
+    file = frame.f_code.co_filename
+    code = code_in(str(frame.f_globals.get("__name__")), file)  # this runs for each frame of each op
+    if code is not Code.USERS and code is not Code.INSTALLED:
+        return None
+    at = Location(file, line or frame.f_code.co_firstlineno)
+    caller = thread.trace.caller if code is Code.INSTALLED and thread.trace else None
+    return InLibrary.called_from(caller, at) if caller else at
 
 
 def here() -> Location:
     """The line that the user's code has reached."""
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if _is_users_module(str(frame.f_globals.get("__name__"))):  # this runs for each frame of each op
-            return Location(frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+        if at := place_of(frame, frame.f_lineno):
+            return at
         frame = frame.f_back
     return NOWHERE
 

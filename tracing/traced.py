@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..ir.errors import ErrorCode, TransformError
+from ..ir.errors import ErrorCode, Location, TransformError
 from ..ir.forms import Kind
 from ..ir.program import Const, Value
 from ..ir.types import DTYPES, Array, DType, Shape, Type
@@ -21,9 +21,9 @@ from .known import evaluate
 from .registry import unsupported
 from .storage import Cell, Layout, Path, Reshaped, View
 from .trace import escaped, refusal, thread
+from .unfollowed import culprit
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
-_NO_SOURCE = "gradfuse follows Python only in functions whose source file it can read, unchanged since import"
 
 
 class StandIn:
@@ -56,11 +56,12 @@ class Traced(StandIn):
     `isinstance` answers as for the plain value, so test for Traced before testing for float or ndarray.
     """
 
-    __slots__ = ("cell", "kind", "path", "read_only", "scope")
+    __slots__ = ("cell", "kind", "path", "picked_at", "read_only", "scope")
 
     def __init__(self, kind: Kind, cell: Cell, path: Path = (), read_only: bool = False) -> None:
         self.kind, self.cell, self.path, self.read_only = kind, cell, path, read_only
         self.scope = storage.present_scope()
+        self.picked_at: Location | None = None  # see Note [Identity]
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override,unused-ignore]
@@ -142,7 +143,8 @@ class Traced(StandIn):
     def _needed(self, code: ErrorCode, what: str, hint: str, floats: bool = False) -> Any:
         value = self.known(floats)
         if value is None:
-            raise refusal(code, f"{what} needs the value of a traced {self.ir_type}", hint)
+            where, hint = culprit(hint)
+            raise refusal(code, f"{what} needs the value of a traced {self.ir_type}{where}", hint)
         return value
 
     def plain_attribute(self, name: str) -> Any:
@@ -152,7 +154,7 @@ class Traced(StandIn):
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.empty(self.shape, bool))  # NumPy's own error
-        hint = f"use np.where, gf.cond or gf.while_loop; {_NO_SOURCE}, and not in generators or library code"
+        hint = "use np.where, gf.cond or gf.while_loop"
         return bool(self._needed(ErrorCode.CONTROL_FLOW, "this branch", hint))
 
     def __index__(self) -> int:
@@ -162,8 +164,9 @@ class Traced(StandIn):
         return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
 
     def _converted(self, to: str) -> Any:
-        hint = f"use NumPy functions on it directly; {_NO_SOURCE}"
-        return self._needed(ErrorCode.UNSUPPORTED_OP, f"conversion to {to}", hint)
+        return self._needed(
+            ErrorCode.UNSUPPORTED_OP, f"conversion to {to}", "use NumPy functions on it directly"
+        )
 
     def __int__(self) -> int:
         return int(self._converted("int"))
@@ -323,8 +326,6 @@ def substitute(x: Any, change: Callable[[Any], Any]) -> Any:
 
 def cannot_write(target: Any) -> TransformError:
     """For a traced value that is to be stored in a plain ndarray."""
-    return refusal(
-        ErrorCode.SIDE_EFFECT,
-        f"a traced value cannot be stored in this plain {type(target).__name__}",
-        f"make the array inside the function, as with np.zeros_like(x), and return it; {_NO_SOURCE}",
-    )
+    where, hint = culprit("make the array inside the function, as with np.zeros_like(x), and return it")
+    message = f"a traced value cannot be stored in this plain {type(target).__name__}{where}"
+    return refusal(ErrorCode.SIDE_EFFECT, message, hint)

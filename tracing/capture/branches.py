@@ -16,6 +16,7 @@ from ..operands import value_of
 from ..storage import Cell, Stale
 from ..trace import Scope, current, here, refusal
 from ..traced import Traced, wrap
+from .identity import doubt
 from .joins import Aliasing, Joiner, read_at, take_apart
 from .markers import ABSENT, UNBOUND, Clash, Gap
 from .plans import Plan, build, slots
@@ -225,6 +226,8 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
         Block((), tuple(ending.scope.stmts), tuple(values)) for ending, values in zip(endings, results)
     ]
     outputs = trace.emit(If(), flag.read(), regions=regions)
+    if trace.is_fixed(flag.read()):
+        trace.fixed.update(x for x, *arms in zip(outputs, *results) if all(map(trace.is_fixed, arms)))
     for cell, held in [*zip(cells, outputs[len(forms) :]), *stale.items()]:
         cell.hold(held)
     joined = [_joined(flag, form, *values) for form, *values in zip(forms, outputs, *results)]
@@ -241,6 +244,7 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
             value = (*joiner.before.value(place), _maybe(value, joiner.site))
         put(joiner.before.holder(place), place.key, value)
     joiner.watch(made, objects)
+    doubt(joined, joiner.site)
     return result
 
 

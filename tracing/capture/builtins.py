@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,15 +15,18 @@ from ...ir.forms import Kind
 from ...ir.types import FLOAT64, INT64
 from ..dispatch import dispatch
 from ..operands import dtype_of, static, value_of
+from ..policy import is_record, is_users_class
 from ..registry import implements, unsupported
 from ..trace import Raises, current
 from ..traced import StandIn, Traced, TracedArray, stand_ins, wrap
-from . import rows
+from . import identity, rows
+from .attributes import delete_attribute, get_attribute, set_attribute
 from .branches import Flow, branch, choose, negation, proceed, result_of
 from .calls import OVERRIDES, call
+from .exposure import Exposure
 from .loops import for_loop
 from .markers import ABSENT, Clash
-from .objects import binary, get_attribute, iterate, load, require_own, set_attribute, special, truth
+from .objects import applied, binary, iterate, load, special, truth
 from .raising import raised
 from .session import session
 
@@ -151,10 +156,33 @@ overrides(max)(_picking("max"))
 overrides(any)(lambda iterable: _search(_each(iterable), True))
 overrides(all)(lambda iterable: _search(_each(iterable), False))
 overrides(bool)(lambda x=False: truth(x))
-overrides(isinstance)(isinstance)
-overrides(callable)(callable)
 overrides(print)(print)
 overrides(setattr)(set_attribute)
+overrides(delattr)(delete_attribute)
+overrides(callable)(lambda x: bool(special(x, "__call__")) or callable(x))
+overrides(id)(lambda x: id(identity.require_known(x, always=True)))
+
+
+def _asking(builtin: Any) -> None:
+    @overrides(builtin)
+    def ask(x: Any, classes: Any) -> bool:
+        _guard_class(x)
+        answer: bool = builtin(x, classes)
+        for cls in classes if type(classes) is tuple else [classes]:
+            if is_users_class(type(cls)):
+                Exposure([cls, x], methods=("__instancecheck__", "__subclasscheck__"))
+            elif type(cls) is not type and x in session().outside:  # an abstract class, which others may join
+                session().outside.probe((id(x), id(cls)), functools.partial(builtin, x, cls), builtin(x, cls))
+        return answer
+
+
+def _guard_class(x: Any) -> None:
+    if is_record(x) and x in session().outside:
+        session().outside.bind(x, "__class__", False)
+
+
+_asking(isinstance)
+_asking(issubclass)
 
 
 def _converting(builtin: Any, traced: Callable[..., Any] | None = None) -> None:
@@ -162,13 +190,11 @@ def _converting(builtin: Any, traced: Callable[..., Any] | None = None) -> None:
 
     @overrides(builtin)
     def convert(*args: Any, **kwargs: Any) -> Any:
-        if args and (method := special(args[0], f"__{builtin.__name__}__")):
-            return call(method, *args, **kwargs)
         if traced and len(args) == 1 and isinstance(args[0], Traced) and not args[0].is_constant:
             if args[0].shape:
                 raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
             return traced(args[0])
-        return builtin(*args, **kwargs)
+        return applied(builtin, f"__{builtin.__name__}__", *args, **kwargs) if args else builtin(**kwargs)
 
 
 def _int(x: Any) -> Any:
@@ -183,7 +209,7 @@ def _int(x: Any) -> Any:
 
 
 def _float(x: Any) -> Any:
-    return wrap(value_of(x, FLOAT64), Kind.PYTHON)
+    return x if x.__class__ is float else wrap(value_of(x, FLOAT64), Kind.PYTHON)
 
 
 _converting(float, _float)
@@ -191,6 +217,11 @@ _converting(int, _int)
 _converting(abs)
 _converting(round)
 _converting(divmod)
+overrides(operator.index)(
+    lambda x: (
+        _int(x) if type(x) is Traced and x.dtype.kind in "iu" else applied(operator.index, "__index__", x)
+    )
+)
 
 
 @implements(round)
@@ -230,9 +261,7 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 @overrides(len)
 def _len(x: Any) -> Any:
-    if method := special(x, "__len__"):
-        return call(method, x)
-    return rows.live_length(x) if rows.has_markers(x) else len(x)
+    return rows.live_length(x) if rows.has_markers(x) else applied(len, "__len__", x)
 
 
 @overrides(list)
@@ -250,13 +279,14 @@ def _ndenumerate(arr: Any) -> Any:
 
 @overrides(type)
 def _type(*args: Any, **kwargs: Any) -> Any:
+    _guard_class(args[0])
     return args[0].__class__ if len(args) == 1 and isinstance(args[0], StandIn) else type(*args, **kwargs)
 
 
 @overrides(getattr)
 def _getattr(x: Any, name: str, *default: Any) -> Any:
     try:
-        return load(get_attribute(x, name))
+        return load(get_attribute(x, name, *default))
     except AttributeError:
         if not default:
             raise
@@ -270,17 +300,14 @@ def _hasattr(x: Any, name: str) -> bool:
     return _getattr(x, name, Clash) is not Clash
 
 
-@overrides(delattr)
-def _delattr(x: Any, name: str) -> None:
-    require_own(x)
-    delattr(x, name)
-
-
 @overrides(vars)
 def _vars(x: Any) -> Any:
+    if isinstance(x, type | ModuleType):
+        session().outside.reach(x)
     if x in session().outside:
         session().outside.reach(vars(x))
-    return load(vars(x))
+        session().outside.read(vars(x))
+    return vars(x) if isinstance(x, type) else load(get_attribute(x, "__dict__"))
 
 
 @overrides(eval)

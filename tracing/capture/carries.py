@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,14 @@ from ...ir.program import Block, Const, Value, Var
 from ...ir.types import FLAG, INDEX, Type
 from ...ir.window import Window
 from ..known import count_trips, last_carry, may_overflow, will_overflow
+from ..policy import ATOMS
 from ..storage import Cell, Stale
 from ..trace import Scope, current, refusal
-from ..traced import Traced, TracedArray, wrap
+from ..traced import Traced, TracedArray, stand_ins, wrap
 from .branches import FALL, Flow
+from .identity import doubt
 from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
 from .markers import Clash, Gap
-from .outside import ATOMS
 from .plans import Conflict, Parts, Plan, Rows, build, slots, statics
 from .rows import has_markers, length, live_length, write_out
 from .session import session
@@ -50,6 +52,7 @@ class _Pass:
     params: list[Var]
     leaves: list[Any]  # what the body got for the slots of the plans
     prefixes: dict[Place, tuple[Any, ...]]  # what it got in each growing list
+    made: list[Any] = field(default_factory=list)  # the objects that it got
     ending: Ending = UNCHANGED
     appended: dict[Place, tuple[Any, ...]] = field(default_factory=dict)
 
@@ -90,6 +93,7 @@ class Rolling:
         self.cells: dict[Cell, None] = {}
         self.stale: dict[Cell, Stale] = {}
         self.aliasing = Aliasing()
+        self.varying: set[int] = set()  # the carries that are not fixed: see Note [Fixed values]
         self.growth: dict[Place, Any] = {}  # how many items a trip appends; None if that is not known
 
     def run(self, picky: bool, fixed: Sequence[Any] = (), go: Any = True) -> Flow:
@@ -161,19 +165,23 @@ class Rolling:
             Var(type) for type in (INDEX, *(form.type for form in forms), *(cell.type for cell in self.cells))
         ]
         trace.bounds[params[0]] = 0, max(trace.bounds_of(self.count)[1] - 1, 0)
-        initial = self._apart(UNCHANGED)[1]
+        if trace.is_fixed(self.count):
+            trace.fixed.update(param for k, param in enumerate(params, -1) if k not in self.varying)
         with trace.inside(Scope(site=self.site)) as scope:
             try:
                 this = _Pass(params, [wrap(param, form.kind) for param, form in zip(params[1:], forms)], {})
                 index = wrap(params[0], Kind.PYTHON)
                 self.aliasing.impose(this.leaves, self.site)
-                _, values, made = self._install(this.leaves, params[1 + len(forms) :])
+                _, values, this.made = self._install(this.leaves, params[1 + len(forms) :])
                 for place, value in values.items():
                     if place in self.tails:
                         tail = value if type(value) is tuple else [value] * self.tails[place]
                         value = this.prefixes[place] = (self._earlier(place, index), *tail)
                     put(self.before.holder(place), place.key, value)
-                self.joiner.watch(made, [initial])
+                self.joiner.watch(
+                    this.made, [this.made], this.made
+                )  # each trip may have got them from elsewhere
+                doubt(this.leaves, self.site)
                 stop = len(session().watched)
                 flow = self.trip(index)
                 require_unwatched(watched, stop, retry=False)
@@ -212,7 +220,21 @@ class Rolling:
         if widened:
             self.aliasing = Aliasing()
             self.aliasing.add(self._apart(UNCHANGED)[0])
-        return self.aliasing.add(self._apart(ending)[0]) or widened
+            self.varying = self._varying(UNCHANGED)
+        varying, self.varying = self.varying, self.varying | self._varying(ending)
+        is_misjudged = varying != self.varying and current().is_fixed(self.count)
+        return self.aliasing.add(self._apart(ending)[0]) or widened or is_misjudged
+
+    def _varying(self, ending: Ending) -> set[int]:
+        def is_fixed(x: Any) -> bool:
+            if not isinstance(x, Traced):
+                return not stand_ins(x, [])
+            indices = [index for step in x.path for index in getattr(step, "indices", ())]
+            return all(map(current().is_fixed, [ending.cells.get(x.cell, x.cell.contents), *indices]))
+
+        fixed = [*map(is_fixed, self._apart(ending)[0])]
+        fixed += [current().is_fixed(ending.cells.get(cell, cell.contents)) for cell in self.cells]
+        return {k for k, holds in enumerate(fixed) if not holds}
 
     def _note_growth(self, place: Place, last: _Pass) -> None:
         """Treat a list as growing for as long as each pass only appends to it."""
@@ -243,8 +265,9 @@ class Rolling:
         trips = int(self.count.data) if optionals and isinstance(self.count, Const) else trips
         rows = {place: self._row_plan(items, ending) for place, items in counted.items()}
         items: list[Any] = []
+        listed: list[Any] = []
         for place, plan in rows.items():
-            take_apart(plan, counted[place], ending, items, [])
+            take_apart(plan, counted[place], ending, items, listed)
         item_forms = [form for plan in rows.values() for form in slots(plan)]
         (firsts, first_objects), (ends, end_objects) = self._apart(UNCHANGED), self._apart(ending)
         items += [flag for _, flag in optionals.values()]
@@ -257,6 +280,10 @@ class Rolling:
         carries = values_of(firsts, forms) + [cell.value for cell in self.cells]
         carries += [Const(buffer.type, 0) for buffer in buffers]
         outputs = trace.emit(Loop(stoppable), self.count, *carries, regions=[body])[1:]
+        if trace.is_fixed(self.count) and not (stoppable and 0 in self.varying):
+            ends_fixed = [k not in self.varying for k in range(len(carries) - len(buffers))]
+            ends_fixed += map(trace.is_fixed, results[len(forms) : len(forms) + len(buffers)])
+            trace.fixed.update(compress(outputs, ends_fixed))
 
         runs = self.start.falls is True and trace.bounds_of(self.count)[0] > 0
         leaves = [
@@ -281,7 +308,8 @@ class Rolling:
                 ours = [stack for owner, stack in zip(owners, stacks) if owner == place]
                 value = self._grown(place, value, rows.get(place), ours, trips, masks.get(place))
             put(self.before.holder(place), place.key, value)
-        self.joiner.watch(made, [end_objects] + [first_objects] * (not runs))
+        self.joiner.watch(made, [end_objects] + [first_objects] * (not runs), [*listed, *last.made])
+        doubt(leaves, self.site)
         return flow
 
     def _require_small_ints(self, last: _Pass) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 from ...ir.errors import ErrorCode, Location
 from ...ir.forms import Entries, Form, Guard, Leaf, Registered, Static
+from ..policy import CONTAINERS, is_iterator, is_record
 from ..trace import current, here, refusal
 from ..traced import stand_ins, substitute
 from ..trees import tips
-from . import copies, hooks, rows
+from . import hooks, identity, rows
 from .joins import require_unwatched
 from .markers import Marker
-from .outside import CONTAINERS, is_record
 from .session import Session, session
 from .snapshots import Snapshot, contents
 from .text import PLACEHOLDER
@@ -42,7 +42,7 @@ def enter(
     """Call the function that a transform was applied to. Gives its result and the line that returned it."""
     state = session()
     state.returned_at = None
-    copies.note(function, (*args, *kwargs.values()))
+    identity.note(function, (*args, *kwargs.values()))
     result = rows.as_tree(hooks.call(function, *args, **kwargs))
     return substitute(result, _returned), state.returned_at or here()
 
@@ -77,7 +77,7 @@ def _require_constant(x: Any, at: Location) -> None:
         raise refusal(
             ErrorCode.UNSUPPORTED_TYPE, "a string is made of a traced value", "return the number", at
         )
-    if hasattr(type(x), "__next__") or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
+    if is_iterator(x) or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
         hint = "return tuples, lists, dicts or dataclasses, or register the class with gf.tree.register"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {type(x).__name__} cannot be returned", hint, at)
     held = [value for _, values in Snapshot([x]).holders.values() for value in values.values()]

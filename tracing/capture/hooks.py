@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ErrorCode, TransformError
+from ..policy import CONTAINERS, is_iterator, is_record, is_users_class
 from ..trace import Restart, current, here, refusal
 from ..traced import stand_ins
-from . import rows, searching  # importing `searching` registers its overrides
+from . import foreign, routes, rows, searching  # importing `routes` and `searching` registers their overrides
+from .attributes import Attributes
 from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negation, proceed
 from .builtins import collect, fold
 from .calls import call
+from .exposure import Exposure, guard_in_module
 from .loops import for_loop, while_loop
 from .markers import Clash, Marker
 from .objects import (
-    Attributes,
     Items,
     Operands,
     binary,
@@ -29,12 +31,14 @@ from .objects import (
     either,
     in_place,
     iterate,
+    keyed,
     load,
+    shown,
     special,
     truth,
     unary,
 )
-from .outside import attributes, is_library, is_record, side_effect
+from .outside import attributes, side_effect
 from .raising import Catching, raised
 from .sequences import MAKERS, Indexed, plain
 from .session import session
@@ -59,6 +63,7 @@ __all__ = [
     "for_loop",
     "in_place",
     "iterate",
+    "keyed",
     "leave",
     "load",
     "marked",
@@ -66,7 +71,9 @@ __all__ = [
     "proceed",
     "quietly",
     "raised",
+    "routes",
     "searching",
+    "shown",
     "truth",
     "unary",
     "while_loop",
@@ -85,13 +92,9 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return made
     result = call(function, *map(plain, args), **kwargs)
     is_own_iterator = (
-        isinstance(function, type) and hasattr(function, "__next__") and is_library(function.__module__)
+        isinstance(function, type) and hasattr(function, "__next__") and not is_users_class(function)
     )
-    if (
-        is_own_iterator
-        and not any(hasattr(type(x), "__next__") for x in args)
-        and function not in (map, filter)
-    ):
+    if is_own_iterator and not any(map(is_iterator, args)) and function not in (map, filter):
         return Indexed(None, plain, lambda: result)  # nothing can tell how far it was advanced
     return result
 
@@ -128,8 +131,8 @@ def from_outside(x: Any) -> Any:
 
 
 def imported(module: str | None, name: str, value: Any) -> None:
-    if module in sys.modules and not is_library(module):
-        session().outside.bind(vars(sys.modules[module]), name, True)
+    if module in sys.modules:
+        guard_in_module(sys.modules[module], name)
     session().outside.reach(value)
 
 
@@ -139,8 +142,17 @@ def decorator(function: Any) -> Any:
 
 def exposed(subject: Any) -> Any:
     """Something that Python will look into without the hooks."""
-    session().outside.expose([subject])
+    Exposure([subject])
     return rows.expanded(subject)
+
+
+def entries(table: Any) -> Any:
+    """What follows `**`."""
+    return (
+        table
+        if type(table) is dict
+        else {key: Items(table)[key] for key in iterate(call(Attributes(table).keys))}
+    )
 
 
 def matched(subject: Any, by_identity: bool) -> Any:
@@ -157,7 +169,19 @@ def matched(subject: Any, by_identity: bool) -> Any:
 def unpacked(x: Any, depth: int) -> Any:
     """What is assigned to several targets, or to a nested one."""
     rows.write_out(x, depth)
+    for part in _nested(x, depth):
+        foreign.require_unadvanced(part)
+        Exposure([part])
     return x
+
+
+def _nested(x: Any, depth: int) -> Iterator[Any]:
+    """The objects down to a depth of items that Python takes apart by calling their methods."""
+    for item in x if depth and isinstance(x, (*CONTAINERS, tuple)) else ():
+        if type(item) in (list, tuple):
+            yield from _nested(item, depth - 1)
+        elif hasattr(type(item), "__iter__") or hasattr(type(item), "__getitem__"):
+            yield item
 
 
 def each_unpacked(items: Any, depth: int) -> Iterator[Any]:
@@ -186,4 +210,4 @@ class _Manager:
 def manager(x: Any) -> Any:
     if isinstance(x, contextlib.suppress):
         return Catching(lambda: x._exceptions, x)  # type: ignore[attr-defined]
-    return _Manager(x) if special(x, "__enter__") else x
+    return _Manager(x) if special(x, "__enter__") or special(x, "__exit__") or x in session().outside else x

@@ -14,6 +14,7 @@ can tell the two apart, so after `y += 1` every other name for what `y` was is s
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -25,12 +26,14 @@ from ...ir.errors import ErrorCode, Location
 from ...ir.forms import Leaf, Static
 from ...ir.program import Const, Value
 from ..operands import value_of
+from ..policy import is_record
 from ..storage import Cell, Layout, Stale
 from ..trace import Raises, current, refusal
 from ..traced import Traced, TracedArray, is_plain_array
 from . import rows
+from .exposure import Exposure
+from .identity import doubt
 from .markers import ABSENT, Clash, Gap, Marker, Partial
-from .outside import is_record
 from .plans import Conflict, Numbers, Parts, Plan, Rows, common, leaf_form
 from .session import session
 from .snapshots import UNCHANGED, Ending, Snapshot, contents, differences
@@ -49,7 +52,7 @@ def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
         return cls, len(items), items
     if cls is dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":
         if x in session().outside:
-            session().outside.expose([x])
+            Exposure([x])
         held = ending.contents(x)
         return cls, tuple(held), list(held.values())
     return None
@@ -167,12 +170,19 @@ class Joiner:
         item = ours and theirs and ours[0] == theirs[0] and common(ours[1], theirs[1])
         return Numbers(plan.cls, ours[0], item, self.site) if ours and item else None
 
-    def watch(self, made: Sequence[Any], sources: Sequence[Sequence[Any]]) -> None:
-        """See Note [Joined objects]. Each path has a list of the objects that the new ones were made of."""
+    def watch(self, made: Sequence[Any], sources: Sequence[Sequence[Any]], kept: Sequence[Any] = ()) -> None:
+        """See Note [Joined objects]. Each path has a list of the objects that the new ones were made of.
+
+        Those in `kept` can still be reached in another way, as the older ones can.
+        """
         for path in sources:
+            names = Counter(map(id, [*path, *kept]))
             for new, old in zip(made, path):
                 is_old = id(old) in self.before.holders or old in session().outside
-                if is_old or (old is not ABSENT and sum(other is old for other in path) > 1):
+                if isinstance(new, tuple):
+                    doubt([new], self.site)
+                elif is_old or (old is not ABSENT and names[id(old)] > 1):
+                    doubt([new], self.site)
                     session().watched += [(x, contents(x), self.site) for x in [new, old][: 1 + is_old]]
 
 
@@ -200,12 +210,8 @@ def _children(plan: Parts, x: Any, ending: Ending) -> Sequence[Any]:
     return parts[2] if parts[1] == plan.keys else [ending.contents(x)[key] for key in plan.keys]
 
 
-def _is_mutable(plan: Parts) -> bool:
-    return not issubclass(plan.cls, tuple | Marker)
-
-
 def take_apart(plan: Plan, x: Any, ending: Ending, leaves: list[Any], objects: list[Any]) -> None:
-    """Append what x has for each slot of the plan, and for each mutable object in it."""
+    """Append what x has for each slot of the plan, and for each object that is built anew."""
     if isinstance(plan, Leaf):
         leaves.append(x)
     elif isinstance(plan, Numbers):
@@ -214,7 +220,7 @@ def take_apart(plan: Plan, x: Any, ending: Ending, leaves: list[Any], objects: l
     elif isinstance(plan, Parts):
         for child, part in zip(plan.children, _children(plan, x, ending)):
             take_apart(child, part, ending, leaves, objects)
-        objects += [x] * _is_mutable(plan)
+        objects += [x] * (not issubclass(plan.cls, Marker))
 
 
 def read_at(

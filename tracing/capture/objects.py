@@ -1,10 +1,10 @@
-"""Names, attributes, items and operators: Python's rules, with guards, and following the user's classes."""
+"""Names, items and operators: Python's rules, with guards, and following the user's classes."""
 
 from __future__ import annotations
 
 import functools
 import operator
-import os
+from collections import defaultdict, deque
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -12,17 +12,21 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ErrorCode
-from ...ir.forms import Kind, Leaf, Missing, Static
+from ...ir.forms import Kind, Leaf
 from ...ir.guards import look_up
 from ...ir.types import BOOL
 from ..operands import value_of
+from ..policy import ATOMS, CONTAINERS, is_iterator, is_record, is_sealed, is_users, is_users_class
+from ..sealed import State
 from ..storage import Stale
 from ..trace import current, here, refusal
-from ..traced import StandIn, Traced, TracedArray, is_plain_array, is_python_number, stand_ins, wrap
-from . import calls, copies, rows
+from ..traced import StandIn, Traced, TracedArray, is_plain_array, is_python_number, wrap
+from . import calls, foreign, identity, rows
 from .branches import Flag, any_of, choose, negation
+from .domains import raise_as_python
+from .exposure import AS_KEY, AS_TEXT, Exposure
 from .markers import Clash, Partial
-from .outside import ATOMS, CONTAINERS, is_library, is_record, is_users, is_users_class, side_effect
+from .outside import side_effect
 from .plans import Rows
 from .ragged_slices import as_mask
 from .sequences import item_reader
@@ -30,6 +34,7 @@ from .session import session
 from .sparse_lists import Sparse, sparse
 from .text import Text, formatted, marked
 
+_BUILT_IN = frozenset({*ATOMS, *CONTAINERS, tuple, frozenset, Text})  # their operators run no other code
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _NUMERIC = frozenset({Traced, TracedArray, int, float, bool, np.float64})
 
@@ -68,94 +73,32 @@ def require_own(x: Any) -> None:
         raise side_effect(f"a {type(x).__name__}")
 
 
-def get_attribute(x: Any, name: str) -> Any:
-    x, outside = settled(x), session().outside
-    if isinstance(x, Traced) and not hasattr(x.__class__, name):  # ours has more than the plain value has
-        raise AttributeError(f"'{x.__class__.__name__}' object has no attribute '{name}'")
-    if isinstance(x, StandIn) or type(x) in ATOMS:
-        return getattr(x, name)
-    if isinstance(x, ModuleType):
-        if not is_library(x.__name__):
-            outside.bind(vars(x), name, True)
-        elif x is os and name in ("environ", "getenv"):
-            outside.reach(getattr(x, name))
-        return getattr(x, name)
-    if isinstance(x, type):
-        outside.member(x, name)
-        return getattr(x, name)
-    if type(x) is super:
-        found = next((outside.member(c, name) for c in _after(x) if name in vars(c)), None)
-        return calls.call(found.fget, x.__self__) if isinstance(found, property) else getattr(x, name)  # type: ignore[attr-defined]
-    own = getattr(x, "__dict__", {}) if type(x).__dictoffset__ else {}
-    member = (
-        Missing.MISSING
-        if name in own and not isinstance(getattr(type(x), name, None), property)
-        else outside.member(type(x), name)
-    )
-    if isinstance(member, property) and is_users(member.fget):
-        return calls.call(member.fget, x)
-    if getter := special(member, "__get__"):
-        return calls.call(getter, member, x, type(x))
-    if name not in own and member is Missing.MISSING and (fallback := special(x, "__getattr__")):
-        if x in outside and type(x).__dictoffset__:
-            outside.bind(vars(x), name, True)  # it is still not set
-        return calls.call(fallback, x, name)
-    if x in outside:
-        _guard_attribute(x, name, member)
-    return getattr(x, name)
+def keyed(key: Any) -> Any:
+    """Something that Python is about to hash, to compare or to use as a position."""
+    if type(key) is slice:
+        keyed((key.start, key.stop, key.step))
+    elif type(key) is tuple:
+        for part in key:
+            keyed(part)
+    elif type(key) not in ATOMS and not isinstance(key, StandIn):
+        identity.require_known(key)
+        Exposure([key], methods=AS_KEY)
+    return key
 
 
-def _after(proxy: Any) -> tuple[type, ...]:
-    order = proxy.__self_class__.__mro__
-    return tuple(order[order.index(proxy.__thisclass__) + 1 :])
+def shown(x: Any) -> Any:
+    """Something that Python is about to make text of."""
+    if type(x) not in ATOMS and not isinstance(x, StandIn) and not session().texts.quiet:
+        Exposure([x], methods=AS_TEXT)
+    return x
 
 
-def _guard_attribute(x: Any, name: str, member: Any) -> None:
-    outside = session().outside
-    if callable(member) or isinstance(member, classmethod):
-        if is_record(x) and type(x).__dictoffset__:
-            outside.bind(vars(x), name, True)  # nothing hides the method
-            outside.bind(x, "__class__", False)
-        return
-    value = look_up(x, name, False)
-    if Static(value) == Static(look_up(x, name, False)):
-        outside.bind(x, name, False)
-    else:  # computed anew each time
-        outside.expose([x])
-
-
-def set_attribute(x: Any, name: str, value: Any) -> None:
-    x = settled(x)
-    member = getattr(type(x), name, None)
-    if setter := special(x, "__setattr__"):
-        calls.call(setter, x, name, value)
-    elif isinstance(member, property) and is_users(member.fset):
-        calls.call(member.fset, x, value)
-    elif not (isinstance(value, TracedArray) and look_up(x, name, False) is value):
-        require_own(x)
-        setattr(x, name, value)
-
-
-class Attributes:
-    """`Attributes(x).name` stands for `x.name`, to read, to assign and to delete."""
-
-    __slots__ = ("x",)
-
-    def __init__(self, x: Any) -> None:
-        _SUBJECT.__set__(self, x)
-
-    def __getattribute__(self, name: str) -> Any:
-        return get_attribute(_SUBJECT.__get__(self), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        set_attribute(_SUBJECT.__get__(self), name, value)
-
-    def __delattr__(self, name: str) -> None:
-        require_own(_SUBJECT.__get__(self))
-        delattr(_SUBJECT.__get__(self), name)
-
-
-_SUBJECT = vars(Attributes)["x"]
+def applied(builtin: Callable[..., Any], name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`builtin(x, ...)`, which calls the special method of this name."""
+    if method := special(x, name):
+        return calls.call(method, x, *args, **kwargs)
+    is_ours = isinstance(x, StandIn) or type(x) in _BUILT_IN
+    return builtin(x, *args, **kwargs) if is_ours else foreign.run(builtin, (x, *args), kwargs)
 
 
 class Items:
@@ -166,10 +109,15 @@ class Items:
 
     def __getitem__(self, key: Any) -> Any:
         x, outside = self.x, session().outside
-        if isinstance(x, StandIn):
-            return x[rows.as_arrays(key)]
         if getter := special(x, "__getitem__"):
             return calls.call(getter, x, key)
+        if isinstance(x, StandIn):
+            return x[rows.as_arrays(keyed(key))]
+        if isinstance(x, dict) and type(x) is not dict:
+            return item_of_subclass(x, keyed(key))
+        if not isinstance(x, (*CONTAINERS, tuple, str, bytes, range)):
+            return foreign.run(operator.getitem, (x, key), {}, lends=True)
+        keyed(key)
         whole = sparse(x) if isinstance(key, int | np.integer) else None
         if whole and not (type(key) is int and -len(whole.tail) <= key < 0):
             return _sparse_item(whole, key)
@@ -181,10 +129,8 @@ class Items:
             return looked_up(load(x), key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
             outside.bind(x, key, True)
-        elif x in outside and isinstance(x, list | tuple):
+        elif x in outside:
             outside.read(x)
-        elif x in outside and not isinstance(x, type):
-            return calls.call(x.__getitem__, key)
         if isinstance(key, Traced) and isinstance(x, list | tuple):
             current().at = here()
             if reader := item_reader(x):
@@ -192,17 +138,17 @@ class Items:
             if x and all(map(callable, x)) and key.known() is None:
                 message, hint = "a function is picked by a traced value", "call each inside its own branch"
                 raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, hint)
-        if type(x).__module__.startswith("numpy."):  # such as np.r_
-            return calls.call(x.__getitem__, key)
         return (rows.written_out(x) if rows.has_markers(x) else x)[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         x = self.x
         if isinstance(x, StandIn):
-            x, key = as_mask(x, rows.as_arrays(key))
+            x, key = as_mask(x, rows.as_arrays(keyed(key)))
             x[key] = rows.as_arrays(value)
         elif setter := special(x, "__setitem__"):
             calls.call(setter, x, key, value)
+        elif not isinstance(x, CONTAINERS):
+            foreign.run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
         elif not (
             isinstance(value, TracedArray) and id(x) in session().given and look_up(x, key, True) is value
         ):
@@ -210,16 +156,40 @@ class Items:
             current().at = here()
             is_packed = type(key) is Traced or (type(key) is int and rows.has_markers(x))
             if not (type(x) is list and is_packed and rows.store(x, key, value)):
-                self._changing()[key] = rows.expanded(value) if type(key) is slice else value
+                self._changing()[keyed(key)] = rows.expanded(value) if type(key) is slice else value
 
     def __delitem__(self, key: Any) -> None:
-        del self._changing()[key]
+        if isinstance(self.x, CONTAINERS) and not special(self.x, "__delitem__"):
+            del self._changing()[keyed(key)]
+        else:
+            applied(operator.delitem, "__delitem__", _own_handle(self.x), key)
 
     def _changing(self) -> Any:
         require_own(self.x)
         if rows.has_markers(self.x):
             self.x[:] = rows.written_out(self.x)
         return self.x
+
+
+def _own_handle(x: Any) -> Any:
+    """Before an item of a library's object is changed. It may pass that on, as a table's `.loc` does."""
+    if not special(x, "__delitem__") and not isinstance(x, StandIn):
+        require_own(x)
+    for part in State(x, data=False).parts if is_sealed(x) else ():
+        if id(part) in session().outside.sealed:
+            require_own(part)
+    return x
+
+
+def item_of_subclass(x: dict[Any, Any], key: Any) -> Any:
+    """An item of a dict that may make up those that it lacks."""
+    if not dict.__contains__(load(x), key):
+        if fallback := special(x, "__missing__"):
+            return calls.call(fallback, x, key)
+        if isinstance(x, defaultdict) and x.default_factory is not None:
+            require_own(x)
+            return dict.setdefault(x, key, calls.call(x.default_factory))
+    return dict.__getitem__(x, key)
 
 
 def _sparse_item(whole: Sparse, index: Any) -> Any:
@@ -269,10 +239,14 @@ def iterate(x: Any) -> Any:
         return calls.call(method, x)
     if type(x) is Traced:
         raise TypeError(f"'{x.__class__.__name__}' object is not iterable")
+    if is_iterator(x):
+        foreign.require_unadvanced(x)
     if is_record(x):
-        session().outside.expose([x])
-    elif x in session().outside and hasattr(type(x), "__next__"):
-        raise side_effect("an iterator")
+        Exposure([x])
+    elif is_sealed(x) and not is_iterator(x) and hasattr(type(x), "__iter__"):
+        return foreign.run(iter, (x,), {})
+    elif isinstance(x, type):
+        Exposure([x])
     return rows.written_out(x) if rows.has_markers(x) else x
 
 
@@ -285,7 +259,9 @@ def truth(x: Any) -> Flag:
         return wrap(trace.reshape(value_of(x, BOOL), ()), Kind.PYTHON)
     if method := special(x, "__bool__") or special(x, "__len__"):
         return truth(calls.call(method, x))
-    return truth(rows.live_length(x)) if rows.has_markers(x) else bool(x)
+    if rows.has_markers(x):
+        return truth(rows.live_length(x))
+    return applied(bool, "__bool__", x) if hasattr(type(x), "__len__") or is_sealed(x) else bool(x)
 
 
 def both(x: Any, rest: Callable[[], Any], roots: tuple[Any, ...] = ()) -> Any:
@@ -301,15 +277,17 @@ def _is_flag(x: Any) -> bool:
 
 
 def unary(name: str, x: Any) -> Any:
-    method = special(x, f"__{name}__")
-    return calls.call(method, x) if method else getattr(operator, name)(x)
+    return applied(getattr(operator, name), f"__{name}__", x)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
     if type(a) in _NUMERIC and type(b) in _NUMERIC:  # by far the commonest, and with nothing to follow
+        function = getattr(operator, f"__{name}__")
+        result = function(a, b)
         if _may_raise(name, a, b):
             session().python_lines.add(here())
-        return getattr(operator, f"__{name}__")(a, b)
+            raise_as_python(function, (a, b), result)
+        return result
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
     attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
     if special(a, attempts[0][1]) or special(b, mirrored):
@@ -324,19 +302,24 @@ def binary(name: str, a: Any, b: Any) -> Any:
                 return result
     elif name == "ne" and special(a, "__eq__"):
         return negation(truth(binary("eq", a, b)))
-    elif name in ("eq", "ne") and type(a) is type(b):
-        copies.require_searchable(a, [b])
-        copies.require_searchable(b, [a])
+    elif name in ("eq", "ne") and type(a) is type(b) and type(a).__eq__ is object.__eq__:
+        return identity.same(a, b) is (name == "eq")
     if name == "mod" and type(a) in (str, Text):
-        return formatted(a, b)
-    if isinstance(a, StandIn) or isinstance(b, StandIn):
-        if isinstance(a, TracedArray) or isinstance(b, TracedArray):
-            a, b = rows.as_arrays(a), rows.as_arrays(b)
-    elif name in _MIRRORED and type(a) in (tuple, list) and type(b) is type(a):
-        return _compare_items(name, rows.expanded(a), rows.expanded(b))
-    elif type(a) not in ATOMS or type(b) not in ATOMS:
-        session().outside.expose([x for x in (a, b) if not isinstance(x, (*CONTAINERS, tuple))])
-    return marked(calls.fresh(getattr(operator, f"__{name}__")(a, b)))
+        return formatted(a, shown(b))
+    function = getattr(operator, f"__{name}__")
+    if isinstance(a, TracedArray) or isinstance(b, TracedArray):
+        a, b = rows.as_arrays(a), rows.as_arrays(b)
+    elif name in _MIRRORED and type(a) in (tuple, list, deque) and type(b) is type(a):
+        return _compare_items(name, rows.expanded(_sliceable(a)), rows.expanded(_sliceable(b)))
+    elif isinstance(a, dict | set | frozenset) and type(b) not in ATOMS:
+        keyed((*a, *(a.values() if isinstance(a, dict) and name in _MIRRORED else ())))
+    if all(isinstance(x, StandIn | np.number) or type(x) in _BUILT_IN for x in (a, b)):
+        return marked(calls.fresh(function(a, b)))
+    return foreign.run(function, (a, b), {}, lends=True)
+
+
+def _sliceable(items: Any) -> Any:
+    return list(items) if type(items) is deque else items
 
 
 def _may_raise(name: str, a: Any, b: Any) -> bool:
@@ -347,17 +330,28 @@ def _may_raise(name: str, a: Any, b: Any) -> bool:
 
 
 def _compare_items(name: str, a: Any, b: Any) -> Any:
-    if not stand_ins((a, b), []) or not a or not b:
+    if not a or not b or all(type(x) in ATOMS for x in (*a, *b)):
         return getattr(operator, name)(a, b)
-    same = True if a[0] is b[0] else truth(binary("eq", a[0], b[0]))
-    return choose(
-        same, lambda: _compare_items(name, a[1:], b[1:]), lambda: truth(binary(name, a[0], b[0])), (a, b)
-    )
+    for k, (x, y) in enumerate(zip(a, b)):  # a loop for as long as it can be, as the lists may be long
+        if (same := equal(x, y)) is not True or k + 1 == min(len(a), len(b)):
+            a, b = a[k:], b[k:]
+            break
+
+    def differing() -> Flag:
+        return name == "ne" if name in ("eq", "ne") else truth(binary(name, load(a[0]), load(b[0])))
+
+    return choose(same, lambda: _compare_items(name, a[1:], b[1:]), differing, (a, b))
+
+
+def equal(a: Any, b: Any) -> Flag:
+    """As a container compares its items: an object is equal to itself, even if it is NaN or an array."""
+    return identity.same_item(a, b) or truth(binary("eq", load(a), load(b)))
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
     if method := special(a, f"__i{name}__"):
-        return calls.call(method, a, b)
+        result = calls.call(method, a, b)
+        return binary(name, a, b) if result is NotImplemented else result
     if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):  # an array, or a selection from one
         return getattr(operator, f"i{name}")(a, rows.as_arrays(b))
     if type(a) is Traced and a.cell.sites:  # see Note [Scalar or array]
@@ -370,37 +364,20 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, StandIn) or not hasattr(type(a), f"__i{name}__"):
         return binary(name, a, b)
     require_own(a)
-    return getattr(operator, f"i{name}")(a, b if type(a) is list else rows.expanded(b))
+    function = getattr(operator, f"i{name}")
+    if type(a) is list:
+        return function(a, b if type(b) is list or name != "add" else iterate(b))
+    return foreign.run(function, (a, b), {}, lends=True)
 
 
 def compare(a: Any, name: str, b: Any, *later: Any) -> Any:
     """`later` holds the rest of a chain: the name of each comparison, then what gives its right operand."""
     if name in ("is", "is not", "in", "not in"):
-        found = _identical(a, b) if name.startswith("is") else _contains(b, a)
+        found = identity.same(a, b) if name.startswith("is") else _contains(b, a)
         result = negation(found) if "not" in name else found
     else:
         result = binary(name, a, b)
     return both(result, lambda: compare(b, later[0], later[1](), *later[2:]), (b, later)) if later else result
-
-
-def _identical(a: Any, b: Any) -> Flag:
-    if a is b:
-        return True
-    if isinstance(a, bool) and isinstance(b, bool):
-        return a == b
-    for x, other in (a, b), (b, a):
-        if type(x) is Traced and x.dtype == BOOL and not x.cell.given and isinstance(other, bool):
-            message = "`is` tells a NumPy bool from a Python one, which this may be on some path"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "test the value itself: `if ok`, or `if not ok`")
-    if isinstance(a, TracedArray) and isinstance(b, TracedArray):
-        sites = a.cell.sites | b.cell.sites if b.cell in a.cell.twins else frozenset()
-    else:
-        joined = [site for x, _, site in session().watched if x is a or x is b]
-        sites = frozenset(joined if type(a) is type(b) else ())
-    if sites:
-        Clash("whether these are one object depends on run-time values", sites).refuse()
-    copies.require_distinct(a, b)
-    return False
 
 
 def _contains(container: Any, x: Any) -> Flag:
@@ -410,9 +387,12 @@ def _contains(container: Any, x: Any) -> Flag:
         return truth(np.any(container == x))
     if type(x) is Text:
         x.require_shown()
-    container = iterate(container)
-    if isinstance(container, (*CONTAINERS, tuple)):
-        copies.require_searchable(x, container)
+    if not isinstance(container, (*CONTAINERS, tuple, frozenset, range, str, bytes)):
+        if hasattr(type(container), "__contains__"):
+            return truth(foreign.run(operator.contains, (container, keyed(x)), {}, lends=True))
+        container = iterate(container)  # and the search stops at the first match
+        return any(bool(equal(item, x)) for item in container)
+    container = iterate(container) if type(container) is list else container
     if (
         type(container) is range
         and isinstance(x, Traced)
@@ -420,13 +400,14 @@ def _contains(container: Any, x: Any) -> Flag:
         and container.step == 1
     ):
         return truth((container.start <= x) & (x < container.stop))
-    is_searched = type(container) in (tuple, list) or (
+    is_scanned = isinstance(container, tuple | list | deque) or (
         type(container) in (set, frozenset, range) and isinstance(x, Traced)
     )
-    if not is_searched or not stand_ins((x, list(container)), []):
-        return x in container
+    if not is_scanned or all(type(item) in ATOMS for item in (x, *container)):
+        identity.require_searchable(x, container)
+        return keyed(x) in container
     found: Flag = False
     for item in container:
         if found is not True:
-            found = any_of(found, item is x or truth(binary("eq", item, x)))
+            found = any_of(found, equal(item, x))
     return found

@@ -99,7 +99,7 @@ def statics(plan: Plan) -> list[Any]:
 
 
 def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
-    """The joined value. The mutable objects made for it are appended to `objects`."""
+    """The joined value. The objects made for it are appended to `objects`."""
     if isinstance(plan, Leaf):
         return next(leaves)
     if isinstance(plan, Numbers):
@@ -117,7 +117,8 @@ def build(plan: Plan, leaves: Iterator[Any], objects: list[Any]) -> Any:
     if plan.cls is Rows:
         return Rows(plan.keys, children)
     if issubclass(plan.cls, tuple):
-        return tuple.__new__(plan.cls, children)
+        objects.append(tuple.__new__(plan.cls, children))
+        return objects[-1]
     made: Any = children if plan.cls is list else plan.cls.__new__(plan.cls)
     for key, child in zip(plan.keys, children) if plan.cls is not list else ():
         (dict.__setitem__ if plan.cls is dict else object.__setattr__)(made, key, child)

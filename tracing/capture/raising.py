@@ -14,7 +14,7 @@ from ...ir.forms import Kind
 from ...ir.ops import Callback, Check
 from ...ir.program import Block, Stmt, Value, number_in
 from ...ir.types import FLOAT64, Type
-from ..trace import current, here, is_users_frame, refusal
+from ..trace import current, here, place_of, refusal
 from ..traced import Traced, substitute
 from .session import session
 from .text import Text, quietly
@@ -94,8 +94,7 @@ def _members(cls: type) -> list[str]:
 def _origin(traceback: TracebackType | None) -> Location | None:
     at = None
     while traceback is not None:
-        if is_users_frame(traceback.tb_frame):
-            at = Location(traceback.tb_frame.f_code.co_filename, traceback.tb_lineno)
+        at = place_of(traceback.tb_frame, traceback.tb_lineno) or at
         traceback = traceback.tb_next
     return at
 

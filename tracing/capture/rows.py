@@ -23,6 +23,7 @@ from ..operands import checked_index, value_of
 from ..storage import View
 from ..trace import current, here
 from ..traced import Traced, wrap
+from .identity import doubt
 from .markers import Gap
 from .outside import tree_nodes
 from .plans import Numbers, Parts, Plan, Rows, build, common, leaf_form, slots
@@ -65,7 +66,10 @@ def _trip(rows: Rows, trip: Any) -> list[Any]:
         leaves.append(row if form.kind is Kind.ARRAY else wrap(row.read(), form.kind))
     made: list[Any] = []
     items = list(build(rows.plan, iter(leaves), made))
-    session().watched += [(x, contents(x), rows.site) for x in made]  # a change to one would be lost
+    session().watched += [
+        (x, contents(x), rows.site) for x in made if not isinstance(x, tuple)
+    ]  # a change would be lost
+    doubt([*leaves, *made], rows.site)
     return items
 
 

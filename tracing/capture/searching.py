@@ -14,12 +14,14 @@ from ...ir.types import INT64
 from ..operands import value_of
 from ..trace import Raises, current, here
 from ..traced import Traced, TracedArray, stand_ins, wrap
-from . import rows
+from . import foreign, rows
 from .branches import Flow, branch, proceed, result_of
 from .builtins import collect, overrides
-from .calls import LIST_METHODS, OVERRIDES, call
+from .calls import OVERRIDES, call
+from .containers import LIST_METHODS
+from .exposure import Exposure
 from .loops import for_loop
-from .objects import binary, iterate, load, truth
+from .objects import equal, iterate
 from .raising import raised
 from .sequences import MAKERS, item_reader
 
@@ -40,6 +42,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[
     vector, at = (_vector(keys), item_reader(items)) if is_unknown else (None, None)
     if vector is None or at is None:
         items, keys = rows.written_out(items), rows.written_out(keys)
+        Exposure(keys, methods=("__lt__", "__gt__", "__eq__"))
         return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
     failed = value_of(np.any(vector != vector))
     current().at = here()
@@ -55,16 +58,13 @@ def _sort(items: list[Any], **options: Any) -> None:
     items[:] = _sorted(items, **options)
 
 
-def _equal(a: Any, b: Any) -> Any:
-    return a is b or truth(binary("eq", load(a), load(b)))
-
-
 def _index(items: list[Any], x: Any, *limits: Any) -> Any:
     if limits:
-        return rows.written_out(items).index(x, *limits)
+        start, stop, _ = slice(*(*limits, None)[:2]).indices(rows.length(items))
+        return start + _index(rows.written_out(items)[start:stop], x)
 
     def trip(entry: tuple[Any, Any]) -> Flow | None:
-        return branch(_equal(entry[1], x), lambda: Flow(returns=True, value=entry[0]), None)
+        return branch(equal(entry[1], x), lambda: Flow(returns=True, value=entry[0]), None)
 
     def absent() -> Flow:
         raise raised(lambda: ValueError("the value is not in the list"))
@@ -73,15 +73,24 @@ def _index(items: list[Any], x: Any, *limits: Any) -> Any:
     return result_of(proceed(for_loop(entries, trip, None), absent))
 
 
+def _remove(items: list[Any], x: Any) -> None:
+    rows.write_out(items)
+    for position, item in enumerate(items):
+        if equal(item, x):  # which refuses a test that tracing cannot decide
+            del items[position]
+            return
+    raise raised(lambda: ValueError("list.remove(x): x not in list"))
+
+
 def _count(items: list[Any], x: Any) -> Any:
-    return OVERRIDES[id(sum)](collect(lambda emit: for_loop(items, lambda y: emit(_equal(y, x)), None)))
+    return OVERRIDES[id(sum)](collect(lambda emit: for_loop(items, lambda y: emit(equal(y, x)), None)))
 
 
 def _bisect(plain: Callable[..., int], side: Any, a: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
     vector = _vector(a) if stand_ins((a, x), []) and not args and not kwargs else None
     if vector is None:
         named = {name: partial(call, y) if callable(y) else y for name, y in kwargs.items()}
-        return plain(iterate(a), x, *args, **named)
+        return foreign.run(plain, (a, x, *args), named)
     position = np.searchsorted(vector, x, side)
     position = np.where(x != x, 0, position) if side == "left" else position  # NumPy puts NaN last
     return wrap(value_of(position, INT64), Kind.PYTHON)
@@ -89,4 +98,4 @@ def _bisect(plain: Callable[..., int], side: Any, a: Any, x: Any, *args: Any, **
 
 overrides(bisect.bisect_left)(partial(_bisect, bisect.bisect_left, "left"))
 overrides(bisect.bisect_right)(partial(_bisect, bisect.bisect_right, "right"))
-LIST_METHODS.update(sort=_sort, index=_index, count=_count)
+LIST_METHODS.update(sort=_sort, index=_index, count=_count, remove=_remove)

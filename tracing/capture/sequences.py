@@ -17,9 +17,10 @@ from ...ir.program import Value
 from ...ir.types import INT64
 from ..known import distance
 from ..operands import checked_index, static, value_of
-from ..trace import current
+from ..trace import current, here
 from ..traced import Traced, TracedArray, wrap
 from . import rows
+from .identity import doubt
 from .markers import Gap
 from .plans import Rows
 
@@ -64,13 +65,20 @@ def item_reader(items: Any) -> Callable[[Any], Any] | None:
         return lambda index: (checked_index(index, 1, 0), items[0])[1]
     if items and all(type(item) is tuple and len(item) == len(items[0]) for item in items):
         readers = [item_reader(list(column)) for column in zip(*items)]
-        return (lambda index: tuple(reader(index) for reader in readers if reader)) if all(readers) else None
+        if not all(readers):
+            return None
+        return lambda index: _picked(tuple(reader(index) for reader in readers if reader))
     form = rows.number_form(items)
     if form is None:
         return None
-    return lambda index: wrap(
-        value_of(wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)[index]), form.kind
+    return lambda index: _picked(
+        wrap(value_of(wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)[index]), form.kind)
     )
+
+
+def _picked(item: Any) -> Any:
+    doubt([item], current().scope.site or here())
+    return item
 
 
 def _progression(start: Any, step: int, low: int, high: int) -> Callable[[Any], Any]:

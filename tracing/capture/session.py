@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...ir.errors import Location
 from ..trace import current
+from .loans import Loans
 from .outside import Outside
 from .text import Texts
 
@@ -23,9 +24,11 @@ class Copy(NamedTuple):
 class Session:
     def __init__(self) -> None:
         self.outside = Outside()
+        self.loans = Loans(self.outside)
         self.given: dict[int, Any] = {}  # the containers among the arguments, which are only copies
         self.copies: dict[int, Copy] = {}  # those, and the arrays
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
+        self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.has_rows = False  # whether any list holds a marker in place of its items

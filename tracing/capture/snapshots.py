@@ -6,6 +6,7 @@ Nothing is inferred from syntax, so a change made by a helper, a method or C cod
 from __future__ import annotations
 
 import operator
+import threading
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -20,11 +21,13 @@ import numpy as np
 from ...ir.errors import ErrorCode
 from ...ir.guards import members
 from ...ir.program import Const, Value
+from ..policy import ATOMS, CONTAINERS, is_iterator, is_random, is_record, is_sealed, is_terminal, is_users
+from ..sealed import State
 from ..storage import Cell, Stale, undo
-from ..trace import Scope, refusal
+from ..trace import Scope, current, refusal
 from ..traced import StandIn, Traced, TracedArray
 from .markers import UNBOUND, Clash, Gap, Partial
-from .outside import ATOMS, CONTAINERS, attributes, defined_by, is_library, is_record, wrapped_by
+from .outside import attributes, defined_by, wrapped_by
 from .plans import Rows, leaf_form
 from .session import session
 from .syntax.source import HOOKS, WRAPPER
@@ -40,8 +43,11 @@ class _Copy:
 
 
 def _has_attributes(x: Any) -> bool:
-    is_wrapper = type(x).__module__ in ("collections", "queue") and hasattr(x, "__dict__")
-    return is_wrapper or is_record(x) or isinstance(x, BaseException)
+    return is_record(x) or isinstance(x, BaseException)
+
+
+def _is_sealed(x: Any) -> bool:
+    return is_sealed(x) and not (isinstance(x, _BUFFERS) or is_random(x) or is_terminal(x))
 
 
 def contents(holder: Any) -> dict[Any, Any]:
@@ -72,6 +78,8 @@ def put(holder: Any, key: Any, value: Any) -> None:
         holder.extend(value)
     elif isinstance(holder, dict):
         holder[key] = value
+    elif isinstance(holder, threading.local):  # it refuses `object`'s methods
+        vars(holder).pop(key, None) if value is UNBOUND else vars(holder).update({key: value})
     elif value is not UNBOUND:
         object.__setattr__(holder, key or "cell_contents", value)
     elif key in contents(holder):
@@ -130,12 +138,14 @@ def _referents(x: Any) -> Iterable[Any]:
         return [x.value] if cls is Partial else ()
     if cls is FunctionType:
         cells = [cell for name, cell in _variables(x) if name != HOOKS]
-        own = [] if is_library(x.__module__) else [vars(x)]
+        own = [vars(x)] if is_users(x) else []
         return [*own, *cells, x.__defaults__, *(x.__kwdefaults__ or {}).values()]
     if isinstance(x, type):  # the methods of a class that the call defined share its variables
         return [*defined_by(x).values(), *x.__bases__] if WRAPPER in x.__qualname__ else ()
     if cls is np.ndarray:
         return list(x.flat) if x.dtype == object else ()
+    if _is_sealed(x):
+        return State(x, data=False).references
     if isinstance(x, CONTAINERS):
         extras = [] if cls in CONTAINERS else [cls, *(getattr(x, name, None) for name in _BESIDE_ITEMS)]
         return [*extras, *members(x)]
@@ -158,14 +168,19 @@ class Snapshot:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.holders: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self.names: dict[int, str] = {}
+        self.sealed: list[State] = []  # a change to one of these cannot be joined
         for x in reachable(roots):
             if type(x) is FunctionType:
                 self.names.update((id(cell), name) for name, cell in _variables(x))
             elif _is_holder(x):
                 self.holders[id(x)] = x, contents(x)
-            elif hasattr(type(x), "__next__"):
+            elif is_iterator(x):
                 message = "an iterator is used under control flow that depends on traced values"
                 raise refusal(ErrorCode.CONTROL_FLOW, message, "index an array instead")
+            elif _is_sealed(x):
+                self.sealed.append(State(x, watching=True))
+                if self.sealed[-1].unknown:
+                    raise _unjoinable(x, "is used")
 
     def value(self, place: Place, ending: Ending = UNCHANGED) -> Any:
         return ending.holders.get(place.holder, self.holders[place.holder][1]).get(place.key, UNBOUND)
@@ -192,10 +207,21 @@ class Snapshot:
                 ending.places.extend(Place(number, key) for key in keys)
                 if _restore(holder, old, new, keys):
                     reshaped = holder
+        for state in self.sealed:
+            if state.has_changed():
+                current().retry_without(
+                    *filter(None, [scope.site])
+                )  # as it may not be possible to put it back
+                raise _unjoinable(state.subject, "is changed")
         if reshaped is not None and strict:
             message = f"what a {type(reshaped).__name__} contains depends on traced values"
             raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
         return ending
+
+
+def _unjoinable(x: Any, what: str) -> Exception:
+    message = f"a {type(x).__name__} {what} under control flow that depends on traced values"
+    return refusal(ErrorCode.CONTROL_FLOW, message, "keep what changes in numbers and arrays, or use gf.Tape")
 
 
 def is_local(function: FunctionType) -> bool:
@@ -213,6 +239,7 @@ class Moment:
         found = list(reachable(x for x in roots if type(x) is not FunctionType or is_local(x)))
         held = [(x, contents(x)) for x in found if _is_holder(x)]
         self.holders = [(x, old) for x, old in held if old or type(x) is not CellType]  # else defined later
+        self.sealed = [State(x, watching=True) for x in found if _is_sealed(x)]
         self.cells = {x.cell: x.cell.contents for x in found if isinstance(x, TracedArray)}
         self.holds_traced = any(isinstance(x, Traced) and not x.is_constant for x in found)
 
@@ -243,6 +270,9 @@ class Moment:
                 is_traced = isinstance(now, Traced) and not now.is_constant and leaf_form(old.get(key))
                 if not (is_traced or (key not in old and isinstance(member, cached_property))):
                     return "a variable" if type(holder) is CellType else f"a {type(holder).__name__}"
+        for state in self.sealed:
+            if state.has_changed():
+                return f"a {type(state.subject).__name__}"
         is_written = any(type(c.contents) is Const and c.contents is not x for c, x in self.cells.items())
         return "an array" if is_written else None
 

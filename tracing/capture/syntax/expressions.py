@@ -142,6 +142,36 @@ class Expressions(ast.NodeVisitor):
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         return hook("marked", node, self.generic_visit(node))
 
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        new = self.generic_visit(node)
+        new.value = hook("shown", node.value, new.value)
+        return new
+
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        new = self.generic_visit(node)
+        new.value = new.value if node.arg else hook("entries", node.value, new.value)
+        return new
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        new = self.generic_visit(node)
+        new.values = [x if key else hook("entries", x, x) for key, x in zip(new.keys, new.values)]
+        new.keys = [key and _keyed(key) for key in new.keys]
+        return new
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        items = placed(ast.Tuple(self.generic_visit(node).elts, ast.Load()), node)
+        return placed(ast.Set([placed(ast.Starred(_keyed(items), ast.Load()), node)]), node)
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
+        new = self.generic_visit(node)
+        new.key = _keyed(new.key)
+        return new
+
+    def visit_SetComp(self, node: ast.SetComp) -> ast.expr:
+        new = self.generic_visit(node)
+        new.elt = _keyed(new.elt)
+        return new
+
     def visit_Yield(self, node: ast.Yield) -> ast.expr:
         """What takes the item may be code that is not followed."""
         item = node.value and hook("unpacked", node, self.visit(node.value), 0)
@@ -223,7 +253,7 @@ class Expressions(ast.NodeVisitor):
                 method = ast.Attribute(
                     hook("Attributes", node, self.operand(owner)), node.func.attr, ast.Load()
                 )
-                keywords = [self.generic_visit(keyword) for keyword in node.keywords]
+                keywords = list(map(self.visit, node.keywords))
                 read = _READERS[node.func.attr] - isinstance(owner, ast.Subscript)
                 args = [*map(self.operand, node.args[:read]), *map(self.visit, node.args[read:])]
                 return hook("call", node, placed(method, node), *args, keywords=keywords)
@@ -233,7 +263,7 @@ class Expressions(ast.NodeVisitor):
         return call
 
     def _call(self, name: str, node: ast.Call, args: list[ast.expr]) -> ast.expr:
-        keywords = [self.generic_visit(keyword) for keyword in node.keywords]
+        keywords = list(map(self.visit, node.keywords))
         return hook(name, node, self.visit(node.func), *args, keywords=keywords)
 
     def iterable(self, node: ast.expr) -> ast.expr:
@@ -269,6 +299,10 @@ class Expressions(ast.NodeVisitor):
             first = placed(ast.Subscript(bound, placed(ast.Constant(0), node), ast.Load()), node)
             body = hook("for_loop", clause.iter, self.iterable(clause.iter), thunk(first, "_gf_item"), None)
         return thunk(body, "_gf_emit")
+
+
+def _keyed(key: ast.expr) -> ast.expr:
+    return key if isinstance(key, ast.Constant) else hook("keyed", key, key)
 
 
 def _is_plain(node: ast.ListComp | ast.GeneratorExp) -> bool:

@@ -1,0 +1,59 @@
+"""The methods of lists, dicts, sets and deques."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..policy import ATOMS
+from ..traced import Traced
+from . import foreign, identity, objects, rows
+from .session import session
+
+LIST_METHODS: dict[str, Callable[..., Any]] = {}  # by name, for those that compare items
+CHANGING = {
+    "append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update", "popitem", "add",
+    "discard", "appendleft", "popleft", "extendleft", "rotate", "move_to_end", "subtract", "put",
+    "__setitem__", "__delitem__", "__setattr__", "__delattr__",
+}  # fmt: skip
+_TAKING_A_KEY = {
+    "get",
+    "pop",
+    "setdefault",
+    "add",
+    "discard",
+    "remove",
+    "__setitem__",
+    "__delitem__",
+    "__contains__",
+}
+_STORING = {"insert", "pop", "clear", "reverse", "popitem", "appendleft", "popleft", "rotate", "copy"}
+_LISTING = {"keys", "values", "items"}
+
+
+def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outside, name = session().outside, method.__name__
+    is_keyed = isinstance(owner, dict | set) and name in _TAKING_A_KEY and bool(args)
+    if is_keyed:
+        identity.require_searchable(objects.keyed(args[0]), owner)
+    if name in CHANGING or (name == "setdefault" and args[0] not in owner):
+        objects.require_own(owner)
+    if owner in outside:
+        outside.read(owner)
+    if name == "append" or (name == "extend" and type(owner) is list and type(args[0]) is list):
+        return method(*args)
+    if name == "get" and type(owner) is dict and type(args[0]) is Traced and args[0].known() is None:
+        return objects.looked_up(owner, args[0], args[1] if args[1:] else None)
+    if name == "__getitem__" and isinstance(owner, dict):
+        return objects.item_of_subclass(owner, objects.keyed(*args))
+    is_plain = (
+        name != "sort" and all(type(x) in ATOMS for x in (*args, *owner)) if name in LIST_METHODS else True
+    )
+    if not is_plain and (type(owner) is list or name in ("index", "count")):
+        return LIST_METHODS[name](owner if type(owner) is list else list(owner), *args, **kwargs)
+    rows.write_out(owner)
+    if name in ("extend", "extendleft") and args:
+        return method(objects.iterate(args[0]))
+    if is_keyed or name in _STORING or name in _LISTING or (name in LIST_METHODS and is_plain):
+        return method(*args, **kwargs)
+    return foreign.standard(method, args, kwargs)

@@ -1,0 +1,216 @@
+"""Guarding all that code which is not followed could read.
+
+Such code is a library's, or the user's where it has no source or where Python calls it implicitly. A library
+may read any attribute of what it is given. The user's code reads only the names that it mentions.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ...ir.errors import ErrorCode, TransformError
+from ...ir.guards import look_up, members
+from ..policy import (
+    ATOMS,
+    CONTAINERS,
+    Code,
+    code_of,
+    is_random,
+    is_record,
+    is_sealed,
+    is_users,
+    is_users_class,
+    is_users_module,
+)
+from ..registry import name_of
+from ..sealed import State
+from ..trace import refusal
+from ..traced import StandIn
+from .outside import attributes, defined_by, own_dict, wrapped_by
+from .session import session
+from .syntax.source import all_codes
+
+AS_KEY = ("__hash__", "__eq__", "__index__")
+AS_TEXT = ("__format__", "__str__", "__repr__")
+_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
+_REFLECTING = ("getattr", "vars", "__dict__", "asdict", "astuple", "format")  # these read any attribute
+_UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
+_CALLING_NO_METHODS = ("builtins", "abc", "typing")  # the modules of bases that leave a subclass alone
+
+
+def unknown_object(x: Any) -> TransformError:
+    message = f"a {type(x).__name__} from outside the call keeps its state where it cannot be checked"
+    return refusal(
+        ErrorCode.UNSUPPORTED_TYPE, message, "read what is needed before the call, and pass that in"
+    )
+
+
+class Exposure:
+    """One walk over what some code can get at.
+
+    With `by_name`, that code is the user's and among the roots. Or it is `methods` of the roots' classes.
+    """
+
+    def __init__(self, roots: Iterable[Any], by_name: bool = False, methods: Collection[str] = ()) -> None:
+        self.generators: list[Any] = []  # the random ones
+        self.sealed: list[Any] = []
+        self._outside, self._methods = session().outside, methods
+        self._seen: dict[int, Any] = {}
+        self._names: set[str] = set()
+        self._owners: dict[int, tuple[Any, dict[str, Any]]] = {}  # each with the attributes not yet followed
+        self._instantiated: set[int] = set()  # the classes that were met as values
+        self._is_named = True  # what is only held somewhere is not refused for being unknown
+        self._walk(list(roots))
+        if self._owners and (not (by_name or methods) or not self._names.isdisjoint(_REFLECTING)):
+            self._is_named = False
+            self._walk([])
+        for owner, _ in self._owners.values():
+            self._guard_absences(owner)
+
+    def _walk(self, pending: list[Any]) -> None:
+        while True:
+            while pending:
+                x = pending.pop()
+                if type(x) not in ATOMS and id(x) not in self._seen and not isinstance(x, StandIn):
+                    self._seen[id(x)] = x
+                    pending += self._open(x)
+            for owner, rest in list(self._owners.values()):
+                for name in [name for name, value in rest.items() if self._is_read(owner, name, value)]:
+                    pending.append(self._follow(owner, name, rest.pop(name)))
+            if not pending:
+                return
+
+    def _is_read(self, owner: Any, name: str, value: Any) -> bool:
+        if name in self._names:
+            return True
+        if isinstance(owner, ModuleType):
+            return is_users_module(owner) and (name == "__getattr__" or "getattr" in self._names)
+        if not isinstance(owner, type):
+            return not self._is_named
+        if name in _CONSTRUCTORS:
+            return id(owner) in self._instantiated
+        is_code = callable(value) or hasattr(type(value), "__get__")
+        if name.startswith("__"):
+            is_wanted = (
+                not self._methods or name in self._methods or name in _ON_ANY_READ or bool(self._names)
+            )
+            return is_code and is_wanted and name not in ("__dict__", "__weakref__")
+        if not is_code:
+            return not self._is_named and not name.startswith("_abc")
+        is_called_back = any(_is_librarys(base) for base in owner.__mro__) and not self._methods
+        return is_called_back or (not self._is_named and not self._names.isdisjoint(_REFLECTING))
+
+    def _open(self, x: Any) -> Iterator[Any]:
+        outside = self._outside
+        if is_random(x):
+            self.generators.append(x)
+        elif is_users(x):
+            codes = all_codes(x.__code__)
+            for code in codes:
+                self._names.update(
+                    code.co_names, [s for s in code.co_consts if type(s) is str and s.isidentifier()]
+                )
+            yield from outside.admit(x)
+            outside.inner_codes.update(map(id, codes[1:]))
+            self._own(x, vars(x))
+        elif isinstance(x, ModuleType):
+            self._own(x, vars(x))
+            if x.__name__ in ("random", "numpy.random"):
+                self.generators.append(x.random)
+        elif isinstance(x, type):
+            self._instantiated.update(map(id, x.__mro__))
+            self._open_class(x)
+            self._open_class(type(x))
+        else:
+            yield from self._open_object(x)
+
+    def _open_class(self, cls: type) -> None:
+        for base in filter(is_users_class, cls.__mro__):
+            if id(base) not in self._owners:
+                self._own(base, defined_by(base))
+
+    def _open_object(self, x: Any) -> Iterator[Any]:
+        outside = self._outside
+        if x in outside:
+            outside.read(x)
+        if is_sealed(x) and x is not os.environ:
+            state = outside.seal(x) if x in outside else State(x, data=False)
+            if state.unknown and x in outside and self._is_named:
+                raise unknown_object(state.unknown[0])
+            self.sealed.append(x)
+            yield from state.references
+        elif type(x).__module__ == "decimal":
+            outside.probe(_precision, _precision, _precision())
+        elif type(x) is np.ndarray and x.dtype == object:
+            yield from x.flat
+        yield from members(x) if isinstance(x, CONTAINERS) else wrapped_by(x)
+        if type(x) is FunctionType and "__wrapped__" in vars(x):  # a library's decorator made it
+            yield from (look_up(cell, "cell_contents", False) for cell in x.__closure__ or ())
+        elif callable(x) and self._names and self._is_named and code_of(x) in _UNGUARDED:
+            message = (
+                f"{name_of(x)} may be called by code that is not followed, so what it reads is not checked"
+            )
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, "call it beforehand, and pass the result in")
+        if is_record(x) or is_users_class(type(x)):
+            self._own(x, attributes(x) if not is_sealed(x) else {})
+            self._open_class(type(x))
+            if x in outside:
+                outside.bind(x, "__class__", False)
+
+    def _own(self, owner: Any, held: dict[str, Any]) -> None:
+        self._owners[id(owner)] = owner, dict(held)
+
+    def _follow(self, owner: Any, name: str, value: Any) -> Any:
+        if isinstance(owner, type):
+            self._outside.member(owner, name)
+        elif isinstance(owner, ModuleType):
+            guard_in_module(owner, name)
+        elif owner in self._outside:
+            is_in_dict = name in (own_dict(owner) or ())
+            self._outside.bind(own_dict(owner) if is_in_dict else owner, name, is_in_dict)
+        return value
+
+    def _guard_absences(self, owner: Any) -> None:
+        """A name that is missing now may be found later, and may then hide what a class defines."""
+        is_users_own = (
+            is_users_module(owner) if isinstance(owner, ModuleType) else type(owner) is not FunctionType
+        )
+        namespace = (
+            own_dict(owner) if is_users_own and (owner in self._outside or isinstance(owner, type)) else None
+        )
+        for name in self._names.difference(namespace) if namespace is not None else ():
+            self._outside.member(owner, name) if isinstance(owner, type) else self._outside.bind(
+                namespace, name, True
+            )
+        if namespace is not None and is_record(owner):
+            self._outside.bind(owner, "__dict__", False)
+            if not self._is_named:
+                self._outside.probe((id(owner), len), namespace.__len__, len(namespace))
+
+
+def guard_in_module(module: ModuleType, name: str) -> None:
+    """A library's functions, classes and modules are taken to stay, and so are a numeric one's constants."""
+    value = vars(module).get(name)
+    if not is_users_module(module):
+        is_numeric = module.__name__.partition(".")[0] in ("numpy", "scipy", "math", "cmath", "gradfuse")
+        if is_numeric or (callable(value) and not is_users(value)) or isinstance(value, ModuleType):
+            if value is os.getenv:
+                session().outside.reach(value)
+            return
+    session().outside.bind(vars(module), name, True)
+
+
+def _is_librarys(cls: type) -> bool:
+    return not is_users_class(cls) and cls.__module__ not in _CALLING_NO_METHODS
+
+
+def _precision() -> str:
+    context = sys.modules["decimal"].getcontext()
+    return f"{context.prec} {context.rounding}"

@@ -1,0 +1,171 @@
+"""Whether two objects are one.
+
+Note [Identity]
+Tracing makes objects that the plain function does not. Where paths join, and for an item that a kept loop
+appended or that a traced position picks, a new object stands for one of several. Such an object is doubtful:
+it serves for its value, but to ask for its identity unrolls the loop or decides the branch, or is refused.
+
+The arrays and containers among the arguments are copies, and one program serves `f(a, a)` and `f(a, b)`. So
+it is refused to ask whether a copy is some object that the caller could have passed in its place. The items
+of one container count as distinct, which keeps `for a in bodies: for b in bodies: if a is not b` working.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ...ir.errors import ErrorCode, Location, TransformError
+from ...ir.guards import members
+from ...ir.types import BOOL
+from ..operands import value_of
+from ..policy import ATOMS, CONTAINERS, is_record
+from ..trace import Raises, current, here, refusal
+from ..traced import StandIn, Traced, TracedArray
+from .outside import attributes, children_of, tree_nodes
+from .session import Copy, session
+from .snapshots import reachable
+
+_BY_POSITION = "compare positions instead, as `enumerate` and `np.argmax` give them"
+
+
+def note(function: Any, arguments: tuple[Any, ...]) -> None:
+    """On entering a transformed function. The arrays that an inner transform passes on are no copies."""
+    state, scope = session(), current().scope
+    pending: list[tuple[Any, Any]] = [(x, None) for x in arguments]
+    for node in (node for x in arguments for node in tree_nodes(x)):
+        state.given[id(node)] = node
+        pending += [(child, node) for child in children_of(node)]
+    for x, parent in pending:
+        if (isinstance(x, Traced) and x.scope is scope) or id(x) in state.given:
+            state.copies.setdefault(id(x), Copy(x, parent, function))
+
+
+def doubt(objects: Iterable[Any], site: Location) -> None:
+    """Mark what control flow at this site has made to stand for other objects."""
+    for x in objects:
+        if isinstance(x, Traced):
+            x.picked_at = site
+        elif type(x) not in ATOMS:
+            session().doubtful[id(x)] = x, site
+
+
+def _sites(*objects: Any) -> list[Location]:
+    doubtful = session().doubtful
+    found = [x.picked_at if isinstance(x, Traced) else doubtful.get(id(x), (x, None))[1] for x in objects]
+    return [site for site in found if site]
+
+
+def _refuse(sites: Iterable[Location]) -> NoReturn:
+    current().retry_without(*sites)
+    raise refusal(
+        ErrorCode.CONTROL_FLOW, "whether these are one object depends on run-time values", _BY_POSITION
+    )
+
+
+def same(a: Any, b: Any) -> bool:
+    """`a is b`."""
+    if a is b:
+        return True
+    if isinstance(a, bool) and isinstance(b, bool):
+        return a == b
+    for x, other in (a, b), (b, a):
+        if type(x) is Traced and x.dtype == BOOL and not x.cell.given and isinstance(other, bool):
+            message = "`is` tells a NumPy bool from a Python one, which this may be on some path"
+            raise refusal(ErrorCode.CONTROL_FLOW, message, "test the value itself: `if ok`, or `if not ok`")
+    if isinstance(a, TracedArray) and isinstance(b, TracedArray):
+        if b.cell in a.cell.twins:
+            _refuse(a.cell.sites | b.cell.sites)
+        if a.ir_type == b.ir_type and (sites := _sites(*(x for x in (a, b) if x.path))):  # rows of a list
+            _refuse(sites)
+    elif _are_alike(a, b) and (sites := _sites(a, b)):
+        _refuse(sites)
+    if Traced in (type(a), type(b)) and a.__class__ is b.__class__ is int:
+        raise refusal(ErrorCode.UNSUPPORTED_OP, "`is` cannot compare traced ints", "use `==`")
+    _require_distinct(a, b)
+    return False
+
+
+def _are_alike(a: Any, b: Any) -> bool:
+    """A joined number may have had another class on its path."""
+    numbers = [x for x in (a, b) if type(x) is Traced or isinstance(x, int | float | np.number)]
+    return type(a) is type(b) or len(numbers) == 2
+
+
+def same_item(a: Any, b: Any) -> bool:
+    """`a is b`, where `==` decides otherwise. So it matters only for what may differ from itself."""
+    if a is b or isinstance(a, TracedArray):
+        return same(a, b)
+    if isinstance(a, float | np.floating) and isinstance(b, float | np.floating) and _sites(a, b):
+        message = (
+            "whether these two NaNs are one object is not known, and a container would take that as equal"
+        )
+        error = partial(TransformError, ErrorCode.CONTROL_FLOW, at=here(), hint="test with math.isnan first")
+        if all(type(x) is Traced or x != x for x in (a, b)):
+            current().check(value_of((a != a) & (b != b)), Raises(error, message))
+    return False
+
+
+def require_known(x: Any, always: bool = False) -> Any:
+    """Before code that is not followed compares x or its parts. With `always`, it takes x's address."""
+    if always and (sites := _sites(x)):
+        _refuse(sites)
+    for part in _compared(x, set()) if session().doubtful else ():
+        if type(part).__eq__ is object.__eq__ and (sites := _sites(part)):
+            _refuse(sites)
+    return x
+
+
+def _compared(x: Any, seen: set[int]) -> Iterator[Any]:
+    """x, and the parts that comparing or hashing it would look at."""
+    if (
+        type(x) not in ATOMS
+        and not isinstance(x, StandIn)
+        and id(x) not in seen
+        and x not in session().outside
+    ):
+        seen.add(id(x))
+        yield x
+        if isinstance(x, (*CONTAINERS, tuple, frozenset)):
+            parts = members(x)
+        else:
+            parts = (
+                list(attributes(x).values()) if is_record(x) and type(x).__eq__ is not object.__eq__ else []
+            )
+        for part in parts:
+            yield from _compared(part, seen)
+
+
+def require_searchable(x: Any, items: Iterable[Any]) -> None:
+    """Before x is looked up among keys by `==`, which for some classes is `is`."""
+    cls: Any = type(x)
+    if (
+        id(x) in session().given
+        and cls.__eq__ is object.__eq__
+        and isinstance(items, (*CONTAINERS, frozenset))
+    ):
+        for item in () if any(x is item for item in items) else items:
+            _require_distinct(x, item)
+
+
+def _require_distinct(a: Any, b: Any) -> None:
+    """For two objects that differ here."""
+    if a.__class__ is not b.__class__ or (type(a) is TracedArray and a.ir_type != b.ir_type):
+        return
+    for x, other in (a, b), (b, a):
+        if (copy := session().copies.get(id(x))) and _may_be_original(copy, other):
+            message = "an argument is a copy while tracing, so whether these are one object is not known"
+            hint = "pass a flag or a position that says so, and compare that"
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
+
+
+def _may_be_original(copy: Copy, other: Any) -> bool:
+    if twin := session().copies.get(id(other)):
+        return copy.parent is None or twin.parent is not copy.parent
+    if type(other) in ATOMS:  # such as `np.inf` or `math.nan`, used as a marker
+        return True
+    is_outside = other.cell.outside if type(other) is TracedArray else other in session().outside
+    return is_outside or any(x is other for x in reachable([copy.function]))
