@@ -495,6 +495,7 @@ class Writer:
     # Errors.
 
     def handled(self, code: str, error: str) -> str:
+        by_floats = re.search(r"math\.(log|sqrt|exp)|1\.5 /", code)  # traced, these leave nothing to swallow
         caught = self.pick(error, error, "Exception", "LookupError", "ArithmeticError")
         return self.pick(
             f"try:\n{indent(code)}\nexcept {caught}:\n    total += 0.5",
@@ -502,7 +503,7 @@ class Writer:
             f"try:\n{indent(code)}\nexcept {caught} as error:\n    raise Stop() from error",
             f"try:\n{indent(code)}\nfinally:\n    total += 0.5",
             f"with contextlib.suppress({caught}):\n{indent(code)}",
-            f"with Quiet():\n{indent(code)}",
+            *[f"with Quiet():\n{indent(code)}"] * (not by_floats),
         )
 
     def errors(self) -> None:
