@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ from .traced import Traced, TracedArray, is_plain_array, stand_ins, substitute, 
 
 _TAKING_SIZES = (np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices, np.triu_indices, np.tril_indices)
 _ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
+_OF_LAYOUT = (np.ndarray.strides, np.ndarray.flags)
+_OF_OVERLAP = (np.shares_memory, np.may_share_memory)
+_OF_MEMORY = (*_OF_LAYOUT, *_OF_OVERLAP, np.ndarray.base, np.ndarray.ctypes, np.ndarray.data)
 
 
 def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -38,6 +42,8 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         thread.trace.at = here()
     implementation = implementation_of(callee)
     if implementation is None:
+        if callee in _OF_MEMORY:
+            _require_same_memory(callee, traced)
         if callee in _TAKING_SIZES:
             args = substitute(args, lambda x: operator.index(x) if type(x) is Traced else x)
             traced = [x for x in traced if type(x) is not Traced]
@@ -62,6 +68,21 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def call_method(member: Any, *args: Any, **kwargs: Any) -> Any:
     """A traced array's bound method is a `partial` of this."""
     return dispatch(member, args, kwargs)
+
+
+def _require_same_memory(callee: Any, traced: list[Traced]) -> None:
+    """A question about memory is put to copies, in C order. So it is refused where they might mislead."""
+    arrays = [x for x in traced if isinstance(x, TracedArray)]
+    if callee in _OF_OVERLAP:
+        is_safe = not any(
+            a.cell.may_share(b.cell) or (a.cell.outside and b.cell.outside) for a, b in pairwise(arrays)
+        )
+    else:
+        is_safe = callee in _OF_LAYOUT and all(x.layout <= Layout.INHERITED for x in arrays)
+    if not is_safe:
+        raise unsupported(
+            f"{name_of(callee)}, which asks where an array lies in memory,", "ask before the call"
+        )
 
 
 def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:

@@ -88,9 +88,10 @@ _ROWS = {
         time.time_ns""",
     Code.RANDOM: "numpy.random os.urandom random secrets uuid.uuid1 uuid.uuid4",
     Code.UNKNOWN: """
-        builtins.breakpoint builtins.eval builtins.exec builtins.input io.FileIO numpy.ndarray.tofile
-        numpy.save numpy.savetxt numpy.savez numpy.savez_compressed pandas.core.generic.NDFrame.to_csv
-        pandas.core.generic.NDFrame.to_pickle pandas.io scipy.io scipy.sparse.save_npz""",
+        abc.ABCMeta.register builtins.breakpoint builtins.eval builtins.exec builtins.input io.FileIO
+        numpy.ndarray.tofile numpy.save numpy.savetxt numpy.savez numpy.savez_compressed
+        pandas.core.generic.NDFrame.to_csv pandas.core.generic.NDFrame.to_pickle pandas.io scipy.io
+        scipy.sparse.save_npz""",
 }
 CODE = {name: code for code, names in _ROWS.items() for name in names.split()}  # the longest prefix counts
 FOLLOWED = (Code.USERS, Code.INSTALLED, Code.BUNDLED)

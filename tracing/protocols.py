@@ -107,7 +107,14 @@ def _unary(python: Any, ufunc: np.ufunc) -> Callable[[Any], Any]:
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda self, other: dispatch(ufunc, (self, other), {"out": self})
+    def method(self: Any, other: Any) -> Any:
+        if ufunc is np.matmul and np.ndim(other) < 2:
+            raise ValueError(
+                "inplace matrix multiplication requires a right operand of at least two dimensions"
+            )
+        return dispatch(ufunc, (self, other), {"out": self})
+
+    return method
 
 
 def _flat(array: TracedArray) -> Any:

@@ -92,6 +92,10 @@ class State(pickle.Pickler):
             return _token(x.__self__, x.__name__)
         if cls is GeneratorType:
             return _token(x.gi_frame and x.gi_frame.f_lasti, *gc.get_referents(x))
+        if cls is np.flatiter:
+            return _token(x.base, x.index)
+        if cls.__module__ in ("_hashlib", "_blake2") and hasattr(x, "digest_size") and x.digest_size:
+            return _token(x.name, x.digest())
         if holds(cls) is Holds.SEALED and not is_terminal(x) and (x is self.subject or not is_random(x)):
             return self._buffer(x) or self._reduced(x)
         if holds(cls) is not Holds.ATTRIBUTES and issubclass(cls, (*CONTAINERS, tuple, slice, partial)):

@@ -39,6 +39,22 @@ class Raises:
         return self.cls(self.message.format(*details))
 
 
+@dataclass(frozen=True)
+class Unhandled:
+    """The error of a Check inside code that might have swallowed it, and that has long since returned."""
+
+    error: Callable[..., BaseException]
+    handlers: tuple[tuple[Any, Location], ...]
+
+    def __call__(self, *details: Any) -> BaseException:
+        error = self.error(*details)
+        for classes, at in self.handlers:
+            if isinstance(error, classes) and not isinstance(error, TransformError):
+                message = f"this line might handle {error!r}, which was not known while tracing"
+                return TransformError(ErrorCode.CONTROL_FLOW, message, at, "test for the condition with `if`")
+        return error
+
+
 @dataclass(eq=False)
 class Scope:
     """The statements of one block in the making."""
@@ -67,6 +83,7 @@ class Trace(Builder):
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
         self.failure: TransformError | None = None  # kept, since user code may swallow it
+        self.handlers: list[tuple[Any, Location]] = []  # the errors that code around this point may swallow
         self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
         self.static = static  # loops to unroll and branches to decide while tracing; outlives a restart
         self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
@@ -75,6 +92,8 @@ class Trace(Builder):
         self.capture: Any = None  # what following the user's Python has to remember
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
+        if self.handlers and type(op) is Check:
+            op = Check(Unhandled(op.error, tuple(self.handlers)))
         results = super().emit(op, *operands, regions=regions)
         if Var not in map(type, operands) and not (regions or op.has_effect):
             constants = [x for x in operands if isinstance(x, Const)]
@@ -173,6 +192,8 @@ def place_of(frame: FrameType, line: int | None) -> Location | None:
     file = frame.f_code.co_filename
     code = code_in(str(frame.f_globals.get("__name__")), file)  # this runs for each frame of each op
     if code is not Code.USERS and code is not Code.INSTALLED:
+        return None
+    if file[0] == "<" and frame.f_code.co_qualname.startswith("__create_fn__"):  # `dataclass` wrote it
         return None
     at = Location(file, line or frame.f_code.co_firstlineno)
     caller = thread.trace.caller if code is Code.INSTALLED and thread.trace else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from enum import Enum
 from functools import cached_property, partial
 from types import DynamicClassAttribute, FunctionType, ModuleType
 from typing import Any
@@ -18,6 +20,7 @@ from .exposure import Exposure, guard_in_module
 from .markers import Partial
 from .objects import require_own, settled, special, truth
 from .outside import own_dict
+from .raising import swallowing
 from .session import session
 
 _MISSING = Missing.MISSING
@@ -44,14 +47,14 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
         return getattr(x, name)
     if type(x) is super:
         return _through_super(x, name)
-    try:
-        if getter := special(x, "__getattribute__"):
-            return calls.call(getter, x, name)
-        return ordinary_attribute(x, name, default)
-    except AttributeError:
-        if not (fallback := special(x, "__getattr__")):
-            raise
-    return calls.call(fallback, x, name)
+    if isinstance(x, Enum):  # however it was come by
+        session().outside.reach(x)
+    getter = special(x, "__getattribute__")
+    if not is_users(_inherited(type(x), "__getattr__")):
+        return calls.call(getter, x, name) if getter else ordinary_attribute(x, name, default)
+    with contextlib.suppress(AttributeError), swallowing(AttributeError):
+        return calls.call(getter, x, name) if getter else ordinary_attribute(x, name)
+    return calls.call(special(x, "__getattr__"), x, name)
 
 
 def _through_super(proxy: Any, name: str) -> Any:
@@ -112,12 +115,12 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
     if isinstance(member, _METHODS):
         return member.__get__(x, cls)
     if x is not None and isinstance(member, property | DynamicClassAttribute) and member.fget:
-        is_a_field = isinstance(member, DynamicClassAttribute) and not is_users(member.fget)  # an enum's
-        return member.fget(x) if is_a_field else calls.call(member.fget, x)
+        is_a_field = isinstance(x, Enum) and not is_users(member.fget) and name in ("name", "value")
+        return outside.bind(x, f"_{name}_", False) if is_a_field else calls.call(member.fget, x)
     if x is not None and type(member) is cached_property and is_users(member.func):
         return vars(x).setdefault(name, calls.call(member.func, x))
     if is_sealed(x) or type(x) is np.ndarray:
-        return foreign.run(lambda x: member.__get__(x, cls), (x,), {})
+        return foreign.run(getattr, (x, name), {})
     if is_sealed(member):  # such as a `partialmethod`
         Exposure([member], by_name=True)
     value = member.__get__(x, cls)

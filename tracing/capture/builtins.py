@@ -27,7 +27,7 @@ from .exposure import Exposure
 from .loops import for_loop
 from .markers import ABSENT, Clash
 from .objects import applied, binary, iterate, load, special, truth
-from .raising import raised
+from .raising import raised, swallowing
 from .session import session
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -230,7 +230,7 @@ def _round(x: Any, digits: Any = None) -> Any:
         raise TypeError("type numpy.ndarray doesn't define __round__ method")
     if digits is None:
         return _int(np.rint(x) if dtype_of(x).kind == "f" else x)
-    digits = static(digits, "the number of digits")
+    digits = operator.index(static(digits, "the number of digits"))
     if x.kind is not Kind.PYTHON:
         return np.round(x, digits)
     if not 0 <= digits <= 15:
@@ -286,7 +286,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 @overrides(getattr)
 def _getattr(x: Any, name: str, *default: Any) -> Any:
     try:
-        return load(get_attribute(x, name, *default))
+        with swallowing(AttributeError if default else ()):
+            return load(get_attribute(x, name, *default))
     except AttributeError:
         if not default:
             raise

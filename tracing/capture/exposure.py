@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from enum import Enum
+from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -32,9 +34,9 @@ from ..registry import name_of
 from ..sealed import State
 from ..trace import refusal
 from ..traced import StandIn
-from .outside import attributes, defined_by, own_dict, wrapped_by
+from .outside import attributes, defined_by, own_dict, random_draw, wrapped_by
 from .session import session
-from .syntax.source import all_codes
+from .syntax.source import WRAPPER, all_codes
 
 AS_KEY = ("__hash__", "__eq__", "__index__")
 AS_TEXT = ("__format__", "__str__", "__repr__")
@@ -73,6 +75,13 @@ class Exposure:
             self._walk([])
         for owner, _ in self._owners.values():
             self._guard_absences(owner)
+        if id(np) in self._owners and "random" in self._names:  # which is imported when it is first used
+            self.watch(np.random.random)
+        if self.generators and "default_rng" in self._names:
+            raise random_draw()
+
+    def watch(self, generator: Any) -> None:
+        self.generators.append(self._outside.watch(generator))
 
     def _walk(self, pending: list[Any]) -> None:
         while True:
@@ -110,7 +119,7 @@ class Exposure:
     def _open(self, x: Any) -> Iterator[Any]:
         outside = self._outside
         if is_random(x):
-            self.generators.append(x)
+            self.watch(x)
         elif is_users(x):
             codes = all_codes(x.__code__)
             for code in codes:
@@ -123,7 +132,7 @@ class Exposure:
         elif isinstance(x, ModuleType):
             self._own(x, vars(x))
             if x.__name__ in ("random", "numpy.random"):
-                self.generators.append(x.random)
+                self.watch(x.random)
         elif isinstance(x, type):
             self._instantiated.update(map(id, x.__mro__))
             self._open_class(x)
@@ -138,8 +147,10 @@ class Exposure:
 
     def _open_object(self, x: Any) -> Iterator[Any]:
         outside = self._outside
+        if isinstance(x, Enum):
+            outside.reach(x)
         if x in outside:
-            outside.read(x)
+            outside.read(x.keywords if isinstance(x, partial) else x)
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else State(x, data=False)
             if state.unknown and x in outside and self._is_named:
@@ -179,20 +190,23 @@ class Exposure:
 
     def _guard_absences(self, owner: Any) -> None:
         """A name that is missing now may be found later, and may then hide what a class defines."""
-        is_users_own = (
-            is_users_module(owner) if isinstance(owner, ModuleType) else type(owner) is not FunctionType
-        )
-        namespace = (
-            own_dict(owner) if is_users_own and (owner in self._outside or isinstance(owner, type)) else None
-        )
-        for name in self._names.difference(namespace) if namespace is not None else ():
-            self._outside.member(owner, name) if isinstance(owner, type) else self._outside.bind(
-                namespace, name, True
+        outside = self._outside
+        if isinstance(owner, type):
+            is_guarded = WRAPPER not in owner.__qualname__
+        else:
+            is_guarded = (
+                is_users_module(owner)
+                if isinstance(owner, ModuleType)
+                else is_record(owner) and owner in outside
             )
-        if namespace is not None and is_record(owner):
-            self._outside.bind(owner, "__dict__", False)
+        if not is_guarded or (namespace := own_dict(owner)) is None:
+            return
+        for name in self._names.difference(namespace):
+            outside.bind(namespace, name, True)
+        if not isinstance(owner, ModuleType):
+            outside.bind(owner, "__mro__" if isinstance(owner, type) else "__dict__", False)
             if not self._is_named:
-                self._outside.probe((id(owner), len), namespace.__len__, len(namespace))
+                outside.counted[id(namespace)] = namespace
 
 
 def guard_in_module(module: ModuleType, name: str) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import inspect
 import itertools
-import pickle
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -42,6 +41,8 @@ from .text import Text, formatted, marked, quietly, require_unsearched
 
 _BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
 _ONLY_LOOKING = (np.isscalar, np.iterable)
+_CHECKED_AT_ONCE = 1 << 16  # bytes. A change to a larger object is looked for when the trace ends
+_NOT_ADVANCING = ("getattr", "getitem", "getvalue", "len", "length_hint", "tell")
 _SEEDS = ("rng", "seed", "random_state")
 # These hand on the items of a container, and never look into one or compare two.
 _CARRYING = (
@@ -109,30 +110,17 @@ def _watched(
 ) -> Iterator[None]:
     """Around a call: guards all that it can read, and refuses what it draws or changes outside."""
     state, given = session(), [_owner(function), *args, *kwargs.values()]
-    for x in given[getattr(function, "__name__", None) == "getvalue" :]:
+    for x in given if getattr(function, "__name__", None) not in _NOT_ADVANCING else ():
         require_unadvanced(x)
     exposure = Exposure([function, args, kwargs], by_name)
-    generators = exposure.generators
-    if exposure.sealed or not str(getattr(function, "__module__", "numpy")).startswith(("numpy", "math")):
-        generators += [
-            sys.modules[name].random for name in ["numpy.random"] if name in sys.modules
-        ]  # the default
-    before = list(map(_random_state, generators))
+    is_numpy = str(getattr(function, "__module__", None) or "numpy").startswith(("numpy", "math"))
+    if (exposure.sealed or not is_numpy) and "numpy.random" in sys.modules:
+        exposure.watch(np.random.random)  # what a library draws from by default
     with state.loans.shared_with([*exposure.sealed, *given]):
         yield
-    small = [id(x) for x in exposure.sealed if id(x) in state.outside.sealed]
-    is_drawn = before != list(map(_random_state, generators))
-    state.outside.require_intact(
-        [k for k in small if state.outside.sealed[k][0].size < 2**16]
-    )  # the rest at the end
-    if is_drawn:
-        raise random_draw()
-
-
-def _random_state(x: Any) -> bytes:
-    with contextlib.suppress(NotImplementedError):  # the system's generator has none
-        return pickle.dumps(getattr(x, "__self__", x))
-    return b""
+    state.outside.require_undrawn(exposure.generators)
+    watched = [state.outside.sealed[id(x)][0] for x in exposure.sealed if x in state.outside]
+    state.outside.require_intact(id(x.subject) for x in watched if x.size < _CHECKED_AT_ONCE)
 
 
 def run(
@@ -203,8 +191,6 @@ def without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     with _watched(function, args, kwargs, by_name=True):
         guards = list(outside.guards.values())[known:]
         result = function(*args, **kwargs)
-    if "default_rng" in function.__code__.co_names:
-        raise random_draw()
     outside.require_unchanged(guards)
     return marked(calls.fresh(result))
 
@@ -263,6 +249,8 @@ def standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         args = (partial(calls.call, args[0]), *args[1:])
     elif not _stores_functions(function):
         args, kwargs = tuple(map(_followed, args)), {key: _followed(x) for key, x in kwargs.items()}
+    if function is next and args and isinstance(args[0], StandIn) and not isinstance(args[0], Traced):
+        raise unsupported("`next` of a traced iterator", "call `iter` on it first, or index it")
     if any(function is other for other in _CARRYING) or hasattr(function, "_fields"):
         for x in args if function not in (super, partial) and not hasattr(function, "_fields") else ():
             objects.iterate(x) if is_iterator(x) or is_record(x) or is_sealed(x) else None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -39,7 +41,7 @@ from .objects import (
     unary,
 )
 from .outside import attributes, side_effect
-from .raising import Catching, raised
+from .raising import Catching, raised, swallowing
 from .sequences import MAKERS, Indexed, plain
 from .session import session
 from .text import marked, quietly
@@ -120,8 +122,8 @@ def decided(flow: Flow | None) -> Flow | None:
 
 
 def rebind(name: str, mention: Any) -> None:
-    """Before an assignment to a name declared global or nonlocal, which the closure `mention` reads."""
-    if not mention.__closure__ or mention.__closure__[0] in session().outside:
+    """Before an assignment to a name declared global, or nonlocal and read by the closure `mention`."""
+    if mention is None or mention.__closure__[0] in session().outside:
         raise side_effect(f"the variable `{name}`")
 
 
@@ -196,18 +198,33 @@ def spread(items: Any) -> list[Any]:
 
 class _Manager:
     def __init__(self, inner: Any) -> None:
-        self.inner = inner
+        self.inner, self.watch = inner, swallowing(Exception if _may_swallow(inner) else ())
 
     def __enter__(self) -> Any:
-        return call(type(self.inner).__enter__, self.inner)
+        entered = call(special(self.inner, "__enter__") or type(self.inner).__enter__, self.inner)
+        self.watch.__enter__()
+        return entered
 
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> Any:
-        return not isinstance(error, OURS) and call(
-            type(self.inner).__exit__, self.inner, cls, error, traceback
-        )
+        self.watch.__exit__(None, None, None)
+        leave = special(self.inner, "__exit__") or type(self.inner).__exit__
+        return not isinstance(error, OURS) and call(leave, self.inner, cls, error, traceback)
+
+
+def _may_swallow(x: Any) -> bool:
+    """Whether `__exit__` can return anything but a constant that is false, or raise in an error's place."""
+    if not (method := special(x, "__exit__")):
+        return isinstance(x, contextlib.ExitStack)
+    steps = list(dis.get_instructions(method))
+    given = [
+        a if b.opname == "RETURN_VALUE" else b for a, b in pairwise(steps) if b.opname.startswith("RETURN")
+    ]
+    raises = any(step.opname == "RAISE_VARARGS" for step in steps)
+    return raises or not all(step.opname.endswith("_CONST") and not step.argval for step in given)
 
 
 def manager(x: Any) -> Any:
     if isinstance(x, contextlib.suppress):
         return Catching(lambda: x._exceptions, x)  # type: ignore[attr-defined]
-    return _Manager(x) if special(x, "__enter__") or special(x, "__exit__") or x in session().outside else x
+    is_watched = special(x, "__enter__") or _may_swallow(x) or x in session().outside
+    return _Manager(x) if is_watched and hasattr(type(x), "__enter__") else x

@@ -97,15 +97,17 @@ def _are_alike(a: Any, b: Any) -> bool:
 
 def same_item(a: Any, b: Any) -> bool:
     """`a is b`, where `==` decides otherwise. So it matters only for what may differ from itself."""
-    if a is b or isinstance(a, TracedArray):
+    if a is b or (isinstance(a, TracedArray) and a.size != 1):
         return same(a, b)
-    if isinstance(a, float | np.floating) and isinstance(b, float | np.floating) and _sites(a, b):
+    if all(isinstance(x, float | np.floating | TracedArray) and np.size(x) == 1 for x in (a, b)) and _sites(
+        a, b
+    ):
         message = (
             "whether these two NaNs are one object is not known, and a container would take that as equal"
         )
         error = partial(TransformError, ErrorCode.CONTROL_FLOW, at=here(), hint="test with math.isnan first")
-        if all(type(x) is Traced or x != x for x in (a, b)):
-            current().check(value_of((a != a) & (b != b)), Raises(error, message))
+        if all(isinstance(x, Traced) or x != x for x in (a, b)):
+            current().check(value_of(np.all((a != a) & (b != b))), Raises(error, message))
     return False
 
 

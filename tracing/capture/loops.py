@@ -71,6 +71,7 @@ class _Attempts:
     def make(self, flow: Flow, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow | None:
         trace, watched = current(), len(session().watched)
         failure, emitted = trace.failure, len(trace.stmts)
+        session().attempts += 1
         try:
             result = proceed(flow, roll, roots) or FALL
         except (RecursionError, MemoryError):
@@ -80,6 +81,8 @@ class _Attempts:
             trace.failure = failure
             del trace.stmts[emitted:], session().watched[watched:]
             return None
+        finally:
+            session().attempts -= 1
         trace.rolled.add(self.site)
         return result
 

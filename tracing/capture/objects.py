@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable
 from types import ModuleType
@@ -17,6 +18,7 @@ from ...ir.guards import look_up
 from ...ir.types import BOOL
 from ..operands import value_of
 from ..policy import ATOMS, CONTAINERS, is_iterator, is_record, is_sealed, is_users, is_users_class
+from ..registry import unsupported
 from ..sealed import State
 from ..storage import Stale
 from ..trace import current, here, refusal
@@ -307,6 +309,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if name == "mod" and type(a) in (str, Text):
         return formatted(a, shown(b))
     function = getattr(operator, f"__{name}__")
+    a, b = _as_operand(a, b, f"__{name}__"), _as_operand(b, a, mirrored)
     if isinstance(a, TracedArray) or isinstance(b, TracedArray):
         a, b = rows.as_arrays(a), rows.as_arrays(b)
     elif name in _MIRRORED and type(a) in (tuple, list, deque) and type(b) is type(a):
@@ -316,6 +319,25 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if all(isinstance(x, StandIn | np.number) or type(x) in _BUILT_IN for x in (a, b)):
         return marked(calls.fresh(function(a, b)))
     return foreign.run(function, (a, b), {}, lends=True)
+
+
+def _as_operand(x: Any, other: Any, method: str) -> Any:
+    """NumPy makes an array of an object that has no operator of its own."""
+    if (
+        not isinstance(other, Traced)
+        or is_python_number(other)
+        or isinstance(x, StandIn)
+        or (type(x) in _BUILT_IN and type(x) is not deque)
+    ):
+        return x
+    cls = type(x)
+    if special(x, "__array_ufunc__"):
+        raise unsupported(f"the `__array_ufunc__` of a {cls.__name__}", "call what it would call")
+    has_operator = hasattr(cls, method) and getattr(cls, method) is not getattr(object, method, None)
+    is_a_sequence = cls in (deque, array, memoryview) or (hasattr(cls, "__getitem__") and not has_operator)
+    return (
+        calls.call(np.asarray, x) if is_a_sequence or (hasattr(cls, "__array__") and not has_operator) else x
+    )
 
 
 def _sliceable(items: Any) -> Any:

@@ -11,6 +11,7 @@ import contextlib
 import dis
 import gc
 import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import lru_cache, partial
@@ -175,6 +176,8 @@ class Outside:
         self.guards: dict[Any, Guard] = {}
         self.probes: dict[Any, Guard] = {}  # the guards for state that a trace cannot have changed
         self.sealed: dict[int, tuple[State, Location]] = {}  # each as it was, and the line that last used it
+        self.counted: dict[int, dict[str, Any]] = {}  # the namespaces to which any new name would matter
+        self.generators: dict[int, tuple[Any, bytes, Location]] = {}  # the random ones, and their states
         self.memory: set[int] = set()  # the owners of the bytes of all those arrays and sealed objects
         self.inner_codes: set[int] = set()  # of functions that code without source may define
         self._arrays: dict[int, TracedArray] = {}
@@ -248,6 +251,22 @@ class Outside:
         self.sealed[id(x)] = state, here()
         return state
 
+    def watch(self, generator: Any) -> int:
+        """Note the state of a random generator that some code could draw from. A method stands for it."""
+        generator = getattr(generator, "__self__", generator)
+        state = (
+            self.generators[id(generator)][1]
+            if id(generator) in self.generators
+            else _random_state(generator)
+        )
+        self.generators[id(generator)] = generator, state, here()
+        return id(generator)
+
+    def require_undrawn(self, numbers: Iterable[int]) -> None:
+        for generator, state, at in map(self.generators.__getitem__, numbers):
+            if _random_state(generator) != state:
+                raise random_draw(at)
+
     def read_tree(self, x: Any) -> None:
         """Guard the parts of a tree that are from outside."""
         for node in tree_nodes(x):
@@ -296,8 +315,9 @@ class Outside:
     def member(self, cls: type, name: str, after: type | None = None) -> Any:
         """What a class defines or inherits under a name. The user's classes are guarded, up to that one."""
         for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
-            if is_users_class(base) and WRAPPER not in base.__qualname__:
-                self.bind(own_dict(base), name, True)
+            is_guarded = is_users_class(base) and WRAPPER not in base.__qualname__
+            if is_guarded and self.bind(own_dict(base), name, True) is Missing.MISSING:
+                self.bind(base, "__mro__", False)
             if name in vars(base):
                 return vars(base)[name]
         return Missing.MISSING
@@ -305,7 +325,10 @@ class Outside:
     def finish(self, at: Location) -> tuple[Guard, ...]:
         """All the guards. A sealed object counts with the caches that the trace has filled."""
         self.require_unchanged(self.guards.values(), at)
+        self.require_undrawn(self.generators)
         self.require_intact(self.sealed)
+        for number, namespace in self.counted.items():
+            self.probe(number, namespace.__len__, len(namespace))
         for number, (state, _) in self.sealed.items():
             now = State(state.subject)
             self.probe(number, partial(fingerprint, state.subject), now.fingerprint, now.references)
@@ -328,6 +351,12 @@ class Outside:
             guard = broken[0]
             holder = guard.array if isinstance(guard, Contents) else getattr(guard, "container", None)
             raise side_effect("a variable" if holder is None else f"a {type(holder).__name__}", at)
+
+
+def _random_state(generator: Any) -> bytes:
+    with contextlib.suppress(NotImplementedError):  # the system's generator has none
+        return pickle.dumps(generator)
+    return b""
 
 
 def _restore(guard: Guard) -> None:

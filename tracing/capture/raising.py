@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import MemberDescriptorType, TracebackType
 from typing import Any
 
 from ...ir.elementwise import Elementwise
-from ...ir.errors import ErrorCode, Location, TransformError
+from ...ir.errors import ErrorCode, InvalidIR, Location, TransformError
 from ...ir.forms import Kind
 from ...ir.ops import Callback, Check
 from ...ir.program import Block, Stmt, Value, number_in
@@ -19,7 +19,8 @@ from ..traced import Traced, substitute
 from .session import session
 from .text import Text, quietly
 
-# These come from the values that a path computes with. Any other kind shows code that cannot be traced.
+# These come from the values that a path computes with. Any other kind may show that a library was given a
+# traced counter, which unrolling would mend.
 _OF_THE_PATH = (ArithmeticError, LookupError, NameError, AssertionError)
 _IN_PYTHON: dict[type[Exception], str] = {
     ZeroDivisionError: "divide floor_divide remainder power",
@@ -38,7 +39,21 @@ def can_wait(error: Exception) -> bool:
     """Whether this is what the plain function raises on this path."""
     is_ours = isinstance(error, TransformError) or current().failure is not None
     is_plain = error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
-    return is_plain and not is_ours
+    is_last_resort = not session().attempts and not isinstance(
+        error, RecursionError | MemoryError | InvalidIR
+    )
+    return (is_plain or is_last_resort) and not is_ours
+
+
+@contextlib.contextmanager
+def swallowing(classes: Any) -> Iterator[None]:
+    """Around code whose errors of these classes may be swallowed. One that comes at run time is refused."""
+    handlers, count = current().handlers, len(current().handlers)
+    handlers += [(classes, here())] if classes else []
+    try:
+        yield
+    finally:
+        del handlers[count:]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ Each is sent where `a + b` goes, so that an operation has one implementation.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..policy import CONTAINERS
-from ..traced import StandIn, stand_ins
+from ..traced import StandIn, Traced, stand_ins
 from . import foreign
 from .attributes import get_attribute, ordinary_attribute, set_ordinary
 from .branches import negation
@@ -101,12 +102,9 @@ BY_CLASS[operator.attrgetter] = partial(_got, lambda x, path: reduce(get_attribu
 BY_CLASS[operator.methodcaller] = _called
 
 
-def _of_python_number(cls: type, name: str, x: Any, *others: Any) -> tuple[Any, ...] | None:
-    """The operands as a method of `int` or `float` takes them; None where it gives NotImplemented."""
-    if not all(isinstance(y, (int, float) if cls is float else int) for y in others if name != "round"):
-        return None
-    convert = {float: partial(call, float), int: partial(call, int), bool: load}[cls]
-    return convert(x), *(convert(y) if isinstance(y, cls) else y for y in others)
+def _specimen(x: Any) -> Any:
+    """A plain number of the same class, to find out whether a method takes it."""
+    return x.__class__(1) if type(x) is Traced else np.ones((), x.dtype) if isinstance(x, StandIn) else x
 
 
 def _of_number(cls: type, method: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
@@ -117,9 +115,13 @@ def _of_number(cls: type, method: Any, x: Any, *args: Any, **kwargs: Any) -> Any
     is_reflected = name[1:] in _ARITHMETIC and name[0] == "r"
     if not (is_reflected or name in _OPERATORS or name in _BUILTINS):
         return call(getattr(x, method.__name__), *args, **kwargs) if isinstance(x, StandIn) else None
-    operands = _of_python_number(cls, name, x, *args) if cls in (int, float, bool) else (x, *args)
-    if operands is None:
-        return NotImplemented
+    operands = [x, *args]
+    if cls is not np.ndarray and name not in ("getitem", "round"):
+        with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
+            if method(*map(_specimen, operands)) is NotImplemented:
+                return NotImplemented
+    if cls in (int, float):  # these compute on a subclass's instance as on their own
+        operands = [call(cls, y) if isinstance(y, cls) else y for y in operands]
     if is_reflected:
         return binary(name[1:], *map(load, operands[::-1]))
     return _OPERATORS[name](*map(load, operands)) if name in _OPERATORS else call(_BUILTINS[name], *operands)

@@ -31,6 +31,7 @@ class Session:
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
+        self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None
         self.raised: BaseException | None = None  # by the latest `raise` statement

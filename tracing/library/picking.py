@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from ..operands import (
     static_shape,
     value_of,
 )
-from ..registry import implements
+from ..registry import implements, unsupported
 from ..trace import current, refusal
 from ..traced import StandIn, is_python_number, substitute, wrap
 from .checks import bounded, only, require
@@ -133,6 +133,12 @@ class Flat(StandIn):
     def kind(self) -> None:
         """Asked of whatever is returned, or passed to a transformed function."""
         raise refusal(ErrorCode.UNSUPPORTED_OP, "`.flat` cannot be passed on", "use .ravel()", current().at)
+
+    @property
+    def index(self) -> NoReturn:
+        raise unsupported("the position of `.flat`", "index it, or loop over it")
+
+    coords = index
 
     def __len__(self) -> int:
         return int(self.base.size)

@@ -99,6 +99,15 @@ def _bound(nodes: Sequence[ast.AST]) -> set[str]:
     return {name for name in names if isinstance(name, str)}
 
 
+def _bound_by(stmt: ast.stmt) -> set[str]:
+    """By the statement itself, and not by those in its blocks."""
+    head = copy.copy(stmt)
+    for field in ("body", "orelse", "finalbody"):
+        if hasattr(stmt, field):
+            setattr(head, field, [])
+    return _bound([head])
+
+
 def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
     """Whether control may leave these statements other than at their end or by an exception."""
     for node in nodes:
@@ -129,6 +138,7 @@ class _Statements(Expressions):
         out: list[ast.stmt] = []
         for position, stmt in enumerate(stmts):
             rest = list(stmts[position + 1 :])
+            out += self.rebindings(stmt)
             if self.is_generator or not (isinstance(stmt, ast.If | ast.For | ast.While) or _jumps([stmt])):
                 out += self.simple(stmt)
                 continue
@@ -152,6 +162,8 @@ class _Statements(Expressions):
             return None
         where, name = stmts[0], f"_gf_{next(self.numbers)}"
         body = body or self.block(stmts, where)
+        if named := sorted(_bound(stmts) & self.globals):
+            body = [placed(ast.Global(named), where), *body]
         if shared := sorted(_bound(stmts) - self.globals):
             body = [placed(ast.Nonlocal(shared), where), *body]
         fields: dict[str, Any] = {"name": name, "args": parameters(where, *names), "body": body}
@@ -184,14 +196,19 @@ class _Statements(Expressions):
         assert whole is not None
         return placed(ast.Call(whole, [], []), stmt)
 
+    def rebindings(self, stmt: ast.stmt) -> list[ast.stmt]:
+        """The checks that go before a statement which assigns to a global or nonlocal name."""
+        checks: list[ast.stmt] = []
+        if self.declarations:
+            for name in sorted(_bound_by(stmt) & (self.globals | self.nonlocals)):
+                mention = None if name in self.globals else thunk(variable(name, stmt))
+                checks.append(placed(ast.Expr(hook("rebind", stmt, name, mention)), stmt))
+        return checks
+
     def simple(self, stmt: ast.stmt) -> list[ast.stmt]:
         """A statement that runs as Python runs it."""
-        checks: list[ast.stmt] = []
-        if self.declarations and not hasattr(stmt, "body"):
-            for name in sorted(_bound([stmt]) & (self.globals | self.nonlocals)):
-                checks.append(placed(ast.Expr(hook("rebind", stmt, name, thunk(variable(name, stmt)))), stmt))
         new = self.visit(stmt)
-        return checks + (new if isinstance(new, list) else [new])
+        return new if isinstance(new, list) else [new]
 
     def compound(self, node: Any, **fields: Any) -> Any:
         new = copy.copy(node)
