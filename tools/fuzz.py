@@ -105,10 +105,12 @@ def fuzz(seeds: Sequence[int], options: argparse.Namespace) -> bool:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     size = OBJECT_SEEDS_PER_CHILD if options.objects else SEEDS_PER_CHILD
     batches = [seeds[k : k + size] for k in range(0, len(seeds), size)]
+    reports: list[Report] = []
     with ThreadPoolExecutor(options.jobs) as pool:
-        reports = [x for found in pool.map(lambda batch: supervise(batch, options), batches) for x in found]
-    if options.verdicts:
-        options.verdicts.write_text("".join("\t".join(report) + "\n" for report in reports))
+        for found in pool.map(lambda batch: supervise(batch, options), batches):
+            reports += found
+            if options.verdicts:  # after each batch, so that a run that is cut short leaves them
+                options.verdicts.write_text("".join("\t".join(report) + "\n" for report in reports))
     (print_kinds if options.objects else print_verdicts)(reports)
     return any(report.verdict in FAILURES for report in reports)
 
