@@ -7,8 +7,8 @@ contiguous and aligned to its element. Results overlap nothing, and the rest are
 
 The context holds the words named below. Its arena, aligned to ALIGNMENT, has `shared_bytes` and then
 `worker_bytes` for each of THREADS workers; the calling thread is worker 0. Each worker's part starts
-with `growing` slots of two words, (data, capacity in bytes). They are zero in a new arena, keep their
-memory from call to call, and are freed with the arena.
+with `growing` slots of two words, (data, capacity in bytes). The runtime fills them in, and owns their
+memory. Other kernels use the same memory between calls, so all the rest starts as rubbish.
 
 The runtime provides these. The last three set STATUS and return nonzero when the kernel must return.
 

@@ -64,11 +64,12 @@ def plan_memory(body: Body) -> Memory:
     memory = Memory()
     stack_bytes: defaultdict[Step | None, int] = defaultdict(int)
     lifetimes: dict[bool, list[tuple[int, int, Buffer]]] = {False: [], True: []}
+    growing: dict[Buffer, bool] = {}
     for buffer, scope in scopes(body).items():
         private, function = any(isinstance(step, Parallel) for step in scope.path), _function(scope.path)
         one_function = all(_function(path) is function for _, path in users[buffer])
         if buffer.is_growing:
-            memory.growing[buffer] = Stretch(private, SLOT_BYTES * len(memory.growing))
+            growing[buffer] = private
         elif one_function and _is_one_value(buffer, scope, users[buffer]):
             memory.registers.add(buffer)
         elif one_function and (
@@ -78,6 +79,9 @@ def plan_memory(body: Body) -> Memory:
             stack_bytes[function] += buffer.nbytes * (buffer.size > 1)
         else:
             lifetimes[private].append((starts[scope.first], ends[scope.last], buffer))
+    # Widest rows first, so that a slot inherits memory of about its size from whichever kernel ran before.
+    for k, buffer in enumerate(sorted(growing, key=lambda buffer: -buffer.nbytes)):
+        memory.growing[buffer] = Stretch(growing[buffer], SLOT_BYTES * k)
     memory.shared_bytes = _allocate(lifetimes[False], memory, False, 0)
     memory.worker_bytes = _allocate(lifetimes[True], memory, True, aligned(2 * memory.slot_bytes))
     return memory

@@ -1,11 +1,11 @@
-"""A kernel as machine code, with the arenas that it runs in."""
+"""A kernel as machine code, and what it asks of Python while it runs."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,17 +16,17 @@ from ..ir.ops import Callback, Check
 from ..ir.types import Array, Type
 from ..lowering import abi
 from ..lowering.abi import Kernel
-from . import compiler, pool, settings, support
-from .cpython import WORD, python_function
+from . import compiler, layout, pool, settings, support
+from .cpython import WORD
 from .support import Request
 
 _LARGEST_HEAP_BLOCK = 31 * 2**20  # glibc's mark ignores blocks from 32 MiB up
+_IMPOSSIBLE_BYTES = 2**52  # more than any system grants, yet times the thread count it fits a word
 _Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
-_free = python_function("PyMem_RawFree", None, ctypes.c_void_p)
 
 
 class Executable:
-    """Compiles a kernel. Any number of threads may run it at once; its code and arenas go when it does."""
+    """Compiles a kernel. Any number of threads may run it at once; its code goes when it does."""
 
     def __init__(self, kernel: Kernel) -> None:
         settings.num_threads()  # a bad setting is reported now, not at the first kernel large enough to care
@@ -41,12 +41,18 @@ class Executable:
         self._run = _Run(imports["gf_run"])
 
         job = np.zeros(support.JOB_BYTES // WORD, np.uint64)
-        self._helper = _Helper(kernel, job)
+        self._helper = _Helper(kernel)
         job[support.KERNEL // WORD] = self._library.addresses["kernel"]
         job[support.HELPER // WORD] = id(self._helper)
         job[support.LONG // WORD] = kernel.long
         job[support.PARALLEL // WORD] = kernel.parallel
+        job[support.SHARED_BYTES // WORD] = min(kernel.shared_bytes, _IMPOSSIBLE_BYTES)
+        job[support.WORKER_BYTES // WORD] = min(kernel.worker_bytes, _IMPOSSIBLE_BYTES)
+        job[support.GROWING // WORD] = kernel.growing
         self.job: int = job.ctypes.data
+        # This also keeps the job's words. See Note [Owners].
+        free_idle = ctypes.PYFUNCTYPE(None)(imports["gf_free_idle"])
+        weakref.finalize(self._library.owner, _free_scratch, job, free_idle).atexit = False
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """The results, as fresh arrays. The arguments may have any layout and are left unchanged."""
@@ -59,6 +65,12 @@ class Executable:
         """Run on memory that the caller vouches for: the data of each parameter, then of each result."""
         buffers = [*addresses, *(x.ctypes.data for x in self.constants)]
         self._run(self.job, (ctypes.c_void_p * len(buffers))(*buffers))
+
+
+def _free_scratch(job: Array, free_idle: Callable[[], None]) -> None:
+    """A workspace should not stay as large as a kernel made it that is gone."""
+    if job[support.ENLARGED // WORD]:
+        free_idle()
 
 
 def _keep_heap_for(result_bytes: int) -> None:
@@ -89,49 +101,22 @@ def _view(address: int, type: Type) -> Array:
 class _Helper:
     """Does for a running kernel what takes Python. See `support.Request`."""
 
-    def __init__(self, kernel: Kernel, job: Array) -> None:
-        self.kernel, self.job = kernel, job
-        self.arenas: dict[int, Array] = {}  # by the address of their context
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
 
     def __call__(self, request: int, word: int) -> int:
-        if request in (Request.CONTEXT, Request.DROP):
-            self.arenas.pop(word, None)
-            return self.new_context() if request == Request.CONTEXT else 1
+        if request == Request.POOL:
+            return pool.current().address
         if request == Request.RAISE:
             raise self.error(word)
         self.call_back(request, word)
         return 1
 
-    def new_context(self) -> int:
-        """One block holds a context and then its arena. NumPy asks for huge pages where they pay."""
-        kernel = self.kernel
-        team = pool.current() if kernel.parallel else None
-        threads = team.threads if team else 1
-        size = support.CONTEXT_END + 2 * abi.ALIGNMENT + kernel.shared_bytes + threads * kernel.worker_bytes
-        try:
-            block = np.empty(size, np.uint8)
-        except (MemoryError, ValueError):
-            raise MemoryError(f"cannot allocate {size:,} bytes for temporary arrays") from None
-        context = abi.aligned(block.ctypes.data)
-        arena = abi.aligned(context + support.CONTEXT_END)
-        words = _view(context, Type(np.dtype(np.uint64), (support.CONTEXT_END // WORD,)))
-        words[:] = 0
-        words[abi.ARENA // WORD], words[abi.THREADS // WORD] = arena, threads
-        words[support.JOB // WORD] = self.job.ctypes.data
-        words[support.POOL // WORD] = team.address if team else 0
-        if kernel.growing:
-            parts = [arena + kernel.shared_bytes + worker * kernel.worker_bytes for worker in range(threads)]
-            for part in parts:
-                ctypes.memset(part, 0, kernel.growing * abi.SLOT_BYTES)
-            slots = [part + k * abi.SLOT_BYTES for part in parts for k in range(kernel.growing)]
-            owner = block.view()  # see Note [Owners]; the block outlives it, so the slots can still be read
-            weakref.finalize(owner, _free_slots, slots, block).atexit = False
-            block = owner
-        self.arenas[context] = block
-        return context
-
     def error(self, context: int) -> BaseException:
-        status = ctypes.c_int64.from_address(context + abi.STATUS).value
+        status, arena, threads = (layout.word_at(context + at) for at in (abi.STATUS, abi.ARENA, abi.THREADS))
+        if not arena:
+            size = self.kernel.shared_bytes + threads * self.kernel.worker_bytes
+            return MemoryError(f"cannot allocate {size:,} bytes for temporary arrays")
         if status == abi.OUT_OF_MEMORY:
             return MemoryError("no memory left for the values that a loop saves, or for linear algebra")
         stmt = self.kernel.checks[status - 1]
@@ -156,8 +141,3 @@ class _Helper:
         except Exception as error:
             locate(error, stmt.at)
             raise
-
-
-def _free_slots(slots: Sequence[int], block: Array) -> None:
-    for slot in slots:
-        _free(ctypes.c_void_p.from_address(slot).value)

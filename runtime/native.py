@@ -50,9 +50,9 @@ class Code:
     def put(self, base: Val, offset: Word, x: Word) -> None:
         self.f.store(_val(x), self.pointer(base, offset))
 
-    def local(self, words: int = 1) -> Val:
+    def local(self, words: int = 1, align: int = WORD) -> Val:
         """The address of room on the stack."""
-        return self.f.convert("ptrtoint", self.f.variable(f"[{words} x i64]"), "i64")
+        return self.f.convert("ptrtoint", self.f.variable(f"[{words} x i64]", align), "i64")
 
     def equal(self, left: Val, right: Word) -> Val:
         return self.op("icmp eq", left, right)

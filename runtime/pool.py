@@ -28,8 +28,9 @@ from .native import Code
 
 _LINE = 128  # words that different threads write stay this far apart, as cache lines are fetched in pairs
 
-# Byte offsets in a pool, line by line: what the caller announces, the countdown, the lock, the seats.
-_EPOCH, _TASK, _FRAME, _CONTEXT, _TEAM, _RETIRED, _SPIN = range(0, 7 * WORD, WORD)
+# Byte offsets in a pool, line by line: support.POOL_THREADS and what the caller announces, the countdown,
+# the lock, the seats.
+_EPOCH, _TASK, _FRAME, _CONTEXT, _TEAM, _RETIRED, _SPIN = range(WORD, 8 * WORD, WORD)
 _PENDING, _BUSY, _SEATS = _LINE, 2 * _LINE, 3 * _LINE
 # Byte offsets in a seat. A range is its first chunk, with its end in the upper half of the word.
 _RANGE, _ASLEEP, _LOCK, _OWNER = range(0, 4 * WORD, WORD)
@@ -200,6 +201,7 @@ class Pool:
         keep_forever(memory)
         words = memory[-memory.ctypes.data % _LINE // WORD :]
         self.address: int = words.ctypes.data
+        words[support.POOL_THREADS // WORD] = threads
         crowded = threads > settings.usable_cpus()
         words[_SPIN // WORD] = _CROWDED_SPIN_NANOSECONDS if crowded else _SPIN_NANOSECONDS
         start = python_function("PyThread_start_new_thread", ctypes.c_ulong, *[ctypes.c_void_p] * 2)

@@ -5,6 +5,7 @@ It uses CPython's functions but none of its layouts, so it serves the portable e
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from enum import IntEnum
@@ -14,17 +15,21 @@ import numpy as np
 
 from ..lowering import abi
 from ..lowering.llvm import Val
-from . import native
+from . import native, scratch
 from .cpython import WORD, keep_forever
 from .native import Code
 
-# A job says how to run one kernel. These are its byte offsets, then those of our words in a context.
-KERNEL, HELPER, LONG, PARALLEL, IDLE, IDLE_LOCK, JOB_BYTES = range(0, 7 * WORD, WORD)
-JOB, NEXT_IDLE, POOL, LAST_POLL, CONTEXT_END = range(abi.CONTEXT_BYTES, abi.CONTEXT_BYTES + 5 * WORD, WORD)
+# Byte offsets in a job, which says how to run one kernel. ENLARGED is set once it has enlarged a workspace.
+KERNEL, HELPER, LONG, PARALLEL, SHARED_BYTES, WORKER_BYTES, GROWING, ENLARGED, JOB_BYTES = range(
+    0, 9 * WORD, WORD
+)
+# Those of our words in a context. The last two say whether a tape grew, and whether Python ran.
+JOB, POOL, _GREW, _RAN_PYTHON, _CONTEXT_END = range(abi.CONTEXT_BYTES, abi.CONTEXT_BYTES + 5 * WORD, WORD)
 
 # The words of the process, and their offsets.
-process = np.zeros(2, np.uint64)
-MAIN_THREAD, CURRENT_POOL = 0, WORD
+process = np.zeros(3, np.uint64)
+MAIN_THREAD, CURRENT_POOL, _LAST_POLL = range(0, 3 * WORD, WORD)
+POOL_THREADS = 0  # the one word of a pool that is read here
 
 _POLL_NANOSECONDS = 100_000_000  # taking the GIL may mean a wait of 5 ms, so it must be rare
 
@@ -35,9 +40,8 @@ class Request(IntEnum):
     A request from 0 up is the number of a callback, and the word is the address of its buffers.
     """
 
-    CONTEXT = -1  # give the address of a new context; the word is an outdated one to drop, or 0
+    POOL = -1  # start the thread pool, and give its address
     RAISE = -2  # raise the error of this failed context
-    DROP = -3  # free this context
 
 
 def _ask(c: Code, job: Val, request: Val, word: Val) -> Val:
@@ -58,51 +62,87 @@ def _ask(c: Code, job: Val, request: Val, word: Val) -> Val:
     return c.get(result)
 
 
-def _lock_idle(c: Code, job: Val) -> None:
-    """Never contended where there is a GIL."""
-    with c.repeat(lambda: c.differ(c.atomic("xchg", job, IDLE_LOCK, 1), 0)):
-        pass
+def _run_kernel(c: Code, job: Val, context: Val, buffers: Val) -> None:
+    with c.when(c.equal(c.get(job, LONG), 0)):
+        c.call(c.get(job, KERNEL), context, buffers)
+        c.leave()
+    thread = c.call("PyEval_SaveThread")
+    c.call(c.get(job, KERNEL), context, buffers)
+    c.call("PyEval_RestoreThread", thread)
 
 
-def _take_context(c: Code, job: Val) -> Val:
-    """A context, with its arena, that no other call is using."""
-    _lock_idle(c, job)
-    context = c.get(job, IDLE)
-    with c.when(c.differ(context, 0)):
-        c.put(job, IDLE, c.get(context, NEXT_IDLE))
-    c.publish(job, IDLE_LOCK, 0)
-    with c.when(c.differ(context, 0)):
-        pool = c.select(c.differ(c.get(job, PARALLEL), 0), c.get(c.symbol("gf_process"), CURRENT_POOL), 0)
-        c.leave_if(c.equal(c.get(context, POOL), pool), context)
-    return c.call("gf_ask", job, Request.CONTEXT.value, context)
+def _run_in_workspace(c: Code, job: Val, context: Val, buffers: Val, size: Val) -> Val:
+    """Gives the idle workspace that the call began with, if any, though it may be gone by now."""
+    threads, growing = c.get(context, abi.THREADS), c.get(job, GROWING)
+    tapes, taken, chosen = c.op("mul", threads, growing), c.call("take"), c.local()
+    c.put(chosen, 0, 0)
+    with (
+        c.when(c.differ(taken, 0)),
+        c.when(c.op("icmp ule", size, c.get(taken, scratch.ARENA_BYTES))),
+        c.when(c.op("icmp ule", tapes, c.get(taken, scratch.TAPE_COUNT))),
+    ):
+        c.put(chosen, 0, taken)
+    with c.when(c.equal(c.get(chosen), 0), rare=True):
+        c.put(job, ENLARGED, 1)
+        c.put(chosen, 0, c.call("gf_enlarge", taken, size, tapes))
+        with c.when(c.equal(c.get(chosen), 0)):
+            c.put(context, abi.ARENA, 0)
+            c.put(context, abi.STATUS, abi.OUT_OF_MEMORY)
+            c.leave(taken)
+    space = c.get(chosen)
+    c.put(context, abi.ARENA, c.get(space, scratch.ARENA))
+
+    def move_tapes(function: str) -> None:
+        first = c.at(c.get(space, scratch.ARENA), c.get(job, SHARED_BYTES))
+        c.call(function, space, first, c.get(job, WORKER_BYTES), threads, growing)
+
+    with c.when(c.differ(growing, 0)):
+        move_tapes("lend_tapes")
+    c.put(context, _GREW, 0)
+    c.call("run_kernel", job, context, buffers)
+    with c.when(c.differ(c.get(context, _GREW), 0), rare=True):
+        c.put(job, ENLARGED, 1)
+        move_tapes("gf_collect_tapes")
+        with c.when(c.op("icmp slt", c.get(context, abi.STATUS), 0)):  # a runaway loop makes them vast
+            c.call("gf_free_tapes", space)
+    c.call("give_back", space)
+    return taken
+
+
+def _attempt(c: Code, job: Val, context: Val, buffers: Val) -> Val:
+    """Sets the context's status. Gives nonzero if it worked in memory that an earlier call left."""
+    for offset, x in ((abi.STATUS, 0), (abi.THREADS, 1), (JOB, job), (_RAN_PYTHON, 0)):
+        c.put(context, offset, x)
+    with c.when(c.differ(c.get(job, PARALLEL), 0)):
+        c.put(context, POOL, c.atomic_get(c.symbol("gf_process"), CURRENT_POOL))
+        with c.when(c.equal(c.get(context, POOL), 0), rare=True):
+            c.put(context, POOL, c.call("gf_ask", job, Request.POOL.value, 0))
+            with c.when(c.equal(c.get(context, POOL), 0)):
+                c.put(context, abi.STATUS, abi.RAISED)
+                c.leave()
+        c.put(context, abi.THREADS, c.get(c.get(context, POOL), POOL_THREADS))
+    size = c.at(c.get(job, SHARED_BYTES), c.op("mul", c.get(context, abi.THREADS), c.get(job, WORKER_BYTES)))
+    with c.when(c.equal(size, 0)):
+        c.put(context, abi.ARENA, context)  # any address but null
+        c.call("run_kernel", job, context, buffers)
+        c.leave()
+    return c.call("run_in_workspace", job, context, buffers, size)
 
 
 def _run(c: Code, job: Val, buffers: Val) -> Val:
     """Called with the GIL. Gives nonzero with an exception set if the kernel failed."""
-    context = c.call("take_context", job)
-    c.leave_if(c.equal(context, 0), abi.RAISED)
-    c.put(context, abi.STATUS, 0)
-    long = c.differ(c.get(job, LONG), 0)
-    thread = c.local()
-    with c.when(long):
-        c.put(thread, 0, c.call("PyEval_SaveThread"))
-    c.call(c.get(job, KERNEL), context, buffers)
-    with c.when(long):
-        c.call("PyEval_RestoreThread", c.get(thread))
+    context = c.local(abi.aligned(_CONTEXT_END) // WORD, abi.ALIGNMENT)  # workers read its cache lines
+    inherited = c.call("attempt", job, context, buffers)
     status = c.get(context, abi.STATUS)
-    with c.when(c.differ(status, 0), rare=True), c.when(c.equal(c.call("PyErr_Occurred"), 0)):
+    c.leave_if(c.equal(status, 0))
+    with c.when(c.equal(status, abi.OUT_OF_MEMORY)):
+        c.call("gf_free_idle")
+        # What earlier calls left may have been in the way. A kernel that ran no Python can start again.
+        with c.when(c.op("and", c.differ(inherited, 0), c.equal(c.get(context, _RAN_PYTHON), 0))):
+            c.call("PyErr_Clear")
+            c.leave(c.call("gf_run", job, buffers))
+    with c.when(c.equal(c.call("PyErr_Occurred"), 0)):
         c.call("gf_ask", job, Request.RAISE.value, context)
-    with c.when(c.op("icmp slt", status, 0), rare=True):  # a runaway loop may have grown vast buffers
-        error = c.local(3)
-        parts = [c.at(error, k * WORD) for k in range(3)]
-        c.call("PyErr_Fetch", *parts)
-        c.call("gf_ask", job, Request.DROP.value, context)
-        c.call("PyErr_Restore", *map(c.get, parts))
-        c.leave(status)
-    _lock_idle(c, job)
-    c.put(context, NEXT_IDLE, c.get(job, IDLE))
-    c.put(job, IDLE, context)
-    c.publish(job, IDLE_LOCK, 0)
     return status
 
 
@@ -115,6 +155,7 @@ def _grow(c: Code, context: Val, slot: Val, size: Val) -> int:
         with c.when(c.differ(data, 0)):
             c.put(slot, 0, data)
             c.put(slot, WORD, wanted)
+            c.publish(context, _GREW, 1)
             c.leave()
     c.swap_if(context, abi.STATUS, 0, abi.OUT_OF_MEMORY)
     return 1
@@ -123,13 +164,16 @@ def _grow(c: Code, context: Val, slot: Val, size: Val) -> int:
 def _poll(c: Code, context: Val, worker: Val) -> Val:
     status = c.atomic_get(context, abi.STATUS)
     c.leave_if(c.differ(c.op("or", status, worker), 0), status)
-    now = c.nanoseconds()
-    c.leave_if(c.op("icmp slt", c.op("sub", now, c.get(context, LAST_POLL)), _POLL_NANOSECONDS))
-    c.put(context, LAST_POLL, now)
     # Only the main thread handles signals, and another that took the GIL during exit would be ended.
-    c.leave_if(c.differ(c.call("PyThread_get_thread_ident"), c.get(c.symbol("gf_process"), MAIN_THREAD)))
+    words, unsigned_long = c.symbol("gf_process"), ctypes.c_int64(ctypes.c_ulong(-1).value).value
+    thread = c.op("and", c.call("PyThread_get_thread_ident"), unsigned_long)  # 32 bits on Windows
+    c.leave_if(c.differ(thread, c.get(words, MAIN_THREAD)))
+    now = c.nanoseconds()
+    c.leave_if(c.op("icmp slt", c.op("sub", now, c.get(words, _LAST_POLL)), _POLL_NANOSECONDS))
+    c.put(words, _LAST_POLL, now)
     state = c.call("PyGILState_Ensure", returns="i32")
     with c.when(c.differ(c.call("PyErr_CheckSignals", returns="i32"), 0)):
+        c.put(context, _RAN_PYTHON, 1)
         c.swap_if(context, abi.STATUS, 0, abi.RAISED)
     c.call("PyGILState_Release", state)
     return c.atomic_get(context, abi.STATUS)
@@ -138,6 +182,7 @@ def _poll(c: Code, context: Val, worker: Val) -> Val:
 def _callback(c: Code, context: Val, number: Val, buffers: Val) -> Val:
     status = c.get(context, abi.STATUS)
     c.leave_if(c.differ(status, 0), status)
+    c.put(context, _RAN_PYTHON, 1)
     state = c.call("PyGILState_Ensure", returns="i32")
     with c.when(c.equal(c.call("gf_ask", c.get(context, JOB), number, buffers), 0)):
         c.put(context, abi.STATUS, abi.RAISED)
@@ -146,8 +191,11 @@ def _callback(c: Code, context: Val, number: Val, buffers: Val) -> Val:
 
 
 FUNCTIONS: dict[str, native.Body] = {
+    **scratch.FUNCTIONS,
     "gf_ask": _ask,
-    "take_context": _take_context,
+    "run_kernel": _run_kernel,
+    "run_in_workspace": _run_in_workspace,
+    "attempt": _attempt,
     "gf_run": _run,
     "gf_grow": _grow,
     "gf_poll": _poll,
@@ -157,9 +205,9 @@ FUNCTIONS: dict[str, native.Body] = {
 
 @cache
 def addresses() -> dict[str, int]:
-    keep_forever(process)
+    keep_forever((process, scratch.idle))
     process[MAIN_THREAD // WORD] = threading.main_thread().ident or 0
-    return native.load(FUNCTIONS, {"gf_process": process.ctypes.data})
+    return native.load(FUNCTIONS, {"gf_process": process.ctypes.data, "gf_idle": scratch.idle.ctypes.data})
 
 
 def _after_fork() -> None:

@@ -25,6 +25,17 @@ _WORKERS = 2
 _MOST_WATCHED = 2**26  # bytes; each parallel loop copies all shared memory, which beyond this takes minutes
 _Task = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _Grow = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
+_IN_OUR_ARENA = f"""
+@our_arena = external global i8
+define void @kernel(ptr %context, ptr %buffers) nounwind {{
+  %arena = getelementptr i8, ptr %context, i64 {abi.ARENA}
+  %threads = getelementptr i8, ptr %context, i64 {abi.THREADS}
+  store ptr @our_arena, ptr %arena
+  store i64 {_WORKERS}, ptr %threads
+  call void @unguarded(ptr %context, ptr %buffers)
+  ret void
+}}
+"""
 
 
 def _whole_pages(nbytes):
@@ -133,15 +144,17 @@ class GuardedRun:
 
     def __call__(self, arguments):
         kernel = self.kernel
-        code = Executable(replace(kernel, shared_bytes=0, worker_bytes=0, growing=0))
-        code.constants = [self.read_only(x) for x in code.constants]
         inputs = [self.read_only(np.asarray(x, t.dtype)) for x, t in zip(arguments, kernel.params)]
         results = [self.rubbish(t.size * t.dtype.itemsize) for t in kernel.results]
         self.shared = list(results)
-        arena, context = self.new_arena(), code._helper.new_context()
-        _word(context + abi.ARENA).value, _word(context + abi.THREADS).value = arena.ctypes.data, _WORKERS
-        with patch.object(code._helper, "new_context", lambda: context):
-            code.run_at([x.ctypes.data for x in inputs + results])
+        arena = self.new_arena()
+        llvm = kernel.llvm.replace("@kernel(", "@unguarded(") + _IN_OUR_ARENA
+        imports = kernel.imports | {"our_arena": arena.ctypes.data}
+        code = Executable(
+            replace(kernel, llvm=llvm, imports=imports, shared_bytes=0, worker_bytes=0, growing=0)
+        )
+        code.constants = [self.read_only(x) for x in code.constants]
+        code.run_at([x.ctypes.data for x in inputs + results])
         assert not self.races, "two threads write one entry"
         return [x.view(t.dtype).reshape(t.shape).copy() for x, t in zip(results, kernel.results)]
 
