@@ -15,10 +15,15 @@ import numpy as np
 from llvmlite import binding
 
 from ..ir.forks import lock
-from ..lowering.target import Target
+from ..lowering.target import Target, host
 from .cache import cached
 
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
+
+# Note [Linkers]
+# JITLink puts code and constants in one block, so the small code model holds however memory is laid out.
+# On Windows llvmlite has only the older RuntimeDyld, which may put them any distance apart. Code for it has
+# 64-bit addresses, in an ELF object: llvmlite's "jitdefault".
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -57,7 +62,8 @@ def _dispose(passes: Any) -> None:
 def _machine(target: Target, thorough: bool) -> Any:
     family = binding.Target.from_triple(target.triple)
     level = 1 if thorough else 0
-    return family.create_target_machine(target.cpu, target.features, level, reloc="pic", codemodel="small")
+    reloc, model = ("default", "jitdefault") if target.is_windows else ("pic", "small")  # see Note [Linkers]
+    return family.create_target_machine(target.cpu, target.features, level, reloc=reloc, codemodel=model)
 
 
 @contextmanager
@@ -147,8 +153,7 @@ _unused: list[tuple[Any, Any]] = []
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    # JITLink puts code and constants in one block, so the small code model holds however memory is laid out.
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return binding.create_lljit_compiler(use_jit_link=not host().is_windows, suppress_errors=True)
 
 
 def _unload(*libraries: tuple[Any, Any]) -> None:

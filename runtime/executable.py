@@ -40,7 +40,7 @@ class Executable:
         self._library = compiler.Library(code, {**imports, **kernel.imports}, ["kernel"])
         self._run = _Run(imports["gf_run"])
 
-        job = np.zeros(support.JOB_BYTES // WORD, np.uint64)
+        job = self._words = np.zeros(support.JOB_BYTES // WORD, np.uint64)
         self._helper = _Helper(kernel)
         job[support.KERNEL // WORD] = self._library.addresses["kernel"]
         job[support.HELPER // WORD] = id(self._helper)
@@ -50,7 +50,6 @@ class Executable:
         job[support.WORKER_BYTES // WORD] = min(kernel.worker_bytes, _IMPOSSIBLE_BYTES)
         job[support.GROWING // WORD] = kernel.growing
         self.job: int = job.ctypes.data
-        # This also keeps the job's words. See Note [Owners].
         free_idle = ctypes.PYFUNCTYPE(None)(imports["gf_free_idle"])
         weakref.finalize(self._library.owner, _free_scratch, job, free_idle).atexit = False
 
