@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import sys
 import weakref
@@ -108,6 +109,15 @@ def _versions() -> tuple[object, ...]:
     return source, llvmlite.__version__, binding.llvm_version_info, np.__version__, sys.version
 
 
+@cache
+def _math_library() -> dict[str, int]:
+    """On Windows several DLLs have these names, and a search may find an older one than NumPy's."""
+    if sys.platform != "win32":
+        return {}
+    names = [name + size for name in ("sin", "cos", "tan", "log", "fmod") for size in ("", "f")]
+    return {name: ctypes.cast(ctypes.cdll.ucrtbase[name], ctypes.c_void_p).value or 0 for name in names}
+
+
 class Library:
     """Object code linked into this process. It is unloaded once nothing refers to `owner`.
 
@@ -116,7 +126,7 @@ class Library:
 
     def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
         builder = binding.JITLibraryBuilder().add_current_process().add_object_img(code)
-        for name, address in imports.items():
+        for name, address in {**_math_library(), **imports}.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)

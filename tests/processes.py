@@ -16,7 +16,7 @@ import gradfuse as gf
 import kernels
 from gradfuse.runtime.executable import Executable
 """
-needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="reads /proc")
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def run_script(source, returncode=0, **environment):
@@ -25,7 +25,7 @@ def run_script(source, returncode=0, **environment):
     with tempfile.TemporaryDirectory() as directory:
         script = Path(directory, "scenario.py")
         script.write_text(
-            "import baseline_cpu\n" * ("baseline_cpu" in sys.modules) + PRELUDE + dedent(source)
+            "import baseline_cpu\n" * ("baseline_cpu" in sys.modules) + PRELUDE + dedent(source), "utf-8"
         )
         done = subprocess.run(
             [sys.executable, script], env=environment, capture_output=True, text=True, timeout=120

@@ -20,7 +20,7 @@ needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissi
 @pytest.fixture
 def directory(tmp_path, restore_settings):
     Executable(kernels.scale(0.0))  # the runtime's own code goes elsewhere
-    path = tmp_path / 'a "quoted",\nnön-ASCII' / "cache"
+    path = tmp_path / ('a "quoted",\nnön-ASCII' if os.name == "posix" else "a 'quoted', nön-ASCII") / "cache"
     configure(cache=True, cache_dir=path)
     return path
 

@@ -91,6 +91,46 @@ def test_the_runtime_compiles_for_other_processors(target, part, monkeypatch):
     assert all(name.encode() in code for name in part.FUNCTIONS if name.startswith("gf_"))
 
 
+@pytest.mark.skipif(platform.system() != "Linux", reason="links ELF objects")
+def test_code_for_windows_links_without_jitlink():
+    """llvmlite is made to refuse it, as it does there."""
+    source = """
+        from llvmlite import binding
+        from gradfuse.lowering.target import Target
+
+        def without_jitlink(create=binding.create_lljit_compiler, *, use_jit_link, **options):
+            if use_jit_link:
+                raise RuntimeError("JITLink is not currently available on Windows")
+            return create(**options)
+
+        binding.create_lljit_compiler, Target.is_windows = without_jitlink, True
+        def f(x):
+            return np.sum(np.sin(x @ x) * np.linalg.inv(x))
+        x = np.eye(300) + 0.01
+        print(np.allclose(gf.Jit(gf.Grad(f))(x).grads, gf.Grad(f)(x).grads))
+    """
+    assert run_script(source, GRADFUSE_CACHE="0") == "True"
+
+
+def test_code_for_windows_reaches_its_constants_at_any_distance():
+    target = Target("x86_64-pc-windows-msvc", "x86-64", "")
+    assembly = compiler.assembly(kernels.scale(1.2345, target=target).llvm, target)
+    assert "movabsq" in assembly and "(%rip)" not in assembly
+
+
+def test_a_frame_of_many_pages_is_entered_safely():
+    """Windows extends a stack one page at a time, so such a function calls a routine that touches each."""
+
+    def body(f, context, x, y):
+        far = f.variable("[20000 x double]")
+        f.do(f"store volatile {f.load('double', x)}, {far}")
+        f.store(f.let("double", f"load volatile double, {far}"), y)
+
+    executable = Executable(kernels.kernel(body, [REAL], [REAL]))
+    with ThreadPoolExecutor(1) as fresh_thread:
+        assert fresh_thread.submit(executable.run, [2.5]).result()[0] == 2.5
+
+
 def test_a_failed_check_raises_its_error_at_its_line_and_leaves_the_kernel_usable():
     executable = Executable(kernels.refuse_negative())
     with pytest.raises(IndexError) as caught:

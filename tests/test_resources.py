@@ -90,7 +90,7 @@ def test_a_wide_tree_and_large_temporaries_fit_a_small_stack():
         def calls():
             print(wide([1.0] * 20_000), large(np.ones(10**6)))
         calls()
-        threading.stack_size(256 * 1024 if os.uname().machine != "x86_64" else 64 * 1024)
+        threading.stack_size(64 * 1024 if gf.backend.host().is_x86 else 256 * 1024)
         threading.Thread(target=calls).start()
     """
     assert run_script(source).split() == ["2.0", "500000500000.0"] * 2
