@@ -36,7 +36,7 @@ from .tape_steps import (
     put,
 )
 from .tracing import boundaries
-from .tracing.functions import Arguments, overlapping
+from .tracing.functions import Arguments, require_unshared
 from .tracing.trace import here, refusal, thread
 from .tracing.traced import StandIn, cannot_write, stand_ins
 from .tracing.trees import flatten, leaf_forms, unflatten
@@ -388,8 +388,8 @@ class _Operands:
     def require_apart(self, written: Sequence[int]) -> None:
         """A function wrote to a copy of an argument, which another argument would not have shown."""
         arrays = [value for x, value in zip(self.leaves, self.values) if isinstance(x, Variable)]
-        if any(sum(np.shares_memory(self.values[k], array) for array in arrays) > 1 for k in written):
-            raise overlapping()
+        for k in written:
+            require_unshared(self.values[k], arrays)
 
     def link_view(self, result: Variable, position: int, values: Sequence[Any]) -> None:
         """If a result shares memory with a variable among the arguments, make it a view of that one."""

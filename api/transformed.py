@@ -29,7 +29,7 @@ from .nans import debugging, run_interpreted
 from .tape_objects import unboxed
 from .tracing import capture
 from .tracing.dispatch import dispatch
-from .tracing.functions import Arguments, overlapping, trace_program
+from .tracing.functions import Arguments, require_unshared, trace_program
 from .tracing.trace import escaped, here, refusal, thread, tracing_threads
 from .tracing.traced import StandIn, Traced, plain, stand_ins
 from .tracing.trees import leaf_forms, unflatten
@@ -321,8 +321,7 @@ def _require_writable(specialisation: Specialisation, leaves: Sequence[Any]) -> 
     for target in (leaves[position] for position in interface.written):
         if not target.flags.writeable:
             raise ValueError("assignment destination is read-only")
-        if sum(np.shares_memory(target, array) for array in arrays) > 1:
-            raise overlapping()
+        require_unshared(target, arrays)
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from .elementwise import Cast, Elementwise, Select
-from .errors import NOWHERE, Location
+from .errors import NOWHERE, ErrorCode, Location, TransformError
 from .ops import If, Iota, Loop, Read, Reduce, Reshape, Write
 from .program import Block, Const, Op, Stmt, Value, Var
-from .types import INDEX, DType, Shape, Type
+from .types import INDEX, MAX_RANK, DType, Shape, Type
 from .window import Window
 
 Operand: TypeAlias = Value | float  # a number takes the type of the operands beside it
@@ -27,8 +27,18 @@ class Builder:
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
         results = tuple(map(Var, op.infer([operand.type for operand in operands], regions)))
+        for result in results:
+            self.require_rank(len(result.type.shape))
         self.stmts.append(Stmt(op, operands, results, tuple(regions), self.at, self.derived))
         return results
+
+    def require_rank(self, rank: int) -> None:
+        if rank > MAX_RANK:
+            message = f"this needs an array of {rank} axes, and NumPy allows {MAX_RANK}"
+            hint = (
+                "drop axes of length 1 with np.squeeze, or merge axes with reshape; transforms add their own"
+            )
+            raise TransformError(ErrorCode.LIMIT_EXCEEDED, message, self.at, hint)
 
     def one(self, op: Op, *operands: Value) -> Value:
         (result,) = self.emit(op, *operands)
@@ -84,6 +94,7 @@ class Builder:
 
     def read(self, base: Value, window: Window, *indices: Value) -> Value:
         if isinstance(base, Const) and base.is_uniform:
+            self.require_rank(len(window.shape))
             return Const(Type(base.type.dtype, window.shape), base.data)
         if window.shape == base.type.shape and window == Window.whole(window.shape):
             return base

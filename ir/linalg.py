@@ -38,6 +38,9 @@ class MatrixOp(CoreOp):
         """The function's results, and a flag for each matrix on which it raises LinAlgError."""
         types = self.infer([Type(x.dtype, x.shape) for x in operands], ())
         failed = np.zeros(types[-1].shape, bool)
+        if failed.ndim > 1:  # near the most axes, NumPy has no room left for those of the results
+            flat = self.attempt(function, *(x.reshape(failed.size, *x.shape[-2:]) for x in operands))
+            return [x.reshape(type.shape) for x, type in zip(flat, types)]
         try:
             return *function(*operands), failed
         except np.linalg.LinAlgError:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .elementwise import PRIMITIVES
 from .program import Block, Op, require
-from .types import BOOL, FLAG, GROWING, INDEX, INT64, Array, DType, Shape, Type
+from .types import BOOL, FLAG, GROWING, INDEX, INT64, MAX_RANK, Array, DType, Shape, Type
 from .window import Window
 
 # The associative and commutative primitives that Reduce, Scan and Write combine entries with.
@@ -74,6 +74,14 @@ class Reshape(Op):
         return (np.array(operands[0], order="C").reshape(self.shape),)
 
 
+def _indexable(base: Array, positions: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+    """NumPy takes one index array fewer than it allows axes. Of so many axes, one has length 1."""
+    if base.ndim < MAX_RANK:
+        return base, positions
+    axis = base.shape.index(1)
+    return base.squeeze(axis), positions[:axis] + positions[axis + 1 :]
+
+
 @dataclass(frozen=True)
 class Read(Op):
     """(base, *indices): the entries that a window shows. See Note [Windows]."""
@@ -90,7 +98,8 @@ class Read(Op):
         if 0 in window.shape:
             return (np.zeros(window.shape, base.dtype),)
         if any(index.ndim for index in indices):
-            return (base[window.positions(indices)],)
+            source, where = _indexable(base, window.positions(indices))
+            return (source[where],)
         view, still = window.strided(base, indices), window.still_axes
         if not still:
             return (view.copy(),)
@@ -131,7 +140,9 @@ class Write(Op):
             view[...] = ufunc(view, update) if ufunc else update
             return base
         positions = tuple(position.ravel() for position in self.window.positions(indices))
-        target, where = (base, positions) if base.ndim else (base[None], (np.zeros(update.size, INT64),))
+        target, where = (
+            _indexable(base, positions) if base.ndim else (base[None], (np.zeros(update.size, INT64),))
+        )
         if ufunc:
             ufunc.at(target, where, update.ravel())
         else:
@@ -283,7 +294,7 @@ class Check(Op):
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         failed, *details = operands
         if failed.any():
-            raise self.error(*(detail.flat[np.argmax(failed)] for detail in details))
+            raise self.error(*(detail.ravel()[np.argmax(failed)] for detail in details))
         return [np.array(detail) for detail in details]
 
 

@@ -42,7 +42,7 @@ class Const:
         elif array.ndim:
             bits = array.reshape(-1).view(f"u{array.itemsize}")  # bits tell 0.0 from -0.0 and match NaNs
             if bits[0] == bits[-1] and (bits == bits[0]).all():
-                array = np.array(array.flat[0])
+                array = np.array(array.reshape(-1)[0])
         array.flags.writeable = False
         self.type = type
         self.data: Array = array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,4 +23,6 @@ class ArgSort(CoreOp):
         return (Type(INT64, x.shape),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
-        return (np.argsort(operands[0], axis=-1, kind="stable").astype(INT64, copy=False),)
+        (x,) = operands
+        rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])  # NumPy sorts arrays of up to 32 axes only
+        return (np.argsort(rows, axis=-1, kind="stable").astype(INT64, copy=False).reshape(x.shape),)

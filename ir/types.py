@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +17,8 @@ INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
+
+MAX_RANK = 64  # as in NumPy
 
 # Note [Growing arrays]
 # A leading extent of GROWING stands for endlessly many rows, zero until written. It holds what a loop of
@@ -48,6 +51,17 @@ class Type(NamedTuple):
         name = "bool" if self.dtype.kind == "b" else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
         extents = ", ".join("?" if extent == GROWING else str(extent) for extent in self.shape)
         return f"{name}[{extents}]" if self.shape else name
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """`np.broadcast_shapes`, which stops at 32 axes."""
+    common = []
+    for extents in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        stretched = set(extents) - {1}
+        if len(stretched) > 1:
+            raise ValueError(f"shape mismatch: {' '.join(map(str, shapes))} cannot be broadcast together")
+        common.append(max(stretched, default=1))
+    return tuple(common[::-1])
 
 
 INDEX = Type(INT64)

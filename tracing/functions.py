@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.builder import Builder
-from ..ir.errors import ErrorCode, Location
+from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..ir.forms import Form, Interface, Items, Kind, Leaf, Static
 from ..ir.program import Block, Const, Value, Var
+from ..ir.types import Array
 from . import capture
 from .capture.snapshots import reachable
 from .operands import value_of
 from .registry import load_library
-from .storage import Cell, Layout, undo
+from .storage import Cell, Layout, View, undo
 from .trace import Restart, Scope, Trace, current, here, refusal, thread
 from .traced import TracedArray, cannot_write, wrap
 from .trees import flatten, leaf_forms, map_tips, tips, unflatten
@@ -195,6 +196,9 @@ def _require_apart(
     overlaps += [cell.may_share(y.cell) for cell in shared for k, y in arrays if k in varied]
     if any(overlaps):
         raise overlapping(at)
+    steps = [step for x in copied if isinstance(x, TracedArray) for step in x.path]
+    if any(isinstance(step, View) and not step.window.is_injective for step in steps):
+        raise _overlapping_itself(at)
     if current().scope is not current().root:
         for array in copied:
             if not isinstance(array, TracedArray):
@@ -215,6 +219,22 @@ def _require_uncaptured(
 def overlapping(at: Location | None = None) -> Exception:
     message = "the function writes to an argument that overlaps another array it uses"
     return refusal(ErrorCode.SIDE_EFFECT, message, "pass a .copy() of one of them", at)
+
+
+def _overlapping_itself(at: Location | None = None) -> Exception:
+    message = "the function writes to an argument whose entries overlap one another in memory"
+    return refusal(ErrorCode.SIDE_EFFECT, message, "pass a .copy(), or the array that it is a view of", at)
+
+
+def require_unshared(target: Array, arrays: Sequence[Array]) -> None:
+    """Refuse a write to one of these arrays if it could show in another, or in a second entry of its own."""
+    if sum(np.shares_memory(target, array) for array in arrays) > 1:
+        raise overlapping()
+    # If two entries overlap, so do all that lie equally far apart: the first row can stand for every row.
+    while not target.flags.forc:
+        if np.shares_memory(target[:1], target[1:]):
+            raise _overlapping_itself()
+        target = target[0, ...]
 
 
 class Program(NamedTuple):
@@ -241,6 +261,8 @@ def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program
             hint = "write the recursion as a loop, or raise sys.setrecursionlimit"
             raise refusal(ErrorCode.LIMIT_EXCEEDED, "calls are nested too deeply to trace", hint) from None
         except Exception as error:
+            if isinstance(error, TransformError) and error.location == NOWHERE:  # a pass on an empty function
+                raise refusal(error.code, error.message, error.hint) from None
             if trace.failure is None or trace.failure is error:
                 raise
             raise trace.failure from None

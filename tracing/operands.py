@@ -18,7 +18,7 @@ import numpy as np
 from ..ir.errors import ErrorCode, TransformError
 from ..ir.forms import Kind
 from ..ir.program import Const, Value
-from ..ir.types import INT64, DType, Shape, Type
+from ..ir.types import INT64, DType, Shape, Type, broadcast_shapes
 from ..ir.window import Coordinate, Window, along
 from . import storage
 from .storage import Layout, Reshaped, View
@@ -148,7 +148,7 @@ def broadcast_together(name: str, values: Sequence[Value]) -> list[Value]:
     if len(shapes) == 1:
         return list(values)
     try:
-        shape = np.broadcast_shapes(*shapes)
+        shape = broadcast_shapes(*shapes)
     except ValueError:
         hint = "counted from the last axis, extents must be equal or 1"
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, [value.type for value in values], hint) from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...ir.forms import Kind
 from ...ir.program import Const, Value
-from ...ir.types import BOOL, INT64, Shape
+from ...ir.types import BOOL, INT64, Shape, broadcast_shapes
 from ...ir.window import Coordinate, Window, along
 from ..known import bounds_here, distance
 from ..operands import (
@@ -207,7 +207,7 @@ def located(shape: Shape, key: tuple[Any, ...]) -> Place:
     for axis, part in arrays.items():
         positions.update(enumerate(np.nonzero(part.constant()) if _is_mask(part) else [part], axis))
     try:
-        common = np.broadcast_shapes(*(index.shape for index in positions.values()))
+        common = broadcast_shapes(*(index.shape for index in positions.values()))
     except ValueError:
         shapes = " ".join(str(index.shape) for index in positions.values())
         raise IndexError(f"shape mismatch: indexing arrays of shapes {shapes} do not broadcast") from None

@@ -12,7 +12,7 @@ from ...ir import linalg as ops
 from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
 from ...ir.program import Const, Value
-from ...ir.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Type
+from ...ir.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Type, broadcast_shapes
 from ..operands import as_array, dtype_of, mismatch, shape_of, static, value_of
 from ..registry import implements, unsupported
 from ..trace import Raises, current, refusal
@@ -80,7 +80,7 @@ def solved(name: str, op: ops.MatrixOp, a: Any, b: Any) -> Any:
             "the right side needs a row for each row of the matrix; write b[..., None] for a stack of vectors"
         )
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, given, hint)
-    stack, (n, width) = np.broadcast_shapes(*stacks), b.shape[-2:]
+    stack, (n, width) = broadcast_shapes(*stacks), b.shape[-2:]
     if a.ndim == 2 and math.prod(stack) > 1:  # one factorisation serves the whole stack
         wide = np.swapaxes(b, 0, -2)
         (x,) = run(op, a, wide.reshape(n, math.prod(stack) * width))

@@ -11,7 +11,7 @@ from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
 from ...ir.ops import Contract
 from ...ir.program import Value
-from ...ir.types import BOOL, INT64
+from ...ir.types import BOOL, INT64, broadcast_shapes
 from ..dispatch import deliver
 from ..operands import as_array, axes_of, dtype_of, mismatch, promoted, shape_of, static, value_of
 from ..registry import implements
@@ -43,7 +43,7 @@ def _matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
     if not fits or a.type.shape[-1] != b.type.shape[-2:][0]:
         hint = "the left operand's last axis must match the right operand's rows, and stacks must broadcast"
         raise mismatch(ErrorCode.SHAPE_MISMATCH, "matmul", [a.type, b.type], hint)
-    stack = np.broadcast_shapes(*stacks)
+    stack = broadcast_shapes(*stacks)
     row, inner, column = range(len(stack), len(stack) + 3)
 
     def labelled(x: Value, core: list[int]) -> tuple[Value, list[int]]:

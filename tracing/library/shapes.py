@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.errors import ErrorCode
 from ...ir.forms import Kind
 from ...ir.program import Const
-from ...ir.types import BOOL, Shape, Type
+from ...ir.types import BOOL, Shape, Type, broadcast_shapes
 from ...ir.window import Coordinate, Window, along
 from ..operands import (
     as_array,
@@ -213,7 +213,7 @@ def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Any:
 
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
-    shape = np.broadcast_shapes(*map(shape_of, args))
+    shape = broadcast_shapes(*map(shape_of, args))
     return tuple(as_array(x) if shape_of(x) == shape else _broadcast_to(x, shape) for x in args)
 
 
