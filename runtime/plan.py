@@ -312,7 +312,7 @@ class _Writer:
         if leaf.kind is Kind.ARRAY:
             return self.push(steps.new_array, buffer, self.known(dtype), leaf.type.rank, *leaf.type.shape)
         if leaf.kind is Kind.SCALAR:
-            return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(dtype.type))
+            return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(leaf.type.dtype.type))
         return self.push(steps.new_float, buffer)
 
     def build(self, form: Form, results: Iterator[Operand]) -> Operand:

@@ -192,6 +192,12 @@ def test_a_class_registered_later_is_taken_apart(entry):
     assert f(late) is not late and f(late).item == 2.0
 
 
+@pytest.mark.parametrize("cls", [np.intc, np.int32, np.long, np.longlong, np.int64, np.ulonglong, np.uintc])
+def test_integer_classes_with_equal_dtypes_work_and_stay_the_same_between_calls(cls, entry):
+    f = gf.Jit(lambda x: cls(x))
+    assert [(type(y), y) for y in (f(2.5), f(3.5))] == [(cls, 2), (cls, 3)]
+
+
 def add_into(target, other):
     target += other
 

@@ -12,6 +12,7 @@ import pytest
 
 import gradfuse as gf
 from gradfuse import transformed
+from gradfuse.ir.types import MAX_RANK
 from gradfuse.tracing import trace, trees
 from gradfuse.tracing.capture import branches, loops
 
@@ -101,6 +102,7 @@ def test_the_page_of_limits_gives_the_real_values():
         loops.MAX_UNROLLED,
         trees.MAX_DEPTH,
         branches.MAX_RECURSION,
+        MAX_RANK,
     )
     assert all(f"| {limit:,} |" in page for limit in (*limits, transformed.MAX_SPECIALISATIONS))
 

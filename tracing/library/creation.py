@@ -9,7 +9,7 @@ import numpy as np
 from ...ir.forms import Kind
 from ...ir.ops import Iota
 from ...ir.program import Const
-from ...ir.types import DTYPES, INT64, DType, Shape, Type
+from ...ir.types import INT64, DType, Shape, Type
 from ..known import distance
 from ..operands import (
     as_array,
@@ -112,8 +112,8 @@ def _scalar_type(dtype: DType) -> None:
         return _asarray(x, dtype) if shape_of(x) else cast(x, dtype)
 
 
-for _dtype in DTYPES:
-    _scalar_type(_dtype)
+for _code in "?bBhHiIlLqQfd":  # two classes may have equal dtypes, as np.intc and np.int32 do on Windows
+    _scalar_type(np.dtype(_code))
 
 
 @implements(np.copy)

@@ -226,7 +226,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     )
     values: Value = current().emit(ops.Svd(False), value_of(a))[0]  # unchecked, so dropped if unused
     results = x[:, 0] if b.ndim == 1 else x, residuals, rank, wrap(values)
-    return tuple(map(cast, results, (dtype, dtype, np.dtype(np.int32), dtype)))
+    return tuple(map(cast, results, (dtype, dtype, np.dtype(np.intc), dtype)))
 
 
 @implements(np.linalg.matrix_rank)
