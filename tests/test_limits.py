@@ -177,7 +177,8 @@ def test_an_unsigned_index_is_not_taken_for_a_negative_one():
     "text", ["a\"b'c", "a\nret void }\n", "größe-函数-🙂", "%0 @kernel {0} {} \\22", "..; $x"]
 )
 def test_names_strings_and_paths_are_only_data(text, tmp_path, restore_settings):
-    path = tmp_path / f"{text}.py"
+    name = re.sub(r'["\n\\]', "_", text) if sys.platform == "win32" else text  # it forbids these in paths
+    path = tmp_path / f"{name}.py"
     path.write_text(
         "def größe(函数, label, **named):\n"
         f"    assert 函数[label] > 0, {text!r}\n"
@@ -188,7 +189,7 @@ def test_names_strings_and_paths_are_only_data(text, tmp_path, restore_settings)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.größe.__name__ = module.größe.__qualname__ = text
-    gf.configure(cache_dir=tmp_path / text)
+    gf.configure(cache_dir=tmp_path / name)
     f = gf.Jit(module.größe)
     for _ in range(2):
         assert f({text: 2.0}, text, **{text: 3.0}) == {text: 6.0}
@@ -196,5 +197,5 @@ def test_names_strings_and_paths_are_only_data(text, tmp_path, restore_settings)
             f({text: -2.0}, text, **{text: 3.0})
         assert caught.value.args == (text,) and str(path) in caught.value.__notes__[0]
     assert text not in f.llvm({text: 2.0}, text, **{text: 3.0})
-    stored = [entry.name for entry in (tmp_path / text).iterdir()]
+    stored = [entry.name for entry in (tmp_path / name).iterdir()]
     assert stored and all(re.fullmatch(r"[0-9a-f]{64}\.gfo", name) for name in stored)

@@ -145,6 +145,7 @@ def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
     assert_same(gf.load(saved, like=blank()), sample())
 
 
+@pytest.mark.skipif(os.name != "posix", reason="uses POSIX links and permissions")
 def test_saving_again_keeps_links_and_permissions(saved):
     link = saved.with_name("latest")
     link.symlink_to(saved)

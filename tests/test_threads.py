@@ -185,6 +185,19 @@ def test_ctrl_c_stops_every_kind_of_long_loop():
     assert run_script(source).split() == ["True"] * 7
 
 
+def test_the_main_thread_is_interrupted_on_any_system():
+    source = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        executable = Executable(kernels.endless())
+        try:
+            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+            executable.run([])
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert run_script(source) == "stopped"
+
+
 def test_a_section_of_unknown_length_polls_as_it_starts():
     def f(y, n):
         while y < 2:
