@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import sys
 import weakref
@@ -15,10 +16,15 @@ import numpy as np
 from llvmlite import binding
 
 from ..ir.forks import lock
-from ..lowering.target import Target
+from ..lowering.target import Target, host
 from .cache import cached
 
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
+
+# Note [Linkers]
+# JITLink puts code and constants in one block, so the small code model holds however memory is laid out.
+# On Windows llvmlite has only the older RuntimeDyld, which may put them any distance apart. Code for it has
+# 64-bit addresses, in an ELF object: llvmlite's "jitdefault".
 
 binding.initialize_all_targets()
 binding.initialize_all_asmprinters()
@@ -57,7 +63,8 @@ def _dispose(passes: Any) -> None:
 def _machine(target: Target, thorough: bool) -> Any:
     family = binding.Target.from_triple(target.triple)
     level = 1 if thorough else 0
-    return family.create_target_machine(target.cpu, target.features, level, reloc="pic", codemodel="small")
+    reloc, model = ("default", "jitdefault") if target.is_windows else ("pic", "small")  # see Note [Linkers]
+    return family.create_target_machine(target.cpu, target.features, level, reloc=reloc, codemodel=model)
 
 
 @contextmanager
@@ -102,6 +109,15 @@ def _versions() -> tuple[object, ...]:
     return source, llvmlite.__version__, binding.llvm_version_info, np.__version__, sys.version
 
 
+@cache
+def _math_library() -> dict[str, int]:
+    """On Windows several DLLs have these names, and a search may find an older one than NumPy's."""
+    if sys.platform != "win32":
+        return {}
+    names = [name + size for name in ("sin", "cos", "tan", "log", "fmod") for size in ("", "f")]
+    return {name: ctypes.cast(ctypes.cdll.ucrtbase[name], ctypes.c_void_p).value or 0 for name in names}
+
+
 class Library:
     """Object code linked into this process. It is unloaded once nothing refers to `owner`.
 
@@ -110,7 +126,7 @@ class Library:
 
     def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
         builder = binding.JITLibraryBuilder().add_current_process().add_object_img(code)
-        for name, address in imports.items():
+        for name, address in {**_math_library(), **imports}.items():
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
@@ -147,8 +163,7 @@ _unused: list[tuple[Any, Any]] = []
 
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
-    # JITLink puts code and constants in one block, so the small code model holds however memory is laid out.
-    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return binding.create_lljit_compiler(use_jit_link=not host().is_windows, suppress_errors=True)
 
 
 def _unload(*libraries: tuple[Any, Any]) -> None:
