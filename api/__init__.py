@@ -9,6 +9,7 @@ from .control import cond, scan, while_loop
 from .custom import Custom
 from .derivatives import Checkpoint, Hessian, Jacobian, Jvp, JvpResult, Vjp
 from .grad import Grad, GradAll, GradResult
+from .implicit import Implicit
 from .ir.errors import ErrorCode, TransformError
 from .jit import Jit
 from .nans import debug_nans
@@ -26,6 +27,7 @@ __all__ = [
     "GradAll",
     "GradResult",
     "Hessian",
+    "Implicit",
     "Jacobian",
     "Jit",
     "Jvp",

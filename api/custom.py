@@ -188,7 +188,8 @@ class Custom:
         assert self._result_like is not None
         form = trace_call(self._result_like, arguments, {}).result
         fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
-        run = _Opaque(as_bound_now(self._function), arguments._replace(leaves=fixed), varied, form, self._at)
+        function, name = as_bound_now(self._function), name_of(self._function)
+        run = Opaque(function, name, arguments._replace(leaves=fixed), varied, form, self._at)
         moment = Moment(run.function, *arguments.statics)
         session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
@@ -213,10 +214,11 @@ def _is_data(x: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class _Opaque:
+class Opaque:
     """Calls a function from running IR, and holds it to the result it declared."""
 
     function: Callable[..., Any]
+    name: str
     arguments: Arguments
     varied: dict[int, Leaf]
     result: Form
@@ -231,23 +233,26 @@ class _Opaque:
         with boundaries.untraced():
             returned = self.function(*args, **kwargs)
         if before != [array.tobytes() for array in arrays]:
-            message = f"the opaque {name_of(self.function)} writes to an argument, which is only a copy"
+            message = f"the opaque {self.name} writes to an argument, which is only a copy"
             raise TransformError(ErrorCode.SIDE_EFFECT, message, self.at, "have it change a .copy() instead")
+        return self.conformed(returned)
+
+    def conformed(self, returned: Any) -> Sequence[Array]:
         try:
             parts = aligned(self.result, returned)
         except ValueError as error:
-            raise self._broken(str(error)) from None
+            raise self.broken(str(error)) from None
         return [self._checked(part, leaf) for part, leaf in zip(parts, leaf_forms(self.result))]
 
     def _checked(self, part: Any, leaf: Leaf) -> Array:
         array = np.asarray(part)
         if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, "same_kind"):
-            raise self._broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
+            raise self.broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
         cast = np.asarray(array, leaf.type.dtype, order="C")
         if not (leaf.type.is_float or cast.dtype == array.dtype or np.array_equal(cast, array)):
-            raise self._broken(f"an integer that does not fit {leaf.type}")
+            raise self.broken(f"an integer that does not fit {leaf.type}")
         return cast
 
-    def _broken(self, what: str) -> TransformError:
-        message = f"{name_of(self.function)} did not return what `result_like` declares: {what}"
+    def broken(self, what: str) -> TransformError:
+        message = f"{self.name} did not return what `result_like` declares: {what}"
         return TransformError(ErrorCode.BAD_CUSTOM_RULE, message, self.at, "mend `result_like`")

@@ -6,6 +6,7 @@ import inspect
 import linecache
 import sys
 from contextlib import suppress
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -56,6 +57,7 @@ def sources_of(function: Any) -> Sources:
             waiting += vars(x).values() if x.__module__ == "__main__" else ()
         else:
             waiting += [type(x), *(getattr(x, name, None) for name in ("__wrapped__", "func", "__func__"))]
+            waiting += x.args if isinstance(x, partial) else ()
     return sources
 
 

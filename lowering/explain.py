@@ -39,7 +39,8 @@ def _describe(body: Body, memory: Memory, costs: Costs, threads: int, indent: st
                 yield f"{indent}branch  [{_lines([step])}]"
             yield from inner
         elif step.bodies or isinstance(step, Product | Call):
-            if costs.duration(step) < least:
+            calls_back = any(isinstance(s, Call) and isinstance(s.callee, Stmt) for s, _ in walk([step]))
+            if costs.duration(step) < least and not calls_back:
                 omitted += 1
             else:
                 yield indent + _kernel(step, memory, threads)

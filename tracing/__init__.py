@@ -10,6 +10,7 @@ operands    and with `known`, for values that a shape depends on
 boundaries  calls that leave the user's code, and the advice for them
 trees       arguments and results as a form and leaves
 functions   tracing a whole call to a block: the entry for the transforms
+detached    a call that cannot be followed, to be made at run time; `trials` finds what it returns
 capture/    following the Python that no protocol can see; what it reads from outside becomes guards
 """
 

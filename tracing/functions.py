@@ -111,6 +111,7 @@ def _trace_call(
     with trace.inside(Scope()) as scope:
         try:
             for (position, leaf), param in zip(varied.items(), params):
+                trace.examples[param] = leaves[position], (axes or {}).get(position)
                 leaves[position] = wrap(param, leaf.kind)
                 if axes is None:
                     leaves[position].cell.given = True

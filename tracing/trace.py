@@ -65,6 +65,9 @@ class Trace(Builder):
         self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
+        self.examples: dict[
+            Value, tuple[Any, int | None]
+        ] = {}  # what each parameter stands for: see `trials`
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
         self.failure: TransformError | None = None  # kept, since user code may swallow it
         self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would

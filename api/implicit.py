@@ -1,0 +1,242 @@
+"""`Implicit`: a solver that is differentiated as the equation it solves."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+from .custom import Opaque
+from .differentiated import describe
+from .ir.builder import Builder
+from .ir.errors import ErrorCode, Location, TransformError
+from .ir.forms import Form, Kind, Leaf, Static
+from .ir.ops import Callback
+from .ir.program import Block, Value, Var
+from .ir.types import FLOAT64, Array, Type
+from .tracing.detached import Detached
+from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.registry import name_of
+from .tracing.trace import current, here, refusal
+from .tracing.traced import StandIn, Traced, wrap
+from .tracing.trees import flatten, leaf_forms, tips
+from .tracing.trials import tried
+from .transformed import Transformed, by_position, require_function, signature_of
+from .transforms.implicit import root
+from .transforms.simplify import simplify
+
+_DECLARE = "declare it: pass gf.Custom(solve, result_like=...) to Implicit in place of solve"
+
+
+class Implicit(Transformed):
+    """`solve(*args)`, differentiated as the root `x` of `residual(x, *args)`.
+
+    `x` may be a tree, and the residual has as many entries. The steps of `solve` play no part, so it may be
+    opaque, such as SciPy's `brentq`. Differentiating raises LinAlgError if `x` is no root, or a singular one.
+
+    >>> cube_root = Implicit(lambda a: round(a ** (1 / 3), 9), lambda x, a: x**3 - a)
+    >>> gf.Grad(cube_root)(0.125)
+    GradResult(value=0.5, grads=1.3333333333333333)
+    """
+
+    _function: functools.partial[Any]
+
+    def __init__(self, solve: Callable[..., Any], residual: Callable[..., Any]) -> None:
+        if not callable(solve) or isinstance(solve, StandIn):  # unlike the residual, it may be ctypes'
+            require_function(solve, "Implicit")
+        require_function(residual, "Implicit")
+        # As one partial, both are seen by whatever looks into a transformed function: guards and pickles.
+        super().__init__(
+            functools.update_wrapper(functools.partial(_solved, solve, residual), solve, updated=())
+        )
+
+    def _spelling(self, function: str) -> str:
+        return f"({', '.join(getattr(f, '__qualname__', None) or repr(f) for f in self._function.args)})"
+
+    def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
+        (solve, residual), at = self._function.args, here()
+        equation = _Equation.of(solve, residual, args, kwargs, self._skipped)
+        solver = _solver(solve, args, kwargs, equation)
+        balance = equation.traced(solver.result)
+        operands, b = list(dict.fromkeys([*solver.captures, *balance.captures])), Builder(at)
+
+        def on_operands(call: TracedCall) -> Block:
+            """Both take all that either reads, and the residual then takes x."""
+
+            def body(*params: Value) -> list[Value]:
+                given = dict(zip(operands, params))
+                return b.inline(call.block, [*params[len(operands) :], *(given[x] for x in call.captures)])
+
+            return b.block([x.type for x in (*operands, *call.block.params[: len(call.varied)])], body)
+
+        current().at = at
+        return solver.finish(root(current(), simplify(on_operands(solver)), on_operands(balance), operands))
+
+
+def _solved(solve: Callable[..., Any], residual: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return solve(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class _Equation:
+    """A call of the residual that lacks only x, which goes between `before` and `after`."""
+
+    residual: Callable[..., Any]
+    before: tuple[Any, ...]
+    after: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    @staticmethod
+    def of(
+        solve: Any, residual: Any, args: tuple[Any, ...], kwargs: dict[str, Any], skipped: int
+    ) -> _Equation:
+        """The residual gets a keyword or a default of `solve` by name, or else in the same position."""
+        ours, theirs = signature_of(solve), signature_of(residual)
+        if not (ours and theirs):
+            return _Equation(residual, (), args, kwargs)
+        ours.bind(*args, **kwargs)  # Python's own TypeError
+        names, rest = list(theirs.parameters), dict(kwargs)
+        lead = skipped if names[:skipped] == list(ours.parameters)[:skipped] else 0  # a method's `self`
+        places = [p for p in theirs.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        kinds, keywords = {p.kind for p in theirs.parameters.values()}, {}
+        for k, parameter in enumerate(ours.parameters.values()):
+            name, is_passed = parameter.name, parameter.name in kwargs
+            is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+            if (is_positional and k < len(args)) or not (
+                is_passed or parameter.default is not parameter.empty
+            ):
+                continue
+            place = places[k + 1] if is_positional and k + 1 < len(places) else None
+            value = rest.pop(name, parameter.default)
+            if name in names[1 + len(args) :]:
+                keywords[name] = value
+            elif place and place.name not in ours.parameters and (is_passed or place.default is place.empty):
+                keywords[place.name] = value
+            elif is_passed and is_positional and k == len(args) and Parameter.VAR_POSITIONAL in kinds:
+                args = (*args, value)
+            elif is_passed:
+                rest[name] = value
+        keywords |= {name: x for name, x in rest.items() if name in names or Parameter.VAR_KEYWORD in kinds}
+        whole, keywords = by_position(residual, (*args[:lead], None, *args[lead:]), keywords)
+        try:
+            theirs.bind(*whole, **keywords)
+        except TypeError as error:
+            message = (
+                f"the residual {name_of(residual)} cannot take the root and this call's arguments: {error}"
+            )
+            hint = f"give it the parameters ({', '.join(['x', *map(str, ours.parameters.values())])})"
+            raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, hint) from None
+        return _Equation(residual, whole[:lead], whole[lead + 1 :], keywords)
+
+    def traced(self, x: Form) -> TracedCall:
+        """As a function of the leaves of an x of this form, which must have as many floats as the result."""
+        unknowns, (forms, keywords, leaves) = (
+            leaf_forms(x),
+            Arguments.of((*self.before, *self.after), self.keywords),
+        )
+        count, start = len(self.before), len(Arguments.of(self.before, {}).leaves)
+        blanks = [*leaves[:start], *(wrap(Var(leaf.type), leaf.kind) for leaf in unknowns), *leaves[start:]]
+        arguments = Arguments((*forms[:count], x, *forms[count:]), keywords, blanks)
+        call = trace_call(self.residual, arguments, dict(enumerate(unknowns, start)))
+        _require_pure(self.residual, call)
+        results = leaf_forms(call.result)
+        if not results or not all(leaf.type.is_float for leaf in results):
+            message = f"the residual returns {describe(call.result)}, which is not made of floats"
+            hint = "return the difference of the two sides of each equation, which is zero at the root"
+            raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint, call.returned_at)
+        sizes = [sum(leaf.type.size for leaf in part if leaf.type.is_float) for part in (results, unknowns)]
+        if sizes[0] != sizes[1]:
+            message = (
+                f"the residual has {sizes[0]} entries, as {describe(call.result)}, "
+                f"and the root has {sizes[1]}, as {describe(x)}"
+            )
+            hint = (
+                "return one equation for each unknown; for a minimum, that is the gradient of the objective"
+            )
+            raise refusal(ErrorCode.SHAPE_MISMATCH, message, hint, call.returned_at)
+        return call
+
+    def guess(self) -> Form | None:
+        """A form of x that fits: a float, or else that of an argument."""
+        for x in (Leaf(Kind.PYTHON, Type(FLOAT64)), *Arguments.of(self.after, self.keywords).forms):
+            if any(leaf.type.is_float for leaf in leaf_forms(x)):
+                with _attempt():
+                    self.traced(x)
+                    return x
+        return None
+
+
+@contextmanager
+def _attempt() -> Iterator[None]:
+    """Tracing that may fail without failing the trace."""
+    trace = current()
+    failure = trace.failure
+    with suppress(Exception):
+        yield
+    trace.failure = failure
+
+
+def _require_pure(function: Any, call: TracedCall) -> None:
+    if call.written:
+        message = f"{name_of(function)} writes to an argument, which would change the equation"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() instead", call.returned_at)
+
+
+def _solver(solve: Any, args: tuple[Any, ...], kwargs: dict[str, Any], equation: _Equation) -> TracedCall:
+    """The call of `solve`: traced if it can be, and otherwise made at run time."""
+    arguments, at, call = Arguments.of(args, kwargs), here(), None
+    inputs: list[Traced] = []
+    detached = Detached(solve, args, kwargs, inputs)  # before a failed attempt has half changed anything
+    with _attempt():
+        call = trace_call(solve, arguments, {})
+    call = call or _at_run_time(detached, inputs, name_of(solve), equation, at)
+    _require_pure(solve, call)
+    if not any(leaf.type.is_float for leaf in leaf_forms(call.result)):
+        message = f"{name_of(solve)} returns {describe(call.result)}, which holds no float"
+        hint = "return the root itself, as floats, arrays or a tree of them; of SciPy's result, return `.x`"
+        raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint, call.returned_at)
+    return call
+
+
+def _at_run_time(
+    detached: Detached, inputs: list[Traced], name: str, equation: _Equation, at: Location
+) -> TracedCall:
+    trace = current()
+    try:
+        returned = tried(detached, inputs)
+    except Exception as error:  # on this call's values or on others, and the program may never meet it
+        if not (form := equation.guess()):
+            message = f"the type of the result of {name} is not known, as a trial call failed: {error!r}"
+            raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, f"mend that, or {_DECLARE}", at) from error
+    else:
+        form = flatten(returned, [])
+    if not {(), *(x.shape for x in inputs)}.issuperset(leaf.type.shape for leaf in leaf_forms(form)):
+        for x in inputs:  # a Python int may be where the shape comes from
+            if x.kind is Kind.PYTHON:
+                x.known()
+    arguments = Arguments.of(inputs, {})
+    varied, values = dict(enumerate(arguments.leaf_forms)), [x.read() for x in inputs]
+    run = _Solve(detached, name, arguments._replace(leaves=[None] * len(inputs)), varied, form, at)
+    op, trace.at = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), at
+    body = trace.block([], lambda: trace.emit(op, *values))
+    return TracedCall(Block(body.captures, body.stmts, body.results), [], body.captures, form, [], [], at)
+
+
+class _Solve(Opaque):
+    """An opaque call whose result was not declared, but found."""
+
+    def conformed(self, returned: Any) -> Sequence[Array]:
+        ours, theirs = (
+            [x for x in tips(f) if isinstance(x, Static)] for f in (self.result, flatten(returned, []))
+        )
+        if set(ours) != set(theirs):
+            raise self.broken("a part that is no number or array has changed")
+        return super().conformed(returned)
+
+    def broken(self, what: str) -> TransformError:
+        message = f"{self.name} was expected to return {describe(self.result)} in every call: {what}"
+        hint = f"return the root alone, with one shape for arguments of one shape; or {_DECLARE}"
+        return TransformError(ErrorCode.BAD_CUSTOM_RULE, message, self.at, hint)

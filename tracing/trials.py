@@ -1,0 +1,116 @@
+"""Trying a function on plain values while tracing, to learn the form of its result.
+
+The values are those of the call that is being traced, as far as they can be worked out. What a kept loop
+carries is not known yet, and a branch may not be taken, so a trial may also be on numbers that the plain
+program never passes. Such a trial is cut short if it does not end.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..ir.interpreter import interpret
+from ..ir.ops import Loop
+from ..ir.program import Block, Const, Stmt, Value, Var, number_in
+from ..ir.types import Array
+from .boundaries import untraced
+from .trace import Trace, current
+from .traced import Traced, plain
+
+_FILLS = (0.5, 2.0, 100.0)  # for the floats that are not known, one trial each
+_MOST_LINES = 1_000_000
+_MOST_TRIPS = 1000  # a longer loop is slow to interpret, so its carries stand for its results
+
+
+def tried(function: Callable[..., Any], inputs: Sequence[Traced]) -> Any:
+    """What the function returns for some values of the inputs. If no trial works, the first error."""
+    trace, values, errors = current(), [x.read() for x in inputs], []
+    for fill in _FILLS:
+        examples = _Examples(trace, fill)
+        try:
+            arrays = examples.of(values)
+            is_real = examples.are_real and not trace.conditions and not trace.scope.site
+            with _quietly(), nullcontext() if is_real else _cut_short():
+                return function(*(plain(np.array(array), x.kind) for array, x in zip(arrays, inputs)))
+        except Exception as error:
+            errors.append(error)
+            if examples.are_real:
+                break
+        except _Endless:
+            errors.append(RuntimeError("it did not end"))
+    raise errors[0]
+
+
+class _Examples:
+    """Works out values from the statements that define them."""
+
+    def __init__(self, trace: Trace, fill: float) -> None:
+        self.trace, self.fill, self.are_real = trace, fill, True
+        self.arrays: dict[Value, Array] = {}
+
+    def of(self, values: Sequence[Value]) -> list[Array]:
+        pending = list(values)
+        while pending:
+            if isinstance(var := pending.pop(), Var) and var not in self.arrays:
+                stmt = None if var in self.trace.examples else self.trace.definitions.get(var)
+                waiting = [x for x in stmt.reads if x not in self.arrays] if stmt else []
+                if waiting:
+                    pending += [var, *waiting]
+                else:
+                    self.arrays.update(
+                        zip(stmt.results, self._run(stmt)) if stmt else [(var, self._given(var))]
+                    )
+        return [x.array if isinstance(x, Const) else self.arrays[x] for x in values]
+
+    def _given(self, var: Var) -> Array:
+        """A parameter is its caller's leaf, or under a Vmap the first slice of that."""
+        leaf, axis = self.trace.examples.get(var, (None, None))
+        array = self.of([leaf.read()])[0] if isinstance(leaf, Traced) else leaf
+        if array is not None and (axis is None or array.shape[axis]):
+            return np.asarray(array if axis is None else np.take(array, 0, axis), var.type.dtype)
+        self.are_real = False
+        return np.array(Const(var.type, self.fill if var.type.is_float else 0).array)
+
+    def _run(self, stmt: Stmt) -> Sequence[Array]:
+        if isinstance(stmt.op, Loop) and (number_in(stmt.operands[0]) or np.inf) > _MOST_TRIPS:
+            self.are_real = False
+            return self.of(stmt.operands)
+        with _quietly(), nullcontext() if self.are_real else _cut_short():
+            results = interpret(
+                Block(stmt.reads, (stmt,), stmt.results), [self.arrays[x] for x in stmt.reads]
+            )
+        if stmt.regions and self.are_real:  # so that a chain of solvers does not run its first links again
+            self.trace.examples.update((var, (array, None)) for var, array in zip(stmt.results, results))
+        return results
+
+
+class _Endless(BaseException):
+    """No handler in the function may catch it."""
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with untraced(), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@contextmanager
+def _cut_short() -> Iterator[None]:
+    lines, before = iter(range(_MOST_LINES)), sys.gettrace()
+
+    def count(*_: Any) -> Any:
+        if next(lines, None) is None:
+            raise _Endless
+        return count
+
+    sys.settrace(count)
+    try:
+        yield
+    finally:
+        sys.settrace(before)

@@ -1,0 +1,199 @@
+"""Solving `A v = b` in IR, where A is known only as a function that multiplies by it.
+
+Vectors are float64 whatever the function computes in. Nothing here is differentiated: see `implicit`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..ir.builder import Builder
+from ..ir.linalg import Solve
+from ..ir.ops import Check
+from ..ir.program import Block, Const, Value, Var
+from ..ir.terms import Term, call, where
+from ..ir.types import FLAG, FLOAT64, Type
+from ..ir.window import Window
+from .activity import active_values
+from .batching import batch
+from .matrices import emit, folded, per_row, shape_of, transposed
+
+_MOST_BATCHED = 1 << 22  # entries in a temporary, when all columns of a matrix are computed at once
+_MOST_TRIPS = 2500  # of four products each
+_MOST_PASSES = 5
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A square matrix, as the closed function `(*point, v) -> A v` that `product(transposed)` gives."""
+
+    builder: Builder
+    product: Callable[[bool], Block]
+    point: Sequence[Value]
+    is_transposed: bool
+    eps: float  # of the arithmetic in the product
+
+    def __call__(self, v: Term) -> Term:
+        (image,) = self.builder.inline(self.product(self.is_transposed), [*self.point, v.value])
+        return Term(self.builder, image)
+
+    @property
+    def type(self) -> Type:
+        return self.product(self.is_transposed).result_types[0]
+
+    def solve(self, b: Term, transpose: bool = False) -> Term:
+        """The v with `A v = b`, or `A.T v = b`. It is not finite if A is exactly singular."""
+        raise NotImplementedError
+
+    def arbitrary(self) -> Term:
+        """A fixed vector with no pattern, whose entries are between 1 and 2 in size."""
+        scrambled = np.sin(np.arange(1, self.type.size + 1) * 12.9898) * 43758.5453 % 2 - 1
+        entries = (scrambled + np.copysign(1, scrambled)).reshape(self.type.shape)
+        return Term(self.builder, Const(self.type, entries))
+
+    def row_sizes(self) -> Term:
+        """How the equations are scaled, as far as `solve` allows for it."""
+        return Term(self.builder, Const(self.type, 1))
+
+    def pooled(self, combine: str, x: Term) -> Term:
+        """For each entry, a reduction over all those that are solved for together with it."""
+        return _spread(folded(combine, x, -1), x)
+
+
+class Diagonal(Operator):
+    """Each equation has an unknown to itself. Vectors may have any shape."""
+
+    def solve(self, b: Term, transpose: bool = False) -> Term:
+        return b / self(b.full(1))
+
+    def arbitrary(self) -> Term:
+        return Term(self.builder, Const(self.type, 1))
+
+    def pooled(self, combine: str, x: Term) -> Term:
+        return x
+
+
+class Dense(Operator):
+    """Builds the matrix and factorises it."""
+
+    def solve(self, b: Term, transpose: bool = False) -> Term:
+        matrix, builder = self._columns() if transpose else transposed(self._columns()), self.builder
+        sizes = folded("maximum", abs(matrix), -1)  # so that the units of an equation do not pick the pivots
+        column = Term(builder, builder.reshape((b / sizes).value, (self.type.size, 1)))
+        solution, _ = emit(Solve(), matrix / per_row(sizes, matrix), column)
+        return Term(builder, builder.reshape(solution.value, self.type.shape))
+
+    def row_sizes(self) -> Term:
+        return folded("maximum", abs(self._columns()), -2)
+
+    def _columns(self) -> Term:
+        """The transpose of the matrix."""
+        b, product, n = self.builder, self.product(self.is_transposed), self.type.size
+        varying = active_values(product, [len(self.point)], [0])
+        if n * max((x.type.size for x in varying if isinstance(x, Var)), default=0) <= _MOST_BATCHED:
+            basis = b.cast(b.apply("equal", b.iota((n, n), 0), b.iota((n, n), 1)), FLOAT64)
+            products = batch(product, [False] * len(self.point) + [True], n)
+            return Term(b, b.inline(products, [*self.point, basis])[0])
+
+        def column(k: Value, out: Value) -> list[Value]:
+            unit = Term(b, b.apply("equal", b.iota((n,), 0), b.broadcast(k, (n,)))).cast(FLOAT64)
+            return [b.write(out, Window.row((n, n)), self(unit).value, k)]
+
+        return Term(b, b.loop(n, [Const(Type(FLOAT64, (n, n)), 0)], column)[1])
+
+
+class Krylov(Operator):
+    """Needs only products and a few vectors. Raises if it does not converge.
+
+    A small residual does not imply a small error. So each pass solves for what the last one left of `b`, and
+    the answer stands once such a correction is negligible.
+    """
+
+    def solve(self, b: Term, transpose: bool = False) -> Term:
+        a, builder = replace(self, is_transposed=self.is_transposed != transpose), self.builder
+        norm = _largest(a(self.arbitrary()))
+
+        def refine(_: Value, going: Value, settled: Value, solution: Value) -> list[Value]:
+            v = Term(builder, solution)
+            rest = b - a(v)
+            size = _largest(rest)
+            unit, left = _bicgstab(
+                lambda u: _times(1 / norm, a(u)), _times(_ratio(size.full(1), size), rest), self.eps
+            )
+            step = _times(size / norm, unit)
+            done = (left <= self.eps) & (_largest(step) <= self.eps ** (1 / 3) * _largest(v + step))
+            return [(~done & (left < 1e-4)).value, (done & (norm > 0)).value, (v + step).value]
+
+        is_posed = (norm < math.inf) & (_largest(b) < math.inf)  # otherwise the NaN just flows on
+        start = [is_posed.value, Const(FLAG, False), b.full(0).value]
+        *_, settled, solution = builder.loop(_MOST_PASSES, start, refine, stoppable=True)
+        builder.emit(Check(_not_converged), (is_posed & ~Term(builder, settled)).value)
+        return where(_spread(Term(builder, settled), b), Term(builder, solution), math.nan)
+
+
+def _not_converged() -> Exception:
+    return np.linalg.LinAlgError(
+        "the iterative solve with the residual's Jacobian did not converge: it is singular or ill-conditioned"
+        " at the root. Scale or precondition the residual, or give the solver a rule with gf.Custom"
+    )
+
+
+def _bicgstab(a: Callable[[Term], Term], b: Term, eps: float) -> tuple[Term, Term]:
+    """BiCGStab(2) of Sleijpen and Fokkema: v, and the squared relative residual, which it takes below `eps`.
+
+    Unlike BiCGStab it copes with eigenvalues far from the real axis, and unlike GMRES it keeps no basis.
+    """
+    builder, whole = b.builder, _dot(b, b)
+
+    def trip(_: Value, going: Value, *state: Value) -> list[Value]:
+        v, residual, direction, rho, alpha = (Term(builder, x) for x in state)
+        r, u = [residual], [direction]  # and their products with A and A squared
+        for _power in range(2):
+            rho, before = _dot(r[-1], b), rho
+            beta = alpha * _ratio(rho, before)
+            u = [ri - _times(beta, ui) for ri, ui in zip(r, u)]
+            u.append(a(u[-1]))
+            alpha = _ratio(rho, _dot(u[-1], b))
+            r = [ri - _times(alpha, ui) for ri, ui in zip(r, u[1:])]
+            r.append(a(r[-1]))
+            v += _times(alpha, u[0])
+        square = _dot(r[1], r[1])  # the weights of r[1] and r[2] that leave the least of r[0]
+        overlap = _ratio(_dot(r[2], r[1]), square)
+        across = r[2] - _times(overlap, r[1])
+        second = _ratio(_dot(r[0], across), _dot(across, across))
+        first = _ratio(_dot(r[0], r[1]), square) - overlap * second
+        v += _times(first, r[0]) + _times(second, r[1])
+        residual, direction = (x[0] - _times(first, x[1]) - _times(second, x[2]) for x in (r, u))
+        left = _dot(residual, residual)
+        is_going = (left > eps * whole) & (left < whole / eps**2)
+        return [x.value for x in (is_going, v, residual, direction, -second * rho, alpha)]
+
+    start = [whole > 0, b.full(0), b, b.full(0), whole.full(1), whole.full(0)]
+    _, _, v, residual, *_ = builder.loop(_MOST_TRIPS, [x.value for x in start], trip, stoppable=True)
+    left = Term(builder, residual)
+    return Term(builder, v), _ratio(_dot(left, left), whole)
+
+
+def _spread(number: Term, like: Term) -> Term:
+    return Term(like.builder, like.builder.broadcast(number.value, shape_of(like)))
+
+
+def _times(number: Term, vector: Term) -> Term:
+    return _spread(number, vector) * vector
+
+
+def _dot(x: Term, y: Term) -> Term:
+    return folded("add", x * y, -1)
+
+
+def _largest(x: Term) -> Term:
+    return folded("maximum", call("absolute", x), -1)
+
+
+def _ratio(x: Term, y: Term) -> Term:
+    """Zero for a zero divisor, which is what is left when the answer comes early in a trip."""
+    return where(y.equals(0), 0, x / y)
