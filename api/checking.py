@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import tree
+from .decisions import parting
 from .grad import Grad
-from .ir.errors import ErrorCode
+from .ir.errors import ErrorCode, Location
 from .ir.forms import Entries, Fields, Form, Leaf, Static
+from .ir.once import cached_property
+from .ir.ops import Loop
+from .ir.program import Const
 from .tracing import capture
-from .tracing.functions import Arguments
+from .tracing.functions import Arguments, Program, trace_program
 from .tracing.trace import refusal
 from .tracing.traced import plain
 from .transformed import require_function
 
 Index: TypeAlias = tuple[int, ...]
+
+_WIDE = 0.01  # a relative step that is likely to change a trip count
+_OF_THE_PATH = (
+    "The gradient follows the path taken, and a trip count or a branch that changes has no derivative. "
+    "For a solver, use gf.Implicit; for a loop that stops at an event, interpolate within its last step."
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,7 @@ class GradCheck:
     numeric: float
     error: float  # |analytic - numeric| / max(1, |analytic|, |numeric|); infinite for a NaN
     tolerance: float
+    explanation: str = ""  # of a disagreement, or of an agreement that holds only over a tiny step
 
     def __bool__(self) -> bool:
         return self.error <= self.tolerance
@@ -39,8 +51,8 @@ class GradCheck:
         return (
             f"the gradient {'agrees' if self else 'disagrees'} with central differences; the worst entry is "
             f"{self.entry}: analytic {self.analytic:.9g}, numeric {self.numeric:.9g}, "
-            f"error {self.error:.3g}, tolerance {self.tolerance:.3g}"
-        )
+            f"error {self.error:.3g}, tolerance {self.tolerance:.3g}\n{self.explanation}"
+        ).rstrip()
 
 
 def grad_check(
@@ -51,6 +63,8 @@ def grad_check(
     The step is `eps`, by default 1e-6, and `tolerance` is by default 1e-5. With float32 among the arguments
     or results both default to 1e-2. An entry above 1 that fails with the default step is tried again with
     a step in proportion to it, as rounding may have swallowed the first.
+
+    Where a branch, a trip count or a kink explains a difference, the report names its line.
     """
     require_function(function, "grad_check")
     if eps is not None and not 0 < eps < math.inf:
@@ -62,7 +76,7 @@ def grad_check(
     floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
     if not any(forms[k].type.size for k in floats):
         raise refusal(ErrorCode.NOT_DIFFERENTIABLE, "no argument holds a float to check", "pass 3.0, not 3")
-    gradients, is_coarse = dict(zip(floats, point.gradients())), point.has_float32()
+    gradients, is_coarse = dict(zip(floats, point.gradients(point.copies()))), point.has_float32()
     step = eps or (1e-2 if is_coarse else 1e-6)
     allowed = (1e-2 if is_coarse else 1e-5) if tolerance is None else tolerance
     names = [f"argument {k}{path}" for k, form in enumerate(point.arguments.forms) for path in _paths(form)]
@@ -73,14 +87,18 @@ def grad_check(
         entry = names[k] + (str(list(index)) if index else "")
         return GradCheck(entry, analytic, numeric, math.inf if math.isnan(error) else error, allowed)
 
-    def check(k: int, index: Index) -> GradCheck:
-        report, size = compare(k, index, step), abs(float(np.asarray(point.arguments.leaves[k])[index]))
-        if report or eps or not 1 < size < math.inf:
-            return report
-        return min(report, compare(k, index, step * size), key=lambda report: report.error)
+    def check(k: int, index: Index) -> tuple[GradCheck, int, Index, float]:
+        tries = [(compare(k, index, step), k, index, step)]
+        size = abs(float(np.asarray(point.arguments.leaves[k])[index]))
+        if not (tries[0][0] or eps) and 1 < size < math.inf:
+            tries.append((compare(k, index, step * size), k, index, step * size))
+        return min(tries, key=lambda found: found[0].error)
 
     reports = (check(k, index) for k in floats for index in np.ndindex(forms[k].type.shape))
-    return max(reports, key=lambda report: report.error)
+    report, k, index, used = max(reports, key=lambda found: found[0].error)
+    with suppress(Exception), np.errstate(all="ignore"):  # the function may not be defined further off
+        return replace(report, explanation=point.caveat() if report else point.cause(k, index, used))
+    return report
 
 
 class _Point:
@@ -88,29 +106,74 @@ class _Point:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.function, self.arguments, self.forms = function, arguments, arguments.leaf_forms
+        self._gradient = Grad(self._total)
 
-    def gradients(self) -> list[Any]:
-        def total(inputs: tuple[Any, ...]) -> Any:
-            return sum((np.sum(y) for y in self._outputs(inputs)), 0.0)
-
-        return tree.leaves(Grad(total)(self._rebuilt(self._copies())).grads)
+    def gradients(self, arrays: list[Any]) -> list[Any]:
+        return tree.leaves(self._gradient(self._rebuilt([np.array(x) for x in arrays])).grads)
 
     def has_float32(self) -> bool:
-        values = [*self.arguments.leaves, *self._outputs(self._rebuilt(self._copies()))]
+        values = [*self.arguments.leaves, *self._outputs(self._rebuilt(self.copies()))]
         return any(np.result_type(x) == np.float32 for x in values)
 
     def slope(self, k: int, index: Index, step: float) -> float:
         """The central difference for one entry of leaf k."""
-        high, low = self._copies(), self._copies()
-        high[k][index] += step
-        low[k][index] -= step
+        high, low = self._beside(k, index, step)
         run = float(high[k][index]) - float(low[k][index])
         above, below = self._outputs(self._rebuilt(high)), self._outputs(self._rebuilt(low))
         with np.errstate(all="ignore"):  # differences first, so that large outputs which do not move cancel
             rise = sum(np.sum(np.subtract(a, b, dtype=float)) for a, b in zip(above, below))
             return float(np.divide(rise, run))
 
-    def _copies(self) -> list[Any]:
+    def cause(self, k: int, index: Index, step: float) -> str:
+        """Why the gradient may differ from the central difference for an entry."""
+        if at := self._parting(self._beside(k, index, step)):
+            return f"Within the step, the function takes another path at\n{at.excerpt()}\n{_OF_THE_PATH}"
+        return "The path is the same across the step: look at custom rules, stop_gradient, NaNs and `eps`."
+
+    def caveat(self) -> str:
+        """A loop that stops at an event makes a sawtooth, and a tiny step stays on one tooth."""
+        loops = (stmt for stmt in self._program.block.walk() if isinstance(stmt.op, Loop))
+        if not any(stmt.op == Loop(stoppable=True) or type(stmt.operands[0]) is not Const for stmt in loops):
+            return ""
+        floats = [k for k, leaf in enumerate(self.forms) if leaf.type.is_float]
+        high, _, low = points = [self.copies() for _ in range(3)]
+        for k in floats:
+            high[k] *= 1 + _WIDE
+            low[k] *= 1 - _WIDE
+        at = self._parting([high, low])
+        rises = [
+            sum(np.sum(slope * (high[k] - low[k])) for k, slope in zip(floats, self.gradients(arrays)))
+            for arrays in points
+        ]
+        above, below = (self._total(self._rebuilt(arrays)) for arrays in (high, low))
+        rise, slack = above - below, 0.05 * max(map(abs, rises)) + 1e-6 * abs(above)
+        if not (at and (rise < min(rises) - slack or rise > max(rises) + slack)):
+            return ""
+        return (
+            f"But over {_WIDE:.0%} of the arguments each way the function changes by {rise:.3g}, and the "
+            f"gradient predicts {rises[1]:.3g}. It takes another path at\n{at.excerpt()}\n{_OF_THE_PATH}"
+        )
+
+    @cached_property
+    def _program(self) -> Program:
+        return trace_program(self._total, Arguments.of([self._rebuilt(self.copies())], {}))
+
+    def _parting(self, others: Sequence[list[Any]]) -> Location | None:
+        """Where the path for any of the other arguments leaves that for ours."""
+        block, _, pinned, *_ = self._program
+        ours, *rest = ([x for k, x in enumerate(xs) if k not in pinned] for xs in (self.copies(), *others))
+        return next(filter(None, (parting(block, ours, theirs) for theirs in rest)), None)
+
+    def _beside(self, k: int, index: Index, step: float) -> tuple[list[Any], list[Any]]:
+        high, low = self.copies(), self.copies()
+        high[k][index] += step
+        low[k][index] -= step
+        return high, low
+
+    def _total(self, inputs: tuple[Any, ...]) -> Any:
+        return sum((np.sum(y) for y in self._outputs(inputs)), 0.0)
+
+    def copies(self) -> list[Any]:
         return [np.array(x, leaf.type.dtype) for x, leaf in zip(self.arguments.leaves, self.forms)]
 
     def _rebuilt(self, arrays: list[Any]) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ import functools
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -223,6 +223,7 @@ class Opaque:
     varied: dict[int, Leaf]
     result: Form
     at: Location
+    casting: ClassVar[Literal["safe", "same_kind"]] = "same_kind"
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         filled = list(self.arguments.leaves)
@@ -246,7 +247,7 @@ class Opaque:
 
     def _checked(self, part: Any, leaf: Leaf) -> Array:
         array = np.asarray(part)
-        if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, "same_kind"):
+        if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, self.casting):
             raise self.broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
         cast = np.asarray(array, leaf.type.dtype, order="C")
         if not (leaf.type.is_float or cast.dtype == array.dtype or np.array_equal(cast, array)):

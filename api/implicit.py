@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from inspect import Parameter
+from inspect import Signature
 from typing import Any
 
 from .custom import Opaque
@@ -23,7 +22,7 @@ from .tracing.registry import name_of
 from .tracing.trace import current, here, refusal
 from .tracing.traced import StandIn, Traced, wrap
 from .tracing.trees import flatten, leaf_forms, tips
-from .tracing.trials import tried
+from .tracing.trials import attempt, tried
 from .transformed import Transformed, by_position, require_function, signature_of
 from .transforms.implicit import root
 from .transforms.simplify import simplify
@@ -80,6 +79,27 @@ def _solved(solve: Callable[..., Any], residual: Callable[..., Any], /, *args: A
     return solve(*args, **kwargs)
 
 
+def _for_residual(
+    solve: Signature, residual: Signature, count: int, kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """The keywords for the residual, in a call of `solve` with `count` positional arguments.
+
+    A keyword or a default goes to the parameter of its name, or else to the one in its position.
+    """
+    ours, theirs = list(solve.parameters.values())[count:], list(residual.parameters.values())
+    places = [p for p in theirs if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names = [p.name for p in theirs if p not in places[: 1 + count]]
+    given = {p.name: p.default for p in ours if p.default is not p.empty} | kwargs
+    found = {name: x for name, x in given.items() if name in names}
+    for own, place in zip((p for p in ours if p.kind <= p.POSITIONAL_OR_KEYWORD), places[1 + count :]):
+        is_free = own.name not in names and place.name not in solve.parameters
+        if is_free and own.name in (given if place.default is place.empty else kwargs):
+            found[place.name] = given.pop(own.name)
+    if any(p.kind is p.VAR_KEYWORD for p in theirs):
+        found |= {name: x for name, x in kwargs.items() if name in given and name not in residual.parameters}
+    return found
+
+
 @dataclass(frozen=True)
 class _Equation:
     """A call of the residual that lacks only x, which goes between `before` and `after`."""
@@ -90,46 +110,25 @@ class _Equation:
     keywords: dict[str, Any]
 
     @staticmethod
-    def of(
-        solve: Any, residual: Any, args: tuple[Any, ...], kwargs: dict[str, Any], skipped: int
-    ) -> _Equation:
-        """The residual gets a keyword or a default of `solve` by name, or else in the same position."""
+    def of(solve: Any, residual: Any, args: tuple[Any, ...], kwargs: dict[str, Any], bound: int) -> _Equation:
+        """`bound` counts the `self` of a method, which the residual may also take first."""
         ours, theirs = signature_of(solve), signature_of(residual)
         if not (ours and theirs):
             return _Equation(residual, (), args, kwargs)
-        ours.bind(*args, **kwargs)  # Python's own TypeError
-        names, rest = list(theirs.parameters), dict(kwargs)
-        lead = skipped if names[:skipped] == list(ours.parameters)[:skipped] else 0  # a method's `self`
-        places = [p for p in theirs.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        kinds, keywords = {p.kind for p in theirs.parameters.values()}, {}
-        for k, parameter in enumerate(ours.parameters.values()):
-            name, is_passed = parameter.name, parameter.name in kwargs
-            is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-            if (is_positional and k < len(args)) or not (
-                is_passed or parameter.default is not parameter.empty
-            ):
-                continue
-            place = places[k + 1] if is_positional and k + 1 < len(places) else None
-            value = rest.pop(name, parameter.default)
-            if name in names[1 + len(args) :]:
-                keywords[name] = value
-            elif place and place.name not in ours.parameters and (is_passed or place.default is place.empty):
-                keywords[place.name] = value
-            elif is_passed and is_positional and k == len(args) and Parameter.VAR_POSITIONAL in kinds:
-                args = (*args, value)
-            elif is_passed:
-                rest[name] = value
-        keywords |= {name: x for name, x in rest.items() if name in names or Parameter.VAR_KEYWORD in kinds}
-        whole, keywords = by_position(residual, (*args[:lead], None, *args[lead:]), keywords)
+        if any(p.kind is p.VAR_POSITIONAL for p in theirs.parameters.values()):
+            args, kwargs = by_position(solve, args, kwargs)
+        lead = bound if list(theirs.parameters)[:bound] == list(ours.parameters)[:bound] else 0
+        return _Equation(residual, args[:lead], args[lead:], _for_residual(ours, theirs, len(args), kwargs))
+
+    def require_fit(self) -> None:
+        """Asked only after a TypeError, since a decorator may make the signature untrue."""
         try:
-            theirs.bind(*whole, **keywords)
+            if signature := signature_of(self.residual):
+                signature.bind(*self.before, None, *self.after, **self.keywords)
         except TypeError as error:
-            message = (
-                f"the residual {name_of(residual)} cannot take the root and this call's arguments: {error}"
-            )
-            hint = f"give it the parameters ({', '.join(['x', *map(str, ours.parameters.values())])})"
+            message = f"the residual {name_of(self.residual)} cannot take this call's arguments: {error}"
+            hint = "give it a parameter for the root, and then the parameters of the solver"
             raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, hint) from None
-        return _Equation(residual, whole[:lead], whole[lead + 1 :], keywords)
 
     def traced(self, x: Form) -> TracedCall:
         """As a function of the leaves of an x of this form, which must have as many floats as the result."""
@@ -140,7 +139,11 @@ class _Equation:
         count, start = len(self.before), len(Arguments.of(self.before, {}).leaves)
         blanks = [*leaves[:start], *(wrap(Var(leaf.type), leaf.kind) for leaf in unknowns), *leaves[start:]]
         arguments = Arguments((*forms[:count], x, *forms[count:]), keywords, blanks)
-        call = trace_call(self.residual, arguments, dict(enumerate(unknowns, start)))
+        try:
+            call = trace_call(self.residual, arguments, dict(enumerate(unknowns, start)))
+        except TypeError:
+            self.require_fit()
+            raise
         _require_pure(self.residual, call)
         results = leaf_forms(call.result)
         if not results or not all(leaf.type.is_float for leaf in results):
@@ -153,9 +156,7 @@ class _Equation:
                 f"the residual has {sizes[0]} entries, as {describe(call.result)}, "
                 f"and the root has {sizes[1]}, as {describe(x)}"
             )
-            hint = (
-                "return one equation for each unknown; for a minimum, that is the gradient of the objective"
-            )
+            hint = "return one equation for each unknown; for a minimum, gf.Grad(objective)(x, ...).grads"
             raise refusal(ErrorCode.SHAPE_MISMATCH, message, hint, call.returned_at)
         return call
 
@@ -163,20 +164,12 @@ class _Equation:
         """A form of x that fits: a float, or else that of an argument."""
         for x in (Leaf(Kind.PYTHON, Type(FLOAT64)), *Arguments.of(self.after, self.keywords).forms):
             if any(leaf.type.is_float for leaf in leaf_forms(x)):
-                with _attempt():
+                with attempt() as errors:
                     self.traced(x)
                     return x
+                if isinstance(error := errors[0], TransformError) and error.code is ErrorCode.ESCAPED_VALUE:
+                    raise error  # whatever x is
         return None
-
-
-@contextmanager
-def _attempt() -> Iterator[None]:
-    """Tracing that may fail without failing the trace."""
-    trace = current()
-    failure = trace.failure
-    with suppress(Exception):
-        yield
-    trace.failure = failure
 
 
 def _require_pure(function: Any, call: TracedCall) -> None:
@@ -190,7 +183,7 @@ def _solver(solve: Any, args: tuple[Any, ...], kwargs: dict[str, Any], equation:
     arguments, at, call = Arguments.of(args, kwargs), here(), None
     inputs: list[Traced] = []
     detached = Detached(solve, args, kwargs, inputs)  # before a failed attempt has half changed anything
-    with _attempt():
+    with attempt():
         call = trace_call(solve, arguments, {})
     call = call or _at_run_time(detached, inputs, name_of(solve), equation, at)
     _require_pure(solve, call)
@@ -209,10 +202,11 @@ def _at_run_time(
         returned = tried(detached, inputs)
     except Exception as error:  # on this call's values or on others, and the program may never meet it
         if not (form := equation.guess()):
+            equation.require_fit()
             message = f"the type of the result of {name} is not known, as a trial call failed: {error!r}"
             raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, f"mend that, or {_DECLARE}", at) from error
     else:
-        form = flatten(returned, [])
+        form = flatten(float(returned) if type(returned) is int else returned, [])  # as after `return 0`
     if not {(), *(x.shape for x in inputs)}.issuperset(leaf.type.shape for leaf in leaf_forms(form)):
         for x in inputs:  # a Python int may be where the shape comes from
             if x.kind is Kind.PYTHON:
@@ -227,6 +221,8 @@ def _at_run_time(
 
 class _Solve(Opaque):
     """An opaque call whose result was not declared, but found."""
+
+    casting = "safe"
 
     def conformed(self, returned: Any) -> Sequence[Array]:
         ours, theirs = (

@@ -14,20 +14,16 @@ def residual(angle, time, eccentricity):
     return angle - eccentricity * np.sin(angle) - time
 
 
-@gf.Custom(result_like=lambda time, eccentricity: time)
-def solve(time, eccentricity):
-    """Bisection: as traced code its slope would be useless. Any outside solver could stand here."""
+def bisect(time, eccentricity):
+    """The slope of these steps is only that of the bracket. Any outside solver could stand here."""
     low, high = time - 1.0, time + 1.0
-    while low < (middle := (low + high) / 2) < high:
+    for _ in range(60):
+        middle = (low + high) / 2
         low, high = (middle, high) if residual(middle, time, eccentricity) < 0 else (low, middle)
-    return middle
+    return (low + high) / 2
 
 
-@solve.pullback
-def _(time, eccentricity, adjoint, *, result):
-    """The residual stays zero, so a change in an input is offset by one in the root."""
-    by_root, by_time, by_eccentricity = gf.Grad[0, 1, 2](residual)(result, time, eccentricity).grads
-    return -adjoint * by_time / by_root, -adjoint * by_eccentricity / by_root
+solve = gf.Implicit(bisect, residual)
 
 
 def main():
@@ -42,9 +38,9 @@ def main():
     np.testing.assert_allclose(residual(angles, times, eccentricity), 0, atol=1e-14)
     np.testing.assert_allclose(speeds, 1 / distance)
     np.testing.assert_allclose(accelerations, -eccentricity * np.sin(angles) / distance**3, atol=1e-14)
-    report = gf.grad_check(solve, 1.0, eccentricity)
-    print(report)
-    assert report
+    steps, equation = (gf.grad_check(f, 1.0, eccentricity) for f in (bisect, solve))
+    print(f"\nthe bisection itself: {steps}\n\nwith Implicit: {equation}")
+    assert equation and not steps
 
 
 if __name__ == "__main__":

@@ -53,6 +53,67 @@ def test_grad_check_copes_with_large_arguments():
     assert not gf.grad_check(lambda x: x * gf.stop_gradient(x), 1e12)
 
 
+def heron(a):
+    guess = a
+    while abs(guess * guess - a) > 1e-12:
+        guess = (guess + a / guess) / 2
+    return guess
+
+
+def fall(height, interpolate):
+    time = speed = 0.0
+    while height > 0:
+        speed += 0.002 * 9.81
+        time, height = time + 0.002, height - 0.002 * speed
+    return time + height / speed if interpolate else time
+
+
+def test_grad_check_names_a_trip_count_that_changes():
+    report = gf.grad_check(heron, 1.0)
+    assert not report
+    assert_allclose([report.analytic, report.numeric], [1, 0.5], rtol=1e-6)
+    assert "while abs(guess * guess - a)" in report.explanation
+    assert "gf.Implicit" in str(report)
+    for mended in gf.grad_check(gf.Implicit(heron, lambda x, a: x * x - a), 1.0), gf.grad_check(heron, 4.0):
+        assert mended
+        assert mended.explanation == ""
+
+
+def test_grad_check_warns_of_a_sawtooth_that_a_tiny_step_misses():
+    tiny, wide, mended = (
+        gf.grad_check(fall, 5.0, False),
+        gf.grad_check(fall, 5.0, False, eps=0.1),
+        gf.grad_check(fall, 5.0, True),
+    )
+    assert (bool(tiny), bool(wide), bool(mended), mended.explanation) == (True, False, True, "")
+    for report in tiny, wide:
+        assert "while height > 0" in report.explanation
+        assert "interpolate" in report.explanation
+    assert_allclose(mended.analytic, (2 * 9.81 * 5) ** -0.5, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x if x > 1 else 2 * x,
+        lambda x: np.where(x > 1, x, 0.0),
+        lambda x: np.floor(x),
+        lambda x: x % 1,
+        lambda x: x * int(x),
+        lambda x: gf.relu(x - 1),
+        lambda x: np.clip(x, 0, 1),
+    ],
+)
+def test_grad_check_names_the_line_of_a_jump_or_a_kink(f):
+    assert f"line {f.__code__.co_firstlineno}\n" in gf.grad_check(f, 1.0).explanation
+
+
+def test_grad_check_does_not_blame_the_path_for_a_wrong_rule():
+    wrong = gf.Custom(heron)
+    wrong.pullback(lambda a, dy: dy)
+    assert "custom rules" in gf.grad_check(wrong, 1.0).explanation
+
+
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_debug_nans_sees_a_nan_that_only_steers():
     def steered(x):

@@ -11,6 +11,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import run_script
 from scipy import optimize
 from usage import taped
 
@@ -85,6 +86,21 @@ def test_on_a_tape(sqrt):
     assert_allclose(taped(lambda a: 3 * sqrt(a), 4.0), [6, 3 / 4])
 
 
+def test_a_tapes_variable_must_be_passed():
+    with pytest.raises(gf.TransformError, match="ESCAPED_VALUE"):
+        taped(lambda a: gf.Implicit(lambda: bracketed(a), lambda x: excess(x, a))(), 4.0)
+
+
+def test_vjp_and_checkpoint(sqrt, run):
+    assert_allclose(run(lambda a: gf.Vjp(sqrt)(a)[1](2.0))(4.0), [1 / 2])
+    assert_allclose(run(gf.Grad(gf.Grad(gf.Checkpoint(sqrt))))(4.0), [1 / 4, -1 / 32])
+
+
+def test_examples_that_skip_the_solver_raise_nothing(sqrt, run):
+    slopes = run(gf.Vmap(gf.Grad(lambda a: sqrt(a) if a > 0 else 0 * a)))(np.array([-1.0, 0.0, 4.0])).grads
+    assert_allclose(slopes, [0, 0, 1 / 4])
+
+
 def test_in_kept_loops_and_branches(sqrt, run):
     def nested(a, n, sqrt):
         x = a
@@ -113,17 +129,17 @@ def test_only_an_untraceable_solver_is_a_run_time_call():
 
 
 def test_the_solver_runs_once_per_call(run):
-    calls = []
+    calls = [0]
 
     def counted(a):
-        calls.append(a)
+        calls[0] += 1
         return math.sqrt(a)
 
     f = run(gf.Grad(gf.Grad(gf.Implicit(counted, excess))))
     f(2.0)
-    calls.clear()
+    assert calls == [2]  # one was the trial
     assert_allclose(f(4.0), [1 / 4, -1 / 32])
-    assert calls == [4.0]
+    assert (calls, f.cache_info().misses) == ([3], 1)
 
 
 def balance(x, w, b):
@@ -271,6 +287,30 @@ def test_a_change_to_what_either_function_reads_is_noticed(run):
         f(0.0)
 
 
+def test_a_closure_over_the_index_of_a_kept_loop(run):
+    def total(a):
+        result = 0.0
+        for i in range(len(a)):
+            result += gf.Implicit(lambda: bracketed(a[i]), lambda x: x * x - a[i])()  # noqa: B023
+        return result
+
+    a, gradient = np.arange(1.0, 301.0), run(gf.Grad(total))
+    assert_allclose(gradient(a).grads, 0.5 * a**-0.5)
+    assert gradient.ir(a).count("callback") == 1
+
+
+def test_an_opaque_solver_may_keep_state_and_return_an_int(run):
+    last = {"x": 1.0}
+
+    def warm(a):
+        last["x"] = 1 if a == 1 else optimize.newton(excess, last["x"], args=(a,), tol=1e-14)
+        return last["x"]
+
+    f = run(gf.Grad(gf.Implicit(warm, excess)))
+    assert_allclose([f(1.0), f(2.25)], [[1, 1 / 2], [1.5, 1 / 3]])
+    assert_allclose([last["x"], f.cache_info().misses], [1.5, 1])
+
+
 def test_a_first_guess_has_no_gradient(run):
     def solve(a, guess):
         for _ in range(8):
@@ -323,6 +363,14 @@ def test_a_solver_in_an_untaken_branch_may_fail_or_never_end(run):
         g = run(gf.Grad(lambda a: f(a) if a > 0 else -a))  # noqa: B023
         assert_allclose([g(-1.0), g(4.0)], [[1, -1], [2, 1 / 4]])
 
+    def guarded(a):
+        if a < 0:
+            raise ArithmeticError
+        return f(a)
+
+    with pytest.raises(ArithmeticError):
+        run(gf.Grad(guarded))(-1.0)
+
 
 def test_an_error_of_the_solver_reaches_the_caller(run):
     f = run(gf.Grad(gf.Implicit(bracketed, excess)))
@@ -374,6 +422,30 @@ def test_it_pickles(solve):
     assert_allclose(pickle.loads(pickle.dumps(Well(4.0).level))(), 2)
 
 
+def test_it_travels_with_the_source_of_both_functions(tmp_path):
+    sent = str(tmp_path / "sent.pickle")
+    run_script(f"""
+        import cloudpickle
+
+        def solve(a):
+            return a if a > 0 else a / 2
+
+        def residual(x, a):
+            return x - a if x > 0 else 2 * x - a
+
+        with open({sent!r}, "wb") as file:
+            cloudpickle.dump(gf.Jit(gf.Grad(gf.Implicit(solve, residual))), file)
+    """)
+    printed = run_script(f"""
+        import pickle
+
+        with open({sent!r}, "rb") as file:
+            f = pickle.load(file)
+        print(*f(-1.0), "callback" in f.explain(-1.0))
+    """)
+    assert printed == "-0.5 0.5 False"
+
+
 def writing(a):
     a += 1
     return np.sqrt(a - 1)
@@ -415,10 +487,13 @@ def test_what_is_no_function_is_refused_at_once():
         with pytest.raises(gf.TransformError, match="NOT_SPECIALIZABLE"):
             gf.Implicit(*functions)
     with pytest.raises(TypeError):
-        root(1.0, 2.0)
+        gf.Implicit(newton, lambda x, *args: x)(1.0, 2.0)
 
 
-@pytest.mark.parametrize("extra", [lambda a: np.zeros(int(a), int), lambda a: f"{a} steps"])
+@pytest.mark.parametrize(
+    "extra",
+    [lambda a: np.zeros(int(a), int), lambda a: f"{a} steps", lambda a: np.int8(a) if a < 5 else np.int64(a)],
+)
 def test_an_opaque_result_must_keep_its_form(extra, run):
     f = run(gf.Implicit(lambda a: (bracketed(a), extra(a)), lambda x, a: excess(x[0], a)))
     assert_allclose(f(4.0)[0], 2)

@@ -89,6 +89,37 @@ def test_a_partial_differential_equation(n, wind):
 
 
 @engines
+@pytest.mark.parametrize("wind", [0.0, 1e-4])
+def test_a_long_chain_is_solved_directly(run, wind):
+    def residual(u, source):
+        p = np.pad(u, 1)
+        return 2 * u - (1 + wind) * p[:-2] - (1 - wind) * p[2:] - source
+
+    n = 100_000
+    matrix = sparse.diags([-1 - wind, 2.0, wind - 1], [-1, 0, 1], (n, n), "csc")
+    u = spsolve(matrix, np.ones(n))
+    for slopes, a in zip(both_modes(run, residual, u, np.ones(n)), (matrix.T, matrix)):
+        assert_allclose(slopes(), spsolve(a, np.ones(n)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("n", [3000, 3001, 3002])
+def test_a_ring_with_equations_of_any_scale(n):
+    scales = np.logspace(-4, 4, n)
+    for slopes in both_modes(
+        gf.Jit, lambda u, s: scales * (periodic(u, s) + u / 8), np.zeros(n), np.zeros(n)
+    ):
+        assert_allclose(slopes(), 8)
+
+
+def test_a_chain_whose_diagonal_is_zero():
+    def residual(x, b):
+        return x.reshape(-1, 2)[:, ::-1].ravel() * 2 - b
+
+    for slopes in both_modes(gf.Jit, residual, np.zeros(LARGE), np.zeros(LARGE)):
+        assert_allclose(slopes(), 1 / 2)
+
+
+@engines
 def test_separate_equations_may_differ_in_scale(run):
     a = np.logspace(-100, 100, 5000)
     for slopes in both_modes(run, lambda x, a: x * x - a, a**0.5, a):
@@ -221,11 +252,10 @@ def test_a_solver_that_gives_up_quietly_is_caught(run):
     assert_allclose(slope(-4.0), [2, -1 / 4])
 
 
-@engines
-def test_an_iteration_that_does_not_converge_raises(run):
+def test_an_iteration_that_does_not_converge_raises():
     n = 12_000  # information moves one entry per product, so this regular system needs too many
     slopes, _ = both_modes(
-        run, lambda x, b: np.roll(x, 1) + 1e-3 * np.roll(x, 5) - b, np.zeros(n), np.zeros(n)
+        gf.Jit, lambda x, b: np.roll(x, 1) + 1e-3 * np.roll(x, 5) - b, np.zeros(n), np.zeros(n)
     )
     with pytest.raises(LinAlgError, match="did not converge"):
         slopes()

@@ -1,4 +1,4 @@
-"""Trying a function on plain values while tracing, to learn the form of its result.
+"""Trying a function: whether it can be traced, and if not, what form its result has on plain values.
 
 The values are those of the call that is being traced, as far as they can be worked out. What a kept loop
 carries is not known yet, and a branch may not be taken, so a trial may also be on numbers that the plain
@@ -11,21 +11,43 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import copy
 from typing import Any
 
 import numpy as np
 
 from ..ir.interpreter import interpret
-from ..ir.ops import Loop
+from ..ir.ops import Check, Loop
 from ..ir.program import Block, Const, Stmt, Value, Var, number_in
 from ..ir.types import Array
 from .boundaries import untraced
+from .capture.session import session
 from .trace import Trace, current
 from .traced import Traced, plain
 
 _FILLS = (0.5, 2.0, 100.0)  # for the floats that are not known, one trial each
 _MOST_LINES = 1_000_000
 _MOST_TRIPS = 1000  # a longer loop is slow to interpret, so its carries stand for its results
+
+
+@contextmanager
+def attempt() -> Iterator[list[Exception]]:
+    """Tracing that may fail. The error is then put in the list, and no refusal or guard is left behind."""
+    trace = current()
+    before = trace.failure, set(trace.pinned), trace.inlined
+    count, states = len(trace.definitions), (*vars(session()).values(), *vars(session().outside).values())
+    saved: list[tuple[Any, Any]] = [(x, copy(x)) for x in states if isinstance(x, dict | list | set)]
+    errors: list[Exception] = []
+    try:
+        yield errors
+    except Exception as error:
+        errors.append(error)
+        trace.failure, trace.pinned, trace.inlined = before
+        while len(trace.definitions) > count:
+            trace.definitions.popitem()
+        for state, old in saved:
+            state.clear()
+            (state.extend if isinstance(state, list) else state.update)(old)
 
 
 def tried(function: Callable[..., Any], inputs: Sequence[Traced]) -> Any:
@@ -35,7 +57,7 @@ def tried(function: Callable[..., Any], inputs: Sequence[Traced]) -> Any:
         examples = _Examples(trace, fill)
         try:
             arrays = examples.of(values)
-            is_real = examples.are_real and not trace.conditions and not trace.scope.site
+            is_real = examples.reach_here() and examples.are_real
             with _quietly(), nullcontext() if is_real else _cut_short():
                 return function(*(plain(np.array(array), x.kind) for array, x in zip(arrays, inputs)))
         except Exception as error:
@@ -67,6 +89,12 @@ class _Examples:
                         zip(stmt.results, self._run(stmt)) if stmt else [(var, self._given(var))]
                     )
         return [x.array if isinstance(x, Const) else self.arrays[x] for x in values]
+
+    def reach_here(self) -> bool:
+        """Whether they take the open branches, and pass the assertions of this block."""
+        checks = [stmt.operands[0] for stmt in self.trace.stmts if isinstance(stmt.op, Check)]
+        needed = [*self.trace.conditions, *((failed, False) for failed in checks if not failed.type.shape)]
+        return all(self.of([flag])[0] == holds for flag, holds in needed)
 
     def _given(self, var: Var) -> Array:
         """A parameter is its caller's leaf, or under a Vmap the first slice of that."""

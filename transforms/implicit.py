@@ -33,7 +33,7 @@ from ..ir.types import FLOAT64, Shape, Type
 from ..ir.window import Window, along
 from .activity import active_values
 from .forward import push_forward
-from .linear_solvers import Dense, Diagonal, Krylov, Operator
+from .linear_solvers import Dense, Diagonal, Iterative, Operator
 from .reverse import pull_back
 from .simplify import simplify
 
@@ -71,7 +71,7 @@ class _System:
             moving = (stmt.op for stmt in self.residual.stmts if not active.isdisjoint(stmt.results))
             if size <= 1 or all(isinstance(op, Elementwise | Select | Cast) for op in moving):
                 return Diagonal
-        return Dense if size <= MOST_DENSE else Krylov
+        return Dense if size <= MOST_DENSE else Iterative
 
     def emit(self, b: Builder, solve: Block, operands: Sequence[Value]) -> tuple[Value, ...]:
         return b.emit(Custom(cache(self.pushforward), cache(self.pullback)), *operands, regions=[solve])

@@ -16,8 +16,8 @@ from ..ir.linalg import Solve
 from ..ir.ops import Check
 from ..ir.program import Block, Const, Value, Var
 from ..ir.terms import Term, call, where
-from ..ir.types import FLAG, FLOAT64, Type
-from ..ir.window import Window
+from ..ir.types import FLAG, FLOAT64, INDEX, Type
+from ..ir.window import Coordinate, Window
 from .activity import active_values
 from .batching import batch
 from .matrices import emit, folded, per_row, shape_of, transposed
@@ -25,6 +25,7 @@ from .matrices import emit, folded, per_row, shape_of, transposed
 _MOST_BATCHED = 1 << 22  # entries in a temporary, when all columns of a matrix are computed at once
 _MOST_TRIPS = 2500  # of four products each
 _MOST_PASSES = 5
+_NO = Const(FLAG, False)
 
 
 @dataclass(frozen=True)
@@ -106,30 +107,45 @@ class Dense(Operator):
         return Term(b, b.loop(n, [Const(Type(FLOAT64, (n, n)), 0)], column)[1])
 
 
-class Krylov(Operator):
+class Iterative(Operator):
     """Needs only products and a few vectors. Raises if it does not converge.
 
     A small residual does not imply a small error. So each pass solves for what the last one left of `b`, and
-    the answer stands once such a correction is negligible.
+    the answer stands once such a correction is negligible. A pass is by a Krylov method, unless A proves
+    tridiagonal: that would take such a method a product for each unknown.
     """
 
     def solve(self, b: Term, transpose: bool = False) -> Term:
         a, builder = replace(self, is_transposed=self.is_transposed != transpose), self.builder
-        norm = _largest(a(self.arbitrary()))
+        arbitrary, bands = self.arbitrary(), _bands(a)
+        image = a(arbitrary)
+        norm = _largest(image)
+        banded = sum((band * _rolled(arbitrary, 1 - k) for k, band in enumerate(bands)), -image)
+        is_tridiagonal = _largest(banded) < math.sqrt(self.eps) * norm
 
         def refine(_: Value, going: Value, settled: Value, solution: Value) -> list[Value]:
             v = Term(builder, solution)
             rest = b - a(v)
             size = _largest(rest)
-            unit, left = _bicgstab(
-                lambda u: _times(1 / norm, a(u)), _times(_ratio(size.full(1), size), rest), self.eps
-            )
-            step = _times(size / norm, unit)
-            done = (left <= self.eps) & (_largest(step) <= self.eps ** (1 / 3) * _largest(v + step))
-            return [(~done & (left < 1e-4)).value, (done & (norm > 0)).value, (v + step).value]
+            unit = _times(_ratio(size.full(1), size), rest)
+
+            def directly() -> list[Value]:
+                step = _cyclic_reduction(bands, unit)
+                return [step.value, (_largest(unit - a(step)) < 1e-4).value]
+
+            def by_krylov() -> list[Value]:
+                step, left = _bicgstab(lambda u: _times(1 / norm, a(u)), unit, self.eps)
+                return [_times(1 / norm, step).value, (left <= self.eps).value, (left < 1e-4).value]
+
+            quick, worked = builder.branch(is_tridiagonal.value, directly, lambda: [unit.value, _NO])
+            found = builder.branch(worked, lambda: [quick, worked, worked], by_krylov)
+            step, converged, gained = (Term(builder, x) for x in found)
+            step = _times(size, step)
+            done = converged & (_largest(step) <= self.eps ** (1 / 3) * _largest(v + step))
+            return [(gained & ~done).value, done.value, (v + step).value]
 
         is_posed = (norm < math.inf) & (_largest(b) < math.inf)  # otherwise the NaN just flows on
-        start = [is_posed.value, Const(FLAG, False), b.full(0).value]
+        start = [is_posed.value, _NO, b.full(0).value]
         *_, settled, solution = builder.loop(_MOST_PASSES, start, refine, stoppable=True)
         builder.emit(Check(_not_converged), (is_posed & ~Term(builder, settled)).value)
         return where(_spread(Term(builder, settled), b), Term(builder, solution), math.nan)
@@ -176,6 +192,43 @@ def _bicgstab(a: Callable[[Term], Term], b: Term, eps: float) -> tuple[Term, Ter
     _, _, v, residual, *_ = builder.loop(_MOST_TRIPS, [x.value for x in start], trip, stoppable=True)
     left = Term(builder, residual)
     return Term(builder, v), _ratio(_dot(left, left), whole)
+
+
+def _bands(a: Operator) -> list[Term]:
+    """The three middle diagonals with their corners, if A has no others: columns three apart share no row."""
+    builder, n = a.builder, a.type.size
+    index = Term(builder, builder.iota((n,), 0))
+    groups = where(index < n - n % 3, call("remainder", index, 3), index - (n - n % 3 - 3))
+
+    def probe(group: Value, *bands: Value) -> list[Value]:
+        chosen = groups.equals(_spread(Term(builder, group), groups))
+        image = a(chosen.cast(FLOAT64)).value
+        return [builder.select(_rolled(chosen, 1 - k).value, image, band) for k, band in enumerate(bands)]
+
+    return [Term(builder, x) for x in builder.loop(3 + n % 3, [Const(a.type, 0)] * 3, probe)[1:]]
+
+
+def _cyclic_reduction(bands: Sequence[Term], b: Term) -> Term:
+    """Each level removes an equation's two neighbours, and leaves it coupled to those twice as far away."""
+    builder, n, (below, diagonal, above) = b.builder, b.value.type.size, bands
+
+    def level(_: Value, *state: Value) -> list[Value]:
+        reach, low, high, v = (Term(builder, x) for x in state)
+        pivot = 1 - low * _rolled(high, reach) - high * _rolled(low, -reach)
+        v = v - low * _rolled(v, reach) - high * _rolled(v, -reach)
+        low, high = -low * _rolled(low, reach), -high * _rolled(high, -reach)
+        return [x.value for x in (call("remainder", 2 * reach, n), low / pivot, high / pivot, v / pivot)]
+
+    start = [Const(INDEX, 1), *((x / diagonal).value for x in (below, above, b))]
+    return Term(builder, builder.loop(n.bit_length() + 6, start, level)[-1])  # in a ring, coupling only fades
+
+
+def _rolled(x: Term, by: Term | int) -> Term:
+    """As `np.roll`, by less than the length."""
+    builder, (n,) = x.builder, shape_of(x)
+    index = Term(builder, builder.iota((n,), 0)) - (_spread(by, x) if isinstance(by, Term) else by)
+    index = where(index < 0, index + n, where(index < n, index, index - n))
+    return Term(builder, builder.read(x.value, Window((n,), (Coordinate(indexed=True),)), index.value))
 
 
 def _spread(number: Term, like: Term) -> Term:
