@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
-from .ir.program import Block
+from .ir.ops import Rerun
+from .ir.program import Block, Stmt
 from .lowering.cost import Costs
 from .lowering.explain import explain_loops
 from .lowering.lower import lower, schedule
@@ -25,13 +27,25 @@ host()  # asks LLVM once, so it is done here, under the importer's lock
 
 def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
-    executable = Executable(lower(specialisation.function))
+    executable = Executable(lower(_with_native_reruns(specialisation.function)))
     if vectorcall.has_call_slot(function) and layout.holds():
         interface = specialisation.interface
         interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
         plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
         vectorcall.install(function, entry_address(), (plan, *vectorcall.plans_of(function)))
     return executable.run
+
+
+def _with_native_reruns(block: Block) -> Block:
+    """The block, with reruns that compile themselves when they are first needed."""
+
+    def native(stmt: Stmt) -> Stmt:
+        if not isinstance(op := stmt.op, Rerun):
+            return stmt.map_regions(_with_native_reruns)
+        compiled = cache(lambda: Executable(lower(op.body())))
+        return replace(stmt, op=replace(op, function=lambda *arrays: compiled().run(arrays)))
+
+    return replace(block, stmts=tuple(map(native, block.stmts)))
 
 
 def llvm(function: Block) -> str:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .ir.calls import Call
 from .ir.elementwise import Cast, Elementwise, Select
 from .ir.errors import Location
 from .ir.interpreter import Frame, interpret
-from .ir.ops import Loop, Write
+from .ir.ops import Loop, Rerun, Write
 from .ir.program import Block, Const, Stmt, Value, Var
 from .ir.types import Array
 from .tracing.trace import tracing_threads
@@ -92,6 +94,8 @@ class _Watch(Frame):
         return results
 
     def execute(self, stmt: Stmt, dying: Sequence[Var]) -> Sequence[Any]:
+        if isinstance(stmt.op, Rerun):
+            stmt = replace(stmt, op=Call(), regions=(stmt.op.body(),))
         blamed = list(map(self.culprits.get, stmt.operands))
         if stmt.regions:
             self.yielded = blamed[1:]

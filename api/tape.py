@@ -98,7 +98,7 @@ class Tape:
             for step in reversed(steps):
                 step.pull()
         found = [node.adjoint for node in self._inputs if node.adjoint is not None]
-        if any(np.isnan(x).any() for x in ([*found, last.value] if debugging() else found)):
+        if not all(np.isfinite(x).all() for x in found) or (debugging() and np.isnan(last.value).any()):
             differentiate_whole(steps, self._inputs, last)
         self._inputs = []
         self._done = True

@@ -28,6 +28,7 @@ from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, trace_program
 from .tracing.trace import refusal
 from .tracing.traced import StandIn
+from .transforms.hedging import unhedged
 from .transforms.reverse import pull_back
 from .transforms.simplify import finalise, simplify
 
@@ -81,7 +82,7 @@ class Plan:
         """(*params, *results, *adjoints) -> a gradient for each variable."""
         both, guards = _inside_a_trace(lambda: pull_back(self.function, self.variables, self.floats))
         self.guards += guards
-        return straight_runner(finalise(_given_results(both, self.function)))
+        return straight_runner(finalise(unhedged(_given_results(both, self.function))))
 
 
 def _given_results(both: Block, function: Block) -> Block:

@@ -65,6 +65,9 @@ PRIMITIVES: dict[str, Primitive] = {
     "root": Primitive(np.sqrt, 1, "f", cost=8),  # the sqrt of a sum of squares, as in a norm: slope 0 at 0
     "surrogate": Primitive(lambda x, _: np.array(x), 2, "f", cost=0),  # x, with the other operand's slopes
     "stop_gradient": Primitive(np.array, 1, "f", cost=0),
+    "hedge": Primitive(np.array, 1, "b", cost=0),  # a mask that a first run may take as true: Note [Hedges]
+    # True, until a pass differentiates the operand: Note [Constant entries]
+    "undifferentiated": Primitive(lambda x: np.ones(np.shape(x), BOOL), 1, "f", BOOL, cost=0),
 }
 
 

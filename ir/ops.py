@@ -302,6 +302,14 @@ class Callback(Op):
         return [np.array(result) for result in self.function(*map(np.array, operands))]
 
 
+@dataclass(frozen=True)
+class Rerun(Callback):
+    """Calls a function that is seldom needed, and so is only made then. `function` runs `body()`."""
+
+    body: Callable[[], Block]
+    has_effect = False
+
+
 class If(Op):
     """(condition): the results of the first region if it holds, else of the second. They take nothing."""
 

@@ -24,7 +24,6 @@ from gradfuse.ir.types import FLAG, FLOAT64, INDEX, INT64, Type
 from gradfuse.ir.verifier import verify
 from gradfuse.ir.window import Coordinate, Window
 from gradfuse.transforms.batching import batch
-from gradfuse.transforms.expansion import Recurrence
 from gradfuse.transforms.forward import push_forward
 from gradfuse.transforms.partials import PARTIALS
 from gradfuse.transforms.registry import RULES
@@ -75,8 +74,8 @@ def test_every_op_has_a_rule_or_a_stated_refusal():
         concrete |= {cls} if cls.__module__.startswith("gradfuse") else set()
     abstract = {Op, ops.CoreOp, Call, MatrixOp, Known}
     in_the_sweeps = {Elementwise, Select, Cast, Checkpoint, ops.Read, ops.Write, ops.Reshape, ops.Reduce}
-    in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, Recurrence}
-    without_derivative = {ops.Iota, ops.Callback, ArgSort}
+    in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, ops.Contract}
+    without_derivative = {ops.Iota, ops.Callback, ops.Rerun, ArgSort}
     assert concrete - abstract - in_the_sweeps - without_derivative == set(RULES)
     for name, primitive in PRIMITIVES.items():
         if "f" in primitive.kinds and primitive.result is None:

@@ -12,13 +12,23 @@ from .partials import PARTIALS
 
 
 def active_values(function: Block, wrt: Sequence[int], outputs: Sequence[int]) -> set[Node]:
+    graph = _graph(function)
+    varied = graph.reachable(filter(_can_vary, (function.params[k] for k in wrt)))
+    return varied & graph.reversed().reachable(function.results[k] for k in outputs)
+
+
+def varied_values(function: Block, wrt: Sequence[int]) -> set[Node]:
+    """Those on such a path from an input, whether or not an output needs them."""
+    return _graph(function).reachable(function.params[k] for k in wrt)
+
+
+def _graph(function: Block) -> Graph:
     graph = Graph()
     for stmt in function.walk():
         for source, target in _influences(stmt):
             if _can_vary(source) and _can_vary(target):
                 graph.link(source, target)
-    varied = graph.reachable(filter(_can_vary, (function.params[k] for k in wrt)))
-    return varied & graph.reversed().reachable(function.results[k] for k in outputs)
+    return graph
 
 
 def _can_vary(node: Node) -> bool:

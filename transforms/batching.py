@@ -18,6 +18,7 @@ from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, 
 from ..ir.program import Block, Const, Stmt, Value, Var
 from ..ir.types import Type
 from ..ir.window import Coordinate, Window, along
+from .contractions import with_shared_factors
 from .graph import Graph, Node
 
 _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if both sides ran
@@ -26,6 +27,8 @@ _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if b
 def batch(function: Block, mapped: Sequence[bool], size: int) -> Block:
     """The function with a leading axis of `size` on the mapped parameters and on every result."""
     varying, span = _varying(function, [param for param, flag in zip(function.params, mapped) if flag])
+    if (ready := with_shared_factors(function, varying)) is not function:
+        return batch(ready, mapped, size)
     batcher = _Batcher(varying, size)
 
     def body(*params: Value) -> list[Value]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,25 +11,28 @@ from ..ir.builder import Builder, Renaming
 from ..ir.ops import If, Loop, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value
 from ..ir.terms import Term, call, where
-from ..ir.types import INDEX, INT64, Type
+from ..ir.types import INT64, Type
 from ..ir.window import Coordinate, Window, along
 from .activity import active_values
+from .constancy import Guards, guarded, reconsidered
 from .graph import Node
 from .views import is_distinct
 
 
-@dataclass(frozen=True)
-class Recurrence(Loop):
-    """A loop that stands for a Scan. The user wrote no loop, so its carries keep their masks."""
+def prepared(
+    function: Block, wrt: Sequence[int], outputs: Sequence[int], linear: bool = False
+) -> tuple[Block, set[Node], Guards]:
+    """An equal function in which every active Scan and combining Write adds, its active values and guards.
 
-
-def prepared(function: Block, wrt: Sequence[int], outputs: Sequence[int]) -> tuple[Block, set[Node]]:
-    """An equal function in which every active Scan and combining Write adds, and its active values."""
+    The factors of a `linear` function are slopes, not data, so it gets no guards.
+    """
+    function = reconsidered(function, wrt)
     active = active_values(function, wrt, outputs)
-    if not any(_needs_expanding(stmt, active) for stmt in function.walk()):
-        return function, active
-    function = _rebuilt(Builder(), function, active, {})
-    return function, active_values(function, wrt, outputs)
+    if any(_needs_expanding(stmt, active) for stmt in function.walk()):
+        function = _rebuilt(Builder(), function, active, {})
+        active = active_values(function, wrt, outputs)
+    function, guards = (function, {}) if linear else guarded(function, active)
+    return function, active_values(function, wrt, outputs) if guards else active, guards
 
 
 def _needs_expanding(stmt: Stmt, active: set[Node]) -> bool:
@@ -74,8 +76,7 @@ def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
 
     first = b.read(x, layer(Coordinate()))
     out = b.write(Const(x.type, 0), layer(Coordinate()), first)
-    operands = [Const(INDEX, shape[axis] - 1), out, first, Const(first.type, 1)]
-    return b.emit(Recurrence(), *operands, regions=[b.block([value.type for value in operands], step)])[1]
+    return b.loop(shape[axis] - 1, [out, first, Const(first.type, 1)], step)[1]
 
 
 def _combined_write(b: Builder, op: Write, base: Value, update: Value, *indices: Value) -> Value:

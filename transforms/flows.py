@@ -4,24 +4,27 @@ Note [Discarded entries]
 The slope of `where(x > 0, sqrt(x), 0)` at -1 is zero, though the chain rule gives 0 * NaN. So a flow may
 have a mask, and stands for exactly zero where the mask is false, whatever its value holds there. A run of
 elementwise ops just hands the mask on; one select cleans the value when it is summed with something else.
-Masks end at matrix products, loop carries and custom rules. One that nothing needs is dead code.
+Masks end at factorisations and custom rules, and one that nothing needs is dead code. Those that cross a
+matrix product or pass from trip to trip are hedged, so they cost nothing until a NaN shows: Note [Hedges].
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import compress
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..ir.builder import Builder
 from ..ir.elementwise import Elementwise
-from ..ir.errors import ErrorCode, TransformError
-from ..ir.ops import If, Reduce, Scan
+from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
+from ..ir.ops import Contract, If, Reduce, Scan
 from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.terms import Term, where
 from ..ir.types import BOOL, Shape, Type
 from ..ir.window import Window, along
+from .contractions import Labelled, collapsed, spread
 from .partials import PARTIALS, Piecewise, Refusal
 from .views import other_axes
 
@@ -32,6 +35,10 @@ class Flow(NamedTuple):
     value: Value
     mask: Value | None = None  # None keeps every entry
     clean: bool = True  # the value is zero wherever the mask is false
+
+
+Flows: TypeAlias = Sequence[Flow | None]
+Trip: TypeAlias = Callable[[Sequence[Value], Sequence[Flow]], tuple[Sequence[Value], Flows]]
 
 
 class Arm(NamedTuple):
@@ -51,6 +58,15 @@ def has_slope(op: Elementwise, k: int) -> bool:
 
 
 class FlowBuilder(Builder):
+    def __init__(self, at: Location = NOWHERE) -> None:
+        super().__init__(at)
+        self.derived, self.in_loop = True, False
+        self.discarding: set[Stmt] = set()  # the loops that were seen to mask a flow that came in whole
+
+    def hedged(self, mask: Value) -> Value:
+        """A growing mask is hedged row by row, as it is read."""
+        return mask if number_in(mask) or mask.type.is_growing else self.apply("hedge", mask)
+
     def seed(self, value: Value, sparse: bool) -> Flow:
         return Flow(value, self.apply("not_equal", value, 0) if sparse else None)
 
@@ -65,6 +81,10 @@ class FlowBuilder(Builder):
     def restricted(self, flow: Flow, kept: Value) -> Flow:
         return Flow(flow.value, self.apply("bitwise_and", flow.mask, kept) if flow.mask else kept, False)
 
+    def guarded(self, flow: Flow, kept: Value) -> Flow:
+        """As `restricted`, for a hedged mask. A clean flow stays so, and then needs no select without it."""
+        return Flow(self.select(kept, flow.value, 0), self.restricted(flow, kept).mask, flow.clean)
+
     def summed(self, a: Flow | None, b: Flow) -> Flow:
         if a is None:
             return b
@@ -77,7 +97,8 @@ class FlowBuilder(Builder):
         return Flow(self.apply(name, flow.value, by), flow.mask, flow.mask is None)
 
     def moved(self, flow: Flow, move: Callable[[Value], Value]) -> Flow:
-        return Flow(move(flow.value), flow.mask and move(flow.mask), flow.clean)
+        value, mask = move(flow.value), flow.mask and move(flow.mask)
+        return Flow(value, self.hedged(mask) if mask and flow.value.type.is_growing else mask, flow.clean)
 
     def totalled(self, flow: Flow, total: Callable[[str, Value], Value]) -> Flow:
         """Add entries up with `total(combiner, x)`. A sum is kept if any of its terms is."""
@@ -95,6 +116,24 @@ class FlowBuilder(Builder):
             return self.restricted(flow._replace(value=partial.formula(d, *primals).value), kept)
         stays_clean = flow.mask is None or (flow.clean and _keeps_zeros(op.name, k, operands))
         return Flow(partial(d, *primals).value, flow.mask, stays_clean)
+
+    def contracted(self, op: Contract, k: int, flow: Flow, factor: Value) -> Flow:
+        """The contraction of a factor with the flow as operand k.
+
+        Rows of the factor that meet only discarded entries are left out, and a sum is kept if any term is.
+        """
+        own, others = (op.right, op.left) if k else (op.left, op.right)
+
+        def kept(mask: Value, labels: Sequence[int], shape: Shape) -> Value:
+            rows = collapsed(self, "bitwise_or", mask, own, labels)
+            return spread(self, Labelled(self.hedged(rows.mask), rows.labels), labels, shape)
+
+        is_tame = isinstance(factor, Const) and bool(np.isfinite(factor.data).all())
+        if flow.mask and not is_tame and not set(own) <= set(op.out):
+            factor = self.select(kept(flow.mask, others, factor.type.shape), factor, 0)
+        value = self.cleaned(flow).value
+        y = self.one(op, factor, value) if k else self.one(op, value, factor)
+        return Flow(y, flow.mask and kept(flow.mask, op.out, y.type.shape), is_tame or not flow.mask)
 
     def unreduced(self, x: Value, shape: Shape, axes: Sequence[int]) -> Value:
         return self.broadcast(x, shape, other_axes(len(shape), axes))
@@ -139,7 +178,7 @@ class FlowBuilder(Builder):
             if type is None:
                 places.append(None)
                 continue
-            masked = not type.is_growing and any(flow is None or flow.mask for flow in pair)
+            masked = any(flow is None or flow.mask for flow in pair)
             places.append((len(columns), masked))
             columns.append([])
             for arm, flow in zip(arms, pair):
@@ -150,6 +189,46 @@ class FlowBuilder(Builder):
         results = self.emit(If(), condition, regions=regions)
         flows = [Flow(results[p[0]], results[p[0] + 1] if p[1] else None) if p else None for p in places]
         return results[:count], flows
+
+    def repeated(
+        self,
+        original: Stmt,
+        operands: Sequence[Value],
+        flows: Flows,
+        types: Sequence[Type],
+        trip: Trip,
+        stoppable: bool = False,
+    ) -> tuple[Sequence[Value], list[Flow]]:
+        """Emit a loop with these operands that also carries flows, and their masks if they need any."""
+        masked = [not flow or flow.mask is not None or original in self.discarding for flow in flows]
+        count, ends = len(operands), list[Flow | None]()
+
+        def packed(state: Flows) -> list[Value]:
+            pairs = list(zip(state, types))
+            values = [self.dense(flow, type) for flow, type in pairs]
+            return values + [self.hedged(mask_of(flow, type.shape)) for flow, type in compress(pairs, masked)]
+
+        def unpacked(parts: Sequence[Value]) -> list[Flow]:
+            masks = iter(parts[len(types) :])
+            return [Flow(value, next(masks) if flag else None) for value, flag in zip(parts, masked)]
+
+        def body(*params: Value) -> list[Value]:
+            results, after = trip(params[:count], unpacked(params[count:]))
+            self.at, self.derived = original.at, True
+            ends.extend(after)
+            return [*results, *packed(after)]
+
+        outer, self.in_loop = self.in_loop, True
+        results = self.loop(operands[0], [*operands[1:], *packed(flows)], body, stoppable)
+        self.in_loop = outer
+        whole = [end is not None and end.mask is None for end in ends]
+        if not all(flag or is_whole for flag, is_whole in zip(masked, whole)):
+            self.stmts.pop()
+            self.discarding.add(original)
+            return self.repeated(original, operands, flows, types, trip, stoppable)
+        runs = not stoppable and (number_in(operands[0]) or 0) > 0
+        finals = zip(unpacked(results[count:]), whole)
+        return results[:count], [Flow(flow.value) if runs and is_whole else flow for flow, is_whole in finals]
 
 
 def _keeps_zeros(name: str, k: int, operands: Sequence[Value]) -> bool:

@@ -9,17 +9,16 @@ from itertools import compress
 from ..ir.builder import Renaming
 from ..ir.calls import Checkpoint
 from ..ir.elementwise import Cast, Elementwise, Select
-from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Stmt, Value
 from ..ir.types import Type
+from .constancy import Guards
 from .expansion import prepared
-from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
+from .flows import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
 from .graph import Node
 from .inlining import inline_calls
 from .registry import rule_for
 from .reverse import transposed
-
-Flows = Sequence[Flow | None]
 
 
 def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False) -> Block:
@@ -28,9 +27,8 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
     With `sparse`, the zeros of the given tangents count as discarded.
     """
     function = inline_calls(function, lambda stmt: isinstance(stmt.op, Checkpoint))
-    function, active = prepared(function, wrt, outputs)
-    sweep, arity = _Sweep(active), len(function.params)
-    sweep.derived = True
+    function, active, guards = prepared(function, wrt, outputs)
+    sweep, arity = _Sweep(active, guards), len(function.params)
     if function.stmts:
         sweep.at = function.stmts[0].at
 
@@ -45,19 +43,20 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
 
 
 class _Sweep(FlowBuilder):
-    def __init__(self, active: set[Node]) -> None:
+    def __init__(self, active: set[Node], guards: Guards) -> None:
         super().__init__()
-        self.active = active
+        self.active, self.guards = active, guards
         self.names: Renaming = {}
         self.flows: dict[Value, Flow] = {}  # by the original's variables
-        self.in_loop = False
 
     def run(self, block: Block, arguments: Sequence[Value]) -> tuple[list[Value], Flows]:
         self.names.update(zip(block.params, arguments))
         for stmt in block.stmts:
             wanted = [result in self.active for result in stmt.results]
             if not any(wanted) or not any(var in self.flows for var in stmt.reads):
-                self.copy(stmt, self.names)
+                for kept, copy in zip(stmt.results, self.copy(stmt, self.names)):
+                    if (x := self.guards.get(kept)) in self.flows:
+                        self.flows[x] = self.guarded(self.flows[x], copy)
                 continue
             self.at = stmt.at
             flows = self.push(stmt, [self.names.get(x, x) for x in stmt.operands], wanted)
@@ -94,6 +93,9 @@ class _Sweep(FlowBuilder):
                 return [self.push_reduce(op, flow, operands[0], y)]
             case Scan("add", axis) if flow:
                 return [self.totalled(flow, lambda combine, value: self.one(Scan(combine, axis), value))]
+            case Contract():
+                parts = [self.contracted(op, k, d, operands[1 - k]) for k, d in enumerate(flows) if d]
+                return [reduce(self.summed, parts)]
             case Check():
                 return flows[1:]
         return self.push_by_rule(stmt, operands, results, flows, wanted)
@@ -113,11 +115,10 @@ class _Sweep(FlowBuilder):
         if op.combine and new is None:
             return old
         value = self.one(op, self.dense(old, base.type), self.dense(new, update.type), *indices)
-        # In a loop, a new mask would cost a whole array per trip.
-        stays_whole = old and not old.mask and (op.combine or self.in_loop or (new and not new.mask))
-        if stays_whole or base.type.is_growing:
+        if old and not old.mask and (op.combine or (new and not new.mask)):
             return Flow(value)
-        masks = mask_of(old, base.type.shape), mask_of(new, update.type.shape)
+        kept = mask_of(new, update.type.shape)
+        masks = mask_of(old, base.type.shape), self.hedged(kept) if old and self.in_loop else kept
         return Flow(value, self.one(Write(op.window, op.combine and "bitwise_or"), *masks, *indices))
 
     def push_reduce(self, op: Reduce, flow: Flow, x: Value, y: Value) -> Flow:
@@ -143,25 +144,22 @@ class _Sweep(FlowBuilder):
         return joined
 
     def push_loop(self, stmt: Stmt, op: Loop, operands: list[Value], flows: Flows) -> Flows:
-        (body,), count = stmt.regions, len(operands)
+        (body,) = stmt.regions
         moving = [param in self.active for param in body.params]
-        starts = [self.dense(flow, x.type) for flow, x in compress(zip(flows, operands), moving)]
         captured: dict[Value, Flow] = {var: self.flows[var] for var in body.captures if var in self.flows}
         self.flows.update({var: self.cleaned(flow) for var, flow in captured.items()})
 
-        def trip(*params: Value) -> list[Value]:
-            self.flows.update(zip(compress(body.params, moving), map(Flow, params[count:])))
-            results, tangents = self.run(body, params[:count])
-            self.at = stmt.at
-            return results + [self.dense(d, y.type) for d, y in compress(zip(tangents, results), moving[1:])]
+        def trip(params: Sequence[Value], carried: Sequence[Flow]) -> tuple[Sequence[Value], Flows]:
+            self.flows.update(zip(compress(body.params, moving), carried))
+            results, tangents = self.run(body, params)
+            return results, list(compress(tangents, moving[1:]))
 
-        outer, self.in_loop = self.in_loop, True
-        finals = self.loop(operands[0], operands[1:] + starts, trip, op.stoppable)
-        self.in_loop = outer
+        starts, types = list(compress(flows, moving)), list(compress(body.param_types, moving))
+        results, finals = self.repeated(stmt, operands, starts, types, trip, op.stoppable)
         self.flows.update(captured)  # the cleaned ones may go out of scope first
-        self.names.update(zip(stmt.results, finals))
-        tangents = iter(finals[count:])
-        return [Flow(next(tangents)) if moves else None for moves in moving]
+        self.names.update(zip(stmt.results, results))
+        tangents = iter(finals)
+        return [next(tangents) if moves else None for moves in moving]
 
     def push_by_rule(
         self,

@@ -1,30 +1,50 @@
-"""Replaces calls with their bodies."""
+"""Replaces chosen statements, such as calls with their bodies."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from ..ir.builder import Builder, Renaming
 from ..ir.calls import Call
 from ..ir.program import Block, Stmt, Value
 
+# (builder, statement, the new names of values) -> new results, or None to keep the statement
+Replacement: TypeAlias = Callable[[Builder, Stmt, Renaming], Sequence[Value] | None]
+
 
 def inline_calls(function: Block, chosen: Callable[[Stmt], bool]) -> Block:
     """The function without the chosen calls; the very same block if there are none."""
+
+    def body(b: Builder, stmt: Stmt, names: Renaming) -> Sequence[Value] | None:
+        if not (isinstance(stmt.op, Call) and chosen(stmt)):
+            return None
+        return b.inline(stmt.regions[0], [names.get(x, x) for x in stmt.operands])
+
     if not any(isinstance(stmt.op, Call) and chosen(stmt) for stmt in function.walk()):
         return function
-    inliner = _Inliner(chosen)
-    return inliner.block(function.param_types, lambda *params: inliner.inline(function, params))
+    return replaced(function, body)
 
 
-class _Inliner(Builder):
-    def __init__(self, chosen: Callable[[Stmt], bool]) -> None:
+def substituted(function: Block, constants: Mapping[Stmt, Value]) -> Block:
+    """The function with a constant for the result of each of these statements."""
+    return replaced(function, lambda b, stmt, names: [constants[stmt]] if stmt in constants else None)
+
+
+def replaced(function: Block, replacement: Replacement) -> Block:
+    b = _Replacer(replacement)
+    return b.block(function.param_types, lambda *params: b.inline(function, params))
+
+
+class _Replacer(Builder):
+    def __init__(self, replacement: Replacement) -> None:
         super().__init__()
-        self.chosen = chosen
+        self.replacement = replacement
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
-        if not (isinstance(stmt.op, Call) and self.chosen(stmt)):
+        self.at, self.derived = stmt.at, stmt.derived
+        results = self.replacement(self, stmt, names)
+        if results is None:
             return super().copy(stmt, names)
-        results: Sequence[Value] = self.inline(stmt.regions[0], [names.get(x, x) for x in stmt.operands])
         names.update(zip(stmt.results, results))
         return tuple(results)

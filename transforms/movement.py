@@ -128,7 +128,7 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
     lenient = r.derived or not base.type.is_float  # adding a zero changes only the sign of another
     if update.type.size == 0 or (combine == "add" and lenient and number_in(update) == 0):
         return base
-    if not combine and _fill_alike(base, update):
+    if (not combine and _fill_alike(base, update)) or (combine == "bitwise_or" and number_in(base) is True):
         return base
     if static := _fewer_indices(r, View(base, window, indices)):
         return r.write(base, static.window, update, *static.indices, combine=combine)
@@ -222,12 +222,26 @@ def _is_identity(r: Rewriter, value: Value) -> bool:
     return {_as_coordinate(r, x) for x in r.made_by("equal", stmt.operands[0])} == {along(0), along(1)}
 
 
+def _without_copies(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
+    """A stack of products with copies of one matrix is a single, larger product."""
+    for k, (x, labels, others) in enumerate([(left, op.left, op.right), (right, op.right, op.left)]):
+        stack = [axis for axis in sorted(_repeats(r, x)) if labels[axis] in others and labels[axis] in op.out]
+        if stack := [axis for axis in stack if x.type.shape[axis] > 1]:
+            x, rest = _squeezed(r, x, stack), tuple(labels[axis] for axis in other_axes(len(labels), stack))
+            if k:
+                return r.one(Contract(others, rest, op.out), left, x)
+            return r.one(Contract(rest, others, op.out), x, right)
+    return None
+
+
 def simpler_contract(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
     extents = op.extents(left.type.shape, right.type.shape)
     shape = tuple(extents[label] for label in op.out)
     count = math.prod(extent for label, extent in extents.items() if label not in op.out)
     if r.derived and (picked := _through_identity(r, op, left, right)):
         return picked
+    if count > 1 and (shared := _without_copies(r, op, left, right)):
+        return shared
     if count != 1:
         return None if count else Const(Type(left.type.dtype, shape), 0)
     # With nothing to sum it is an elementwise product, which fuses with its neighbours.

@@ -7,29 +7,9 @@ from collections.abc import Sequence
 from ..ir.builder import Builder
 from ..ir.calls import Custom
 from ..ir.errors import ErrorCode, TransformError
-from ..ir.ops import Contract
 from ..ir.program import Const, Op, Stmt, Value
 from . import linalg
 from .rules import Rule, Seeds
-
-
-def _push_contract(
-    b: Builder, op: Contract, operands: Sequence[Value], _: object, d: Seeds, *__: object
-) -> Seeds:
-    left, right = operands
-    terms = [b.one(op, x, y) for x, y in ((d[0], right), (left, d[1])) if x and y]
-    return [terms[0] if len(terms) == 1 else b.apply("add", *terms)]
-
-
-def _pull_contract(
-    b: Builder, op: Contract, operands: Sequence[Value], _: object, d: Seeds, wanted: Sequence[bool]
-) -> Seeds:
-    (left, right), (adjoint,) = operands, d
-    assert adjoint is not None
-    return [
-        b.one(Contract(op.out, op.right, op.left), adjoint, right) if wanted[0] else None,
-        b.one(Contract(op.left, op.out, op.right), left, adjoint) if wanted[1] else None,
-    ]
 
 
 def _push_custom(
@@ -52,7 +32,6 @@ def _pull_custom(
 
 
 RULES: dict[type[Op], Rule] = {
-    Contract: Rule(_push_contract, _pull_contract),
     Custom: Rule(_push_custom, _pull_custom),
     **linalg.RULES,
 }

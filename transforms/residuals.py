@@ -26,6 +26,7 @@ from ..ir.program import Block, Const, Stmt, Value, Var, number_in
 from ..ir.types import GROWING, INDEX, Type
 from ..ir.window import Window
 from .cut import cheapest_cut
+from .hedging import HEDGE
 
 _GUESSED_TRIPS = 16
 _SPARE_ROWS = 1024  # rows that may go unused are set aside only up to this many,
@@ -234,8 +235,11 @@ class _Joiner(Builder):
 
 
 def _is_cheap(stmt: Stmt) -> bool:
-    """Derived float arithmetic might round differently a second time, and so take another branch."""
-    if isinstance(stmt.op, Elementwise):
+    """Derived float arithmetic might round differently a second time, and so take another branch.
+
+    A hedge is saved, so that what it was made from has no say in what else is.
+    """
+    if isinstance(stmt.op, Elementwise) and stmt.op != HEDGE:
         may_differ = stmt.derived and stmt.results[0].type.is_float
         return PRIMITIVES[stmt.op.name].cost <= 2 and not may_differ
     return isinstance(stmt.op, Read | Reshape | Iota | Select | Cast)

@@ -13,12 +13,13 @@ from ..ir.builder import Builder
 from ..ir.calls import Checkpoint
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.errors import NOWHERE, Location
-from ..ir.ops import Check, If, Loop, Read, Reduce, Reshape, Scan, Write
-from ..ir.program import Block, Const, Stmt, Value, Var
+from ..ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.program import Block, Const, Stmt, Value
 from ..ir.types import BOOL, FLOAT32, INT64, Type
 from ..ir.window import Window
-from .expansion import Recurrence, prepared
-from .flows import Arm, Flow, FlowBuilder, has_slope, mask_of
+from .constancy import Guards
+from .expansion import prepared
+from .flows import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
 from .graph import Node
 from .registry import rule_for
 from .residuals import join_passes
@@ -27,14 +28,16 @@ from .simplify import simplify
 from .views import inverse, is_distinct, repeated_axes, without
 
 
-def pull_back(function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False) -> Block:
+def pull_back(
+    function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False, linear: bool = False
+) -> Block:
     """(*params, an adjoint per index in `outputs`) -> (*results, a gradient per index in `wrt`).
 
-    With `sparse`, the zeros of those adjoints count as discarded. Simplify the function first: what the
-    forward pass saves is decided here.
+    With `sparse`, the zeros of those adjoints count as discarded. A `linear` function is a derivative that
+    is being transposed. Simplify the function first: what the forward pass saves is decided here.
     """
-    function, active = prepared(function, wrt, outputs)
-    sweep = _Sweep(active, function.stmts[-1].at if function.stmts else NOWHERE)
+    function, active, guards = prepared(function, wrt, outputs, linear)
+    sweep = _Sweep(active, guards, function.stmts[-1].at if function.stmts else NOWHERE)
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):
@@ -59,19 +62,18 @@ def transposed(
         return [image or Const(seed.type, 0) for image, seed in zip(linear(spread(inputs)), seeds) if seed]
 
     types, given = [x.type for x in compress(like, wanted)], [seed for seed in seeds if seed]
-    both = pull_back(b.block(types, body), range(len(types)), range(len(given)))
+    both = pull_back(b.block(types, body), range(len(types)), range(len(given)), linear=True)
     return spread(b.inline(both, [*(Const(type, 0) for type in types), *given])[len(given) :])
 
 
 class _Sweep(FlowBuilder):
     """Emits the backward pass. It names forward values whether in scope or not: see Note [Tapes]."""
 
-    def __init__(self, active: set[Node], at: Location) -> None:
+    def __init__(self, active: set[Node], guards: Guards, at: Location) -> None:
         super().__init__(at)
-        self.active, self.derived = active, True
+        self.active, self.guards = active, guards
         self.flows: dict[Value, Flow] = {}
         self.mirrors: dict[Block, Block] = {}
-        self.in_loop = False
 
     def add(self, value: Value, flow: Flow | None) -> None:
         if flow and value in self.active:
@@ -80,13 +82,16 @@ class _Sweep(FlowBuilder):
     def run(self, block: Block) -> None:
         outer = self.at
         for stmt in reversed(block.stmts):
+            self.at = stmt.at
+            for kept in stmt.results:
+                if (x := self.guards.get(kept)) in self.flows:
+                    self.flows[x] = self.guarded(self.flows[x], kept)
             flows = [self.flows.pop(result, None) for result in stmt.results]
             if any(flows):
-                self.at = stmt.at
                 self.pull(stmt, flows)
         self.at = outer
 
-    def pull(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+    def pull(self, stmt: Stmt, flows: Flows) -> None:
         op, operands, flow = stmt.op, stmt.operands, flows[0]
         x = operands[0]
         match op:
@@ -109,6 +114,11 @@ class _Sweep(FlowBuilder):
                 backwards = self.moved(flow, lambda value: self.flipped(value, axis))
                 totals = self.totalled(backwards, lambda combine, value: self.one(Scan(combine, axis), value))
                 self.add(x, self.moved(totals, lambda value: self.flipped(value, axis)))
+            case Contract(left, right, out) if flow:
+                if x in self.active:
+                    self.add(x, self.contracted(Contract(out, right, left), 0, flow, operands[1]))
+                if operands[1] in self.active:
+                    self.add(operands[1], self.contracted(Contract(left, out, right), 1, flow, x))
             case Check():
                 for detail, flow in zip(operands[1:], flows):
                     self.add(detail, flow)
@@ -141,7 +151,7 @@ class _Sweep(FlowBuilder):
             self.dense(before, base.type), window, self.cleaned(flow).value, *indices, combine="add"
         )
         mask = None
-        if not base.type.is_growing and (before is None or before.mask):
+        if before is None or before.mask:
             old, new = mask_of(before, base.type.shape), mask_of(flow, window.shape)
             mask = self.write(old, window, new, *indices, combine="bitwise_or" if flow.mask else None)
         self.flows[base] = Flow(total, mask)
@@ -155,10 +165,9 @@ class _Sweep(FlowBuilder):
                 flow, part = flow._replace(value=scratch), self.restricted(part, last)
             self.add(update, part)
         if not op.combine and base in self.active:
-            mask = None
-            if flow.mask or not self.in_loop:  # in a loop, a new mask would cost a whole array per trip
-                gone = Const(Type(BOOL, window.shape), False)
-                mask = self.write(mask_of(flow, base.type.shape), window, gone, *indices)
+            gone: Value = Const(Type(BOOL, window.shape), False)
+            gone = self.hedged(gone) if self.in_loop else gone
+            mask = self.write(mask_of(flow, base.type.shape), window, gone, *indices)
             flow = Flow(self.write(flow.value, window, Const(update.type, 0), *indices), mask)
         self.add(base, flow)
 
@@ -185,7 +194,7 @@ class _Sweep(FlowBuilder):
             kept, ties = self.extremes(op, x, y)
             self.add(x, self.restricted(spread(self.scaled(flow, "divide", ties)), kept))
 
-    def pull_branch(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+    def pull_branch(self, stmt: Stmt, flows: Flows) -> None:
         captured: list[Value] = [var for var in stmt.reads if var in self.active]
         before = {var: self.flows.pop(var) for var in captured if var in self.flows}
         arms = []
@@ -200,49 +209,33 @@ class _Sweep(FlowBuilder):
         self.mirrors.update(zip(self.stmts[-1].regions, stmt.regions))
         self.flows.update((var, flow) for var, flow in zip(captured, after) if flow)
 
-    def pull_loop(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
-        """Carries lose their masks. Captured values keep theirs: they may have been hoisted from the body."""
+    def pull_loop(self, stmt: Stmt, flows: Flows) -> None:
         assert isinstance(stmt.op, Loop)
         (body,), count = stmt.regions, stmt.results[0] if stmt.op.stoppable else stmt.operands[0]
         carries = {x: flow for x, flow in zip(body.params[1:], flows[1:]) if x in self.active}
         captured = {x: self.flows.pop(x, None) for x in body.captures if x in self.active}
         before = carries | captured
-        may_mask = before if isinstance(stmt.op, Recurrence) else captured
-        masked = [x for x, flow in may_mask.items() if (not flow or flow.mask) and not x.type.is_growing]
-        slots = {x: k for k, x in enumerate(masked, len(before))}  # where each mask is among the carries
-        filled: list[Var] = []  # a single trip keeps all their entries
 
-        def packed(state: dict[Var, Flow | None]) -> list[Value]:
-            values = [self.dense(flow, x.type) for x, flow in state.items()]
-            return values + [mask_of(state[x], x.type.shape) for x in masked]
-
-        def unpack(values: Sequence[Value], targets: Sequence[Value]) -> None:
-            state = {x: Flow(y, values[slots[x]] if x in slots else None) for x, y in zip(before, values)}
+        def unpack(parts: Sequence[Flow], targets: Sequence[Value]) -> None:
+            state = dict(zip(before, parts))
             self.flows.update((x, state[x]) for x in captured)
             for carry, target in zip(body.params[1:], targets):
                 self.add(target, state.get(carry))
 
-        def trip(_: Value, *values: Value) -> list[Value]:
-            unpack(values, body.results)
+        def trip(_: Sequence[Value], parts: Sequence[Flow]) -> tuple[Sequence[Value], Flows]:
+            unpack(parts, body.results)
             self.run(body)
-            after = {x: self.flows.pop(x, None) for x in before}
-            filled.extend(x for x in masked if x in captured and (flow := after[x]) and not flow.mask)
-            return packed(after)
+            return (), [self.flows.pop(x, None) for x in before]
 
-        outer, self.in_loop = self.in_loop, True
-        _, *finals = self.loop(count, packed(before), trip)
-        self.in_loop = outer
+        _, finals = self.repeated(stmt, [count], list(before.values()), [x.type for x in before], trip)
         self.mirrors[self.stmts[-1].regions[0]] = body
-        for x in filled:  # which spares the loop from carrying the mask
-            ran = self.broadcast(self.apply("less", 0, count), x.type.shape)
-            finals[slots[x]] = self.apply("bitwise_or", mask_of(before[x], x.type.shape), ran)
         unpack(finals, stmt.operands[1:])
 
-    def pull_checkpoint(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+    def pull_checkpoint(self, stmt: Stmt, flows: Flows) -> None:
         """Emit another checkpoint that runs both passes over the body. Masks pass through it."""
         wrt = [k for k, operand in enumerate(stmt.operands) if operand in self.active]
-        body, active = prepared(stmt.regions[0], wrt, [k for k, flow in enumerate(flows) if flow])
-        inner = _Sweep(active, stmt.at)
+        body, active, guards = prepared(stmt.regions[0], wrt, [k for k, flow in enumerate(flows) if flow])
+        inner = _Sweep(active, guards, stmt.at)
         for result, flow in zip(body.results, flows):
             inner.add(result, flow)
         inner.run(body)
@@ -256,7 +249,7 @@ class _Sweep(FlowBuilder):
         for operand, flow in found:
             self.add(operand, Flow(next(results), flow.mask and next(results), flow.clean))
 
-    def pull_by_rule(self, stmt: Stmt, flows: Sequence[Flow | None]) -> None:
+    def pull_by_rule(self, stmt: Stmt, flows: Flows) -> None:
         op, operands, results = stmt.op, stmt.operands, stmt.results
         push, pull = rule_for(stmt)
         seeds = [flow and self.cleaned(flow).value for flow in flows]

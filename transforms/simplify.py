@@ -17,9 +17,10 @@ from ..ir.calls import Custom
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Op, Stmt, Value, Var, number_in
-from ..ir.types import FLAG, INDEX, Type
+from ..ir.types import BOOL, FLAG, INDEX, Type
 from . import algebra, movement
 from .dead_code import drop_dead_code
+from .hedging import HEDGE, with_reruns
 from .inlining import inline_calls
 from .rewriter import SMALL, Rewriter
 
@@ -30,11 +31,14 @@ _COMMUTATIVE = frozenset(
 
 
 def finalise(function: Block) -> Block:
-    """Simplify for the last time: without custom rules, checkpoints and `stop_gradient`.
+    """Simplify for the last time: without custom rules, checkpoints, hedges and `stop_gradient`."""
+    function = inline_calls(function, lambda stmt: isinstance(stmt.op, Custom))
+    return _finished(with_reruns(function, _finished))
 
-    Checkpoints open last, or their recomputation would be merged with the first run.
-    """
-    function = simplify(inline_calls(function, lambda stmt: isinstance(stmt.op, Custom)), final=True)
+
+def _finished(function: Block) -> Block:
+    """Checkpoints open last, or their recomputation would be merged with the first run."""
+    function = simplify(function, final=True)
     opened = inline_calls(function, lambda stmt: True)
     return function if opened is function else drop_dead_code(opened)
 
@@ -103,6 +107,12 @@ class _Simplifier(Rewriter):
     def folded(self, op: Op, operands: Sequence[Value]) -> Const | None:
         if isinstance(op, Read) and 0 in op.window.shape:
             return Const(Type(operands[0].type.dtype, op.window.shape), 0)
+        if (
+            op == HEDGE
+            and not self.final
+            and not all(isinstance(x, Const) and x.data.all() for x in operands)
+        ):
+            return None
         constants = [operand for operand in operands if isinstance(operand, Const)]
         if len(constants) < len(operands):
             return None
@@ -127,8 +137,10 @@ class _Simplifier(Rewriter):
 
     def rewritten(self, op: Op, operands: Sequence[Value]) -> Value | None:
         match op:
-            case Elementwise("stop_gradient" | "surrogate") if self.final:
+            case Elementwise("stop_gradient" | "surrogate" | "hedge") if self.final:
                 return operands[0]
+            case Elementwise("undifferentiated") if self.final:
+                return Const(Type(BOOL, operands[0].type.shape), True)
             case Elementwise(name):
                 simpler = algebra.simpler_primitive(self, name, *operands)
             case Select():

@@ -12,6 +12,7 @@ from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
 from .activity import active_values
+from .constancy import reconsidered
 from .graph import Graph, Node
 from .inlining import inline_calls
 from .reverse import pull_back
@@ -25,6 +26,7 @@ def transposed_rule(rule: Block, primals: int) -> Block | str:
     which may be the very one that is missing.
     """
     wrt, outputs = range(primals, len(rule.params)), range(len(rule.results))
+    rule = reconsidered(rule, wrt)
     while True:
         active = active_values(rule, wrt, outputs)
         opened = inline_calls(rule, active.__contains__)
@@ -33,7 +35,7 @@ def transposed_rule(rule: Block, primals: int) -> Block | str:
         rule = opened
     if fault := _fault(rule, rule.params[primals:]):
         return fault
-    both, b = pull_back(rule, wrt, outputs), Builder()
+    both, b = pull_back(rule, wrt, outputs, linear=True), Builder()
 
     def body(*params: Value) -> Sequence[Value]:
         ones = [Const(type, 1) for type in rule.param_types[primals:]]  # a rule may treat a zero specially
