@@ -27,7 +27,8 @@ host()  # asks LLVM once, so it is done here, under the importer's lock
 
 def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
-    executable = Executable(lower(_with_native_reruns(specialisation.function)))
+    block = specialisation.function
+    executable = Executable(lower(replace(block, stmts=tuple(map(_native, block.stmts)))))
     if vectorcall.has_call_slot(function) and layout.holds():
         interface = specialisation.interface
         interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
@@ -36,16 +37,12 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
     return executable.run
 
 
-def _with_native_reruns(block: Block) -> Block:
-    """The block, with reruns that compile themselves when they are first needed."""
-
-    def native(stmt: Stmt) -> Stmt:
-        if not isinstance(op := stmt.op, Rerun):
-            return stmt.map_regions(_with_native_reruns)
-        compiled = cache(lambda: Executable(lower(op.body())))
-        return replace(stmt, op=replace(op, function=lambda *arrays: compiled().run(arrays)))
-
-    return replace(block, stmts=tuple(map(native, block.stmts)))
+def _native(stmt: Stmt) -> Stmt:
+    """A rerun compiles its function when it is first needed."""
+    if not isinstance(op := stmt.op, Rerun):
+        return stmt
+    compiled = cache(lambda: Executable(lower(op.body())))
+    return replace(stmt, op=replace(op, run=lambda *arrays: compiled().run(arrays)))
 
 
 def llvm(function: Block) -> str:

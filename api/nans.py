@@ -94,8 +94,9 @@ class _Watch(Frame):
         return results
 
     def execute(self, stmt: Stmt, dying: Sequence[Var]) -> Sequence[Any]:
-        if isinstance(stmt.op, Rerun):
-            stmt = replace(stmt, op=Call(), regions=(stmt.op.body(),))
+        if isinstance(stmt.op, Rerun) and self.look(stmt.operands[0]):
+            arguments = stmt.operands[1 + stmt.op.count :]
+            stmt = replace(stmt, op=Call(), operands=arguments, regions=(stmt.op.body(),))
         blamed = list(map(self.culprits.get, stmt.operands))
         if stmt.regions:
             self.yielded = blamed[1:]

@@ -303,11 +303,23 @@ class Callback(Op):
 
 
 @dataclass(frozen=True)
-class Rerun(Callback):
-    """Calls a function that is seldom needed, and so is only made then. `function` runs `body()`."""
+class Rerun(Op):
+    """(failed, *attempt, *arguments): the attempt, or if it failed the results of a function.
 
+    The function is seldom needed, so `body` makes it only then. Native code calls it as `run`.
+    """
+
+    count: int  # of results
     body: Callable[[], Block]
-    has_effect = False
+    run: Callable[..., Sequence[Array]]
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        require(operands[0] == FLAG and not any(x.is_growing for x in operands), self, *operands)
+        return tuple(operands[1 : 1 + self.count])
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        failed, *rest = operands
+        return self.run(*rest[self.count :]) if failed else [np.array(x) for x in rest[: self.count]]
 
 
 class If(Op):

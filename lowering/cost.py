@@ -6,7 +6,6 @@ import math
 from functools import cache
 
 from ..ir.elementwise import PRIMITIVES, Elementwise
-from ..ir.ops import Rerun
 from ..ir.program import Stmt
 from .loops import (
     Apply,
@@ -52,8 +51,8 @@ class Costs:
         if isinstance(step, Product):
             m, n, k = (math.prod(a.extent for a in side) for side in (step.rows, step.columns, step.summed))
             return (m * n * k + 2 * (m * k + k * n + m * n)) / self.lanes(step)
-        if isinstance(step, Call) and isinstance(step.callee, Stmt) and isinstance(step.callee.op, Rerun):
-            return 0  # it seldom runs
+        if isinstance(step, Call) and step.rare:
+            return 0
         if isinstance(step, Call):
             return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
         applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..ir.errors import NOWHERE
-from ..ir.ops import ENDLESS, Rerun
+from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
 from .cost import Costs
 from .loops import Body, Branch, Call, For, Parallel, Product, Step, walk
@@ -38,7 +38,7 @@ def _describe(body: Body, memory: Memory, costs: Costs, threads: int, indent: st
             elif inner:
                 yield f"{indent}branch  [{_lines([step])}]"
             yield from inner
-        elif isinstance(step, Call) and isinstance(step.callee, Stmt) and isinstance(step.callee.op, Rerun):
+        elif isinstance(step, Call) and step.rare:
             yield f"{indent}second run that leaves out discarded entries, if a derivative is not finite"
         elif step.bodies or isinstance(step, Product | Call):
             if costs.duration(step) < least:

@@ -252,6 +252,7 @@ class Call(Step):
     """A routine on contiguous blocks, or the Python callback of a statement."""
 
     callee: Routine | Stmt
+    rare: bool = False  # a rerun, which estimates of time leave out
 
 
 class Reserve(Step):

@@ -19,6 +19,7 @@ from ..ir.ops import (
     Loop,
     Read,
     Reduce,
+    Rerun,
     Reshape,
     Scan,
     Write,
@@ -49,7 +50,7 @@ from .loops import (
     whole,
 )
 from .products import contract
-from .regions import branch, loop
+from .regions import branch, loop, rerun
 from .routines.choose import routine_for
 from .storage import Lazy, Storage
 from .target import Target
@@ -140,6 +141,8 @@ class _Block:
                 return self.check(stmt)
             case CoreOp() | Callback():
                 return self.call(stmt)
+            case Rerun():
+                return rerun(self.storage, stmt, op, leaving)
             case If():
                 return branch(self.storage, stmt, leaving, self.region)
             case Loop():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from ..ir.ops import ENDLESS, If, Loop, Write
+from ..ir.ops import ENDLESS, Callback, If, Loop, Rerun, Write
 from ..ir.program import Block, Stmt, Value, Var, number_in
 from ..ir.types import INDEX
 from .dependence import sharing
@@ -18,6 +18,7 @@ from .loops import (
     Body,
     Branch,
     Buffer,
+    Call,
     For,
     Index,
     Load,
@@ -25,6 +26,7 @@ from .loops import (
     Rewrite,
     Store,
     store,
+    whole,
 )
 from .storage import Lazy, Nest, Storage
 
@@ -53,6 +55,27 @@ def branch(storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock) 
     bodies = tuple(_finish(storage, nests, buffers, results) for nests, results in arms)
     storage.add((), Branch(inputs=(condition,), bodies=bodies, at=stmt.at))
     return [Lazy.of(buffer) for buffer in buffers]
+
+
+def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[Lazy]:
+    """A callback that overwrites the attempt, which is otherwise left where it is."""
+    failed, attempt, arguments = (
+        stmt.operands[0],
+        stmt.operands[1 : 1 + op.count],
+        stmt.operands[1 + op.count :],
+    )
+    condition, inputs = storage.computed(failed).entry(()), [storage.stored(x) for x in arguments]
+    outputs: list[Buffer] = []
+    for x in attempt:
+        is_free = storage[x].buffer not in inputs + outputs
+        outputs.append(storage.take(x, leaving if is_free else ()))
+    for buffer in inputs + outputs:
+        buffer.pinned = True
+    callee = replace(stmt, op=Callback(op.run, tuple(x.type for x in attempt)), operands=arguments)
+    places = [tuple(map(whole, buffers)) for buffers in (inputs, outputs)]
+    call = Call(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
+    storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
+    return [Lazy.of(buffer) for buffer in outputs]
 
 
 def loop(

@@ -30,7 +30,7 @@ from ..ir.types import BOOL, Type
 from .activity import varied_values
 from .contractions import Labelled, collapsed, is_finite, spread
 from .graph import Node
-from .inlining import substituted
+from .inlining import replaced
 from .partials import PARTIALS, Piecewise
 from .simplify import simplify
 
@@ -42,8 +42,8 @@ _UNDIFFERENTIATED = Elementwise("undifferentiated")
 
 def reconsidered(function: Block, wrt: Sequence[int]) -> Block:
     """The function without the guards of inner transforms that took these parameters to be fixed."""
-    stale = {stmt: Const(stmt.results[0].type, False) for stmt in _stale(function, wrt)}
-    return simplify(substituted(function, stale)) if stale else function
+    stale = {stmt: [Const(stmt.results[0].type, False)] for stmt in _stale(function, wrt)}
+    return simplify(replaced(function, lambda b, stmt, names: stale.get(stmt))) if stale else function
 
 
 def _stale(function: Block, wrt: Sequence[int]) -> Iterator[Stmt]:

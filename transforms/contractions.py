@@ -13,7 +13,7 @@ from ..ir.ops import Contract, Read
 from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.types import Shape
 from .graph import Node
-from .hedging import HEDGE
+from .hedging import is_hedge
 from .inlining import replaced
 from .views import other_axes, without
 
@@ -57,7 +57,7 @@ def with_shared_factors(function: Block, varying: set[Node]) -> Block:
         if not (view and isinstance(view.op, Read) and kept in varying and x not in varying):
             return None
         rows, groups = sources.get(view.operands[0]), (stmt.op.left, stmt.op.right)
-        if not (rows and rows.op == HEDGE and number_in(blank) == 0 and not view.op.window.index_count):
+        if not (rows and is_hedge(rows) and number_in(blank) == 0 and not view.op.window.index_count):
             return None
         moving = other_axes(x.type.rank, view.op.window.still_axes)
         return (x, view) if all(groups[k][axis] in groups[1 - k] for axis in moving) else None

@@ -198,7 +198,7 @@ class FlowBuilder(Builder):
         types: Sequence[Type],
         trip: Trip,
         stoppable: bool = False,
-    ) -> tuple[Sequence[Value], list[Flow]]:
+    ) -> tuple[Stmt, list[Flow]]:
         """Emit a loop with these operands that also carries flows, and their masks if they need any."""
         masked = [not flow or flow.mask is not None or original in self.discarding for flow in flows]
         count, ends = len(operands), list[Flow | None]()
@@ -206,11 +206,13 @@ class FlowBuilder(Builder):
         def packed(state: Flows) -> list[Value]:
             pairs = list(zip(state, types))
             values = [self.dense(flow, type) for flow, type in pairs]
-            return values + [self.hedged(mask_of(flow, type.shape)) for flow, type in compress(pairs, masked)]
+            return values + [mask_of(flow, type.shape) for flow, type in compress(pairs, masked)]
 
         def unpacked(parts: Sequence[Value]) -> list[Flow]:
             masks = iter(parts[len(types) :])
-            return [Flow(value, next(masks) if flag else None) for value, flag in zip(parts, masked)]
+            return [
+                Flow(value, self.hedged(next(masks)) if flag else None) for value, flag in zip(parts, masked)
+            ]
 
         def body(*params: Value) -> list[Value]:
             results, after = trip(params[:count], unpacked(params[count:]))
@@ -219,16 +221,17 @@ class FlowBuilder(Builder):
             return [*results, *packed(after)]
 
         outer, self.in_loop = self.in_loop, True
-        results = self.loop(operands[0], [*operands[1:], *packed(flows)], body, stoppable)
+        with self.nested() as stmts:
+            results = self.loop(operands[0], [*operands[1:], *packed(flows)], body, stoppable)
         self.in_loop = outer
         whole = [end is not None and end.mask is None for end in ends]
         if not all(flag or is_whole for flag, is_whole in zip(masked, whole)):
-            self.stmts.pop()
             self.discarding.add(original)
             return self.repeated(original, operands, flows, types, trip, stoppable)
+        self.stmts += stmts
         runs = not stoppable and (number_in(operands[0]) or 0) > 0
         finals = zip(unpacked(results[count:]), whole)
-        return results[:count], [Flow(flow.value) if runs and is_whole else flow for flow, is_whole in finals]
+        return stmts[-1], [Flow(flow.value) if runs and is_whole else flow for flow, is_whole in finals]
 
 
 def _keeps_zeros(name: str, k: int, operands: Sequence[Value]) -> bool:

@@ -155,9 +155,9 @@ class _Sweep(FlowBuilder):
             return results, list(compress(tangents, moving[1:]))
 
         starts, types = list(compress(flows, moving)), list(compress(body.param_types, moving))
-        results, finals = self.repeated(stmt, operands, starts, types, trip, op.stoppable)
+        loop, finals = self.repeated(stmt, operands, starts, types, trip, op.stoppable)
         self.flows.update(captured)  # the cleaned ones may go out of scope first
-        self.names.update(zip(stmt.results, results))
+        self.names.update(zip(stmt.results, loop.results))
         tangents = iter(finals)
         return [next(tangents) if moves else None for moves in moving]
 

@@ -15,98 +15,141 @@ loop or branch that holds one keeps its masks.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial, reduce
 
 from ..ir.builder import Builder, Renaming
-from ..ir.elementwise import Elementwise
+from ..ir.elementwise import Elementwise, Select
 from ..ir.interpreter import interpret
 from ..ir.linalg import Solve, TriangularSolve
-from ..ir.ops import Callback, CoreOp, Loop, Rerun
-from ..ir.program import Block, Const, Stmt, Value
-from ..ir.types import FLAG
+from ..ir.ops import Callback, CoreOp, If, Loop, Read, Reduce, Rerun, Reshape, Scan, Write
+from ..ir.program import Block, Const, Stmt, Value, number_in
+from ..ir.types import BOOL, FLOAT64
 from .dead_code import drop_dead_code
 from .graph import Graph, Node
-from .inlining import substituted
 
-HEDGE = Elementwise("hedge")
+_ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide", "negative", "sqrt"])
 
 
 def unhedged(function: Block) -> Block:
     """The function with every hedge true. Results that are not finite may be wrong."""
-    hedges = {stmt: Const(stmt.results[0].type, True) for stmt in function.walk() if stmt.op == HEDGE}
-    return drop_dead_code(substituted(function, hedges)) if hedges else function
+    stmts = (
+        replace(s, operands=(Const(s.results[0].type, True),)) if is_hedge(s) else s.map_regions(unhedged)
+        for s in function.stmts
+    )
+    return replace(function, stmts=tuple(stmts))
+
+
+def is_hedge(stmt: Stmt) -> bool:
+    return isinstance(stmt.op, Elementwise) and stmt.op.name == "hedge"
+
+
+def hedged_masks(function: Block) -> set[Value]:
+    """Masks that are true throughout if the hedges are, and so may be hedged again."""
+    found: set[Value] = set()
+
+    def holds(x: Value) -> bool:
+        return x in found or number_in(x) is True
+
+    def visit(block: Block) -> None:
+        for stmt in block.stmts:
+            for region in stmt.regions:
+                visit(region)
+            masks = [x for x in stmt.operands[isinstance(stmt.op, Select) :] if x.type.dtype == BOOL]
+            match stmt.op:
+                case If():
+                    arms = zip(stmt.results, *(region.results for region in stmt.regions))
+                    found.update(y for y, a, b in arms if holds(a) and holds(b))
+                case Elementwise("hedge"):
+                    found.update(stmt.results)
+                case Elementwise("bitwise_or") if any(map(holds, masks)):
+                    found.update(stmt.results)
+                case Write(_, "bitwise_or") if holds(stmt.operands[0]):
+                    found.update(stmt.results)
+                case Elementwise("bitwise_and") | Select() | Read() | Reshape() | Write(_, None):
+                    found.update(stmt.results if masks and all(map(holds, masks)) else ())
+                case Reduce("bitwise_or") | Scan("bitwise_or") if masks and masks[0].type.size:
+                    found.update(stmt.results if holds(masks[0]) else ())
+
+    visit(function)
+    return found
 
 
 def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
     """An equal function that first tries without its hedged masks. `finish` readies a rerun."""
-    if not any(stmt.op == HEDGE for stmt in function.walk()):
+    if not any(map(is_hedge, function.walk())):
         return function
     function, b = drop_dead_code(function), Builder()
     last_reads: dict[Value, int] = {x: k for k, stmt in enumerate(function.stmts) for x in stmt.reads}
     last_reads.update(dict.fromkeys(function.results, len(function.stmts)))
+    names: Renaming = {}
+    for span, doubtful in _stretches(function.stmts):
+        stmts = function.stmts[span]
+        needed = (y for stmt in stmts for y in stmt.results if last_reads.get(y, 0) >= span.stop)
+        part = Block((), stmts, tuple(y for y in needed if y in doubtful))
+        can_test = all(y.type.is_float for y in part.results)
+        can_pass = not any(x.type.is_growing for x in (*part.captures, *part.results))
+        tried = unhedged(part) if part.results and can_test and can_pass else part
+        if names:
+            b.inline(tried, (), names)
+        else:  # which spares the usual case a copy
+            b.stmts += tried.stmts
+        if tried is not part:
+            names.update(zip(part.results, _rerun(b, part, names, finish)))
+    return drop_dead_code(
+        Block(function.params, tuple(b.stmts), tuple(names.get(y, y) for y in function.results))
+    )
 
-    def body(*params: Value) -> list[Value]:
-        names: Renaming = dict(zip(function.params, params))
-        for span, doubtful in _stretches(function.stmts):
-            stmts = function.stmts[span]
-            results = tuple(y for stmt in stmts for y in stmt.results if last_reads.get(y, 0) >= span.stop)
-            part = Block(Block((), stmts, results).captures, stmts, results)
-            tested = [k for k, y in enumerate(results) if y in doubtful]
-            names.update(zip(results, _attempt(b, part, [names[x] for x in part.params], tested, finish)))
-        return [names.get(x, x) for x in function.results]
 
-    return b.block(function.param_types, body)
-
-
-def _attempt(
-    b: Builder,
-    part: Block,
-    operands: Sequence[Value],
-    tested: Sequence[int],
-    finish: Callable[[Block], Block],
-) -> list[Value]:
-    """Emit a stretch whose `tested` results depend on hedges."""
-    again = Block(part.params, part.stmts, tuple(part.results[k] for k in tested))
-    fits = not any(type.is_growing for type in again.param_types + again.result_types)
-    if not (tested and fits and all(type.is_float for type in again.result_types)):
-        return b.inline(part, operands)
-    results = b.inline(unhedged(part), operands)
+def _rerun(b: Builder, part: Block, names: Renaming, finish: Callable[[Block], Block]) -> Sequence[Value]:
+    """The results of a stretch that has been tried. Sums are the cheapest test; an overflow does no harm."""
     b.at, b.derived = part.stmts[-1].at, True
-    finite: Value = Const(FLAG, True)
-    for k in tested:  # a sum is the cheapest test, and one that overflows only costs a rerun
-        total = b.reduce("add", results[k], range(results[k].type.rank))
-        finite = b.apply("bitwise_and", finite, b.apply("less", b.apply("absolute", total), float("inf")))
-    made = cache(lambda: finish(again))
-    rerun = Rerun(lambda *arrays: interpret(made(), arrays), again.result_types, made)
-    settled = b.branch(finite, lambda: [results[k] for k in tested], lambda: b.emit(rerun, *operands))
-    for k, value in zip(tested, settled):
-        results[k] = value
-    return results
+    witnesses = (names.get(y, y) for y in _witnesses(part))
+    totals = (b.cast(b.reduce("add", y, range(y.type.rank)), FLOAT64) for y in witnesses)
+    total = reduce(partial(b.apply, "add"), totals)
+    failed = b.apply("not_equal", b.apply("subtract", total, total), 0)
+    body = cache(lambda: finish(replace(part, params=part.captures)))
+    op = Rerun(len(part.results), body, lambda *arrays: interpret(body(), arrays))
+    return b.emit(op, failed, *(names.get(x, x) for x in (*part.results, *part.captures)))
+
+
+def _witnesses(part: Block) -> list[Value]:
+    """The results that need testing: not those that hand their NaNs on, as momentum does to weights."""
+    results, inherited = set(part.results), set[Value]()
+    for stmt in reversed(part.stmts):
+        is_arithmetic = isinstance(stmt.op, Elementwise) and stmt.op.name in _ARITHMETIC
+        if is_arithmetic and (stmt.results[0] in results or stmt.results[0] in inherited):
+            inherited.update(stmt.operands)
+    return [y for y in part.results if y not in inherited]
 
 
 def _stretches(stmts: Sequence[Stmt]) -> Iterator[tuple[slice, set[Node]]]:
     """Runs of statements that can be repeated, each with its values that depend on its hedges."""
     start, doubtful = 0, set[Node]()
     for k, stmt in enumerate(stmts):
-        found = _doubts(stmt, [x for x in stmt.reads if x in doubtful])
+        found = _doubts(stmt, doubtful)
         if found is None:
             yield slice(start, k), doubtful
-            start, doubtful, found = k, set(), _doubts(stmt, [])
+            start, doubtful, found = k, set(), _doubts(stmt, set())
         if found is None:
             yield slice(k, k + 1), set()
             start = k + 1
-        doubtful |= found or set()
+        doubtful.update(found or ())
     yield slice(start, len(stmts)), doubtful
 
 
-def _doubts(stmt: Stmt, reads: Sequence[Value]) -> set[Node] | None:
-    """What depends on these reads or on a hedge inside. None if the statement cannot run on such a guess."""
+def _doubts(stmt: Stmt, doubtful: set[Node]) -> Iterable[Node] | None:
+    """What a statement makes from these values or from a hedge. None if it cannot run on such a guess."""
+    if not stmt.regions:
+        inherits = is_hedge(stmt) or not doubtful.isdisjoint(stmt.operands)
+        return None if _needs_certainty(stmt, doubtful) else stmt.results * inherits
     graph, inside = Graph(), list(Block((), (stmt,), ()).walk())
     for inner in inside:
         for source, target in _links(inner):
             graph.link(source, target)
-    found = graph.reachable([*reads, *(inner.results[0] for inner in inside if inner.op == HEDGE)])
+    hedges = [inner.results[0] for inner in inside if is_hedge(inner)]
+    found = graph.reachable([*doubtful.intersection(stmt.reads), *hedges])
     return None if any(_needs_certainty(inner, found) for inner in inside) else found
 
 

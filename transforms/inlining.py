@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ..ir.builder import Builder, Renaming
@@ -24,11 +24,6 @@ def inline_calls(function: Block, chosen: Callable[[Stmt], bool]) -> Block:
     if not any(isinstance(stmt.op, Call) and chosen(stmt) for stmt in function.walk()):
         return function
     return replaced(function, body)
-
-
-def substituted(function: Block, constants: Mapping[Stmt, Value]) -> Block:
-    """The function with a constant for the result of each of these statements."""
-    return replaced(function, lambda b, stmt, names: [constants[stmt]] if stmt in constants else None)
 
 
 def replaced(function: Block, replacement: Replacement) -> Block:

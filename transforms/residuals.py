@@ -26,7 +26,7 @@ from ..ir.program import Block, Const, Stmt, Value, Var, number_in
 from ..ir.types import GROWING, INDEX, Type
 from ..ir.window import Window
 from .cut import cheapest_cut
-from .hedging import HEDGE
+from .hedging import hedged_masks, is_hedge
 
 _GUESSED_TRIPS = 16
 _SPARE_ROWS = 1024  # rows that may go unused are set aside only up to this many,
@@ -72,7 +72,7 @@ def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) ->
     if not mirrors:  # all that the backward pass names is in scope, so nothing needs copying
         params, results = forward.params + backward.params, forward.results + backward.results
         return Block(params, forward.stmts + backward.stmts, results)
-    joiner = _Joiner(mirrors)
+    joiner = _Joiner(mirrors, hedged_masks(forward))
     joiner.survey(forward, joiner.top)
     joiner.plan(backward)
 
@@ -84,8 +84,9 @@ def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) ->
 
 
 class _Joiner(Builder):
-    def __init__(self, mirrors: dict[Block, Block]) -> None:
+    def __init__(self, mirrors: dict[Block, Block], hedged: set[Value]) -> None:
         super().__init__()
+        self.hedged = hedged
         self.mirrors, self.mirrored = mirrors, set(mirrors.values())
         self.top = _Region()
         self.regions: dict[Block, _Region] = {}
@@ -228,6 +229,8 @@ class _Joiner(Builder):
             for value in region.saved:
                 tape = self.tapes[value]
                 self.names[value] = self.read(tape, Window.row(tape.type.shape), row) if row else tape
+                if value in self.hedged:  # or its tape would outlive the hedge
+                    self.names[value] = self.apply("hedge", self.names[value])
             for source in region.recomputed:
                 self.copy(source, self.names)
             results = self.backward(block, row)
@@ -239,7 +242,7 @@ def _is_cheap(stmt: Stmt) -> bool:
 
     A hedge is saved, so that what it was made from has no say in what else is.
     """
-    if isinstance(stmt.op, Elementwise) and stmt.op != HEDGE:
+    if isinstance(stmt.op, Elementwise) and not is_hedge(stmt):
         may_differ = stmt.derived and stmt.results[0].type.is_float
         return PRIMITIVES[stmt.op.name].cost <= 2 and not may_differ
     return isinstance(stmt.op, Read | Reshape | Iota | Select | Cast)

@@ -227,8 +227,8 @@ class _Sweep(FlowBuilder):
             self.run(body)
             return (), [self.flows.pop(x, None) for x in before]
 
-        _, finals = self.repeated(stmt, [count], list(before.values()), [x.type for x in before], trip)
-        self.mirrors[self.stmts[-1].regions[0]] = body
+        loop, finals = self.repeated(stmt, [count], list(before.values()), [x.type for x in before], trip)
+        self.mirrors[loop.regions[0]] = body
         unpack(finals, stmt.operands[1:])
 
     def pull_checkpoint(self, stmt: Stmt, flows: Flows) -> None:

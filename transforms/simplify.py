@@ -20,7 +20,7 @@ from ..ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 from ..ir.types import BOOL, FLAG, INDEX, Type
 from . import algebra, movement
 from .dead_code import drop_dead_code
-from .hedging import HEDGE, with_reruns
+from .hedging import with_reruns
 from .inlining import inline_calls
 from .rewriter import SMALL, Rewriter
 
@@ -107,14 +107,10 @@ class _Simplifier(Rewriter):
     def folded(self, op: Op, operands: Sequence[Value]) -> Const | None:
         if isinstance(op, Read) and 0 in op.window.shape:
             return Const(Type(operands[0].type.dtype, op.window.shape), 0)
-        if (
-            op == HEDGE
-            and not self.final
-            and not all(isinstance(x, Const) and x.data.all() for x in operands)
-        ):
-            return None
         constants = [operand for operand in operands if isinstance(operand, Const)]
         if len(constants) < len(operands):
+            return None
+        if op == Elementwise("hedge") and not (self.final or constants[0].data.all()):
             return None
         entrywise = isinstance(op, Elementwise | Select | Cast)
         if not (entrywise or isinstance(op, Read | Write | Reduce | Scan | Contract)):
