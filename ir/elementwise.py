@@ -77,6 +77,10 @@ class Elementwise(Op):
 
     name: str
 
+    @property
+    def folds(self) -> bool:
+        return self.name != "hedge"
+
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         primitive, first = PRIMITIVES[self.name], operands[0]
         fits = len(operands) == primitive.arity == operands.count(first) and not first.is_growing

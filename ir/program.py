@@ -90,6 +90,11 @@ class Op:
     # An op with an effect stays even if nothing reads it, and runs only where the program ran it.
     has_effect: ClassVar[bool] = False
 
+    @property
+    def folds(self) -> bool:
+        """Whether its results for constant operands may take its place."""
+        return not self.has_effect
+
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         """The result types. Raises InvalidIR for operands that do not fit."""
         raise NotImplementedError

@@ -44,7 +44,9 @@ PROGRAMS |= {
     "row made NaN": lambda w: np.sum((np.sqrt(np.stack([w, -w, 2 * w])) @ (MIX * w))[::2]),
     "row with infinite slope": lambda w: np.sum((np.sqrt(np.stack([w, w - POINT])) @ (MIX * w))[0] ** 2),
     "column made NaN": lambda w: np.sum(((MIX * w) @ np.log(np.stack([w, -w], 1)))[:, 0] ** 2),
-    "maximum of minus infinity": lambda w: np.sum(np.maximum(np.log(np.floor(3 * DATA)) @ w, -9) ** 2),
+    "maximum of minus infinity": lambda w: np.sum(
+        np.maximum(np.where(PRESENT[:, None], DATA, -np.inf) @ w, -9) ** 2
+    ),
     "max over rows": lambda w: np.max(np.stack([-BOUNDS * w, w]) @ w),
     "clip of infinity": lambda w: np.sum(np.clip(np.stack([BOUNDS + w, w]) @ w, 0, 9) ** 2),
     "convolution": lambda w: np.nansum(np.convolve(SERIES, w, "valid") ** 2),

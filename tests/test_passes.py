@@ -214,11 +214,12 @@ def test_element_updates_cost_the_same_in_a_long_array(dynamic, passes):
             else:
                 function = (pull_back if name == "r" else push_forward)(function, [0], last)
                 args.append(np.ones(function.params[-1].type.shape))
-        frame = Work()
-        interpret(verify(simplify(function)), args, frame)
-        return frame.entries
+        frames = Work(), Work()  # as it runs first, and with all its masks
+        interpret(verify(finalise(function)), args, frames[0])
+        interpret(verify(simplify(function, final=True)), args, frames[1])
+        return np.array([frame.entries for frame in frames])
 
-    assert work(160) < 4.6 * work(40)
+    assert all(work(160) < 4.6 * work(40))
 
 
 def tapes(function):

@@ -75,7 +75,7 @@ class Trace(Builder):
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
         results = super().emit(op, *operands, regions=regions)
-        if Var not in map(type, operands) and not (regions or op.has_effect):
+        if Var not in map(type, operands) and op.folds and not regions:
             constants = [x for x in operands if isinstance(x, Const)]
             if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
                 self.stmts.pop()

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..ir.elementwise import Elementwise
+from ..ir.elementwise import Elementwise, Select
 from ..ir.ops import Reduce
 from ..ir.program import Const, Value, number_in
 from ..ir.types import BOOL, Type
@@ -58,7 +58,19 @@ def _add(r: Rewriter, a: Value, b: Value) -> Value | None:
             return x
         if negated := r.made_by("negative", y):
             return r.apply("subtract", x, *negated)
-    return r.apply("multiply", a, 2) if a is b and r.derived else None
+    if not r.derived:
+        return None
+    if (first := _blanked(r, a)) and (second := _blanked(r, b)) and first[0] is second[0]:
+        return r.select(first[0], r.apply("add", first[1], second[1]), 0)
+    return r.apply("multiply", a, 2) if a is b else None
+
+
+def _blanked(r: Rewriter, value: Value) -> tuple[Value, ...]:
+    """The mask and the x, if this is `where(mask, x, 0)`."""
+    stmt = r.sources.get(value)
+    return (
+        stmt.operands[:2] if stmt and isinstance(stmt.op, Select) and number_in(stmt.operands[2]) == 0 else ()
+    )
 
 
 def _subtract(r: Rewriter, a: Value, b: Value) -> Value | None:
@@ -200,6 +212,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "bitwise_and": _bitwise(absorbing=False),
     "bitwise_or": _bitwise(absorbing=True),
     "invert": _invert,
+    "hedge": lambda r, mask: mask if number_in(mask) else None,
     "less": _by_difference(lambda low, high, a, b: _verdict(high < 0, low >= 0)),
     "less_equal": _by_difference(lambda low, high, a, b: _verdict(high <= 0, low > 0)),
     "equal": _equal,

@@ -27,7 +27,7 @@ _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if b
 def batch(function: Block, mapped: Sequence[bool], size: int) -> Block:
     """The function with a leading axis of `size` on the mapped parameters and on every result."""
     varying, span = _varying(function, [param for param, flag in zip(function.params, mapped) if flag])
-    if (ready := with_shared_factors(function, varying)) is not function:
+    if size > 1 and (ready := with_shared_factors(function, varying)) is not function:
         return batch(ready, mapped, size)
     batcher = _Batcher(varying, size)
 

@@ -11,7 +11,8 @@ from ..ir.builder import Builder, Renaming
 from ..ir.elementwise import Select
 from ..ir.ops import Contract, Read
 from ..ir.program import Block, Const, Stmt, Value, number_in
-from ..ir.types import Shape
+from ..ir.types import BOOL, Shape, Type
+from ..ir.window import Window
 from .graph import Node
 from .hedging import is_hedge
 from .inlining import replaced
@@ -23,6 +24,16 @@ class Labelled(NamedTuple):
 
     mask: Value
     labels: Sequence[int]
+
+
+def sides(op: Contract, k: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The labels of operand k, and those of the other."""
+    return (op.right, op.left) if k else (op.left, op.right)
+
+
+def product(b: Builder, op: Contract, k: int, x: Value, other: Value) -> Value:
+    """The contraction, with x as operand k."""
+    return b.one(op, other, x) if k else b.one(op, x, other)
 
 
 def collapsed(b: Builder, combine: str, mask: Value, labels: Sequence[int], onto: Sequence[int]) -> Labelled:
@@ -46,52 +57,67 @@ def with_shared_factors(function: Block, varying: set[Node]) -> Block:
     the matrix loses what is not finite, once, and an example that keeps such an entry gets a NaN.
     """
     sources: dict[Value, Stmt] = {y: stmt for stmt in function.walk() for y in stmt.results}
+    found: dict[Stmt, tuple[Contract, int, Value, list[_Blanking]]] = {}
+    for stmt in function.walk():
+        if isinstance(op := stmt.op, Contract) and _has_sums(op, stmt):
+            for k, x in enumerate(stmt.operands):
+                blankings = []
+                while x in varying and (blanking := _blanking(x, op, k, sources)):
+                    x, blankings = blanking.source, [*blankings, blanking]
+                if blankings and x not in varying:
+                    found[stmt] = op, k, x, blankings
 
-    def blanking(stmt: Stmt, k: int) -> tuple[Value, Stmt] | None:
-        """If operand k is `where(spread(hedge(...)), x, 0)` for a shared x: that x, and the spreading."""
-        select = sources.get(stmt.operands[k])
-        if not (isinstance(stmt.op, Contract) and select and isinstance(select.op, Select)):
-            return None
-        kept, x, blank = select.operands
-        view = sources.get(kept)
-        if not (view and isinstance(view.op, Read) and kept in varying and x not in varying):
-            return None
-        rows, groups = sources.get(view.operands[0]), (stmt.op.left, stmt.op.right)
-        if not (rows and is_hedge(rows) and number_in(blank) == 0 and not view.op.window.index_count):
-            return None
-        moving = other_axes(x.type.rank, view.op.window.still_axes)
-        return (x, view) if all(groups[k][axis] in groups[1 - k] for axis in moving) else None
-
-    found = {
-        stmt: (k, *parts)
-        for stmt in function.walk()
-        for k in range(2 * isinstance(stmt.op, Contract))
-        if (parts := blanking(stmt, k))
-    }
-
-    def product(b: Builder, stmt: Stmt, names: Renaming) -> list[Value] | None:
+    def rewritten(b: Builder, stmt: Stmt, names: Renaming) -> list[Value] | None:
         if stmt not in found:
             return None
-        (k, x, view), op = found[stmt], stmt.op
-        assert isinstance(op, Contract) and isinstance(view.op, Read)
-        own, others = (op.right, op.left) if k else (op.left, op.right)
-        still = view.op.window.still_axes
-        kept = b.read(names[view.operands[0]], without(view.op.window, still))
-        rows = Labelled(kept, [own[axis] for axis in other_axes(len(own), still)])
-        other = names.get(stmt.operands[1 - k], stmt.operands[1 - k])
-        return [_with_rows(b, Contract(own, others, op.out), names.get(x, x), other, rows)]
+        op, k, shared, blankings = found[stmt]
+        other = stmt.operands[1 - k]
+        masks = [Labelled(b.read(names[x.hedge], x.window), x.labels) for x in blankings]
+        return [_with_rows(b, op, k, names.get(shared, shared), names.get(other, other), masks)]
 
-    return replaced(function, product) if found else function
+    return replaced(function, rewritten) if found else function
 
 
-def _with_rows(b: Builder, op: Contract, left: Value, right: Value, rows: Labelled) -> Value:
-    """The sum of the terms in the given rows, by products in which `left` does not depend on the rows."""
-    finite, dtype = b.apply("hedge", is_finite(b, left)), left.type.dtype
-    right = b.select(spread(b, rows, op.right, right.type.shape), right, 0)
-    y = b.one(op, b.select(finite, left, 0), right)
-    bad = collapsed(b, "bitwise_or", b.apply("invert", finite), op.left, [*rows.labels, *op.out])
-    out = tuple(label for label in op.out if label in op.left)
-    counting = Contract(tuple(bad.labels), tuple(rows.labels), out)
-    count = b.one(counting, b.cast(bad.mask, dtype), b.cast(rows.mask, dtype))
-    sound = spread(b, Labelled(b.apply("hedge", b.apply("equal", count, 0)), out), op.out, y.type.shape)
-    return b.apply("multiply", y, b.select(sound, Const(y.type, 1), np.nan))
+class _Blanking(NamedTuple):
+    """`where(hedge[window], source, 0)`, with the mask spread from these labels over the rest."""
+
+    source: Value
+    hedge: Value
+    window: Window
+    labels: list[int]
+
+
+def _has_sums(op: Contract, stmt: Stmt) -> bool:
+    return any(n > 1 for label, n in zip(op.left, stmt.operands[0].type.shape) if label not in op.out)
+
+
+def _blanking(x: Value, op: Contract, k: int, sources: dict[Value, Stmt]) -> _Blanking | None:
+    """How operand k was blanked, if the other operand or the result could take that mask instead."""
+    select, (own, others) = sources.get(x), sides(op, k)
+    if not (select and isinstance(select.op, Select) and number_in(select.operands[2]) == 0):
+        return None
+    kept, window = select.operands[0], Window.whole(x.type.shape)
+    if (view := sources.get(kept)) and isinstance(view.op, Read) and not view.op.window.index_count:
+        kept, window = view.operands[0], view.op.window
+    labels = [own[axis] for axis in other_axes(len(own), window.still_axes)]
+    if kept in sources and is_hedge(sources[kept]) and any(set(labels) <= set(g) for g in (others, op.out)):
+        return _Blanking(select.operands[1], kept, without(window, window.still_axes), labels)
+    return None
+
+
+def _with_rows(b: Builder, op: Contract, k: int, x: Value, other: Value, masks: Sequence[Labelled]) -> Value:
+    """The sum of the terms that the masks keep, by products in which operand k does not depend on them."""
+    finite, dtype, (own, others) = b.apply("hedge", is_finite(b, x)), x.type.dtype, sides(op, k)
+    inner = [rows for rows in masks if set(rows.labels) <= set(others)]
+    kept: Value = Const(Type(BOOL, other.type.shape), True)
+    for rows in inner:
+        kept = b.apply("bitwise_and", kept, spread(b, rows, others, other.type.shape))
+    y = product(b, op, k, b.select(finite, x, 0), b.select(kept, other, 0))
+    met = collapsed(b, "bitwise_or", kept, others, own)
+    counting = Contract(own, tuple(met.labels), tuple(label for label in op.out if label in own))
+    count = b.one(counting, b.cast(b.apply("invert", finite), dtype), b.cast(met.mask, dtype))
+    sound = Labelled(b.apply("hedge", b.apply("equal", count, 0)), counting.out)
+    y = b.apply("multiply", y, b.select(spread(b, sound, op.out, y.type.shape), Const(y.type, 1), np.nan))
+    for rows in masks:
+        y = y if rows in inner else b.select(spread(b, rows, op.out, y.type.shape), y, 0)
+    return y

@@ -24,7 +24,7 @@ from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.terms import Term, where
 from ..ir.types import BOOL, Shape, Type
 from ..ir.window import Window, along
-from .contractions import Labelled, collapsed, spread
+from .contractions import Labelled, collapsed, product, sides, spread
 from .partials import PARTIALS, Piecewise, Refusal
 from .views import other_axes
 
@@ -122,7 +122,7 @@ class FlowBuilder(Builder):
 
         Rows of the factor that meet only discarded entries are left out, and a sum is kept if any term is.
         """
-        own, others = (op.right, op.left) if k else (op.left, op.right)
+        own, others = sides(op, k)
 
         def kept(mask: Value, labels: Sequence[int], shape: Shape) -> Value:
             rows = collapsed(self, "bitwise_or", mask, own, labels)
@@ -131,8 +131,7 @@ class FlowBuilder(Builder):
         is_tame = isinstance(factor, Const) and bool(np.isfinite(factor.data).all())
         if flow.mask and not is_tame and not set(own) <= set(op.out):
             factor = self.select(kept(flow.mask, others, factor.type.shape), factor, 0)
-        value = self.cleaned(flow).value
-        y = self.one(op, factor, value) if k else self.one(op, value, factor)
+        y = product(self, op, k, self.cleaned(flow).value, factor)
         return Flow(y, flow.mask and kept(flow.mask, op.out, y.type.shape), is_tame or not flow.mask)
 
     def unreduced(self, x: Value, shape: Shape, axes: Sequence[int]) -> Value:

@@ -108,9 +108,7 @@ class _Simplifier(Rewriter):
         if isinstance(op, Read) and 0 in op.window.shape:
             return Const(Type(operands[0].type.dtype, op.window.shape), 0)
         constants = [operand for operand in operands if isinstance(operand, Const)]
-        if len(constants) < len(operands):
-            return None
-        if op == Elementwise("hedge") and not (self.final or constants[0].data.all()):
+        if len(constants) < len(operands) or not op.folds:
             return None
         entrywise = isinstance(op, Elementwise | Select | Cast)
         if not (entrywise or isinstance(op, Read | Write | Reduce | Scan | Contract)):
