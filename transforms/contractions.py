@@ -61,7 +61,7 @@ def with_shared_factors(function: Block, varying: set[Node]) -> Block:
     for stmt in function.walk():
         if isinstance(op := stmt.op, Contract) and _has_sums(op, stmt):
             for k, x in enumerate(stmt.operands):
-                blankings = []
+                blankings: list[_Blanking] = []
                 while x in varying and (blanking := _blanking(x, op, k, sources)):
                     x, blankings = blanking.source, [*blankings, blanking]
                 if blankings and x not in varying:
