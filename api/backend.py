@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
-from .ir.program import Block
+from .ir.ops import Rerun
+from .ir.program import Block, Stmt
 from .lowering.cost import Costs
 from .lowering.explain import explain_loops
 from .lowering.lower import lower, schedule
@@ -25,13 +27,22 @@ host()  # asks LLVM once, so it is done here, under the importer's lock
 
 def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
-    executable = Executable(lower(specialisation.function))
+    block = specialisation.function
+    executable = Executable(lower(replace(block, stmts=tuple(map(_native, block.stmts)))))
     if vectorcall.has_call_slot(function) and layout.holds():
         interface = specialisation.interface
         interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
         plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
         vectorcall.install(function, entry_address(), (plan, *vectorcall.plans_of(function)))
     return executable.run
+
+
+def _native(stmt: Stmt) -> Stmt:
+    """A rerun compiles its function when it is first needed."""
+    if not isinstance(op := stmt.op, Rerun):
+        return stmt
+    compiled = cache(lambda: Executable(lower(op.body())))
+    return replace(stmt, op=replace(op, run=lambda *arrays: compiled().run(arrays)))
 
 
 def llvm(function: Block) -> str:

@@ -51,6 +51,8 @@ class Costs:
         if isinstance(step, Product):
             m, n, k = (math.prod(a.extent for a in side) for side in (step.rows, step.columns, step.summed))
             return (m * n * k + 2 * (m * k + k * n + m * n)) / self.lanes(step)
+        if isinstance(step, Call) and step.rare:
+            return 0
         if isinstance(step, Call):
             return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
         applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]

@@ -38,6 +38,8 @@ def _describe(body: Body, memory: Memory, costs: Costs, threads: int, indent: st
             elif inner:
                 yield f"{indent}branch  [{_lines([step])}]"
             yield from inner
+        elif isinstance(step, Call) and step.rare:
+            yield f"{indent}second run that leaves out discarded entries, if a derivative is not finite"
         elif step.bodies or isinstance(step, Product | Call):
             calls_back = any(isinstance(s, Call) and isinstance(s.callee, Stmt) for s, _ in walk([step]))
             if costs.duration(step) < least and not calls_back:
