@@ -93,7 +93,9 @@ class _Point:
         def total(inputs: tuple[Any, ...]) -> Any:
             return sum((np.sum(y) for y in self._outputs(inputs)), 0.0)
 
-        return tree.leaves(Grad(total)(self._rebuilt(self._copies())).grads)
+        inputs = self._rebuilt(self._copies())
+        floats = [k for k, x in enumerate(inputs) if any(map(_is_float, tree.leaves(x)))]
+        return tree.leaves(Grad[tuple(floats)](lambda *xs: total(xs))(*inputs).grads)
 
     def has_float32(self) -> bool:
         values = [*self.arguments.leaves, *self._outputs(self._rebuilt(self._copies()))]

@@ -6,6 +6,7 @@ import functools
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import Signature
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from .ir.forms import Form, Leaf
 from .ir.ops import Callback
 from .ir.program import Block
 from .ir.types import Array
+from .signatures import Spelling, true_signature
 from .tape_bypasses import watch_constructor
 from .tape_objects import variables_among
 from .tape_steps import plans
@@ -105,6 +107,9 @@ class Custom:
         bound = owner if self._binding is classmethod else None if self._binding else instance
         return self if bound is None else types.MethodType(self, bound)
 
+    def _signature(self) -> Signature | None:
+        return true_signature(self._function)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         name = pickling.importable_name(self, pickling.is_for_cloudpickle())
         return name or (object.__new__, (type(self),), vars(self))
@@ -130,20 +135,20 @@ class Custom:
         self._was_traced = True
         if not (rules.exist or self._result_like):
             return self._body(*args, **kwargs)
-        args, kwargs = rules.positional(self._function, args, kwargs)
+        args, kwargs, spelling = rules.positional(self._function, args, kwargs)
         arguments = Arguments.of(args, kwargs)
         views: list[tuple[int, int]] = []
         if self._result_like:
             self._note_opaque(len(args), list(kwargs), at)
             varied = {k: leaf for k, leaf in enumerate(arguments.leaf_forms) if _is_data(arguments.leaves[k])}
-            call = self._opaque_call(arguments, varied)
+            call = self._opaque_call(arguments, varied, spelling)
         else:
             varied = {
                 k: leaf
                 for k, (x, leaf) in enumerate(zip(arguments.leaves, arguments.leaf_forms))
                 if leaf.type.is_float and _is_data(x)
             }
-            call = trace_call(functools.partial(self._watched_body, views), arguments, varied)
+            call = trace_call(functools.partial(self._watched_body, views, spelling), arguments, varied)
         if call.written:
             message = f"{self!r} writes to an argument, which its rules cannot describe"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() and return it", call.returned_at)
@@ -176,19 +181,23 @@ class Custom:
         with boundaries.inside(self._function):
             return capture.call(self._function, *args, **kwargs)
 
-    def _watched_body(self, views: list[tuple[int, int]], /, *args: Any, **kwargs: Any) -> Any:
+    def _watched_body(
+        self, views: list[tuple[int, int]], spelling: Spelling, /, *args: Any, **kwargs: Any
+    ) -> Any:
         """The body, noting which results are views of which arguments: here they become copies."""
-        result = self._body(*args, **kwargs)
+        result = spelling.calling(self._body)(*args, **kwargs)
         cells = {x.cell: k for k, x in enumerate(leaves((args, kwargs))) if isinstance(x, TracedArray)}
         outputs = enumerate(leaves(result))
         views += [(k, cells[y.cell]) for k, y in outputs if isinstance(y, TracedArray) and y.cell in cells]
         return result
 
-    def _opaque_call(self, arguments: Arguments, varied: dict[int, Leaf]) -> TracedCall:
+    def _opaque_call(self, arguments: Arguments, varied: dict[int, Leaf], spelling: Spelling) -> TracedCall:
         assert self._result_like is not None
         form = trace_call(self._result_like, arguments, {}).result
         fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
-        run = _Opaque(as_bound_now(self._function), arguments._replace(leaves=fixed), varied, form, self._at)
+        run = _Opaque(
+            as_bound_now(self._function), arguments._replace(leaves=fixed), spelling, varied, form, self._at
+        )
         moment = Moment(run.function, *arguments.statics)
         session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
@@ -218,6 +227,7 @@ class _Opaque:
 
     function: Callable[..., Any]
     arguments: Arguments
+    spelling: Spelling
     varied: dict[int, Leaf]
     result: Form
     at: Location
@@ -226,7 +236,7 @@ class _Opaque:
         filled = list(self.arguments.leaves)
         for (k, leaf), array in zip(self.varied.items(), arrays):
             filled[k] = plain(array, leaf.kind)
-        args, kwargs = self.arguments.rebuild(filled)
+        args, kwargs = self.spelling.restore(*self.arguments.rebuild(filled))
         before = [array.tobytes() for array in arrays]
         with boundaries.untraced():
             returned = self.function(*args, **kwargs)

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from types import CellType, FunctionType
 from typing import Any
 
-from .differentiated import per_float, positional_count
+from .differentiated import per_float
 from .ir.calls import Call
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Items, Kind, Leaf, Missing
 from .ir.guards import look_up
 from .ir.program import Block, Const, Value, Var
 from .ir.types import Type
+from .signatures import Spelling, by_position, positional_count, signature_of
 from .tracing import capture
 from .tracing.boundaries import rule_template
 from .tracing.capture.session import session
@@ -26,7 +27,6 @@ from .tracing.registry import name_of
 from .tracing.trace import current, refusal
 from .tracing.traced import Traced, is_python_number, stand_ins, wrap
 from .tracing.trees import leaf_forms, leaf_of, unflatten
-from .transformed import by_position, signature_of
 from .transforms.activity import active_values
 from .transforms.simplify import simplify
 from .transforms.transposition import transposed_rule
@@ -52,16 +52,14 @@ class Rules:
 
     def positional(
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    ) -> tuple[tuple[Any, ...], dict[str, Any], Spelling]:
         """The call with as many positional arguments as the rules take, defaults included."""
         rule = self.pullback or self.pushforward
         taken = positional_count(rule) if rule else None
         if taken is None:
             return by_position(function, args, kwargs)
-        count, own = taken - 1 if self.pullback else taken // 2, signature_of(function)
-        later = list(own.parameters)[count:] if own else []
-        args, rest = by_position(function, args, {k: x for k, x in kwargs.items() if k not in later}, count)
-        return args, rest | {k: x for k, x in kwargs.items() if k in later}
+        count = taken - 1 if self.pullback else taken // 2
+        return by_position(function, args, kwargs, count, most=count)
 
 
 @dataclass(eq=False)

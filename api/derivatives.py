@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import Signature
 from typing import Any, NamedTuple
 
-from .differentiated import ByArgument, describe, float_leaves, gradient_trees, per_float
+from .differentiated import ByArgument, describe, float_leaves, gradient_trees, hidden_in, per_float
+from .hidden import Hidden, trace_differentiated
 from .ir import calls
 from .ir.builder import Builder
 from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Form
 from .ir.program import Block, Const, Value
 from .ir.types import FLAG
+from .signatures import by_position, signature_of
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.operands import mismatch, value_of
 from .tracing.trace import current, refusal
 from .tracing.traced import wrap
-from .tracing.trees import leaf_forms
-from .transformed import Transformed, by_position
+from .tracing.trees import flatten, leaf_forms
+from .transformed import Transformed
 from .transforms.forward import push_forward
 from .transforms.jacobian import jacobian
 from .transforms.reverse import pull_back
@@ -47,19 +50,25 @@ class Jvp(Transformed):
     def _apply(self, /, *args: Any, **kwargs: Any) -> JvpResult:
         if len(args) - self._skipped + len(kwargs.keys() & {"primals", "tangents"}) != 2:
             raise _not_two_tuples()
-        return self._push(*args[self._skipped :], _bound=args[: self._skipped], **kwargs)
+        return self._push(args[: self._skipped], *args[self._skipped :], **kwargs)
 
-    def _push(self, primals: Any, tangents: Any, *, _bound: tuple[Any, ...], **kwargs: Any) -> JvpResult:
+    def _signature(self) -> Signature | None:
+        method, function = lambda self, primals, tangents, **_: None, lambda primals, tangents, **_: None
+        return signature_of(method if self._skipped else function)
+
+    def _push(self, bound: tuple[Any, ...], /, primals: Any, tangents: Any, **kwargs: Any) -> JvpResult:
         if not all(isinstance(x, tuple | list) for x in (primals, tangents)) or len(primals) != len(tangents):
             raise _not_two_tuples()
-        arguments = Arguments.of((*_bound, *primals), kwargs)
-        given = {k: tangent for k, tangent in enumerate(tangents, len(_bound)) if tangent is not None}
+        arguments = Arguments.of((*bound, *primals), kwargs)
+        given = {k: tangent for k, tangent in enumerate(tangents, len(bound)) if tangent is not None}
         floats = float_leaves(arguments, list(given))
         parts = [
             seed for k, form in enumerate(arguments.forms) for seed in _seeds(form, given.get(k), "tangent")
         ]
         seeds = {k: seed for k, seed in enumerate(parts) if seed}
-        call = trace_call(self._function, arguments, {k: floats[k] for k in seeds})
+        moved = [k for k, tangent in given.items() if Hidden(flatten(tangent, []), contexts=False)]
+        hidden = {k: Hidden(arguments.forms[k], contexts=False) for k in moved}  # None would say zero
+        call = trace_differentiated(self._function, arguments, {k: floats[k] for k in seeds}, hidden)
         outputs = _float_outputs(call.result)
         block = push_forward(simplify(call.block), range(len(seeds)), outputs)
         results = current().inline(block, [*call.operands(), *seeds.values()])
@@ -116,11 +125,13 @@ class Vjp(Transformed):
     """
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
-        args, kwargs = by_position(self._function, args, kwargs)
+        args, kwargs, spelling = by_position(self._function, args, kwargs)
         arguments, positions = Arguments.of(args, kwargs), range(self._skipped, len(args))
         floats = [k for k in positions if _float_outputs(arguments.forms[k])]
         varied = float_leaves(arguments, floats or positions)
-        call = trace_call(self._function, arguments, varied)
+        call = trace_differentiated(
+            spelling.calling(self._function), arguments, varied, hidden_in(arguments, floats)
+        )
         count = len(call.block.results)
         gated = _gated(simplify(call.block), _float_outputs(call.result))
         both = pull_back(gated, range(len(varied)), range(count, len(gated.results)))
@@ -164,10 +175,10 @@ def _backward(
 
 class _Matrix(ByArgument):
     def _jacobian(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._arguments(args, kwargs)
+        function, arguments = self._arguments(function, args, kwargs)
         positions = self._positions(arguments)
         varied = float_leaves(arguments, positions)
-        call = trace_call(function, arguments, varied)
+        call = trace_differentiated(function, arguments, varied, hidden_in(arguments, positions))
         if not _float_outputs(call.result):
             message = f"the function returns {describe(call.result)}, which has no float to differentiate"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "return floats", call.returned_at)

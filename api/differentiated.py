@@ -8,14 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from .hidden import Hidden
 from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Form, Leaf, Static
 from .ir.program import Value
+from .signatures import by_position, positional_count
 from .tracing.functions import Arguments
 from .tracing.trace import refusal
 from .tracing.traced import wrap
 from .tracing.trees import leaf_forms, map_tips, unflatten
-from .transformed import Transformed, by_position, signature_of
+from .transformed import Transformed
 
 
 class Differentiating(Transformed):
@@ -28,16 +30,29 @@ class Differentiating(Transformed):
         if arity is not None and arity < needed:
             raise bad_index(f"argument {needed - 1} is differentiated, but the function takes only {arity}")
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        """A call's arguments, with those that are needed in their positions."""
-        args, kwargs = by_position(self._function, args, kwargs, self._skipped + self._needed)
-        if len(args) - self._skipped < self._needed:
-            raise bad_index(f"argument {self._needed - 1} is differentiated, but was not passed")
-        return Arguments.of(args, kwargs)
+    def _arguments(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], Arguments]:
+        """A call's arguments with those that are needed in their positions, and what takes them so."""
+        count = self._skipped + self._needed
+        args, rest, spelling = by_position(self._function, args, kwargs, count, self._chosen())
+        if len(args) < count:
+            message = f"argument {self._needed - 1} is differentiated, but was not passed"
+            if kwargs or hasattr(self._function, "__wrapped__"):
+                hint = (
+                    "pass it, and those before it, by position: a decorator may hide their names and defaults"
+                )
+                raise refusal(ErrorCode.BAD_ARGUMENT_INDEX, f"{message} in a known position", hint)
+            raise bad_index(message)
+        return spelling.calling(function), Arguments.of(args, rest)
+
+    def _chosen(self) -> Sequence[int]:
+        """The positions that are differentiated in every call."""
+        return range(self._skipped, self._skipped + self._needed)
 
     def _positions(self, arguments: Arguments) -> Sequence[int]:
-        """Which of them to differentiate."""
-        raise NotImplementedError
+        """Those that are differentiated in this call."""
+        return self._chosen()
 
     def _pack(self, derivatives: tuple[Any, ...]) -> Any:
         """What the caller gets for a derivative per position."""
@@ -57,7 +72,7 @@ class ByArgument(Differentiating):
             raise bad_index(f"{cls.__name__}[{index!r}] needs distinct argument positions, counted from 0")
         return partial(cls, _index=index)
 
-    def _positions(self, arguments: Arguments) -> Sequence[int]:
+    def _chosen(self) -> Sequence[int]:
         return [self._skipped + k for k in self._indices]
 
     def _pack(self, derivatives: tuple[Any, ...]) -> Any:
@@ -65,15 +80,6 @@ class ByArgument(Differentiating):
 
     def _spelling(self, function: str) -> str:
         return (str(list(self._indices)) if self._index != 0 else "") + super()._spelling(function)
-
-
-def positional_count(function: Callable[..., Any]) -> int | None:
-    """The most positional arguments that a function takes; None if that is unknown or unlimited."""
-    signature = signature_of(function)
-    kinds = [parameter.kind.name for parameter in signature.parameters.values()] if signature else []
-    if not signature or "VAR_POSITIONAL" in kinds:
-        return None
-    return sum(kind.startswith("POSITIONAL") for kind in kinds)
 
 
 def is_count(x: Any, least: int) -> bool:
@@ -100,6 +106,10 @@ def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Le
             "pass 3.0, not 3; convert an array with .astype(float), and a class with gf.tree.register",
         )
     return varied
+
+
+def hidden_in(arguments: Arguments, positions: Iterable[int]) -> dict[int, Hidden]:
+    return {k: Hidden(arguments.forms[k]) for k in positions}
 
 
 def per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:

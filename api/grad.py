@@ -13,12 +13,14 @@ from .differentiated import (
     describe,
     float_leaves,
     gradient_trees,
+    hidden_in,
     is_count,
 )
+from .hidden import trace_differentiated
 from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf
 from .ir.program import Const
-from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.functions import Arguments, TracedCall
 from .tracing.trace import current, refusal
 from .tracing.trees import leaf_forms
 from .transforms.reverse import pull_back
@@ -43,10 +45,11 @@ class _Gradient(Differentiating):
         return f"({function}, aux=True)" if self._aux else f"({function})"
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> GradResult:
-        arguments = self._arguments(args, kwargs)
+        function, arguments = self._arguments(self._function, args, kwargs)
         positions = self._positions(arguments)
         varied = float_leaves(arguments, positions)
-        call = trace_call(self._function, arguments, varied)
+        hidden = hidden_in(arguments, positions)
+        call = trace_differentiated(function, arguments, varied, hidden, lambda call: [self._output(call)])
         output = self._output(call)
         block = pull_back(simplify(call.block), range(len(varied)), [output])
         results = current().inline(block, [*call.operands(), Const(call.block.result_types[output], 1)])

@@ -20,7 +20,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from . import tree
+from .hidden import Hidden
+from .ir.forms import Static
 from .tracing import capture
+from .tracing.trees import flatten, parts_of, tips
 from .values import cast_like, form_of, require
 
 __all__ = [
@@ -169,7 +172,21 @@ def apply_updates(params: Tree, updates: Any) -> Tree:
     >>> apply_updates({"w": 1.0, "count": 3}, {"w": -0.25, "count": None})
     {'w': 0.75, 'count': 3}
     """
+    _require_all_applied(params, updates)
     return _map(lambda p, update: p + update, params, updates)
+
+
+def _require_all_applied(params: Any, updates: Any) -> None:
+    """An object that is no tree is passed over, which is right only if it is the parameters' own."""
+    form = flatten(updates, [])
+    if hidden := Hidden(form, contexts=False):
+        own = set(tips(flatten(params, [])))
+        for path, part in parts_of(form, "updates"):
+            if isinstance(part, Static) and hidden.is_in(part.value) and part not in own:
+                hint = "use a dict, list, tuple or dataclass, or gf.tree.register"
+                raise TypeError(
+                    f"{path} is a {type(part.value).__name__}, whose floats are no leaves: {hint}"
+                )
 
 
 def global_norm(grads: Any) -> Any:

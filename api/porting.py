@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from .tracing.boundaries import Boundary
 from .tracing.functions import Arguments, trace_program
 from .tracing.trace import current, thread
 from .tracing.traced import StandIn, Traced, plain, substitute, wrap
-from .tracing.trees import REGISTERED, flatten, leaf_forms, unflatten
+from .tracing.trees import flatten, is_node, leaf_forms, unflatten
 from .transformed import require_function
 
 C = TypeVar("C", bound=type)
@@ -88,8 +87,7 @@ def _stopped(tree: Any) -> Any:
     def stop(x: Any) -> Any:
         if isinstance(x, StandIn):
             return x if isinstance(x, Traced) and x.is_constant else stop_gradient(x)
-        is_tree = type(x) in REGISTERED or (dataclasses.is_dataclass(x) and not isinstance(x, type))
-        return stop_gradient(x) if is_tree and thread.trace else x
+        return stop_gradient(x) if is_node(type(x)) and thread.trace else x
 
     return substitute(unboxed(tree), stop)
 

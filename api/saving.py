@@ -1,31 +1,35 @@
 """Trees in `.npz` files: written whole or not at all, and read without pickle.
 
-The format is described in docs/training.md. A change to it needs a new VERSION, and older ones stay readable.
+The format is described in docs/training.md. A change that an older reader would misread needs a new VERSION,
+and older ones stay readable.
 """
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import json
 import os
+import re
 import secrets
 import stat
 import zipfile
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar, cast
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .ir.errors import ErrorCode
-from .ir.forms import Entries, Fields, Form, Leaf, Registered, Static
+from .ir.forms import Entries, Form, Leaf, Registered, Static
 from .ir.types import Array, Type
+from .tracing import shells
 from .tracing.trace import refusal, thread
 from .tracing.traced import plain
-from .tracing.trees import flatten, unflatten
+from .tracing.trees import Node, flatten, labels, parts_of, shell_of, unflatten
 
 VERSION = 1
 _MANIFEST = "gradfuse"
@@ -41,6 +45,8 @@ class _Outline(NamedTuple):
     values: list[Any]
     leaves: dict[str, Leaf]
     static: dict[str, str]
+    containers: dict[str, str]  # those that the paths of their children do not describe
+    orders: dict[str, list[str]]  # of each dict's keys
 
 
 class _Unreadable(Exception):
@@ -61,6 +67,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     _refuse_in_trace("save")
     outline = _outline(tree)
     manifest = {"version": VERSION, "leaves": list(outline.leaves), "static": outline.static}
+    manifest |= {"containers": outline.containers, "orders": outline.orders}
     arrays: dict[str, Any] = {_MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
     for k, (x, leaf) in enumerate(zip(outline.values, outline.leaves.values())):
         arrays[f"leaf_{k}"] = np.asarray(x, leaf.type.dtype)
@@ -77,10 +84,14 @@ def load(path: str | os.PathLike[str], like: Tree) -> Tree:
     outline = _outline(like)
     with open(path, "rb") as file:
         try:
-            arrays = _read(file, outline)
+            arrays, orders = _read(file, outline)
         except _Unreadable as error:
             raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error.__cause__
-    tree: Tree = unflatten(outline.form, map(plain, arrays, (leaf.kind for leaf in outline.leaves.values())))
+    form = _in_order(outline.form, "tree", orders)
+    found = (
+        plain(arrays[path], part.kind) for path, part in parts_of(form, "tree") if isinstance(part, Leaf)
+    )
+    tree: Tree = unflatten(form, found)
     return tree
 
 
@@ -92,45 +103,86 @@ def _refuse_in_trace(name: str) -> None:
 
 def _outline(tree: Any) -> _Outline:
     values: list[Any] = []
-    outline = _Outline(flatten(tree, values), values, {}, {})
-    for path, tip in _tips(outline.form, "tree"):
-        if path in outline.leaves or path in outline.static:
+    outline, seen = _Outline(flatten(tree, values), values, {}, {}, {}, {}), set()
+    for path, part in parts_of(outline.form, "tree"):
+        if path in seen:
             raise ValueError(f"two keys are both written {path}")
-        if isinstance(tip, Leaf):
-            outline.leaves[path] = tip
-        else:
-            outline.static[path] = _describe(tip.value, path)
+        seen.add(path)
+        if isinstance(part, Leaf):
+            outline.leaves[path] = part
+        elif isinstance(part, Static):
+            outline.static[path] = _describe(part.value, path)
+        elif isinstance(part, Registered) and not shell_of(part):
+            outline.containers[path] = f"a {part.cls.__name__} with the context {_spelled(part.context)}"
+        elif not part.children:
+            outline.containers[path] = "empty"
+        elif len(keys := _keys(part)) > 1:
+            outline.orders[path] = keys
     return outline
 
 
-def _tips(form: Form, path: str) -> Iterator[tuple[str, Leaf | Static]]:
+def _keys(form: Node) -> list[str]:
+    """Those of a dict of any class, as they are written in paths."""
+    is_dict = isinstance(form, Entries) or (shell_of(form) and issubclass(form.cls, dict))
+    return [str(label) for label in labels(form) if not label.is_attribute] if is_dict else []
+
+
+def _in_order(form: Form, path: str, orders: dict[str, list[str]]) -> Form:
+    """The form with the keys of its dicts in the order in which they were saved."""
     if isinstance(form, Leaf | Static):
-        yield path, form
-        return
-    if isinstance(form, Entries):
-        steps = [f"[{_describe_key(key.value)}]" for key in form.keys]
-    elif isinstance(form, Registered) and form.cls is OrderedDict:
-        steps = [f"[{_describe_key(key)}]" for key in cast(tuple[Any, ...], form.context)]
-    elif names := form.names if isinstance(form, Fields) else getattr(form.cls, "_fields", ()):
-        steps = [f".{name}" for name in names]
-    else:
-        steps = [f"[{k}]" for k in range(len(form.children))]
-    for step, child in zip(steps, form.children):
-        yield from _tips(child, path + step)
+        return form
+    children = [_in_order(child, f"{path}{step}", orders) for step, child in zip(labels(form), form.children)]
+    keys, saved = _keys(form), orders.get(path, [])
+    if keys != saved and set(keys) == set(saved):
+        places = {key: k for k, key in enumerate(keys)}
+
+        def ordered(parts: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(parts[places[key]] for key in saved)
+
+        children[: len(keys)] = ordered(children)
+        if isinstance(form, Entries):
+            form = replace(form, keys=ordered(form.keys))
+        elif isinstance(form, Registered) and (shell := shell_of(form)):
+            form = replace(form, context=shell._replace(keys=ordered(shell.keys)))
+    return replace(form, children=tuple(children))
 
 
-def _describe_key(key: Any) -> str:
-    return repr(key.item() if isinstance(key, np.generic) else key)
-
-
-def _describe(x: Any, path: str) -> str:
+def _name(x: Any) -> str | None:
     """What stands in the file for a value that is no number, so that `load` can compare it."""
     if isinstance(x, Enum):
         return f"{type(x).__name__}.{x.name}"
     if x is None or isinstance(x, str | bytes | np.dtype):
-        return _describe_key(x)
+        return repr(x.item() if isinstance(x, np.generic) else x)
     if inspect.isfunction(x) or inspect.isbuiltin(x) or isinstance(x, type | np.ufunc):
         return str(x.__name__)
+    return None
+
+
+def _spelled(x: Any, within: tuple[int, ...] = ()) -> str:
+    """A context as text that is the same in every process: by what it holds, and with no address in it."""
+    if (name := "..." if id(x) in within else _name(x)) is not None:
+        return name
+    cls, within = type(x), (*within, id(x))
+    if isinstance(x, np.ndarray | np.generic):
+        digest = hashlib.sha256(x.astype(x.dtype.newbyteorder("<")).tobytes()).hexdigest()[:16]
+        is_short = x.size <= 8 or x.dtype == object
+        return _spelled(x.tolist(), within) if is_short else f"array({x.shape}, sha256={digest})"
+    if isinstance(x, Set):
+        return f"{{{', '.join(sorted(_spelled(item, within) for item in x))}}}"
+    if isinstance(x, Mapping):
+        return f"{{{', '.join(f'{_spelled(k, within)}: {_spelled(v, within)}' for k, v in x.items())}}}"
+    if not shells.base_of(cls) or cls.__module__.partition(".")[0] in ("logging", "pathlib"):
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(x))
+    parts, shell = shells.take_apart(x)
+    items, values = parts[: len(shell.keys)], parts[len(shell.keys) :]
+    named = sorted(f"{name}={_spelled(part, within)}" for name, part in zip(shell.names, values))
+    inside = ", ".join([*(_spelled(item, within) for item in items), *named])
+    return f"{'' if cls in (tuple, list) else cls.__name__}({inside})"
+
+
+def _describe(x: Any, path: str) -> str:
+    if (name := _name(x)) is not None:
+        return name
     hint = "use a dict, list, tuple or dataclass, or gf.tree.register"
     raise TypeError(f"{path} is a {type(x).__name__}, whose contents would not be saved: {hint}")
 
@@ -155,37 +207,42 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def _read(file: IO[bytes], outline: _Outline) -> list[Array]:
+def _read(file: IO[bytes], outline: _Outline) -> tuple[dict[str, Array], dict[str, list[str]]]:
+    """The arrays by path, and the order of each dict's keys."""
     start = file.read(2)
     if start != b"PK":
         raise _Unreadable("it is not an .npz file" if start else "it is empty")
     try:
         with zipfile.ZipFile(file) as archive:
-            paths, static = _read_manifest(archive)
-            _compare(dict.fromkeys(paths, "an array") | static, outline)
-            numbers = {path: k for k, path in enumerate(paths)}
-            return [
-                _read_array(archive, f"leaf_{numbers[path]}.npy", path, leaf.type)
+            manifest = _read_manifest(archive)
+            _compare(manifest, outline)
+            numbers = {path: k for k, path in enumerate(manifest["leaves"])}
+            arrays = {
+                path: _read_array(archive, f"leaf_{numbers[path]}.npy", path, leaf.type)
                 for path, leaf in outline.leaves.items()
-            ]
+            }
+            return arrays, {path: list(keys) for path, keys in manifest.get("orders", {}).items()}
     except Exception as error:  # damage surfaces from zipfile, zlib and NumPy's parser as many classes
         if isinstance(error, _Unreadable | MemoryError):
             raise
         raise _Unreadable(f"it is truncated or damaged ({error})") from error
 
 
-def _read_manifest(archive: zipfile.ZipFile) -> tuple[list[str], dict[str, str]]:
+def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     if f"{_MANIFEST}.npy" not in archive.namelist():
         raise _Unreadable("it was not written by gf.save, as it has no manifest; try np.load")
     with archive.open(f"{_MANIFEST}.npy") as member:
-        manifest = json.loads(np.lib.format.read_array(member, allow_pickle=False).tobytes())
+        manifest: dict[str, Any] = json.loads(np.lib.format.read_array(member, allow_pickle=False).tobytes())
     if manifest["version"] != VERSION:
         raise _Unreadable(f"it has format version {manifest['version']!r}, and this gradfuse reads {VERSION}")
-    return manifest["leaves"], manifest["static"]
+    return manifest
 
 
-def _compare(stored: dict[str, str], outline: _Outline) -> None:
+def _compare(manifest: dict[str, Any], outline: _Outline) -> None:
+    stored = dict.fromkeys(manifest["leaves"], "an array") | manifest["static"]
     wanted = dict.fromkeys(outline.leaves, "an array") | outline.static
+    if "containers" in manifest and stored == wanted:  # an older file has none
+        stored, wanted = manifest["containers"], outline.containers
     differences = [
         f"{path} is {stored.get(path, 'missing')} in the file, but {wanted.get(path, 'missing')} in `like`"
         for path in wanted | stored

@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from .hidden import Hidden, unseen
 from .ir.errors import ErrorCode, TransformError
-from .ir.forms import Kind
+from .ir.forms import Kind, Static
 from .ir.types import DType, Shape, Type
 from .nans import debugging
 from .tape_bypasses import bypassed, registered_callers
@@ -39,7 +40,7 @@ from .tracing import boundaries
 from .tracing.functions import Arguments, overlapping
 from .tracing.trace import here, refusal, thread
 from .tracing.traced import StandIn, cannot_write, stand_ins
-from .tracing.trees import flatten, leaf_forms, unflatten
+from .tracing.trees import flatten, leaf_forms, map_tips, unflatten
 from .tree import leaves as leaves_of
 
 
@@ -56,6 +57,7 @@ class Tape:
     def __init__(self) -> None:
         self._steps: list[Step] | None = []  # None once consumed
         self._inputs: list[Node] = []
+        self._probes: list[tuple[Node, str]] = []  # see Note [Hidden floats]
         self._done = False  # the backward pass ran to its end
         self._made_inside = registered_callers()
 
@@ -74,6 +76,8 @@ class Tape:
         if not any(floats):
             message = f"tape.var was given {type(value).__name__} with no float to differentiate"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "pass 3.0, not 3")
+        if hidden := Hidden(form):
+            form = hidden.replaced(self._probe, "tree")
         return unflatten(form, (self._input(x) if is_float else x for x, is_float in zip(leaves, floats)))
 
     def _input(self, x: Any) -> Variable:
@@ -81,6 +85,13 @@ class Tape:
         self._inputs.append(node)
         variable = Variable(self, node)
         variable._input = node
+        return variable
+
+    def _probe(self, x: Any, path: str) -> Any:
+        if isinstance(x, StandIn):  # its gradient goes to the variable that it came from
+            return x
+        variable = self._input(x)
+        self._probes.append((variable._node, path))
         return variable
 
     def backward(self, result: Any) -> None:
@@ -97,6 +108,9 @@ class Tape:
         with np.errstate(all="ignore"):
             for step in reversed(steps):
                 step.pull()
+        for node, path in self._probes:
+            if node.adjoint is not None and np.any(node.adjoint):
+                raise unseen(path)
         found = [node.adjoint for node in self._inputs if node.adjoint is not None]
         if any(np.isnan(x).any() for x in ([*found, last.value] if debugging() else found)):
             differentiate_whole(steps, self._inputs, last)
@@ -116,6 +130,7 @@ class Tape:
         if not self._done:
             message = "this tape has no gradients yet"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "call tape.backward(result) first")
+        form = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
         return unflatten(
             form, (x._input.gradient() if isinstance(x, Variable) and x._input else None for x in leaves)
         )

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from . import pickling
+from . import caches, pickling
 from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Contents, Interface, Static
 from .ir.guards import holds
@@ -26,13 +26,14 @@ from .ir.printer import format_function
 from .ir.program import Block
 from .ir.types import Array
 from .nans import debugging, run_interpreted
+from .signatures import true_signature
 from .tape_objects import unboxed
-from .tracing import capture
+from .tracing import capture, shells
 from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, overlapping, trace_program
 from .tracing.trace import escaped, here, refusal, thread, tracing_threads
 from .tracing.traced import StandIn, Traced, plain, stand_ins
-from .tracing.trees import leaf_forms, unflatten
+from .tracing.trees import Subclasses, flatten, leaf_forms, unflatten
 from .transforms.simplify import finalise
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
@@ -57,6 +58,7 @@ class Specialisation:
     key: object  # the forms and keywords of the arguments, before any was pinned
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
+    caches: set[tuple[type, str]]  # the cached properties that it computes anew
     run: Runner | None = None  # loaded on the first call
 
     def takes(self, leaves: Sequence[Any]) -> bool:
@@ -91,6 +93,7 @@ class Transformed(metaclass=_Indexable):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._specialisations: dict[object, list[Specialisation]] = {}
+        self._kept_whole: set[object] = set()  # the keys of calls whose subclasses must be static values
         self._hits = self._misses = self._traces = 0
         self._lock = threading.RLock()
         _LIVING[id(self)] = self
@@ -106,6 +109,10 @@ class Transformed(metaclass=_Indexable):
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Plain positional arguments that mean the same, in a form that is cheaper to pass."""
         return args
+
+    def _signature(self) -> inspect.Signature | None:
+        """By which a call's keywords have positions."""
+        return true_signature(self._function)
 
     def _load(self, specialisation: Specialisation) -> Runner:
         """What runs a specialisation."""
@@ -145,7 +152,7 @@ class Transformed(metaclass=_Indexable):
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
             return self._call_on_stand_ins(args, kwargs)
         with self._lock:
-            specialisation = self._specialise(arguments)
+            specialisation, arguments = self._select(arguments, args, kwargs)
             if specialisation.run is None:
                 specialisation.run = self._load(specialisation)
                 self._misses += 1
@@ -154,6 +161,8 @@ class Transformed(metaclass=_Indexable):
         interface = specialisation.interface
         leaves = [x for k, x in enumerate(arguments.leaves) if k not in specialisation.pinned]
         _require_writable(specialisation, leaves)
+        if specialisation.caches:
+            caches.require_current((args, kwargs), specialisation.caches)
         results = (
             run_interpreted(specialisation.function, leaves) if debugging() else specialisation.run(leaves)
         )
@@ -170,6 +179,28 @@ class Transformed(metaclass=_Indexable):
         foreign = [x for x in found if not isinstance(x, Traced)]
         return foreign[0].intercept(self, args, kwargs) if foreign else dispatch(self, args, kwargs)
 
+    def _select(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Arguments]:
+        """The specialisation for a call, and the arguments as it takes them. See Note [Subclasses]."""
+        key, failure = (arguments.forms, arguments.keywords), None
+        if not (self._kept_whole and key in self._kept_whole):
+            try:
+                return self._specialise(arguments), arguments
+            except Exception as error:
+                failure = error
+        values = (*self._prepared(args), *kwargs.values())
+        whole = Arguments((), arguments.keywords, [])
+        whole = whole._replace(forms=tuple(flatten(x, whole.leaves, Subclasses.KEEP) for x in values))
+        if failure is None:
+            return self._specialise(whole), whole
+        if whole.forms != arguments.forms:
+            with contextlib.suppress(Exception):
+                found = self._specialise(whole)
+                self._kept_whole.add(key)
+                return found, whole
+        raise failure
+
     def _specialise(self, arguments: Arguments) -> Specialisation:
         """Find or trace the specialisation for these arguments, without counting a call."""
         key = arguments.forms, arguments.keywords
@@ -184,8 +215,9 @@ class Transformed(metaclass=_Indexable):
                     return known
                 else:
                     reason = "a change to a global, closure variable or attribute that the function reads"
-            block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
-            made = Specialisation(finalise(block), interface, key, pinned, c_order_from)
+            with shells.noting_caches() as filled:
+                block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
+            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, filled)
             self._count_trace(reason)
             self._make_room(made)
             self._specialisations.setdefault(key, []).append(made)
@@ -211,7 +243,7 @@ class Transformed(metaclass=_Indexable):
 
     def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
         """What a call with these arguments would run."""
-        return self._specialise(Arguments.of(self._prepared(args), kwargs))
+        return self._select(Arguments.of(self._prepared(args), kwargs), args, kwargs)[0]
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
         """The program that a call with these arguments runs, as text."""
@@ -241,8 +273,8 @@ class Transformed(metaclass=_Indexable):
         by_value = pickling.is_for_cloudpickle()
         if name := pickling.importable_name(self, by_value):
             return name
-        caches = ("_specialisations", "_lock", "_as_method")
-        state = {key: x for key, x in vars(self).items() if key not in caches}
+        local = ("_specialisations", "_kept_whole", "_lock", "_as_method")
+        state = {key: x for key, x in vars(self).items() if key not in local}
         return object.__new__, (type(self),), (state, pickling.sources_of(self._function) if by_value else [])
 
     def __setstate__(self, sent: tuple[dict[str, Any], pickling.Sources]) -> None:
@@ -323,28 +355,3 @@ def _require_writable(specialisation: Specialisation, leaves: Sequence[Any]) -> 
             raise ValueError("assignment destination is read-only")
         if sum(np.shares_memory(target, array) for array in arrays) > 1:
             raise overlapping()
-
-
-def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
-    try:
-        return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
-
-
-def by_position(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], count: int = 0
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The same call with keywords moved to their positions, and with defaults for the first `count`."""
-    signature = signature_of(function) if kwargs or len(args) < count else None
-    rest = dict(kwargs)
-    for parameter in list(signature.parameters.values())[len(args) :] if signature else ():
-        if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-            break
-        if parameter.name in rest:
-            args = (*args, rest.pop(parameter.name))
-        elif len(args) < count and parameter.default is not parameter.empty:
-            args = (*args, parameter.default)
-        else:
-            break
-    return args, rest

@@ -1,4 +1,4 @@
-"""Trees: nested tuples, lists, dicts, named tuples, dataclasses and registered classes.
+"""Trees: nested tuples, lists and dicts, their subclasses, dataclasses and registered classes.
 
 Their leaves are numbers and arrays. Anything else in them, such as None or a string, is kept as it is.
 """
@@ -7,21 +7,19 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import accumulate
-from typing import Any, TypeAlias, cast
+from typing import Any
 
 import numpy as np
 
-from .ir.forms import Entries, Fields, Form, Items, Leaf, Registered, Static
+from .ir.forms import Entries, Form, Leaf, Registered, Static
 from .tracing import capture, trees
 from .tracing.operands import value_of
 from .tracing.traced import StandIn, Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
-_Container: TypeAlias = Items | Entries | Fields | Registered
 _ZEROS: dict[type, Callable[[Any], Any] | None] = {}
 
 
@@ -74,41 +72,43 @@ def aligned(form: Form, tree: Any) -> list[Any]:
             return [None] * len(trees.leaf_forms(ours))
         if isinstance(ours, Leaf) and isinstance(theirs, Leaf):
             return [found[first]]
-        if isinstance(ours, Leaf) or isinstance(theirs, Leaf | Static) or _layout(ours) != _layout(theirs):
+        if isinstance(ours, Leaf) or isinstance(theirs, Leaf | Static) or not _correspond(ours, theirs):
             raise ValueError(f"the trees differ in structure: {_outline(ours)} and {_outline(theirs)}")
         starts = accumulate((len(trees.leaf_forms(child)) for child in theirs.children), initial=first)
-        parts = dict(zip(_labels(theirs), zip(theirs.children, starts)))
-        return [x for label, child in zip(_labels(ours), ours.children) for x in walk(child, *parts[label])]
+        parts = dict(zip(trees.labels(theirs), zip(theirs.children, starts)))
+        return [x for key, child in _children(ours).items() if key in parts for x in walk(child, *parts[key])]
 
     return walk(form, trees.flatten(tree, found), 0)
 
 
-def _labels(form: _Container) -> Sequence[Hashable]:
-    """What each child is known by: its key, its field's name or its position."""
-    if isinstance(form, Entries):
-        return [key.value for key in form.keys]
-    if isinstance(form, Fields):
-        return form.names
-    if isinstance(form, Registered) and form.cls is OrderedDict:
-        return cast(tuple[Hashable, ...], form.context)
-    is_named = isinstance(form, Items) and hasattr(form.cls, "_fields")
-    return cast(Any, form.cls)._fields if is_named else range(len(form.children))
+def _children(form: trees.Node) -> dict[trees.Label, Form]:
+    return dict(zip(trees.labels(form), form.children))
 
 
-def _context(form: _Container) -> Hashable:
-    return form.context if isinstance(form, Registered) and form.cls is not OrderedDict else None
+def _context(form: trees.Node) -> Hashable:
+    return form.context if isinstance(form, Registered) and not trees.shell_of(form) else None
 
 
-def _layout(form: _Container) -> tuple[object, ...]:
-    """Equal for containers whose children correspond. A class counts by name, as a cell may be run again."""
-    return getattr(form, "cls", dict).__name__, set(_labels(form)), _context(form)
+def _family(form: trees.Node) -> str:
+    """A class counts by name, as a cell may be run again. Keys mean the same in any kind of dict."""
+    is_dict = isinstance(form, Entries) or (trees.shell_of(form) and issubclass(form.cls, dict))
+    return "dict" if is_dict else getattr(form, "cls", dict).__name__
+
+
+def _correspond(a: trees.Node, b: trees.Node) -> bool:
+    """Whether they have the same children, but for attributes that hold no leaf, such as a name."""
+    ours, theirs = _children(a), _children(b)
+    odd = [(key, ours.get(key) or theirs[key]) for key in ours.keys() ^ theirs.keys()]
+    if any(not key.is_attribute or trees.leaf_forms(child) for key, child in odd):
+        return False
+    return (_family(a), _context(a)) == (_family(b), _context(b))
 
 
 def _outline(form: Form) -> str:
     if isinstance(form, Leaf | Static):
         return "a leaf" if isinstance(form, Leaf) else repr(form.value)
-    labels, context = _labels(form), _context(form)
-    children = len(labels) if isinstance(labels, range) else list(labels)
+    keys, context = [label.key for label in trees.labels(form)], _context(form)
+    children = len(keys) if _family(form) != "dict" and keys == list(range(len(keys))) else keys
     suffix = "" if context is None else f" with the context {context!r}"
     return f"a {getattr(form, 'cls', dict).__name__} of {children}{suffix}"
 

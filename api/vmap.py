@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,13 +11,14 @@ from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf, Static
 from .ir.program import Value
 from .ir.types import Type
+from .signatures import by_position
 from .tracing.capture.snapshots import Moment
 from .tracing.functions import Arguments, trace_call
 from .tracing.operands import as_array, shape_of, value_of
 from .tracing.trace import current, refusal
 from .tracing.traced import stand_ins
-from .tracing.trees import flatten, leaf_forms, unflatten
-from .transformed import Transformed, by_position
+from .tracing.trees import REGISTERED, flatten, leaf_forms, unflatten
+from .transformed import Transformed
 from .transforms.batching import batch
 
 Axes = int | Sequence[int | None] | None
@@ -67,17 +68,17 @@ class Vmap(Transformed):
         return [*[None] * self._skipped, *self._in_axes, *[None] * keywords]
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        named = self._skipped + len(self._in_axes) if isinstance(self._in_axes, Sequence) else 0
-        args, kwargs = by_position(self._function, args, kwargs, named)
+        listed = [None] * self._skipped + list(self._in_axes) if isinstance(self._in_axes, Sequence) else []
+        needed = [k for k, axis in enumerate(listed) if axis is not None]
+        args, kwargs, spelling = by_position(self._function, args, kwargs, len(listed), needed)
         axes = self._axes(len(args), len(kwargs))
         values = [x if axis is None else _as_batch(x) for x, axis in zip((*args, *kwargs.values()), axes)]
         arguments = Arguments.of(values[: len(args)], dict(zip(kwargs, values[len(args) :])))
         mapped, size = _mapped_leaves(arguments, axes)
         forms = arguments.leaf_forms
         before = Moment(self._function, *arguments.statics)
-        call = trace_call(
-            self._function, arguments, {k: _example(forms[k], axis) for k, axis in mapped.items()}, mapped
-        )
+        examples = {k: _example(forms[k], axis) for k, axis in mapped.items()}
+        call = trace_call(spelling.calling(self._function), arguments, examples, mapped)
         if len(call.written) > len(call.written_leaves):
             message = "every example writes to an argument that is not mapped"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "map it, or write to a .copy()", call.returned_at)
@@ -119,11 +120,13 @@ def _as_batch(x: Any) -> Any:
 
     if is_nested(x):
         return as_array(x)
-    if type(x) is list and all(isinstance(item, np.ndarray) for item in x):
+    if isinstance(x, list) and type(x) not in REGISTERED and all(isinstance(item, np.ndarray) for item in x):
         hint = "use np.stack if the arrays are the examples, or a tuple to map each of them"
         raise _mismatch("a mapped list of arrays is ambiguous", hint)
-    if isinstance(x, Sequence) and not isinstance(x, str | bytes) and isinstance(flatten(x, []), Static):
-        hint = "use np.asarray if it holds the examples, or None in in_axes if they share it"
+    holds_arrays = isinstance(x, Mapping) and any(isinstance(item, np.ndarray) for item in x.values())
+    is_collection = holds_arrays or (isinstance(x, Sequence) and not isinstance(x, str | bytes))
+    if is_collection and isinstance(flatten(x, []), Static):
+        hint = "make it an array or a dict if it holds the examples, or give None in in_axes if they share it"
         raise _mismatch(f"a {type(x).__name__} is no array or tree, so it cannot be mapped", hint)
     return x
 

@@ -182,6 +182,8 @@ class _Writer:
                 self.match_static(x, form)
             case Items(cls, children):
                 self.match_all(steps.items, x, cls, children)
+                if cls.__dictoffset__:  # a named tuple with attributes has another form
+                    self.step(steps.sized, self.fetch("PyObject_GenericGetDict", x), 0)
             case Entries(keys, children):
                 self.match_all(
                     steps.entries, x, dict, [part for pair in zip(keys, children) for part in pair]

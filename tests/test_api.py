@@ -58,7 +58,7 @@ def test_no_gradient_flows_through_nograd(run):
 
 @pytest.mark.parametrize("stop", [gf.stop_gradient, gf.NoGrad(lambda x: x)])
 @pytest.mark.parametrize(
-    "hide", [lambda x: types.SimpleNamespace(a=[x]), lambda x: collections.defaultdict(float, a=x)]
+    "hide", [lambda x: types.SimpleNamespace(a=[x]), lambda x: collections.UserDict(a=x)]
 )
 def test_a_gradient_does_not_slip_through_an_object_that_is_no_tree(stop, hide):
     assert refused(gf.Grad(lambda x: stop([x, hide(x)])[0]), 3.0).code == "UNSUPPORTED_TYPE"

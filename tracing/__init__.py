@@ -8,6 +8,7 @@ dispatch    which finds an implementation in the
 registry    filled by `library/`, whose functions are written with the tools in
 operands    and with `known`, for values that a shape depends on
 boundaries  calls that leave the user's code, and the advice for them
+shells      any instance as what it stores, for
 trees       arguments and results as a form and leaves
 functions   tracing a whole call to a block: the entry for the transforms
 capture/    following the Python that no protocol can see; what it reads from outside becomes guards

@@ -19,6 +19,7 @@ from ..ir.types import DTYPES, Array, DType, Shape, Type
 from . import storage
 from .known import evaluate
 from .registry import unsupported
+from .shells import with_items
 from .storage import Cell, Layout, Path, Reshaped, View
 from .trace import escaped, refusal, thread
 
@@ -318,7 +319,7 @@ def substitute(x: Any, change: Callable[[Any], Any]) -> Any:
     new = [substitute(item, change) for item in old]
     if all(map(operator.is_, old, new)):
         return x
-    return dict(zip(x, new)) if type(x) is dict else getattr(type(x), "_make", type(x))(new)
+    return dict(zip(x, new)) if type(x) is dict else new if type(x) is list else with_items(x, new)
 
 
 def cannot_write(target: Any) -> TransformError:

@@ -27,11 +27,10 @@ from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
 from ...ir.guards import holds, look_up, members
 from ...ir.program import Const
-from ..boundaries import is_constant_class
 from ..storage import Cell, Layout
 from ..trace import current, refusal
 from ..traced import StandIn, TracedArray
-from ..trees import MAX_DEPTH, REGISTERED
+from ..trees import MAX_DEPTH, children, is_node
 from .syntax.source import WRAPPER, all_codes
 
 CONTAINERS = (list, dict, set, deque)
@@ -138,20 +137,12 @@ def _is_wrapper(x: Any) -> bool:
 
 
 def children_of(x: Any) -> Iterable[Any]:
-    return x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else attributes(x)).values()
+    return children(x)
 
 
 def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
     """The containers and instances that taking a tree apart looks into, each before its children."""
-    cls = type(x)
-    if depth > MAX_DEPTH or is_constant_class(cls):
-        return
-    if (
-        cls in (list, dict)
-        or issubclass(cls, tuple)
-        or cls in REGISTERED
-        or hasattr(cls, "__dataclass_fields__")
-    ):
+    if depth <= MAX_DEPTH and is_node(type(x)):
         yield x
         for child in children_of(x):
             if type(child) not in ATOMS:

@@ -20,6 +20,7 @@ from ...ir.types import INT64, Shape, Type
 from ...ir.window import Coordinate, Window, along
 from ..known import distance
 from ..operands import checked_index, value_of
+from ..shells import with_items
 from ..storage import View
 from ..trace import current, here
 from ..traced import Traced, wrap
@@ -109,7 +110,7 @@ def expanded(x: Any, copies: list[tuple[Any, Any, Location]] | None = None) -> A
     new = [expanded(item, copies) for item in (written_out(x) if has_markers(x) else old)]
     if len(old) == len(new) and all(a is b for a, b in zip(old, new)):
         return x
-    copy = dict(zip(x, new)) if type(x) is dict else getattr(type(x), "_make", type(x))(new)
+    copy = dict(zip(x, new)) if type(x) is dict else new if type(x) is list else with_items(x, new)
     if copies is not None:
         site = next((item.site for item in old if type(item) is Rows), None)
         copies.append((x, copy, site or copies[-1][2]))

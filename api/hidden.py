@@ -1,0 +1,236 @@
+"""Floats that a differentiated tree holds in its static parts, where they can have no gradient.
+
+Note [Hidden floats]
+In `{"w": w, "layer": Layer(0.5)}` the layer is no tree, so its gradient is None. That is right unless the
+result depends on the 0.5. To find out, the function is traced once more on a copy of the layer that holds a
+traced float, a *probe*. If the result depends on a probe, or cannot be traced with one, the call is refused.
+Where a float cannot be replaced, as inside an object written in C, a tripwire takes that object's place.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import sys
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
+from functools import partial
+from traceback import walk_tb
+from types import MappingProxyType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .ir.errors import ErrorCode, Location, TransformError
+from .ir.forms import Form, Leaf, Registered, Static
+from .ir.program import Value, Var
+from .tracing import shells, trees
+from .tracing.boundaries import is_constant_class
+from .tracing.capture.snapshots import Moment
+from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.trace import current, is_users_frame, refusal
+from .tracing.traced import StandIn, is_plain_array, wrap
+from .transforms.activity import active_values
+
+_HOLDING_NOTHING = frozenset({type(None), bool, int, str, bytes, np.ufunc})
+_STANDARD_DATA = ("builtins", "collections", "types", "argparse", "array")
+_CODE = (type, ModuleType, Enum, partial, MethodType)
+_HINT = (
+    "to differentiate it, keep it in a dict, a list or a dataclass, or make it a child with "
+    "gf.tree.register; to hold it constant, pass it in another argument"
+)
+
+
+def unseen(path: str, at: Location | None = None) -> TransformError:
+    message = f"the function reads {path}, which would get no gradient, as it is no leaf of the tree"
+    return refusal(ErrorCode.NOT_DIFFERENTIABLE, message, _HINT, at)
+
+
+def _is_float(x: Any) -> bool:
+    if isinstance(x, StandIn | np.ndarray | np.generic):
+        return any(np.dtype(part).kind in "fc" for part, *_ in (x.dtype.fields or {0: [x.dtype]}).values())
+    return isinstance(x, float | complex) or (isinstance(x, array) and x.typecode in "fd")
+
+
+def _is_data(x: Any) -> bool:
+    """Functions are not, nor a service of the standard library's such as a logger, nor a constant class."""
+    cls = type(x)
+    if cls in _HOLDING_NOTHING or issubclass(cls, _CODE) or is_constant_class(cls):
+        return False
+    package = str(cls.__module__).partition(".")[0]
+    if package == "gradfuse" and hasattr(cls, "_apply"):  # a transformed function
+        return False
+    if package in sys.stdlib_module_names and not shells.base_of(cls):
+        return issubclass(cls, float | complex | set | frozenset | array | MappingProxyType)
+    is_standard = str(getattr(sys.modules.get(package), "__file__", "")).startswith(sys.base_prefix)
+    return package in _STANDARD_DATA or not (package in sys.stdlib_module_names and is_standard)
+
+
+def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[list[Any]], Any] | None]:
+    """An object's parts, how each is reached, and what makes its like of other parts, if anything does."""
+    cls = type(x)
+    if cls is MappingProxyType:
+        return [dict(x)], [""], lambda parts: MappingProxyType(*parts)
+    if cls in (set, frozenset):  # a probe has no hash
+        return list(x), [""] * len(x), list
+    if shells.base_of(cls) and not hasattr(cls, "__del__"):
+        parts, shell = shells.take_apart(x, caches=True)
+        return parts, trees.shell_labels(shell), partial(shells.put_together, shell)
+    if issubclass(cls, np.ndarray):
+        parts = list(x.flat) if x.dtype == object else []
+    else:
+        parts = [] if issubclass(cls, StandIn) else gc.get_referents(x)
+    return parts, [""] * len(parts), None
+
+
+class _Tripwire:
+    """Stands for an object that holds floats and cannot be copied. Any use of it but `len` reads them."""
+
+    __slots__ = ("_length", "_path")
+
+    def __init__(self, original: Any, path: str) -> None:
+        self._length, self._path = partial(len, original), path
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self._trip()
+
+    def _trip(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise unseen(self._path)
+
+    __iter__ = __getitem__ = __array__ = __float__ = __array_ufunc__ = _trip
+
+
+class Hidden:
+    """The floats in the static values and the contexts of a form. True if there are any."""
+
+    def __init__(self, form: Form, contexts: bool = True) -> None:
+        self._form, self._contexts = form, contexts
+        self._objects: dict[int, Any] = {}  # all that was looked at, kept so that no id is used again
+        self._parts: dict[int, Any] = {}
+        self._holders: set[int] = set()  # the floats, and whatever leads to one
+        self.paths: list[str] = []  # of what `replaced` has replaced
+        owners, pending, floats = defaultdict(list), list(self._roots(form)), []
+        while pending:
+            x = pending.pop()
+            if id(x) not in self._objects and _is_data(x):
+                self._objects[id(x)] = x
+                if _is_float(x):
+                    floats.append(id(x))
+                    continue
+                parts, *_ = self._parts[id(x)] = _taken_apart(x)
+                pending += parts
+                for part in parts:
+                    owners[id(part)].append(id(x))
+        while floats:
+            self._holders.add(number := floats.pop())
+            floats += owners.pop(number, ())
+
+    def __bool__(self) -> bool:
+        return bool(self._holders)
+
+    def is_in(self, x: Any) -> bool:
+        return id(x) in self._holders
+
+    def _roots(self, form: Form) -> Iterator[Any]:
+        if isinstance(form, Static):
+            yield form.value
+        elif not isinstance(form, Leaf):
+            if self._has_context(form):
+                yield form.context  # type: ignore[union-attr]
+            for child in form.children:
+                yield from self._roots(child)
+
+    def _has_context(self, form: Form) -> bool:
+        return self._contexts and isinstance(form, Registered) and not trees.shell_of(form)
+
+    def replaced(self, probe: Callable[[Any, str], Any], path: str) -> Form:
+        """The form, with copies that hold `probe(float, path)` in place of the objects that hold floats."""
+        copies: dict[int, Any] = {}
+
+        def copy(x: Any, path: str, depth: int = 0) -> Any:
+            if not self.is_in(x):
+                return x
+            if _is_float(x) and _is_leaf(x):  # each time, as equal floats may be one object
+                self.paths.append(path)
+                return probe(x, path)
+            if id(x) not in copies:
+                copies[id(x)] = _Tripwire(x, path)  # also for a way back to it from its own parts
+                parts, steps, make = self._parts.get(id(x), ((), (), None))
+                if make and depth < trees.MAX_DEPTH:
+                    copies[id(x)] = make(
+                        [copy(y, f"{path}{step}", depth + 1) for y, step in zip(parts, steps)]
+                    )
+                else:
+                    self.paths.append(path)
+            return copies[id(x)]
+
+        def rewrite(form: Form, path: str) -> Form:
+            if isinstance(form, Leaf | Static):
+                return form if isinstance(form, Leaf) else Static(copy(form.value, path))
+            steps = trees.labels(form)
+            children = tuple(rewrite(child, f"{path}{step}") for child, step in zip(form.children, steps))
+            if isinstance(form, Registered) and self._has_context(form):
+                form = dataclasses.replace(form, context=copy(form.context, f"({path}'s context)"))
+            return dataclasses.replace(form, children=children)
+
+        return rewrite(self._form, path)
+
+
+def _is_leaf(x: Any) -> bool:
+    return type(x) in (float, np.float64, np.float32) or issubclass(type(x), StandIn) or is_plain_array(x)
+
+
+def trace_differentiated(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    varied: dict[int, Leaf],
+    hidden: dict[int, Hidden],
+    outputs: Callable[[TracedCall], Iterable[int]] = lambda call: range(len(call.block.results)),
+) -> TracedCall:
+    """`trace_call`, refused if the outputs depend on the hidden floats, which are given by position."""
+    if not any(hidden.values()):
+        return trace_call(function, arguments, varied)
+    trace, before = current(), Moment(function, *arguments.statics)
+    call = trace_call(function, arguments, varied)
+    outputs(call)  # its own refusals come first
+    probes: dict[Value, str] = {}
+
+    def probe(x: Any, path: str) -> Any:
+        leaf = trees.leaf_of(x)
+        assert leaf is not None
+        probes[value := Var(leaf.type)] = path
+        return wrap(value, leaf.kind)
+
+    forms = list(arguments.forms)
+    for k, floats in hidden.items():
+        forms[k] = floats.replaced(probe, f"argument {k}")
+    try:
+        with before.revisited():  # so that what the function does to objects of the trace happens once
+            probed = trace_call(function, arguments._replace(forms=tuple(forms)), varied)
+        results = list(outputs(probed))
+    except Exception as error:
+        if isinstance(error, TransformError) and error.hint == _HINT:  # a tripwire's, which knows the path
+            raise
+        trace.failure = None
+        paths = [path for floats in hidden.values() for path in floats.paths]
+        raise unseen(" or ".join(paths[:3]) + " or the like" * (len(paths) > 3), _line_of(error)) from error
+    block = probed.block
+    active = active_values(block, [k for k, param in enumerate(block.params) if param in probes], results)
+    for value in filter(active.__contains__, probes):
+        readers = (stmt.at for stmt in block.walk() if value in stmt.operands)
+        raise unseen(probes[value], next(readers, probed.returned_at))
+    return call
+
+
+def _line_of(error: Exception) -> Location | None:
+    if isinstance(error, TransformError):
+        return error.location
+    lines = [(frame, line) for frame, line in walk_tb(error.__traceback__) if is_users_frame(frame)]
+    return Location(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None
