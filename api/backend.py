@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
+from .assumed import repeated
+from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.program import Block
 from .lowering.cost import Costs
 from .lowering.explain import explain_loops
@@ -29,6 +30,9 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
     if vectorcall.has_call_slot(function) and layout.holds():
         interface = specialisation.interface
         interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
+        if classes := specialisation.assumptions.distinct:
+            forms = tuple(_without_repeats(classes, form) for form in interface.arguments)
+            interface = replace(interface, arguments=forms)
         plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
         vectorcall.install(function, entry_address(), (plan, *vectorcall.plans_of(function)))
     return executable.run
@@ -53,6 +57,14 @@ def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:
     for cls in dict.fromkeys(_classes(arguments)):
         if cls not in _NEVER_REGISTERED:
             yield Binding(REGISTERED, cls, True, Static(REGISTERED.get(cls, Missing.MISSING)))
+
+
+def _without_repeats(classes: set[type], form: Form) -> Form:
+    """A form that the native entry matches only if no container holds one instance of these classes twice."""
+    if isinstance(form, Leaf | Static):
+        return form
+    cls = getattr(form, "cls", dict)
+    return Registered(cls, lambda x: ([x], repeated(classes, x)), lambda _, parts: parts[0], None, (form,))
 
 
 def _classes(forms: Sequence[Form]) -> Iterator[type]:

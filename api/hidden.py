@@ -13,12 +13,12 @@ import dataclasses
 import gc
 import sys
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
 from traceback import walk_tb
-from types import MappingProxyType, MethodType, ModuleType
+from types import FrameType, GeneratorType, MappingProxyType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,7 +36,7 @@ from .transforms.activity import active_values
 
 _HOLDING_NOTHING = frozenset({type(None), bool, int, str, bytes, np.ufunc})
 _STANDARD_DATA = ("builtins", "collections", "types", "argparse", "array")
-_CODE = (type, ModuleType, Enum, partial, MethodType)
+_CODE = (type, ModuleType, FrameType, GeneratorType, Enum, partial)
 _HINT = (
     "to differentiate it, keep it in a dict, a list or a dataclass, or make it a child with "
     "gf.tree.register; to hold it constant, pass it in another argument"
@@ -56,25 +56,24 @@ def _is_float(x: Any) -> bool:
 
 def _is_data(x: Any) -> bool:
     """Functions are not, nor a service of the standard library's such as a logger, nor a constant class."""
-    cls = type(x)
+    cls: Any = type(x)
     if cls in _HOLDING_NOTHING or issubclass(cls, _CODE) or is_constant_class(cls):
         return False
     package = str(cls.__module__).partition(".")[0]
-    if package == "gradfuse" and hasattr(cls, "_apply"):  # a transformed function
-        return False
-    if package in sys.stdlib_module_names and not shells.base_of(cls):
-        return issubclass(cls, float | complex | set | frozenset | array | MappingProxyType)
-    is_standard = str(getattr(sys.modules.get(package), "__file__", "")).startswith(sys.base_prefix)
-    return package in _STANDARD_DATA or not (package in sys.stdlib_module_names and is_standard)
+    if package in _STANDARD_DATA or package == "gradfuse":
+        is_written_in_c = shells.base_of(cls) is None
+        return not (callable(x) and (is_written_in_c or hasattr(cls, "_apply")))
+    file = str(getattr(sys.modules.get(package), "__file__", ""))  # a user's module may have taken the name
+    return not (package in sys.stdlib_module_names and file.startswith(sys.base_prefix))
 
 
 def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[list[Any]], Any] | None]:
     """An object's parts, how each is reached, and what makes its like of other parts, if anything does."""
-    cls = type(x)
+    cls: Any = type(x)
     if cls is MappingProxyType:
         return [dict(x)], [""], lambda parts: MappingProxyType(*parts)
     if cls in (set, frozenset):  # a probe has no hash
-        return list(x), [""] * len(x), list
+        return list(x), [""] * len(x), deque
     if shells.base_of(cls) and not hasattr(cls, "__del__"):
         parts, shell = shells.take_apart(x, caches=True)
         return parts, trees.shell_labels(shell), partial(shells.put_together, shell)
@@ -104,7 +103,7 @@ class _Tripwire:
     def _trip(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise unseen(self._path)
 
-    __iter__ = __getitem__ = __array__ = __float__ = __array_ufunc__ = _trip
+    __iter__ = __getitem__ = __float__ = __array_ufunc__ = _trip
 
 
 class Hidden:

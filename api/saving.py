@@ -162,7 +162,8 @@ def _spelled(x: Any, within: tuple[int, ...] = ()) -> str:
     """A context as text that is the same in every process: by what it holds, and with no address in it."""
     if (name := "..." if id(x) in within else _name(x)) is not None:
         return name
-    cls, within = type(x), (*within, id(x))
+    cls: Any = type(x)
+    within = (*within, id(x))
     if isinstance(x, np.ndarray | np.generic):
         digest = hashlib.sha256(x.astype(x.dtype.newbyteorder("<")).tobytes()).hexdigest()[:16]
         is_short = x.size <= 8 or x.dtype == object

@@ -38,6 +38,7 @@ from .tape_steps import (
 )
 from .tracing import boundaries
 from .tracing.functions import Arguments, overlapping
+from .tracing.registry import name_of
 from .tracing.trace import here, refusal, thread
 from .tracing.traced import StandIn, cannot_write, stand_ins
 from .tracing.trees import flatten, leaf_forms, map_tips, unflatten
@@ -164,6 +165,11 @@ class Variable(StandIn):
         # For a view: the array that owns the memory, the array viewed, and how to take the view again.
         self._view: tuple[Variable, Variable, Callable[[Any], Any]] | None = None
         self._seen: Node | None = None  # the owner's contents when `_node` was made
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override,unused-ignore]
+        """Code that asks `isinstance(x, np.ndarray)` must take the path that it takes for the plain value."""
+        return type(self._node.value)
 
     @property
     def value(self) -> Any:
@@ -301,6 +307,10 @@ class Variable(StandIn):
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle's own way would go by `__class__`."""
+        return object.__new__, (Variable,), (None, {name: getattr(self, name) for name in self.__slots__})
+
     def __format__(self, spec: str) -> str:
         return format(self.value, spec)
 
@@ -357,6 +367,8 @@ for _name, _ufunc in vars(np).items():
         setattr(Variable, _name, lambda *args, ufunc=_ufunc: ufunc(*args))
 
 _LEAVES = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.int64, np.bool_}
+_LIKE = (np.zeros_like, np.ones_like, np.empty_like)  # these read no entry
+_REREADING = (np.ndarray.view, np.ndarray.getfield)  # their integers are a float's very bits
 
 
 class _Operands:
@@ -446,6 +458,9 @@ def _record(
     result = call.run(values)
     outputs: list[Any] = [result] if type(result) in _LEAVES else []
     form = None if outputs else flatten(result, outputs)
+    for y in outputs:
+        if not _is_float(y):
+            _require_flat(callee, y)
     if plan is None:
         if outputs and not any(map(_is_float, outputs)) and not is_composite(callee):
             return result  # a comparison or a count needs no derivative, and so may be any function
@@ -466,6 +481,15 @@ def _record(
         if type(y) is Variable and type(y._node.value) is np.ndarray:
             call.link_view(y, position, values)
     return made[0] if form is None else unflatten(form, iter(made))
+
+
+def _require_flat(callee: Any, result: Any) -> None:
+    """A result that is no float leaves the tape. That is right for a count or a flag, whose slope is zero."""
+    is_other = type(result) is np.ndarray and result.dtype.kind not in "biu"
+    if callee in _REREADING or (is_other and callee not in _LIKE):
+        message = f"{name_of(callee)} gives values of {result.dtype}, which a tape cannot follow"
+        hint = "compute with real floats; if no gradient should pass this way, call it on x.value"
+        raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)
 
 
 def _is_float(x: Any) -> bool:

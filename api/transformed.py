@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from . import caches, pickling
+from . import assumed, pickling
 from .ir.errors import ErrorCode, TransformError
 from .ir.forms import Contents, Interface, Static
 from .ir.guards import holds
@@ -28,12 +28,13 @@ from .ir.types import Array
 from .nans import debugging, run_interpreted
 from .signatures import true_signature
 from .tape_objects import unboxed
-from .tracing import capture, shells
+from .tracing import capture
+from .tracing.assumptions import Assumptions, collecting
 from .tracing.dispatch import dispatch
 from .tracing.functions import Arguments, overlapping, trace_program
 from .tracing.trace import escaped, here, refusal, thread, tracing_threads
 from .tracing.traced import StandIn, Traced, plain, stand_ins
-from .tracing.trees import Subclasses, flatten, leaf_forms, unflatten
+from .tracing.trees import Subclasses, leaf_forms, unflatten
 from .transforms.simplify import finalise
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
@@ -58,7 +59,7 @@ class Specialisation:
     key: object  # the forms and keywords of the arguments, before any was pinned
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
-    caches: set[tuple[type, str]]  # the cached properties that it computes anew
+    assumptions: Assumptions
     run: Runner | None = None  # loaded on the first call
 
     def takes(self, leaves: Sequence[Any]) -> bool:
@@ -161,8 +162,8 @@ class Transformed(metaclass=_Indexable):
         interface = specialisation.interface
         leaves = [x for k, x in enumerate(arguments.leaves) if k not in specialisation.pinned]
         _require_writable(specialisation, leaves)
-        if specialisation.caches:
-            caches.require_current((args, kwargs), specialisation.caches)
+        for arg in (*args, *kwargs.values()):
+            assumed.require(specialisation.assumptions, arg)
         results = (
             run_interpreted(specialisation.function, leaves) if debugging() else specialisation.run(leaves)
         )
@@ -189,9 +190,7 @@ class Transformed(metaclass=_Indexable):
                 return self._specialise(arguments), arguments
             except Exception as error:
                 failure = error
-        values = (*self._prepared(args), *kwargs.values())
-        whole = Arguments((), arguments.keywords, [])
-        whole = whole._replace(forms=tuple(flatten(x, whole.leaves, Subclasses.KEEP) for x in values))
+        whole = Arguments.of(self._prepared(args), kwargs, Subclasses.KEEP)
         if failure is None:
             return self._specialise(whole), whole
         if whole.forms != arguments.forms:
@@ -215,9 +214,9 @@ class Transformed(metaclass=_Indexable):
                     return known
                 else:
                     reason = "a change to a global, closure variable or attribute that the function reads"
-            with shells.noting_caches() as filled:
+            with collecting() as assumptions:
                 block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
-            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, filled)
+            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, assumptions)
             self._count_trace(reason)
             self._make_room(made)
             self._specialisations.setdefault(key, []).append(made)

@@ -68,7 +68,7 @@ class Vmap(Transformed):
         return [*[None] * self._skipped, *self._in_axes, *[None] * keywords]
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        listed = [None] * self._skipped + list(self._in_axes) if isinstance(self._in_axes, Sequence) else []
+        listed = [*[None] * self._skipped, *self._in_axes] if isinstance(self._in_axes, Sequence) else []
         needed = [k for k, axis in enumerate(listed) if axis is not None]
         args, kwargs, spelling = by_position(self._function, args, kwargs, len(listed), needed)
         axes = self._axes(len(args), len(kwargs))

@@ -100,7 +100,7 @@ def context_key(context: Hashable) -> Hashable:
     """Contexts match by ==, except that 1, 1.0 and True would each give another program."""
     if isinstance(context, tuple):
         return type(context), tuple(map(context_key, context))
-    return Static(context) if isinstance(context, int | float | np.number) else context
+    return Static(context) if isinstance(context, int | float | np.number) else (type(context), context)
 
 
 Form: TypeAlias = Leaf | Static | Items | Entries | Fields | Registered

@@ -3,7 +3,8 @@
 import json
 import os
 import pickle
-from collections import OrderedDict
+import threading
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -161,3 +162,52 @@ def test_what_would_be_lost_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError, match="no directory"):
         gf.save(tmp_path / "absent" / "a", 1.0)
     assert not os.listdir(tmp_path)
+
+
+class Named:
+    def __init__(self, context, *parts):
+        self.context, self.parts = context, parts
+
+
+gf.tree.register(Named, lambda x: (x.parts, x.context), lambda context, parts: Named(context, *parts))
+
+
+@pytest.mark.parametrize(
+    ("make", "other"),
+    [
+        (lambda: ("mean", "variance"), ("variance", "mean")),
+        (lambda: 1, 1.0),
+        (lambda: frozenset("abc"), frozenset("abd")),
+        (lambda: {"a": 0, "b": 1}, {"a": 1, "b": 0}),
+        (lambda: Settings(0.5, "a"), Settings(0.25, "a")),
+        (lambda: SimpleNamespace(f=np.sin, lock=threading.Lock()), SimpleNamespace(f=np.cos)),
+        (lambda: np.arange(2000), np.arange(2000) * (np.arange(2000) != 1000)),
+    ],
+)
+def test_the_context_of_a_registered_class_is_compared(tmp_path, make, other):
+    gf.save(tmp_path / "a", [Named(first := make(), 1.0, 2.0)])
+    assert gf.load(tmp_path / "a", like=[Named(make(), 0.0, 0.0)])[0].parts == (1.0, 2.0), first
+    for like in (Named(other, 0.0, 0.0), (0.0, 0.0)):
+        with pytest.raises(ValueError, match=r"tree\[0\] is a Named with the context"):
+            gf.load(tmp_path / "a", like=[like])
+
+
+def test_a_file_without_contexts_still_loads(tmp_path):
+    manifest = {"version": 1, "leaves": ["tree[0]", "tree[1]"], "static": {}}
+    encoded = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    np.savez(tmp_path / "a.npz", gradfuse=encoded, leaf_0=1.0, leaf_1=2.0)
+    assert gf.load(tmp_path / "a.npz", like=Named("any", 0.0, 0.0)).parts == (1.0, 2.0)
+
+
+@pytest.mark.parametrize("cls", [dict, OrderedDict, Counter])
+def test_keys_come_back_in_their_saved_order(tmp_path, cls):
+    gf.save(tmp_path / "a", cls({"a": cls({1: 1.0, "1": 2.0}), "b": None, "c": 3.0}))
+    loaded = gf.load(tmp_path / "a", like=cls({"c": 0.0, "b": None, "a": cls({"1": 0.0, 1: 0.0})}))
+    assert (list(loaded), list(loaded["a"].items()), loaded["c"]) == ([*"abc"], [(1, 1.0), ("1", 2.0)], 3.0)
+
+
+def test_keys_and_empty_containers_must_match(tmp_path):
+    gf.save(tmp_path / "a", {1: 1.0, "seen": []})
+    for like in ({"1": 0.0, "seen": []}, {1: 0.0}, {1: 0.0, "other": []}):
+        with pytest.raises(ValueError, match="another tree"):
+            gf.load(tmp_path / "a", like=like)

@@ -5,6 +5,7 @@ import copy
 import gc
 import inspect
 import math
+import pickle
 import weakref
 from dataclasses import dataclass
 
@@ -316,3 +317,17 @@ def test_misuse_is_named():
 
 def test_zero_times_an_infinite_slope_is_not_zero():
     assert np.isnan(taped(lambda x: np.sqrt(x) ** 2, 0.0)[1])
+
+
+def test_a_result_that_turns_complex_is_refused_and_the_hint_works():
+    for f in (np.emath.sqrt, np.fft.fft, lambda x: x * 1j, np.frompyfunc(abs, 1, 1), lambda x: x.view(int)):
+        assert refused(taped, f, np.array([-4.0])).code == "UNSUPPORTED_TYPE"
+    assert taped(lambda x: x * abs(np.fft.fft(x.value)), np.array([-4.0]))[1] == 4.0
+
+
+def test_isinstance_answers_as_for_the_value():
+    def f(x):
+        return np.sum(x) * isinstance(x, np.ndarray) + x[0] * isinstance(x[0], float) * np.isscalar(x[1])
+
+    assert taped(f, np.ones(2))[1].tolist() == [2.0, 1.0]
+    assert pickle.loads(pickle.dumps(gf.Tape().var(2.0))).value == 2.0

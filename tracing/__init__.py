@@ -10,6 +10,7 @@ operands    and with `known`, for values that a shape depends on
 boundaries  calls that leave the user's code, and the advice for them
 shells      any instance as what it stores, for
 trees       arguments and results as a form and leaves
+assumptions what each call must check of them besides
 functions   tracing a whole call to a block: the entry for the transforms
 capture/    following the Python that no protocol can see; what it reads from outside becomes guards
 """

@@ -21,7 +21,7 @@ from .registry import load_library
 from .storage import Cell, Layout, undo
 from .trace import Restart, Scope, Trace, current, here, refusal, thread
 from .traced import TracedArray, cannot_write, wrap
-from .trees import flatten, leaf_forms, map_tips, tips, unflatten
+from .trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
 
 
 class Arguments(NamedTuple):
@@ -32,9 +32,9 @@ class Arguments(NamedTuple):
     leaves: list[Any]
 
     @staticmethod
-    def of(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+    def of(args: Sequence[Any], kwargs: dict[str, Any], subclasses: Subclasses = Subclasses.TRY) -> Arguments:
         leaves: list[Any] = []
-        forms = tuple([flatten(arg, leaves) for arg in (*args, *kwargs.values())])
+        forms = tuple([flatten(arg, leaves, subclasses) for arg in (*args, *kwargs.values())])
         return Arguments(forms, tuple(kwargs), leaves)
 
     @property
@@ -120,9 +120,9 @@ def _trace_call(
             returned, at = capture.enter(function, args, kwargs)
             if trace.failure:
                 raise trace.failure
-            after = Arguments.of(args, kwargs)
-            if after.keywords != arguments.keywords or not _same(after, arguments, leaves):
-                hint = "return the new value instead"
+            readings = (Arguments.of(args, kwargs, how) for how in (Subclasses.TRY, Subclasses.KEEP))
+            if not any(_same(after, arguments, leaves) for after in readings):
+                hint = "return the new value instead; read a key that a defaultdict may lack with .get"
                 raise refusal(
                     ErrorCode.SIDE_EFFECT, "the function changes a container it was given", hint, at
                 )
@@ -178,7 +178,8 @@ def _same(after: Arguments, before: Arguments, leaves: Sequence[Any]) -> bool:
     def outline(arguments: Arguments) -> Form:
         return map_tips(Items(tuple, arguments.forms), lambda tip: tip if isinstance(tip, Static) else _ANY)
 
-    return outline(after) == outline(before) and all(map(operator.is_, after.leaves, leaves))
+    is_alike = after.keywords == before.keywords and outline(after) == outline(before)
+    return is_alike and all(map(operator.is_, after.leaves, leaves))
 
 
 _ANY = Static(...)

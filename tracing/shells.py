@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import inspect
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from .assumptions import assumed
+
 BASES = (object, tuple, list, dict, OrderedDict, defaultdict, deque, SimpleNamespace)
 _IMMUTABLE_TYPE = 1 << 8  # the flag of most classes that are written in C; the rest have their own `__new__`
-_NOTED: ContextVar[set[tuple[type, str]] | None] = ContextVar("noted", default=None)
 
 
 class Shell(NamedTuple):
@@ -58,33 +58,23 @@ def managed_by(cls: type) -> frozenset[str]:
 
 
 def instance_dict(x: Any) -> dict[str, Any]:
-    return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}  # type: ignore[no-any-return]
+    return object.__getattribute__(x, "__dict__") if type(x).__dictoffset__ else {}
 
 
 def is_left_out(cls: type, name: str) -> bool:
     """Whether a stored attribute is the value of a `cached_property`, which a copy computes anew."""
     is_cache = isinstance(getattr(cls, name, None), cached_property)
-    if is_cache and (noted := _NOTED.get()) is not None:
-        noted.add((cls, name))
+    if is_cache:
+        assumed().current.add((cls, name))
     return is_cache
-
-
-@contextmanager
-def noting_caches() -> Iterator[set[tuple[type, str]]]:
-    """Collects the cached properties whose values are left out meanwhile, by class and name."""
-    noted: set[tuple[type, str]] = set()
-    token = _NOTED.set(noted)
-    try:
-        yield noted
-    finally:
-        _NOTED.reset(token)
 
 
 def attributes(x: Any) -> dict[str, Any]:
     """What an instance stores by name, in its dict and in its slots."""
+    cls: Any = type(x)
     own = instance_dict(x)
     found = {} if own is x else dict(own)
-    for name, slot in slots_of(type(x)).items():
+    for name, slot in slots_of(cls).items():
         with suppress(AttributeError):
             found[name] = slot.__get__(x)
     return found
@@ -92,7 +82,7 @@ def attributes(x: Any) -> dict[str, Any]:
 
 def take_apart(x: Any, caches: bool = False) -> tuple[list[Any], Shell]:
     """The parts and the shell. The values of cached properties are left out, unless `caches`."""
-    cls = type(x)
+    cls: Any = type(x)
     base, setting = base_of(cls), None
     keys: tuple[Hashable, ...] | range
     if issubclass(base, dict):

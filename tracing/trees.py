@@ -101,14 +101,26 @@ def is_node(cls: type) -> bool:
 
 def children(x: Any) -> Sequence[Any]:
     """What a container in a tree stores. For a registered class that may be more than its children."""
-    if type(x) in (tuple, list):
-        return x  # type: ignore[no-any-return]
-    return shells.take_apart(x)[0] if shells.base_of(type(x)) else list(shells.attributes(x).values())
+    cls: Any = type(x)
+    if cls in (tuple, list, dict):
+        return list(x.values() if cls is dict else x)
+    return shells.take_apart(x)[0] if shells.base_of(cls) else list(shells.attributes(x).values())
+
+
+def nodes(tree: Any) -> Iterator[Any]:
+    """The containers in a tree, each once and before its children."""
+    pending, seen = [tree], {}
+    while pending:
+        x = pending.pop()
+        if type(x) not in _NUMBERS and id(x) not in seen and is_node(type(x)):
+            seen[id(x)] = x
+            yield x
+            pending += reversed(children(x))
 
 
 def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, depth: int = 0) -> Form:
     """The form of a value. Its numbers and arrays are appended to `leaves`."""
-    cls = type(x)
+    cls: Any = type(x)
     if depth > MAX_DEPTH:
         message = f"a tree is nested more than {MAX_DEPTH} deep, or contains itself"
         raise refusal(ErrorCode.LIMIT_EXCEEDED, message, "keep the leaves in a flatter container")
@@ -141,7 +153,7 @@ def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, 
 
 def _tried(x: Any, leaves: list[Any], depth: int) -> Form:
     """See Note [Subclasses]."""
-    count, failure = len(leaves), thread.trace and thread.trace.failure
+    count, failure = len(leaves), thread.trace.failure if thread.trace else None
     try:
         return flatten(x, leaves, Subclasses.OPEN, depth)
     except (TransformError, OverflowError):
@@ -157,8 +169,8 @@ def _is_named_tuple(cls: type) -> bool:
 
 def _field_names(x: Any) -> tuple[str, ...] | None:
     """A dataclass's attributes, unless it has other slots, or a descriptor stands before its dict."""
-    cls, stored = type(x), shells.instance_dict(x)
-    fields = [field.name for field in dataclasses.fields(x)]
+    cls: Any = type(x)
+    stored, fields = shells.instance_dict(x), [field.name for field in dataclasses.fields(x)]
     if shells.slots_of(cls).keys() - fields or not shells.managed_by(cls).isdisjoint(stored):
         return None
     declared = [name for name in fields if hasattr(x, name)]

@@ -2,7 +2,7 @@
 
 One compiled program serves `f(a, a)` and `f(a, b)`. So it is refused to ask whether a copy is some object
 that the caller could have passed in its place. The items of one container count as distinct, which
-keeps `for a in bodies: for b in bodies: if a is not b` working.
+keeps `for a in bodies: for b in bodies: if a is not b` working; each call checks that they are.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...ir.errors import ErrorCode
+from ..assumptions import assumed
 from ..trace import current, refusal
 from ..traced import TracedArray
 from .outside import children_of, tree_nodes
@@ -22,7 +23,7 @@ def note(function: Any, arguments: tuple[Any, ...]) -> None:
     """On entering a transformed function. The arrays that an inner transform passes on are no copies."""
     state, scope = session(), current().scope
     pending: list[tuple[Any, Any]] = [(x, None) for x in arguments]
-    for node in (node for x in arguments for node in tree_nodes(x)):
+    for node in (node for x in arguments for node in tree_nodes(x) if node not in state.outside):
         state.given[id(node)] = node
         pending += [(child, node) for child in children_of(node)]
     for x, parent in pending:
@@ -51,6 +52,7 @@ def require_searchable(x: Any, items: Iterable[Any]) -> None:
 
 def _may_be_original(copy: Copy, other: Any) -> bool:
     if twin := session().copies.get(id(other)):
+        assumed().distinct.add(copy.value.__class__)
         return copy.parent is None or twin.parent is not copy.parent
     is_outside = other.cell.outside if type(other) is TracedArray else other in session().outside
     return is_outside or any(x is other for x in reachable([copy.function]))

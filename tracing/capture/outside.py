@@ -30,7 +30,7 @@ from ...ir.program import Const
 from ..storage import Cell, Layout
 from ..trace import current, refusal
 from ..traced import StandIn, TracedArray
-from ..trees import MAX_DEPTH, children, is_node
+from ..trees import children, nodes
 from .syntax.source import WRAPPER, all_codes
 
 CONTAINERS = (list, dict, set, deque)
@@ -136,17 +136,7 @@ def _is_wrapper(x: Any) -> bool:
     return hasattr(x, "__dict__") and not isinstance(x, (*CONTAINERS, tuple))
 
 
-def children_of(x: Any) -> Iterable[Any]:
-    return children(x)
-
-
-def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
-    """The containers and instances that taking a tree apart looks into, each before its children."""
-    if depth <= MAX_DEPTH and is_node(type(x)):
-        yield x
-        for child in children_of(x):
-            if type(child) not in ATOMS:
-                yield from tree_nodes(child, depth + 1)
+children_of, tree_nodes = children, nodes
 
 
 @lru_cache(maxsize=1024)

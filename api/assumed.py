@@ -1,0 +1,65 @@
+"""Checks a call's arguments for what their copies in a trace could not show.
+
+The value of a `cached_property` follows from the leaves, so it is no leaf itself: the function computes it
+anew, and the gradient passes through it. Plain Python would read the stored value, so the two must agree.
+An object that a container holds twice becomes two copies, which `is` would tell apart.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .ir.errors import ErrorCode, TransformError
+from .tracing import shells, trees
+from .tracing.assumptions import Assumptions
+from .tracing.trace import refusal
+
+
+def require(assumed: Assumptions, tree: Any) -> None:
+    if assumed.distinct and (cls := repeated(assumed.distinct, tree)):
+        message = f"the function compares items by identity, and a container holds one {cls.__name__} twice"
+        raise refusal(ErrorCode.UNSUPPORTED_OP, message, "compare positions, or pass a copy in one place")
+    for x in trees.nodes(tree) if assumed.current else ():
+        for name, stored in shells.instance_dict(x).items():
+            if (type(x), name) in assumed.current and _differ(stored, getattr(_without_caches(x), name)):
+                message = f"the cached property `{name}` of a {type(x).__name__} is out of date"
+                hint = f"`del x.{name}` after changing what it is computed from, or make it a field"
+                raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)
+
+
+def repeated(classes: set[type], tree: Any) -> type | None:
+    """One of these classes of which a container in the tree holds an instance twice."""
+    for x in trees.nodes(tree):
+        items = [item for item in trees.children(x) if type(item) in classes]
+        if len(set(map(id, items))) < len(items):
+            return next(type(a) for k, a in enumerate(items) if any(a is b for b in items[:k]))
+    return None
+
+
+def _without_caches(x: Any) -> Any:
+    leaves: list[Any] = []
+    return trees.unflatten(trees.flatten(x, leaves), iter(leaves))
+
+
+def _differ(a: Any, b: Any) -> bool:
+    """By more than rounding, as a value may have been computed on another machine."""
+    ours: list[Any] = []
+    theirs: list[Any] = []
+    try:
+        forms = trees.flatten(a, ours), trees.flatten(b, theirs)
+    except TransformError:  # of a type that no trace computes with
+        return False
+    texts = [[tip for tip in trees.tips(form) if isinstance(getattr(tip, "value", 0), str)] for form in forms]
+    if texts[0] != texts[1] or list(map(np.shape, ours)) != list(map(np.shape, theirs)):
+        return True
+    return not all(map(_is_close, ours, theirs))
+
+
+def _is_close(a: Any, b: Any) -> bool:
+    dtype = np.result_type(b)
+    if dtype.kind != "f":
+        return np.array_equal(a, b)
+    scale = np.max(np.abs(b), where=np.isfinite(b), initial=0)
+    return np.allclose(a, b, rtol=0, atol=16 * np.finfo(dtype).eps * scale, equal_nan=True)
