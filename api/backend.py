@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Static
+from .assumed import repeated
+from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.ops import Rerun
 from .ir.program import Block, Stmt
 from .lowering.cost import Costs
@@ -32,6 +33,9 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
     if vectorcall.has_call_slot(function) and layout.holds():
         interface = specialisation.interface
         interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
+        if classes := specialisation.assumptions.distinct:
+            forms = tuple(_without_repeats(classes, form) for form in interface.arguments)
+            interface = replace(interface, arguments=forms)
         plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)
         vectorcall.install(function, entry_address(), (plan, *vectorcall.plans_of(function)))
     return executable.run
@@ -64,6 +68,14 @@ def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:
     for cls in dict.fromkeys(_classes(arguments)):
         if cls not in _NEVER_REGISTERED:
             yield Binding(REGISTERED, cls, True, Static(REGISTERED.get(cls, Missing.MISSING)))
+
+
+def _without_repeats(classes: set[type], form: Form) -> Form:
+    """A form that the native entry matches only if no container holds one instance of these classes twice."""
+    if isinstance(form, Leaf | Static):
+        return form
+    cls = getattr(form, "cls", dict)
+    return Registered(cls, lambda x: ([x], repeated(classes, x)), lambda _, parts: parts[0], None, (form,))
 
 
 def _classes(forms: Sequence[Form]) -> Iterator[type]:

@@ -22,6 +22,7 @@ from .tracing import capture
 from .tracing.functions import Arguments, Program, trace_program
 from .tracing.trace import refusal
 from .tracing.traced import plain
+from .tracing.trees import leaf_forms
 from .transformed import require_function
 
 Index: TypeAlias = tuple[int, ...]
@@ -71,11 +72,12 @@ def grad_check(
         raise ValueError(f"eps must be positive and finite, not {eps}")
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance must not be negative, and is {tolerance}")
-    point = _Point(function, Arguments.of(args, {}))
-    forms = point.forms
+    arguments = Arguments.of(args, {})
+    forms = arguments.leaf_forms
     floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
     if not any(forms[k].type.size for k in floats):
         raise refusal(ErrorCode.NOT_DIFFERENTIABLE, "no argument holds a float to check", "pass 3.0, not 3")
+    point = _Point(function, arguments)
     gradients, is_coarse = dict(zip(floats, point.gradients(point.copies()))), point.has_float32()
     step = eps or (1e-2 if is_coarse else 1e-6)
     allowed = (1e-2 if is_coarse else 1e-5) if tolerance is None else tolerance
@@ -106,10 +108,13 @@ class _Point:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.function, self.arguments, self.forms = function, arguments, arguments.leaf_forms
-        self._gradient = Grad(self._total)
+        floats = [
+            k for k, form in enumerate(arguments.forms) if any(x.type.is_float for x in leaf_forms(form))
+        ]
+        self._gradient = Grad[tuple(floats)](lambda *inputs: self._total(inputs))
 
     def gradients(self, arrays: list[Any]) -> list[Any]:
-        return tree.leaves(self._gradient(self._rebuilt([np.array(x) for x in arrays])).grads)
+        return tree.leaves(self._gradient(*self._rebuilt([np.array(x) for x in arrays])).grads)
 
     def has_float32(self) -> bool:
         values = [*self.arguments.leaves, *self._outputs(self._rebuilt(self.copies()))]

@@ -16,6 +16,7 @@ from .ir.forms import Form, Kind, Leaf, Static
 from .ir.ops import Callback
 from .ir.program import Block, Value, Var
 from .ir.types import FLOAT64, Array, Type
+from .signatures import Spelling, by_position, signature_of
 from .tracing.detached import Detached
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.registry import name_of
@@ -23,7 +24,7 @@ from .tracing.trace import current, here, refusal
 from .tracing.traced import StandIn, Traced, wrap
 from .tracing.trees import flatten, leaf_forms, tips
 from .tracing.trials import attempt, tried
-from .transformed import Transformed, by_position, require_function, signature_of
+from .transformed import Transformed, require_function
 from .transforms.implicit import root
 from .transforms.simplify import simplify
 
@@ -116,7 +117,7 @@ class _Equation:
         if not (ours and theirs):
             return _Equation(residual, (), args, kwargs)
         if any(p.kind is p.VAR_POSITIONAL for p in theirs.parameters.values()):
-            args, kwargs = by_position(solve, args, kwargs)
+            args, kwargs, _ = by_position(solve, args, kwargs)
         lead = bound if list(theirs.parameters)[:bound] == list(ours.parameters)[:bound] else 0
         return _Equation(residual, args[:lead], args[lead:], _for_residual(ours, theirs, len(args), kwargs))
 
@@ -213,7 +214,8 @@ def _at_run_time(
                 x.known()
     arguments = Arguments.of(inputs, {})
     varied, values = dict(enumerate(arguments.leaf_forms)), [x.read() for x in inputs]
-    run = _Solve(detached, name, arguments._replace(leaves=[None] * len(inputs)), varied, form, at)
+    blank, spelling = arguments._replace(leaves=[None] * len(inputs)), Spelling(len(inputs), (), ())
+    run = _Solve(detached, name, blank, spelling, varied, form, at)
     op, trace.at = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), at
     body = trace.block([], lambda: trace.emit(op, *values))
     return TracedCall(Block(body.captures, body.stmts, body.results), [], body.captures, form, [], [], at)

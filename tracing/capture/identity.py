@@ -7,7 +7,8 @@ it serves for its value, but to ask for its identity unrolls the loop or decides
 
 The arrays and containers among the arguments are copies, and one program serves `f(a, a)` and `f(a, b)`. So
 it is refused to ask whether a copy is some object that the caller could have passed in its place. The items
-of one container count as distinct, which keeps `for a in bodies: for b in bodies: if a is not b` working.
+of one container count as distinct, which keeps `for a in bodies: for b in bodies: if a is not b` working;
+each call checks that they are.
 """
 
 from __future__ import annotations
@@ -21,11 +22,13 @@ import numpy as np
 from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.guards import members
 from ...ir.types import BOOL
+from .. import trees
+from ..assumptions import assumed
 from ..operands import value_of
 from ..policy import ATOMS, CONTAINERS, is_record
 from ..trace import Raises, current, here, refusal
 from ..traced import StandIn, Traced, TracedArray
-from .outside import attributes, children_of, tree_nodes
+from .outside import attributes
 from .session import Copy, session
 from .snapshots import reachable
 
@@ -36,9 +39,9 @@ def note(function: Any, arguments: tuple[Any, ...]) -> None:
     """On entering a transformed function. The arrays that an inner transform passes on are no copies."""
     state, scope = session(), current().scope
     pending: list[tuple[Any, Any]] = [(x, None) for x in arguments]
-    for node in (node for x in arguments for node in tree_nodes(x)):
+    for node in (node for x in arguments for node in trees.nodes(x) if node not in state.outside):
         state.given[id(node)] = node
-        pending += [(child, node) for child in children_of(node)]
+        pending += [(child, node) for child in trees.children(node)]
     for x, parent in pending:
         if (isinstance(x, Traced) and x.scope is scope) or id(x) in state.given:
             state.copies.setdefault(id(x), Copy(x, parent, function))
@@ -166,6 +169,7 @@ def _require_distinct(a: Any, b: Any) -> None:
 
 def _may_be_original(copy: Copy, other: Any) -> bool:
     if twin := session().copies.get(id(other)):
+        assumed().distinct.add(copy.value.__class__)
         return copy.parent is None or twin.parent is not copy.parent
     if type(other) in ATOMS:  # such as `np.inf` or `math.nan`, used as a marker
         return True

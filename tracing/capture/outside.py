@@ -12,7 +12,7 @@ import dis
 import gc
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from types import (
@@ -32,7 +32,7 @@ from ...ir.errors import ErrorCode, Location, TransformError
 from ...ir.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
 from ...ir.guards import holds, look_up, members
 from ...ir.program import Const
-from ..boundaries import is_constant_class
+from .. import trees
 from ..policy import (
     ATOMS,
     CONTAINERS,
@@ -50,7 +50,6 @@ from ..sealed import State, fingerprint
 from ..storage import Cell, Layout
 from ..trace import current, here, refusal
 from ..traced import StandIn, TracedArray
-from ..trees import MAX_DEPTH, REGISTERED
 from .syntax.source import WRAPPER, all_codes
 
 _NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
@@ -117,27 +116,6 @@ def wrapped_by(x: Any) -> Iterable[Any]:
     if callable(x) and not isinstance(x, type) and not is_users(x) and not is_record(x):
         return [getattr(x, "__dict__", {}).get(name) for name in ("__wrapped__", "_function", "pyfunc")]
     return ()
-
-
-def children_of(x: Any) -> Iterable[Any]:
-    return x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else attributes(x)).values()
-
-
-def tree_nodes(x: Any, depth: int = 0) -> Iterator[Any]:
-    """The containers and instances that taking a tree apart looks into, each before its children."""
-    cls = type(x)
-    if depth > MAX_DEPTH or is_constant_class(cls):
-        return
-    if (
-        cls in (list, dict)
-        or issubclass(cls, tuple)
-        or cls in REGISTERED
-        or hasattr(cls, "__dataclass_fields__")
-    ):
-        yield x
-        for child in children_of(x):
-            if type(child) not in ATOMS:
-                yield from tree_nodes(child, depth + 1)
 
 
 @lru_cache(maxsize=1024)
@@ -269,7 +247,7 @@ class Outside:
 
     def read_tree(self, x: Any) -> None:
         """Guard the parts of a tree that are from outside."""
-        for node in tree_nodes(x):
+        for node in trees.nodes(x):
             if node in self:
                 self.read(node)
                 for name in attributes(node) if is_record(node) else ():

@@ -18,14 +18,15 @@ from ...ir.forms import Kind, Leaf, Static
 from ...ir.program import Const, Value
 from ...ir.types import INT64, Shape, Type
 from ...ir.window import Coordinate, Window, along
+from .. import trees
 from ..known import distance
 from ..operands import checked_index, value_of
+from ..shells import with_items
 from ..storage import View
 from ..trace import current, here
 from ..traced import Traced, wrap
 from .identity import doubt
 from .markers import Gap
-from .outside import tree_nodes
 from .plans import Numbers, Parts, Plan, Rows, build, common, leaf_form, slots
 from .session import session
 from .snapshots import contents
@@ -113,7 +114,7 @@ def expanded(x: Any, copies: list[tuple[Any, Any, Location]] | None = None) -> A
     new = [expanded(item, copies) for item in (written_out(x) if has_markers(x) else old)]
     if len(old) == len(new) and all(a is b for a, b in zip(old, new)):
         return x
-    copy = dict(zip(x, new)) if type(x) is dict else getattr(type(x), "_make", type(x))(new)
+    copy = dict(zip(x, new)) if type(x) is dict else new if type(x) is list else with_items(x, new)
     if copies is not None:
         site = next((item.site for item in old if type(item) is Rows), None)
         copies.append((x, copy, site or copies[-1][2]))
@@ -123,7 +124,7 @@ def expanded(x: Any, copies: list[tuple[Any, Any, Location]] | None = None) -> A
 def as_tree(x: Any) -> Any:
     """x made fit to be taken apart. A list in a dataclass or a registered class is written out in place."""
     x = expanded(x)
-    for node in tree_nodes(x) if session().has_rows else ():
+    for node in trees.nodes(x) if session().has_rows else ():
         write_out(node)
     return x
 
