@@ -108,9 +108,8 @@ class _Point:
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.function, self.arguments, self.forms = function, arguments, arguments.leaf_forms
-        floats = [
-            k for k, form in enumerate(arguments.forms) if any(x.type.is_float for x in leaf_forms(form))
-        ]
+        forms = enumerate(arguments.forms)
+        floats = [k for k, form in forms if any(x.type.is_float for x in leaf_forms(form))]
         self._gradient = Grad[tuple(floats)](lambda *inputs: self._total(inputs))
 
     def gradients(self, arrays: list[Any]) -> list[Any]:

@@ -30,7 +30,7 @@ from .tracing import shells, trees
 from .tracing.boundaries import is_constant_class
 from .tracing.capture.snapshots import Moment
 from .tracing.functions import Arguments, TracedCall, trace_call
-from .tracing.trace import current, is_users_frame, refusal
+from .tracing.trace import current, place_of, refusal
 from .tracing.traced import StandIn, is_plain_array, wrap
 from .transforms.activity import active_values
 
@@ -231,5 +231,5 @@ def trace_differentiated(
 def _line_of(error: Exception) -> Location | None:
     if isinstance(error, TransformError):
         return error.location
-    lines = [(frame, line) for frame, line in walk_tb(error.__traceback__) if is_users_frame(frame)]
-    return Location(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None
+    places = [place_of(frame, line) for frame, line in walk_tb(error.__traceback__)]
+    return next(filter(None, reversed(places)), None)

@@ -82,7 +82,7 @@ def assert_alike(ours, theirs, context):
 
 
 def answered(routes, args):
-    """For each route, whether it ran. One that runs gives the plain result, and one that raises is refused."""
+    """For each route, whether it ran. It gives the plain result, or is refused."""
     ran = []
     for route in routes:
         expected = outcome(route, args)
@@ -136,7 +136,7 @@ def test_special_methods_called_by_name(name):
         if hasattr(cls, name):
             routes = [
                 lambda x, *rest: getattr(x, name)(*rest),
-                lambda *args, method=getattr(cls, name): method(*args),
+                lambda *args, cls=cls: getattr(cls, name)(*args),
                 lambda x, *rest: operator.methodcaller(name, *rest)(x),
                 lambda x, *rest, plain=args[0]: getattr(copy.copy(plain), name)(*rest),
             ]

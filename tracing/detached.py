@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..ir.errors import ErrorCode, TransformError
-from .capture.outside import is_record
 from .capture.session import session
 from .capture.snapshots import contents, differences, put
+from .policy import is_record
 from .registry import name_of
 from .trace import here
 from .traced import StandIn, Traced

@@ -13,6 +13,7 @@ from __future__ import annotations
 import os
 import sys
 from collections import deque
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache, lru_cache, partial
 from types import (
@@ -26,10 +27,12 @@ from types import (
     MethodWrapperType,
     ModuleType,
 )
-from typing import Any
-from weakref import ref
+from typing import Any, TypeVar
+from weakref import finalize, ref
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 class Code(Enum):
@@ -95,6 +98,11 @@ _ROWS = {
 }
 CODE = {name: code for code, names in _ROWS.items() for name in names.split()}  # the longest prefix counts
 FOLLOWED = (Code.USERS, Code.INSTALLED, Code.BUNDLED)
+CONVERSIONS = {  # what makes an array of a package's objects
+    "numpy.ma": "x.filled(...), with the mask as a separate array",
+    "pandas": "x.to_numpy()",
+    "scipy.sparse": "x.toarray()",
+}
 _ALIASES = {"posix": "os", "nt": "os", "posixpath": "os.path", "ntpath": "os.path", "genericpath": "os.path"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -106,7 +114,7 @@ WRAPPERS = (
     tuple, frozenset, slice, MethodType, BuiltinMethodType, MethodWrapperType, partial, property,
     staticmethod, classmethod, ref, *VIEWS,
 )  # fmt: skip
-_IMMUTABLE_BASES = (
+_IMMUTABLE_BASES: tuple[Any, ...] = (
     *ATOMS, np.number, np.bool_, np.datetime64, np.dtype, np.finfo, np.iinfo, CodeType, GenericAlias, Enum,
     type(...), type(NotImplemented), type(int | None), type(str.join), type(int.__add__), type(int.real),
     type(partial.func), type(vars(dict)["fromkeys"]), type(np.sum),
@@ -119,8 +127,22 @@ _IMMUTABLE = """
 _RECORDS = """
     argparse.Namespace collections.ChainMap collections.UserDict collections.UserList queue.LifoQueue
     queue.PriorityQueue queue.Queue thread.local types.SimpleNamespace"""
-_TRANSPARENT = (*CONTAINERS, BaseException, *WRAPPERS, *_IMMUTABLE_BASES)  # C classes that hide nothing
+# The classes written in C that hide nothing.
+_TRANSPARENT: tuple[Any, ...] = (*CONTAINERS, BaseException, *WRAPPERS, *_IMMUTABLE_BASES)
 _WRITTEN_IN_C = 1 << 8  # a flag of a class
+
+
+def _per_class(judge: Callable[[type], T]) -> Callable[[type], T]:
+    """A cache that keeps no class alive, and runs no metaclass's `__hash__` or `__eq__`."""
+    answers: dict[int, T] = {}
+
+    def answer(cls: type) -> T:
+        if id(cls) not in answers:
+            answers[id(cls)] = judge(cls)
+            finalize(cls, answers.pop, id(cls), None).atexit = False
+        return answers[id(cls)]
+
+    return answer
 
 
 def _dotted(module: str, qualname: str = "") -> str:
@@ -167,7 +189,7 @@ def _is_python_class(cls: type) -> bool:
     return says_so or cls.__basicsize__ == cls.__base__.__basicsize__
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def is_users_class(cls: type) -> bool:
     module = str(cls.__module__)
     if module == "builtins":  # as it also is for a class that `exec` defined in a bare namespace
@@ -240,7 +262,7 @@ class Holds(Enum):
     SEALED = auto()
 
 
-@lru_cache(maxsize=1024)
+@_per_class
 def holds(cls: type) -> Holds:
     if issubclass(cls, type | ModuleType | FunctionType | CellType) or cls in (np.ndarray, np.memmap):
         return Holds.PARTS
@@ -278,6 +300,10 @@ def memory_of(x: Any) -> int:
     while (base := x.obj if type(x) is memoryview else getattr(x, "base", None)) is not None:
         x = base
     return id(x)
+
+
+def compares_by_identity(x: Any) -> bool:
+    return next(base for base in type(x).__mro__ if "__eq__" in vars(base)) is object
 
 
 def is_iterator(x: Any) -> bool:

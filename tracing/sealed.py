@@ -113,7 +113,7 @@ class State(pickle.Pickler):
             return _token(x.shape, x.tolist())
         if not self._data:
             return _token()
-        data = pickle.PickleBuffer(np.ascontiguousarray(x).reshape(-1).view(np.uint8))
+        data = pickle.PickleBuffer(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
         return _token(str(x.dtype) if x.dtype.names else x.dtype.str, x.shape, data)
 
     def _buffer(self, x: Any) -> tuple[Any, ...] | None:

@@ -15,6 +15,7 @@ from ..ir.forms import Entries, Fields, Form, Items, Kind, Leaf, Registered, Sta
 from ..ir.types import BOOL, DTYPES, FLOAT64, INT64, DType, Type
 from . import shells
 from .boundaries import is_constant_class
+from .policy import CONVERSIONS
 from .shells import Shell
 from .trace import refusal, thread
 from .traced import StandIn
@@ -26,11 +27,6 @@ Node: TypeAlias = Items | Entries | Fields | Registered
 
 _NUMBERS = {
     cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in [(float, FLOAT64), (int, INT64), (bool, BOOL)]
-}
-_CONVERSIONS = {
-    "numpy.ma": "x.filled(...), with the mask as a separate array",
-    "pandas": "x.to_numpy()",
-    "scipy.sparse": "x.toarray()",
 }
 
 
@@ -65,7 +61,7 @@ def leaf_of(x: Any) -> Leaf | None:
         return None
     if isinstance(x, np.generic | complex):
         return Leaf(Kind.SCALAR, Type(supported(np.asarray(x).dtype)))
-    for module, conversion in _CONVERSIONS.items():
+    for module, conversion in CONVERSIONS.items():
         if f"{cls.__module__}.".startswith(f"{module}."):
             raise _unsupported(f"the type {cls.__name__}", conversion)
     if isinstance(x, np.ndarray) or hasattr(cls, "__array__"):

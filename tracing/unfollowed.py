@@ -7,10 +7,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from .policy import FOLLOWED, Code
+from .policy import CONVERSIONS, FOLLOWED, Code
 from .trace import code_of_frame
-
-_CONVERSIONS = {"scipy.sparse": "m.toarray()", "pandas": "x.to_numpy()", "numpy.ma": "x.filled(...)"}
 
 
 def _is_rewritten(frame: FrameType) -> bool:
@@ -27,8 +25,8 @@ def culprit(hint: str) -> tuple[str, str]:
         module = str(library.f_globals.get("__name__"))
         package = ".".join(part for part in module.split(".")[:2] if not part.startswith(("_", "core")))
         where = f", inside {package}'s `{library.f_code.co_name}`, which cannot be traced"
-        if package in _CONVERSIONS:
-            return where, f"make the object an array first, with {_CONVERSIONS[package]}"
+        if package in CONVERSIONS:
+            return where, f"make the object an array first, with {CONVERSIONS[package]}"
         return where, "write it with NumPy's functions, or wrap the call in gf.Custom with `result_like`"
     if frame is None:
         return "", hint

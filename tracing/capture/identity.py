@@ -25,7 +25,7 @@ from ...ir.types import BOOL
 from .. import trees
 from ..assumptions import assumed
 from ..operands import value_of
-from ..policy import ATOMS, CONTAINERS, is_record
+from ..policy import ATOMS, CONTAINERS, compares_by_identity, is_record
 from ..trace import Raises, current, here, refusal
 from ..traced import StandIn, Traced, TracedArray
 from .outside import attributes
@@ -119,7 +119,7 @@ def require_known(x: Any, always: bool = False) -> Any:
     if always and (sites := _sites(x)):
         _refuse(sites)
     for part in _compared(x, set()) if session().doubtful else ():
-        if type(part).__eq__ is object.__eq__ and (sites := _sites(part)):
+        if compares_by_identity(part) and (sites := _sites(part)):
             _refuse(sites)
     return x
 
@@ -137,21 +137,14 @@ def _compared(x: Any, seen: set[int]) -> Iterator[Any]:
         if isinstance(x, (*CONTAINERS, tuple, frozenset)):
             parts = members(x)
         else:
-            parts = (
-                list(attributes(x).values()) if is_record(x) and type(x).__eq__ is not object.__eq__ else []
-            )
+            parts = list(attributes(x).values()) if is_record(x) and not compares_by_identity(x) else []
         for part in parts:
             yield from _compared(part, seen)
 
 
 def require_searchable(x: Any, items: Iterable[Any]) -> None:
     """Before x is looked up among keys by `==`, which for some classes is `is`."""
-    cls: Any = type(x)
-    if (
-        id(x) in session().given
-        and cls.__eq__ is object.__eq__
-        and isinstance(items, (*CONTAINERS, frozenset))
-    ):
+    if id(x) in session().given and compares_by_identity(x) and isinstance(items, (*CONTAINERS, frozenset)):
         for item in () if any(x is item for item in items) else items:
             _require_distinct(x, item)
 

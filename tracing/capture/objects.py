@@ -17,7 +17,16 @@ from ...ir.forms import Kind, Leaf
 from ...ir.guards import look_up
 from ...ir.types import BOOL
 from ..operands import value_of
-from ..policy import ATOMS, CONTAINERS, is_iterator, is_record, is_sealed, is_users, is_users_class
+from ..policy import (
+    ATOMS,
+    CONTAINERS,
+    compares_by_identity,
+    is_iterator,
+    is_record,
+    is_sealed,
+    is_users,
+    is_users_class,
+)
 from ..registry import unsupported
 from ..sealed import State
 from ..storage import Stale
@@ -123,10 +132,10 @@ class Items:
         whole = sparse(x) if isinstance(key, int | np.integer) else None
         if whole and not (type(key) is int and -len(whole.tail) <= key < 0):
             return _sparse_item(whole, key)
-        if rows.has_markers(x) and type(key) is Traced:
-            key = rows.recent(x, key) or key
-        if rows.has_markers(x) and type(key) is int:
-            return rows.item_at(x, key)
+        if isinstance(x, list) and rows.has_markers(x):
+            key = (type(key) is Traced and rows.recent(x, key)) or key
+            if type(key) is int:
+                return rows.item_at(x, key)
         if type(x) is dict and type(key) is Traced and key.known() is None:
             return looked_up(load(x), key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
@@ -304,7 +313,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
                 return result
     elif name == "ne" and special(a, "__eq__"):
         return negation(truth(binary("eq", a, b)))
-    elif name in ("eq", "ne") and type(a) is type(b) and type(a).__eq__ is object.__eq__:
+    elif name in ("eq", "ne") and type(a) is type(b) and compares_by_identity(a):
         return identity.same(a, b) is (name == "eq")
     if name == "mod" and type(a) in (str, Text):
         return formatted(a, shown(b))

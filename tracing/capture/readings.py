@@ -22,15 +22,14 @@ from .outside import side_effect
 from .session import session
 from .text import PLACEHOLDER
 
-_COMPARED_WHOLE = (
-    1 << 20
-)  # bytes. A small file may be written twice within one tick of the file system's clock
+# In bytes. A small file may be written twice within one tick of the file system's clock.
+_COMPARED_WHOLE = 1 << 20
 
 
 class _Clock(Marker):
     """A time, or what was computed from times alone. It can be shown."""
 
-    def intercept(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:  # type: ignore[override]
+    def intercept(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self if all(x is self for x in stand_ins((args, kwargs), [])) else self.refuse()
 
     def refuse(self, at: Location | None = None) -> NoReturn:

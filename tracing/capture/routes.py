@@ -93,8 +93,8 @@ def _got(get: Callable[[Any, Any], Any], getter: Any, x: Any) -> Any:
 
 def _called(caller: Any, x: Any) -> Any:
     maker, args = caller.__reduce__()
-    name, *args = (*getattr(maker, "args", ()), *args)
-    return call(get_attribute(x, name), *map(load, args), **getattr(maker, "keywords", {}))
+    name, *rest = [*maker.args, *args] if isinstance(maker, partial) else args
+    return call(get_attribute(x, name), *map(load, rest), **getattr(maker, "keywords", {}))
 
 
 BY_CLASS[operator.itemgetter] = partial(_got, lambda x, key: Items(x)[key])
