@@ -88,6 +88,7 @@ def outcomes(code: CodeType, transform: Callable[[Any], Any]) -> Iterator[Any]:
     module.__file__, sys.modules[module.__name__] = code.co_filename, module
     exec(code, vars(module))
     for call in module.calls(transform(module.f)):
+        sys.modules[module.__name__] = module  # another copy may have run in between
         yield (outcome := attempt(call))
         if isinstance(outcome, Exception) and hasattr(module, "state"):
             return

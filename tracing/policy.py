@@ -91,7 +91,8 @@ _ROWS = {
         time.time_ns""",
     Code.RANDOM: "numpy.random os.urandom random secrets uuid.uuid1 uuid.uuid4",
     Code.UNKNOWN: """
-        abc.ABCMeta.register builtins.breakpoint builtins.eval builtins.exec builtins.input io.FileIO
+        abc.ABCMeta.register builtins.breakpoint builtins.eval builtins.exec builtins.globals builtins.input
+        io.FileIO
         numpy.ndarray.tofile numpy.save numpy.savetxt numpy.savez numpy.savez_compressed
         pandas.core.generic.NDFrame.to_csv pandas.core.generic.NDFrame.to_pickle pandas.io scipy.io
         scipy.sparse.save_npz""",
@@ -275,12 +276,18 @@ def holds(cls: type) -> Holds:
         return Holds.ATTRIBUTES
     if issubclass(cls, _IMMUTABLE_BASES):
         return Holds.NOTHING
+    if issubclass(cls, CONTAINERS) and type(getattr(cls, "__getitem__", None)) is FunctionType:
+        return Holds.SEALED  # its items are not the container's, as in SciPy's `dok_array`
     return Holds.PARTS if issubclass(cls, _TRANSPARENT) else Holds.SEALED
 
 
 def is_record(x: Any) -> bool:
     """Whether an object's state is its attributes."""
     return holds(type(x)) is Holds.ATTRIBUTES
+
+
+def is_container(x: Any) -> bool:
+    return isinstance(x, CONTAINERS) and not is_sealed(x)
 
 
 def is_sealed(x: Any) -> bool:

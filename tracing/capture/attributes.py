@@ -17,7 +17,7 @@ from ..traced import StandIn, Traced, TracedArray
 from . import calls, foreign
 from .branches import choose
 from .exposure import Exposure, guard_in_module
-from .markers import Partial
+from .markers import Marker, Partial
 from .objects import require_own, settled, special, truth
 from .outside import own_dict
 from .raising import swallowing
@@ -71,6 +71,13 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     overrides = hasattr(type(inherited := _inherited(cls, name)), "__set__")
     if isinstance(x, type) and not overrides and (member := outside.member(x, name)) is not _MISSING:
         return _described(member, None, x, name)
+    if name == "__dict__" and own is not None and not isinstance(x, type):
+        for value in own.values():
+            if isinstance(value, Marker):  # some paths may not have set it
+                value.refuse()
+        if inherited is _MISSING:  # as for a `threading.local`
+            outside.reach(own if x in outside else None)
+            return own
     if own is not None and name in own and not overrides:
         if type(own[name]) is Partial and (inherited is not _MISSING or default is not _MISSING):
             return _if_set(x, own, name, default)

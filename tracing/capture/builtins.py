@@ -311,6 +311,15 @@ def _vars(x: Any) -> Any:
     return vars(x) if isinstance(x, type) else load(get_attribute(x, "__dict__"))
 
 
+@overrides(dir)
+def _dir(x: Any) -> list[str]:
+    if isinstance(x, Traced):
+        return dir(x.__class__)
+    if hasattr(x, "__dict__"):
+        _vars(x)
+    return applied(dir, "__dir__", x)  # type: ignore[no-any-return]
+
+
 @overrides(eval)
 @overrides(exec)
 def _evaluate(*args: Any) -> Any:

@@ -186,6 +186,7 @@ class Rolling:
                 flow = self.trip(index)
                 require_unwatched(watched, stop, retry=False)
             except BaseException:
+                session().unwinding = self.site
                 self.before.rewind(scope, strict=False)
                 raise
             this.ending = self.before.rewind(scope, flow)

@@ -14,6 +14,7 @@ from ..trees import tips
 from . import hooks, identity, rows
 from .joins import require_unwatched
 from .markers import Marker
+from .raising import require_unhandled
 from .session import Session, session
 from .snapshots import Snapshot, contents
 from .text import PLACEHOLDER
@@ -63,6 +64,7 @@ def end(result: Form, at: Location) -> tuple[Guard, ...]:
     for tip in tips(result):
         if isinstance(tip, Static) and tip.value not in outside:
             _require_constant(tip.value, at)
+    require_unhandled()
     require_unwatched()
     for check in session().last_checks:
         check()

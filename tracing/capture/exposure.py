@@ -6,6 +6,8 @@ may read any attribute of what it is given. The user's code reads only the names
 
 from __future__ import annotations
 
+import abc
+import io
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
@@ -34,7 +36,8 @@ from ..registry import name_of
 from ..sealed import State
 from ..trace import refusal
 from ..traced import StandIn
-from .outside import attributes, defined_by, own_dict, random_draw, wrapped_by
+from .markers import Marker
+from .outside import attributes, defined_by, own_dict, random_draw, slots_of, wrapped_by
 from .session import session
 from .syntax.source import WRAPPER, all_codes
 
@@ -42,8 +45,9 @@ AS_KEY = ("__hash__", "__eq__", "__index__")
 AS_TEXT = ("__format__", "__str__", "__repr__")
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
-_REFLECTING = ("getattr", "vars", "__dict__", "asdict", "astuple", "format")  # these read any attribute
+_REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
+_DUCKS = (np, np.ndarray, dict, io.BytesIO)  # a library may call a method that is named as one of theirs
 _CALLING_NO_METHODS = ("builtins", "abc", "typing")  # the modules of bases that leave a subclass alone
 
 
@@ -58,9 +62,12 @@ class Exposure:
     """One walk over what some code can get at.
 
     With `by_name`, that code is the user's and among the roots. Or it is `methods` of the roots' classes.
+    What it cannot guard is refused if the code names it, and with `strict` wherever it is held.
     """
 
-    def __init__(self, roots: Iterable[Any], by_name: bool = False, methods: Collection[str] = ()) -> None:
+    def __init__(
+        self, roots: Iterable[Any], by_name: bool = False, methods: Collection[str] = (), strict: bool = False
+    ) -> None:
         self.generators: list[Any] = []  # the random ones
         self.sealed: list[Any] = []
         self._outside, self._methods = session().outside, methods
@@ -68,9 +75,9 @@ class Exposure:
         self._names: set[str] = set()
         self._owners: dict[int, tuple[Any, dict[str, Any]]] = {}  # each with the attributes not yet followed
         self._instantiated: set[int] = set()  # the classes that were met as values
-        self._is_named = True  # what is only held somewhere is not refused for being unknown
+        self._is_named, self._strict = True, strict
         self._walk(list(roots))
-        if self._owners and (not (by_name or methods) or not self._names.isdisjoint(_REFLECTING)):
+        if self._owners and (not (by_name or methods) or self._reflects):
             self._is_named = False
             self._walk([])
         for owner, _ in self._owners.values():
@@ -110,11 +117,17 @@ class Exposure:
             is_wanted = (
                 not self._methods or name in self._methods or name in _ON_ANY_READ or bool(self._names)
             )
+            is_code |= name == "__match_args__" and not self._is_named
             return is_code and is_wanted and name not in ("__dict__", "__weakref__")
         if not is_code:
             return not self._is_named and not name.startswith("_abc")
         is_called_back = any(_is_librarys(base) for base in owner.__mro__) and not self._methods
-        return is_called_back or (not self._is_named and not self._names.isdisjoint(_REFLECTING))
+        is_ducks = not isinstance(value, FunctionType) or any(name in vars(duck) for duck in _DUCKS)
+        return is_called_back or (not self._is_named and (is_ducks or self._reflects))
+
+    @property
+    def _reflects(self) -> bool:
+        return not self._names.isdisjoint(_REFLECTING)
 
     def _open(self, x: Any) -> Iterator[Any]:
         outside = self._outside
@@ -137,6 +150,8 @@ class Exposure:
             self._instantiated.update(map(id, x.__mro__))
             self._open_class(x)
             self._open_class(type(x))
+            if isinstance(x, abc.ABCMeta) and not self._names.isdisjoint(("isinstance", "issubclass")):
+                outside.probe(abc, abc.get_cache_token, abc.get_cache_token())  # other classes may join it
         else:
             yield from self._open_object(x)
 
@@ -153,7 +168,7 @@ class Exposure:
             outside.read(x.keywords if isinstance(x, partial) else x)
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else State(x, data=False)
-            if state.unknown and x in outside and self._is_named:
+            if state.unknown and x in outside and (self._is_named or self._strict):
                 raise unknown_object(state.unknown[0])
             self.sealed.append(x)
             yield from state.references
@@ -164,7 +179,10 @@ class Exposure:
         yield from members(x) if isinstance(x, CONTAINERS) else wrapped_by(x)
         if type(x) is FunctionType and "__wrapped__" in vars(x):  # a library's decorator made it
             yield from (look_up(cell, "cell_contents", False) for cell in x.__closure__ or ())
-        elif callable(x) and self._names and self._is_named and code_of(x) in _UNGUARDED:
+            if "registry" in vars(x):  # `functools.singledispatch`
+                outside.reach(x.registry)  # type: ignore[attr-defined]
+                yield x.registry  # type: ignore[attr-defined]
+        elif callable(x) and self._names and (self._is_named or self._strict) and code_of(x) in _UNGUARDED:
             message = (
                 f"{name_of(x)} may be called by code that is not followed, so what it reads is not checked"
             )
@@ -179,6 +197,8 @@ class Exposure:
         self._owners[id(owner)] = owner, dict(held)
 
     def _follow(self, owner: Any, name: str, value: Any) -> Any:
+        if isinstance(value, Marker) and (name in self._names or self._reflects):  # some paths may not set it
+            value.refuse()
         if isinstance(owner, type):
             self._outside.member(owner, name)
         elif isinstance(owner, ModuleType):
@@ -199,6 +219,9 @@ class Exposure:
                 if isinstance(owner, ModuleType)
                 else is_record(owner) and owner in outside
             )
+        if is_guarded and not isinstance(owner, type | ModuleType):
+            for name in slots_of(type(owner)).keys() - attributes(owner).keys():
+                outside.bind(owner, name, False)
         if not is_guarded or (namespace := own_dict(owner)) is None:
             return
         for name in self._names.difference(namespace):

@@ -9,6 +9,7 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any
@@ -22,6 +23,7 @@ from ..policy import (
     CONTAINERS,
     Code,
     code_of,
+    is_container,
     is_iterator,
     is_random,
     is_record,
@@ -36,7 +38,7 @@ from . import calls, containers, identity, objects, readings, rows
 from .exposure import Exposure
 from .outside import random_draw, side_effect
 from .session import session
-from .snapshots import contents, put, reachable
+from .snapshots import contents, put, reachable, unjoinable
 from .text import Text, formatted, marked, quietly, require_unsearched
 
 _BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
@@ -67,7 +69,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise random_draw()
     if not callable(function):
         return function()  # Python's own error
-    if isinstance(owner, CONTAINERS):
+    if is_container(owner):
         return containers.call(function, owner, args, kwargs)
     if code is Code.OURS:
         args, kwargs = rows.as_tree((args, kwargs))
@@ -236,6 +238,9 @@ def standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if hasattr(function, "cache_info"):
         return objects.load(readings.cached(function, args, kwargs))
     require_unsearched(function, args)
+    if type(owner) is ContextVar and name != "get" and (site := current().scope.site):
+        current().retry_without(site)
+        raise unjoinable(owner, "is changed")
     if name in containers.CHANGING and isinstance(owner, (*CONTAINERS, bytearray)) | is_record(owner):
         objects.require_own(owner)
     elif name in containers.CHANGING or name.startswith(("heap", "insort")):
@@ -256,11 +261,23 @@ def standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             objects.iterate(x) if is_iterator(x) or is_record(x) or is_sealed(x) else None
         return rows.call_on_items(function, args, kwargs)
     with _watched(function, _hidden(args), _hidden(kwargs)):
-        result = rows.call_on_items(function, args, kwargs)
+        result = _on_objects(function, args, kwargs)
     if not name_of(function).startswith(_COMPARING_NOTHING):
         identity.require_known([*args, owner] if function is not dict else [])
         identity.require_known(list(result) if isinstance(result, dict | set | frozenset) else None)
     return _copied(result, set()) if name in ("copy", "deepcopy") and args else marked(result)
+
+
+def _on_objects(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return rows.call_on_items(function, args, kwargs)
+    except TypeError as error:
+        if Traced.__name__ not in str(error):  # else it is written in C, and wants the very class
+            raise
+    if any(map(_is_unknown, stand_ins((args, kwargs), []))):
+        hint = "compute it with floats and NumPy, or pass the value as an argument that is not differentiated"
+        raise unsupported(f"{name_of(function)} of a traced value", hint)
+    return run_plainly(function, args, kwargs)
 
 
 def _stores_functions(function: Any) -> bool:

@@ -159,7 +159,8 @@ def entries(table: Any) -> Any:
 
 def matched(subject: Any, by_identity: bool) -> Any:
     """The subject of a `match` that Python runs itself, and that may have `case True` or `case False`."""
-    subject = exposed(subject)
+    Exposure([subject], strict=True)
+    subject = rows.expanded(subject)
     for x in stand_ins([subject, *attributes(subject).values()] if is_record(subject) else subject, []):
         if isinstance(x, Clash):
             x.refuse()

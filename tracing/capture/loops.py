@@ -70,15 +70,17 @@ class _Attempts:
 
     def make(self, flow: Flow, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow | None:
         trace, watched = current(), len(session().watched)
-        failure, emitted = trace.failure, len(trace.stmts)
+        failure, unwinding, emitted = trace.failure, session().unwinding, len(trace.stmts)
         session().attempts += 1
         try:
             result = proceed(flow, roll, roots) or FALL
+            if session().unwinding is not unwinding:
+                raise NotYet
         except (RecursionError, MemoryError):
             raise
         except Exception as error:
             self.error = self.error if isinstance(error, NotYet) else error
-            trace.failure = failure
+            trace.failure, session().unwinding = failure, unwinding
             del trace.stmts[emitted:], session().watched[watched:]
             return None
         finally:
@@ -112,11 +114,13 @@ def _roll(sequence: Indexed, start: int, body: Body, site: Location, picky: bool
 
 def _unless_it_raises(runs: Flag, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow:
     """A body that always raises is an error only if it runs."""
+    unwinding = session().unwinding
     try:
         return roll()
     except Exception as error:
         if not can_wait(error):
             raise
+        session().unwinding = unwinding
         return branch(runs, roll, None, roots) or FALL
 
 

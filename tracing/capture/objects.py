@@ -21,6 +21,7 @@ from ..policy import (
     ATOMS,
     CONTAINERS,
     compares_by_identity,
+    is_container,
     is_iterator,
     is_record,
     is_sealed,
@@ -124,10 +125,10 @@ class Items:
             return calls.call(getter, x, key)
         if isinstance(x, StandIn):
             return x[rows.as_arrays(keyed(key))]
+        if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
+            return foreign.run(operator.getitem, (x, key), {}, lends=True)
         if isinstance(x, dict) and type(x) is not dict:
             return item_of_subclass(x, keyed(key))
-        if not isinstance(x, (*CONTAINERS, tuple, str, bytes, range)):
-            return foreign.run(operator.getitem, (x, key), {}, lends=True)
         keyed(key)
         whole = sparse(x) if isinstance(key, int | np.integer) else None
         if whole and not (type(key) is int and -len(whole.tail) <= key < 0):
@@ -158,7 +159,7 @@ class Items:
             x[key] = rows.as_arrays(value)
         elif setter := special(x, "__setitem__"):
             calls.call(setter, x, key, value)
-        elif not isinstance(x, CONTAINERS):
+        elif not is_container(x):
             foreign.run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
         elif not (
             isinstance(value, TracedArray) and id(x) in session().given and look_up(x, key, True) is value
@@ -170,7 +171,7 @@ class Items:
                 self._changing()[keyed(key)] = rows.expanded(value) if type(key) is slice else value
 
     def __delitem__(self, key: Any) -> None:
-        if isinstance(self.x, CONTAINERS) and not special(self.x, "__delitem__"):
+        if is_container(self.x) and not special(self.x, "__delitem__"):
             del self._changing()[keyed(key)]
         else:
             applied(operator.delitem, "__delitem__", _own_handle(self.x), key)
@@ -418,7 +419,7 @@ def _contains(container: Any, x: Any) -> Flag:
         return truth(np.any(container == x))
     if type(x) is Text:
         x.require_shown()
-    if not isinstance(container, (*CONTAINERS, tuple, frozenset, range, str, bytes)):
+    if not (is_container(container) or isinstance(container, tuple | frozenset | range | str | bytes)):
         if hasattr(type(container), "__contains__"):
             return truth(foreign.run(operator.contains, (container, keyed(x)), {}, lends=True))
         container = iterate(container)  # and the search stops at the first match

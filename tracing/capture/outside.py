@@ -83,14 +83,17 @@ def own_dict(x: Any) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
+def slots_of(cls: type) -> dict[str, Any]:
+    declared = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
+    return {name: slot for items in declared for name, slot in items if type(slot) is MemberDescriptorType}
+
+
 def attributes(x: Any) -> dict[str, Any]:
     """What an instance holds, in its dict and in its slots."""
     found = dict(own_dict(x) or {})
-    for cls in type(x).__mro__[:-1]:
-        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
-            if type(slot) is MemberDescriptorType:
-                with contextlib.suppress(AttributeError):
-                    found[name] = slot.__get__(x)
+    for name, slot in slots_of(type(x)).items():
+        with contextlib.suppress(AttributeError):
+            found[name] = slot.__get__(x)
     return found
 
 

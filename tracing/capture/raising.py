@@ -1,4 +1,11 @@
-"""Exceptions under traced control flow: each becomes a Check, which raises it when its path is taken."""
+"""Exceptions under traced control flow: each becomes a Check, which raises it when its path is taken.
+
+Note [Errors that leave a region]
+An error that cannot become a Check yet leaves its branch or loop as a Python exception, and what the region
+changed is undone. A handler around the region would then run on every path, and on the wrong state. So the
+session keeps the region's site until the error is deferred or the attempt given up, and a trace that goes on
+without either is refused.
+"""
 
 from __future__ import annotations
 
@@ -43,6 +50,13 @@ def can_wait(error: Exception) -> bool:
         error, RecursionError | MemoryError | InvalidIR
     )
     return (is_plain or is_last_resort) and not is_ours
+
+
+def require_unhandled() -> None:
+    if site := session().unwinding:
+        current().retry_without(site)
+        message = "an error that is raised here on only some paths or trips is handled further out"
+        raise refusal(ErrorCode.CONTROL_FLOW, message, "test for the condition with `if`", site)
 
 
 @contextlib.contextmanager

@@ -35,6 +35,7 @@ class Session:
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None
         self.raised: BaseException | None = None  # by the latest `raise` statement
+        self.unwinding: Location | None = None  # see Note [Errors that leave a region]
         self.texts = Texts()
         self.python_lines: set[Location] = set()  # those that computed as Python does, and not as NumPy
 

@@ -157,7 +157,7 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, CellType]]:
 
 
 def _is_holder(x: Any) -> bool:
-    if isinstance(x, StandIn):
+    if isinstance(x, StandIn) or _is_sealed(x):
         return False
     return isinstance(x, _HOLDERS) or (_has_attributes(x) and not isinstance(x, tuple))
 
@@ -180,7 +180,7 @@ class Snapshot:
             elif _is_sealed(x):
                 self.sealed.append(State(x, watching=True))
                 if self.sealed[-1].unknown:
-                    raise _unjoinable(x, "is used")
+                    raise unjoinable(x, "is used")
 
     def value(self, place: Place, ending: Ending = UNCHANGED) -> Any:
         return ending.holders.get(place.holder, self.holders[place.holder][1]).get(place.key, UNBOUND)
@@ -209,17 +209,16 @@ class Snapshot:
                     reshaped = holder
         for state in self.sealed:
             if state.has_changed():
-                current().retry_without(
-                    *filter(None, [scope.site])
-                )  # as it may not be possible to put it back
-                raise _unjoinable(state.subject, "is changed")
+                if scope.site:  # start over, as it may not be possible to put the object back
+                    current().retry_without(scope.site)
+                raise unjoinable(state.subject, "is changed")
         if reshaped is not None and strict:
             message = f"what a {type(reshaped).__name__} contains depends on traced values"
             raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
         return ending
 
 
-def _unjoinable(x: Any, what: str) -> Exception:
+def unjoinable(x: Any, what: str) -> Exception:
     message = f"a {type(x).__name__} {what} under control flow that depends on traced values"
     return refusal(ErrorCode.CONTROL_FLOW, message, "keep what changes in numbers and arrays, or use gf.Tape")
 

@@ -235,7 +235,7 @@ class Expressions(ast.NodeVisitor):
         if name == "super" and not node.args and self.first_parameter:
             args: list[ast.expr] = [variable("__class__", node), variable(self.first_parameter, node)]
             return placed(ast.Call(node.func, args, []), node)
-        if name in ("locals", "vars", "globals") and not node.args:  # these look at the calling frame
+        if name in ("locals", "vars", "dir", "globals") and not node.args:  # these look at the calling frame
             return hook("from_outside", node, node) if name == "globals" else node
         source = node.args[0] if name in _FOLDS and node.args else None
         if isinstance(source, ast.GeneratorExp | ast.ListComp) and _is_plain(source):
