@@ -16,7 +16,7 @@ from .ir.forms import Form, Kind, Leaf, Static
 from .ir.ops import Callback
 from .ir.program import Block, Value, Var
 from .ir.types import FLOAT64, Array, Type
-from .signatures import Spelling, by_position, signature_of
+from .signatures import Spelling, by_position, signature_of, true_signature
 from .tracing.detached import Detached
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.registry import name_of
@@ -52,6 +52,9 @@ class Implicit(Transformed):
         super().__init__(
             functools.update_wrapper(functools.partial(_solved, solve, residual), solve, updated=())
         )
+
+    def _signature(self) -> Signature | None:
+        return true_signature(self._function.args[0])
 
     def _spelling(self, function: str) -> str:
         return f"({', '.join(getattr(f, '__qualname__', None) or repr(f) for f in self._function.args)})"
@@ -188,8 +191,9 @@ def _solver(solve: Any, args: tuple[Any, ...], kwargs: dict[str, Any], equation:
         call = trace_call(solve, arguments, {})
     call = call or _at_run_time(detached, inputs, name_of(solve), equation, at)
     _require_pure(solve, call)
-    if not any(leaf.type.is_float for leaf in leaf_forms(call.result)):
-        message = f"{name_of(solve)} returns {describe(call.result)}, which holds no float"
+    is_report = getattr(call.result, "cls", dict).__module__.startswith("scipy")
+    if is_report or not any(leaf.type.is_float for leaf in leaf_forms(call.result)):
+        message = f"{name_of(solve)} returns {describe(call.result)}, which is not made of floats"
         hint = "return the root itself, as floats, arrays or a tree of them; of SciPy's result, return `.x`"
         raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint, call.returned_at)
     return call

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .ir.types import FLOAT32, FLOAT64, Array, DType, Shape
+from .tracing.operands import static_shape
 from .values import count_to, form_of, require
 
 __all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "permutation", "split", "uniform"]
@@ -221,7 +222,7 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Any:
 
 
 def _shape(shape: Any) -> Shape:
-    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))
+    extents = static_shape(shape)
     require(min(extents, default=0) >= 0, f"the shape {extents} has a negative extent")
     return extents
 

@@ -139,13 +139,19 @@ def test_a_variable_of_a_loop_that_did_not_run_is_unbound():
 def test_tracebacks_show_the_users_lines():
     def broken(x):
         for v in x:
-            if v > 0:
-                return x.no_such_attribute
+            return v.no_such_attribute
 
+    def broken_on_a_path(x):
+        return x.no_such_attribute if x[0] > 0 else 1.0
+
+    assert gf.Jit(broken_on_a_path)(-np.ones(20)) == 1.0
+    with pytest.raises(AttributeError) as caught:
+        gf.Jit(broken_on_a_path)(np.ones(20))
+    assert "return x.no_such_attribute if" in caught.value.__notes__[0]
     with pytest.raises(AttributeError) as caught:
         gf.Jit(broken)(np.ones(20))
     ours = [frame for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
-    assert (ours[-1].name, ours[-1].line) == ("broken", "return x.no_such_attribute")
+    assert (ours[-1].name, ours[-1].line) == ("broken", "return v.no_such_attribute")
 
 
 def test_printing_and_logging_run_only_while_tracing(capsys, caplog):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from native_math import BASELINE, run_native
 from scipy import special
-from test_native_exact import EXACT_ON_FLOATS
+from test_native_exact import EMITTED, EXACT_ON_FLOATS
 
 import gradfuse as gf
 from gradfuse.ir.elementwise import PRIMITIVES, Elementwise
@@ -145,7 +145,7 @@ def worst_error(actual, exact, floors):
 
 
 def test_every_float_primitive_is_exact_or_has_a_bound():
-    assert {name for name, p in PRIMITIVES.items() if "f" in p.kinds} == {*CASES, *EXACT_ON_FLOATS}
+    assert {name for name, p in EMITTED.items() if "f" in p.kinds} == {*CASES, *EXACT_ON_FLOATS}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

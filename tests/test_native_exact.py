@@ -20,6 +20,10 @@ EXACT_ON_FLOATS = {
 }
 
 
+MARKS = {"hedge", "undifferentiated"}  # for the passes; none is left when code is emitted
+EMITTED = {name: primitive for name, primitive in PRIMITIVES.items() if name not in MARKS}
+
+
 def edge_values(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
@@ -40,7 +44,7 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(np.signbit(actual[ordered]), np.signbit(expected[ordered]))
 
 
-@pytest.mark.parametrize("name", PRIMITIVES)
+@pytest.mark.parametrize("name", EMITTED)
 def test_edge_values_match_numpy(name):
     primitive = PRIMITIVES[name]
     for dtype in map(np.dtype, ["?", "i1", "i4", "i8", "u2", "u8", "f4", "f8"]):
@@ -77,7 +81,7 @@ def test_casts_match_numpy(source):
 )
 def test_other_targets_compile(target):
     module = Module(target)
-    for (name, primitive), dtype in itertools.product(PRIMITIVES.items(), map(np.dtype, ["i8", "f4"])):
+    for (name, primitive), dtype in itertools.product(EMITTED.items(), map(np.dtype, ["i8", "f4"])):
         if dtype.kind in primitive.kinds:
             define_map(module, f"{name}.{dtype}", Elementwise(name), dtype, primitive.arity, 7)
     parsed, machine = optimised(module)

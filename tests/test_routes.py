@@ -125,7 +125,9 @@ def test_the_functions_of_operator(name):
 
 
 def is_refused_as_written(name, args):
-    """A mask as an index gives a length that is not known."""
+    """A mask as an index gives a length that is not known, and `round` takes up to 15 digits."""
+    if name == "round":
+        return args[1] > 15
     return name in ("getitem", "setitem") and np.asarray(args[1]).dtype == bool
 
 

@@ -293,7 +293,10 @@ def test_a_child_can_compile_whatever_another_thread_was_doing_at_the_fork():
 
 def test_threads_may_register_rules_while_they_trace():
     source = """
+        import logging
         both_tracing = threading.Barrier(2)
+        meeting = logging.getLogger("meeting")  # logging runs while tracing
+        meeting.addFilter(lambda record: both_tracing.wait() < 0)
 
         def work(_):
             def loss(x):
@@ -301,7 +304,7 @@ def test_threads_may_register_rules_while_they_trace():
                     return v * v
 
                 if x.size > 1:
-                    both_tracing.wait()
+                    meeting.warning("")
                 gf.Custom(square).register()
                 return np.sum(square(x))
 

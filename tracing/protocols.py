@@ -53,7 +53,8 @@ class _Protocols:
         if member is None and type(self) is Traced and name[0] != "_" and hasattr(self.__class__, name):
             return self.plain_attribute(name)
         if member is None:
-            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+            cls = type(self) if name.startswith("_") else self.__class__  # which an empty instance cannot say
+            raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'")
         return partial(call_method, member, self) if callable(member) else dispatch(member, (self,), {})
 
     def __getitem__(self, key: Any) -> Any:

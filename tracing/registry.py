@@ -51,7 +51,7 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
     except KeyError:
         for name, implementation in BY_NAME.items():
             module, _, attribute = name.rpartition(".")
-            if module in sys.modules and getattr(sys.modules[module], attribute, None) is callee:
+            if module in sys.modules and getattr(sys.modules[module], attribute, name) is callee:
                 return implementation
         return None
 

@@ -81,17 +81,18 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
     if not any(map(is_hedge, function.walk())):
         return function
     function, b = drop_dead_code(function), Builder()
-    last_reads: dict[Value, int] = {x: k for k, stmt in enumerate(function.stmts) for x in stmt.reads}
-    last_reads.update(dict.fromkeys(function.results, len(function.stmts)))
+    parts, live = list[Block](), set[Value](function.results)
+    for stmts, doubtful in reversed(list(_stretches(function.stmts))):
+        made = [y for stmt in stmts for y in stmt.results]
+        parts.append(Block((), tuple(stmts), tuple(y for y in made if y in live and y in doubtful)))
+        live.difference_update(made)
+        live.update(parts[-1].captures)
     names: Renaming = {}
-    for span, doubtful in _stretches(function.stmts):
-        stmts = function.stmts[span]
-        needed = (y for stmt in stmts for y in stmt.results if last_reads.get(y, 0) >= span.stop)
-        part = Block((), stmts, tuple(y for y in needed if y in doubtful))
+    for part in reversed(parts):
         can_test = all(y.type.is_float for y in part.results)
         can_pass = not any(x.type.is_growing for x in (*part.captures, *part.results))
         tried = unhedged(part) if part.results and can_test and can_pass else part
-        if names:
+        if b.stmts:
             b.inline(tried, (), names)
         else:  # which spares the usual case a copy
             b.stmts += tried.stmts
@@ -124,19 +125,49 @@ def _witnesses(part: Block) -> list[Value]:
     return [y for y in part.results if y not in inherited]
 
 
-def _stretches(stmts: Sequence[Stmt]) -> Iterator[tuple[slice, set[Node]]]:
-    """Runs of statements that can be repeated, each with its values that depend on its hedges."""
-    start, doubtful = 0, set[Node]()
-    for k, stmt in enumerate(stmts):
-        found = _doubts(stmt, doubtful)
-        if found is None:
-            yield slice(start, k), doubtful
-            start, doubtful, found = k, set(), _doubts(stmt, set())
-        if found is None:
-            yield slice(k, k + 1), set()
-            start = k + 1
-        doubtful.update(found or ())
-    yield slice(start, len(stmts)), doubtful
+def _stretches(stmts: Sequence[Stmt]) -> Iterator[tuple[list[Stmt], set[Node]]]:
+    """Runs of statements that can be repeated, each with its values that depend on its hedges.
+
+    A run computes its masks anew. If an earlier run had to hand them on, they could not fold away.
+    """
+    order = {stmt: k for k, stmt in enumerate(stmts)}
+    masks: dict[Value, Stmt] = {}
+    run: dict[Stmt, None] = {}
+    doubtful = set[Node]()
+
+    def with_masks(stmt: Stmt) -> list[Stmt]:
+        found, pending = {stmt}, [stmt]
+        while pending:
+            sources = {masks[x] for x in pending.pop().reads if x in masks and masks[x] not in run}
+            pending += sources - found
+            found |= sources
+        return sorted(found, key=order.__getitem__)
+
+    def extend(stmt: Stmt) -> bool:
+        for new in with_masks(stmt):
+            if (found := _doubts(new, doubtful)) is None:
+                return False
+            if found and _is_mask(new, doubtful):
+                masks[new.results[0]] = new
+            run[new] = None
+            doubtful.update(found)
+        return True
+
+    for stmt in stmts:
+        if not extend(stmt):
+            yield list(run), doubtful
+            run, doubtful = {}, set()
+            if not extend(stmt):
+                run, doubtful = {}, set()
+                yield with_masks(stmt), set()
+    yield list(run), doubtful
+
+
+def _is_mask(stmt: Stmt, doubtful: set[Node]) -> bool:
+    """Or data under a mask."""
+    if isinstance(stmt.op, Select) and doubtful.isdisjoint(stmt.operands[1:]):
+        return True
+    return not (stmt.regions or stmt.op.has_effect) and stmt.results[0].type.dtype == BOOL
 
 
 def _doubts(stmt: Stmt, doubtful: set[Node]) -> Iterable[Node] | None:

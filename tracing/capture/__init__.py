@@ -10,12 +10,20 @@ The way in
     hooks          all that the rewritten code calls
 
 Straight-line Python
-    calls          sends a call to the library, into the user's source, or on as it is
-    objects        names, attributes, items and operators
+    calls          sends a call to the registry, into the user's source, or to
+    foreign        which runs the rest as the policy allows; `readings` has files, clocks and caches
+    objects        names, items and operators; `routes` sends their other spellings there
+    attributes     and descriptors
+    containers     the methods of lists, dicts and sets
     builtins       `min`, `sum`, `float` and the like; `searching` has `sorted`, `bisect` and `list.index`
+    domains        Python's errors for floats that only counters decide
     text           strings that are made of traced values
-    copies         what `is` can say of an argument
-    outside        guards for what is read from outside the call
+    identity       what `is` can say
+
+State from outside the call
+    outside        guards for what is read of it
+    exposure       and for all that code which is not followed could read
+    loans          memory that a library's object shares with a traced array
 
 Control flow
     branches       `if` as an If; `raising` makes an exception in an arm a Check

@@ -217,11 +217,13 @@ _converting(int, _int)
 _converting(abs)
 _converting(round)
 _converting(divmod)
-overrides(operator.index)(
-    lambda x: (
-        _int(x) if type(x) is Traced and x.dtype.kind in "iu" else applied(operator.index, "__index__", x)
-    )
-)
+
+
+@overrides(operator.index)
+def _index(x: Any) -> Any:
+    """Code that asks for an index mostly wants a size, so it gets a plain int where that is known."""
+    is_unknown = type(x) is Traced and x.dtype.kind in "iu" and x.known(floats=True) is None
+    return _int(x) if is_unknown else applied(operator.index, "__index__", x)
 
 
 @implements(round)

@@ -28,7 +28,7 @@ from ..policy import (
     is_users,
     is_users_class,
 )
-from ..registry import unsupported
+from ..registry import implementation_of, unsupported
 from ..sealed import State
 from ..storage import Stale
 from ..trace import current, here, refusal
@@ -79,10 +79,10 @@ def special(x: Any, name: str) -> Any:
     return method if is_users(method) else None
 
 
-def require_own(x: Any) -> None:
+def require_own(x: Any, hint: str = "") -> None:
     """Only what the call has made may be changed."""
     if x in session().outside or id(x) in session().given or isinstance(x, ModuleType | type):
-        raise side_effect(f"a {type(x).__name__}")
+        raise side_effect(f"a {type(x).__name__}", hint=hint)
 
 
 def keyed(key: Any) -> Any:
@@ -126,6 +126,8 @@ class Items:
         if isinstance(x, StandIn):
             return x[rows.as_arrays(keyed(key))]
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
+            if implementation_of(getter := getattr(type(x), "__getitem__", None)):  # such as np.r_
+                return calls.call(getter, x, key)
             return foreign.run(operator.getitem, (x, key), {}, lends=True)
         if isinstance(x, dict) and type(x) is not dict:
             return item_of_subclass(x, keyed(key))
@@ -199,7 +201,7 @@ def item_of_subclass(x: dict[Any, Any], key: Any) -> Any:
         if fallback := special(x, "__missing__"):
             return calls.call(fallback, x, key)
         if isinstance(x, defaultdict) and x.default_factory is not None:
-            require_own(x)
+            require_own(x, "read a key that a defaultdict may lack with .get")
             return dict.setdefault(x, key, calls.call(x.default_factory))
     return dict.__getitem__(x, key)
 

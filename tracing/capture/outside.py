@@ -65,8 +65,8 @@ def random_draw(at: Location | None = None) -> TransformError:
     return refusal(ErrorCode.SIDE_EFFECT, message, "use gf.random with a key, or pass the numbers in", at)
 
 
-def side_effect(what: str, at: Location | None = None) -> TransformError:
-    hint = "return the new value instead, and store it after the call"
+def side_effect(what: str, at: Location | None = None, hint: str = "") -> TransformError:
+    hint = hint or "return the new value instead, and store it after the call"
     return refusal(ErrorCode.SIDE_EFFECT, f"this changes {what} from outside the call", hint, at)
 
 

@@ -154,6 +154,8 @@ def _bound(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = method.__self__
     if type(method) is MethodWrapperType:
         return _unbound(vars(method.__objclass__)[method.__name__], owner, *args, **kwargs)
+    if isinstance(owner, int | float | np.generic) and method.__name__ == "__round__":
+        return call(round, owner, *args, **kwargs)
     if type(owner) is list and method.__name__ == "__getitem__":
         return _OPERATORS["getitem"](owner, *args)
     return foreign.call(method, args, kwargs)

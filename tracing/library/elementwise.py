@@ -41,6 +41,7 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 @implements(np.ndarray.astype, np.astype)
 def _astype(a: Any, dtype: Any, *, casting: Any = "unsafe", copy: Any = True) -> Any:
+    dtype = static(dtype, "the dtype")
     np.empty(0, a.dtype).astype(dtype, casting=casting)  # raises NumPy's errors
     if not static(copy, "copy") and a.dtype == dtype:
         return a
