@@ -8,7 +8,8 @@ protocols   their operators and NumPy's protocols, which all go to
 dispatch    which finds an implementation in the
 registry    filled by `library/`, whose functions are written with the tools in
 operands    and with `known`, for values that a shape depends on
-boundaries  calls that leave the user's code, and the advice for them; `unfollowed` says why code is not followed
+boundaries  calls that leave the user's code, and the advice for them
+unfollowed  why code is not followed, for a refusal to say
 shells      any instance as what it stores, for
 trees       arguments and results as a form and leaves
 assumptions what each call must check of them besides
