@@ -30,6 +30,7 @@ from .identity import doubt
 from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
 from .markers import Clash, Gap
 from .plans import Conflict, Parts, Plan, Rows, build, slots, statics
+from .raising import require_unhandled
 from .rows import has_markers, length, live_length, write_out
 from .session import session
 from .snapshots import UNCHANGED, Ending, Place, Snapshot, put
@@ -178,12 +179,12 @@ class Rolling:
                         tail = value if type(value) is tuple else [value] * self.tails[place]
                         value = this.prefixes[place] = (self._earlier(place, index), *tail)
                     put(self.before.holder(place), place.key, value)
-                self.joiner.watch(
-                    this.made, [this.made], this.made
-                )  # each trip may have got them from elsewhere
+                # Each trip may have got these objects from elsewhere.
+                self.joiner.watch(this.made, [this.made], this.made)
                 doubt(this.leaves, self.site)
                 stop = len(session().watched)
                 flow = self.trip(index)
+                require_unhandled()
                 require_unwatched(watched, stop, retry=False)
             except BaseException:
                 session().unwinding = self.site

@@ -74,8 +74,6 @@ class _Attempts:
         session().attempts += 1
         try:
             result = proceed(flow, roll, roots) or FALL
-            if session().unwinding is not unwinding:
-                raise NotYet
         except (RecursionError, MemoryError):
             raise
         except Exception as error:
