@@ -179,6 +179,8 @@ def _asking(builtin: Any) -> None:
 def _guard_class(x: Any) -> None:
     if is_record(x) and x in session().outside:
         session().outside.bind(x, "__class__", False)
+    if x in session().outside and is_users_class(cls := x if isinstance(x, type) else type(x)):
+        session().outside.bind(cls, "__mro__", False)
 
 
 _asking(isinstance)
