@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from enum import Enum
 from functools import cached_property, partial
-from types import DynamicClassAttribute, FunctionType, ModuleType
+from types import DynamicClassAttribute, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -130,6 +130,8 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
         return foreign.run(getattr, (x, name), {})
     if is_sealed(member):  # such as a `partialmethod`
         Exposure([member], by_name=True)
+    if x in outside and type(member) is MemberDescriptorType:  # a slot, which may be empty
+        outside.bind(x, name, False)
     value = member.__get__(x, cls)
     if x in outside and Static(value) == Static(look_up(x, name, False)):
         outside.bind(x, name, False)

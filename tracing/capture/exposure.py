@@ -12,7 +12,6 @@ import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
-from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -107,7 +106,8 @@ class Exposure:
         if name in self._names:
             return True
         if isinstance(owner, ModuleType):
-            return is_users_module(owner) and (name == "__getattr__" or "getattr" in self._names)
+            is_whole = "getattr" in self._names or not (self._is_named or self._names)  # or a library has it
+            return is_users_module(owner) and (name == "__getattr__" or (is_whole and name[:2] != "__"))
         if not isinstance(owner, type):
             return not self._is_named
         if name in _CONSTRUCTORS:
@@ -165,7 +165,7 @@ class Exposure:
         if isinstance(x, Enum):
             outside.reach(x)
         if x in outside:
-            outside.read(x.keywords if isinstance(x, partial) else x)
+            outside.read(x)
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else State(x, data=False)
             if state.unknown and x in outside and (self._is_named or self._strict):
@@ -228,8 +228,8 @@ class Exposure:
             outside.bind(namespace, name, True)
         if not isinstance(owner, ModuleType):
             outside.bind(owner, "__mro__" if isinstance(owner, type) else "__dict__", False)
-            if not self._is_named:
-                outside.counted[id(namespace)] = namespace
+        if not self._is_named and not (isinstance(owner, ModuleType) and self._names):
+            outside.counted[id(namespace)] = namespace
 
 
 def guard_in_module(module: ModuleType, name: str) -> None:

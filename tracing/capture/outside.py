@@ -113,7 +113,7 @@ def wrapped_by(x: Any) -> Iterable[Any]:
     if type(x) is ref:
         return [x()]
     if isinstance(x, partial):
-        return x.func, *x.args, *x.keywords.values()
+        return x.func, *x.args, x.keywords, *x.keywords.values()
     if isinstance(x, property | staticmethod | classmethod):
         return [getattr(x, name, None) for name in ("fget", "fset", "__func__")]
     if callable(x) and not isinstance(x, type) and not is_users(x) and not is_record(x):
