@@ -152,7 +152,7 @@ class CallSite:
         covered = [owners[k] < count for k in self.passed] + [False] * len(self.captured)
         if any(varies and not known for varies, known in zip(varying, covered)):
             message = f"{self.name} depends on a differentiated value that its rules give no derivative for"
-            hint = "pass it as a positional argument, not by keyword or closure; or use gf.stop_gradient"
+            hint = "pass it by position, not by keyword or closure; or apply gf.stop_gradient before the call"
             raise refusal(ErrorCode.BAD_CUSTOM_RULE, message, hint, self.at)
 
     def trace_early(self) -> list[Var]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from ..ir.errors import Location, TransformError
+from .policy import CONVERSIONS
 from .registry import name_of, unsupported
 from .trace import current, here, thread
 
@@ -127,10 +128,8 @@ def calling_back(callee: Any, args: Sequence[Any]) -> Iterator[None]:
         yield
     except TransformError as error:
         if any(inspect.isfunction(x) and x.__closure__ for x in args):
-            text = (
-                "    @gf.Custom(result_like=lambda x: ...)\n"
-                f"    def solve(x): ...  # call {_public_name(callee)} here; x is what its callback reads\n"
-                + rule_template(lambda x: x, 1, "pullback", name="solve")
+            text = _wrapper_template(
+                "solve", f"call {_public_name(callee)} here; x is what its callback reads"
             )
             if state.found is not None:
                 state.found[Boundary(name_of(callee), at, True, text)] = None
@@ -160,22 +159,47 @@ def _public_name(x: Any) -> str:
     for module in (".".join(parts[: k + 1]) for k in range(len(parts))):
         if module != "__main__" and getattr(sys.modules.get(module), "__dict__", {}).get(_short_name(x)) is x:
             return f"{module}.{_short_name(x)}"
-    return name_of(x).removeprefix("__main__.")
+    return name_of(x).removeprefix("__main__.").removeprefix("ctypes.")  # a C function is in no module
 
 
 def rule_template(function: Any, count: int, which: str, keywords: Sequence[str] = (), name: str = "") -> str:
     """The source of an empty rule for a call with `count` positional arguments."""
     names, rest = parameter_names(function, count), [f"{keyword}=None" for keyword in keywords]
-    slopes = [f"d{parameter}" for parameter in names]
+    taken = {*names, *keywords}
+    y = "out" if "y" in taken else "y"
+    dy, *slopes = (f"d_{x}" if f"d{x}" in taken else f"d{x}" for x in [y, *names])
     seeds, gives = (
-        (["dy"], ", ".join(slopes) + "," * (count == 1)) if which == "pullback" else (slopes, "y, dy")
+        ([dy], ", ".join(slopes) + "," * (count == 1)) if which == "pullback" else (slopes, f"{y}, {dy}")
     )
     parameters = ", ".join([*names, *seeds, *["*"] * bool(rest), *rest])
     return f"    @{name or _short_name(function)}.{which}\n    def _({parameters}): ...  # return {gives}"
 
 
+def _wrapper_template(name: str, comment: str) -> str:
+    head = f"    @gf.Custom(result_like=lambda x: ...)\n    def {name}(x): ...  # {comment}\n"
+    return head + rule_template(lambda x: x, 1, "pullback", name=name)
+
+
+def _unsupported_package(callee: Any) -> str | None:
+    """The callee's package, if a Custom can neither take nor return its objects."""
+    module = f"{getattr(owner_of(callee) or callee, '__module__', None)}."
+    return next((package for package in CONVERSIONS if module.startswith(f"{package}.")), None)
+
+
+def _on_arrays(package: str) -> str:
+    return _wrapper_template("wrapped", f"use {package} here; take and return arrays")
+
+
+def conversion_hint(package: str) -> str:
+    """For a traced value that meets an object of one of the packages in `CONVERSIONS`."""
+    first = f"use NumPy, and make each {package} object x an array with {CONVERSIONS[package]}"
+    return f"{first}\nor call it at run time:\n{_on_arrays(package)}"
+
+
 def advice(callee: Any, count: int, keywords: Sequence[str], opaque: bool) -> str:
     """What to write so that a call has a derivative of the user's choosing."""
+    if package := _unsupported_package(callee):
+        return _on_arrays(package)
     owner, callee = owner_of(callee), _as_method(callee)
     if isinstance(callee, types.MethodType):
         callee, count = callee.__func__, count + 1
@@ -188,7 +212,7 @@ def advice(callee: Any, count: int, keywords: Sequence[str], opaque: bool) -> st
         f"    {name} = gf.Custom({_public_name(callee)}{like}).register()",
         rule_template(callee, count, "pullback", keywords, name),
     ]
-    if owner and owner.__module__.partition(".")[0] not in ("builtins", "numpy", "ctypes", "functools"):
+    if owner and not opaque:  # the methods of a constant class are still traced
         lines += [
             f"  or, if it carries no differentiable data:\n    gf.nondifferentiable({_public_name(owner)})"
         ]
@@ -208,4 +232,6 @@ def opaque_call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     text = note(callee, args, kwargs, True, here())
     if state.pretend and (result := state.pretend(callee, args, kwargs)) is not NotImplemented:
         return result
+    if package := _unsupported_package(callee):
+        raise unsupported(name_of(callee), conversion_hint(package))
     raise unsupported(name_of(callee), f"write it with supported functions, or call it at run time:\n{text}")

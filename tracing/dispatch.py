@@ -79,7 +79,7 @@ def _require_same_memory(callee: Any, traced: list[Traced]) -> None:
         )
     else:
         is_safe = callee in _OF_LAYOUT and all(x.layout <= Layout.INHERITED for x in arrays)
-    if not is_safe:
+    if not is_safe or any(x.known() is None for x in traced):  # a Custom would be given copies too
         raise unsupported(
             f"{name_of(callee)}, which asks where an array lies in memory,", "ask before the call"
         )

@@ -102,7 +102,7 @@ FOLLOWED = (Code.USERS, Code.INSTALLED, Code.BUNDLED)
 CONVERSIONS = {  # what makes an array of a package's objects
     "numpy.ma": "x.filled(...), with the mask as a separate array",
     "pandas": "x.to_numpy()",
-    "scipy.sparse": "x.toarray()",
+    "scipy.sparse": "x.toarray(), and @ for a matrix product",
 }
 _ALIASES = {"posix": "os", "nt": "os", "posixpath": "os.path", "ntpath": "os.path", "genericpath": "os.path"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)

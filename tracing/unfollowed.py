@@ -7,6 +7,7 @@ import sys
 from types import FrameType
 from typing import Any
 
+from .boundaries import conversion_hint
 from .policy import CONVERSIONS, FOLLOWED, Code
 from .trace import code_of_frame
 
@@ -24,9 +25,9 @@ def culprit(hint: str) -> tuple[str, str]:
     if library is not None:
         module = str(library.f_globals.get("__name__"))
         package = ".".join(part for part in module.split(".")[:2] if not part.startswith(("_", "core")))
-        where = f", inside {package}'s `{library.f_code.co_name}`, which cannot be traced"
         if package in CONVERSIONS:
-            return where, f"make the object an array first, with {CONVERSIONS[package]}"
+            return f", inside {package}, whose objects cannot hold traced values", conversion_hint(package)
+        where = f", inside {package}'s `{library.f_code.co_name}`, which cannot be traced"
         return where, "write it with NumPy's functions, or wrap the call in gf.Custom with `result_like`"
     if frame is None:
         return "", hint
