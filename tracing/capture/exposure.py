@@ -139,7 +139,12 @@ class Exposure:
                 self._names.update(
                     code.co_names, [s for s in code.co_consts if type(s) is str and s.isidentifier()]
                 )
-            yield from outside.admit(x)
+            module = sys.modules.get(x.__module__)
+            for value in outside.admit(x):
+                if value is globals and getattr(module, "__dict__", None) is x.__globals__:
+                    self._names.add("getattr")  # which is as much as it can do with them
+                    value = module
+                yield value
             outside.inner_codes.update(map(id, codes[1:]))
             self._own(x, vars(x))
         elif isinstance(x, ModuleType):
