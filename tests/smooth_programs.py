@@ -368,3 +368,8 @@ def emptied_on_the_way(w):
         total += np.sqrt(stock * w[1])
         stock = stock * share
     return total
+
+
+@program
+def dose_response_from_zero(w):
+    return np.sum(w[2] / (1 + (w[0] / TIMES) ** w[1]))

@@ -101,6 +101,29 @@ def error_of_the_first_trip_is_swallowed(x):
     return total
 
 
+def first_trip_asks_for_a_class(x):
+    total = 0
+    for v in x:
+        total = v if isinstance(total, int) else total * 0.5 + v
+    return total
+
+
+def first_trip_has_a_python_bool(x):
+    flag, total = True, 0.0
+    for v in x:
+        total += v * (flag + flag)
+        flag = v > 0
+    return total
+
+
+def first_trip_has_an_int_that_no_float_holds(x):
+    number, total = 2**53 + 1, 0.0
+    for v in x:
+        total += v * (number % 2)
+        number = number / 2**20
+    return total
+
+
 @pytest.mark.parametrize("trips", [8, 9, 30])
 @pytest.mark.parametrize(
     "function",
@@ -108,7 +131,8 @@ def error_of_the_first_trip_is_swallowed(x):
         *(pairs_by_identity, objects_as_keys, removed_object, second_name_for_the_last_item),
         *(library_object_changed_by_each_trip, context_variable_changed_by_each_trip),
         *(cached_property_read_by_each_trip, error_of_one_trip_is_handled),
-        error_of_the_first_trip_is_swallowed,
+        *(error_of_the_first_trip_is_swallowed, first_trip_asks_for_a_class, first_trip_has_a_python_bool),
+        first_trip_has_an_int_that_no_float_holds,
     ],
 )
 def test_the_answer_is_the_plain_one_for_any_count(function, trips):

@@ -20,8 +20,12 @@ import pandas as pd
 import pytest
 import scipy.interpolate
 import scipy.sparse
+import scipy.spatial.transform
 import scipy.stats
 from agreement import Interpreted, refusal
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gradfuse as gf
 from gradfuse import ErrorCode
@@ -200,6 +204,35 @@ def virtual_subclass():
     )
 
 
+def replaced_class():
+    class Double:
+        def __call__(self, x):
+            return 2 * x
+
+    class Triple:
+        def __call__(self, x):
+            return 3 * x
+
+    scale = Double()
+    return lambda x: scale(x), lambda: setattr(scale, "__class__", Triple)
+
+
+def rotation():
+    turns = [scipy.spatial.transform.Rotation.from_euler("z", 0.1)]
+    return lambda x: turns[0].as_matrix() @ x, lambda: turns.insert(0, turns[0].inv())
+
+
+def dates():
+    series = pd.Series(X, pd.date_range("2020", periods=3))
+    return lambda x: x * series.index.day[1] * series.iloc[0], lambda: series.iloc.__setitem__(0, 5.0)
+
+
+def fitted_model():
+    data = np.random.default_rng(0).normal(size=(3, 2))
+    model = make_pipeline(StandardScaler(), LinearRegression()).fit(data, X)
+    return lambda x: x * model.predict(data), lambda: model.fit(data, -X)
+
+
 def cleared_cache():
     gains = [2.0]
     gain = functools.cache(lambda: gains[0])
@@ -218,7 +251,7 @@ def context_variable():
         *(table, sparse_matrix, dictionary_of_keys, spline, record_view, memory_view, unit_of_time),
         *(absent_from_a_class, empty_slot, thread_local, descriptor, module_getattr, equality_in_a_search),
         *(property_in_a_pattern, method_that_numpy_calls, registered_overload, virtual_subclass),
-        *(cleared_cache, context_variable),
+        *(cleared_cache, context_variable, replaced_class, rotation, dates, fitted_model),
     ],
 )
 def test_a_change_between_calls_is_noticed(case, transform):

@@ -75,7 +75,9 @@ def _require_same_memory(callee: Any, traced: list[Traced]) -> None:
     arrays = [x for x in traced if isinstance(x, TracedArray)]
     if callee in _OF_OVERLAP:
         is_safe = not any(
-            a.cell.may_share(b.cell) or (a.cell.outside and b.cell.outside) for a, b in pairwise(arrays)
+            a.cell.may_share(b.cell) or (a.cell.outside and b.cell.outside)
+            for a, b in pairwise(arrays)
+            if a is not b
         )
     else:
         is_safe = callee in _OF_LAYOUT and all(x.layout <= Layout.INHERITED for x in arrays)

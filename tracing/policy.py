@@ -200,6 +200,14 @@ def is_users_class(cls: type) -> bool:
     return code_in(module, _file_of(module)) in FOLLOWED and _is_python_class(cls)
 
 
+def is_installed(x: Any) -> bool:
+    """Whether a function, a class or a module belongs to a package that is followed."""
+    if type(x) is FunctionType:
+        return code_of(x) is Code.INSTALLED
+    module = x.__name__ if isinstance(x, ModuleType) else str(x.__module__)
+    return code_in(module, _file_of(module)) is Code.INSTALLED
+
+
 def is_users(function: Any) -> bool:
     """Whether this is a function to follow."""
     return type(function) is FunctionType and code_of(function) in FOLLOWED
@@ -304,7 +312,9 @@ def is_random(x: Any) -> bool:
 
 def memory_of(x: Any) -> int:
     """The identity of what owns the bytes of an array or a buffer."""
-    while (base := x.obj if type(x) is memoryview else getattr(x, "base", None)) is not None:
+    while issubclass(type(x), np.ndarray | np.void | memoryview):
+        if (base := x.obj if type(x) is memoryview else x.base) is None:
+            break
         x = base
     return id(x)
 

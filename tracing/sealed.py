@@ -146,6 +146,10 @@ class State(pickle.Pickler):
         self._remember(x, state)
         if type(state) is dict and has_dict:
             state = self._without_caches(x, state)
+        elif type(state) is tuple and has_dict:  # an extension's fields, and its dict unless that is empty
+            own = x.__dict__
+            if not own or any(part is own for part in state):
+                state = [part for part in state if part is not own], self._without_caches(x, own)
         return _token(type(x), arguments, state, list(items or ()), list(entries or ()))
 
     def _remember(self, x: Any, state: Any = None) -> None:

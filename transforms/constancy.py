@@ -68,7 +68,8 @@ def guarded(function: Block, active: set[Node]) -> tuple[Block, Guards]:
 def _is_product(stmt: Stmt) -> bool:
     """Derived products need no guard: they have the one of the product that they were derived from."""
     is_entrywise = isinstance(stmt.op, Elementwise) and stmt.op.name in ("multiply", "divide")
-    is_product = is_entrywise or isinstance(stmt.op, Contract)
+    is_power = stmt.op == Elementwise("power") and not isinstance(stmt.operands[1], Const)
+    is_product = is_entrywise or is_power or isinstance(stmt.op, Contract)
     return is_product and not stmt.derived and stmt.operands[0] is not stmt.operands[1]
 
 
@@ -161,7 +162,11 @@ class _Finder(Builder):
         sizes = (0, np.inf) if _is_product(stmt) else (np.inf,) * (name in ("add", "subtract"))
         if not stmt.derived:
             facing = [x for x, other in zip(operands, operands[::-1]) if other in self.active]
+            if name == "power":  # only the base absorbs, and not where the exponent is 0
+                facing = list(operands[:1]) * (operands[1] in self.active)
             absorbed = self.unless_nan(self.either([self.fixed_at(x, s) for x in facing for s in sizes]), y)
+            if absorbed and name == "power":
+                absorbed = self.apply("bitwise_and", absorbed, self.apply("not_equal", y, 1))
         if absorbed and _is_product(stmt):
             self.guard(y, absorbed)
         return self.either([still, absorbed])

@@ -17,7 +17,7 @@ from ..dispatch import dispatch
 from ..operands import dtype_of, static, value_of
 from ..policy import is_record, is_users_class
 from ..registry import implements, unsupported
-from ..trace import Raises, current
+from ..trace import Raises, current, here
 from ..traced import StandIn, Traced, TracedArray, stand_ins, wrap
 from . import identity, rows
 from .attributes import delete_attribute, get_attribute, set_attribute
@@ -30,6 +30,7 @@ from .objects import applied, binary, iterate, load, special, truth
 from .raising import raised, swallowing
 from .session import session
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Producer = Callable[[Callable[[Any], Any]], Flow | None]  # hands each item to a function, in a loop
 _NOTHING: Any = ...
@@ -167,13 +168,20 @@ def _asking(builtin: Any) -> None:
     @overrides(builtin)
     def ask(x: Any, classes: Any) -> bool:
         _guard_class(x)
-        answer: bool = builtin(x, classes)
+        answer: bool = _seen(x, builtin(x, classes))
         for cls in classes if type(classes) is tuple else [classes]:
             if is_users_class(type(cls)):
                 Exposure([cls, x], methods=("__instancecheck__", "__subclasscheck__"))
             elif type(cls) is not type and x in session().outside:  # an abstract class, which others may join
                 session().outside.probe((id(x), id(cls)), functools.partial(builtin, x, cls), builtin(x, cls))
         return answer
+
+
+def _seen(x: Any, answer: T) -> T:
+    """What the program has learnt of a number's class. See Note [The first trip]."""
+    if isinstance(x, int | float | np.generic):
+        session().classes_seen.add((here(), answer))
+    return answer
 
 
 def _guard_class(x: Any) -> None:
@@ -284,7 +292,8 @@ def _ndenumerate(arr: Any) -> Any:
 @overrides(type)
 def _type(*args: Any, **kwargs: Any) -> Any:
     _guard_class(args[0])
-    return args[0].__class__ if len(args) == 1 and isinstance(args[0], StandIn) else type(*args, **kwargs)
+    is_ours = len(args) == 1 and isinstance(args[0], StandIn)
+    return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
 
 
 @overrides(getattr)
@@ -300,9 +309,8 @@ def _getattr(x: Any, name: str, *default: Any) -> Any:
 
 @overrides(hasattr)
 def _hasattr(x: Any, name: str) -> bool:
-    if isinstance(x, Traced):
-        return hasattr(x.__class__, name)
-    return _getattr(x, name, Clash) is not Clash
+    found = hasattr(x.__class__, name) if isinstance(x, Traced) else _getattr(x, name, Clash) is not Clash
+    return _seen(x, found)
 
 
 @overrides(vars)

@@ -2,6 +2,11 @@
 
 The body is traced on the state before the loop, to see what it changes. Those things become carries, and the
 body is traced again on them, until a pass changes nothing new.
+
+Note [The first trip]
+A carry has one type, so after `total = 0` the first trip sees a float, where an unrolled one sees an int.
+That trip is peeled if it could tell: if the number would not stay the same, or a question about its class,
+such as `isinstance`, got another answer in the first pass.
 """
 
 from __future__ import annotations
@@ -29,7 +34,7 @@ from .branches import FALL, Flow
 from .identity import doubt
 from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
 from .markers import Clash, Gap
-from .plans import Conflict, Parts, Plan, Rows, build, slots, statics
+from .plans import Conflict, Parts, Plan, Rows, build, leaf_form, slots, statics
 from .raising import require_unhandled
 from .rows import has_markers, length, live_length, write_out
 from .session import session
@@ -102,17 +107,35 @@ class Rolling:
         self.start = FALL._replace(falls=go)
         self.flow = Static(self.start)
         watched = len(session().watched)
+        answers = []
         for _ in range(_MAX_PASSES + self.tail):
             del session().watched[watched:]
-            last = self._pass()
+            earlier, session().classes_seen = session().classes_seen, set()
+            try:
+                last = self._pass()
+            finally:
+                answers.append(session().classes_seen)
+                session().classes_seen = earlier | answers[-1]
             if any(id(holder) in last.ending.holders for holder in fixed):
                 raise self._refusal("this loop changes the list that it runs over")
             grew = self._absorb(last)
             if picky and (self.joiner.fresh_conflict if isinstance(self.count, Const) else self.tails):
                 raise NotYet
             if not grew:
+                is_told = answers[0] != answers[-1] and self._converted()
+                if picky and isinstance(self.count, Const) and (is_told or any(self._converted().values())):
+                    raise NotYet
                 return self._emit(last)
         raise self._refusal("the types of this loop's variables do not settle")
+
+    def _converted(self) -> dict[int, bool]:
+        """The carries that start as numbers of another type, each with whether that changes the number."""
+        found = {}
+        for k, (x, form) in enumerate(zip(self._apart(UNCHANGED)[0], self._forms())):
+            if type(x) in (bool, int, float) and form != leaf_form(x):
+                with np.errstate(all="ignore"):
+                    found[k] = type(x) is bool or np.array(x).astype(form.type.dtype).item() != x == x
+        return found
 
     def _refusal(self, message: str) -> Exception:
         hint = "keep what changes in numbers and arrays of fixed shape, or use gf.Tape"

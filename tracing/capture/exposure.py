@@ -1,7 +1,8 @@
 """Guarding all that code which is not followed could read.
 
 Such code is a library's, or the user's where it has no source or where Python calls it implicitly. A library
-may read any attribute of what it is given. The user's code reads only the names that it mentions.
+may read any attribute of what it is given. The user's code reads only the names that it mentions. An
+installed package counts as a library here, since the names in its code would lead to all of it.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from ..policy import (
     CONTAINERS,
     Code,
     code_of,
+    is_installed,
     is_random,
     is_record,
     is_sealed,
@@ -107,7 +109,7 @@ class Exposure:
             return True
         if isinstance(owner, ModuleType):
             is_whole = "getattr" in self._names or not (self._is_named or self._names)  # or a library has it
-            return is_users_module(owner) and (name == "__getattr__" or (is_whole and name[:2] != "__"))
+            return _is_own(owner) and (name == "__getattr__" or (is_whole and name[:2] != "__"))
         if not isinstance(owner, type):
             return not self._is_named
         if name in _CONSTRUCTORS:
@@ -133,7 +135,7 @@ class Exposure:
         outside = self._outside
         if is_random(x):
             self.watch(x)
-        elif is_users(x):
+        elif is_users(x) and not is_installed(x):
             codes = all_codes(x.__code__)
             for code in codes:
                 self._names.update(
@@ -162,7 +164,7 @@ class Exposure:
 
     def _open_class(self, cls: type) -> None:
         for base in filter(is_users_class, cls.__mro__):
-            if id(base) not in self._owners:
+            if id(base) not in self._owners and not is_installed(base):
                 self._own(base, defined_by(base))
 
     def _open_object(self, x: Any) -> Iterator[Any]:
@@ -182,7 +184,7 @@ class Exposure:
         elif type(x) is np.ndarray and x.dtype == object:
             yield from x.flat
         yield from members(x) if isinstance(x, CONTAINERS) else wrapped_by(x)
-        if type(x) is FunctionType and "__wrapped__" in vars(x):  # a library's decorator made it
+        if type(x) is FunctionType and ("__wrapped__" in vars(x) or is_users(x)):  # it may wrap the user's
             yield from (look_up(cell, "cell_contents", False) for cell in x.__closure__ or ())
             if "registry" in vars(x):  # `functools.singledispatch`
                 outside.reach(x.registry)  # type: ignore[attr-defined]
@@ -220,9 +222,7 @@ class Exposure:
             is_guarded = WRAPPER not in owner.__qualname__
         else:
             is_guarded = (
-                is_users_module(owner)
-                if isinstance(owner, ModuleType)
-                else is_record(owner) and owner in outside
+                _is_own(owner) if isinstance(owner, ModuleType) else is_record(owner) and owner in outside
             )
         if is_guarded and not isinstance(owner, type | ModuleType):
             for name in slots_of(type(owner)).keys() - attributes(owner).keys():
@@ -250,7 +250,11 @@ def guard_in_module(module: ModuleType, name: str) -> None:
 
 
 def _is_librarys(cls: type) -> bool:
-    return not is_users_class(cls) and cls.__module__ not in _CALLING_NO_METHODS
+    return (is_installed(cls) or not is_users_class(cls)) and cls.__module__ not in _CALLING_NO_METHODS
+
+
+def _is_own(module: ModuleType) -> bool:
+    return is_users_module(module) and not is_installed(module)
 
 
 def _precision() -> str:

@@ -121,8 +121,9 @@ def _watched(
     with state.loans.shared_with([*exposure.sealed, *given]):
         yield
     state.outside.require_undrawn(exposure.generators)
-    watched = [state.outside.sealed[id(x)][0] for x in exposure.sealed if x in state.outside]
-    state.outside.require_intact(id(x.subject) for x in watched if x.size < _CHECKED_AT_ONCE)
+    sealed = state.outside.sealed
+    watched = [id(x) for x in exposure.sealed if id(x) in sealed]
+    state.outside.require_intact(k for k in watched if sealed[k][0].size < _CHECKED_AT_ONCE)
 
 
 def run(

@@ -75,6 +75,8 @@ def special(x: Any, name: str) -> Any:
     """The function that x's class has for an operator, if the user wrote it."""
     if type(x) in ATOMS or isinstance(x, StandIn) or not is_users_class(type(x)):
         return None
+    if x in session().outside and not isinstance(x, type):
+        session().outside.bind(x, "__class__", False)
     method = session().outside.member(type(x), name)
     return method if is_users(method) else None
 
