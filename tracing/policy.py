@@ -133,7 +133,7 @@ _TRANSPARENT: tuple[Any, ...] = (*CONTAINERS, BaseException, *WRAPPERS, *_IMMUTA
 _WRITTEN_IN_C = 1 << 8  # a flag of a class
 
 
-def _per_class(judge: Callable[[type], T]) -> Callable[[type], T]:
+def per_class(judge: Callable[[type], T]) -> Callable[[type], T]:
     """A cache that keeps no class alive, and runs no metaclass's `__hash__` or `__eq__`."""
     answers: dict[int, T] = {}
 
@@ -190,7 +190,7 @@ def _is_python_class(cls: type) -> bool:
     return says_so or cls.__basicsize__ == cls.__base__.__basicsize__
 
 
-@_per_class
+@per_class
 def is_users_class(cls: type) -> bool:
     module = str(cls.__module__)
     if module == "builtins":  # as it also is for a class that `exec` defined in a bare namespace
@@ -271,7 +271,7 @@ class Holds(Enum):
     SEALED = auto()
 
 
-@_per_class
+@per_class
 def holds(cls: type) -> Holds:
     if issubclass(cls, type | ModuleType | FunctionType | CellType) or cls in (np.ndarray, np.memmap):
         return Holds.PARTS
