@@ -1,10 +1,12 @@
 """No outcome depends on whether a loop is kept or unrolled, or on what an untaken branch does."""
 
+import collections
 import contextvars
 import functools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from agreement import Interpreted, assert_same, refusal
@@ -181,11 +183,20 @@ def test_an_attribute_that_one_arm_sets_is_not_seen_on_both(has):
     refusal(ErrorCode.CONTROL_FLOW, f, np.float64(-1.0))
 
 
-def test_an_untaken_branch_leaves_a_library_object_alone():
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: scipy.sparse.lil_array((2, 2)), lambda matrix: matrix.setdiag(1.0)),
+        (lambda: pd.DataFrame({"a": [1.0]}), lambda frame: frame.attrs.update(unit="m")),
+        (lambda: collections.defaultdict(int), lambda table: setattr(table, "default_factory", list)),
+        (lambda: Body(1.0), lambda body: setattr(body, "__class__", Quiet)),
+    ],
+)
+def test_a_change_that_cannot_be_undone_for_an_untaken_branch_is_refused(make, change):
     def f(x):
-        matrix = scipy.sparse.lil_array((2, 2))
+        made = make()
         if x > 0:
-            matrix[0, 0] = 1.0
-        return x + matrix.sum()
+            change(made)
+        return x
 
     refusal(ErrorCode.CONTROL_FLOW, f, np.float64(-1.0))

@@ -3,7 +3,10 @@
 import abc
 import array
 import collections
+import contextlib
 import contextvars
+import ctypes
+import dataclasses
 import decimal
 import functools
 import gc
@@ -19,6 +22,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.interpolate
+import scipy.linalg
 import scipy.sparse
 import scipy.spatial.transform
 import scipy.stats
@@ -29,6 +33,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gradfuse as gf
 from gradfuse import ErrorCode
+from gradfuse.tracing.sealed import State
 
 X = np.array([1.0, 2.0, 3.0])
 BOTH = pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
@@ -266,6 +271,69 @@ def test_a_file_is_read_again_once_it_changes(transform, tmp_path):
     assert_notices(transform, lambda x: x + os.path.exists(path), path.unlink)
 
 
+@pytest.mark.parametrize(
+    "read",
+    [lambda path: np.loadtxt(delimiter=",", fname=path), lambda path: pd.read_fwf(path, header=None)[0][0]],
+)
+def test_any_reader_of_a_library_has_its_file_checked(read, tmp_path):
+    path = tmp_path / "gain.txt"
+    path.write_text("2")
+    assert_notices(gf.Jit, lambda x: x * read(path), lambda: path.write_text("5"))
+
+
+def test_an_open_archive_is_read(tmp_path):
+    np.savez(tmp_path / "data.npz", gains=X)
+    with np.load(tmp_path / "data.npz") as archive:
+        assert gf.Jit(lambda x: x * archive["gains"])(X).tolist() == [1, 4, 9]
+
+
+def test_a_function_that_the_standard_library_stores_stays_itself():
+    def f(x):
+        table = collections.OrderedDict()
+        table.update(key=np.tanh)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(np.errstate(all="ignore"))
+            return x * (table["key"] is next(iter([]), np.tanh))
+
+    assert gf.Jit(f)(X).tolist() == [1, 2, 3]
+
+
+def test_what_does_not_change_costs_no_new_trace():
+    @functools.lru_cache(maxsize=2)
+    def record(key):
+        return types.SimpleNamespace(gain=key[0])
+
+    @dataclasses.dataclass
+    class Stamped:
+        value: object
+        made: float = dataclasses.field(default_factory=time.time)
+
+    def f(x):
+        with decimal.localcontext(prec=2):
+            third = float(decimal.Decimal(1) / 3)
+        gain = sum([record((k, "a")).gain for k in range(4)])
+        return Stamped(x).value * gain * third * scipy.linalg.logm(np.diag(X) + 0.1)[0, 0]
+
+    compiled = gf.Jit(f)
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(X), f(X))
+    assert compiled.cache_info().misses == 1
+
+
+def test_a_library_object_is_not_walked_at_each_use(monkeypatch):
+    walks, begin = [], State.__init__
+    monkeypatch.setattr(State, "__init__", lambda *args, **kwargs: walks.append(begin(*args, **kwargs)))
+
+    def f(x, positions=tuple(range(300))):
+        matrix = scipy.sparse.lil_array((300, 300))
+        for k in iter(positions):
+            matrix[k, k] = 2.0
+        return x * matrix.sum()
+
+    assert Interpreted(f)(1.0) == 600.0
+    assert 0 < len(walks) < 30
+
+
 def test_a_file_is_not_written(tmp_path):
     path = tmp_path / "log.txt"
 
@@ -287,6 +355,7 @@ def test_a_time_may_be_shown_and_nothing_else():
 
     assert gf.Jit(timed)(X).tolist() == [2, 4, 6]
     refusal(ErrorCode.SIDE_EFFECT, lambda x: x * time.time(), X)
+    refusal(ErrorCode.SIDE_EFFECT, lambda x: x * (np.datetime64("now") > np.datetime64("2020")), X)
 
 
 def test_what_the_policy_does_not_list_is_refused():
@@ -294,6 +363,8 @@ def test_what_the_policy_does_not_list_is_refused():
     refusal(ErrorCode.UNSUPPORTED_OP, lambda x: x * database.execute("select 2").fetchone()[0], X)
     refusal(ErrorCode.UNSUPPORTED_OP, lambda x: x * len(subprocess.getoutput("echo")), X)
     database.close()
+    pointer = ctypes.pointer(ctypes.c_double(2.0))
+    refusal(ErrorCode.UNSUPPORTED_TYPE, lambda x: x * pointer[0], X)
 
 
 def test_what_advances_when_read_is_refused_and_left_as_it_was():

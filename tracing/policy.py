@@ -62,10 +62,11 @@ _ROWS = {
     Code.GENERIC: """
         abc argparse array ast base64 binascii bisect blake2 builtins bz2 calendar codecs collections
         collections_abc colorsys configparser contextlib contextvars copy copyreg csv dataclasses datetime
-        decimal difflib dis enum fnmatch fractions functools graphlib hashlib heapq inspect io ipaddress
+        decimal difflib dis enum fnmatch fractions functools graphlib hashlib heapq html inspect io ipaddress
         itertools json keyword lzma numbers operator pickle pprint queue re reprlib shlex sre statistics
         string struct textwrap tomllib types typing unicodedata urllib.parse uuid weakref weakrefset zlib
-        zoneinfo ctypes.sizeof os.fspath os.Environ os.getenv sys.exc_info sys.exception sys.intern
+        zoneinfo ctypes.sizeof os.fspath os.Environ os.getenv sys.exc_info sys.exception sys.getframe
+        sys.intern time.mktime time.strptime threading.current_thread
         thread.RLock thread.allocate_lock thread.local thread.lock threading.Condition threading.Event
         threading.RLock pathlib.Path.new pathlib.PosixPath pathlib.PurePath pathlib.PurePosixPath
         pathlib.PureWindowsPath pathlib.WindowsPath os.path.basename os.path.dirname os.path.join
@@ -79,16 +80,20 @@ _ROWS = {
         numpy.get_printoptions os.cpu_count os.getcwd os.getpid os.listdir os.path os.sched_getaffinity
         pathlib.Path.absolute pathlib.Path.cwd pathlib.Path.exists pathlib.Path.home pathlib.Path.is_dir
         pathlib.Path.expanduser pathlib.Path.is_file pathlib.Path.resolve platform sys.getrecursionlimit
-        sys.getsizeof datetime.date.today thread.get_ident""",
+        sys.getsizeof datetime.date.today thread.get_ident thread.lock.locked importlib.metadata.version
+        os.stat pathlib.Path.glob pathlib.Path.iterdir pathlib.Path.rglob pathlib.Path.stat shutil.which
+        pandas.get_option pandas.config""",
     Code.FILE: """
         configparser.RawConfigParser.read gzip.open io.open numpy.fromfile numpy.genfromtxt numpy.load
         numpy.loadtxt numpy.memmap pandas.read_csv pandas.read_excel pandas.read_json pandas.read_parquet
         pandas.read_pickle pandas.read_table pathlib.Path.open pathlib.Path.read_bytes pathlib.Path.read_text
-        scipy.io.loadmat scipy.io.mmread scipy.io.wavfile.read scipy.sparse.load_npz""",
+        scipy.io.loadmat scipy.io.mmread scipy.io.wavfile.read scipy.sparse.load_npz
+        bz2.open bz2.BZ2File codecs.open lzma.open lzma.LZMAFile numpy.lib.format.open_memmap""",
     Code.CLOCK: """
         datetime.datetime.now datetime.datetime.today datetime.datetime.utcnow pandas.Timestamp.now
         time.monotonic time.monotonic_ns time.perf_counter time.perf_counter_ns time.process_time time.time
-        time.time_ns""",
+        time.time_ns time.asctime time.ctime time.gmtime time.localtime time.strftime pandas.Timestamp.today
+        pandas.Timestamp.utcnow""",
     Code.RANDOM: "numpy.random os.urandom random secrets uuid.uuid1 uuid.uuid4",
     Code.UNKNOWN: """
         abc.ABCMeta.register builtins.breakpoint builtins.eval builtins.exec builtins.globals builtins.input
@@ -122,7 +127,7 @@ _IMMUTABLE_BASES: tuple[Any, ...] = (
 )  # fmt: skip
 _IMMUTABLE = """
     builtins.object builtins.PyCapsule builtins.fortran builtins.frame builtins.traceback builtins.super
-    collections.tuplegetter contextvars.ContextVar datetime decimal.Decimal fractions
+    collections.tuplegetter contextvars.ContextVar ctypes.CField datetime decimal.Decimal fractions
     functools.lru_cache_wrapper gradfuse logging numba pathlib re scipy.sparse.linalg.SuperLU builtins.SuperLU
     struct.Struct thread.RLock thread.lock typing zoneinfo"""
 _RECORDS = """

@@ -9,11 +9,14 @@ from __future__ import annotations
 import contextlib
 import gc
 import hashlib
+import os
 import pickle
+import re
 from array import array
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from pathlib import Path
 from types import BuiltinMethodType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -22,6 +25,7 @@ import numpy as np
 from .policy import CONTAINERS, Holds, holds, is_random, is_terminal
 
 _ARRAYS = (np.ndarray, np.memmap)
+_COMPARED_WHOLE = 1 << 20  # bytes of a file
 
 
 def _token(*parts: Any) -> tuple[Any, ...]:
@@ -92,6 +96,8 @@ class State(pickle.Pickler):
             return _token(x.__self__, x.__name__)
         if cls is GeneratorType:
             return _token(x.gi_frame and x.gi_frame.f_lasti, *gc.get_referents(x))
+        if cls is np.lib.npyio.NpzFile and x.zip and x.zip.filename:
+            return _token(file_state(x.zip.filename))
         if cls is np.flatiter:
             return _token(x.base, x.index)
         if cls.__module__ in ("_hashlib", "_blake2") and hasattr(x, "digest_size") and x.digest_size:
@@ -109,7 +115,7 @@ class State(pickle.Pickler):
         self.memory.append(x)
         if self._watching:
             self._undo.append(partial(_refill, x, x.copy()))
-        if x.dtype.hasobject:
+        if x.dtype.hasobject:  # as StringDType has too
             return _token(x.shape, x.tolist())
         if not self._data:
             return _token()
@@ -119,10 +125,13 @@ class State(pickle.Pickler):
     def _buffer(self, x: Any) -> tuple[Any, ...] | None:
         """For what is plain memory, as a memoryview, an `array.array` or a ctypes array is."""
         if isinstance(x, np.ndarray):
-            return _token(type(x), np.asarray(x), getattr(x, "__dict__", None))
+            return _token(type(x), np.asarray(x), self._without_caches(x, getattr(x, "__dict__", {})))
         try:
             with memoryview(x) as view:
                 self.memory.append(x)
+                self.unknown += [x] * bool(
+                    set("&PzZO") & set(re.sub(":.*?:|Z[fdg]", "", view.format))
+                )  # pointers
                 if self._watching and not view.readonly:
                     self._undo.append(partial(_rewrite, x, view.tobytes()))
                 return _token(view.format, view.shape, self._data and view.tobytes())
@@ -168,7 +177,10 @@ class State(pickle.Pickler):
         """A cache is private or a property's, and starts out absent or empty."""
         if not (self._watching or self._earlier):
             return state
-        empty = [k for k, v in state.items() if v is None or (type(v) is dict and not v) or "cache" in str(k)]
+        tables = [
+            k for k, v in state.items() if type(v) is dict and not (v or hasattr(type(x), str(k).lstrip("_")))
+        ]
+        empty = [k for k, v in state.items() if v is None or k in tables or "cache" in str(k)]
         filled = self._filled[id(x)] = state.keys() - empty
         filled = self._earlier._filled.get(id(x), filled) if self._earlier else filled
         is_plain = {k: not (str(k).startswith("_") or hasattr(type(x), str(k))) for k in state}
@@ -205,3 +217,13 @@ _BY_VALUE = ("numpy", "datetime", "decimal", "fractions", "pathlib", "builtins",
 
 def fingerprint(x: Any) -> bytes:
     return State(x).fingerprint
+
+
+def file_state(path: str) -> bytes:
+    """A small file may be written twice within one tick of the file system's clock, so it counts whole."""
+    try:
+        status = os.stat(path)
+        contents = Path(path).read_bytes() if 0 < status.st_size <= _COMPARED_WHOLE else b""
+    except OSError as error:
+        return str(error.errno).encode()
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} ".encode() + contents

@@ -293,7 +293,9 @@ def is_python_number(x: Any) -> bool:
 
 
 def is_plain_array(x: Any) -> bool:
-    return type(x) in (np.ndarray, np.memmap) and x.dtype.newbyteorder("=") in DTYPES
+    return (
+        type(x) in (np.ndarray, np.memmap) and x.dtype.kind in "biuf" and x.dtype.newbyteorder("=") in DTYPES
+    )
 
 
 def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:

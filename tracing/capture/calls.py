@@ -140,7 +140,8 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         return instance
     later: list[tuple[Any, ...]] = []  # `__post_init__` is put off, so that it can be followed
     vars(instance)["__post_init__"] = lambda *extra: later.append(extra)
-    initialise(instance, *args, **kwargs)
+    session().outside.admit_once(initialise)
+    initialise(instance, *args, **foreign.with_factories_called(initialise, (instance, *args), kwargs))
     del vars(instance)["__post_init__"]
     for extra in later:
         call(finish, instance, *extra)

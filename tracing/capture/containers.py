@@ -36,7 +36,7 @@ def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     is_keyed = isinstance(owner, dict | set) and name in _TAKING_A_KEY and bool(args)
     if is_keyed:
         identity.require_searchable(objects.keyed(args[0]), owner)
-    if name in CHANGING or (name == "setdefault" and args[0] not in owner):
+    if name in CHANGING or (name == "setdefault" and not (args and args[0] in owner)):
         objects.require_own(owner)
     if owner in outside:
         outside.read(owner)

@@ -22,9 +22,9 @@ from ...ir.errors import ErrorCode, TransformError
 from ...ir.guards import look_up, members
 from ..policy import (
     ATOMS,
-    CONTAINERS,
     Code,
     code_of,
+    is_container,
     is_installed,
     is_random,
     is_record,
@@ -34,7 +34,6 @@ from ..policy import (
     is_users_module,
 )
 from ..registry import name_of
-from ..sealed import State
 from ..trace import refusal
 from ..traced import StandIn
 from .markers import Marker
@@ -158,7 +157,7 @@ class Exposure:
             self._open_class(x)
             self._open_class(type(x))
             if isinstance(x, abc.ABCMeta) and not self._names.isdisjoint(("isinstance", "issubclass")):
-                outside.probe(abc, abc.get_cache_token, abc.get_cache_token())  # other classes may join it
+                outside.asked[abc] = abc.get_cache_token  # other classes may join it
         else:
             yield from self._open_object(x)
 
@@ -174,16 +173,18 @@ class Exposure:
         if x in outside:
             outside.read(x)
         if is_sealed(x) and x is not os.environ:
-            state = outside.seal(x) if x in outside else State(x, data=False)
+            state = outside.seal(x) if x in outside else outside.parts_of(x)
             if state.unknown and x in outside and (self._is_named or self._strict):
                 raise unknown_object(state.unknown[0])
             self.sealed.append(x)
             yield from state.references
         elif type(x).__module__ == "decimal":
-            outside.probe(_precision, _precision, _precision())
+            outside.asked[_precision] = _precision
+        elif x in outside and is_record(x) and "__array_interface__" in dir(x):
+            outside.read(np.asarray(x))
         elif type(x) is np.ndarray and x.dtype == object:
             yield from x.flat
-        yield from members(x) if isinstance(x, CONTAINERS) else wrapped_by(x)
+        yield from members(x) if is_container(x) else wrapped_by(x)
         if type(x) is FunctionType and ("__wrapped__" in vars(x) or is_users(x)):  # it may wrap the user's
             yield from (look_up(cell, "cell_contents", False) for cell in x.__closure__ or ())
             if "registry" in vars(x):  # `functools.singledispatch`
@@ -234,7 +235,7 @@ class Exposure:
         if not isinstance(owner, ModuleType):
             outside.bind(owner, "__mro__" if isinstance(owner, type) else "__dict__", False)
         if not self._is_named and not (isinstance(owner, ModuleType) and self._names):
-            outside.counted[id(namespace)] = namespace
+            outside.asked[id(namespace)] = namespace.__len__  # any new name would matter
 
 
 def guard_in_module(module: ModuleType, name: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import inspect
 import itertools
 import sys
@@ -20,6 +21,7 @@ from ...ir.errors import ErrorCode
 from .. import boundaries
 from ..dispatch import run_plainly
 from ..policy import (
+    ATOMS,
     CONTAINERS,
     Code,
     code_of,
@@ -43,8 +45,9 @@ from .text import Text, formatted, marked, quietly, require_unsearched
 
 _BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
 _ONLY_LOOKING = (np.isscalar, np.iterable)
-_CHECKED_AT_ONCE = 1 << 16  # bytes. A change to a larger object is looked for when the trace ends
+_CHECKED_AT_ONCE = 1 << 15  # bytes of an object, over all its uses; the rest is checked as the trace ends
 _NOT_ADVANCING = ("getattr", "getitem", "getvalue", "len", "length_hint", "tell")
+_RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration
 _SEEDS = ("rng", "seed", "random_state")
 # These hand on the items of a container, and never look into one or compare two.
 _CARRYING = (
@@ -52,6 +55,11 @@ _CARRYING = (
     itertools.chain, itertools.islice, itertools.product, itertools.pairwise, itertools.combinations,
     itertools.permutations, itertools.zip_longest, itertools.repeat, itertools.cycle, itertools.starmap,
 )  # fmt: skip
+_CALLBACK_AT: dict[Any, int] = {
+    **dict.fromkeys((map, filter, itertools.starmap, itertools.filterfalse), 0),
+    **dict.fromkeys((itertools.takewhile, itertools.dropwhile), 0),
+    **dict.fromkeys((itertools.accumulate, itertools.groupby), 1),
+}
 _COMPARING_NOTHING = ("copy.", "dataclasses.", "str", "repr", "format", "heapq.", "_heapq.")
 
 
@@ -80,18 +88,16 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _decorated(function, args, kwargs)
     if code is Code.SHOWING or is_terminal(owner):
         return quietly(lambda: function(*_logged(args), **kwargs))
-    if code is Code.CLOCK:
+    if readings.asks_the_time(function, args, code):
         return readings.CLOCK
-    if code is Code.FILE:
-        readings.guard_file(function, args, kwargs)
-        code = Code.NUMERIC
-    if code is Code.GENERIC:
+    if code in (Code.GENERIC, Code.CLOCK):
         return standard(function, args, kwargs)
     if code is Code.UNKNOWN and not stand_ins((args, kwargs), []):
         hint = "call it before or after the transformed function, and pass its result in"
         raise unsupported(f"{name_of(function)}, which may read or change what cannot be checked,", hint)
-    if code is Code.NUMERIC:
-        return _numeric(function, args, kwargs)
+    if code in (Code.NUMERIC, Code.FILE):
+        with readings.files_checked(function, args, kwargs):
+            return _numeric(function, args, kwargs)
     if code is Code.UNKNOWN or any(_is_unknown(x) for x in stand_ins((args, kwargs), [])):
         return boundaries.opaque_call(function, args, kwargs)
     return run(partial(readings.repeated, function, code is Code.COMPILED), args, kwargs, lends=True)
@@ -111,19 +117,31 @@ def _watched(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], by_name: bool = False
 ) -> Iterator[None]:
     """Around a call: guards all that it can read, and refuses what it draws or changes outside."""
-    state, given = session(), [_owner(function), *args, *kwargs.values()]
+    state, owner = session(), _owner(function)
+    given = [owner, *args, *kwargs.values()]
     for x in given if getattr(function, "__name__", None) not in _NOT_ADVANCING else ():
         require_unadvanced(x)
     exposure = Exposure([function, args, kwargs], by_name)
-    is_numpy = str(getattr(function, "__module__", None) or "numpy").startswith(("numpy", "math"))
-    if (exposure.sealed or not is_numpy) and "numpy.random" in sys.modules:
+    module = str(getattr(function, "__module__", None) or "numpy")
+    may_draw = exposure.sealed or not module.startswith(("numpy", "math"))
+    if may_draw and not module.startswith(_RANDOM_STARTS) and "numpy.random" in sys.modules:
         exposure.watch(np.random.random)  # what a library draws from by default
     with state.loans.shared_with([*exposure.sealed, *given]):
         yield
+    if not all(map(_holds_nothing, [*args[owner is None or inspect.ismodule(owner) :], *kwargs.values()])):
+        state.outside.walked.clear()
     state.outside.require_undrawn(exposure.generators)
+    if module.startswith(_RANDOM_STARTS):
+        state.outside.generators.pop(id(np.random.random.__self__), None)  # type: ignore[attr-defined]
     sealed = state.outside.sealed
-    watched = [id(x) for x in exposure.sealed if id(x) in sealed]
-    state.outside.require_intact(k for k in watched if sealed[k][0].size < _CHECKED_AT_ONCE)
+    state.outside.uses.update(watched := [id(x) for x in exposure.sealed if id(x) in sealed])
+    state.outside.require_intact(
+        k for k in watched if state.outside.uses[k] * sealed[k][0].size < _CHECKED_AT_ONCE
+    )
+
+
+def _holds_nothing(x: Any) -> bool:
+    return all(map(_holds_nothing, x)) if type(x) is tuple else type(x) in ATOMS or isinstance(x, np.number)
 
 
 def run(
@@ -174,8 +192,8 @@ def _is_unseeded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 @lru_cache(maxsize=1024)
 def _takes_a_seed(function: Any) -> bool:
-    if not function.__module__.startswith("scipy") or function.__module__.startswith("scipy.sparse.linalg"):
-        return False  # those only start an iteration at random
+    if not function.__module__.startswith("scipy") or function.__module__.startswith(_RANDOM_STARTS):
+        return False
     with contextlib.suppress(TypeError, ValueError):
         return not inspect.signature(function).parameters.keys().isdisjoint(_SEEDS)
     return False
@@ -185,9 +203,10 @@ def without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     """Run code that cannot be followed, guarding all that it could read and refusing what it changes."""
     outside = session().outside
     if is_generated_init(function, args) and not objects.special(args[0], "__setattr__"):
-        finish = objects.special(args[0], "__post_init__")
-        Exposure([function, *([finish, args, kwargs] if finish else [])], by_name=True)
-        return function(*args, **kwargs)
+        outside.admit_once(function)
+        if finish := objects.special(args[0], "__post_init__"):
+            Exposure([finish, args, kwargs], by_name=True)
+        return function(*args, **with_factories_called(function, args, kwargs))
     for holder in reachable([function, args, kwargs]) if session().has_rows else ():
         rows.write_out(holder)
     known = len(outside.guards)
@@ -202,6 +221,17 @@ def is_generated_init(function: Any, args: tuple[Any, ...]) -> bool:
     """Whether this is the `__init__` that `dataclass` wrote, which has no source and only stores."""
     is_init = function.__name__ == "__init__" and hasattr(type(args[0]), "__dataclass_fields__")
     return is_init and bool(function.__code__.co_filename.startswith("<string"))
+
+
+def with_factories_called(init: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for such an `__init__`, with the defaults that it would make, which are followed."""
+    given, made = {*init.__code__.co_varnames[: len(args)], *kwargs}, {}
+    for field in dataclasses.fields(args[0]):
+        if field.default_factory is not dataclasses.MISSING and field.name not in init.__code__.co_varnames:
+            Exposure([field.default_factory], by_name=True)
+        elif field.default_factory is not dataclasses.MISSING and field.name not in given:
+            made[field.name] = calls.call(field.default_factory)
+    return kwargs | made
 
 
 def _logged(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -226,11 +256,19 @@ def _decorated(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     return copy(*args, **kwargs)
 
 
-def _followed(x: Any) -> Any:
-    """A function for the standard library to call back."""
-    if not callable(x) or isinstance(x, type | StandIn) or is_record(x):
-        return x
-    return partial(calls.call, x)
+def _with_callbacks_followed(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Elsewhere a function among the arguments may be data, so the callee must get it as it is."""
+
+    def followed(x: Any) -> Any:
+        return x if x is None else partial(calls.call, x)
+
+    position = next((k for other, k in _CALLBACK_AT.items() if other is function), None)
+    if position is not None or str(getattr(function, "__module__", "")).endswith(("heapq", "bisect")):
+        args = tuple(followed(x) if k == position else x for k, x in enumerate(args))
+        kwargs = {name: followed(x) if name in ("key", "func") else x for name, x in kwargs.items()}
+    return args, kwargs
 
 
 def standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -251,10 +289,7 @@ def standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
                 rows.write_out(target)
         elif is_sealed(owner):
             objects.require_own(owner)
-    if function in (map, filter, itertools.starmap) and args and args[0] is not None:
-        args = (partial(calls.call, args[0]), *args[1:])
-    elif not _stores_functions(function):
-        args, kwargs = tuple(map(_followed, args)), {key: _followed(x) for key, x in kwargs.items()}
+    args, kwargs = _with_callbacks_followed(function, args, kwargs)
     if function is next and args and isinstance(args[0], StandIn) and not isinstance(args[0], Traced):
         raise unsupported("`next` of a traced iterator", "call `iter` on it first, or index it")
     if any(function is other for other in _CARRYING) or hasattr(function, "_fields"):
@@ -279,13 +314,6 @@ def _on_objects(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         hint = "compute it with floats and NumPy, or pass the value as an argument that is not differentiated"
         raise unsupported(f"{name_of(function)} of a traced value", hint)
     return run_plainly(function, args, kwargs)
-
-
-def _stores_functions(function: Any) -> bool:
-    """Whether a function among its arguments is data to this callee, which must then get it as it is."""
-    if isinstance(function, type):
-        return function.__module__ != "itertools"
-    return name_of(function).startswith(("inspect.", "copy.", "dataclasses.", "weakref.", "typing.", "dict."))
 
 
 def _hidden(values: Any) -> Any:

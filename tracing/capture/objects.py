@@ -29,7 +29,6 @@ from ..policy import (
     is_users_class,
 )
 from ..registry import implementation_of, unsupported
-from ..sealed import State
 from ..storage import Stale
 from ..trace import current, here, refusal
 from ..traced import StandIn, Traced, TracedArray, is_plain_array, is_python_number, wrap
@@ -37,7 +36,7 @@ from . import calls, foreign, identity, rows
 from .branches import Flag, any_of, choose, negation
 from .domains import raise_as_python
 from .exposure import AS_KEY, AS_TEXT, Exposure
-from .markers import Clash, Partial
+from .markers import Clash, Marker, Partial
 from .outside import side_effect
 from .plans import Rows
 from .ragged_slices import as_mask
@@ -191,7 +190,7 @@ def _own_handle(x: Any) -> Any:
     """Before an item of a library's object is changed. It may pass that on, as a table's `.loc` does."""
     if not special(x, "__delitem__") and not isinstance(x, StandIn):
         require_own(x)
-    for part in State(x, data=False).parts if is_sealed(x) else ():
+    for part in session().outside.parts_of(x).parts if is_sealed(x) else ():
         if id(part) in session().outside.sealed:
             require_own(part)
     return x
@@ -332,6 +331,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
         keyed((*a, *(a.values() if isinstance(a, dict) and name in _MIRRORED else ())))
     if all(isinstance(x, StandIn | np.number) or type(x) in _BUILT_IN for x in (a, b)):
         return marked(calls.fresh(function(a, b)))
+    for x in (a, b):
+        if isinstance(x, Marker):
+            x.refuse()
     return foreign.run(function, (a, b), {}, lends=True)
 
 

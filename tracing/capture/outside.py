@@ -12,6 +12,7 @@ import dis
 import gc
 import os
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import lru_cache, partial
@@ -157,10 +158,12 @@ class Outside:
         self.guards: dict[Any, Guard] = {}
         self.probes: dict[Any, Guard] = {}  # the guards for state that a trace cannot have changed
         self.sealed: dict[int, tuple[State, Location]] = {}  # each as it was, and the line that last used it
-        self.counted: dict[int, dict[str, Any]] = {}  # the namespaces to which any new name would matter
+        self.asked: dict[Any, Callable[[], Any]] = {}  # probes whose answers count as the trace leaves them
         self.generators: dict[int, tuple[Any, bytes, Location]] = {}  # the random ones, and their states
         self.memory: set[int] = set()  # the owners of the bytes of all those arrays and sealed objects
         self.inner_codes: set[int] = set()  # of functions that code without source may define
+        self.walked: dict[int, State] = {}
+        self.uses: Counter[int] = Counter()  # of each sealed object
         self._arrays: dict[int, TracedArray] = {}
         self._admitted: dict[int, Any] = {}
 
@@ -231,6 +234,12 @@ class Outside:
             state = self.sealed[id(x)][0]
         self.sealed[id(x)] = state, here()
         return state
+
+    def parts_of(self, x: Any) -> State:
+        """What a sealed object holds. It is remembered for as long as calls pass only numbers."""
+        if id(x) not in self.walked:
+            self.walked[id(x)] = State(x, data=False)
+        return self.walked[id(x)]
 
     def watch(self, generator: Any) -> int:
         """Note the state of a random generator that some code could draw from. A method stands for it."""
@@ -308,8 +317,8 @@ class Outside:
         self.require_unchanged(self.guards.values(), at)
         self.require_undrawn(self.generators)
         self.require_intact(self.sealed)
-        for number, namespace in self.counted.items():
-            self.probe(number, namespace.__len__, len(namespace))
+        for key, question in self.asked.items():
+            self.probe(key, question, question())
         for number, (state, _) in self.sealed.items():
             now = State(state.subject)
             self.probe(number, partial(fingerprint, state.subject), now.fingerprint, now.references)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import GeneratorType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ...ir.errors import ErrorCode, Location
-from ..policy import ATOMS, Code, code_of
+from ..policy import ATOMS, Code, code_of, is_record
 from ..registry import name_of, unsupported
-from ..sealed import State, fingerprint
+from ..sealed import State, file_state, fingerprint
 from ..trace import refusal
 from ..traced import Traced, stand_ins, substitute
 from .exposure import Exposure
@@ -22,8 +25,7 @@ from .outside import side_effect
 from .session import session
 from .text import PLACEHOLDER
 
-# In bytes. A small file may be written twice within one tick of the file system's clock.
-_COMPARED_WHOLE = 1 << 20
+_LONGEST_PATH = 4096
 
 
 class _Clock(Marker):
@@ -49,37 +51,46 @@ class _Clock(Marker):
 CLOCK = _Clock()
 
 
-def _file_state(path: str) -> bytes:
-    try:
-        status = os.stat(path)
-        contents = Path(path).read_bytes() if 0 < status.st_size <= _COMPARED_WHOLE else b""
-    except OSError as error:
-        return str(error.errno).encode()
-    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} ".encode() + contents
-
-
-def guard_file(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Before a call that reads the files which it is given, or that it is a method of."""
-    given = [getattr(function, "__self__", None), *args, *kwargs.values()]
-    sources = [x for x in given if isinstance(x, str | bytes | os.PathLike | int | list | tuple)][:1]
-    is_opening = function.__name__ in ("open", "memmap")
-    modes = (
-        [kwargs.get("mode", kwargs.get("mmap_mode")), *(x for x in given if x is not sources[0])]
-        if sources
-        else []
-    )
-    if any(type(mode) is str and len(mode) < 4 and set(mode) & set("wax+") for mode in modes if is_opening):
+@contextmanager
+def files_checked(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
+    """Around a library's call: guards the files that its arguments name, and refuses a write to one."""
+    given: list[Any] = [getattr(function, "__self__", None), *args, *kwargs.values()]
+    is_reader = code_of(function) is Code.FILE
+    given += [x for part in given if is_reader and type(part) in (list, tuple) for x in part]
+    paths = [os.fsdecode(x) for x in given if type(x) in (str, bytes) or isinstance(x, os.PathLike)]
+    paths = [path for path in paths if len(path) < _LONGEST_PATH and "\0" not in path]
+    if is_reader:
+        _require_plain_reading(function, paths, [*args, kwargs.get("file")][0])
+        paths += [f"{path}.mat" for path in paths if function.__name__ == "loadmat"]
+    before = {path: file_state(path) for path in paths if not os.path.isdir(path)}
+    for path, state in before.items():
+        if os.path.exists(path) or (is_reader and (len(before) == 1 or not set(path).isdisjoint("./\\"))):
+            session().outside.probe((Path, path), partial(file_state, path), state)
+    yield
+    if any(file_state(path) != state for path, state in before.items()):
         raise side_effect("a file")
-    for source in sources[0] if sources and isinstance(sources[0], list | tuple) else sources:
-        if isinstance(source, str | bytes | os.PathLike):
-            path = os.fsdecode(source)
-            if "://" in path or (os.path.exists(path) and not os.path.isfile(path)):
-                raise unsupported(f"reading from {path!r}", "read it before the call, and pass the data in")
-            session().outside.probe((Path, path), partial(_file_state, path), _file_state(path))
-        elif is_opening:
-            raise unsupported(
-                "reading from a file descriptor", "read it before the call, and pass the data in"
-            )
+
+
+def _require_plain_reading(function: Any, strings: list[str], source: Any) -> None:
+    hint = "read it before the call, and pass the data in"
+    if function is open and isinstance(source, int):
+        raise unsupported("reading from a file descriptor", hint)
+    modes = [x for x in strings if set(x) <= set("rwaxbt+") and len(x) < 4 and x is not source]
+    if function.__name__.endswith(("open", "memmap", "File", "load")) and set("".join(modes)) & set("wax+"):
+        raise side_effect("a file")
+    for path in strings:
+        if "://" in path or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))):
+            raise unsupported(f"reading from {path!r}", hint)
+
+
+def asks_the_time(function: Any, args: tuple[Any, ...], code: Code) -> bool:
+    if code is Code.NUMERIC:
+        return (
+            any(type(x) is str and x in ("now", "today") for x in args)
+            and "time" in name_of(function).lower()
+        )
+    is_converting = getattr(function, "__self__", None) is time and len(args) > (function is time.strftime)
+    return code is Code.CLOCK and not is_converting
 
 
 def require_repeatable(compute: Callable[[], Any], error: Callable[[], Exception]) -> None:
@@ -97,9 +108,10 @@ def repeated(function: Any, is_unknown: bool, /, *args: Any, **kwargs: Any) -> A
 
     def outcome() -> tuple[Any, ...]:
         args, kwargs = substitute(kept, _own_copy)
-        return function(*args, **kwargs), args, kwargs  # it may write to an array
+        return _listed(function(*args, **kwargs)), args, kwargs  # it may write to an array
 
-    result = function(*args, **kwargs)
+    given = function(*args, **kwargs)
+    result = _listed(given)
     state = State((result, args, kwargs))
     is_for_its_effect = result is None and state.fingerprint == fingerprint((None, *kept))
     if state.unknown or (is_unknown and (is_for_its_effect or fingerprint(outcome()) != state.fingerprint)):
@@ -109,7 +121,12 @@ def repeated(function: Any, is_unknown: bool, /, *args: Any, **kwargs: Any) -> A
     session().outside.probe(key, lambda: fingerprint(outcome()), state.fingerprint, state.references)
     if code_of(function) is Code.READING:  # what it gives outlives the call
         session().outside.reach(result)
-    return result
+    return result if result is given else iter(result)
+
+
+def _listed(x: Any) -> Any:
+    """What is made lazily, as by `Path.glob`, has to be made now."""
+    return list(x) if type(x) in (GeneratorType, map) else x
 
 
 def _own_copy(x: Any) -> Any:
@@ -119,15 +136,21 @@ def _own_copy(x: Any) -> Any:
 def cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call of a `functools` cache, which may be cleared later. What it gives outlives the call."""
     outside, result = session().outside, function(*args, **kwargs)
-    given = (*args, *kwargs.values())
-    if function in outside and all(type(x) in ATOMS or x in outside for x in given):
-        key = id(function), *(x if type(x) in ATOMS else id(x) for x in given), *kwargs, *map(type, given)
-        if function.cache_parameters()["maxsize"] is None:  # then it gives the very object again
-            outside.probe(key, partial(function, *args, **kwargs), result)
-        else:
-            state = State(result)
-            outside.probe(key, lambda: fingerprint(function(*args, **kwargs)), state.fingerprint, result)
-    else:
+    given, is_kept = (*args, *kwargs.values()), function.cache_parameters()["maxsize"] is None
+    state = State(None if is_kept else result)  # an unbounded cache gives the very object again
+    if function not in outside or not _is_a_key(given) or any(map(is_record, state.references)):
         Exposure([function, given], by_name=True)
+    else:
+        again = partial(function, *args, **kwargs)
+        key = id(function), fingerprint((args, kwargs))
+        if is_kept:
+            outside.probe(key, again, result)
+        else:
+            outside.probe(key, lambda: fingerprint(again()), state.fingerprint, result)
     outside.reach(result)
     return result
+
+
+def _is_a_key(x: Any) -> bool:
+    """Whether a later call can pass it again."""
+    return all(map(_is_a_key, x)) if type(x) is tuple else type(x) in ATOMS or x in session().outside

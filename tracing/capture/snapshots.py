@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 import threading
 from array import array
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -156,6 +156,12 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, CellType]]:
     return zip(function.__code__.co_freevars, function.__closure__ or ())
 
 
+def _built_in_parts(x: Any) -> tuple[Any, ...]:
+    """What can be assigned to, and is neither an item nor among the attributes."""
+    factory = x.default_factory if isinstance(x, defaultdict) else None
+    return type(x), factory, x.args if isinstance(x, BaseException) else None
+
+
 def _is_holder(x: Any) -> bool:
     if isinstance(x, StandIn) or _is_sealed(x):
         return False
@@ -169,7 +175,10 @@ class Snapshot:
         self.holders: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self.names: dict[int, str] = {}
         self.sealed: list[State] = []  # a change to one of these cannot be joined
+        self.built_in: list[tuple[Any, tuple[Any, ...]]] = []
         for x in reachable(roots):
+            if is_record(x) or isinstance(x, BaseException | defaultdict):
+                self.built_in.append((x, _built_in_parts(x)))
             if type(x) is FunctionType:
                 self.names.update((id(cell), name) for name, cell in _variables(x))
             elif _is_holder(x):
@@ -207,11 +216,12 @@ class Snapshot:
                 ending.places.extend(Place(number, key) for key in keys)
                 if _restore(holder, old, new, keys):
                     reshaped = holder
-        for state in self.sealed:
-            if state.has_changed():
-                if scope.site:  # start over, as it may not be possible to put the object back
-                    current().retry_without(scope.site)
-                raise unjoinable(state.subject, "is changed")
+        changed = [state.subject for state in self.sealed if state.has_changed()]
+        changed += [x for x, old in self.built_in if not all(map(operator.is_, old, _built_in_parts(x)))]
+        for x in changed:
+            if scope.site:  # start over, as it may not be possible to put the object back
+                current().retry_without(scope.site)
+            raise unjoinable(x, "is changed")
         if reshaped is not None and strict:
             message = f"what a {type(reshaped).__name__} contains depends on traced values"
             raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
