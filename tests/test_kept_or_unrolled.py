@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from agreement import Interpreted, assert_same, refusal
+from agreement import Interpreted, assert_agrees, assert_same, refusal
 
 import gradfuse as gf
 from gradfuse import ErrorCode
@@ -200,3 +200,14 @@ def test_a_change_that_cannot_be_undone_for_an_untaken_branch_is_refused(make, c
         return x
 
     refusal(ErrorCode.CONTROL_FLOW, f, np.float64(-1.0))
+
+
+def test_a_condition_that_is_only_there_for_its_effect():
+    def f(x):
+        items = [1.0, 2.0]
+        x > 0 and items.reverse()
+        x > 5 or items.reverse()
+        items.reverse() if x > 2 else 0
+        return x * items[0]
+
+    assert_agrees(f, *[(np.float64(x),) for x in (-1, 1, 3, 6)])

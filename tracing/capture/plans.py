@@ -69,6 +69,7 @@ def leaf_form(x: Any) -> Leaf | None:
     if type(x) is int and not -(2**63) <= x < 2**63:
         return None
     is_number = type(x) in (int, float, bool) or isinstance(x, np.integer | np.floating | np.bool_)
+    is_number &= not isinstance(x, np.timedelta64)
     return leaf_of(x) if isinstance(x, Traced) or is_number or is_plain_array(x) else None
 
 

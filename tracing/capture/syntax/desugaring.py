@@ -20,6 +20,8 @@ def _statement(stmt: Any) -> list[Any]:
         return [stmt]
     if isinstance(stmt, ast.Match) and (chain := _chain(stmt)):
         return desugared(chain)
+    if isinstance(stmt, ast.Expr) and isinstance(stmt.value, ast.BoolOp | ast.IfExp):
+        return _statement(_for_effect(stmt.value))
     if isinstance(stmt, ast.If) and _assigns_late(stmt.test):
         return _statement(_nested(stmt))
     if isinstance(stmt, ast.While) and _assigns_late(stmt.test) and not stmt.orelse:
@@ -41,6 +43,20 @@ def _joined(op: ast.boolop, tests: list[Any], where: ast.AST) -> ast.expr:
     if len(tests) > 1:
         return placed(ast.BoolOp(op, tests), where)
     return tests[0] if tests else placed(ast.Constant(True), where)
+
+
+def _for_effect(value: ast.BoolOp | ast.IfExp) -> ast.If:
+    """`ready and start()` as a statement, whose value then need not have one type."""
+    if isinstance(value, ast.IfExp):
+        test, arms = value.test, [value.body, value.orelse]
+    else:
+        test, arms = (
+            value.values[0],
+            [_joined(value.op, value.values[1:], value), _joined(value.op, [], value)],
+        )
+        arms = arms if isinstance(value.op, ast.And) else arms[::-1]
+    then, otherwise = (placed(ast.Expr(arm), value) for arm in arms)
+    return placed(ast.If(test, [then], [otherwise]), value)
 
 
 def _nested(stmt: Any) -> ast.If:
