@@ -10,11 +10,12 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cached_property
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from .assumptions import assumed
+from .policy import per_class
 
 BASES = (object, tuple, list, dict, OrderedDict, defaultdict, deque, SimpleNamespace)
 _IMMUTABLE_TYPE = 1 << 8  # the flag of most classes that are written in C; the rest have their own `__new__`
@@ -30,7 +31,7 @@ class Shell(NamedTuple):
     is_own_dict: bool  # as after `self.__dict__ = self`
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def base_of(cls: type) -> Any:
     """The one of `BASES` that lays out a class's instances, or None if they cannot be rebuilt."""
     if issubclass(cls, Enum):
@@ -45,13 +46,20 @@ def base_of(cls: type) -> Any:
     return deepest if deepest in BASES and all(issubclass(deepest, base) for base in in_c) else None
 
 
-@lru_cache(maxsize=1024)
 def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
-    declaring = [base for base in reversed(cls.__mro__) if "__slots__" in vars(base)]
-    return {k: x for base in declaring for k, x in vars(base).items() if type(x) is MemberDescriptorType}
+    return {name: vars(cls.__mro__[k])[name] for name, k in _slot_owners(cls).items()}
 
 
-@lru_cache(maxsize=1024)
+@per_class
+def _slot_owners(cls: type) -> dict[str, int]:
+    """By their places in the MRO, as a slot's descriptor would keep its class alive."""
+    declaring = [(k, vars(base)) for k, base in enumerate(cls.__mro__) if "__slots__" in vars(base)]
+    return {
+        name: k for k, own in declaring[::-1] for name, x in own.items() if type(x) is MemberDescriptorType
+    }
+
+
+@per_class
 def managed_by(cls: type) -> frozenset[str]:
     """The attributes that a descriptor, such as a property, reads and sets."""
     return frozenset(k for base in cls.__mro__ for k, x in vars(base).items() if inspect.isdatadescriptor(x))
