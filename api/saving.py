@@ -14,6 +14,7 @@ import re
 import secrets
 import stat
 import zipfile
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -24,7 +25,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 import numpy as np
 
 from .ir.errors import ErrorCode
-from .ir.forms import Entries, Form, Leaf, Registered, Static
+from .ir.forms import Form, Leaf, Registered, Static
 from .ir.types import Array, Type
 from .tracing import shells
 from .tracing.trace import refusal, thread
@@ -46,7 +47,7 @@ class _Outline(NamedTuple):
     leaves: dict[str, Leaf]
     static: dict[str, str]
     containers: dict[str, str]  # those that the paths of their children do not describe
-    orders: dict[str, list[str]]  # of each dict's keys
+    orders: dict[str, list[str]]  # of each OrderedDict's keys
 
 
 class _Unreadable(Exception):
@@ -122,13 +123,13 @@ def _outline(tree: Any) -> _Outline:
 
 
 def _keys(form: Node) -> list[str]:
-    """Those of a dict of any class, as they are written in paths."""
-    is_dict = isinstance(form, Entries) or (shell_of(form) and issubclass(form.cls, dict))
-    return [str(label) for label in labels(form) if not label.is_attribute] if is_dict else []
+    """Those of an OrderedDict, as they are written in paths. No other dict's order is part of its value."""
+    is_ordered = (shell := shell_of(form)) and issubclass(shell.cls, OrderedDict)
+    return [str(label) for label in labels(form) if not label.is_attribute] if is_ordered else []
 
 
 def _in_order(form: Form, path: str, orders: dict[str, list[str]]) -> Form:
-    """The form with the keys of its dicts in the order in which they were saved."""
+    """The form with the keys of its OrderedDicts in the order in which they were saved."""
     if isinstance(form, Leaf | Static):
         return form
     children = [_in_order(child, f"{path}{step}", orders) for step, child in zip(labels(form), form.children)]
@@ -140,9 +141,7 @@ def _in_order(form: Form, path: str, orders: dict[str, list[str]]) -> Form:
             return tuple(parts[places[key]] for key in saved)
 
         children[: len(keys)] = ordered(children)
-        if isinstance(form, Entries):
-            form = replace(form, keys=ordered(form.keys))
-        elif isinstance(form, Registered) and (shell := shell_of(form)):
+        if isinstance(form, Registered) and (shell := shell_of(form)):
             form = replace(form, context=shell._replace(keys=ordered(shell.keys)))
     return replace(form, children=tuple(children))
 
@@ -209,7 +208,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
 
 
 def _read(file: IO[bytes], outline: _Outline) -> tuple[dict[str, Array], dict[str, list[str]]]:
-    """The arrays by path, and the order of each dict's keys."""
+    """The arrays by path, and the order of each OrderedDict's keys."""
     start = file.read(2)
     if start != b"PK":
         raise _Unreadable("it is not an .npz file" if start else "it is empty")

@@ -201,10 +201,12 @@ def test_a_file_without_contexts_still_loads(tmp_path):
 
 
 @pytest.mark.parametrize("cls", [dict, OrderedDict, Counter])
-def test_keys_come_back_in_their_saved_order(tmp_path, cls):
-    gf.save(tmp_path / "a", cls({"a": cls({1: 1.0, "1": 2.0}), "b": None, "c": 3.0}))
+def test_keys_take_the_order_of_like_unless_their_order_is_state(tmp_path, cls):
+    saved = cls({"a": cls({1: 1.0, "1": 2.0}), "b": None, "c": 3.0})
+    gf.save(tmp_path / "a", saved)
     loaded = gf.load(tmp_path / "a", like=cls({"c": 0.0, "b": None, "a": cls({"1": 0.0, 1: 0.0})}))
-    assert (list(loaded), list(loaded["a"].items()), loaded["c"]) == ([*"abc"], [(1, 1.0), ("1", 2.0)], 3.0)
+    assert dict(loaded) == dict(saved)
+    assert gf.tree.leaves(loaded) == ([1.0, 2.0, 3.0] if cls is OrderedDict else [3.0, 2.0, 1.0])
 
 
 def test_keys_and_empty_containers_must_match(tmp_path):
