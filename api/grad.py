@@ -20,6 +20,7 @@ from .hidden import trace_differentiated
 from .ir.errors import ErrorCode
 from .ir.forms import Form, Items, Kind, Leaf
 from .ir.program import Const
+from .signatures import unplaced
 from .tracing.functions import Arguments, TracedCall
 from .tracing.trace import current, refusal
 from .tracing.trees import leaf_forms
@@ -111,8 +112,14 @@ class GradAll(_Gradient):
         return partial(cls, _count=count)
 
     def _positions(self, arguments: Arguments) -> Sequence[int]:
-        forms = arguments.forms[self._skipped : len(arguments.forms) - len(arguments.keywords)]
-        forms = forms[: self._count or None]
+        split = len(arguments.forms) - len(arguments.keywords)
+        forms = arguments.forms[self._skipped : split][: self._count or None]
+        named = dict(zip(arguments.keywords, arguments.forms[split:]))
+        for name in () if self._count else unplaced(self._function, named):
+            if any(leaf.type.is_float for leaf in leaf_forms(named[name])):
+                message = f"a decorator hides the position of `{name}`, so it would get no gradient"
+                hint = "pass it by position, or leave it out with GradAll[K]"
+                raise refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, hint)
         leaves = [form for form in forms if isinstance(form, Leaf)]
         types = [leaf.type for leaf in leaves]
         # A 0-d ndarray is both of rank 0 and an array, so it goes with scalars and with arrays.

@@ -4,9 +4,10 @@
 
 Note [Decorators]
 `functools.wraps` makes a wrapper show the signature of what it wraps, whatever it does with the arguments.
-So a wrapper's own parameters come first. Its `*args` take the names that it shows only if its own parameters
-are the first of those, and its source does not move them. The defaults that it shows count only if its source
-hands `*args, **kwargs` on untouched, since it may supply values of its own.
+So a wrapper's own parameters come first. Its `*args` take the names of the parameters that they reach in its
+call of the wrapped function. Where the source does not show that, they take the names that follow its own,
+if those are the first that it shows and it is not seen to move them. The defaults that it shows count only if
+its source hands `*args, **kwargs` on untouched, since it may supply values of its own.
 """
 
 from __future__ import annotations
@@ -14,13 +15,14 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
 from inspect import Parameter, Signature
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
-from .tracing import capture
+from .tracing import capture, shells
 
 Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -75,14 +77,14 @@ def _through(wrapper: Any, body: FunctionType, bound: int) -> Signature | None:
         return own
     shown = shown if is_stated else true_signature(inner)
     later = [p for p in shown.parameters.values() if p.kind <= p.VAR_POSITIONAL] if shown else []
-    moves, touches = _handling(body.__code__, len(named))
-    if (
-        not shown
-        or [p.name for p in later[: len(named)]] != [p.name for p in named]
-        or (moves and not is_stated)
-    ):
+    is_alike = [p.name for p in later[: len(named)]] == [p.name for p in named]
+    start, touches = _handling(body.__code__, _names_for(inner, body, wrapper), len(named), is_alike)
+    if is_stated:
+        start = len(named) if is_alike else None
+    if not shown or start is None:
         return own
-    later = [p.replace(default=p.empty) if touches else p for p in later[len(named) :]]
+    later = [p for k, p in enumerate(later) if k >= start or p.kind is p.VAR_POSITIONAL]
+    later = [p.replace(default=p.empty) if touches else p for p in later]
     if not body.__code__.co_flags & inspect.CO_VARKEYWORDS:
         later = [p.replace(kind=p.POSITIONAL_ONLY) if p.kind in _POSITIONAL else p for p in later]
     rest = [p for p in own.parameters.values() if p.kind > p.VAR_POSITIONAL]
@@ -92,25 +94,56 @@ def _through(wrapper: Any, body: FunctionType, bound: int) -> Signature | None:
         return own
 
 
+def _names_for(inner: Any, body: FunctionType, wrapper: Any) -> frozenset[str]:
+    """How a wrapper's source may spell the function that it wraps."""
+    code = body.__code__
+    known = {name: body.__globals__.get(name) for name in code.co_names}
+    for name, cell in zip(code.co_freevars, body.__closure__ or ()):
+        with suppress(ValueError):  # it is empty
+            known[name] = cell.cell_contents
+    if body is not wrapper and code.co_argcount:
+        known |= {f"{code.co_varnames[0]}.{name}": x for name, x in shells.attributes(wrapper).items()}
+    return frozenset(name for name, x in known.items() if x is inner)
+
+
 @lru_cache(maxsize=256)
-def _handling(code: CodeType, named: int) -> tuple[bool, bool]:
-    """Whether a wrapper is seen to move its `*args` to other positions, and whether it may touch them."""
+def _handling(code: CodeType, callees: frozenset[str], named: int, is_alike: bool) -> tuple[int | None, bool]:
+    """At which position a wrapper hands its `*args` on, if known, and whether it may touch them."""
+    usual = named if is_alike else None
     try:
         nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
     except (OSError, SyntaxError):
-        return False, True
+        return usual, True
     _, args, kwargs = inspect.getargs(code)
-    untouched, moves = set(), False
-    for call in (node for node in nodes if isinstance(node, ast.Call)):
+    uses = {node for node in nodes if isinstance(node, ast.Name) and node.id in (args, kwargs)}
+    is_rebound = any(use.id == args and not isinstance(use.ctx, ast.Load) for use in uses)
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    direct = [call for call in calls if ast.unparse(call.func) in callees]
+    untouched: set[ast.expr] = set()
+    starts: set[int | None] = set()
+    for call in direct or calls:
         starred = [(k, x.value) for k, x in enumerate(call.args) if isinstance(x, ast.Starred)]
         if not starred or (kwargs and all(keyword.arg for keyword in call.keywords)):
             continue  # not the call that hands them on
         position, value = starred[0]
-        moves |= position != named or isinstance(value, ast.Subscript | ast.BinOp)
-        if len(call.args) == named + 1 and len(call.keywords) == bool(kwargs):
+        if direct and ast.unparse(call.args[position]) == f"*{args}" and not is_rebound:
+            starts.add(position)
+        else:
+            moves = position != named or len(starred) > 1 or isinstance(value, ast.Subscript | ast.BinOp)
+            starts.add(None if moves else usual)
+        if len(call.args) == position + 1 and len(call.keywords) == bool(kwargs):
             untouched |= {value, *(keyword.value for keyword in call.keywords)}
-    uses = {node for node in nodes if isinstance(node, ast.Name) and node.id in (args, kwargs)}
-    return moves, not uses or not uses <= untouched
+    start = None if len(starts) > 1 else next(iter(starts), usual)
+    return start, not uses or not uses <= untouched
+
+
+def unplaced(function: Callable[..., Any], keywords: Iterable[str]) -> list[str]:
+    """Those of the keywords that a function shows as positional, though its decorator hides where they go."""
+    shown, true = signature_of(function), true_signature(function)
+    if not (shown and true) or all(p.kind is not p.VAR_POSITIONAL for p in true.parameters.values()):
+        return []
+    names = {p.name for p in shown.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD}
+    return [name for name in keywords if name in names and name not in true.parameters]
 
 
 def positional_count(function: Callable[..., Any]) -> int | None:

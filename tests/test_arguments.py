@@ -55,6 +55,17 @@ def defaulting(*args, **kwargs):
     return model(*args, **({"c": 11.0} if len(args) < 3 else {}) | kwargs)
 
 
+@wraps(model)
+def naming(first, *args, **kwargs):
+    return model(first, *args, **kwargs)
+
+
+@wraps(model)
+def logging(*args, **kwargs):
+    "{}".format("called", *args[:1], **{})
+    return model(*args, **kwargs)
+
+
 def stating(a, c=5.0, b=7.0):
     return model(a, b, c)
 
@@ -95,6 +106,8 @@ FUNCTIONS = {
     "renaming": (renaming, "abc"),
     "inspecting": (inspecting, "abc"),
     "defaulting": (defaulting, "abc"),
+    "naming": (naming, "abc"),
+    "logging": (logging, "abc"),
     "stating": (stating, "acb"),
     "object": (Wrapper(model), "sabc"),
     "method": (Holder().method, "abc"),
@@ -138,7 +151,8 @@ def test_every_transform_makes_the_call_as_it_was_written(function):
         for transform in (Interpreted, gf.NoGrad, gf.Checkpoint):
             assert transform(function)(*args, **kwargs) == pytest.approx(value)
         assert gf.Grad(function)(*args, **kwargs) == pytest.approx((value, first))
-        assert gf.GradAll(function)(*args, **kwargs).value == pytest.approx(value)
+        every = gf.GradAll[1] if function is dropping else gf.GradAll
+        assert every(function)(*args, **kwargs).value == pytest.approx(value)
         assert gf.Jacobian(function)(*args, **kwargs) == pytest.approx(first)
         assert gf.Vjp(function)(*args, **kwargs)[0] == pytest.approx(value)
         assert gf.Jvp(function)(args, (1.0, None)[: len(args)], **kwargs) == pytest.approx((value, first))
@@ -179,12 +193,30 @@ def test_keywords_and_defaults_have_positions_through_a_plain_decorator(run, fun
 
 
 def test_a_position_that_a_decorator_hides_is_refused_and_the_hint_works():
-    for function, args, kwargs in [(defaulting, (1.0, 2.0), {}), (adding, (2.0, 3.0), {"c": 5.0})]:
+    for function, args, kwargs in [(defaulting, (1.0, 2.0), {}), (dropping, (2.0, 3.0), {"c": 5.0})]:
         with pytest.raises(gf.TransformError, match="by position"):
             gf.Grad[2](function)(*args, **kwargs)
     assert gf.Grad[2](defaulting)(1.0, 2.0, 1.0) == (4.0, 12.0)
     assert gf.Grad[3](adding)(2.0, 3.0, 2.0, 5.0) == (3000.0, 1800.0)
     assert gf.Grad[2](defaulting)(1.0, c=1.0) == (4.0, 12.0)
+
+
+def test_keywords_have_the_positions_that_reach_them_in_the_wrapped_function():
+    for function in (naming, logging):
+        assert gf.GradAll(function)(1.0, b=2.0).grads == (108.0, 108.0)
+        assert gf.Grad[1](function)(1.0, b=2.0).grads == 108.0
+        assert gf.Vmap(function, (None, 0))(1.0, b=np.ones(1)).tolist() == [27.0]
+    assert gf.Grad(logging)(a=1.0).grads == 108.0
+    for function in (adding, Wrapper(model)):
+        assert gf.GradAll(function)(2.0, a=1.0).grads == (108.0, 216.0)
+    assert gf.GradAll(supplying)(c=1.0, b=1.0).grads == (14.0, 21.0)
+
+
+def test_gradall_refuses_a_float_keyword_that_it_cannot_place():
+    with pytest.raises(gf.TransformError, match="position of `b`"):
+        gf.GradAll(dropping)(2.0, 1.0, b=2.0)
+    assert gf.GradAll(dropping)(2.0, 1.0, 2.0).grads == (108.0, 216.0, 216.0)
+    assert gf.GradAll[2](dropping)(2.0, 1.0, b=2.0).grads == gf.GradAll(dropping)(2.0, 1.0, b=2).grads
 
 
 def test_a_cache_shows_the_signature_of_its_function():
