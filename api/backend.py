@@ -30,10 +30,11 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
     block = specialisation.function
     executable = Executable(lower(replace(block, stmts=tuple(map(_native, block.stmts)))))
-    if vectorcall.has_call_slot(function) and layout.holds():
+    assumed = specialisation.assumptions  # a plan cannot ask which object a leaf is
+    if vectorcall.has_call_slot(function) and layout.holds() and not (assumed.pairs or assumed.markers):
         interface = specialisation.interface
         interface = replace(interface, guards=(*_entry_guards(interface.arguments), *interface.guards))
-        if classes := specialisation.assumptions.distinct:
+        if classes := assumed.distinct:
             forms = tuple(_without_repeats(classes, form) for form in interface.arguments)
             interface = replace(interface, arguments=forms)
         plan = write_plan(interface, executable, specialisation, specialisation.c_order_from)

@@ -5,6 +5,8 @@ In `{"w": w, "layer": Layer(0.5)}` the layer is no tree, so its gradient is None
 result depends on the 0.5. To find out, the function is traced once more on a copy of the layer that holds a
 traced float, a *probe*. If the result depends on a probe, or cannot be traced with one, the call is refused.
 Where a float cannot be replaced, as inside an object written in C, a tripwire takes that object's place.
+`is` takes each copy for its original. If one serves as a key, the call is traced again with a copy that also
+hashes as its original does.
 """
 
 from __future__ import annotations
@@ -12,13 +14,14 @@ from __future__ import annotations
 import dataclasses
 import gc
 import sys
+from abc import ABCMeta
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
 from traceback import walk_tb
-from types import FrameType, GeneratorType, MappingProxyType, ModuleType
+from types import BuiltinMethodType, FrameType, GeneratorType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,12 +29,14 @@ import numpy as np
 from .ir.errors import ErrorCode, Location, TransformError
 from .ir.forms import Form, Leaf, Registered, Static
 from .ir.program import Value, Var
-from .tracing import shells, trees
+from .tracing import capture, shells, trees
 from .tracing.boundaries import is_constant_class
+from .tracing.capture.identity import Doubles, doubling, original
 from .tracing.capture.snapshots import Moment
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.trace import current, place_of, refusal
 from .tracing.traced import StandIn, is_plain_array, wrap
+from .transformed import Method
 from .transforms.activity import active_values
 
 _HOLDING_NOTHING = frozenset({type(None), bool, int, str, bytes, np.ufunc})
@@ -57,6 +62,10 @@ def _is_float(x: Any) -> bool:
 def _is_data(x: Any) -> bool:
     """Functions are not, nor a service of the standard library's such as a logger, nor a constant class."""
     cls: Any = type(x)
+    if cls in (MethodType, BuiltinMethodType):
+        return _is_data(x.__self__)
+    if cls is Method:
+        return True
     if cls in _HOLDING_NOTHING or issubclass(cls, _CODE) or is_constant_class(cls):
         return False
     package = str(cls.__module__).partition(".")[0]
@@ -70,6 +79,12 @@ def _is_data(x: Any) -> bool:
 def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[list[Any]], Any] | None]:
     """An object's parts, how each is reached, and what makes its like of other parts, if anything does."""
     cls: Any = type(x)
+    if cls is MethodType:
+        return [x.__self__], [".__self__"], lambda parts: _Bound(x, x.__func__, *parts)
+    if cls is BuiltinMethodType and (unbound := getattr(type(x.__self__), x.__name__, None)):
+        return [x.__self__], [".__self__"], lambda parts: _Bound(x, unbound, *parts)
+    if cls is Method:
+        return x.args, [".__self__"], lambda parts: Method(x.func, *parts)
     if cls is MappingProxyType:
         return [dict(x)], [""], lambda parts: MappingProxyType(*parts)
     if cls in (set, frozenset):  # a probe has no hash
@@ -82,6 +97,36 @@ def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[lis
     else:
         parts = [] if issubclass(cls, StandIn) else gc.get_referents(x)
     return parts, [""] * len(parts), None
+
+
+def _as_key(double: Any, x: Any, path: str) -> None:
+    """Make a copy of x equal to it, by a subclass. It is refused if making one would run the user's code."""
+    cls: Any = type(double)
+    is_hooked = any("__init_subclass__" in vars(b) for b in cls.__mro__[:-1] if b.__module__ != "typing")
+    if is_hooked or type(cls) not in (type, ABCMeta) or not shells.base_of(cls):
+        raise unseen(path)
+    methods = {"__hash__": lambda _: hash(x), "__eq__": lambda _, other: original(other) is original(x)}
+    subclass = type(cls.__name__, (cls,), {"__slots__": (), "__module__": cls.__module__, **methods})
+    object.__setattr__(double, "__class__", subclass)
+
+
+class _Bound:
+    """A method that is bound to a copy of its object, and still equal to the original."""
+
+    def __init__(self, method: Any, function: Any, instance: Any) -> None:
+        self._method, self.__func__, self.__self__ = method, function, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return capture.call(self.__func__, self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._method, name)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._method == original(other))
+
+    def __hash__(self) -> int:
+        return hash(self._method)
 
 
 class _Tripwire:
@@ -149,18 +194,24 @@ class Hidden:
     def _has_context(self, form: Form) -> bool:
         return self._contexts and isinstance(form, Registered) and not trees.shell_of(form)
 
-    def replaced(self, probe: Callable[[Any, str], Any], path: str) -> Form:
+    def replaced(self, probe: Callable[[Any, str], Any], path: str, doubles: Doubles | None = None) -> Form:
         """The form, with copies that hold `probe(float, path)` in place of the objects that hold floats."""
         copies: dict[int, Any] = {}
+        originals, keys = doubles or Doubles({}, set())
+        self.paths = []
+
+        def noted(double: Any, x: Any) -> Any:
+            originals[id(double)] = double, x
+            return double
 
         def copy(x: Any, path: str, depth: int = 0) -> Any:
             if not self.is_in(x):
                 return x
             if _is_float(x) and _is_leaf(x):  # each time, as equal floats may be one object
                 self.paths.append(path)
-                return probe(x, path)
+                return noted(probe(x, path), x)
             if id(x) not in copies:
-                copies[id(x)] = _Tripwire(x, path)  # also for a way back to it from its own parts
+                copies[id(x)] = noted(_Tripwire(x, path), x)  # also for a way back to it from its own parts
                 parts, steps, make = self._parts.get(id(x), ((), (), None))
                 if make and depth < trees.MAX_DEPTH:
                     copies[id(x)] = make(
@@ -168,7 +219,9 @@ class Hidden:
                     )
                 else:
                     self.paths.append(path)
-            return copies[id(x)]
+                if id(x) in keys:
+                    _as_key(copies[id(x)], x, path)
+            return noted(copies[id(x)], x)
 
         def rewrite(form: Form, path: str) -> Form:
             if isinstance(form, Leaf | Static):
@@ -207,12 +260,24 @@ def trace_differentiated(
         probes[value := Var(leaf.type)] = path
         return wrap(value, leaf.kind)
 
-    forms = list(arguments.forms)
-    for k, floats in hidden.items():
-        forms[k] = floats.replaced(probe, f"argument {k}")
+    def trace_probed(doubles: Doubles) -> TracedCall:
+        forms, known = list(arguments.forms), len(doubles.keys)
+        for k, floats in hidden.items():
+            forms[k] = floats.replaced(probe, f"argument {k}", doubles)
+        try:
+            # Revisited, so that what the function does to objects of the trace happens once.
+            with before.revisited(), doubling(doubles):
+                probed = trace_call(function, arguments._replace(forms=tuple(forms)), varied)
+            if len(doubles.keys) == known:
+                return probed
+        except Exception:
+            if len(doubles.keys) == known:
+                raise
+        trace.failure = None
+        return trace_probed(doubles)
+
     try:
-        with before.revisited():  # so that what the function does to objects of the trace happens once
-            probed = trace_call(function, arguments._replace(forms=tuple(forms)), varied)
+        probed = trace_probed(Doubles({}, set()))
         results = list(outputs(probed))
     except Exception as error:
         if isinstance(error, TransformError) and error.hint == _HINT:  # a tripwire's, which knows the path

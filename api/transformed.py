@@ -210,11 +210,13 @@ class Transformed(metaclass=_Indexable):
             for known in self._specialisations.get(key, [])[::-1]:
                 if not known.takes(arguments.leaves):
                     reason = "a new value of a Python number that tracing needs"
+                elif not known.assumptions.fit(arguments.leaves):
+                    reason = "another answer to `is` on an argument"
                 elif all(map(holds, known.interface.guards)):
                     return known
                 else:
                     reason = "a change to a global, closure variable or attribute that the function reads"
-            with collecting() as assumptions:
+            with collecting(arguments.leaves) as assumptions:
                 block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
             made = Specialisation(finalise(block), interface, key, pinned, c_order_from, assumptions)
             self._count_trace(reason)

@@ -493,8 +493,9 @@ for phrase, *programs in [
 ]:
     call("BATCH_MISMATCH", phrase, X * X, *programs)
 
+ROW = [1.0]
 call("UNSUPPORTED_OP", "pass a copy in one place", False,
-     *(lambda y=y: gf.Jit(lambda p: p[0] is p[1])([X, y]) for y in (X, X.copy())))
+     *(lambda y=y: gf.Jit(lambda p: p[0] is p[1])([ROW, y]) for y in (ROW, ROW.copy())))
 call("UNSUPPORTED_OP", "pass a flag or a position", X, lambda: gf.Jit(lambda x, y: x * (x is y))(X, X),
      lambda: gf.Jit(lambda x, is_same: x * is_same)(X, True))
 
@@ -617,7 +618,7 @@ def _(way):
 
 @call("BAD_ARGUMENT_INDEX", "by position", (12, 6))
 def _(way):
-    scaled = wraps(product)(lambda scale, *args, **kwargs: scale * product(*args, **kwargs))
+    scaled = wraps(product)(lambda *args, **kwargs: args[0] * product(*args[1:], **kwargs))
     return gf.Grad[2](scaled)(2.0, 3.0, 2.0) if way else gf.Grad[2](scaled)(2.0, 3.0, y=2.0)
 
 

@@ -2,9 +2,11 @@
 
 import copy
 import enum
+import gc
 import time
+import weakref
 from collections import Counter, OrderedDict, defaultdict, namedtuple
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Generic, TypeVar
@@ -278,13 +280,104 @@ def test_each_place_of_a_container_that_appears_twice_has_its_own_gradient(run):
 
 
 @both
-@pytest.mark.parametrize("make", [lambda: Derived(2.0), lambda: np.ones(1), lambda: {"a": 1.0}])
+@pytest.mark.parametrize("make", [lambda: Derived(2.0), lambda: {"a": 1.0}])
 def test_is_among_items_is_refused_where_one_appears_twice(run, make):
     function = run(lambda p: sum(a is not b for a in p["items"] for b in p["items"]))
     first, second = make(), make()
     assert [function({"items": [first, second]}) for _ in range(2)] == [2, 2]
     error = refusal("UNSUPPORTED_OP", function, {"items": [first, first]}, transform=lambda f: f)
     assert "a copy" in error.hint and function({"items": [first, copy.copy(first)]}) == 2
+
+
+@both
+@pytest.mark.parametrize("transform", [lambda f: f, gf.Grad, gf.Checkpoint])
+def test_is_answers_for_the_leaves_that_were_passed(run, transform):
+    def untied(ws):
+        return sum(np.sum(w) for w in ws if w is not ws[-1])
+
+    def bounded(hi, lo):
+        return 5.0 if hi is np.inf else 7.0 if hi is lo else min(hi, 9.0)
+
+    a, b, c, half = np.ones(2), np.full(2, 3.0), np.full(2, 5.0), 0.5
+    lists = [[a, b, c], [a, a, c], [a, b, a], [c, b, b], [b, a, c], [half, 1.0, 2.0], [half, 2.0, half]]
+    bounds = [(1.0, 0.0), (np.inf, 0.0), (float("inf"), 0.0), (half, half), (half, float("0.5")), (2.0, 0.0)]
+    for plain, calls, count in (untied, [(ws,) for ws in lists], 6), (bounded, bounds, 3):
+        function = run(transform(plain))
+        assert [gf.tree.leaves(function(*args))[0] for args in calls * 2] == [
+            plain(*args) for args in calls * 2
+        ]
+        assert function.cache_info().misses <= count
+
+
+@both
+def test_a_computed_float_is_no_marker_that_it_differs_from(run):
+    gradient = gf.Grad(lambda hi: 5.0 if hi is np.inf else hi)
+    function = run(lambda x: gradient(2 * x).value)
+    assert function(1.0) == 2.0
+    refusal("UNSUPPORTED_OP", function, np.inf, transform=lambda f: f)
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_class_does_not_outlive_its_trees(slots):
+    cls = make_dataclass("Passing", ["w"], slots=slots)
+    assert gf.tree.leaves(cls(1.0)) == [1.0]
+    cls = weakref.ref(cls)
+    gc.collect()
+    assert cls() is None
+
+
+class Layer:
+    def __init__(self):
+        self.k = 2.0
+
+    def scaled(self, w):
+        return w * self.k
+
+    def squared(self, w):
+        return w * w
+
+    compiled = gf.Jit(scaled)
+
+
+LAYER = Layer()
+RATES = {LAYER: 3.0}
+
+
+@both
+@pytest.mark.parametrize(
+    "is_known",
+    [
+        lambda c: c is LAYER,
+        lambda c: c == LAYER,
+        lambda c: c in [LAYER],
+        lambda c: [c] == [LAYER],
+        lambda c: c in RATES,
+        lambda c: c in {LAYER},
+        lambda c: RATES[c],
+        lambda c: RATES.get(c),
+        lambda c: {(LAYER, 1): True}.get((c, 1)),
+        lambda c: id(c) == id(LAYER),
+        lambda c: [LAYER].count(c),
+    ],
+)
+def test_an_object_with_a_hidden_float_keeps_its_identity(run, is_known):
+    params = {"w": 3.0, "c": LAYER}
+    unread = gf.Grad(lambda p: p["w"] * (5.0 if is_known(p["c"]) else p["c"].k))
+    assert run(unread)(params).grads == {"w": 5.0, "c": None}
+    read = gf.Grad(lambda p: p["w"] * (p["c"].k if is_known(p["c"]) else 5.0))
+    refusal("NOT_DIFFERENTIABLE", read, params, transform=run)
+
+
+@both
+def test_a_bound_method_may_hide_a_float(run):
+    gradient = gf.Grad(lambda p: p["f"](p["w"]))
+    assert run(gradient)({"w": 3.0, "f": LAYER.squared}).grads["w"] == 6.0
+    for method in (LAYER.scaled, LAYER.compiled, np.array(2.0).dot):
+        refusal("NOT_DIFFERENTIABLE", gradient, {"w": 3.0, "f": method}, transform=run)
+    chosen = gf.Grad(lambda p: p["f"](p["w"]) if p["f"] == LAYER.scaled else p["w"])
+    refusal("NOT_DIFFERENTIABLE", chosen, {"w": 3.0, "f": LAYER.scaled}, transform=run)
+    named = gf.Grad(lambda p: p["w"] * {LAYER.scaled: 2.0}[p["f"]] * len(p["f"].__name__))
+    assert run(named)({"w": 3.0, "f": LAYER.scaled}).grads["w"] == 12.0
 
 
 @both
