@@ -62,6 +62,15 @@ def second_name_for_the_last_item(x):
     return np.array(rows)
 
 
+def first_item_is_listed_again(x):
+    first = Body(x[0])
+    bodies = [first]
+    for i, v in enumerate(x):
+        bodies.append(Body(v) if i % 2 else bodies[-1])
+    first.mass += x[-1]
+    return sum(body.mass for body in bodies)
+
+
 def library_object_changed_by_each_trip(x):
     matrix = scipy.sparse.csr_array(np.eye(2))
     for _ in x:
@@ -134,7 +143,7 @@ def first_trip_has_an_int_that_no_float_holds(x):
         *(library_object_changed_by_each_trip, context_variable_changed_by_each_trip),
         *(cached_property_read_by_each_trip, error_of_one_trip_is_handled),
         *(error_of_the_first_trip_is_swallowed, first_trip_asks_for_a_class, first_trip_has_a_python_bool),
-        first_trip_has_an_int_that_no_float_holds,
+        *(first_trip_has_an_int_that_no_float_holds, first_item_is_listed_again),
     ],
 )
 def test_the_answer_is_the_plain_one_for_any_count(function, trips):

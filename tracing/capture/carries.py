@@ -59,6 +59,7 @@ class _Pass:
     leaves: list[Any]  # what the body got for the slots of the plans
     prefixes: dict[Place, tuple[Any, ...]]  # what it got in each growing list
     made: list[Any] = field(default_factory=list)  # the objects that it got
+    joined: list[Any] = field(default_factory=list)  # those that its own joins made others of
     ending: Ending = UNCHANGED
     appended: dict[Place, tuple[Any, ...]] = field(default_factory=dict)
 
@@ -207,6 +208,7 @@ class Rolling:
                 doubt(this.leaves, self.site)
                 stop = len(session().watched)
                 flow = self.trip(index)
+                this.joined = [x for x, *_ in session().watched[stop:]]
                 require_unhandled()
                 require_unwatched(watched, stop, retry=False)
             except BaseException:
@@ -333,7 +335,8 @@ class Rolling:
                 ours = [stack for owner, stack in zip(owners, stacks) if owner == place]
                 value = self._grown(place, value, rows.get(place), ours, trips, masks.get(place))
             put(self.before.holder(place), place.key, value)
-        self.joiner.watch(made, [end_objects] + [first_objects] * (not runs), [*listed, *last.made])
+        are_kept = not runs or not set(map(id, last.made)).isdisjoint(map(id, [*last.joined, *listed]))
+        self.joiner.watch(made, [end_objects] + [first_objects] * are_kept, [*listed, *last.made])
         doubt(leaves, self.site)
         return flow
 

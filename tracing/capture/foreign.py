@@ -277,9 +277,10 @@ def standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if hasattr(function, "cache_info"):
         return objects.load(readings.cached(function, args, kwargs))
     require_unsearched(function, args)
-    if type(owner) is ContextVar and name != "get" and (site := current().scope.site):
+    is_registering = name == "register" and name_of(function).startswith("functools.")
+    if (is_registering or (type(owner) is ContextVar and name != "get")) and (site := current().scope.site):
         current().retry_without(site)
-        raise unjoinable(owner, "is changed")
+        raise unjoinable(owner or function, "is changed")
     if name in containers.CHANGING and isinstance(owner, (*CONTAINERS, bytearray)) | is_record(owner):
         objects.require_own(owner)
     elif name in containers.CHANGING or name.startswith(("heap", "insort")):
