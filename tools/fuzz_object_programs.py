@@ -480,9 +480,9 @@ class Writer:
             if k > 1:
                 changes = self.random.sample(self.changes, min(len(self.changes), self.pick(1, 1, 2)))
                 lines += [fill(change, value=self.constant()) for change in changes]
+            if self.observed and "implicit.cached_property" in self.parts:
+                lines.append("state()")  # tracing fills a captured cache on any path: see docs/python.md
             lines.append(f"yield lambda: f({x}, {arguments})")
-        if self.observed and "implicit.cached_property" in self.parts:
-            lines.insert(1, "state()")  # tracing fills a captured cache on any path: see docs/python.md
         return f"def calls(f):\n{indent(*lines)}"
 
     def write(self, kind: str) -> str:
