@@ -71,6 +71,13 @@ def first_item_is_listed_again(x):
     return sum(body.mass for body in bodies)
 
 
+def chosen_from_one_object_repeated(x):
+    body = Body(x[0])
+    bodies = [body for _ in x]
+    max(bodies, key=lambda body: body.mass).mass += 1.0
+    return body.mass
+
+
 def library_object_changed_by_each_trip(x):
     matrix = scipy.sparse.csr_array(np.eye(2))
     for _ in x:
@@ -143,7 +150,11 @@ def first_trip_has_an_int_that_no_float_holds(x):
         *(library_object_changed_by_each_trip, context_variable_changed_by_each_trip),
         *(cached_property_read_by_each_trip, error_of_one_trip_is_handled),
         *(error_of_the_first_trip_is_swallowed, first_trip_asks_for_a_class, first_trip_has_a_python_bool),
-        *(first_trip_has_an_int_that_no_float_holds, first_item_is_listed_again),
+        *(
+            first_trip_has_an_int_that_no_float_holds,
+            first_item_is_listed_again,
+            chosen_from_one_object_repeated,
+        ),
     ],
 )
 def test_the_answer_is_the_plain_one_for_any_count(function, trips):
@@ -158,6 +169,22 @@ def test_the_answer_is_the_plain_one_for_any_count(function, trips):
 def test_python_raises_for_floats_that_counters_decide(term, error, trips):
     with pytest.raises(error):
         gf.Jit(lambda x: sum(x[i] * term(i) for i in range(len(x))))(np.ones(trips))
+
+
+@pytest.mark.parametrize("trips", [3, 12])
+def test_a_counter_raises_alike_after_a_traced_break(trips):
+    def f(x):
+        total, i = 0.0, 0
+        for v in x:
+            i += 1
+            total += 1.0 / (i - 3)
+            if v > 1:
+                break
+        return total
+
+    assert gf.Jit(f)(np.full(trips, 2.0)) == -0.5
+    with pytest.raises(ZeroDivisionError):
+        gf.Jit(f)(np.zeros(trips))
 
 
 def test_a_handler_around_a_loop_of_unknown_length_is_refused():

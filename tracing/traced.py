@@ -191,6 +191,8 @@ class Traced(StandIn):
         return self._converted("bytes").__reduce_ex__(protocol)
 
     def __copy__(self) -> Any:
+        if self.kind is Kind.PYTHON:
+            return self
         copy = wrap(self.read(), self.kind)
         if isinstance(self, TracedArray):
             copy.cell.inherit(self.is_c_ordered)

@@ -74,6 +74,7 @@ def proceed(flow: Flow | None, rest: Body | None, roots: Sequence[Any] = ()) -> 
         return rest() if rest else None
     if flow.falls is False or rest is None:
         return flow
+    current().fixed.add(flow.falls.read())  # a counter stays fixed past a jump, as in a kept loop
     jumped = flow._replace(falls=False)
     possible = [name for name in ("skips", "breaks", "returns") if getattr(flow, name) is not False]
     if len(possible) == 1:

@@ -140,7 +140,7 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         return instance
     later: list[tuple[Any, ...]] = []  # `__post_init__` is put off, so that it can be followed
     vars(instance)["__post_init__"] = lambda *extra: later.append(extra)
-    session().outside.admit_once(initialise)
+    session().outside.admit_once(inspect.unwrap(initialise))
     initialise(instance, *args, **foreign.with_factories_called(initialise, (instance, *args), kwargs))
     del vars(instance)["__post_init__"]
     for extra in later:

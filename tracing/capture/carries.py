@@ -307,7 +307,7 @@ class Rolling:
         carries = values_of(firsts, forms) + [cell.value for cell in self.cells]
         carries += [Const(buffer.type, 0) for buffer in buffers]
         outputs = trace.emit(Loop(stoppable), self.count, *carries, regions=[body])[1:]
-        if trace.is_fixed(self.count) and not (stoppable and 0 in self.varying):
+        if trace.is_fixed(self.count):
             ends_fixed = [k not in self.varying for k in range(len(carries) - len(buffers))]
             ends_fixed += map(trace.is_fixed, results[len(forms) : len(forms) + len(buffers)])
             trace.fixed.update(compress(outputs, ends_fixed))

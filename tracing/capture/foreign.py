@@ -262,7 +262,7 @@ def _with_callbacks_followed(
     """Elsewhere a function among the arguments may be data, so the callee must get it as it is."""
 
     def followed(x: Any) -> Any:
-        return x if x is None else partial(calls.call, x)
+        return x if x is None and position != 0 else partial(calls.call, bool if x is None else x)
 
     position = next((k for other, k in _CALLBACK_AT.items() if other is function), None)
     if position is not None or str(getattr(function, "__module__", "")).endswith(("heapq", "bisect")):

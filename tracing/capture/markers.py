@@ -58,6 +58,10 @@ class Gap(Clash):
     maybe: Any = None  # the items, and whether they are there: see Note [Sparse lists]
     whole: Any = None  # after such a loop, a Sparse
 
+    @property
+    def held(self) -> list[Any]:
+        return [self.maybe, *(self.whole.candidates if self.whole else ())]
+
 
 ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at
 

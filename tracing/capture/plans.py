@@ -95,7 +95,8 @@ def slots(plan: Plan) -> list[Leaf]:
 
 def statics(plan: Plan) -> list[Any]:
     if isinstance(plan, Parts):
-        return [x for child in plan.children for x in statics(child)]
+        inner = plan.keys[:1] if plan.cls is Rows else ()
+        return [x for child in (*plan.children, *inner) for x in statics(child)]
     return [plan.value] if isinstance(plan, Static) else []
 
 

@@ -28,7 +28,7 @@ from ..trace import Scope, current, refusal
 from ..traced import StandIn, Traced, TracedArray
 from .markers import UNBOUND, Clash, Gap, Partial
 from .outside import attributes, defined_by, wrapped_by
-from .plans import Rows, leaf_form
+from .plans import Rows, leaf_form, statics
 from .session import session
 from .syntax.source import HOOKS, WRAPPER
 
@@ -135,7 +135,9 @@ def _referents(x: Any) -> Iterable[Any]:
     if cls is CellType:
         return contents(x).values()
     if issubclass(cls, StandIn):
-        return [x.value] if cls is Partial else ()
+        return (
+            [x.value] if cls is Partial else statics(x.plan) if cls is Rows else x.held if cls is Gap else ()
+        )
     if cls is FunctionType:
         cells = [cell for name, cell in _variables(x) if name != HOOKS]
         own = [vars(x)] if is_users(x) else []
