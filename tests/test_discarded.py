@@ -182,6 +182,48 @@ def test_what_follows_a_gradient_never_sees_the_first_attempt(run, use):
     assert_allclose(actual, use(gf.Grad(present_rows), POINT), equal_nan=False)
 
 
+def signed_descent(gradient, w):
+    for _ in range(100):
+        w = w - 0.01 * np.sign(gradient(w))
+    return w
+
+
+def lowest_at(g):
+    lowest = np.ones(2)
+    np.minimum.at(lowest, [0, 1, 1], g)
+    return lowest
+
+
+@engines
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(np.tanh, np.sign, np.arctan, np.min, np.minimum.accumulate, np.nan_to_num, lowest_at),
+        lambda g: np.exp(-g),
+        lambda g: gf.relu(1 - g),
+        lambda g: (g + 1, 1 / (g + 1))[1],
+        lambda g: np.clip(g, -2, 2),
+        lambda g: np.fmin(g, 2),
+        lambda g: 0.5**g,
+        lambda g: 3 % (g + 2),
+        lambda g: np.logaddexp(-g, 0),
+        lambda g: gf.Grad(lambda x: np.sum(np.logaddexp(x, 2 * x + 1)))(g).grads,
+        lambda g: gf.Grad(np.min)(g).grads,
+        lambda g: gf.Grad(np.max)(g).grads,
+        signed_descent,
+    ],
+)
+def test_an_infinity_of_the_first_attempt_is_not_lost(run, use):
+    def after(gradient, w):
+        return use(gradient, w) if use is signed_descent else use(gradient(w))
+
+    def f(w, t):
+        return after(lambda w: gf.Grad(lambda w: np.sum(w / t))(w).grads, w)
+
+    expected = after(lambda w: np.array([0, 1, 0.5]), V)
+    assert_allclose(run(gf.NoGrad(f))(V, np.arange(3.0)), expected, equal_nan=False)
+
+
 @engines
 def test_a_rerun_repeats_no_effect(run):
     seen = []

@@ -11,6 +11,9 @@ promises that with the mask taken as true, each value is the same or else is not
 The second version is simplified and compiled only once it is needed. Arithmetic hands a NaN on, but a
 comparison would hide it and a callback must not run twice, so the test comes before any such statement. A
 loop or branch that holds one keeps its masks.
+
+An infinity is lost more easily than a NaN: to `tanh`, to `minimum`, as a divisor. So the first run turns it
+into a NaN before any such op, which takes two subtractions and no loop or mask.
 """
 
 from __future__ import annotations
@@ -30,6 +33,7 @@ from .dead_code import drop_dead_code
 from .graph import Graph, Node
 
 _ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide", "negative", "sqrt"])
+_KEEP_INFINITY = _ARITHMETIC | {"log", "log1p", "sin", "cos", "stop_gradient", "surrogate"}
 
 
 def unhedged(function: Block) -> Block:
@@ -81,17 +85,18 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
     if not any(map(is_hedge, function.walk())):
         return function
     function, b = drop_dead_code(function), Builder()
-    parts, live = list[Block](), set[Value](function.results)
+    parts, live = list[tuple[Block, set[Node]]](), set[Value](function.results)
     for stmts, doubtful in reversed(list(_stretches(function.stmts))):
         made = [y for stmt in stmts for y in stmt.results]
-        parts.append(Block((), tuple(stmts), tuple(y for y in made if y in live and y in doubtful)))
+        part = Block((), tuple(stmts), tuple(y for y in made if y in live and y in doubtful))
+        parts.append((part, doubtful))
         live.difference_update(made)
-        live.update(parts[-1].captures)
+        live.update(part.captures)
     names: Renaming = {}
-    for part in reversed(parts):
+    for part, doubtful in reversed(parts):
         can_test = all(y.type.is_float for y in part.results)
         can_pass = not any(x.type.is_growing for x in (*part.captures, *part.results))
-        tried = unhedged(part) if part.results and can_test and can_pass else part
+        tried = unhedged(_wary(part, doubtful)) if part.results and can_test and can_pass else part
         if b.stmts:
             b.inline(tried, (), names)
         else:  # which spares the usual case a copy
@@ -101,6 +106,30 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
     return drop_dead_code(
         Block(function.params, tuple(b.stmts), tuple(names.get(y, y) for y in function.results))
     )
+
+
+def _wary(block: Block, doubtful: set[Node]) -> Block:
+    """The block with a NaN for each infinity among those values that an op could make finite."""
+    b = Builder()
+    for stmt in block.stmts:
+        b.at, operands = stmt.at, list(stmt.operands)
+        for k, x in enumerate(operands):
+            if x in doubtful and x.type.is_float and _may_lose_infinity(stmt, k):
+                operands[k] = b.apply("subtract", x, b.apply("subtract", x, x))
+        b.stmts.append(replace(stmt, operands=tuple(operands)).map_regions(lambda r: _wary(r, doubtful)))
+    return replace(block, stmts=tuple(b.stmts))
+
+
+def _may_lose_infinity(stmt: Stmt, k: int) -> bool:
+    """In operand k. For ops that may lose a NaN as well, see `_needs_certainty`."""
+    match stmt.op:
+        case Elementwise("divide"):
+            return k == 1
+        case Elementwise(name):
+            return name not in _KEEP_INFINITY and stmt.results[0].type.is_float
+        case Reduce("maximum" | "minimum") | Scan("maximum" | "minimum"):
+            return True
+    return False
 
 
 def _rerun(b: Builder, part: Block, names: Renaming, finish: Callable[[Block], Block]) -> Sequence[Value]:
@@ -205,7 +234,7 @@ def _needs_certainty(stmt: Stmt, doubtful: set[Node]) -> bool:
     match op:
         case Elementwise("equal" | "undifferentiated") if stmt.derived:  # the rules hand the NaN on as well
             return False
-        case Elementwise("step" | "copysign"):
+        case Elementwise("step" | "copysign") | Write(_, "maximum" | "minimum"):
             return True
         case Solve() | TriangularSolve():
             return stmt.operands[0] in unsure
