@@ -162,6 +162,32 @@ def folding(x, b):
     return x - np.mean(x) + x * x - b
 
 
+def branching(x, a):
+    if x > -1:
+        return np.cos(x) - 1 + a
+    return x
+
+
+def looping(x, a):
+    while a < 1e-3:
+        a = a + (np.cos(x) - 1) + 1e-3
+    return a - 1e-3
+
+
+def settling(x, a):
+    """Its loop ends only if the last bits come to rest."""
+    old, new = 0 * x, x
+    while old != new:
+        old, new = new, (new + x / new) / 2
+    return new - a
+
+
+def drifting(x, a):
+    for _ in range(20_000):
+        x = x + np.float32(2**-14)
+    return x - a
+
+
 TENTHS = np.arange(1, 10).reshape(3, 3) / 10
 LOW_RANK = RNG.normal(size=(40, 39)) @ RNG.normal(size=(39, 40))
 SINGULAR = {
@@ -169,6 +195,13 @@ SINGULAR = {
     "one that a solver stopped short of": (lambda x, a: x * x - a, 1e-7, 0.0),
     "a triple root": (lambda x, a: x**3 - a, -1e-5, 0.0),
     "a residual that rounds to zero": (lambda x, a: np.cos(x) - a, 1e-8, 1.0),
+    "the other way round": (lambda x, a: 1 - np.cos(x) + a, 1e-8, 0.0),
+    "in a branch": (branching, 1e-8, 0.0),
+    "in a loop": (looping, 1e-8, 0.0),
+    "in a checkpoint": (gf.Checkpoint(lambda x, a: np.cos(x) - 1 + a), 1e-8, 0.0),
+    "in a sum": (lambda x, a: np.sum(np.array([np.cos(x), -1, a])), 1e-8, 0.0),
+    "in a product": (lambda x, a: np.array([x * x, 1, -1, a]) @ np.ones(4), 1e-8, 0.0),
+    "under a logarithm": (lambda x, a: np.log(np.cos(x)) + a, 1e-8, 0.0),
     "among constants": (lambda x, a: x * x - 2 * x + 1 - a, 1 + 1e-8, 0.0),
     "a fold": (lambda x, a: x * np.exp(x) - a, -1 + 1e-9, -1 / math.e),
     "a crossing": (lambda x, a: x * x - a * a, 1e-8, 0.0),
@@ -209,6 +242,8 @@ REGULAR = {
     "zero, roughly": (lambda x, a: np.exp(x) - a, 1e-7, 1.0, 1),
     "loosely solved": (lambda x, a: x * x - a, 2.0001, 4.0, 0.25),
     "far from zero": (lambda t, a: np.sin(t - 2.46e9) - a, 2.46e9, 0.0, 1),
+    "at a jump": (lambda x, a: (3 * x if 3 * x <= 3 else 9 * x) - a, 1.0, 3.0, 1 / 3),
+    "after a loop that settles": (settling, 4.0, 2.0, 4),
     "beside a kink": (lambda x, a: x + gf.relu(x) - a, 1e-9, -1e-9, 0.5),
 }
 
@@ -219,6 +254,11 @@ def test_an_awkward_root_is_accepted(name, run):
     *problem, expected = REGULAR[name]
     for slopes in both_modes(run, *problem):
         assert_allclose(slopes(), expected, rtol=1e-4)
+
+
+def test_the_rounding_of_a_long_loop_is_not_overstated():
+    for slopes in both_modes(gf.Jit, drifting, np.float32(0), np.float32(20_000 * 2**-14)):
+        assert slopes() == 1
 
 
 @engines
@@ -259,6 +299,13 @@ def test_an_iteration_that_does_not_converge_raises():
     )
     with pytest.raises(LinAlgError, match="did not converge"):
         slopes()
+
+
+@engines
+def test_entries_without_a_root_can_be_given_a_harmless_argument(run):
+    root = gf.Implicit(np.sqrt, lambda x, a: x * x - a)
+    f = gf.Grad(lambda a: np.sum(np.where(a > 0, root(np.where(a > 0, a, 1.0)), 0.0)))
+    assert_allclose(run(f)(np.array([-1.0, 0, 4])).grads, [0, 0, 0.25])
 
 
 @engines

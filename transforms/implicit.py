@@ -22,7 +22,7 @@ from functools import cache
 
 import numpy as np
 
-from ..ir.builder import Builder, Renaming
+from ..ir.builder import Builder
 from ..ir.calls import Custom
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.errors import Location
@@ -35,6 +35,7 @@ from .activity import active_values
 from .forward import push_forward
 from .linear_solvers import Dense, Diagonal, Iterative, Operator
 from .reverse import pull_back
+from .rounding import with_rough_results
 from .simplify import simplify
 
 MOST_DENSE = 1024  # unknowns
@@ -156,7 +157,8 @@ class _System:
         """Raise as Note [Trusting a root] says. Where a number is not finite, the result is false instead."""
         b, arbitrary = a.builder, a.arbitrary()
         x = self.packed(b, [a.point[k] for k in self.unknowns])
-        r, rough = (self.packed(b, b.inline(f, a.point)) for f in (self.residual, self.roughened()))
+        both, count = b.inline(with_rough_results(self.residual, self.unknowns), a.point), len(self.r_types)
+        r, rough = self.packed(b, both[:count]), self.packed(b, both[count:])
         is_finite = a.pooled("bitwise_and", abs(x) + abs(r) + abs(a(arbitrary)) < math.inf)
         weakest = a.solve(arbitrary, transpose=True)  # the signs of a right side that A responds most to
         w = call("copysign", arbitrary * a.row_sizes(), weakest)
@@ -180,23 +182,6 @@ class _System:
         is_unsteady = is_off(moved(x - step)(z)) & is_off(moved(x + step)(z))
         b.emit(Check(_singular), (is_finite & is_unsteady).value)
         return is_finite
-
-    def roughened(self) -> Block:
-        """The residual, with a few units in the last place added to each sum that x goes into."""
-        b, active = Builder(), active_values(self.residual, self.unknowns, range(len(self.r_types)))
-
-        def body(*params: Value) -> list[Value]:
-            names: Renaming = dict(zip(self.residual.params, params))
-            for k, stmt in enumerate(self.residual.stmts):
-                b.copy(stmt, names)
-                if stmt.op in (Elementwise("add"), Elementwise("subtract")) and stmt.results[0] in active:
-                    y, left, right = (Term(b, names.get(x, x)) for x in (*stmt.results, *stmt.operands))
-                    units = 2 + k * math.sqrt(2) % 2  # all different, so that they do not cancel
-                    error = call("maximum", abs(left), abs(right)) * (units * float(np.finfo(y.dtype).eps))
-                    names[stmt.results[0]] = (y + error).value
-            return [names.get(y, y) for y in self.residual.results]
-
-        return b.block(self.residual.param_types, body)
 
 
 def _stretches(types: Sequence[Type]) -> list[Window]:
