@@ -292,11 +292,21 @@ def test_a_solver_that_gives_up_quietly_is_caught(run):
     assert_allclose(slope(-4.0), [2, -1 / 4])
 
 
+@pytest.mark.parametrize(
+    "linear",
+    [lambda x: np.roll(x, 7), lambda x: np.roll(x, 1) + 0.9 * np.roll(x, 5), np.cumsum],
+    ids=["permutation", "two shifts", "cumsum"],
+)
+def test_a_large_system_that_defeats_bicgstab(linear):
+    solve, w = given(lambda x, b: linear(x) - b), RNG.normal(size=1100)
+    slopes = gf.Jit(gf.Grad(lambda b: w @ solve(np.zeros(1100), b)))(np.zeros(1100)).grads
+    assert_allclose(np.array([linear(unit) for unit in np.eye(1100)]) @ slopes, w, atol=1e-9)
+
+
 def test_an_iteration_that_does_not_converge_raises():
-    n = 12_000  # information moves one entry per product, so this regular system needs too many
-    slopes, _ = both_modes(
-        gf.Jit, lambda x, b: np.roll(x, 1) + 1e-3 * np.roll(x, 5) - b, np.zeros(n), np.zeros(n)
-    )
+    n = 2000  # regular, but with eigenvalues all around zero and a condition number of 1e8
+    scales = np.logspace(0, 8, n)
+    slopes, _ = both_modes(gf.Jit, lambda x, b: scales * np.roll(x, 7) - b, np.zeros(n), np.zeros(n))
     with pytest.raises(LinAlgError, match="did not converge"):
         slopes()
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -26,6 +28,7 @@ _MOST_BATCHED = 1 << 22  # entries in a temporary, when all columns of a matrix 
 _MOST_TRIPS = 2500  # of four products each
 _MOST_PASSES = 5
 _NO = Const(FLAG, False)
+_Product: TypeAlias = Callable[[Term], Term]
 
 
 @dataclass(frozen=True)
@@ -113,15 +116,22 @@ class Iterative(Operator):
     A small residual does not imply a small error. So each pass solves for what the last one left of `b`, and
     the answer stands once such a correction is negligible. A pass is by a Krylov method, unless A proves
     tridiagonal: that would take such a method a product for each unknown.
+
+    BiCGStab is quickest for most, but fails if the eigenvalues surround zero, as a permutation's do. CGLS
+    minds only the condition number, squared. So it goes first for as long as it gains fast, and again last.
     """
 
     def solve(self, b: Term, transpose: bool = False) -> Term:
         a, builder = replace(self, is_transposed=self.is_transposed != transpose), self.builder
+        flipped = replace(a, is_transposed=not a.is_transposed)
         arbitrary, bands = self.arbitrary(), _bands(a)
         image = a(arbitrary)
         norm = _largest(image)
         banded = sum((band * _rolled(arbitrary, 1 - k) for k, band in enumerate(bands)), -image)
         is_tridiagonal = _largest(banded) < math.sqrt(self.eps) * norm
+
+        def scaled(matrix: Operator) -> _Product:
+            return lambda u: _times(1 / norm, matrix(u))
 
         def refine(_: Value, going: Value, settled: Value, solution: Value) -> list[Value]:
             v = Term(builder, solution)
@@ -131,14 +141,21 @@ class Iterative(Operator):
 
             def directly() -> list[Value]:
                 step = _cyclic_reduction(bands, unit)
-                return [step.value, (_largest(unit - a(step)) < 1e-4).value]
+                worked = _largest(unit - a(step)) < 1e-4
+                return [step.value, worked.value, worked.value]
 
-            def by_krylov() -> list[Value]:
-                step, left = _bicgstab(lambda u: _times(1 / norm, a(u)), unit, self.eps)
-                return [_times(1 / norm, step).value, (left <= self.eps).value, (left < 1e-4).value]
+            def by(method: Callable[[], tuple[Term, Term]], enough: float) -> list[Value]:
+                step, left = method()
+                return [_times(1 / norm, step).value, (left <= self.eps).value, (left < enough).value]
 
-            quick, worked = builder.branch(is_tridiagonal.value, directly, lambda: [unit.value, _NO])
-            found = builder.branch(worked, lambda: [quick, worked, worked], by_krylov)
+            normal = partial(_cgls, scaled(a), scaled(flipped), unit, self.eps)
+            found = builder.branch(is_tridiagonal.value, directly, lambda: [unit.value, _NO, _NO])
+            for attempt in (
+                partial(by, partial(normal, 0.5), self.eps),
+                partial(by, partial(_bicgstab, scaled(a), unit, self.eps), 1e-4),
+                partial(by, partial(normal, 1), 1e-4),
+            ):
+                found = builder.branch(found[-1], partial(list, found), attempt)
             step, converged, gained = (Term(builder, x) for x in found)
             step = _times(size, step)
             done = converged & (_largest(step) <= self.eps ** (1 / 3) * _largest(v + step))
@@ -158,7 +175,7 @@ def _not_converged() -> Exception:
     )
 
 
-def _bicgstab(a: Callable[[Term], Term], b: Term, eps: float) -> tuple[Term, Term]:
+def _bicgstab(a: _Product, b: Term, eps: float) -> tuple[Term, Term]:
     """BiCGStab(2) of Sleijpen and Fokkema: v, and the squared relative residual, which it takes below `eps`.
 
     Unlike BiCGStab it copes with eigenvalues far from the real axis, and unlike GMRES it keeps no basis.
@@ -192,6 +209,28 @@ def _bicgstab(a: Callable[[Term], Term], b: Term, eps: float) -> tuple[Term, Ter
     _, _, v, residual, *_ = builder.loop(_MOST_TRIPS, [x.value for x in start], trip, stoppable=True)
     left = Term(builder, residual)
     return Term(builder, v), _ratio(_dot(left, left), whole)
+
+
+def _cgls(a: _Product, flipped: _Product, b: Term, eps: float, rate: float) -> tuple[Term, Term]:
+    """As `_bicgstab`, by conjugate gradients on `A.T A`, while each trip shrinks that by `rate`."""
+    builder, whole = b.builder, _dot(b, b)
+
+    def trip(_: Value, going: Value, *state: Value) -> list[Value]:
+        v, residual, direction, before, left = (Term(builder, x) for x in state)
+        descent = flipped(residual)
+        square = _dot(descent, descent)
+        direction = descent + _times(_ratio(square, before), direction)
+        image = a(direction)
+        alpha = _ratio(square, _dot(image, image))
+        v, residual = v + _times(alpha, direction), residual - _times(alpha, image)
+        now = _dot(residual, residual)
+        return [
+            x.value for x in ((now > eps * whole) & (now < rate * left), v, residual, direction, square, now)
+        ]
+
+    start = [whole > 0, b.full(0), b, b.full(0), whole.full(0), whole]
+    _, _, v, *_, left = builder.loop(2 * _MOST_TRIPS, [x.value for x in start], trip, stoppable=True)
+    return Term(builder, v), _ratio(Term(builder, left), whole)
 
 
 def _bands(a: Operator) -> list[Term]:
