@@ -273,7 +273,7 @@ def trace_differentiated(
         except Exception:
             if len(doubles.keys) == known:
                 raise
-        trace.failure = None
+        trace.failure = trace.unwinding = None
         return trace_probed(doubles)
 
     try:
@@ -282,7 +282,7 @@ def trace_differentiated(
     except Exception as error:
         if isinstance(error, TransformError) and error.hint == _HINT:  # a tripwire's, which knows the path
             raise
-        trace.failure = None
+        trace.failure = trace.unwinding = None
         paths = [path for floats in hidden.values() for path in floats.paths]
         raise unseen(" or ".join(paths[:3]) + " or the like" * (len(paths) > 3), _line_of(error)) from error
     block = probed.block

@@ -176,7 +176,7 @@ def test_a_counter_raises_alike_after_a_traced_break(trips):
     def f(x):
         total, i = 0.0, 0
         for v in x:
-            i += 1
+            i += 1  # noqa: SIM113 (a carried counter is the point)
             total += 1.0 / (i - 3)
             if v > 1:
                 break

@@ -86,6 +86,7 @@ class Trace(Builder):
         ] = {}  # what each parameter stands for: see `trials`
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
         self.failure: TransformError | None = None  # kept, since user code may swallow it
+        self.unwinding: Location | None = None  # see Note [Errors that leave a region]
         self.handlers: list[tuple[Any, Location]] = []  # the errors that code around this point may swallow
         self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
         self.static = static  # loops to unroll and branches to decide while tracing; outlives a restart

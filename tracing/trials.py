@@ -34,7 +34,7 @@ _MOST_TRIPS = 1000  # a longer loop is slow to interpret, so its carries stand f
 def attempt() -> Iterator[list[Exception]]:
     """Tracing that may fail. The error is then put in the list, and no refusal or guard is left behind."""
     trace = current()
-    before = trace.failure, set(trace.pinned), trace.inlined
+    before = trace.failure, trace.unwinding, set(trace.pinned), trace.inlined
     count, states = len(trace.definitions), (*vars(session()).values(), *vars(session().outside).values())
     saved: list[tuple[Any, Any]] = [(x, copy(x)) for x in states if isinstance(x, dict | list | set)]
     errors: list[Exception] = []
@@ -42,7 +42,7 @@ def attempt() -> Iterator[list[Exception]]:
         yield errors
     except Exception as error:
         errors.append(error)
-        trace.failure, trace.pinned, trace.inlined = before
+        trace.failure, trace.unwinding, trace.pinned, trace.inlined = before
         while len(trace.definitions) > count:
             trace.definitions.popitem()
         for state, old in saved:

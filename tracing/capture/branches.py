@@ -134,16 +134,16 @@ def fork(flag: Traced, then: Callable[[], Any], otherwise: Callable[[], Any], ro
 
 def _run(arm: Callable[[], Any], before: Snapshot, site: Location) -> Ending | Scope:
     """How an arm ends, or only its statements if it raises."""
-    unwinding = session().unwinding
+    unwinding = current().unwinding
     with current().inside(Scope(site=site)) as scope:
         try:
             result = arm()
         except BaseException as error:
             if not isinstance(error, Exception) or not can_wait(error):
-                session().unwinding = site
+                current().unwinding = site
                 before.rewind(scope, strict=False)
                 raise
-            session().unwinding = unwinding
+            current().unwinding = unwinding
             raise_where(Const(FLAG, True), error)
             before.rewind(scope, strict=False)
             return scope

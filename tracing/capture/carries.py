@@ -212,7 +212,7 @@ class Rolling:
                 require_unhandled()
                 require_unwatched(watched, stop, retry=False)
             except BaseException:
-                session().unwinding = self.site
+                current().unwinding = self.site
                 self.before.rewind(scope, strict=False)
                 raise
             this.ending = self.before.rewind(scope, flow)

@@ -70,7 +70,7 @@ class _Attempts:
 
     def make(self, flow: Flow, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow | None:
         trace, watched = current(), len(session().watched)
-        failure, unwinding, emitted = trace.failure, session().unwinding, len(trace.stmts)
+        failure, unwinding, emitted = trace.failure, current().unwinding, len(trace.stmts)
         session().attempts += 1
         try:
             result = proceed(flow, roll, roots) or FALL
@@ -78,7 +78,7 @@ class _Attempts:
             raise
         except Exception as error:
             self.error = self.error if isinstance(error, NotYet) else error
-            trace.failure, session().unwinding = failure, unwinding
+            trace.failure, current().unwinding = failure, unwinding
             del trace.stmts[emitted:], session().watched[watched:]
             return None
         finally:
@@ -112,13 +112,13 @@ def _roll(sequence: Indexed, start: int, body: Body, site: Location, picky: bool
 
 def _unless_it_raises(runs: Flag, roll: Callable[[], Flow], roots: Sequence[Any]) -> Flow:
     """A body that always raises is an error only if it runs."""
-    unwinding = session().unwinding
+    unwinding = current().unwinding
     try:
         return roll()
     except Exception as error:
         if not can_wait(error):
             raise
-        session().unwinding = unwinding
+        current().unwinding = unwinding
         return branch(runs, roll, None, roots) or FALL
 
 

@@ -3,7 +3,7 @@
 Note [Errors that leave a region]
 An error that cannot become a Check yet leaves its branch or loop as a Python exception, and what the region
 changed is undone. A handler around the region would then run on every path, and on the wrong state. So the
-session keeps the region's site until the error is deferred or the attempt given up, and a trace that goes on
+trace keeps the region's site until the error is deferred or the attempt given up, and a trace that goes on
 without either is refused.
 """
 
@@ -53,7 +53,7 @@ def can_wait(error: Exception) -> bool:
 
 
 def require_unhandled() -> None:
-    if site := session().unwinding:
+    if site := current().unwinding:
         current().retry_without(site)
         message = "an error that is raised here on only some paths or trips is handled further out"
         raise refusal(ErrorCode.CONTROL_FLOW, message, "test for the condition with `if`", site)

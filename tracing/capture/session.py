@@ -35,7 +35,6 @@ class Session:
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None
         self.raised: BaseException | None = None  # by the latest `raise` statement
-        self.unwinding: Location | None = None  # see Note [Errors that leave a region]
         self.classes_seen: set[tuple[Location, Any]] = set()  # see Note [The first trip]
         self.texts = Texts()
         self.python_lines: set[Location] = set()  # those that computed as Python does, and not as NumPy
