@@ -29,6 +29,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A marker for each installed extra.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.%: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

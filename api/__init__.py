@@ -4,13 +4,13 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from . import tree
+from .base.errors import ErrorCode, TransformError
 from .checking import grad_check
 from .control import cond, scan, while_loop
 from .custom import Custom
 from .derivatives import Checkpoint, Hessian, Jacobian, Jvp, JvpResult, Vjp
 from .grad import Grad, GradAll, GradResult
 from .implicit import Implicit
-from .ir.errors import ErrorCode, TransformError
 from .jit import Jit
 from .nans import debug_nans
 from .porting import nondifferentiable, porting_hints

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .ir.errors import ErrorCode, TransformError
-from .tracing import shells, trees
-from .tracing.assumptions import Assumptions
-from .tracing.trace import refusal
+from .base.errors import ErrorCode, TransformError
+from .tracing.core import shells, trees
+from .tracing.core.assumptions import Assumptions
+from .tracing.core.trace import refusal
 
 
 def require(assumed: Assumptions, tree: Any) -> None:

@@ -7,18 +7,20 @@ from dataclasses import replace
 from functools import cache
 
 from .assumed import repeated
-from .ir.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
+from .base.detours import detours
+from .base.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.ops import Rerun
 from .ir.program import Block, Stmt
-from .lowering.cost import Costs
 from .lowering.explain import explain_loops
 from .lowering.lower import lower, schedule
+from .lowering.schedule.cost import Costs
 from .lowering.target import host
-from .runtime import compiler, layout, settings, vectorcall
+from .runtime import layout, settings
+from .runtime.entry import vectorcall
+from .runtime.entry.plan import entry_address, write_plan
 from .runtime.executable import Executable
-from .runtime.plan import entry_address, write_plan
-from .tracing.trace import tracing_threads
-from .tracing.trees import REGISTERED
+from .runtime.link import compiler
+from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
 
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, bool, type(None)}
@@ -65,7 +67,7 @@ def explain(function: Block) -> str:
 
 def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:
     """What the call path in Python looks at anew on each call, and a plan would take for granted."""
-    yield Members(tracing_threads, ())  # inside a trace, a call must be inlined
+    yield Members(detours, ())
     for cls in dict.fromkeys(_classes(arguments)):
         if cls not in _NEVER_REGISTERED:
             yield Binding(REGISTERED, cls, True, Static(REGISTERED.get(cls, Missing.MISSING)))

@@ -11,18 +11,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import tree
+from .base.errors import ErrorCode, Location
+from .base.forms import Entries, Fields, Form, Leaf, Static
+from .base.once import cached_property
 from .decisions import parting
 from .grad import Grad
-from .ir.errors import ErrorCode, Location
-from .ir.forms import Entries, Fields, Form, Leaf, Static
-from .ir.once import cached_property
 from .ir.ops import Loop
 from .ir.program import Const
 from .tracing import capture
+from .tracing.core.trace import refusal
+from .tracing.core.traced import plain
+from .tracing.core.trees import leaf_forms
 from .tracing.functions import Arguments, Program, trace_program
-from .tracing.trace import refusal
-from .tracing.traced import plain
-from .tracing.trees import leaf_forms
 from .transformed import require_function
 
 Index: TypeAlias = tuple[int, ...]

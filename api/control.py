@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .ir.errors import ErrorCode
-from .ir.forms import Form, Static
-from .tracing.capture import hooks, rows
-from .tracing.operands import shape_of, static
-from .tracing.trace import refusal, thread
-from .tracing.traced import substitute
-from .tracing.trees import flatten, leaf_forms, map_tips, unflatten
+from .base.errors import ErrorCode
+from .base.forms import Form, Static
+from .tracing.capture import hooks
+from .tracing.capture.control import rows
+from .tracing.core.operands import shape_of, static
+from .tracing.core.trace import refusal, thread
+from .tracing.core.traced import substitute
+from .tracing.core.trees import flatten, leaf_forms, map_tips, unflatten
 
 
 def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:

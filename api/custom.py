@@ -12,26 +12,27 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 
 from . import pickling
+from .base.errors import ErrorCode, Location, TransformError
+from .base.forms import Form, Leaf
+from .base.types import Array
 from .custom_rules import CallSite, Rules, as_bound_now
 from .ir import calls
-from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Leaf
 from .ir.ops import Callback
 from .ir.program import Block
-from .ir.types import Array
 from .signatures import Spelling, true_signature
 from .tape_bypasses import watch_constructor
 from .tape_objects import variables_among
 from .tape_steps import plans
-from .tracing import boundaries, capture
-from .tracing.capture.session import session
-from .tracing.capture.snapshots import Moment
+from .tracing import capture
+from .tracing.capture.state.session import session
+from .tracing.capture.state.snapshots import Moment
+from .tracing.core import boundaries
+from .tracing.core.operands import value_of
+from .tracing.core.registry import name_of
+from .tracing.core.trace import current, here, refusal, thread
+from .tracing.core.traced import StandIn, Traced, TracedArray, plain, stand_ins
+from .tracing.core.trees import leaf_forms
 from .tracing.functions import Arguments, TracedCall, trace_call
-from .tracing.operands import value_of
-from .tracing.registry import name_of
-from .tracing.trace import current, here, refusal, thread
-from .tracing.traced import StandIn, Traced, TracedArray, plain, stand_ins
-from .tracing.trees import leaf_forms
 from .transformed import forget_all
 from .transforms.simplify import simplify
 from .tree import aligned, leaves

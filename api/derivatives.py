@@ -8,26 +8,26 @@ from functools import partial
 from inspect import Signature
 from typing import Any, NamedTuple
 
+from .base.errors import ErrorCode, TransformError
+from .base.forms import Form
+from .base.types import FLAG
 from .differentiated import ByArgument, describe, float_leaves, gradient_trees, hidden_in, per_float
 from .hidden import Hidden, trace_differentiated
 from .ir import calls
 from .ir.builder import Builder
-from .ir.errors import ErrorCode, TransformError
-from .ir.forms import Form
 from .ir.program import Block, Const, Value
-from .ir.types import FLAG
 from .signatures import by_position, signature_of
+from .tracing.core.operands import mismatch, value_of
+from .tracing.core.trace import current, refusal
+from .tracing.core.traced import wrap
+from .tracing.core.trees import flatten, leaf_forms
 from .tracing.functions import Arguments, TracedCall, trace_call
-from .tracing.operands import mismatch, value_of
-from .tracing.trace import current, refusal
-from .tracing.traced import wrap
-from .tracing.trees import flatten, leaf_forms
 from .transformed import Transformed
-from .transforms.forward import push_forward
-from .transforms.jacobian import jacobian
-from .transforms.reverse import pull_back
+from .transforms.autodiff.forward import push_forward
+from .transforms.autodiff.jacobian import jacobian
+from .transforms.autodiff.reverse import pull_back
+from .transforms.autodiff.staging import split
 from .transforms.simplify import simplify
-from .transforms.staging import split
 from .tree import aligned
 
 

@@ -8,15 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
+from .base.errors import ErrorCode, TransformError
+from .base.forms import Form, Leaf, Static
 from .hidden import Hidden
-from .ir.errors import ErrorCode, TransformError
-from .ir.forms import Form, Leaf, Static
 from .ir.program import Value
 from .signatures import by_position, positional_count
+from .tracing.core.trace import refusal
+from .tracing.core.traced import wrap
+from .tracing.core.trees import leaf_forms, map_tips, unflatten
 from .tracing.functions import Arguments
-from .tracing.trace import refusal
-from .tracing.traced import wrap
-from .tracing.trees import leaf_forms, map_tips, unflatten
 from .transformed import Transformed
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .base.errors import ErrorCode
+from .base.forms import Form, Items, Kind, Leaf
 from .differentiated import (
     ByArgument,
     Differentiating,
@@ -17,14 +19,12 @@ from .differentiated import (
     is_count,
 )
 from .hidden import trace_differentiated
-from .ir.errors import ErrorCode
-from .ir.forms import Form, Items, Kind, Leaf
 from .ir.program import Const
 from .signatures import unplaced
+from .tracing.core.trace import current, refusal
+from .tracing.core.trees import leaf_forms
 from .tracing.functions import Arguments, TracedCall
-from .tracing.trace import current, refusal
-from .tracing.trees import leaf_forms
-from .transforms.reverse import pull_back
+from .transforms.autodiff.reverse import pull_back
 from .transforms.simplify import simplify
 
 

@@ -26,18 +26,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Leaf, Registered, Static
+from .base.errors import ErrorCode, Location, TransformError
+from .base.forms import Form, Leaf, Registered, Static
 from .ir.program import Value, Var
-from .tracing import capture, shells, trees
-from .tracing.boundaries import is_constant_class
-from .tracing.capture.identity import Doubles, doubling, original
-from .tracing.capture.snapshots import Moment
+from .tracing import capture
+from .tracing.capture.state.identity import Doubles, doubling, original
+from .tracing.capture.state.snapshots import Moment
+from .tracing.core import shells, trees
+from .tracing.core.boundaries import is_constant_class
+from .tracing.core.trace import current, place_of, refusal
+from .tracing.core.traced import StandIn, is_plain_array, wrap
 from .tracing.functions import Arguments, TracedCall, trace_call
-from .tracing.trace import current, place_of, refusal
-from .tracing.traced import StandIn, is_plain_array, wrap
 from .transformed import Method
-from .transforms.activity import active_values
+from .transforms.autodiff.activity import active_values
 
 _HOLDING_NOTHING = frozenset({type(None), bool, int, str, bytes, np.ufunc})
 _STANDARD_DATA = ("builtins", "collections", "types", "argparse", "array")

@@ -8,24 +8,24 @@ from dataclasses import dataclass
 from inspect import Signature
 from typing import Any
 
+from .base.errors import ErrorCode, Location, TransformError
+from .base.forms import Form, Kind, Leaf, Static
+from .base.types import FLOAT64, Array, Type
 from .custom import Opaque
 from .differentiated import describe
 from .ir.builder import Builder
-from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Form, Kind, Leaf, Static
 from .ir.ops import Callback
 from .ir.program import Block, Value, Var
-from .ir.types import FLOAT64, Array, Type
 from .signatures import Spelling, by_position, signature_of, true_signature
+from .tracing.core.registry import name_of
+from .tracing.core.trace import current, here, refusal
+from .tracing.core.traced import StandIn, Traced, wrap
+from .tracing.core.trees import flatten, leaf_forms, tips
 from .tracing.detached import Detached
 from .tracing.functions import Arguments, TracedCall, trace_call
-from .tracing.registry import name_of
-from .tracing.trace import current, here, refusal
-from .tracing.traced import StandIn, Traced, wrap
-from .tracing.trees import flatten, leaf_forms, tips
 from .tracing.trials import attempt, tried
 from .transformed import Transformed, require_function
-from .transforms.implicit import root
+from .transforms.autodiff.implicit import root
 from .transforms.simplify import simplify
 
 _DECLARE = "declare it: pass gf.Custom(solve, result_like=...) to Implicit in place of solve"

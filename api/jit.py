@@ -6,10 +6,10 @@ from collections.abc import Callable
 from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from .ir import forks
-from .runtime import vectorcall
+from .base import forks
+from .runtime.entry import vectorcall
+from .tracing.core.trace import current
 from .tracing.functions import Arguments, trace_call
-from .tracing.trace import current
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
 
 P = ParamSpec("P")
@@ -54,8 +54,11 @@ class Jit(Transformed, Generic[P, R]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels that a call with these arguments runs, and why the function was last traced."""
-        kernels = _backend().explain(self._inspect(args, kwargs).function)
-        return f"{kernels}\nlast traced because of: {self._last_reason}\n"
+        found = self._inspect(args, kwargs)
+        restarts = "".join(sorted(f"traced again to {decision}\n" for decision in found.decisions))
+        return (
+            f"{_backend().explain(found.function)}\n{restarts}last traced because of: {self._last_reason}\n"
+        )
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from .base.detours import Detour, detours
+from .base.errors import Location
+from .base.types import Array
 from .ir.calls import Call
 from .ir.elementwise import Cast, Elementwise, Select
-from .ir.errors import Location
 from .ir.interpreter import Frame, interpret
 from .ir.ops import Loop, Rerun, Write
 from .ir.program import Block, Const, Stmt, Value, Var
-from .ir.types import Array
-from .tracing.trace import tracing_threads
 
 _debugging = ContextVar("debug_nans", default=False)
 debugging = _debugging.get
@@ -37,11 +37,11 @@ def debug_nans() -> Iterator[None]:
     that are discarded on the way, are left alone. Transformed functions run on the interpreter, Jit too.
     """
     token = _debugging.set(True)
-    tracing_threads.append(None)  # keeps calls away from the native entry
+    detours.append(Detour.DEBUGGING)
     try:
         yield
     finally:
-        tracing_threads.pop()
+        detours.remove(Detour.DEBUGGING)
         _debugging.reset(token)
 
 

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from . import tree
+from .base.forms import Static
 from .hidden import Hidden
-from .ir.forms import Static
 from .tracing import capture
-from .tracing.trees import flatten, parts_of, tips
+from .tracing.core.trees import flatten, parts_of, tips
 from .values import cast_like, form_of, require
 
 __all__ = [

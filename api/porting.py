@@ -10,16 +10,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .ir.errors import TransformError
+from .base.errors import TransformError
 from .ir.ops import Callback
 from .stopping import stop_gradient
 from .tape_objects import unboxed
-from .tracing import boundaries, capture
-from .tracing.boundaries import Boundary
+from .tracing import capture
+from .tracing.core import boundaries
+from .tracing.core.boundaries import Boundary
+from .tracing.core.trace import current, thread
+from .tracing.core.traced import StandIn, Traced, plain, substitute, wrap
+from .tracing.core.trees import flatten, is_node, leaf_forms, unflatten
 from .tracing.functions import Arguments, trace_program
-from .tracing.trace import current, thread
-from .tracing.traced import StandIn, Traced, plain, substitute, wrap
-from .tracing.trees import flatten, is_node, leaf_forms, unflatten
 from .transformed import require_function
 
 C = TypeVar("C", bound=type)

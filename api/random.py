@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .ir.types import FLOAT32, FLOAT64, Array, DType, Shape
-from .tracing.operands import static_shape
+from .base.types import FLOAT32, FLOAT64, Array, DType, Shape
+from .tracing.core.operands import static_shape
 from .values import count_to, form_of, require
 
 __all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "permutation", "split", "uniform"]

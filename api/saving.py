@@ -24,13 +24,13 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .ir.errors import ErrorCode
-from .ir.forms import Form, Leaf, Registered, Static
-from .ir.types import Array, Type
-from .tracing import shells
-from .tracing.trace import refusal, thread
-from .tracing.traced import plain
-from .tracing.trees import Node, flatten, labels, parts_of, shell_of, unflatten
+from .base.errors import ErrorCode
+from .base.forms import Form, Leaf, Registered, Static
+from .base.types import Array, Type
+from .tracing.core import shells
+from .tracing.core.trace import refusal, thread
+from .tracing.core.traced import plain
+from .tracing.core.trees import NodeType, flatten, labels, parts_of, shell_of, unflatten
 
 VERSION = 1
 _MANIFEST = "gradfuse"
@@ -122,7 +122,7 @@ def _outline(tree: Any) -> _Outline:
     return outline
 
 
-def _keys(form: Node) -> list[str]:
+def _keys(form: NodeType) -> list[str]:
     """Those of an OrderedDict, as they are written in paths. No other dict's order is part of its value."""
     is_ordered = (shell := shell_of(form)) and issubclass(shell.cls, OrderedDict)
     return [str(label) for label in labels(form) if not label.is_attribute] if is_ordered else []

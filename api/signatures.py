@@ -22,7 +22,8 @@ from inspect import Parameter, Signature
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
-from .tracing import capture, shells
+from .tracing import capture
+from .tracing.core import shells
 
 Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
 

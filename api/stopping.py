@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from .ir.errors import ErrorCode
-from .ir.forms import Form, Static
+from .base.errors import ErrorCode
+from .base.forms import Form, Static
+from .base.types import BOOL, INT64
 from .ir.program import Value
-from .ir.types import BOOL, INT64
 from .tape_objects import unboxed
-from .tracing import boundaries, capture
-from .tracing.dispatch import dispatch
+from .tracing import capture
+from .tracing.core import boundaries
+from .tracing.core.dispatch import dispatch
+from .tracing.core.operands import value_of
+from .tracing.core.registry import implements
+from .tracing.core.trace import current, refusal
+from .tracing.core.traced import StandIn, Traced, wrap
+from .tracing.core.trees import flatten, tips, unflatten
 from .tracing.functions import Arguments, trace_call
-from .tracing.operands import value_of
-from .tracing.registry import implements
-from .tracing.trace import current, refusal
-from .tracing.traced import StandIn, Traced, wrap
-from .tracing.trees import flatten, tips, unflatten
 from .transformed import Transformed
 
 _NOT_DATA = (type, ModuleType, FunctionType, FrameType, Transformed)

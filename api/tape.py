@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from .base.errors import ErrorCode, TransformError
+from .base.forms import Kind, Static
+from .base.types import DType, Shape, Type
 from .hidden import Hidden, unseen
-from .ir.errors import ErrorCode, TransformError
-from .ir.forms import Kind, Static
-from .ir.types import DType, Shape, Type
 from .nans import debugging
 from .tape_bypasses import bypassed, registered_callers
 from .tape_objects import PICKING, boxed, is_object_array, unboxed
@@ -36,12 +36,12 @@ from .tape_steps import (
     plans,
     put,
 )
-from .tracing import boundaries
+from .tracing.core import boundaries
+from .tracing.core.registry import name_of
+from .tracing.core.trace import here, refusal, thread
+from .tracing.core.traced import StandIn, cannot_write, stand_ins
+from .tracing.core.trees import flatten, leaf_forms, map_tips, unflatten
 from .tracing.functions import Arguments, require_unshared
-from .tracing.registry import name_of
-from .tracing.trace import here, refusal, thread
-from .tracing.traced import StandIn, cannot_write, stand_ins
-from .tracing.trees import flatten, leaf_forms, map_tips, unflatten
 from .tree import leaves as leaves_of
 
 

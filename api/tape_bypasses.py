@@ -14,11 +14,12 @@ from contextlib import suppress
 from types import CodeType, MethodType
 from typing import Any
 
-from .ir.errors import ErrorCode, TransformError
+from .base.errors import ErrorCode, TransformError
 from .tape_objects import variables_among
-from .tracing import boundaries, capture
-from .tracing.trace import refusal, thread
-from .tracing.trees import unflatten
+from .tracing import capture
+from .tracing.core import boundaries
+from .tracing.core.trace import refusal, thread
+from .tracing.core.trees import unflatten
 
 
 def bypassed(name: str) -> TransformError:

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .ir.errors import TransformError
-from .ir.types import Array
+from .base.errors import TransformError
+from .base.types import Array
+from .tracing.core.traced import StandIn, Traced, stand_ins, substitute
 from .tracing.functions import Arguments
-from .tracing.traced import StandIn, Traced, stand_ins, substitute
 
 
 def boxed(variable: Any) -> Array:

@@ -13,24 +13,24 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from .base.errors import ErrorCode, Location, TransformError
+from .base.forms import Guard, Static
+from .base.guards import holds
+from .base.once import cached_property
+from .base.types import INT64, Type
 from .ir.builder import Builder, Renaming
 from .ir.calls import Custom
-from .ir.errors import ErrorCode, Location, TransformError
-from .ir.forms import Guard, Static
-from .ir.guards import holds
-from .ir.once import cached_property
 from .ir.program import Block, Const, Value
 from .ir.straight import straight_runner
-from .ir.types import INT64, Type
 from .ir.window import Coordinate, Window
 from .nans import run_interpreted
-from .tracing.dispatch import dispatch
+from .tracing.core.dispatch import dispatch
+from .tracing.core.trace import refusal
+from .tracing.core.traced import StandIn
 from .tracing.functions import Arguments, trace_program
-from .tracing.trace import refusal
-from .tracing.traced import StandIn
-from .transforms.hedging import unhedged
-from .transforms.reverse import pull_back
+from .transforms.autodiff.reverse import pull_back
 from .transforms.simplify import finalise, simplify
+from .transforms.simplify.hedging import unhedged
 
 T = TypeVar("T")
 _MOST_PLANS = 4096
@@ -144,7 +144,7 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
         args, kwargs = arguments.rebuild([given.get(k, x) for k, x in enumerate(values)])
         return dispatch(callee, args, kwargs) if is_library else callee(*args, **kwargs)
 
-    block, interface, pinned, _ = trace_program(call, Arguments.of([values[k] for k in free], {}))
+    block, interface, pinned, *_ = trace_program(call, Arguments.of([values[k] for k in free], {}))
     params = [k for number, k in enumerate(free) if number not in pinned]
     variables = [number for number, k in enumerate(params) if isinstance(arguments.leaves[k], StandIn)]
     if any(isinstance(arguments.leaves[free[number]], StandIn) for number in pinned):

@@ -17,24 +17,26 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from . import assumed, pickling
-from .ir.errors import ErrorCode, TransformError
-from .ir.forms import Contents, Interface, Static
-from .ir.guards import holds
+from .base.detours import Detour, detours
+from .base.errors import ErrorCode, TransformError
+from .base.forms import Contents, Interface, Static
+from .base.guards import holds
+from .base.once import cached_property
+from .base.types import Array
 from .ir.interpreter import interpret
-from .ir.once import cached_property
 from .ir.printer import format_function
 from .ir.program import Block
-from .ir.types import Array
 from .nans import debugging, run_interpreted
 from .signatures import true_signature
 from .tape_objects import unboxed
 from .tracing import capture
-from .tracing.assumptions import Assumptions, collecting
-from .tracing.dispatch import dispatch
+from .tracing.core.assumptions import Assumptions, collecting
+from .tracing.core.decisions import Decision
+from .tracing.core.dispatch import dispatch
+from .tracing.core.trace import escaped, here, refusal, thread
+from .tracing.core.traced import StandIn, Traced, plain, stand_ins
+from .tracing.core.trees import Subclasses, leaf_forms, unflatten
 from .tracing.functions import Arguments, require_unshared, trace_program
-from .tracing.trace import escaped, here, refusal, thread, tracing_threads
-from .tracing.traced import StandIn, Traced, plain, stand_ins
-from .tracing.trees import Subclasses, leaf_forms, unflatten
 from .transforms.simplify import finalise
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
@@ -60,6 +62,7 @@ class Specialisation:
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
     assumptions: Assumptions
+    decisions: set[Decision]
     run: Runner | None = None  # loaded on the first call
 
     def takes(self, leaves: Sequence[Any]) -> bool:
@@ -217,8 +220,10 @@ class Transformed(metaclass=_Indexable):
                 else:
                     reason = "a change to a global, closure variable or attribute that the function reads"
             with collecting(arguments.leaves) as assumptions:
-                block, interface, pinned, c_order_from = trace_program(self._apply, arguments)
-            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, assumptions)
+                block, interface, pinned, c_order_from, decisions = trace_program(self._apply, arguments)
+            made = Specialisation(
+                finalise(block), interface, key, pinned, c_order_from, assumptions, decisions
+            )
             self._count_trace(reason)
             self._make_room(made)
             self._specialisations.setdefault(key, []).append(made)
@@ -303,7 +308,7 @@ def _unlock_after_fork() -> None:
     """A thread that was compiling stayed with the parent, and would hold its function's lock for ever."""
     for function in _living():
         function._lock = threading.RLock()
-    tracing_threads[:] = [None] * (thread.trace is not None)
+    detours[:] = [x for x in detours if x is not Detour.TRACING] + [Detour.TRACING] * bool(thread.trace)
 
 
 if hasattr(os, "register_at_fork"):

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from .ir.forms import Entries, Form, Leaf, Registered, Static
-from .tracing import capture, trees
-from .tracing.operands import value_of
-from .tracing.traced import StandIn, Traced, plain, wrap
+from .base.forms import Entries, Form, Leaf, Registered, Static
+from .tracing import capture
+from .tracing.core import trees
+from .tracing.core.operands import value_of
+from .tracing.core.traced import StandIn, Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
@@ -81,21 +82,21 @@ def aligned(form: Form, tree: Any) -> list[Any]:
     return walk(form, trees.flatten(tree, found), 0)
 
 
-def _children(form: trees.Node) -> dict[trees.Label, Form]:
+def _children(form: trees.NodeType) -> dict[trees.Label, Form]:
     return dict(zip(trees.labels(form), form.children))
 
 
-def _context(form: trees.Node) -> Hashable:
+def _context(form: trees.NodeType) -> Hashable:
     return form.context if isinstance(form, Registered) and not trees.shell_of(form) else None
 
 
-def _family(form: trees.Node) -> str:
+def _family(form: trees.NodeType) -> str:
     """A class counts by name, as a cell may be run again. Keys mean the same in any kind of dict."""
     is_dict = isinstance(form, Entries) or (trees.shell_of(form) and issubclass(form.cls, dict))
     return "dict" if is_dict else getattr(form, "cls", dict).__name__
 
 
-def _correspond(a: trees.Node, b: trees.Node) -> bool:
+def _correspond(a: trees.NodeType, b: trees.NodeType) -> bool:
     """Whether they have the same children, but for attributes that hold no leaf, such as a name."""
     ours, theirs = _children(a), _children(b)
     odd = [(key, ours.get(key) or theirs[key]) for key in ours.keys() ^ theirs.keys()]

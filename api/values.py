@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .ir.forms import Leaf
+from .base.forms import Leaf
 from .ir.ops import Iota
-from .tracing.operands import value_of
-from .tracing.trace import thread
-from .tracing.traced import Traced, plain, wrap
-from .tracing.trees import leaf_of
+from .tracing.core import operands
+from .tracing.core.operands import value_of
+from .tracing.core.trace import thread
+from .tracing.core.traced import Traced, plain, wrap
+from .tracing.core.trees import leaf_of
 
 
 def require(holds: Any, message: str) -> None:
     """Raise ValueError unless every entry holds: now, or for a traced condition at run time."""
     if isinstance(holds, Traced):
-        from .tracing.library import checks  # tracing has loaded it
-
-        checks.require(holds, ValueError, message.replace("{", "{{").replace("}", "}}"))
+        operands.require(holds, ValueError, message.replace("{", "{{").replace("}", "}}"))
     elif not (holds is True or np.all(holds)):
         raise ValueError(message)
 

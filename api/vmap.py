@@ -7,17 +7,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .ir.errors import ErrorCode
-from .ir.forms import Form, Items, Kind, Leaf, Static
+from .base.errors import ErrorCode
+from .base.forms import Form, Items, Kind, Leaf, Static
+from .base.types import Type
 from .ir.program import Value
-from .ir.types import Type
 from .signatures import by_position
-from .tracing.capture.snapshots import Moment
+from .tracing.capture.state.snapshots import Moment
+from .tracing.core.operands import as_array, shape_of, value_of
+from .tracing.core.trace import current, refusal
+from .tracing.core.traced import stand_ins
+from .tracing.core.trees import REGISTERED, flatten, leaf_forms, unflatten
 from .tracing.functions import Arguments, trace_call
-from .tracing.operands import as_array, shape_of, value_of
-from .tracing.trace import current, refusal
-from .tracing.traced import stand_ins
-from .tracing.trees import REGISTERED, flatten, leaf_forms, unflatten
 from .transformed import Transformed
 from .transforms.batching import batch
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
+from ..base.types import INDEX, MAX_RANK, DType, Shape, Type
 from .elementwise import Cast, Elementwise, Select
-from .errors import NOWHERE, ErrorCode, Location, TransformError
 from .ops import If, Iota, Loop, Read, Reduce, Reshape, Write
 from .program import Block, Const, Op, Stmt, Value, Var
-from .types import INDEX, MAX_RANK, DType, Shape, Type
 from .window import Window
 
 Operand: TypeAlias = Value | float  # a number takes the type of the operands beside it

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ..base.types import Type
 from .program import Block, Op, require
-from .types import Type
 
 # Given which operands vary: (*operands, *results, *seeds) -> derivatives. It is traced on demand, since a
 # rule may call the very function that it differentiates. Entries for integers are placeholders.

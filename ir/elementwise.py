@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.types import BOOL, Array, DType, Type
 from . import special
 from .program import Block, Op, require
-from .types import BOOL, Array, DType, Type
 
 
 class Primitive(NamedTuple):

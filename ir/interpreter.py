@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..base.errors import locate
+from ..base.types import Array
 from .calls import Call
-from .errors import locate
 from .ops import If, Loop, Read, Write
 from .program import Block, Const, Stmt, Value, Var
-from .types import Array
 
 
 def interpret(function: Block, arguments: Sequence[Any], frame: Frame | None = None) -> list[Array]:

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..base.types import FLAG, FLOAT64, Array, DType, Shape, Type
 from .ops import CoreOp
 from .program import require
-from .types import FLAG, FLOAT64, Array, DType, Shape, Type
 
 
 class MatrixOp(CoreOp):

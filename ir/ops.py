@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ..base.types import BOOL, FLAG, GROWING, INDEX, INT64, MAX_RANK, Array, DType, Shape, Type
 from .elementwise import PRIMITIVES
 from .program import Block, Op, require
-from .types import BOOL, FLAG, GROWING, INDEX, INT64, MAX_RANK, Array, DType, Shape, Type
 from .window import Window
 
 # The associative and commutative primitives that Reduce, Scan and Write combine entries with.

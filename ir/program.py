@@ -12,9 +12,9 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from .errors import InvalidIR, Location
-from .once import cached_property
-from .types import Array, Type
+from ..base.errors import InvalidIR, Location
+from ..base.once import cached_property
+from ..base.types import Array, Type
 
 
 class Var:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..base.types import INT64, Array, Type
 from .ops import CoreOp
-from .types import INT64, Array, Type
 
 
 class ArgSort(CoreOp):

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..base.types import Array
 from . import coefficients as fits
 from .coefficients import Polynomial
-from .types import Array
 
 Real: TypeAlias = Any  # numbers with Python's arithmetic and comparisons, entry by entry
 SQRT_2PI = 2.5066282746310007

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..base.types import DType
 from .builder import Builder, Operand
 from .elementwise import Cast
 from .program import Const, Value, number_in
-from .types import DType
 
 
 class Term:

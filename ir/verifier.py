@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..base.types import DTYPES
 from .program import Block, Const, Value, Var, require
-from .types import DTYPES
 
 
 def verify(function: Block) -> Block:

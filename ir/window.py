@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .types import Array, Shape
+from ..base.types import Array, Shape
 
 
 class Coordinate(NamedTuple):

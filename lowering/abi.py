@@ -28,9 +28,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..base.types import Array, Type
 from ..ir.ops import Check
 from ..ir.program import Stmt
-from ..ir.types import Array, Type
 from .target import Target
 
 ALIGNMENT = 64

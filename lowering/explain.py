@@ -7,12 +7,12 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ..ir.errors import NOWHERE
+from ..base.errors import NOWHERE
 from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
-from .cost import Costs
 from .loops import Body, Branch, Call, For, Parallel, Product, Step, walk
-from .memory import Memory, plan_memory
+from .schedule.cost import Costs
+from .schedule.memory import Memory, plan_memory
 
 _NEGLIGIBLE = 0.005  # of the estimated time of a loop's neighbours together
 

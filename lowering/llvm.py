@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ..ir.types import DType
+from ..base.types import DType
 from .target import Target
 
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
+from ..base.errors import NOWHERE, Location
+from ..base.once import cached_property
+from ..base.types import BOOL, GROWING, INT64, DType, Shape
 from ..ir.elementwise import Cast, Elementwise, Select
-from ..ir.errors import NOWHERE, Location
-from ..ir.once import cached_property
 from ..ir.program import Stmt
-from ..ir.types import BOOL, GROWING, INT64, DType, Shape
-from .routines.routine import Routine
+from .routine import Routine
 
 
 class Axis:

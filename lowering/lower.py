@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
+
+from ..base.types import Array
 from ..ir.program import Block
-from ..ir.types import Array
 from .abi import Kernel
-from .accumulators import privatise
-from .cost import Costs
-from .emit import emit_kernel
-from .layout import add_lanes, choose_layouts
+from .codegen.emit import emit_kernel
+from .codegen.routines.choose import routine_for
 from .loops import Body
-from .nests import to_loops
-from .reuse import write_in_place
-from .scopes import mark_independent, shrink
-from .sections import cut_into_sections
+from .nests.statements import to_loops
+from .schedule.accumulators import privatise
+from .schedule.cost import Costs
+from .schedule.layout import add_lanes, choose_layouts
+from .schedule.lifetimes import mark_independent, shrink
+from .schedule.reuse import write_in_place
+from .schedule.sections import cut_into_sections
+from .schedule.threads import parallelise
+from .schedule.vectorise import vectorise
 from .target import Target, host
-from .threads import parallelise
-from .vectorise import vectorise
 
 
 def schedule(function: Block, costs: Costs) -> tuple[Body, tuple[Array, ...]]:
     """The finished loop IR, and the constant arrays that it reads."""
-    body, constants = to_loops(function, costs.target)
+    body, constants = to_loops(function, partial(routine_for, target=costs.target))
     body = choose_layouts(vectorise(mark_independent(write_in_place(shrink(body))), costs))
     return add_lanes(privatise(parallelise(body, costs))), constants
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..ir.types import Type
+from ..base.types import Type
 from .loops import STATUS, Apply, Axis, Body, Buffer, Expr, For, Index, Literal, Load, Parallel, Store
 
 

@@ -7,7 +7,7 @@ from functools import cache
 
 from llvmlite import binding
 
-from ..ir.once import cached_property
+from ..base.once import cached_property
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import forks
-from ..ir.errors import locate
+from ..base import forks
+from ..base.errors import locate
+from ..base.types import Array, Type
 from ..ir.ops import Callback, Check
-from ..ir.types import Array, Type
 from ..lowering import abi
 from ..lowering.abi import Kernel
-from . import compiler, layout, pool, settings, support
+from . import layout, settings, support, threads
 from .cpython import WORD
+from .link import compiler
 from .support import Request
 
 _LARGEST_HEAP_BLOCK = 31 * 2**20  # glibc's mark ignores blocks from 32 MiB up
@@ -34,7 +35,7 @@ class Executable:
         self.kernel = kernel
         self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
         with forks.lock:
-            imports = {**support.addresses(), **(pool.addresses() if kernel.parallel else {})}
+            imports = {**support.addresses(), **(threads.addresses() if kernel.parallel else {})}
             imports |= compiler.shared_addresses(kernel.shared, kernel.target)
         code = compiler.object_code(kernel.llvm, kernel.target)
         self._library = compiler.Library(code, {**imports, **kernel.imports}, ["kernel"])
@@ -105,7 +106,7 @@ class _Helper:
 
     def __call__(self, request: int, word: int) -> int:
         if request == Request.POOL:
-            return pool.current().address
+            return threads.current().address
         if request == Request.RAISE:
             raise self.error(word)
         self.call_back(request, word)

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from ..ir.types import DTYPES
+from ..base.types import DTYPES
 from .cpython import python_function
 
 # Byte offsets in objects.

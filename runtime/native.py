@@ -11,8 +11,8 @@ from typing import Any
 
 from ..lowering.llvm import Function, Module, Val, i64
 from ..lowering.target import host
-from .compiler import Library, object_code
 from .cpython import WORD, keep_forever, python_api
+from .link.compiler import Library, object_code
 
 Word = Val | int
 Body = Callable[..., "Word | None"]

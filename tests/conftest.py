@@ -15,7 +15,7 @@ def pytest_configure(config):
     if config.getoption("--portable-entry"):
         layout.holds = lambda: False
     if config.getoption("--baseline-cpu"):
-        importlib.import_module("baseline_cpu")
+        importlib.import_module("tests.helpers.baseline_cpu")
 
 
 @pytest.fixture(scope="session", autouse=True)

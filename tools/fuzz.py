@@ -22,7 +22,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))  # the generators that the tests use too
+sys.path.append(str(Path(__file__).parents[1]))  # the generators that the tests use too
 
 from fuzz_object_programs import KINDS, kind_of
 

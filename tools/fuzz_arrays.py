@@ -7,13 +7,13 @@ from dataclasses import replace
 import fuzz_guards
 import numpy as np
 from fuzz_trials import Trial, case, judge
-from random_tuning import random_tuning
-from random_views import random_function
 
 from gradfuse.ir.interpreter import interpret
 from gradfuse.ir.printer import format_function
 from gradfuse.lowering.lower import lower
 from gradfuse.runtime.executable import Executable
+from tests.generators.random_tuning import random_tuning
+from tests.generators.random_views import random_function
 
 
 def judge_ir(seed, guards):

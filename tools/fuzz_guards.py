@@ -14,8 +14,10 @@ from unittest.mock import patch
 import numpy as np
 
 import gradfuse as gf
-from gradfuse.lowering import abi, emit, memory
+from gradfuse.lowering import abi
+from gradfuse.lowering.codegen import emit
 from gradfuse.lowering.lower import lower
+from gradfuse.lowering.schedule import memory
 from gradfuse.runtime.executable import Executable
 
 _mprotect = ctypes.CDLL(None).mprotect

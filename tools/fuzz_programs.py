@@ -11,7 +11,8 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
-import random_python
+
+from tests.generators import random_python
 
 LARGEST = 300_000  # entries
 FLOATS = ["float64", "float64", "float32"]

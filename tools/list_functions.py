@@ -7,7 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from gradfuse.tracing import registry
+from gradfuse.tracing import libraries
+from gradfuse.tracing.core import registry
 
 PAGE = Path(__file__).parent.parent / "docs" / "functions.md"
 MARK = "<!-- Written by tools/list_functions.py from here on. -->\n"
@@ -49,12 +50,12 @@ def keywords(implementation: Any) -> str:
 
 
 def tables() -> str:
-    registry.load_library()
+    libraries.load()
     topic_of = {module: topic for topic, modules in TOPICS.items() for module in modules}
     found: dict[str, dict[str, list[str]]] = {topic: defaultdict(list) for topic in TOPICS}
     for callee, implementation in (registry.IMPLEMENTATIONS | registry.BY_NAME).items():
         package, _, module = getattr(implementation, "func", implementation).__module__.rpartition(".")
-        if package == "gradfuse.tracing.library" and module not in UNLISTED:
+        if package == "gradfuse.tracing.libraries" and module not in UNLISTED:
             found[topic_of[module]][keywords(implementation)].append(spelling(callee))
     lines = []
     for topic, groups in found.items():

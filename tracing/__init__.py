@@ -18,6 +18,6 @@ detached    a call that cannot be followed, to be made at run time; `trials` fin
 capture/    following the Python that no protocol can see; what it reads from outside becomes guards
 """
 
-from . import protocols
+from .core import protocols
 
 protocols.install()

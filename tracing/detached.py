@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.errors import ErrorCode, TransformError
-from .capture.session import session
-from .capture.snapshots import contents, differences, put
-from .policy import is_record
-from .registry import name_of
-from .trace import here
-from .traced import StandIn, Traced
+from ..base.errors import ErrorCode, TransformError
+from .capture.state.session import session
+from .capture.state.snapshots import contents, differences, put
+from .core.registry import name_of
+from .core.trace import here
+from .core.traced import StandIn, Traced
+from .policy.objects import is_record
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
+from ..base.forms import Form, Interface, Items, Kind, Leaf, Static
+from ..base.types import Array
 from ..ir.builder import Builder
-from ..ir.errors import NOWHERE, ErrorCode, Location, TransformError
-from ..ir.forms import Form, Interface, Items, Kind, Leaf, Static
 from ..ir.program import Block, Const, Value, Var
-from ..ir.types import Array
-from . import capture
-from .capture.snapshots import reachable
-from .operands import value_of
-from .registry import load_library
-from .storage import Cell, Layout, View, undo
-from .trace import Restart, Scope, Trace, current, here, refusal, thread
-from .traced import TracedArray, cannot_write, wrap
-from .trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
+from . import capture, libraries
+from .capture.state.snapshots import reachable
+from .core.decisions import Decision, Restart
+from .core.operands import value_of
+from .core.storage import Cell, Layout, View, undo
+from .core.trace import Scope, Trace, current, here, refusal, thread
+from .core.traced import TracedArray, cannot_write, wrap
+from .core.trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
 
 
 class Arguments(NamedTuple):
@@ -246,14 +246,15 @@ class Program(NamedTuple):
     interface: Interface
     pinned: dict[int, Static]  # the leaves that were specialised on, and so are not parameters
     c_order_from: float  # see Note [Layout guesses]
+    decisions: set[Decision]
 
 
 def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program:
     """Trace a call on plain arguments, in a trace of its own."""
-    load_library()
-    static: set[Location] = set()
+    libraries.load()
+    decisions: set[Decision] = set()
     while True:
-        outer, trace = thread.trace, Trace(static)
+        outer, trace = thread.trace, capture.new_trace(decisions)
         thread.trace = trace
         try:
             return _trace_program(trace, function, arguments)
@@ -298,4 +299,4 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     ]
     written = tuple(kept.index(k) for k in call.written_leaves)
     interface = Interface(tuple(tops), arguments.keywords, call.result, written, guards)
-    return Program(block, interface, pinned, trace.c_order_from)
+    return Program(block, interface, pinned, trace.c_order_from, trace.decisions)

@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
+from ..base.types import Array
 from ..ir.interpreter import interpret
 from ..ir.ops import Check, Loop
 from ..ir.program import Block, Const, Stmt, Value, Var, number_in
-from ..ir.types import Array
-from .boundaries import untraced
-from .capture.session import session
-from .trace import Trace, current
-from .traced import Traced, plain
+from .capture.state.session import session
+from .core.boundaries import untraced
+from .core.trace import Trace, current
+from .core.traced import Traced, plain
 
 _FILLS = (0.5, 2.0, 100.0)  # for the floats that are not known, one trial each
 _MOST_LINES = 1_000_000
@@ -35,7 +35,10 @@ def attempt() -> Iterator[list[Exception]]:
     """Tracing that may fail. The error is then put in the list, and no refusal or guard is left behind."""
     trace = current()
     before = trace.failure, trace.unwinding, set(trace.pinned), trace.inlined
-    count, states = len(trace.definitions), (*vars(session()).values(), *vars(session().outside).values())
+    count, inherited = len(trace.definitions), vars(Trace(set()))
+    states = [
+        x for name, x in [*vars(trace).items(), *vars(session().outside).items()] if name not in inherited
+    ]
     saved: list[tuple[Any, Any]] = [(x, copy(x)) for x in states if isinstance(x, dict | list | set)]
     errors: list[Exception] = []
     try:

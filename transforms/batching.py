@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..base.errors import ErrorCode, TransformError
+from ..base.types import Type
 from ..ir.builder import Builder, Renaming
 from ..ir.calls import Call, Custom
 from ..ir.elementwise import Cast, Elementwise, Select
-from ..ir.errors import ErrorCode, TransformError
 from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
-from ..ir.types import Type
 from ..ir.window import Coordinate, Window, along
 from .contractions import with_shared_factors
 from .graph import Graph, Node

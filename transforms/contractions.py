@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.types import BOOL, Shape, Type
 from ..ir.builder import Builder, Renaming
 from ..ir.elementwise import Select
 from ..ir.ops import Contract, Read
 from ..ir.program import Block, Const, Stmt, Value, number_in
-from ..ir.types import BOOL, Shape, Type
 from ..ir.window import Window
 from .graph import Node
-from .hedging import is_hedge
 from .inlining import replaced
+from .simplify.hedging import is_hedge
 from .views import other_axes, without
 
 

@@ -13,10 +13,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..base.types import INDEX, DType
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Check, Iota, Read, Reduce, Reshape, Write
 from ..ir.program import Const, Op, Value
-from ..ir.types import INDEX, DType
 
 Interval: TypeAlias = tuple[int, int]  # both ends included
 _MOST_TERMS = 8

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..base.types import Shape
 from ..ir.program import Const, Value
-from ..ir.types import Shape
 from ..ir.window import Coordinate, Window, along
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from ..ir.elementwise import PRIMITIVES
 from ..stopping import stop_gradient
 from ..tape_objects import unboxed
-from ..tracing.dispatch import dispatch
-from ..tracing.operands import value_of
-from ..tracing.registry import implements
-from ..tracing.trace import current
-from ..tracing.traced import StandIn, wrap
+from ..tracing.core.dispatch import dispatch
+from ..tracing.core.operands import value_of
+from ..tracing.core.registry import implements
+from ..tracing.core.trace import current
+from ..tracing.core.traced import StandIn, wrap
 
 
 def _special(name: str) -> Callable[[Any], Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from ..ir.types import Array
+from ..base.types import Array
 from ..values import require
 from .layers import Initialiser, Params, affine_init, he_normal, require_features
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import random
-from ..ir.types import Array
+from ..base.types import Array
 from ..stopping import relu
 from ..tracing import capture
 from ..values import require

@@ -33,12 +33,13 @@ Control flow
 
 Joining paths
     snapshots      the Python state that a block can reach, and what it changed
-    plans          which parts of a value become IR values; `joins` finds a plan that covers all paths
+    templates          which parts of a value become IR values; `joins` finds a template that covers all paths
     markers        what is left where no ordinary value would be right
     rows           lists that a kept loop appended to; `sparse_lists` if only on some trips
 """
 
-from .calls import call, fresh
-from .entry import begin, end, enter
+from .entry import begin, end, enter, new_trace
+from .python.calls import call
+from .python.watching import fresh
 
-__all__ = ["begin", "call", "end", "enter", "fresh"]
+__all__ = ["begin", "call", "end", "enter", "fresh", "new_trace"]

@@ -5,23 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...ir.errors import ErrorCode, Location
-from ...ir.forms import Entries, Form, Guard, Leaf, Registered, Static
-from ..policy import CONTAINERS, is_iterator, is_record
-from ..trace import current, here, refusal
-from ..traced import stand_ins, substitute
-from ..trees import tips
-from . import hooks, identity, rows
-from .joins import require_unwatched
-from .markers import Marker
-from .raising import require_unhandled
-from .session import Session, session
-from .snapshots import Snapshot, contents
-from .text import PLACEHOLDER
+from ...base.errors import ErrorCode, Location
+from ...base.forms import Entries, Form, Guard, Leaf, Registered, Static
+from ..core.decisions import Decision
+from ..core.trace import here, refusal
+from ..core.traced import stand_ins, substitute
+from ..core.trees import tips
+from ..policy.objects import CONTAINERS, is_iterator, is_record
+from . import hooks
+from .control import rows
+from .control.joins import require_unwatched
+from .control.raising import require_unhandled
+from .state import identity
+from .state.markers import Marker
+from .state.session import PLACEHOLDER, Session, session
+from .state.snapshots import Snapshot, contents
+
+
+def new_trace(decisions: set[Decision]) -> Session:
+    return Session(decisions, hooks)
 
 
 def begin(function: Callable[..., Any], arguments: Form) -> None:
-    current().capture = Session()
     for x in [function, *_passed_as_they_are(arguments)]:
         session().outside.reach(x)
 

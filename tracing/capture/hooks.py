@@ -12,47 +12,37 @@ from typing import Any
 
 import numpy as np
 
-from ...ir.errors import ErrorCode, TransformError
-from ..policy import CONTAINERS, is_iterator, is_record, is_users_class
-from ..trace import Restart, current, here, refusal
-from ..traced import stand_ins
-from . import foreign, routes, rows, searching  # importing `routes` and `searching` registers their overrides
-from .attributes import Attributes
-from .branches import BREAK, CONTINUE, Flag, Flow, branch, choose, leave, negation, proceed
-from .builtins import collect, fold
-from .calls import call
-from .exposure import Exposure, guard_in_module
-from .loops import for_loop, while_loop
-from .markers import Clash, Marker
-from .objects import (
-    Items,
-    Operands,
-    binary,
-    both,
-    compare,
-    either,
-    in_place,
-    iterate,
-    keyed,
-    load,
-    shown,
-    special,
-    truth,
-    unary,
-)
-from .outside import attributes, side_effect
-from .raising import Catching, raised, swallowing
-from .sequences import MAKERS, Indexed, plain
-from .session import session
-from .text import marked, quietly
+from ...base.errors import ErrorCode, TransformError
+from ..core.decisions import Restart
+from ..core.trace import current, here, refusal
+from ..core.traced import stand_ins
+from ..policy.code import is_users_class
+from ..policy.objects import CONTAINERS, is_iterator, is_record
+from .control import rows
+from .control.branches import BREAK, CONTINUE, Exit, Flag, branch, choose, leave, negation, proceed
+from .control.loops import for_loop, while_loop
+from .control.raising import Catching, raised, swallowing
+from .control.sequences import MAKERS, Indexed, plain
+from .python.attributes import Attributes
+from .python.calls import call
+from .python.folds import collect, fold
+from .python.items import Operands, Subscripts
+from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
+from .python.watching import require_unadvanced
+from .state.access import keyed, load, shown, special
+from .state.exposure import Exposure, guard_in_module
+from .state.markers import Clash, Marker
+from .state.outside import attributes, side_effect
+from .state.session import session
+from .state.text import marked, quietly
 
 __all__ = [
     "BREAK",
     "CONTINUE",
     "Attributes",
     "Catching",
-    "Items",
     "Operands",
+    "Subscripts",
     "binary",
     "both",
     "branch",
@@ -73,14 +63,17 @@ __all__ = [
     "proceed",
     "quietly",
     "raised",
-    "routes",
-    "searching",
     "shown",
     "truth",
     "unary",
     "while_loop",
 ]
 
+_READERS = {  # how many leading arguments each only reads; a later one may be its `out`
+    **dict.fromkeys(map(id, [np.sum, np.mean, np.prod, np.max, np.min, np.std, np.var, np.linalg.norm]), 1),
+    **dict.fromkeys(map(id, [np.abs, np.exp, np.log, np.square, np.sqrt, np.sin, np.cos, np.tanh]), 1),
+    **dict.fromkeys(map(id, [np.dot, np.maximum, np.minimum]), 2),
+}
 OURS = (Restart, TransformError)  # no handler of the user's may catch these
 Anything = BaseException  # what a bare `except` catches, whatever the user has bound that name to
 key = np.s_  # `key[1:2, 0]` is the key as a value
@@ -101,7 +94,12 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def mapping(function: Any, /, *args: Any) -> Callable[[Callable[[Any], Any]], Flow | None]:
+def argument(x: Any, callee: Any, position: int) -> Subscripts:
+    """The items of x, for a slice of it that is passed to a function."""
+    return (Operands if position < _READERS.get(id(callee), 0) else Subscripts)(x)
+
+
+def mapping(function: Any, /, *args: Any) -> Callable[[Callable[[Any], Any]], Exit | None]:
     """`map(...)` as a loop that hands each item to a function."""
     if function is map and len(args) == 2:
         return lambda emit: for_loop(args[1], lambda item: emit(call(args[0], load(item))), None)
@@ -116,7 +114,7 @@ def assertion(holds: Flag, message: Callable[[], Any] | None) -> None:
     branch(negation(holds), fail, None, [message])
 
 
-def decided(flow: Flow | None) -> Flow | None:
+def decided(flow: Exit | None) -> Exit | None:
     """The flow of a `finally` block, if it jumps."""
     return None if flow is None or flow.falls else flow
 
@@ -153,7 +151,7 @@ def entries(table: Any) -> Any:
     return (
         table
         if type(table) is dict
-        else {key: Items(table)[key] for key in iterate(call(Attributes(table).keys))}
+        else {key: Subscripts(table)[key] for key in iterate(call(Attributes(table).keys))}
     )
 
 
@@ -173,7 +171,7 @@ def unpacked(x: Any, depth: int) -> Any:
     """What is assigned to several targets, or to a nested one."""
     rows.write_out(x, depth)
     for part in _nested(x, depth):
-        foreign.require_unadvanced(part)
+        require_unadvanced(part)
         Exposure([part])
     return x
 

@@ -22,11 +22,7 @@ OPERATORS = {
     ast.GtE: "ge", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
 _FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
-_READERS = {  # how many leading arguments each only reads; a later one may be its `out`
-    **dict.fromkeys(("sum", "mean", "prod", "max", "min", "std", "var", "norm"), 1),
-    **dict.fromkeys(("abs", "exp", "log", "square", "sqrt", "sin", "cos", "tanh"), 1),
-    **dict.fromkeys(("dot", "maximum", "minimum"), 2),
-}
+_READING_METHODS = {"sum": 0, "mean": 0, "prod": 0, "max": 0, "min": 0, "std": 0, "var": 0, "dot": 1}
 _LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "islice"}  # these keep a generator for later
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
@@ -120,16 +116,18 @@ class Expressions(ast.NodeVisitor):
         if isinstance(node, ast.Attribute):
             new = ast.Attribute(hook("Attributes", node, self.place(node.value)), node.attr, node.ctx)
         elif isinstance(node, ast.Subscript):
-            new = ast.Subscript(hook("Items", node, self.place(node.value)), self.visit(node.slice), node.ctx)
+            new = ast.Subscript(
+                hook("Subscripts", node, self.place(node.value)), self.visit(node.slice), node.ctx
+            )
         else:
             return node if isinstance(node, ast.Name) else self.visit(node)
         return ast.copy_location(new, node)
 
-    def operand(self, node: ast.expr) -> Any:
+    def operand(self, node: ast.expr, name: str = "Operands", *args: Any) -> Any:
         """An expression whose value is only read, and at once."""
         if not isinstance(node, ast.Subscript):
             return self.visit(node)
-        items = hook("Operands", node, self.place(node.value))
+        items = hook(name, node, self.place(node.value), *args)
         return hook(
             "load", node, ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
         )
@@ -247,20 +245,31 @@ class Expressions(ast.NodeVisitor):
             producer = self._call("mapping", source, list(map(self.visit, source.args)))
             lazy = placed(ast.Constant(False), node)
             return self._call("fold", node, [producer, lazy, *map(self.visit, node.args[1:])])
-        if isinstance(node.func, ast.Attribute) and node.func.attr in _READERS:
-            owner = node.func.value
-            if isinstance(owner, ast.Subscript) or ast.unparse(owner) in ("np", "numpy", "np.linalg"):
+        if isinstance(node.func, ast.Attribute) and node.func.attr in _READING_METHODS:
+            owner, read = node.func.value, _READING_METHODS[node.func.attr]
+            if isinstance(owner, ast.Subscript):
                 method = ast.Attribute(
                     hook("Attributes", node, self.operand(owner)), node.func.attr, ast.Load()
                 )
-                keywords = list(map(self.visit, node.keywords))
-                read = _READERS[node.func.attr] - isinstance(owner, ast.Subscript)
                 args = [*map(self.operand, node.args[:read]), *map(self.visit, node.args[read:])]
-                return hook("call", node, placed(method, node), *args, keywords=keywords)
+                return hook(
+                    "call", node, placed(method, node), *args, keywords=[*map(self.visit, node.keywords)]
+                )
+        if any(map(_is_sliced, node.args[:2])) and can_wait(node) and _called(node) not in _MESSAGES:
+            return self._call_on_slices(node)
         call = self._call("call", node, list(map(self.visit, node.args)))
         if _called(node) in _MESSAGES and can_wait(node):
             return hook("quietly", node, thunk(call))
         return call
+
+    def _call_on_slices(self, node: ast.Call) -> ast.expr:
+        """Whether a slice is used up at once depends on the callee, so that gets a name first."""
+        callee, args = variable("_gf_callee", node), list[ast.expr]()
+        for k, arg in enumerate(node.args):
+            is_placed = _is_sliced(arg) and not any(isinstance(x, ast.Starred) for x in node.args[:k])
+            args.append(self.operand(arg, "argument", callee, k) if is_placed else self.visit(arg))
+        call = hook("call", node, callee, *args, keywords=[*map(self.visit, node.keywords)])
+        return placed(ast.Call(thunk(call, callee.id), [self.visit(node.func)], []), node)
 
     def _call(self, name: str, node: ast.Call, args: list[ast.expr]) -> ast.expr:
         keywords = list(map(self.visit, node.keywords))
@@ -299,6 +308,13 @@ class Expressions(ast.NodeVisitor):
             first = placed(ast.Subscript(bound, placed(ast.Constant(0), node), ast.Load()), node)
             body = hook("for_loop", clause.iter, self.iterable(clause.iter), thunk(first, "_gf_item"), None)
         return thunk(body, "_gf_emit")
+
+
+def _is_sliced(node: ast.expr) -> bool:
+    key = node.slice if isinstance(node, ast.Subscript) else node
+    parts = key.elts if isinstance(key, ast.Tuple) else [key]
+    ends = [end for part in parts if isinstance(part, ast.Slice) for end in (part.lower, part.upper)]
+    return any(end and not isinstance(end, ast.Constant) for end in ends)
 
 
 def _keyed(key: ast.expr) -> ast.expr:

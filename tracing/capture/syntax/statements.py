@@ -3,7 +3,7 @@
 Note [Blocks]
 Each arm and loop body becomes an inner function that shares the variables of the function around it. A hook
 may then run it once, twice or not at all, and read and set the variables through its closure. A block that
-jumps returns a Flow, and what follows it becomes a block as well:
+jumps returns a Exit, and what follows it becomes a block as well:
 
     while x > 1:                 def test(): return truth(x > 1)
         if x > 9: return x       def leaves(): return leave(x)
@@ -45,7 +45,7 @@ _JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
 def rewrite(source: Source) -> CodeType:
-    """The function's code with hooks in it. Unless it is a generator, it returns a Flow or None."""
+    """The function's code with hooks in it. Unless it is a generator, it returns a Exit or None."""
     node = source.node
     body: list[ast.stmt] = (
         node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
@@ -174,7 +174,7 @@ class _Statements(Expressions):
         return variable(name, where)
 
     def flow(self, stmt: ast.stmt, out: list[ast.stmt]) -> ast.expr:
-        """The expression that runs a statement and gives its Flow."""
+        """The expression that runs a statement and gives its Exit."""
         if isinstance(stmt, ast.Return):
             return hook("leave", stmt, stmt.value and self.visit(stmt.value))
         if isinstance(stmt, ast.Break | ast.Continue):

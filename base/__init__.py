@@ -1,0 +1,1 @@
+"""Internal: what every layer needs: errors, types, the forms of arguments, guards, and care around `fork`."""

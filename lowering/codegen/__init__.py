@@ -1,0 +1,1 @@
+"""From the finished loops to LLVM text."""

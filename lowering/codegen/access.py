@@ -1,0 +1,190 @@
+"""Emits expressions, loads and stores, on scalars or across the lanes of a vector loop.
+
+In a vector loop a value stays a scalar for as long as it is the same in every lane.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...base.types import BOOL, DType
+from ...ir.elementwise import Elementwise
+from .. import abi
+from ..llvm import Function, Val, constant, element_of, i64, suffix, vector
+from ..loops import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position
+from ..schedule.memory import Memory, Stretch
+from .math.emit import emit_elementwise
+
+
+class Lanes(NamedTuple):
+    """The axes that step by one from lane to lane, and how many lanes are in use."""
+
+    axes: tuple[Axis, ...] = ()
+    width: int = 1
+
+
+class Frame(NamedTuple):
+    """The arguments from which a function finds every buffer."""
+
+    context: Val
+    buffers: Val
+    worker: Val
+
+
+class Accessor:
+    def __init__(self, fn: Function, frame: Frame, memory: Memory) -> None:
+        self.fn, self.frame, self.memory = fn, frame, memory
+        self.axes: dict[Axis, Val | int] = {}  # in a vector loop, at the first lane
+        self.lanes = Lanes()
+        self.registers: dict[Buffer, Val] = {}
+        self.writes: Counter[Buffer] = Counter()  # an earlier load serves until its buffer's count moves
+        self.bases: dict[Buffer, Val] = {}
+        arena = self.unchanging("ptr", fn.offset(frame.context, abi.ARENA))
+        self.first_worker = fn.offset(arena, memory.shared_bytes)
+        self.arenas = arena, fn.offset(self.first_worker, fn.op("mul", frame.worker, memory.worker_bytes))
+
+    def unchanging(self, type: str, pointer: Val, align: int = 8) -> Val:
+        """A load that LLVM may move freely, as nothing writes there during the call."""
+        return self.fn.pure(type, f"load {type}, {pointer}, align {align}, !invariant.load !{{}}")
+
+    def in_arena(self, stretch: Stretch) -> Val:
+        return self.fn.offset(self.arenas[stretch.private], stretch.offset)
+
+    def slot(self, buffer: Buffer) -> Val:
+        """Where the runtime keeps a growing buffer's memory."""
+        private, offset = self.memory.growing[buffer]
+        return self.fn.offset(self.arenas[True] if private else self.first_worker, offset)
+
+    def base(self, buffer: Buffer) -> Val:
+        if buffer.is_growing:
+            return self.fn.load("ptr", self.slot(buffer), 8)
+        if buffer in self.memory.arena:
+            return self.in_arena(self.memory.arena[buffer])
+        if buffer not in self.bases and buffer.slot is not None:
+            with self.fn.at_entry():
+                self.bases[buffer] = self.unchanging(
+                    "ptr", self.fn.offset(self.frame.buffers, buffer.slot, "ptr")
+                )
+        elif buffer not in self.bases:
+            type = f"[{buffer.size} x {_in_memory(buffer.dtype)}]"
+            self.bases[buffer] = self.fn.variable(type, 32 if buffer.nbytes >= 32 else 8)
+        return self.bases[buffer]
+
+    def index(self, index: Index) -> tuple[Val | int, int]:
+        """An index as a start plus a stride per lane. The start is a vector if lanes look it up."""
+        fn, known, stride = self.fn, index.offset, 0
+        total: Val | None = None
+        for term, step in index.terms:
+            value = self.axes.get(term, 0) if isinstance(term, Axis) else self.value(term)
+            stride += step * (term in self.lanes.axes)
+            if isinstance(value, int):
+                known += step * value
+            else:
+                value = value if step == 1 else fn.op("mul", value, _wrapped(step))
+                total = value if total is None else fn.op("add", *self.alike([total, value]))
+        if total is None:
+            return _wrapped(known), stride
+        return (fn.op("add", total, _wrapped(known)) if known else total), stride
+
+    def alike(self, values: Sequence[Val]) -> list[Val]:
+        lanes = max(value.lanes for value in values)
+        return [self.fn.splat(value, lanes) for value in values]
+
+    def value(self, expr: Expr) -> Val:
+        if isinstance(expr, Apply):
+            operands = self.alike([self.value(operand) for operand in expr.operands])
+            return emit_elementwise(self.fn, expr.op, expr.operands[-1].dtype, operands, expr.relaxed)
+        if isinstance(expr, Literal):
+            return constant(element_of(expr.dtype), expr.number)
+        if isinstance(expr, Position):
+            start, stride = self.index(expr.of)
+            start, width = start if isinstance(start, Val) else i64(start), self.lanes.width
+            if not stride or width == 1:
+                return start
+            steps = ", ".join(f"i64 {_wrapped(lane * stride)}" for lane in range(width))
+            return self.fn.op("add", self.fn.splat(start, width), Val(vector("i64", width), f"<{steps}>"))
+        if expr.buffer in self.memory.registers:
+            return self.registers[expr.buffer]
+        return self.fetch(expr.buffer, *self.locate(expr))
+
+    def locate(self, place: Load) -> tuple[list[Val], int]:
+        """One pointer with a stride of 0, 1 or -1, or else a pointer for each lane."""
+        fn, width, element = self.fn, self.lanes.width, _in_memory(place.dtype)
+        (start, stride), base = self.index(place.flat), self.base(place.buffer)
+        if isinstance(start, Val) and start.lanes > 1:
+            starts = [fn.offset(base, fn.lane(start, lane), element) for lane in range(width)]
+        elif abs(stride) > 1:
+            starts = [fn.offset(base, start, element)] * width
+        else:
+            lowest = fn.offset(fn.offset(base, start, element), min(stride, 0) * (width - 1), element)
+            return [lowest], stride * (width > 1)
+        return [fn.offset(pointer, lane * stride, element) for lane, pointer in enumerate(starts)], 0
+
+    def fetch(self, buffer: Buffer, pointers: Sequence[Val], stride: int) -> Val:
+        fn, width = self.fn, self.lanes.width if stride else 1
+        type, align = vector(_in_memory(buffer.dtype), width), buffer.dtype.itemsize
+
+        def load(pointer: Val) -> Val:
+            if buffer.read_only:
+                return self.unchanging(type, pointer, align)
+            return fn.pure(type, f"load {type}, {pointer}, align {align}", (buffer, self.writes[buffer]))
+
+        value = fn.pack([load(pointer) for pointer in pointers])
+        value = fn.shuffle(value, range(width)[::-1]) if stride < 0 else value
+        return fn.op("icmp ne", value, 0) if buffer.dtype == BOOL else value
+
+    def store(self, place: Load, value: Val, combine: str | None) -> None:
+        fn, buffer, width = self.fn, place.buffer, self.lanes.width
+        if buffer in self.memory.registers:
+            self.registers[buffer] = value
+            return
+        (pointers, stride), value = self.locate(place), fn.splat(value, width)
+        if len(pointers) > 1:  # in lane order, as lanes may meet at one entry
+            updates = [fn.lane(value, lane) for lane in range(width)]
+        elif stride or width == 1:
+            updates = [value]
+        else:
+            updates = [self.fold(combine, buffer.dtype, value) if combine else fn.lane(value, width - 1)]
+        for pointer, update in zip(pointers, updates):
+            if combine:
+                update = self.combined(combine, buffer.dtype, self.fetch(buffer, [pointer], stride), update)
+            update = fn.shuffle(update, range(width)[::-1]) if stride < 0 else update
+            fn.store(
+                fn.convert("zext", update, "i8") if buffer.dtype == BOOL else update,
+                pointer,
+                buffer.dtype.itemsize,
+            )
+            self.writes[buffer] += 1
+
+    def combined(self, combine: str, dtype: DType, total: Val, update: Val) -> Val:
+        return emit_elementwise(self.fn, Elementwise(combine), dtype, [total, update], relaxed=True)
+
+    def fold(self, combine: str, dtype: DType, value: Val) -> Val:
+        """All lanes combined, half against half."""
+        fn, lanes = self.fn, value.lanes
+        if lanes == 1:
+            return value
+        power = 1 << (lanes.bit_length() - 1)
+        if power < lanes:
+            parts = (fn.shuffle(value, run) for run in (range(power), range(power, lanes)))
+            return self.combined(combine, dtype, *(self.fold(combine, dtype, part) for part in parts))
+        halves = (fn.shuffle(value, run) for run in (range(lanes // 2), range(lanes // 2, lanes)))
+        return self.fold(combine, dtype, self.combined(combine, dtype, *halves))
+
+    def at_first(self, flags: Val, values: Sequence[Val]) -> list[Val]:
+        """Each value in the first lane whose flag is set."""
+        fn, lane = self.fn, i64(0)
+        if flags.lanes > 1:
+            bits = fn.let(f"i{flags.lanes}", f"bitcast {flags} to i{flags.lanes}")
+            lane = fn.call(bits.type, f"llvm.cttz.{suffix(bits)}", bits, Val("i1", "true"))
+        return [x if x.lanes == 1 else fn.let(x.element, f"extractelement {x}, {lane}") for x in values]
+
+
+def _in_memory(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else element_of(dtype)
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63

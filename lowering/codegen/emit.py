@@ -1,0 +1,377 @@
+"""From the finished loop IR to a Kernel. See abi.py for the calling convention.
+
+Note [Polling]
+So that Ctrl-C is seen, each trip of a long loop counts down its estimated work, and polls when that runs out.
+A poll also follows every long step. A task cannot tell how long its caller has gone without a poll, so one
+that is part of something long polls as it starts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...base.types import Array
+from ...ir.program import Block, Stmt
+from .. import abi
+from ..llvm import Function, Module, Val, i64
+from ..loops import (
+    READ,
+    STATUS,
+    Body,
+    Branch,
+    Buffer,
+    Call,
+    EachLane,
+    Fail,
+    For,
+    Load,
+    Parallel,
+    Product,
+    Refill,
+    Reserve,
+    Section,
+    Step,
+    Store,
+    loads_in,
+    walk,
+)
+from ..schedule.cost import MICROSECOND, Costs, executions
+from ..schedule.memory import Memory, Stretch, plan_memory
+from .access import Accessor, Frame, Lanes
+from .routines.matmul import MatMul
+
+_LONG = 50 * MICROSECOND
+_POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
+_UNROLLED = 160  # the most steps that unrolling one loop may give
+_MOST_UNROLLED = 10  # trips
+_GROWTH = 4096  # bytes by which a growing buffer is cleared ahead of its use
+
+
+def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs: Costs) -> abi.Kernel:
+    memory = plan_memory(body)
+    scratch = Stretch(True, memory.worker_bytes)
+    steps = [step for step, _ in walk(body)]
+    memory.worker_bytes += abi.aligned(max((_scratch_bytes(step, costs) for step in steps), default=0))
+    checks = tuple(dict.fromkeys(step.check for step in steps if isinstance(step, Fail)))
+    callbacks = tuple(
+        step.callee for step in steps if isinstance(step, Call) and isinstance(step.callee, Stmt)
+    )
+    numbers = {stmt: number for stmts in (checks, callbacks) for number, stmt in enumerate(stmts)}
+    module = Module(costs.target)
+
+    def kernel(fn: Function, context: Val, buffers: Val) -> None:
+        _Emitter(fn, Frame(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
+
+    module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
+    return abi.Kernel(
+        llvm=str(module),
+        target=costs.target,
+        params=function.param_types,
+        results=function.result_types,
+        constants=constants,
+        imports=module.imports,
+        shared=module.shared,
+        shared_bytes=memory.shared_bytes,
+        worker_bytes=memory.worker_bytes,
+        growing=len(memory.growing),
+        checks=checks,
+        callbacks=callbacks,
+        parallel=any(isinstance(step, Parallel) for step in steps),
+        long=_has_open_loop(body) or sum(map(costs.duration, body)) > _LONG,
+    )
+
+
+def _has_open_loop(body: Body) -> bool:
+    return any(isinstance(step, For) and step.inputs for step, _ in walk(body))
+
+
+def _matmul(step: Product) -> MatMul:
+    m, n, k = sides = step.rows, step.columns, step.summed
+    left, right, out = (place.flat for place in (*step.inputs, *step.outputs) if isinstance(place, Load))
+    extents = (math.prod(axis.extent for axis in side) for side in sides)
+    strides = [
+        (flat.step(a[-1]), flat.step(b[-1])) for flat, a, b in ((left, m, k), (right, k, n), (out, m, n))
+    ]
+    return MatMul(
+        step.outputs[0].dtype,
+        next(extents),
+        next(extents),
+        next(extents),
+        strides[0],
+        strides[1],
+        strides[2],
+        bool(step.combine),
+    )
+
+
+def _scratch_bytes(step: Step, costs: Costs) -> int:
+    if isinstance(step, Product):
+        return _matmul(step).scratch_bytes(costs.target)
+    return step.callee.scratch_bytes if isinstance(step, Call) and not isinstance(step.callee, Stmt) else 0
+
+
+class _Emitter(Accessor):
+    """Writes one function: the kernel, or the body of a Parallel or a Section."""
+
+    def __init__(
+        self,
+        fn: Function,
+        frame: Frame,
+        memory: Memory,
+        scratch: Stretch,
+        costs: Costs,
+        numbers: dict[Stmt, int],
+    ) -> None:
+        super().__init__(fn, frame, memory)
+        self.scratch, self.costs, self.numbers = scratch, costs, numbers
+        self.shares = i64(1)  # the trips of the enclosing Parallel
+        self.patience = fn.variable("i64")  # the work left until the next poll
+        fn.store(i64(_POLL_INTERVAL), self.patience, 8)
+
+    def body(self, body: Body) -> None:
+        for step in body:
+            match step:
+                case Store():
+                    self.store(step.outputs[0], self.value(step.inputs[0]), step.combine)
+                case For():
+                    self.loop(step)
+                case EachLane():
+                    self.each_lane(step.bodies[0])
+                case Branch():
+                    self.fn.either(
+                        self.value(step.inputs[0]), *(lambda arm=arm: self.body(arm) for arm in step.bodies)
+                    )
+                case Parallel() | Section():
+                    self.run_task(step)
+                case Fail():
+                    self.fail(step)
+                case Product() | Call():
+                    self.call(step)
+                case Reserve():
+                    self.reserve(step.outputs[0].buffer, self.fn.op("add", self.value(step.inputs[0]), 1))
+                case Refill():
+                    self.refill(step.outputs[0].buffer, [load.buffer for load in loads_in(step.inputs)])
+            if not isinstance(step, Store):
+                self.writes.update(place.buffer for place, mode in step.accesses if mode != READ)
+                if self.costs.duration(step) > _POLL_INTERVAL:
+                    self.poll()
+
+    def loop(self, loop: For) -> None:
+        fn, extent, width = self.fn, loop.axis.extent, loop.width
+        outer, tail = self.lanes, extent % width
+
+        def trip(start: Val | int, lanes: int = width) -> None:
+            self.axes[loop.axis] = start
+            if loop.lane:
+                self.axes[loop.lane], self.lanes = 0, Lanes((loop.axis, loop.lane), lanes)
+            self.body(loop.body)
+            self.lanes = outer
+            if loop.inputs or self.costs.duration(loop) > _POLL_INTERVAL * (10 if loop.independent else 1):
+                self.spend(width * sum(map(self.costs.duration, loop.body)))
+            del self.axes[loop.axis]
+
+        if loop.inputs:
+            self.open_loop(loop, trip)
+        elif loop.chunk:
+            first = fn.op("mul", _as_value(self.axes[loop.chunk]), loop.chunk_size)
+            end = fn.op("add", first, loop.chunk_size)
+            with fn.loop(first, fn.intrinsic("smin", end, i64(extent - tail)), width) as start:
+                trip(start)
+            if tail:
+                with fn.when(fn.op("icmp sge", end, extent)):
+                    trip(extent - tail, tail)
+        else:
+            if extent // width <= 1 or self.is_worth_unrolling(loop):
+                for position in range(0, extent - tail, width):
+                    trip(position)
+            else:
+                with fn.loop(0, extent - tail, width) as start:
+                    trip(start)
+            if tail:
+                trip(extent - tail, tail)
+
+    def is_worth_unrolling(self, loop: For) -> bool:
+        """With constant indices, the stack buffers that a short loop steps through become registers.
+
+        Otherwise only a loop whose own overhead rivals its body is worth the compile time.
+        """
+        trips = loop.axis.extent // loop.width
+        if trips > _MOST_UNROLLED:
+            return False
+        steps = ((step, path) for step, path in walk(loop.body) if not step.bodies)
+        size = sum(
+            min(executions(path), _MOST_UNROLLED) * (1 + self.costs.arithmetic(step) / 3)
+            for step, path in steps
+        )
+        size *= math.ceil(max(loop.width, self.lanes.width) / self.costs.lanes(loop))
+        on_stack = (place for place, _ in loop.accesses if place.buffer in self.memory.stack)
+        frees_registers = any(place.flat.step(loop.axis) for place in on_stack)
+        return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
+
+    def open_loop(self, loop: For, trip: Callable[[Val], None]) -> None:
+        fn, counter = self.fn, self.fn.variable("i64")
+        fn.store(i64(0), counter, 8)
+
+        def goes_on() -> Val:
+            count, *flag = map(self.value, loop.inputs)
+            within = fn.op("icmp slt", fn.load("i64", counter, 8), count)
+            return fn.op("and", within, flag[0]) if flag else within
+
+        with fn.repeat(goes_on):
+            position = fn.load("i64", counter, 8)
+            trip(position)
+            fn.store(fn.op("add", position, 1), counter, 8)
+
+    def each_lane(self, body: Body) -> None:
+        lanes, self.lanes = self.lanes, Lanes()
+        firsts = {axis: self.axes[axis] for axis in lanes.axes}
+        with self.fn.loop(0, lanes.width) as lane:
+            self.axes.update({axis: self.fn.op("add", lane, first) for axis, first in firsts.items()})
+            self.body(body)
+        self.axes.update(firsts)
+        self.lanes = lanes
+
+    def outline(self, step: Parallel | Section, shares: Val) -> tuple[str, Val]:
+        """A step's body as a task, and the words that hand it this function's state."""
+        fn, outer = self.fn, [axis for axis, position in self.axes.items() if isinstance(position, Val)]
+        passed = [self.frame.buffers, shares, *(_as_value(self.axes[axis]) for axis in outer)]
+        words = fn.variable(f"[{len(passed)} x i64]")
+        for position, value in enumerate(passed):
+            fn.store(value, fn.offset(words, position, "i64"), 8)
+
+        def task(fn: Function, context: Val, words: Val, chunk: Val, worker: Val) -> None:
+            with fn.at_entry():
+                buffers, shares, *axes = [
+                    fn.load(x.type, fn.offset(words, k, "i64"), 8) for k, x in enumerate(passed)
+                ]
+            inner = _Emitter(
+                fn, Frame(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
+            )
+            inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
+            if isinstance(step, Parallel):
+                inner.axes[step.axis] = chunk
+            if self.costs.duration(step) > _POLL_INTERVAL or _has_open_loop(step.bodies[0]):
+                inner.poll()
+            inner.body(step.bodies[0])
+
+        name = f"task{len(fn.module.globals)}"
+        return fn.module.define(
+            name, "void", ["ptr", "ptr", "i64", "i64"], task, attributes="noinline"
+        ), words
+
+    def run_task(self, step: Parallel | Section) -> None:
+        fn, context = self.fn, self.frame.context
+        if isinstance(step, Section):
+            name, words = self.outline(step, self.shares)
+            fn.call("void", name, context, words, i64(0), self.frame.worker)
+        else:
+            count = i64(step.axis.extent)
+            if step.per_thread:
+                count = fn.intrinsic("smin", count, self.unchanging("i64", fn.offset(context, abi.THREADS)))
+            name, words = self.outline(step, count)
+            fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
+        self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
+
+    def leave_if(self, status: Val) -> None:
+        with self.fn.when(self.fn.op("icmp ne", status, 0), rare=True):
+            self.fn.leave()
+
+    def spend(self, work: float) -> None:
+        """See Note [Polling]."""
+        fn = self.fn
+        left = fn.op("sub", fn.load("i64", self.patience, 8), int(min(work, _POLL_INTERVAL)) + 1)
+        fn.store(left, self.patience, 8)
+        with fn.when(fn.op("icmp slt", left, 0), rare=True):
+            self.poll()
+
+    def poll(self) -> None:
+        self.fn.store(i64(_POLL_INTERVAL), self.patience, 8)
+        self.leave_if(self.fn.call("i64", "gf_poll", self.frame.context, self.frame.worker))
+
+    def claim_status(self, status: int) -> Val:
+        """Whether this is the first failure, whose details are the ones reported."""
+        claim = self.fn.module.define("claim", "i1", ["ptr", "i64"], _claim, attributes="noinline cold")
+        return self.fn.call("i1", claim, self.frame.context, i64(status))
+
+    def fail(self, step: Fail) -> None:
+        fn, failed = self.fn, self.value(step.inputs[0])
+        with fn.when(fn.any(failed), rare=True):
+            details = self.at_first(failed, [self.value(detail) for detail in step.inputs[1:]])
+            with fn.when(self.claim_status(self.numbers[step.check] + 1)):
+                for position, detail in enumerate(details):
+                    byte_sized = fn.convert("zext", detail, "i8") if detail.type == "i1" else detail
+                    fn.store(byte_sized, fn.offset(self.frame.context, abi.DETAILS + 8 * position))
+            fn.leave()
+
+    def call(self, step: Product | Call) -> None:
+        fn, scratch = self.fn, self.in_arena(self.scratch)
+        places = [p for p in (*step.inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
+        pointers = [self.locate(place)[0][0] for place in places]
+        if isinstance(step, Product):
+            share = (_as_value(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
+            _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share)
+        elif isinstance(step.callee, Stmt):
+            table = fn.variable(f"[{len(pointers)} x ptr]")
+            for position, pointer in enumerate(pointers):
+                fn.store(pointer, fn.offset(table, position, "ptr"), 8)
+            self.leave_if(
+                fn.call("i64", "gf_callback", self.frame.context, i64(self.numbers[step.callee]), table)
+            )
+        elif starved := step.callee.emit(fn, pointers, scratch):
+            with fn.when(starved, rare=True):
+                self.claim_status(abi.OUT_OF_MEMORY)
+                fn.leave()
+
+    def cleared_rows(self, buffer: Buffer) -> Val:
+        return self.fn.offset(self.slot(buffer), self.memory.slot_bytes)
+
+    def reserve(self, buffer: Buffer, rows: Val) -> None:
+        fn, counter = self.fn, self.cleared_rows(buffer)
+        cleared = fn.load("i64", counter, 8)
+        with fn.when(fn.op("icmp sgt", rows, cleared), rare=True):
+            rows = fn.op("add", rows, _GROWTH // max(buffer.nbytes, 1))
+            extend = fn.module.define(
+                "extend", "i64", ["ptr", "ptr", "i64", "i64"], _extend, attributes="noinline"
+            )
+            sizes = (fn.op("mul", count, buffer.nbytes) for count in (cleared, rows))
+            self.leave_if(fn.call("i64", extend, self.frame.context, self.slot(buffer), *sizes))
+            fn.store(rows, counter, 8)
+
+    def refill(self, buffer: Buffer, sources: Sequence[Buffer]) -> None:
+        fn = self.fn
+        fn.store(i64(0), self.cleared_rows(buffer), 8)
+        for source in sources:
+            rows = fn.load("i64", self.cleared_rows(source), 8)
+            self.reserve(buffer, rows)
+            nbytes = fn.op("mul", rows, buffer.nbytes)
+            fn.call(
+                "void",
+                "llvm.memcpy.p0.p0.i64",
+                self.base(buffer),
+                self.base(source),
+                nbytes,
+                Val("i1", "false"),
+            )
+
+
+def _as_value(position: Val | int) -> Val:
+    return position if isinstance(position, Val) else i64(position)
+
+
+def _claim(fn: Function, context: Val, status: Val) -> Val:
+    outcome = fn.let(
+        "{i64, i1}", f"cmpxchg {fn.offset(context, abi.STATUS)}, i64 0, {status} seq_cst seq_cst"
+    )
+    return fn.let("i1", f"extractvalue {outcome}, 1")
+
+
+def _extend(fn: Function, context: Val, slot: Val, old: Val, new: Val) -> Val:
+    """Lengthen a growing buffer from `old` to `new` bytes, with zeros."""
+    with fn.when(fn.op("icmp sgt", new, fn.load("i64", fn.offset(slot, 8), 8))):
+        status = fn.call("i64", "gf_grow", context, slot, new)
+        with fn.when(fn.op("icmp ne", status, 0)):
+            fn.leave(status)
+    fresh = fn.offset(fn.load("ptr", slot, 8), old)
+    fn.call("void", "llvm.memset.p0.i64", fresh, Val("i8", "0"), fn.op("sub", new, old), Val("i1", "false"))
+    return i64(0)

@@ -1,0 +1,25 @@
+"""Which routine computes a CoreOp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....base.errors import InvalidIR
+from ....base.types import Type
+from ....ir.linalg import MatrixOp
+from ....ir.ops import CoreOp
+from ....ir.sorting import ArgSort
+from ...routine import Routine
+from ...target import Target
+from .linalg import matrix_routine
+from .sorting import argsort
+
+
+def routine_for(op: CoreOp, operands: Sequence[Type], target: Target) -> Routine:
+    """The routine for one application, given the operands' types without their leading axes."""
+    match op:
+        case ArgSort():
+            return argsort(*operands)
+        case MatrixOp():
+            return matrix_routine(op, operands, target)
+    raise InvalidIR(f"no routine computes {op}")

@@ -1,0 +1,120 @@
+"""Calls the LAPACK that NumPy ships, through the inner loops of its linear algebra ufuncs.
+
+The loops are plain C functions that need no GIL, and they give NumPy's own results and failures. They are
+private to NumPy, so each is checked against its ufunc before native code may call it.
+
+Note [No workspace]
+A loop that cannot allocate its workspace returns without writing its results, and tells only the thread's
+Python state, which a worker does not have. So the caller first marks a result, and looks for the mark after.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from ....base.types import Shape
+from ...llvm import Function, Val, i64
+
+_INVALID = 8  # NPY_FPE_INVALID, the floating-point flag by which a loop reports failure
+_TAKE_FLAGS = 28  # the place of PyUFunc_getfperr, which also clears them, in NumPy's public ufunc API
+_MARK = 0x7FF4_6772_6164_6675  # a signalling NaN, which arithmetic never gives
+
+
+def mark(fn: Function, result: Val) -> None:
+    """See Note [No workspace]."""
+    fn.store(i64(_MARK), result, 8)
+
+
+def is_marked(fn: Function, result: Val) -> Val:
+    return fn.op("icmp eq", fn.load("i64", result, 8), _MARK)
+
+
+def call(fn: Function, name: str, pointers: Sequence[Val], shapes: Sequence[Shape]) -> Val:
+    """Apply a ufunc once to C-contiguous float64 operands and then results. Gives whether it failed."""
+    name = _spelling(name, shapes[0])
+    loop, flags = f"numpy_{name}", "numpy_take_float_flags"
+    fn.module.imports.update({loop: _checked_loop(name), flags: _take_flags()})
+    arguments = fn.variable(f"[{len(pointers)} x ptr]")
+    for k, pointer in enumerate(pointers):
+        fn.store(pointer, fn.offset(arguments, k, "ptr"), 8)
+    extents, steps = (fn.module.table([i64(x) for x in numbers]) for numbers in _layout(name, shapes))
+    fn.call("i32", flags)
+    fn.call("void", loop, arguments, extents, steps, Val("ptr", "null"))
+    return fn.op("icmp ne", fn.op("and", fn.call("i32", flags), _INVALID), 0)
+
+
+def _ufunc(name: str) -> Any:
+    return getattr(importlib.import_module("numpy.linalg._umath_linalg"), name, None)
+
+
+def _spelling(name: str, shape: Shape) -> str:
+    """NumPy 2.0 has separate ufuncs for wide and for tall matrices."""
+    if _ufunc(name):
+        return name
+    side = "_m" if shape[0] < shape[1] + (name == "qr_r_raw") else "_n"
+    return name.replace("svd", "svd" + side) if name.startswith("svd") else name + side
+
+
+def _layout(name: str, shapes: Sequence[Shape]) -> tuple[list[int], list[int]]:
+    """The `dimensions` and `steps` of a loop that makes one trip."""
+    labels = re.findall(r"\w+", _ufunc(name).signature)
+    extents = dict(zip(labels, (extent for shape in shapes for extent in shape), strict=True))
+    strides = [stride for shape in shapes for stride in (8 * max((1, *shape[1:])), 8)[2 - len(shape) :]]
+    return [1, *extents.values()], [0] * len(shapes) + strides
+
+
+class _UfuncFields(ctypes.Structure):
+    """The start of PyUFuncObject."""
+
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
+        ("functions", ctypes.POINTER(ctypes.c_void_p)),
+        ("data", ctypes.c_void_p),
+        ("ntypes", ctypes.c_int),
+    )
+
+
+@cache
+def _checked_loop(name: str) -> int:
+    """The address of a ufunc's float64 loop."""
+    ufunc = _ufunc(name)
+    _expect(isinstance(ufunc, np.ufunc), name)
+    fields, types = _UfuncFields.from_address(id(ufunc)), "d" * ufunc.nin + "->" + "d" * ufunc.nout
+    _expect((fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes), name)
+    _expect(types in ufunc.types, name)
+    address: int = fields.functions[ufunc.types.index(types)]
+
+    sample = np.array([[2.0, 0.5], [0.25, 3.0]])
+    operands = [sample, sample[0] / 2 if name.startswith("qr") else sample.T][: ufunc.nin]
+    results = ufunc(*(x.copy() for x in operands))
+    expected = results if ufunc.nout > 1 else [results]
+    arrays = [x.copy() for x in operands] + [np.zeros(np.shape(x)) for x in expected]
+    words = [[x.ctypes.data for x in arrays], *_layout(name, [x.shape for x in arrays]), [0]]
+    loop = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(address)
+    loop(*((ctypes.c_int64 * len(numbers))(*numbers) for numbers in words))
+    _expect(all(map(np.allclose, arrays[ufunc.nin :], expected)), name)
+    return address
+
+
+@cache
+def _take_flags() -> int:
+    capsule = importlib.import_module("numpy._core._multiarray_umath")._UFUNC_API
+    unwrap = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    address: int = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_TAKE_FLAGS]
+    return address
+
+
+def _expect(condition: bool, name: str) -> None:
+    if not condition:
+        raise RuntimeError(
+            f"native code cannot call `{name}` in NumPy {np.__version__}, whose LAPACK interface is not the"
+            " one gradfuse knows; upgrade gradfuse, or run this function without Jit"
+        )

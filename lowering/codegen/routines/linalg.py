@@ -1,0 +1,132 @@
+"""Routines for the ops of ir/linalg.py: LAPACK, after a quicker way where there is one."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from ....base.errors import InvalidIR
+from ....base.types import FLAG, Shape, Type
+from ....ir import linalg as ops
+from ...abi import aligned
+from ...llvm import Function, Val, constant, i64
+from ...routine import Routine
+from ...target import Target
+from . import lapack, tiny, triangular
+
+_FALSE = Val("i1", "false")
+
+
+def matrix_routine(op: ops.MatrixOp, operands: Sequence[Type], target: Target) -> Routine:
+    results = op.infer_core(*operands)
+    shapes = [x.shape for x in (*operands, *results) if x != FLAG]
+    (m, n), width = shapes[0], shapes[-1][-1] if shapes[-1] else 0
+    name = ".".join([*re.findall(r"\w+", repr(op)), *("x".join(map(str, shape)) for shape in shapes)])
+    filled = [k for k in range(len(operands), len(shapes)) if math.prod(shapes[k])]
+    may_starve = bool(filled) and not isinstance(op, ops.Known | ops.TriangularSolve)
+
+    def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> Val | None:
+        arguments = [scratch, *pointers[: len(shapes)]]
+        fn.module.define(name, "i1", ["ptr"] * len(arguments), lambda *params: _body(op, shapes, *params))
+        if may_starve:
+            lapack.mark(fn, pointers[filled[0]])
+        failed = fn.call("i1", name, *arguments)
+        if results[-1] == FLAG:
+            fn.store(fn.convert("zext", failed, "i8"), pointers[-1])
+        return lapack.is_marked(fn, pointers[filled[0]]) if may_starve else None
+
+    match op:
+        case ops.Known():
+            return Routine(emit, 0, m * n)
+        case ops.TriangularSolve():
+            return Routine(emit, triangular.scratch_bytes(n, width, target), n * n * width)
+        case ops.Solve():
+            return Routine(emit, triangular.scratch_bytes(n, width, target), n * n * (n + 2 * width))
+        case ops.Qr():
+            return Routine(emit, aligned(8 * (m + 1) * n), 4 * m * n * min(m, n) + 2000)
+        case ops.Eigh() | ops.Svd():
+            return Routine(emit, 0, 30 * m * n * min(m, n) + 2000)
+    return Routine(emit, 0, 2 * n**3)
+
+
+def _body(op: ops.MatrixOp, shapes: list[Shape], fn: Function, scratch: Val, *pointers: Val) -> Val:
+    """Fill the results, and give whether the op failed."""
+    m, n = shapes[0]
+    is_tiny = 0 < n <= tiny.LARGEST
+    match op:
+        case ops.Known():
+            _copy(fn, pointers[-1], pointers[0], m * n)
+            return _FALSE
+        case ops.TriangularSolve(lower, unit):
+            a, b, x = pointers
+            triangular.solve(fn, n, shapes[1][1], a, b, x, scratch, constant("i1", lower), unit)
+            return _FALSE
+        case ops.Solve():
+            a, b, x = pointers
+            if is_tiny:
+                tiny.solve(fn, n, shapes[1][1], a, b, x)
+            else:
+                triangular.solve_if_triangular(fn, n, shapes[1][1], a, b, x, scratch)
+            name = "solve"
+        case ops.Inverse() | ops.Det() | ops.LogDet() | ops.Cholesky():
+            name, shortcut = _SQUARE[type(op)]
+            if is_tiny:
+                shortcut(fn, n, *pointers)
+        case ops.Eigh(vectors, lower):
+            name = ("eigh" if vectors else "eigvalsh") + ("_lo" if lower else "_up")
+        case ops.Svd(vectors, full):
+            _leave_unless_finite(fn, pointers, shapes)
+            name = "svd" if not vectors else "svd_f" if full else "svd_s"
+        case ops.Qr():
+            return _qr(fn, shapes, scratch, *pointers)
+        case _:
+            raise InvalidIR(f"no routine computes {op}")
+    return lapack.call(fn, name, pointers, shapes)
+
+
+_SQUARE: dict[type, tuple[str, Callable[..., None]]] = {
+    ops.Inverse: ("inv", tiny.inverse),
+    ops.Det: ("det", tiny.det),
+    ops.LogDet: ("slogdet", tiny.log_det),
+    ops.Cholesky: ("cholesky_lo", tiny.cholesky),
+}
+
+
+def _copy(fn: Function, to: Val, source: Val, count: int) -> None:
+    fn.call("void", "llvm.memcpy.p0.p0.i64", to, source, i64(8 * count), _FALSE)
+
+
+def _leave_unless_finite(fn: Function, pointers: Sequence[Val], shapes: Sequence[Shape]) -> None:
+    """With NaNs for results, and failing if a NaN is the reason."""
+    largest = fn.variable("i64")
+    fn.store(i64(0), largest)
+    with fn.loop(0, math.prod(shapes[0])) as i:
+        magnitude = fn.op("and", fn.load("i64", fn.offset(pointers[0], i, "i64")), 2**63 - 1)
+        fn.store(fn.intrinsic("umax", fn.load("i64", largest), magnitude), largest)
+    bits, infinity = fn.load("i64", largest), 0x7FF << 52
+    with fn.when(fn.op("icmp uge", bits, infinity), rare=True):
+        for result, shape in zip(pointers[1:], shapes[1:]):
+            with fn.loop(0, math.prod(shape)) as i:
+                fn.store(constant("double", math.nan), fn.offset(result, i, "double"))
+        fn.leave(fn.op("icmp ugt", bits, infinity))
+
+
+def _qr(fn: Function, shapes: Sequence[Shape], reflectors: Val, a: Val, q: Val, r: Val) -> Val:
+    """LAPACK overwrites a copy of a with r, and below its diagonal the reflections that make up q."""
+    (m, n), (_, k), _ = shapes
+    factors = fn.offset(reflectors, m * n, "double")
+    _copy(fn, reflectors, a, m * n)
+    if m and n:
+        lapack.mark(fn, factors)
+        lapack.call(fn, "qr_r_raw", [reflectors, factors], [(m, n), (min(m, n),)])
+        with fn.when(lapack.is_marked(fn, factors), rare=True):
+            fn.leave(_FALSE)  # q keeps its own mark
+    with fn.loop(0, k) as i, fn.loop(0, n) as j:
+        index = fn.op("add", fn.op("mul", i, n), j)
+        entry = fn.load("double", fn.offset(reflectors, index, "double"))
+        fn.store(
+            fn.select(fn.op("icmp sle", i, j), entry, constant("double", 0.0)), fn.offset(r, index, "double")
+        )
+    name = "qr_complete" if k > n else "qr_reduced"
+    return lapack.call(fn, name, [reflectors, factors, q], [(m, n), (min(m, n),), (m, k)])

@@ -1,0 +1,1 @@
+"""From SSA to a tree of fused loops."""

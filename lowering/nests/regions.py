@@ -1,0 +1,179 @@
+"""Lowers If and Loop. An array that a region updates keeps its buffer, so no trip or branch copies it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from ...base.types import INDEX
+from ...ir.ops import ENDLESS, Callback, If, Loop, Rerun, Write
+from ...ir.program import Block, Stmt, Value, Var, number_in
+from ..dependence import sharing
+from ..loops import (
+    MAY_FAIL,
+    READ,
+    Axis,
+    Body,
+    Branch,
+    Buffer,
+    Call,
+    For,
+    Index,
+    Load,
+    Position,
+    Rewrite,
+    Store,
+    store,
+    whole,
+)
+from .fusion import fuse
+from .storage import Lazy, Nest, Storage
+
+# (block, its arguments, the captured variables that nothing reads afterwards) -> its results
+LowerBlock: TypeAlias = Callable[[Block, Sequence[Lazy], Collection[Var]], list[Lazy]]
+
+_SMALLEST_BATCH = 64
+
+
+def branch(storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock) -> list[Lazy]:
+    condition = storage.computed(stmt.operands[0]).entry(())
+    for var in stmt.reads:
+        storage.computed(var)
+    reused = {x for region in stmt.regions for x in _overwritten(region)}
+    owned = [
+        storage.take(var, leaving) for var in leaving if var in reused and storage.can_take(var, leaving)
+    ]
+    spare = [var for var in leaving if not storage[var].reads.isdisjoint(owned)]
+    arms = [_apart(storage, region, (), spare, lower) for region in stmt.regions]
+    for var in spare:
+        storage.drop(var)
+    buffers: list[Buffer] = []
+    for var, *ends in zip(stmt.results, *(results for _, results in arms)):
+        in_place = (end.buffer for end in ends if end.buffer in owned and end.buffer not in buffers)
+        buffers.append(next(in_place, None) or Buffer(*var.type))
+    bodies = tuple(_finish(storage, nests, buffers, results) for nests, results in arms)
+    storage.add((), Branch(inputs=(condition,), bodies=bodies, at=stmt.at))
+    return [Lazy.of(buffer) for buffer in buffers]
+
+
+def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[Lazy]:
+    """A callback that overwrites the attempt, which is otherwise left where it is."""
+    failed, attempt, arguments = (
+        stmt.operands[0],
+        stmt.operands[1 : 1 + op.count],
+        stmt.operands[1 + op.count :],
+    )
+    condition, inputs = storage.computed(failed).entry(()), [storage.stored(x) for x in arguments]
+    outputs: list[Buffer] = []
+    for x in attempt:
+        is_free = storage[x].buffer not in inputs + outputs
+        outputs.append(storage.take(x, leaving if is_free else ()))
+    for buffer in inputs + outputs:
+        buffer.pinned = True
+    callee = replace(stmt, op=Callback(op.run, tuple(x.type for x in attempt)), operands=arguments)
+    places = [tuple(map(whole, buffers)) for buffers in (inputs, outputs)]
+    call = Call(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
+    storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
+    return [Lazy.of(buffer) for buffer in outputs]
+
+
+def loop(
+    storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock, unread: Collection[int]
+) -> list[Lazy]:
+    """`unread` has the positions of the operands whose first values do not matter."""
+    (body,), count, stoppable = stmt.regions, number_in(stmt.operands[0]), stmt.op == Loop(stoppable=True)
+    counted = count is not None and not stoppable
+    bound = () if counted else (Load(storage.copy(storage[stmt.operands[0]]), ()),)
+    for var in body.captures:
+        storage.computed(var)
+    carries = []
+    for position, value in enumerate(stmt.operands[1:], 1):
+        needed = (*body.captures, *stmt.operands[position + 1 :])
+        done = [var for var in leaving if var is value and var not in needed]
+        carries.append(storage.take(value, done, blank=position in unread))
+        for var in done:
+            storage.drop(var)
+    axis = Axis(max(count, 0) if counted else ENDLESS)
+    nests, results = _apart(storage, body, [_trip(axis, 0), *map(Lazy.of, carries)], (), lower)
+    if counted:
+        steps = For(axis=axis, bodies=(_finish(storage, nests, carries, results),), at=stmt.at)
+        if not _add_row_by_row(storage, steps, carries):
+            storage.add((), steps)
+        return [Lazy.filled(INDEX, axis.extent), *map(Lazy.of, carries)]
+    tally = storage.copy(Lazy.filled(INDEX, 0))
+    inner = _finish(storage, nests, [*carries, tally], [*results, _trip(axis, 1)])
+    inputs = bound + ((Load(carries[0], ()),) if stoppable else ())
+    storage.add(
+        (), For(axis=axis, inputs=inputs, outputs=MAY_FAIL, combine="fail", bodies=(inner,), at=stmt.at)
+    )
+    return [Lazy.of(buffer) for buffer in (tally, *carries)]
+
+
+def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> bool:
+    """If every step treats the rows of a batch apart, each row can take all its steps while it is in cache.
+
+    The batch then is the outer loop, and may fuse with its neighbours, the backward loop among them.
+    Each row repeats the scalar work, such as counting time, on copies of its own.
+    """
+    rest = [step for step in steps.body if not (isinstance(step, Store) and not step.outputs[0].at)]
+    batch = rest[0] if len(rest) == 1 else None
+    if not isinstance(batch, For) or batch.inputs or batch.axis.extent < _SMALLEST_BATCH:
+        return False
+    row, scalars = (
+        (Index.of(batch.axis),),
+        [step.outputs[0].buffer for step in steps.body if step is not batch],
+    )
+    if any(mode != READ and place.buffer in scalars for place, mode in batch.accesses):
+        return False
+    copies = {buffer: Load(Buffer(buffer.dtype, (batch.axis.extent,)), row) for buffer in scalars}
+    body = [inner for step in steps.body for inner in (batch.body if step is batch else [step])]
+    places = {buffer: lambda at, copy=copy: copy for buffer, copy in copies.items()}
+    one_row = Rewrite(places=places).step(replace(steps, bodies=(tuple(body),)))
+    if not all(
+        use.mode == READ or use.slabs
+        for use in sharing(one_row.accesses, batch.axis, lambda _: None).values()
+    ):
+        return False
+    carried = [(Load(buffer, ()), copy) for buffer, copy in copies.items() if buffer in carries]
+    storage.add([batch.axis], *(store(copy, scalar, at=steps.at) for scalar, copy in carried), one_row)
+    for scalar, copy in carried:
+        storage.add((), store(scalar, Load(copy.buffer, (Index(),)), at=steps.at))
+    return True
+
+
+def _trip(axis: Axis, offset: int) -> Lazy:
+    return Lazy(INDEX, lambda at: Position(Index(Index.of(axis).terms, offset)))
+
+
+def _apart(
+    storage: Storage, block: Block, arguments: Sequence[Lazy], spare: Sequence[Var], lower: LowerBlock
+) -> tuple[list[Nest], list[Lazy]]:
+    """A region's nests and results. The live values are left as they were."""
+    before = {var: storage[var] for var in spare}
+    outer = storage.nests, storage.kept, storage.at
+    storage.nests, storage.kept = [], storage.live.keys() - spare
+    lowered = storage.nests, lower(block, arguments, spare)
+    storage.nests, storage.kept, storage.at = outer
+    for var, lazy in before.items():
+        storage.bind(var, lazy)
+    return lowered
+
+
+def _finish(storage: Storage, nests: list[Nest], buffers: Sequence[Buffer], results: Sequence[Lazy]) -> Body:
+    """A region's loops, ending with its results in `buffers`."""
+    outer, storage.nests = storage.nests, nests
+    storage.assign(buffers, results)
+    storage.nests = outer
+    return fuse(nests)
+
+
+def _overwritten(block: Block) -> set[Value]:
+    """The values whose buffers a region would like to take over."""
+    found = set(block.results)
+    for stmt in block.stmts:
+        if isinstance(stmt.op, Write | Loop):
+            found.update(stmt.operands[:1] if isinstance(stmt.op, Write) else stmt.operands[1:])
+        elif isinstance(stmt.op, If):
+            found.update(*map(_overwritten, stmt.regions))
+    return found

@@ -1,0 +1,1 @@
+"""Passes over the loops: vectors, threads and memory."""

@@ -1,0 +1,85 @@
+"""How long steps take, roughly. The unit is one vector addition, about half a cycle."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+from ...ir.elementwise import PRIMITIVES, Elementwise
+from ...ir.program import Stmt
+from ..loops import (
+    Apply,
+    Branch,
+    Call,
+    EachLane,
+    For,
+    Load,
+    Parallel,
+    Path,
+    Product,
+    Section,
+    Step,
+    parts_of,
+    walk,
+)
+from ..target import Target
+
+MICROSECOND = 6000
+_GUESSED_TRIPS = 32  # of a loop whose length is known only at run time
+
+
+def trips(loop: For) -> int:
+    return min(loop.axis.extent, _GUESSED_TRIPS) if loop.inputs else loop.chunk_size or loop.axis.extent
+
+
+def executions(path: Path) -> int:
+    """How often a step with this path runs, counting each lane."""
+    return math.prod(trips(step) for step in path if isinstance(step, For))
+
+
+class Costs:
+    """Estimates for one compilation."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.arithmetic = cache(self._arithmetic)
+        self.duration = cache(self._duration)
+        self.lanes = cache(self._lanes)
+
+    def _arithmetic(self, step: Step) -> float:
+        """Of a step without its bodies and its memory accesses."""
+        if isinstance(step, Product):
+            m, n, k = (math.prod(a.extent for a in side) for side in (step.rows, step.columns, step.summed))
+            return (m * n * k + 2 * (m * k + k * n + m * n)) / self.lanes(step)
+        if isinstance(step, Call) and step.rare:
+            return 0
+        if isinstance(step, Call):
+            return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
+        applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]
+        return sum(PRIMITIVES[op.name].cost if isinstance(op, Elementwise) else 1 for op in applied)
+
+    def _lanes(self, step: Step) -> int:
+        """How many of a step's narrowest floats, or else of its widest integers, fill a vector register."""
+        leaves = (part for inner, _ in walk([step]) for part in parts_of(inner.inputs + inner.outputs))
+        dtypes = {part.dtype for part in leaves if isinstance(part, Load | Apply)}
+        floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
+        return self.target.vector_bytes // min(floats or [max([4, *(dtype.itemsize for dtype in dtypes)])])
+
+    def _duration(self, step: Step) -> float:
+        """On one thread, as the step stands."""
+        inner = [sum(map(self.duration, body)) for body in step.bodies]
+        if isinstance(step, For) and step.lane:
+            per_lane = sum(self.duration(child) for child in step.body if isinstance(child, EachLane))
+            return trips(step) * (per_lane + (inner[0] - per_lane) / min(step.width, self.lanes(step)))
+        if isinstance(step, For):
+            return trips(step) * (inner[0] + 1)
+        if isinstance(step, Parallel):
+            return inner[0] * (1 if step.per_thread else step.axis.extent)
+        if isinstance(step, Branch | EachLane | Section):
+            return max(inner)
+        return self.arithmetic(step) + sum(_distance(place.buffer.nbytes) for place, _ in step.own_accesses)
+
+
+def _distance(nbytes: int) -> int:
+    """The cost of an access to a buffer of this size, by the level of cache that can hold it."""
+    return 1 if nbytes <= 1 << 15 else 3 if nbytes <= 1 << 18 else 6

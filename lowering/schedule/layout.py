@@ -1,0 +1,136 @@
+"""Lays buffers out so that vector loops find their lanes side by side."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from ...ir.ops import ENDLESS
+from ..loops import (
+    READ,
+    Axis,
+    Body,
+    Buffer,
+    Call,
+    Coordinates,
+    For,
+    Index,
+    Load,
+    Path,
+    Product,
+    Rewrite,
+    Step,
+    axes_for,
+    coordinates,
+    in_loops,
+    store,
+    vector_loop,
+    walk,
+)
+from .cost import executions
+from .lifetimes import local_buffers, scopes
+from .vectorise import COPY
+
+
+def _lane_dimensions(step: Step, path: Path) -> Iterator[tuple[Buffer, int]]:
+    """The buffer and dimension along which the lanes of each of a step's accesses lie."""
+    if loop := vector_loop(path):
+        for place, _ in step.own_accesses:
+            yield from (
+                (place.buffer, k) for k, index in enumerate(place.at) if abs(index.step(loop.axis)) == 1
+            )
+
+
+def _votes(body: Body) -> defaultdict[Buffer, Counter[int]]:
+    votes: defaultdict[Buffer, Counter[int]] = defaultdict(Counter)
+    for step, path in walk(body):
+        for buffer, dimension in _lane_dimensions(step, path):
+            votes[buffer][dimension] += executions(path)
+    return votes
+
+
+def choose_layouts(body: Body) -> Body:
+    """Transpose temporaries, and give a loop its own copy of any other array that it visits often."""
+    for buffer, votes in _votes(body).items():
+        if not buffer.has_fixed_layout:
+            buffer.fastest = votes.most_common(1)[0][0]
+    local = local_buffers(body)
+
+    def visit(steps: Body) -> Iterator[Step]:
+        for step in steps:
+            before, step, after = (
+                _restage(step, local[step.axis]) if isinstance(step, For) else ([], step, [])
+            )
+            yield from (
+                *before,
+                step if isinstance(step, For) and step.lane else step.map_bodies(visit),
+                *after,
+            )
+
+    return tuple(visit(body))
+
+
+def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step]]:
+    """An array that is only read may be in use in several layouts at once; one that is written may not."""
+    written = {place.buffer for place, mode in loop.accesses if mode != READ}
+    copies: dict[tuple[Buffer, int], Buffer] = {}
+    for buffer, votes in _votes((loop,)).items():
+        for dimension, count in votes.items():
+            worthwhile = buffer.strides[dimension] != 1 and 2 * count >= COPY * buffer.size
+            possible = (
+                buffer not in local and not buffer.is_growing and (len(votes) == 1 or buffer not in written)
+            )
+            if worthwhile and possible and _takes_any_layout(buffer, loop):
+                copies[buffer, dimension] = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
+
+    def copy(source: Buffer, destination: Buffer) -> Step:
+        axes = axes_for(source.shape)
+        at = coordinates(axes)
+        return in_loops(axes, store(Load(destination, at), Load(source, at), at=loop.at))
+
+    def redirect(step: Step, path: Path) -> Step:
+        wanted = [*_lane_dimensions(step, path), *(key for key in copies if key[0] in written)]
+        places = {key[0]: partial(Load, copies[key]) for key in wanted if key in copies}
+        moved = Rewrite(places=places).step(replace(step, bodies=()))
+        return replace(
+            moved, bodies=tuple(tuple(redirect(s, (*path, step)) for s in body) for body in step.bodies)
+        )
+
+    before = [copy(buffer, staged) for (buffer, _), staged in copies.items()]
+    after = [copy(staged, buffer) for (buffer, _), staged in copies.items() if buffer in written]
+    return before, redirect(loop, ()) if copies else loop, after
+
+
+def _takes_any_layout(buffer: Buffer, loop: For) -> bool:
+    """Routines and joined loops step from one dimension into the next."""
+    for step, _ in walk([loop]):
+        for place in (place for place, _ in step.own_accesses if place.buffer is buffer):
+            axes = [(k, term) for k, index in enumerate(place.at) for term, _ in index.terms]
+            if isinstance(step, Call | Product) or any(
+                isinstance(a, Axis) and a.extent < ENDLESS and place.overrun(k, a) for k, a in axes
+            ):
+                return False
+    return True
+
+
+def add_lanes(body: Body) -> Body:
+    """Give each temporary of a vector loop a copy per lane."""
+    lane_by_lane: set[Buffer] = set()
+    for step, path in walk(body):
+        loop = vector_loop(path)
+        for place, _ in step.own_accesses:
+            if isinstance(step, Call | Product) or (
+                loop and any(index.step(loop.axis) for index in place.at)
+            ):
+                lane_by_lane.add(place.buffer)
+
+    def widened(buffer: Buffer, lane: Axis) -> Callable[[Coordinates], Load]:
+        fastest = 0 if buffer not in lane_by_lane else buffer.fastest + (buffer.fastest >= 0)
+        wide = replace(buffer, shape=(lane.extent, *buffer.shape), fastest=fastest)
+        return lambda at: Load(wide, (Index.of(lane), *at))
+
+    owners = {buffer: vector_loop(scope.path) for buffer, scope in scopes(body).items()}
+    moves = {buffer: widened(buffer, loop.lane) for buffer, loop in owners.items() if loop and loop.lane}
+    return Rewrite(places=moves).body(body)

@@ -1,0 +1,180 @@
+"""Which loop each temporary belongs to, and what follows from that: smaller buffers and free trips."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from ..dependence import Sharing, sharing
+from ..loops import (
+    READ,
+    STATUS,
+    Axis,
+    Body,
+    Branch,
+    Buffer,
+    Coordinates,
+    Expr,
+    For,
+    Index,
+    Load,
+    Path,
+    Position,
+    Rewrite,
+    Step,
+    parts_of,
+    walk,
+)
+
+
+class Scope(NamedTuple):
+    """The innermost steps that enclose all accesses to a temporary. Each trip of them starts it afresh."""
+
+    path: Path
+    first: Step  # of the steps directly in there, the first and last that touch it
+    last: Step
+
+
+def scopes(body: Body) -> dict[Buffer, Scope]:
+    first: dict[Buffer, Path] = {}
+    last: dict[Buffer, Path] = {}
+    for step, path in walk(body):
+        full = (*path, step)
+        for place, _ in step.own_accesses:
+            if place.buffer.slot is None and place.buffer is not STATUS:
+                first.setdefault(place.buffer, full)
+                last[place.buffer] = full
+    found = {}
+    for buffer, start in first.items():
+        end, depth = last[buffer], 0
+        while depth + 1 < min(len(start), len(end)) and start[depth] is end[depth]:
+            depth += 1
+        found[buffer] = Scope(start[:depth], start[depth], end[depth])
+    return found
+
+
+def local_buffers(body: Body) -> defaultdict[Axis, set[Buffer]]:
+    """The temporaries that live within one trip, by the loop's axis."""
+    local: defaultdict[Axis, set[Buffer]] = defaultdict(set)
+    for buffer, scope in scopes(body).items():
+        for step in scope.path:
+            if isinstance(step, For):
+                local[step.axis].add(buffer)
+    return local
+
+
+def _separate_arms(body: Body) -> Body:
+    """A temporary that lives within both arms of a branch is really two, each with a narrower scope."""
+    twins: defaultdict[Step, dict[Buffer, Callable[[Coordinates], Load]]] = defaultdict(dict)
+    for buffer, scope in scopes(body).items():
+        owner = scope.path[-1] if scope.path else None
+        if isinstance(owner, Branch) and scope.first in owner.bodies[0] and scope.last in owner.bodies[1]:
+            twins[owner][buffer] = partial(Load, replace(buffer))
+
+    def visit(steps: Body) -> Iterator[Step]:
+        for step in steps:
+            new = step.map_bodies(visit)
+            if step in twins:
+                new = replace(new, bodies=(new.bodies[0], Rewrite(places=twins[step]).body(new.bodies[1])))
+            yield new
+
+    return tuple(visit(body)) if twins else body
+
+
+def shrink(body: Body) -> Body:
+    """Cut each temporary down to the part that one trip of its scope touches: a row, or one register."""
+    body = _separate_arms(body)
+    places: defaultdict[Buffer, list[Coordinates]] = defaultdict(list)
+    for step in body:
+        for place, _ in step.accesses:
+            places[place.buffer].append(place.at)
+    moves = {}
+    for buffer, scope in scopes(body).items():
+        outer = {step.axis for step in scope.path if isinstance(step, For)}
+        if outer and buffer.shape and not buffer.is_growing:
+            cuts = [_cut(set(indices), n, outer) for indices, n in zip(zip(*places[buffer]), buffer.shape)]
+            if any(extent < n for (extent, _), n in zip(cuts, buffer.shape)):
+                moves[buffer] = _move(buffer, cuts)
+    return Rewrite(places=moves).body(body)
+
+
+def _cut(indices: set[Index], extent: int, outer: Collection[Axis]) -> tuple[int, Index]:
+    """The extent that a dimension still needs, and the index at which that part starts."""
+    shifts, ends = set(), []
+    for index in indices:
+        shifts.add(frozenset(pair for pair in index.terms if pair[0] in outer))
+        if not all(isinstance(term, Axis) for term, _ in index.terms):
+            return extent, Index()
+        reach = [step * (t.extent - 1) for t, step in index.terms if isinstance(t, Axis) and t not in outer]
+        ends += [index.offset + sum(min(r, 0) for r in reach), index.offset + sum(max(r, 0) for r in reach)]
+    shift, needed = shifts.pop(), max(ends) - min(ends) + 1
+    return (
+        (extent, Index())
+        if shifts or not shift or needed >= extent
+        else (needed, Index(tuple(shift), min(ends)))
+    )
+
+
+def _move(buffer: Buffer, cuts: list[tuple[int, Index]]) -> Callable[[Coordinates], Load]:
+    small = replace(buffer, shape=tuple(extent for extent, _ in cuts if extent != 1))
+    return lambda at: Load(
+        small, tuple(Index.sum([(i, 1), (start, -1)]) for i, (n, start) in zip(at, cuts) if n != 1)
+    )
+
+
+def shared_by_trips(loop: For, outer: Collection[Axis], local: Collection[Buffer]) -> dict[Buffer, Sharing]:
+    """How the trips of a loop use the buffers that it writes and that outlive a trip."""
+    written = {place.buffer for place, mode in loop.accesses if mode != READ}
+
+    def fixed(term: Axis | Expr) -> Hashable | None:
+        for part in parts_of([term]):
+            if (
+                part not in outer
+                if isinstance(part, Axis)
+                else isinstance(part, Load) and part.buffer in written
+            ):
+                return None
+        return term
+
+    accesses = [a for a in loop.accesses if a.place.buffer in written and a.place.buffer not in local]
+    return sharing(accesses, loop.axis, fixed)
+
+
+def mark_independent(body: Body) -> Body:
+    """Find the loops whose trips may run in any order, and join nested ones that walk memory as one."""
+    local = local_buffers(body)
+
+    def visit(steps: Body, outer: frozenset[Axis]) -> Iterator[Step]:
+        for step in steps:
+            if not isinstance(step, For):
+                yield step.map_bodies(lambda inner: visit(inner, outer))
+                continue
+            uses = shared_by_trips(step, outer, local[step.axis]).values()
+            independent = not step.inputs and all(use.allows_any_order for use in uses)
+            inner = tuple(visit(step.body, outer | {step.axis}))
+            yield _collapse(replace(step, bodies=(inner,), independent=independent))
+
+    return tuple(visit(body, frozenset()))
+
+
+def _collapse(loop: For) -> For:
+    """One long loop has fewer tails than many short ones."""
+    inner = loop.body[0] if len(loop.body) == 1 else None
+    if not (isinstance(inner, For) and loop.independent and inner.independent):
+        return loop
+    parts = [part for step, _ in walk([inner]) for part in parts_of(step.inputs + step.outputs)]
+    loads = [part for part in parts if isinstance(part, Load)]
+    indices = [load.flat for load in loads] + [part.of for part in parts if isinstance(part, Position)]
+    for slow, fast in ((loop.axis, inner.axis), (inner.axis, loop.axis)):
+        if all(index.step(slow) == fast.extent * index.step(fast) for index in indices):
+            # The fast dimension now runs past its extent, which only C order makes right.
+            for load in loads:
+                load.buffer.pinned |= bool(load.flat.step(fast))
+            axis = Axis(slow.extent * fast.extent)
+            return replace(
+                loop, axis=axis, bodies=(Rewrite({slow: Index(), fast: Index.of(axis)}).body(inner.body),)
+            )
+    return loop

@@ -1,0 +1,106 @@
+"""Shares long independent loops and large matrix products out among threads.
+
+A loop is cut into chunks by its shapes alone. Each chunk accumulates into its own partial result, and
+the partials are combined in order, so no result depends on the number of threads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ...ir.ops import identity
+from ..loops import (
+    STATUS,
+    Axis,
+    Body,
+    Buffer,
+    Coordinates,
+    For,
+    Index,
+    Literal,
+    Load,
+    Parallel,
+    Product,
+    Rewrite,
+    Step,
+    coordinates,
+    in_loops,
+    store,
+)
+from .cost import MICROSECOND, Costs
+from .lifetimes import local_buffers, shared_by_trips
+
+_WORTH_THREADS = 12 * MICROSECOND
+_SHORTEST_CHUNK = 2 * MICROSECOND
+_MOST_CHUNKS = 128
+_PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane
+_PLENTY = 8  # with fewer chunks than this, long inner loops are the better ones to share
+_PARTIALS_SHARE = 0.04  # of a loop's time, what clearing and combining its partial results may add
+
+
+def parallelise(body: Body, costs: Costs) -> Body:
+    local = local_buffers(body)
+
+    def visit(steps: Body, outer: frozenset[Axis]) -> Iterator[Step]:
+        for step in steps:
+            time = costs.duration(step)
+            if time < _WORTH_THREADS:
+                yield step
+            elif isinstance(step, Product):
+                share = Axis(int(time // _SHORTEST_CHUNK))
+                yield Parallel(
+                    axis=share, per_thread=True, bodies=((replace(step, share=share),),), at=step.at
+                )
+            elif not isinstance(step, For):
+                yield step.map_bodies(lambda inner: visit(inner, outer))
+            elif step.independent and (shared := _share_out(step, outer, local[step.axis], costs)):
+                yield from shared
+            elif step.lane:
+                yield step
+            else:
+                yield replace(step, bodies=(tuple(visit(step.body, outer | {step.axis})),))
+
+    return tuple(visit(body, frozenset()))
+
+
+def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Costs) -> list[Step]:
+    uses = shared_by_trips(loop, outer, local)
+    if not all(use.allows_any_order for use in uses.values()):  # an inner loop restages a whole array
+        return []
+    totals = {buffer: use.mode for buffer, use in uses.items() if not use.slabs and buffer is not STATUS}
+    time, vectors = costs.duration(loop), math.ceil(loop.axis.extent / loop.width)
+    per_chunk = _PARTIAL_COST * loop.width * sum(b.nbytes for b in totals) / costs.target.vector_bytes
+    affordable = max(_PARTIALS_SHARE * time / per_chunk, 2 * (per_chunk < 0.1 * time)) if totals else math.inf
+    most = min(vectors, time / _SHORTEST_CHUNK, affordable, _MOST_CHUNKS)
+    long_inside = not loop.lane and all(costs.duration(s) > 4 * _WORTH_THREADS for s in loop.body if s.bodies)
+    if most < 2 or (vectors < _PLENTY and long_inside) or any(buffer.is_growing for buffer in totals):
+        return []
+    size = loop.width * math.ceil(vectors / 2 ** int(math.log2(most)))
+    chunk = Axis(math.ceil(loop.axis.extent / size))
+    each = Axis(chunk.extent)
+    clear, combine, moves = [], [], {}
+    for buffer, combiner in totals.items():
+        width = costs.target.vector_bytes // buffer.dtype.itemsize
+        partials = Buffer(buffer.dtype, (chunk.extent, buffer.size), pinned=True)
+        moves[buffer] = _into_partial(buffer, partials, chunk)
+        entry, nothing = Axis(buffer.size), Literal(buffer.dtype, identity(combiner, buffer.dtype))
+        clear.append(
+            in_loops([entry], store(Load(partials, coordinates([chunk, entry])), nothing, at=loop.at), width)
+        )
+        entry = Axis(buffer.size)
+        buffer.pinned = True
+        flat = [
+            Index.of(entry) if k == buffer.fastest % len(buffer.shape) else Index()
+            for k in range(len(buffer.shape))
+        ]
+        fold = store(Load(buffer, tuple(flat)), Load(partials, coordinates([each, entry])), combiner, loop.at)
+        combine.append(in_loops([entry], fold, width))
+    part = Rewrite(places=moves).step(replace(loop, chunk=chunk, chunk_size=size))
+    in_order = [For(axis=each, bodies=(tuple(combine),), at=loop.at)] if combine else []
+    return [Parallel(axis=chunk, bodies=((*clear, part),), at=loop.at), *in_order]
+
+
+def _into_partial(buffer: Buffer, partials: Buffer, chunk: Axis) -> Callable[[Coordinates], Load]:
+    return lambda at: Load(partials, (Index.of(chunk), Load(buffer, at).flat))

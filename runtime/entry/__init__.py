@@ -1,0 +1,1 @@
+"""The way from a call in CPython to a kernel, with no Python in between."""

@@ -1,0 +1,366 @@
+"""Turns a specialisation's Interface into the plan that the native entry follows (see runtime/machine.py).
+
+A plan may refuse a call that would have fitted, as Python then serves it. It must never accept one that
+does not fit.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import inspect
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from types import CellType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...base import forks
+from ...base.forms import (
+    Binding,
+    Contents,
+    Entries,
+    Fields,
+    Form,
+    Guard,
+    Interface,
+    Items,
+    Kind,
+    Leaf,
+    Missing,
+    Registered,
+    Static,
+    context_key,
+)
+from ...base.guards import ABSENCES, holds
+from ...base.types import BOOL, DTYPES, INDEX, Array, DType, Type
+from .. import layout
+from ..cpython import WORD, python_api, python_function
+from ..executable import Executable
+from . import machine, steps
+
+Operand = int  # a number or an address, or the complement of a byte offset in the frame
+
+_PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
+_TP_ALLOC = 47  # the number of that slot in the stable ABI
+_api = cache(python_api)
+
+
+class Plan(NamedTuple):
+    words: Array  # first, where the native entry looks
+    kept: list[object]  # everything that the words point to
+    label: object  # the owner's, to know it by
+
+
+def entry_address() -> int:
+    with forks.lock:
+        return machine.addresses()["gf_enter"]
+
+
+def write_plan(interface: Interface, executable: Executable, label: object, c_order_from: float) -> Plan:
+    """Arrays of rank `c_order_from` and above are left to Python unless they are C-contiguous."""
+    entry_address()
+    writer = _Writer(interface, executable, c_order_from)
+    return Plan(writer.write(), writer.kept, label)
+
+
+def _field_address(guard: Binding) -> int | None:
+    """Where a cell holds its contents or a function its code: the one word of it that points there now."""
+    cls, owner = type(guard.owner), id(guard.owner)
+    if guard.item or (cls, guard.key) not in ((CellType, "cell_contents"), (FunctionType, "__code__")):
+        return None
+    fields = range(owner + object.__basicsize__, owner + cls.__basicsize__, WORD)
+    found = [at for at in fields if ctypes.c_size_t.from_address(at).value == id(guard.expected.value)]
+    return found[0] if len(found) == 1 else None
+
+
+@cache
+def _type_numbers(dtype: DType) -> int:
+    """A bit for each C type that is this dtype under another name, as `long` and `long long` may be."""
+    return sum({1 << np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype})
+
+
+@cache
+def _allocator(dtype: DType) -> int:
+    return int(
+        python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
+            dtype.type, _TP_ALLOC
+        )
+    )
+
+
+def _is_boxed_later(leaf: Leaf) -> bool:
+    return leaf.kind is not Kind.ARRAY and (leaf.type.dtype == BOOL or leaf == Leaf(Kind.PYTHON, INDEX))
+
+
+def _children(form: Registered, x: Any) -> tuple[Any, ...] | None:
+    children, context = form.flatten(x)
+    return tuple(children) if context_key(context) == form.key else None
+
+
+def _is_in_instance_dict(cls: type, name: str) -> bool:
+    """Whether that is all that `getattr` looks at, if the name is there."""
+    usual = inspect.getattr_static(cls, "__getattribute__") is object.__getattribute__
+    return usual and not inspect.isdatadescriptor(inspect.getattr_static(cls, name, None))
+
+
+class _Writer:
+    def __init__(self, interface: Interface, executable: Executable, c_order_from: float) -> None:
+        self.c_order_from = c_order_from
+        self.interface, self.executable, kernel = interface, executable, executable.kernel
+        self.words = [0] * (machine.MATCH // WORD)
+        self.kept: list[object] = [executable]
+        self.arrays: dict[int, tuple[Operand, Type]] = {}  # the array arguments, by parameter number
+        self.params_matched = 0
+
+        # The frame: arguments, buffers, a word of room for each, a spare buffer, the spans, then the stack.
+        buffers = len(kernel.params) + len(kernel.results) + len(kernel.constants)
+        self.frame_bytes = steps.ARGUMENTS
+        self.arguments = self.claim(len(interface.arguments))
+        self.buffers, self.rooms, self.spare = self.claim(buffers + 1), self.claim(buffers), self.claim(1)[0]
+        self.spans = self.claim(2 * (buffers + len(interface.guards)) if interface.written else 0)[::2]
+        self.words[machine.STACK // WORD] = self.frame_bytes
+
+    def claim(self, count: int) -> list[Operand]:
+        """The next words of the frame."""
+        start, self.frame_bytes = self.frame_bytes, self.frame_bytes + count * WORD
+        return [~offset for offset in range(start, self.frame_bytes, WORD)]
+
+    def known(self, x: object) -> Operand:
+        self.kept.append(x)
+        return id(x)
+
+    def step(self, body: steps.StepBody, *operands: Operand) -> None:
+        self.words += [machine.addresses()[f"gf_step_{body.__name__}"], (2 + len(operands)) * WORD, *operands]
+
+    def push(self, body: steps.StepBody, *operands: Operand) -> Operand:
+        self.step(body, *operands)
+        return self.claim(1)[0]
+
+    def fetch(self, function: str, a: Operand = 0, b: Operand = 0) -> Operand:
+        return self.push(steps.fetch, _api(function), a, b)
+
+    def call_python(self, function: object, x: Operand) -> Operand:
+        return self.fetch("PyObject_CallOneArg", self.known(function), x)
+
+    def write(self) -> Array:
+        interface, kernel, words = self.interface, self.executable.kernel, self.words
+        if interface.keywords:
+            self.match_all(steps.items, ~steps.KEYWORD_NAMES, tuple, [*map(Static, interface.keywords)])
+        for x, form in zip(self.arguments, interface.arguments):
+            self.match(x, form)
+        for guard in interface.guards:
+            self.check(guard)
+        if interface.written:
+            self.check_written()
+        results = self.allocate()
+        for buffer, constant in zip(
+            self.buffers[len(kernel.params) + len(results) :], self.executable.constants
+        ):
+            self.step(steps.point, buffer, constant.ctypes.data)
+        words.append(0)
+
+        words[machine.FINISH // WORD] = len(words) * WORD
+        self.step(steps.run, self.executable.job, self.buffers[0])
+        for param, contents in zip(interface.written, results[len(results) - len(interface.written) :]):
+            self.step(
+                steps.perform, layout.numpy_api()["PyArray_CopyInto"], self.arrays[param][0], contents, 0
+            )
+        words[machine.RESULT // WORD] = self.build(interface.result, iter(results))
+        words.append(0)
+
+        words[machine.POSITIONAL // WORD] = len(interface.arguments) - len(interface.keywords)
+        words[machine.KEYWORDS // WORD] = len(interface.keywords)
+        words[machine.FRAME_BYTES // WORD] = self.frame_bytes
+        return np.array(words, np.int64)
+
+    def match(self, x: Operand, form: Form) -> None:
+        match form:
+            case Leaf():
+                self.match_leaf(x, form)
+            case Static():
+                self.match_static(x, form)
+            case Items(cls, children):
+                self.match_all(steps.items, x, cls, children)
+                if cls.__dictoffset__:  # a named tuple with attributes has another form
+                    self.step(steps.sized, self.fetch("PyObject_GenericGetDict", x), 0)
+            case Entries(keys, children):
+                self.match_all(
+                    steps.entries, x, dict, [part for pair in zip(keys, children) for part in pair]
+                )
+            case Fields():
+                self.match_fields(x, form)
+            case Registered():
+                self.step(steps.instance, x, self.known(form.cls))
+                self.match_all(
+                    steps.items, self.call_python(partial(_children, form), x), tuple, form.children
+                )
+
+    def match_all(self, unpack: steps.StepBody, x: Operand, cls: type, forms: Sequence[Form]) -> None:
+        self.step(unpack, x, self.known(cls), len(forms) // (2 if unpack is steps.entries else 1))
+        for part, form in zip(self.claim(len(forms)), forms):
+            self.match(part, form)
+
+    def match_fields(self, x: Operand, form: Fields) -> None:
+        """It has these attributes and no others."""
+        cls = form.cls
+        self.step(steps.instance, x, self.known(cls))
+        own: dict[str, None] = {}
+        if cls.__dictoffset__:
+            own = {name: None for name in form.names if _is_in_instance_dict(cls, name)}
+            attributes = self.fetch("PyObject_GenericGetDict", x)
+            self.step(steps.sized, attributes, len(own))
+        for name, child in zip(form.names, form.children):
+            function, holder = ("PyObject_GetItem", attributes) if name in own else ("PyObject_GetAttr", x)
+            self.match(self.fetch(function, holder, self.known(name)), child)
+        for field in dataclasses.fields(cls):
+            if field.name not in form.names:
+                self.push(
+                    steps.absent, _api("PyObject_GetAttr"), x, self.known(field.name), id(AttributeError)
+                )
+
+    def match_leaf(self, x: Operand, leaf: Leaf) -> None:
+        param, dtype = self.params_matched, leaf.type.dtype
+        self.params_matched += 1
+        if leaf.kind is Kind.ARRAY:
+            self.match_array(x, self.buffers[param], leaf.type, leaf.type.rank < self.c_order_from)
+            self.arrays[param] = x, leaf.type
+        elif leaf.kind is Kind.SCALAR:
+            self.step(steps.number, x, self.known(dtype.type), self.buffers[param])
+        elif dtype.kind == "f":
+            self.step(steps.number, x, id(float), self.buffers[param])
+        else:
+            self.step(
+                steps.integer, x, id(_PYTHON_CLASSES[dtype.kind]), self.buffers[param], self.rooms[param]
+            )
+
+    def match_array(self, x: Operand, buffer: Operand, type: Type, convert: bool = True) -> None:
+        dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
+        self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *type.shape)
+
+    def match_static(self, x: Operand, static: Static) -> None:
+        value, how = static.value, 0
+        if type(value) in (str, bytes, int):
+            how = steps.BY_EQUALITY
+        elif type(value) is float or (isinstance(value, np.number) and value.dtype in DTYPES):
+            how = np.asarray(value).itemsize
+        self.step(steps.same, x, self.known(value), how)
+
+    def check(self, guard: Guard) -> None:
+        if isinstance(guard, Binding):
+            self.check_binding(guard)
+        elif isinstance(guard, Contents):
+            self.check_contents(guard)
+        elif type(guard.container) in (list, dict):
+            unpack = steps.items if type(guard.container) is list else steps.entries
+            self.match_all(unpack, self.known(guard.container), type(guard.container), guard.expected)
+        else:
+            self.check_in_python(guard)
+
+    def check_in_python(self, guard: Guard) -> None:
+        self.match_static(self.call_python(holds, self.known(guard)), Static(True))
+
+    def check_binding(self, guard: Binding) -> None:
+        owner, item, expected = guard.owner, guard.item, guard.expected
+        missing = expected.value is Missing.MISSING
+        if type(owner) is ModuleType and not item and guard.key in vars(owner) and not missing:
+            owner, item = vars(owner), True
+        holder, key = self.known(owner), self.known(guard.key)
+        getter = "PyObject_GetItem" if item else "PyObject_GetAttr"
+        if item and type(owner) is dict and expected.key == id(expected.value):
+            self.step(steps.bound, holder, key, 0 if missing else self.known(expected.value))
+        elif missing:
+            self.push(steps.absent, _api(getter), holder, key, self.known(ABSENCES))
+        elif expected.key == id(expected.value) and (address := _field_address(guard)):
+            self.step(steps.unmoved, address, self.known(expected.value))
+        elif type(owner) is CellType and guard.key == "cell_contents":
+            self.match_static(self.fetch("PyCell_Get", holder), expected)
+        else:
+            self.match_static(self.fetch(getter, holder, key), expected)
+
+    def check_contents(self, guard: Contents) -> None:
+        snapshot, x = np.asarray(guard.snapshot, order="C"), self.known(guard.array)
+        if snapshot.dtype in DTYPES and type(guard.array) in (np.ndarray, np.memmap):
+            self.match_array(x, self.spare, Type(snapshot.dtype, snapshot.shape))
+            self.kept.append(snapshot)
+            self.step(steps.unchanged, self.spare, snapshot.ctypes.data, snapshot.nbytes)
+        else:
+            self.check_in_python(guard)
+
+    def check_written(self) -> None:
+        """A written argument must be writable, and share no memory with another or with a captured array."""
+        written = self.interface.written
+        order = [*written, *(param for param in self.arrays if param not in written)]
+        arrays = [(self.arrays[param][0], self.arrays[param][1].dtype.itemsize) for param in order]
+        captured = [guard.array for guard in self.interface.guards if isinstance(guard, Contents)]
+        arrays += [(self.known(array), array.itemsize) for array in captured]
+        for k, (x, itemsize) in enumerate(arrays):
+            self.step(steps.span, x, self.spans[k], itemsize, k < len(written))
+        for k in range(len(written)):
+            self.step(steps.apart, self.spans[k], len(arrays) - k - 1)
+
+    def allocate(self) -> list[Operand]:
+        kernel = self.executable.kernel
+        kinds = [*_leaf_kinds(self.interface.result), *[Kind.ARRAY] * len(self.interface.written)]
+        leaves = [Leaf(kind, type) for kind, type in zip(kinds, kernel.results, strict=True)]
+        return [self.allocate_leaf(leaf, k) for k, leaf in enumerate(leaves, len(kernel.params))]
+
+    def allocate_leaf(self, leaf: Leaf, position: int) -> Operand:
+        """The object of a result, or the word that will hold its number."""
+        buffer, dtype = self.buffers[position], np.dtype(leaf.type.dtype.str)
+        if _is_boxed_later(leaf):
+            self.step(steps.reserve, buffer, self.rooms[position])
+            return self.rooms[position]
+        if leaf.kind is Kind.ARRAY:
+            return self.push(steps.new_array, buffer, self.known(dtype), leaf.type.rank, *leaf.type.shape)
+        if leaf.kind is Kind.SCALAR:
+            return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(leaf.type.dtype.type))
+        return self.push(steps.new_float, buffer)
+
+    def build(self, form: Form, results: Iterator[Operand]) -> Operand:
+        if isinstance(form, Leaf):
+            return self.build_leaf(form, next(results))
+        if isinstance(form, Static):
+            return self.known(form.value)
+        children = [self.build(child, results) for child in form.children]
+        if isinstance(form, Items):
+            return self.build_sequence(form.cls, children)
+        if isinstance(form, Registered):
+            return self.call_python(
+                partial(form.unflatten, form.context), self.build_sequence(list, children)
+            )
+        if isinstance(form, Entries):
+            x, store, keys = self.fetch("PyDict_New"), "PyDict_SetItem", [key.value for key in form.keys]
+        else:
+            x = self.call_python(object.__new__, self.known(form.cls))
+            store, keys = "PyObject_GenericSetAttr", list(form.names)
+        for key, child in zip(keys, children):
+            self.step(steps.perform, _api(store), x, self.known(key), child)
+        return x
+
+    def build_leaf(self, leaf: Leaf, x: Operand) -> Operand:
+        if not _is_boxed_later(leaf):
+            return x
+        if leaf.type.dtype != BOOL:
+            return self.fetch("PyLong_FromLongLong", x)
+        flag = self.fetch("PyBool_FromLong", x)
+        if leaf.kind is Kind.PYTHON:
+            return flag
+        return self.fetch("PyObject_GetItem", self.known((np.False_, np.True_)), flag)
+
+    def build_sequence(self, cls: type, children: Sequence[Operand]) -> Operand:
+        count = len(children)
+        if cls in (tuple, list):
+            constructor = _api("PyTuple_New" if cls is tuple else "PyList_New"), count, 0
+        else:
+            constructor = _api("PyType_GenericAlloc"), self.known(cls), count
+        return self.push(steps.new_sequence, *constructor, count, *children)
+
+
+def _leaf_kinds(form: Form) -> Iterator[Kind]:
+    if isinstance(form, Leaf):
+        yield form.kind
+    elif not isinstance(form, Static):
+        for child in form.children:
+            yield from _leaf_kinds(child)

@@ -1,0 +1,1016 @@
+"""Hints work when followed: for each kind, a program that raises it, and that program mended as it says.
+
+A program takes `way`, which is 0 as first written and then counts the ways out that its hint offers.
+"""
+
+import contextlib
+import ctypes
+import ctypes.util
+import importlib
+import math
+import os
+import re
+import sys
+import tempfile
+import textwrap
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property, partial, reduce, wraps
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.integrate
+import scipy.interpolate
+import scipy.linalg
+import scipy.optimize
+import scipy.sparse.linalg
+import scipy.special
+import scipy.stats
+from numpy.lib.stride_tricks import as_strided
+
+import gradfuse as gf
+from gradfuse.tracing.core.boundaries import REPLACEMENTS
+from tests.helpers.usage import refused
+
+X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
+M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
+SPARSE, SERIES, TABLE = scipy.sparse.csr_array(M), pd.Series(X), pd.DataFrame(M)
+FUNCTIONS, CALLS = [], []
+
+
+def function(code, phrase, *programs, count=1, tape=False):
+    """Functions of X, of which the first is refused. The rest, or a tape, must agree with it run plainly."""
+    if not programs:
+        return lambda f: function(code, phrase, *(partial(f, way=k) for k in range(count + 1)), tape=tape)
+    FUNCTIONS.append(pytest.param(code, phrase, programs, tape, id=phrase))
+
+
+def call(code, phrase, expected, *programs, count=1):
+    """Calls, of which the first is refused. The rest must give the leaves of `expected`."""
+    if not programs:
+        return lambda f: call(code, phrase, expected, *(partial(f, way=k) for k in range(count + 1)))
+    CALLS.append(pytest.param(code, phrase, expected, programs, id=phrase))
+
+
+def assert_close(found, expected):
+    found, expected = (np.concatenate([*map(np.ravel, gf.tree.leaves(x))]) for x in (found, expected))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    assert found.shape == expected.shape
+
+
+def by_differences(f):
+    return f(X.copy()), [(f(X + step) - f(X - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
+
+
+def taped(f, x):
+    tape = gf.Tape()
+    y = f(variable := tape.var(x))
+    tape.backward(y)
+    return y.value, tape.grad(variable)
+
+
+def summed(f):
+    return lambda x: np.sum(np.sin(f(x)))
+
+
+def square(x):
+    return np.sum(x * x)
+
+
+def product(x, y):
+    return np.sum(x * y)
+
+
+def doubled(x, *others):
+    x *= 2
+    return x + sum(others)
+
+
+def bessel(x):
+    scipy.special.j0.at(y := x.copy(), [0, 1, 2])
+    return y
+
+
+SQUARE = (square(X), 2 * X)
+
+
+class Box:
+    def __init__(self, a):
+        self.a = a
+
+
+class Listed(Box):
+    pass
+
+
+gf.tree.register(Listed, lambda x: ([x.a], None), lambda _, parts: Listed(*parts))
+
+
+@dataclass
+class Record:
+    a: object
+
+    @cached_property
+    def total(self):
+        return np.sum(self.a)
+
+
+# fmt: off
+# Functions and keywords that cannot be traced.
+for phrase, *programs in [
+    ("use np.round", lambda x: x * round(float(x[2] * 70), -1), lambda x: x * np.round(x[2] * 70, -1)),
+    ("write it as a function", lambda x: eval("x * x"), lambda x: (lambda: x * x)()),
+    ("use `==`", lambda x: x * (int(x[0]) is int(x[0] / 2)), lambda x: x * (int(x[0]) == int(x[0] / 2))),
+    ("key dicts and sets by", lambda x: {x[0]: x}[x[0]], lambda x: {"a": x}["a"], lambda x: {0: x}[0]),
+    ("use NumPy's functions", lambda x: x * x[0].is_integer(), lambda x: x * (np.floor(x[0]) == x[0])),
+    ("with floats and NumPy", lambda x: x * float(Decimal(x[0]) / 2), lambda x: x * (x[0] / 2)),
+    ("use the values themselves", lambda x: x * f"{x[1]}".startswith("-"), lambda x: x * (x[1] < 0)),
+    ("use np.concatenate", lambda x: np.r_["0", x, x], lambda x: np.concatenate([x, x])),
+    ("use mode 'reduced'", lambda x: np.linalg.qr(M + x, "raw")[0][0, 0],
+     *(lambda x, mode=mode: np.linalg.qr(M + x, mode)[1][0, 0] for mode in ("reduced", "complete")),
+     lambda x: np.linalg.qr(M + x, "r")[0, 0]),
+    ("use np.linalg.eigh", lambda x: np.linalg.svd(M + np.diag(x), hermitian=True)[1],
+     lambda x: np.linalg.eigh(M + np.diag(x))[0], lambda x: np.linalg.svd(M + np.diag(x))[1]),
+    ("use gf.Vmap", lambda x: np.vectorize(square, signature="(n)->()")(M * x),
+     lambda x: gf.Vmap(square)(M * x)),
+    ("use gf.Vmap", lambda x: scipy.linalg.toeplitz(M * x), lambda x: gf.Vmap(scipy.linalg.toeplitz)(M * x)),
+    ("multiply the norms", lambda x: np.linalg.cond(M + x, "nuc"),
+     lambda x: np.linalg.norm(M + x, "nuc") * np.linalg.norm(np.linalg.inv(M + x), "nuc")),
+    ("a pair of widths", lambda x: np.pad(x, {0: (1, 2)}), lambda x: np.pad(x, [(1, 2)])),
+    ("index it, or loop over it", lambda x: x[x.flat.index + 2], lambda x: x.flat[2], lambda x: max(x.flat)),
+    ("with astype", lambda x: x * (x > 0).view(np.int8), lambda x: x * (x > 0).astype(np.int8)),
+    ("in a separate step", lambda x: np.vecdot(x, x, keepdims=True), lambda x: np.vecdot(x, x),
+     lambda x: np.vecdot(x, x)[None]),
+    ("can be 'K' or 'C'", *(lambda x, order=order: np.einsum("i,i", x, x, order=order) for order in "FKC")),
+]:
+    function("UNSUPPORTED_OP", phrase, *programs)
+
+# Shapes that depend on data.
+for phrase, *programs in [
+    ("keep the full shape", lambda x: np.cumsum(x[x > 0])[-1], lambda x: np.sum(x[x > 0]),
+     lambda x: np.cumsum(np.where(x > 0, x, 0))[-1]),
+    ("derive it from shapes", lambda x: np.tile(x, np.sum(x < 9)), lambda x: np.tile(x, len(x))),
+    ("positions in Python containers", lambda x: x * len("ab" * np.sum(x < 9)), lambda x: x * len("ab" * 3)),
+    ("`minlength`", lambda x: np.bincount(np.argsort(x), x * x),
+     lambda x: np.bincount(np.argsort(x), x * x, minlength=3)),
+    ("number of bins", lambda x: x * np.histogram(x, "sturges")[0], lambda x: x * np.histogram(x, 3)[0],
+     lambda x: x * np.histogram(x, [-2, 0, 1, 3])[0]),
+]:
+    function("DYNAMIC_SHAPE", phrase, *programs)
+
+function("NOT_SPECIALIZABLE", "call each inside", lambda x: [np.sin, np.cos][np.argmin(x)](x),
+         lambda x: np.cos(x) if np.argmin(x) else np.sin(x))
+function("NOT_SPECIALIZABLE", "call each function inside", lambda x: (np.sin if x[0] > 0 else np.cos)(x),
+         lambda x: np.sin(x) if x[0] > 0 else np.cos(x))
+function("SIDE_EFFECT", "use gf.random", lambda x: x * (np.random.random() < 1),
+         lambda x: x * (gf.random.uniform(KEY) < 1))
+function("CONTROL_FLOW", "test the value itself", lambda x: x * ((x[0] < 0) is True),
+         lambda x: x * (1 if x[0] < 0 else 0))
+function("NOT_DIFFERENTIABLE", "lower rcond", lambda x: np.linalg.pinv(np.diag(x), rcond=0.3)[2, 2],
+         lambda x: np.linalg.pinv(np.diag(x), rcond=0.1)[2, 2],
+         lambda x: np.linalg.solve(np.diag(x * x + 1e-12), x)[2],
+         lambda x: 1 / np.linalg.svd(np.diag(x))[1][0])
+# fmt: on
+
+
+@function("UNSUPPORTED_OP", "x.reshape(...)")
+def _(x, way):
+    y = x.copy()
+    if way:
+        y = y.reshape(3, 1)
+    else:
+        y.shape = (3, 1)
+    return y * x
+
+
+@function("UNSUPPORTED_OP", "call `iter` on it first", count=2)
+def _(x, way):
+    return x.flat[0] if way == 2 else next(iter(x.flat) if way else x.flat)
+
+
+@function("UNSUPPORTED_OP", "call what it would call")
+def _(x, way):
+    class Doubling:
+        def __array_ufunc__(self, ufunc, method, x, _):
+            return ufunc(x, 2)
+
+    return np.multiply(x, 2) if way else x * Doubling()
+
+
+@function("UNSUPPORTED_OP", "write to a .copy() of the array")
+def _(x, way):
+    data = np.ones(3)
+    series = pd.Series(data, copy=False)
+    data = data.copy() if way else data
+    data[0] = x[0]
+    return data * series.to_numpy()[1] * len(series)
+
+
+@function("CONTROL_FLOW", "end the function with")
+def _(x, way):
+    if x[0] > 0:
+        return x
+    if way:
+        raise ValueError
+
+
+@function("CONTROL_FLOW", "write it as a loop", tape=True)
+def _(x, way):
+    def halved(y):
+        return halved(y / 2) if y[2] > 0.3 else y
+
+    while way and x[2] > 0.3:
+        x = x / 2
+    return x if way else halved(x)
+
+
+@function("CONTROL_FLOW", "one type and shape on every path", tape=True)
+def _(x, way):
+    y = np.zeros(3)
+    if x[0] > 0:
+        y = np.append(x[:2], y[2:]) if way else x[:2]
+    return y
+
+
+@function("CONTROL_FLOW", "keep what changes in numbers and arrays, or", tape=True)
+def _(x, way):
+    series, count = pd.Series([1.0]), 1.0
+    if x[0] > 0:
+        if way:
+            count = 2.0
+        else:
+            series.iloc[0] = 2.0
+    return x * count * series.iloc[0]
+
+
+@function("CONTROL_FLOW", "all its entries beforehand")
+def _(x, way):
+    seen = {"a": np.zeros(3)} if way else {}
+    if x[0] > 0:
+        seen["a"] = x
+    return seen.get("a", 0)
+
+
+@function("CONTROL_FLOW", "index an array instead")
+def _(x, way):
+    rates, k = np.array([2.0, 3.0]) if way else iter([2.0, 3.0]), 0
+    while x[2] > 0.5:
+        x, k = x / (rates[k] if way else next(rates)), k + 1
+    return x
+
+
+@function("CONTROL_FLOW", "make a list of its items first")
+def _(x, way):
+    items = (2 * y for y in x)
+    for y in list(items) if way else items:
+        if y < 0:
+            break
+    return y
+
+
+@function("CONTROL_FLOW", "make a new one instead")
+def _(x, way):
+    first, second = [x[0]], [x[1]]
+    chosen = first if x[0] > 0 else second
+    if way:
+        chosen = [2 * chosen[0]]
+    else:
+        chosen[0] *= 2
+    return chosen[0] + second[0]
+
+
+@function("CONTROL_FLOW", "an array of its own")
+def _(x, way):
+    first, second = x * 2, x * 3
+    chosen = first if x[0] > 0 else second
+    chosen = chosen.copy() if way else chosen
+    chosen[0] = 1
+    return chosen + second
+
+
+@function("CONTROL_FLOW", "assign a new value to the name")
+def _(x, way):
+    y = x * 2 if x[0] > 0 else np.broadcast_to(x[0], 3)
+    if way:
+        y = y + 1
+    else:
+        y += 1
+    return y
+
+
+@function("CONTROL_FLOW", "compare positions instead")
+def _(x, way):
+    rows = [x * 2, x * 3]
+    best = rows[0] if x[0] > 0 else rows[1]
+    return x * (np.argmax(np.array([x[0], 0])) == 0 if way else best is rows[0])
+
+
+@function("CONTROL_FLOW", "use `if`")
+def _(x, way):
+    if way:
+        return x if bool(x[0] > 0) else -x
+    match [bool(x[0] > 0)]:
+        case [True]:
+            return x
+    return -x
+
+
+@function("CONTROL_FLOW", "math.isnan first")
+def _(x, way):
+    y = math.nan if x[0] > 0 else float(x[0])
+    return x * (math.isnan(y) if way else y in [math.nan])
+
+
+@function("CONTROL_FLOW", "or catch the error outside")
+def _(x, way):
+    if way:
+        return np.linalg.solve(M + x, x) if np.linalg.det(M + x) != 0 else x
+    try:
+        return np.linalg.solve(M + x, x)
+    except np.linalg.LinAlgError:
+        return x
+
+
+@function("CONTROL_FLOW", "test for the condition with `if`")
+def _(x, way):
+    if way:
+        return x[k] if (k := np.argmax(x) + 1) < len(x) else x[0]
+    with contextlib.ExitStack() as stack:
+        stack.push(lambda *error: True)
+        return x[np.argmax(x) + 1]
+    return x[0]
+
+
+@call("LIMIT_EXCEEDED", "loop over a range or an array, and keep", X + 30_000)
+def _(way):
+    def f(x):
+        for step in np.ones(30_000) if way else iter([1.0] * 30_000):
+            x = x + step
+        return x
+
+    return gf.Jit(f)(X)
+
+
+@call("SIDE_EFFECT", "pass the array as an argument, or return", 2 * X, count=2)
+def _(way):
+    def f(x):
+        y = x.copy()
+        if way == 2:
+            return gf.Grad(lambda a: (a, 2 * y), aux=True)(1.0).value[1]
+        gf.Grad(lambda a, z: a * doubled(z if way else y)[0])(1.0, y if way else None)
+        return y
+
+    return gf.Jit(f)(X)
+
+
+# fmt: off
+# Operands that do not fit. NumPy refuses these too, so the hint says what to pass.
+for code, phrase, f, bad, good in [
+    ("SHAPE", "extents must be equal or 1", np.add, (X, X[:2]), (X, X[:1])),
+    ("SHAPE", "last axis must match", np.matmul, (X[:2], M), (X, M)),
+    ("SHAPE", "must match axes [0]", partial(np.tensordot, axes=1), (X[:2], M), (X, M)),
+    ("SHAPE", "agree along every axis", np.concatenate, ([M, M[:, :2]],), ([M, M[:2]],)),
+    ("SHAPE", "same subscript", partial(np.einsum, "i,i"), (X, X[:2]), (X, X)),
+    ("SHAPE", "same number of entries", np.reshape, (X, (2, 1)), (X, (3, 1))),
+    ("SHAPE", "give all one shape", lambda *rows: np.array(rows), (X, X[:2]), (X, X)),
+    ("SHAPE", "pass a square matrix", np.linalg.inv, (M[:2],), (np.stack([M, M]),)),
+    ("SHAPE", "b[..., None]", np.linalg.solve, (M, M[:2]), (M, M[:2][..., None])),
+    ("SHAPE", "must have the same shape", np.stack, ([X, X[:2]],), ([X, X],)),
+    ("SHAPE", "summed axes must match", np.vecdot, (X, X[:2]), (X, X)),
+    ("SHAPE", "must fit `out`", lambda x, y: np.exp(x, out=y * 0), (M, X), (M, M)),
+    ("SHAPE", "can be stretched", np.broadcast_to, (X[:2], 3), (X[:1], 3)),
+    ("SHAPE", "to its destination", lambda x, y: np.full_like(x, y), (X, X[:2]), (M, X)),
+    ("SHAPE", "same number of rows", lambda a, b: np.linalg.lstsq(a, b)[0], (M, X[:2]), (M, X)),
+    ("RANK", "pass one matrix", lambda a, b: np.linalg.lstsq(a, b)[0], (M[None], X), (M, X)),
+    ("RANK", "is a vector or a matrix", np.linalg.solve, (M, 1.0), (M, X)),
+    ("RANK", "axes at least", np.matvec, (X, X), (M, X)),
+    ("RANK", "the first and the last may be vectors", np.linalg.multi_dot, ([M, X, M],), ([X, M, X],)),
+]:
+    call(f"{code}_MISMATCH", phrase, f(*good), partial(gf.Jit(f), *bad), partial(gf.Jit(f), *good))
+
+call("RANK_MISMATCH", "use * to scale", 2 * X,
+     lambda: gf.Jit(np.matmul)(X, 2.0), lambda: gf.Jit(np.multiply)(X, 2.0))
+
+# Arguments of types that are not supported.
+for phrase, x, convert in [
+    ("x.astype(np.float32)", X.astype(np.float16), lambda x: x.astype(np.float32)),
+    ("x.astype(np.float64)", X.astype(object), lambda x: x.astype(np.float64)),
+    ("x.real and x.imag", X + 0j, lambda x: x.real + x.imag),
+    ("x.filled(", np.ma.array(X), lambda x: x.filled(0)),
+    ("use x.to_numpy()", SERIES, lambda x: x.to_numpy()),
+    ("use x.toarray()", scipy.sparse.csr_array([X]), lambda x: x.toarray()),
+    ("np.asarray(x)", X.view(np.recarray), np.asarray),
+]:
+    call("UNSUPPORTED_TYPE", phrase, SQUARE, *(partial(gf.Grad(square), y) for y in (x, convert(x))))
+
+Float, deep = type("Float", (float,), {}), reduce(lambda tree, _: [tree], range(200), X)
+call("UNSUPPORTED_TYPE", "float(x)", (9, 6),
+     lambda: gf.Grad(square)(Float(3)), lambda: gf.Grad(square)(float(Float(3))))
+call("LIMIT_EXCEEDED", "flatter container", X, lambda: gf.tree.leaves(deep), lambda: gf.tree.leaves([X]))
+call("LIMIT_EXCEEDED", "np.squeeze", X, lambda: gf.Vmap(lambda x: x.reshape([1] * 64))(X),
+     lambda: gf.Vmap(lambda x: np.squeeze(x.reshape([1] * 64)))(X))
+
+# Transforms.
+call("NOT_SPECIALIZABLE", "write Grad(f)(x)", SQUARE, lambda: gf.Grad(square(X)), lambda: gf.Grad(square)(X))
+call("PMAP_UNIMPLEMENTED", "Jit(Vmap(f))", X * X, lambda: gf.Pmap(square), lambda: gf.Jit(gf.Vmap(square))(X))
+call("NOT_DIFFERENTIABLE", "pass 3.0, not 3; convert", (9, 6), lambda: gf.Grad(square)(3),
+     lambda: gf.Grad(square)(3.0), lambda: gf.Grad(square)(np.array(3).astype(float)))
+call("NOT_DIFFERENTIABLE", "a class with gf.tree.register", SQUARE,
+     *(lambda cls=cls: gf.Grad(lambda p: square(p.a))(cls(X)) for cls in (Box, Listed)))
+call("NOT_DIFFERENTIABLE", "pass 3.0", 6,
+     lambda: gf.grad_check(square, 3), lambda: gf.grad_check(square, 3.0).analytic)
+call("NOT_DIFFERENTIABLE", "return floats", np.eye(3),
+     lambda: gf.Jacobian(lambda x: x.astype(int))(X), lambda: gf.Jacobian(lambda x: x.astype(float))(X))
+call("NOT_DIFFERENTIABLE", "np.maximum(x, 0)", (1, 0),
+     lambda: gf.Grad(gf.Grad(gf.relu))(2.0), lambda: gf.Grad(gf.Grad(lambda x: np.maximum(x, 0)))(2.0))
+call("NOT_DIFFERENTIABLE", "to differentiate it, keep it in", (6, 2, 3),
+     *(lambda cls=cls: gf.Grad(lambda p: p[0] * p[1].a)((3.0, cls(2.0))) for cls in (Box, Record, Listed)))
+call("NOT_DIFFERENTIABLE", "pass it in another argument", (6, 2),
+     lambda: gf.Grad(lambda p: p[0] * p[1].a)((3.0, Box(2.0))),
+     lambda: gf.Grad(lambda w, box: w * box.a)(3.0, Box(2.0)))
+call("UNSUPPORTED_TYPE", "use a dict, tuple or dataclass", (square(X), X),
+     *(lambda cls=cls: gf.Grad(lambda x: x @ gf.stop_gradient(cls(x)).a)(X) for cls in (Box, Record, Listed)))
+call("UNSUPPORTED_TYPE", "return tuples, lists, dicts", X,
+     *(lambda cls=cls: gf.Jit(lambda x: cls(x))(X).a for cls in (Box, Record, Listed)))
+call("UNSUPPORTED_TYPE", "return the number", 3, lambda: gf.Jit(lambda x: f"{x.sum()}")(ONES),
+     lambda: gf.Jit(lambda x: x.sum())(ONES))
+call("ESCAPED_VALUE", "return the values themselves", X,
+     lambda: gf.Jit(lambda x: lambda: x)(X), lambda: gf.Jit(lambda x: x)(X))
+call("NOT_SCALAR", "reduce it with np.sum", 2 * X, lambda: gf.Grad(np.square)(X),
+     lambda: gf.Grad(lambda x: np.sum(np.square(x)))(X).grads, lambda: gf.Vmap(gf.Grad(np.square))(X).grads,
+     lambda: np.diag(gf.Jacobian(np.square)(X)))
+call("NOT_SCALAR", "aux=True for extra results", 2 * X,
+     *(lambda aux=aux: gf.Grad(lambda x: (square(x), x), aux=aux)(X).grads for aux in (False, True)))
+call("NOT_SCALAR", "return a pair", SQUARE, lambda: gf.Grad(square, aux=True)(X),
+     lambda: gf.Grad(lambda x: (square(x), None), aux=True)(X), lambda: gf.Grad(square)(X))
+call("BAD_ARGUMENT_INDEX", "counts positional arguments from 0", (6, 2),
+     lambda: gf.Grad[2](product)(2.0, 3.0), lambda: gf.Grad[1](product)(2.0, 3.0))
+call("MIXED_PARAMETER_TYPES", "Grad[0, 1](f)", (2, 1, 2, 2, 2),
+     lambda: gf.GradAll(product)(2.0, X), lambda: gf.Grad[0, 1](product)(2.0, X))
+call("BAD_ARGUMENT_INDEX", "Jvp(f)((x, y), (dx, None))", (6, 3),
+     lambda: gf.Jvp(product)((2.0, 3.0), (1.0,)), lambda: gf.Jvp(product)((2.0, 3.0), (1.0, None)))
+call("SHAPE_MISMATCH", "the structure of its value", X,
+     *(lambda dy=dy: gf.Vjp(lambda x: {"y": x})(X)[1](dy) for dy in ([X], {"y": X})))
+call("SHAPE_MISMATCH", "the shape of its value", 2 * X,
+     *(lambda dy=dy: gf.Vjp(np.square)(X)[1](dy) for dy in (ONES[:2], ONES)))
+call("UNSUPPORTED_OP", "leave it out", 2.5,
+     lambda: gf.Jit(lambda x: x[x > 0].sum(dim=0))(X), lambda: gf.Jit(lambda x: x[x > 0].sum())(X))
+call("UNSUPPORTED_OP", "or wrap it in gf.Custom", scipy.special.j0(X),
+     lambda: gf.Jit(bessel)(X), lambda: opaque(bessel, X))
+call("UNSUPPORTED_OP", "use .ravel()", M, lambda: gf.Jit(lambda x: x.flat)(M), lambda: gf.Jit(np.ravel)(M))
+call("DYNAMIC_SHAPE", "padding the array", 2, lambda: gf.Jit(lambda x, k: x[k : k + 2].sum())(X, 2),
+     lambda: gf.Jit(lambda x, k: np.pad(x, (0, 1))[k : k + 2].sum())(X, 2))
+solved, L = gf.Jit(lambda c, lower: scipy.linalg.cho_solve((np.stack(c), lower), X)), np.linalg.cholesky(M)
+call("UNSUPPORTED_OP", "transpose one kind", [np.linalg.solve(M, X)] * 2,
+     lambda: solved([L, L.T], [True, False]), lambda: solved([L, L], True))
+call("BATCH_MISMATCH", "call it inside the mapped function", 2 * X,
+     lambda: gf.Vmap(gf.Vjp(square))(X)[1](1.0), lambda: gf.Vmap(lambda x: gf.Vjp(square)(x)[1](1.0))(X))
+call("SHAPE_MISMATCH", "or `length`", 8, lambda: gf.scan(lambda s, _: (2 * s, None), 1.0),
+     lambda: gf.scan(lambda s, _: (2 * s, None), 1.0, length=3),
+     lambda: gf.scan(lambda s, _: (2 * s, None), 1.0, (X, X)))
+call("SHAPE_MISMATCH", "return the same tree", X,
+     lambda: gf.scan(lambda s, x: (None, [x] if x > 0 else (x,)), None, X),
+     lambda: gf.scan(lambda s, x: (None, [x]), None, X))
+
+for phrase, *programs in [
+    ("map at least one", lambda: gf.Vmap(square, None), lambda: gf.Vmap(square, 0)(X)),
+    ("one entry for each", lambda: gf.Vmap(product, (0,))(X, X), lambda: gf.Vmap(product, (0, 0))(X, X)),
+    ("one for each result", lambda: gf.Vmap(lambda x: [x * x], 0, (0, 0))(X),
+     lambda: gf.Vmap(lambda x: [x * x], 0, (0,))(X)),
+    ("lower out_axes", lambda: gf.Vmap(square, 0, 1)(X), lambda: gf.Vmap(square, 0, 0)(X)),
+    ("use np.stack if", lambda: gf.Vmap(square)([*X[:, None]]),
+     lambda: gf.Vmap(square)(np.stack([*X[:, None]])), lambda: gf.Vmap(lambda pair: product(*pair))((X, X))),
+    ("make it an array", lambda: gf.Vmap(square)(deque(X)), lambda: gf.Vmap(square)(np.array(deque(X))),
+     lambda: gf.Vmap(lambda x, powers: x ** powers[0], (0, None))(X, deque([2]))),
+    ("all examples share", lambda: gf.Vmap(np.power)(X, 2), lambda: gf.Vmap(np.power, (0, None))(X, 2)),
+    ("arrays of one length", lambda: gf.Vmap(product)(X * X, ONES[:1]),
+     lambda: gf.Vmap(product, (0, None))(X * X, ONES[:1]), lambda: gf.Vmap(product)(X * X, ONES)),
+    ("the result of a Vmap", lambda: gf.unbatch(square(X)), lambda: gf.unbatch(gf.Vmap(square)(X))),
+]:
+    call("BATCH_MISMATCH", phrase, X * X, *programs)
+
+ROW = [1.0]
+call("UNSUPPORTED_OP", "pass a copy in one place", False,
+     *(lambda y=y: gf.Jit(lambda p: p[0] is p[1])([ROW, y]) for y in (ROW, ROW.copy())))
+call("UNSUPPORTED_OP", "pass a flag or a position", X, lambda: gf.Jit(lambda x, y: x * (x is y))(X, X),
+     lambda: gf.Jit(lambda x, is_same: x * is_same)(X, True))
+
+# What belongs before or after the call.
+for code, phrase, outside, use in [
+    ("SIDE_EFFECT", "pass the time in", time.time, lambda t: t > 0),
+    ("UNSUPPORTED_OP", "before or after the transformed", os.times, lambda times: len(times) > 0),
+    ("UNSUPPORTED_OP", "pass the data in", lambda: np.fromfile(os.devnull), lambda data: data.size == 0),
+]:
+    call(code, phrase, SQUARE, partial(gf.Grad(lambda x, f, use: square(x) * use(f())), X, outside, use),
+         lambda f=outside, use=use: gf.Grad(lambda x, y: square(x) * use(y))(X, f()))
+call("UNSUPPORTED_OP", "ask before the call", X,
+     lambda: gf.Jit(lambda x, y: x * np.shares_memory(x, y))(X, X),
+     lambda: gf.Jit(lambda x, shares: x * shares)(X, np.shares_memory(X, X)))
+# fmt: on
+
+
+@call("SIDE_EFFECT", "a .copy() of one of them", 3 * X)
+def _(way):
+    x = X.copy()
+    return gf.Jit(doubled)(x, x.copy() if way else x)
+
+
+@call("SIDE_EFFECT", "the array that it is a view of", 2 * X, count=2)
+def _(way):
+    view = as_strided(x := X.copy(), (2, 3), (0, 8))
+    return gf.Jit(doubled)([view, view.copy(), x][way]).ravel()[:3]
+
+
+@call("SIDE_EFFECT", "np.ascontiguousarray(x)", 2 * M)
+def _(way):
+    x = np.asfortranarray(M)
+    return gf.Jit(lambda x: (doubled(x.reshape(-1)), x)[1])(np.ascontiguousarray(x) if way else x)
+
+
+@call("SIDE_EFFECT", "map it, or write to a .copy()", X + 2, count=2)
+def _(way):
+    mapped = gf.Vmap(lambda y, x: doubled(y.copy() if way == 2 else y, x), (0 if way == 1 else None, 0))
+    return mapped(np.ones((3, 1) if way == 1 else 1), X)
+
+
+@call("SIDE_EFFECT", "change a .copy() and return the new value", 2 * X, count=2)
+def _(way):
+    x = X.copy()
+    return gf.Jit(doubled)(x) if way == 2 else gf.Jit(lambda: doubled(x.copy() if way else x))()
+
+
+@call("SIDE_EFFECT", "store it after the call", X)
+def _(way):
+    box = Box(None)
+    box.a = gf.Jit(lambda x: x if way else setattr(box, "a", x))(X)
+    return box.a
+
+
+@call("SIDE_EFFECT", "with .get", X)
+def _(way):
+    return gf.Jit(lambda p: p["x"] + (p.get("b", 0.0) if way else p["b"]))(defaultdict(float, x=X))
+
+
+@call("SIDE_EFFECT", "return the new value instead", X)
+def _(way):
+    def f(x):
+        seen = []
+        return gf.Vmap(lambda y: y if way else seen.append(y))(x)
+
+    return gf.Jit(f)(X)
+
+
+@call("SIDE_EFFECT", "call it outside the transformed", X)
+def _(way):
+    with tempfile.TemporaryDirectory() as folder:
+        gf.save(path := f"{folder}/x.npz", X)
+        return gf.Jit(lambda x: x)(gf.load(path, ONES)) if way else gf.Jit(lambda x: gf.load(path, x))(ONES)
+
+
+@call("ESCAPED_VALUE", "instead of storing it", X + 1)
+def _(way):
+    def f(x):
+        if way:
+            return x
+        raise KeyError(x)
+
+    try:
+        y = gf.Jit(f)(X)
+    except KeyError as error:
+        (y,) = error.args
+    return y + 1
+
+
+@call("UNSUPPORTED_TYPE", "read what is needed before the call", X)
+def _(way):
+    with tempfile.TemporaryFile() as file:
+        return gf.Jit(lambda x, n: x + (n if way else file.tell()))(X, file.tell())
+
+
+@call("UNSUPPORTED_OP", "or at run time by gf.Custom", X, count=2)
+def _(way):
+    pack = pytest.importorskip("msgpack").Packer(autoreset=False).pack
+    later = gf.Custom(lambda x: (pack(1), x)[1], result_like=lambda x: x)
+    if way == 1:
+        pack(1)
+    return gf.Jit([lambda x: (pack(1), x)[1], lambda x: x, later][way])(X)
+
+
+@call("UNSUPPORTED_OP", "call it beforehand", X)
+def _(way):
+    f = eval("lambda x, t: x * (t > 0)" if way else "lambda x, t: x * (time.time() > 0)")
+    return gf.Jit(f)(X, time.time())
+
+
+@call("UNSUPPORTED_TYPE", "`del x.total`", (9, 6, 6, 6))
+def _(way):
+    x = Record(X)
+    assert x.total == 1
+    x.a = ONES
+    if way:
+        del x.total
+    return gf.Grad(lambda x: x.total**2)(x)
+
+
+@call("BAD_ARGUMENT_INDEX", "by position", (12, 6))
+def _(way):
+    scaled = wraps(product)(lambda *args, **kwargs: args[0] * product(*args[1:], **kwargs))
+    return gf.Grad[2](scaled)(2.0, 3.0, 2.0) if way else gf.Grad[2](scaled)(2.0, 3.0, y=2.0)
+
+
+@call("LIMIT_EXCEEDED", "write the recursion as a loop", X + 5000)
+def _(way):
+    def raised(x, n):
+        for _ in range(n if way else 0):
+            x = x + 1
+        return x if way or not n else raised(x + 1, n - 1)
+
+    return gf.Jit(lambda x: raised(x, 5000))(X)
+
+
+@call("LIMIT_EXCEEDED", "work on whole arrays", 10**6 * X, count=2)
+def _(way):
+    def f(x):
+        total = 0
+        for _ in range(10**6) if way == 1 else iter(range(0 if way else 10**4)):
+            total = total + x if way else reduce(np.add, [x] * 100, total)
+        return np.tile(x, (10**6, 1)).sum(0) if way == 2 else total
+
+    return gf.Jit(f)(X)
+
+
+# Custom and Implicit.
+
+
+def ruled(f, rule=lambda x, dy: 2 * x * dy, **options):
+    custom = gf.Custom(f, **options)
+    custom.pullback(rule)
+    return custom
+
+
+def opaque(f, *args, like=lambda x: x):
+    return gf.Jit(gf.Custom(f, result_like=like))(*args)
+
+
+def slope(solve=np.sqrt, residual=lambda x, a: x * x - a):
+    return gf.Grad(gf.Implicit(solve, residual))(4.0)
+
+
+# fmt: off
+call("NOT_SPECIALIZABLE", "result_like=lambda x: x", X * X,
+     lambda: gf.Custom(np.square, result_like=X), lambda: opaque(np.square, X, like=lambda x: x))
+call("BAD_CUSTOM_RULE", "as a decorator on a def", SQUARE,
+     lambda: ruled(square, 2 * X), lambda: gf.Grad(ruled(square))(X))
+call("BAD_CUSTOM_RULE", "wrap the dataclass", (1, 2 * X), lambda: gf.Custom(Record.__init__),
+     lambda: gf.Grad(lambda x: ruled(Record, lambda a, dy: 2 * a * dy.a)(x).a.sum())(X))
+call("BAD_CUSTOM_RULE", "mend `result_like`", square(X),
+     lambda: opaque(square, X), lambda: opaque(square, X, like=lambda x: x[0]))
+call("SIDE_EFFECT", "have it change a .copy()", 2 * X,
+     lambda: opaque(doubled, X), lambda: opaque(lambda x: doubled(x.copy()), X))
+call("SIDE_EFFECT", "change a .copy() and return it", (2, 2 * X),
+     lambda: gf.Grad(ruled(lambda x: doubled(x).sum()))(X.copy()),
+     lambda: gf.Grad(ruled(lambda x: doubled(x.copy()).sum()))(X))
+weighted = ruled(lambda x, *, y: x @ y, lambda x, dz, *, y: y * dz)
+call("BAD_CUSTOM_RULE", "gf.stop_gradient before the call", (square(X), X),
+     lambda: gf.Grad(lambda y: weighted(X, y=y))(X),
+     lambda: gf.Grad(lambda y: ruled(product, lambda x, y, dz: (y * dz, x * dz))(X, y))(X),
+     lambda: gf.Grad(lambda y: weighted(y, y=gf.stop_gradient(y)))(X))
+call("BAD_CUSTOM_RULE", "or in a tree", SQUARE,
+     *(partial(taped, lambda x, c=cls: ruled(lambda p: square(p.a), lambda p, d: c(2 * p.a * d))(c(x)), X)
+       for cls in (Box, Record)))
+
+for code, phrase, *programs in [
+    ("BAD_CUSTOM_RULE", "a parameter for the root", lambda: slope(residual=lambda x: x * x - 4), slope),
+    ("NOT_DIFFERENTIABLE", "of the two sides", lambda: slope(residual=lambda x, a: x * x == a), slope),
+    ("SHAPE_MISMATCH", "one equation for each", lambda: slope(residual=lambda x, a: (x * x, a)), slope,
+     lambda: slope(residual=lambda x, a: gf.Grad(lambda x, a: x**3 / 3 - a * x)(x, a).grads)),
+    ("NOT_DIFFERENTIABLE", "return `.x`",
+     lambda: slope(lambda a: scipy.optimize.root(lambda x: x * x - a, 1.0)),
+     lambda: slope(lambda a: scipy.optimize.root(lambda x: x * x - a, 1.0).x[0])),
+]:
+    call(code, phrase, (2, 0.25), *programs)
+# fmt: on
+
+
+@call("SIDE_EFFECT", "change a .copy() instead", 2 * X)
+def _(way):
+    return gf.Jit(gf.Implicit(lambda a: doubled(a.copy() if way else a), lambda x, a: x - 2 * a))(X.copy())
+
+
+@call("NOT_SPECIALIZABLE", "mend that, or declare it", 2, count=2)
+def _(way):
+    def solve(a):
+        return np.array([scipy.optimize.brentq(lambda x: x * x - abs(a) if way == 1 else x * x - a, 0, 9)])
+
+    declared = gf.Custom(solve, result_like=lambda a: np.zeros(1))
+    root = gf.Implicit(declared if way == 2 else solve, lambda x, a: x @ x - a)
+    return gf.Jit(lambda a: root(a)[0] if a > 0 else root(-a)[0] + 0 * root(a)[0])(np.float64(4))
+
+
+@call("BAD_CUSTOM_RULE", "one shape for arguments of one shape", (2, 3))
+def _(way):
+    def solve(a):
+        return np.full(1 if way or a < 5 else 2, scipy.optimize.brentq(lambda x: x * x - a, 0, 9))
+
+    solver = gf.Jit(gf.Implicit(solve, lambda x, a: x * x - a))
+    return solver(np.float64(4)), solver(np.float64(9))
+
+
+@call("SIDE_EFFECT", "give this call its own copy", X, count=2)
+def _(way):
+    def f(x):
+        box = (Record if way == 1 else Box)(1.0)
+        y = gf.Custom(lambda x, p: x * p.a, result_like=lambda x, p: x)(x, Box(box.a) if way == 2 else box)
+        box.a = 2.0
+        return y
+
+    return gf.Jit(f)(X)
+
+
+@call("SIDE_EFFECT", "return the new value instead", 2)
+def _(way):
+    def f(a):
+        seen = []
+
+        def solve(a):
+            if not way:
+                seen.append(a)
+            return scipy.optimize.brentq(lambda x: x * x - a, 0, 9)
+
+        return gf.Implicit(solve, lambda x, a: x * x - a)(a)
+
+    return gf.Jit(f)(np.float64(4))
+
+
+# The tape.
+
+
+def twice(way):
+    tape = gf.Tape()
+    x = tape.var(X)
+    tape.backward(square(x))
+    return taped(square, x.value) if way else square(x)
+
+
+def read(way, which=lambda x: x):
+    tape = gf.Tape()
+    x = tape.var(X)
+    y, wanted = square(x), which(x)
+    if way:
+        tape.backward(y)
+    return tape.grad(wanted)
+
+
+def filled(x):
+    y = np.zeros_like(x)
+    y[...] = np.stack([*x]) * x
+    return np.sum(y)
+
+
+# fmt: off
+call("ESCAPED_VALUE", "make a new Tape", SQUARE)(twice)
+call("NOT_DIFFERENTIABLE", "backward(result) first", 2 * X)(read)
+call("NOT_DIFFERENTIABLE", "pass that variable", 2 * X, lambda: read(1, np.negative), lambda: read(1))
+call("NOT_DIFFERENTIABLE", "pass 3.0, not 3", (9, 6), lambda: taped(square, 3), lambda: taped(square, 3.0))
+call("ESCAPED_VALUE", "pass x.value", SQUARE,
+     lambda: taped(square, gf.Tape().var(X)), lambda: taped(square, gf.Tape().var(X).value))
+tiled = gf.Jit(lambda x, n: np.tile(x, int(n)).sum())
+call("DYNAMIC_SHAPE", "pass x.value", (4, 2), lambda: taped(lambda n: tiled(n, n), 2.0),
+     lambda: taped(lambda n: tiled(n, n.value), 2.0))
+call("UNSUPPORTED_OP", "use gf.Grad here", SQUARE, lambda: gf.Jit(lambda x: gf.Tape().var(x))(X),
+     lambda: gf.Jit(lambda x: gf.Grad(square)(x))(X),
+     lambda: opaque(lambda x: taped(square, x), X, like=lambda x: (x[0], x)))
+
+for code, phrase, expected, *programs in [
+    ("NOT_DIFFERENTIABLE", "without going through .value", SQUARE, lambda x: square(x.value), square),
+    ("ESCAPED_VALUE", "use one tape", (square(X), X),
+     lambda x: x @ gf.Tape().var(X), lambda x: x @ gf.Tape().var(X).value),
+    ("ESCAPED_VALUE", "or use x.value", (square(X), X), lambda x: gf.Jit(lambda y: y @ x)(X),
+     lambda x: gf.Jit(lambda y, x: y @ x)(X, x), lambda x: gf.Jit(lambda y: y @ x.value)(x)),
+    ("UNSUPPORTED_OP", "np.exp for math.exp", (np.exp(2), [0, 0, np.exp(2)]), lambda x: math.exp(x[2]),
+     lambda x: np.exp(x[2]), lambda x: gf.Jit(lambda y: math.exp(y))(x[2])),
+    ("UNSUPPORTED_OP", "np.stack for np.array", SQUARE, lambda x: np.array([x, x]), filled),
+    ("UNSUPPORTED_TYPE", "compute with real floats", (1, ONES), lambda x: np.fft.fft(x)[0].real, np.sum),
+    ("UNSUPPORTED_TYPE", "call it on x.value", (1, ONES),
+     lambda x: np.sum(x) * np.fft.fft(x)[0].real, lambda x: np.sum(x) * np.fft.fft(x.value)[0].real),
+]:
+    call(code, phrase, expected, *(partial(taped, f, X) for f in programs))
+# fmt: on
+
+
+@call("SIDE_EFFECT", "take a .copy() of the view", (3, [2, 2, 0]))
+def _(way):
+    def f(x):
+        y = ruled(lambda x: x[:2], lambda x, dy: np.pad(dy, (0, 1)))(x)
+        return np.sum(doubled(y.copy() if way else y)) + 5
+
+    return taped(f, X)
+
+
+@call("UNSUPPORTED_OP", "call the Custom itself", (square(X), 3 * X), count=2)
+def _(way):
+    def plain(x):
+        return square(x)
+
+    custom = ruled(plain, lambda x, dy: 3 * x * dy).register()
+    return taped([plain, custom, gf.Jit(lambda x: plain(x))][way], X)
+
+
+@pytest.fixture(autouse=True)
+def registrations():
+    """Undoes the test's calls of `register`."""
+    before = dict(REPLACEMENTS)
+    yield
+    REPLACEMENTS.clear()
+    REPLACEMENTS.update(before)
+
+
+def hint_of(code, program, *args):
+    with pytest.raises(gf.TransformError) as caught:
+        program(*args)
+    assert (caught.value.code, caught.value.location.file) == (code, __file__), caught.value
+    assert "not followed: its source" not in caught.value.message
+    return caught.value.hint
+
+
+@pytest.mark.parametrize(("code", "phrase", "programs", "tape"), FUNCTIONS)
+def test_a_mended_function_has_the_value_and_the_slopes_of_the_refused_one(code, phrase, programs, tape):
+    first, *mended = map(summed, programs)
+    assert phrase in hint_of(code, gf.Grad(first), X.copy())
+    expected = by_differences(first)
+    for f in mended:
+        assert_close(gf.Grad(f)(X.copy()), expected)
+    if tape:
+        assert_close(taped(first, X), expected)
+
+
+@pytest.mark.parametrize(("code", "phrase", "expected", "programs"), CALLS)
+def test_a_mended_call_gives_what_was_meant(code, phrase, expected, programs):
+    assert phrase in hint_of(code, programs[0])
+    for program in programs[1:]:
+        assert_close(program(), expected)
+
+
+# fmt: off
+SOURCES = [
+    ("CONTROL_FLOW", "use np.where, gf.cond", ["x if x[0] > 0 else -x", "np.where(x[0] > 0, x, -x)",
+                                               "gf.cond(x[0] > 0, lambda: x, lambda: -x)"]),
+    ("UNSUPPORTED_OP", "use NumPy functions on it", ["math.exp(x[0])", "np.exp(x[0])"]),
+    ("SIDE_EFFECT", "np.zeros_like(x)", ["np.exp(x, out=np.zeros(3))", "np.exp(x, out=np.zeros_like(x))"]),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("code", "phrase", "sources"), SOURCES)
+def test_code_without_source_is_blamed_and_can_be_mended(code, phrase, sources):
+    first, *mended = (summed(eval(f"lambda x: {source}")) for source in sources)
+    with pytest.raises(gf.TransformError, match=f"^{code}.*not followed: its source") as caught:
+        gf.Grad(first)(X)
+    assert phrase in caught.value.hint
+    for f in mended:
+        assert_close(gf.Grad(f)(X), by_differences(first))
+
+
+def pasted(hint, *blanks, **names):
+    """Runs the code in a hint, with its blanks filled in in order, and gives the names that it defines."""
+    fillings, code = iter(blanks), "\n".join(line for line in hint.splitlines() if line.startswith("    "))
+    exec(re.sub(r"\.\.\.", lambda _: next(fillings), textwrap.dedent(code)), scope := globals() | names)
+    assert next(fillings, None) is None
+    return SimpleNamespace(**scope)
+
+
+def refusal_at(f):
+    """The error for a function of one line, which is where it must point."""
+    error = refused(gf.Grad(summed(f)), X)
+    assert error.location == (__file__, f.__code__.co_firstlineno) and "not followed" not in error.message
+    return error
+
+
+def assert_same(mended, f):
+    assert_close(gf.Jit(gf.Grad(summed(mended)))(X), by_differences(summed(f)))
+
+
+OLD_SPARSE, MASKED = scipy.sparse.csr_matrix(M), np.ma.array(X, mask=False)
+PRODUCTS = [  # each with the package to blame, and the matrix that it multiplies by once converted
+    (lambda x: SPARSE @ x, "scipy.sparse", SPARSE.toarray()),
+    (lambda x: x @ SPARSE, "scipy.sparse", SPARSE.toarray().T),
+    (lambda x: SPARSE.dot(x), "scipy.sparse", SPARSE.toarray()),
+    (lambda x: OLD_SPARSE * x, "scipy.sparse", OLD_SPARSE.toarray()),
+    (lambda x: scipy.sparse.linalg.spsolve(SPARSE, x), "scipy.sparse", np.linalg.inv(SPARSE.toarray())),
+    (lambda x: TABLE @ x, "pandas", TABLE.to_numpy()),
+    (lambda x: TABLE.dot(x), "pandas", TABLE.to_numpy()),
+    (lambda x: SERIES * x, "pandas", np.diag(SERIES.to_numpy())),
+    (lambda x: pd.Series(x).cumsum(), "pandas", np.tri(3)),
+    (lambda x: MASKED * x, "numpy.ma", np.diag(MASKED.filled(0))),
+]
+
+
+@pytest.mark.parametrize(("f", "package", "matrix"), PRODUCTS)
+def test_an_object_that_is_no_array_is_converted_or_used_at_run_time(f, package, matrix):
+    error = refusal_at(f)
+    conversion = {"scipy.sparse": "x.toarray(), and @", "pandas": "x.to_numpy()", "numpy.ma": "x.filled("}
+    assert error.code == "UNSUPPORTED_OP" and package in error.message and conversion[package] in error.hint
+    assert_same(lambda x: matrix @ x, f)
+    scope = pasted(error.hint, "x", "return np.asarray(f(x))", "return dy @ matrix,", f=f, matrix=matrix)
+    assert_same(scope.wrapped, f)
+
+
+PARABOLA = scipy.interpolate.CubicSpline([-2, 0, 1, 3], [4, 0, 1, 9])
+SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
+SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
+OPAQUE = [  # each with what fills the blanks of its hint
+    (lambda x: scipy.special.sindg(x), "x", "return np.radians(np.cos(np.radians(x))) * dy,"),
+    (lambda x: np.fft.fftshift(x), "x", "return np.roll(dy, -1),"),
+    (lambda x: PARABOLA(x), "x", "return None, 2 * x * dy"),
+    (lambda x: scipy.stats.norm.logpdf(x, loc=1.0), "x", "return None, (loc - x) * dy"),
+    (lambda x: SINE(x[0]), "0.0", "return np.cos(x0) * dy,"),
+]
+
+
+@pytest.mark.parametrize(("f", "like", "rule"), OPAQUE)
+def test_an_opaque_call_is_traced_once_its_hint_is_pasted(f, like, rule):
+    hint = refusal_at(f).hint
+    assert "nondifferentiable" not in hint  # the call would be as opaque as before
+    pasted(hint, like, rule, numpy=np, sin=SINE)
+    assert_same(f, f)
+
+
+def test_a_ctypes_function_is_transformed_through_a_custom():
+    assert "with `result_like`" in hint_of("NOT_SPECIALIZABLE", lambda: gf.Grad(SINE))
+    sine = ruled(SINE, lambda x, dy: np.cos(x) * dy, result_like=lambda x: x)
+    assert_close(gf.Grad(sine)(2.0), (np.sin(2), np.cos(2)))
+
+
+SOLVERS = [
+    (lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 2)[0], "scipy.integrate's `quad`"),
+    (lambda x: scipy.optimize.brentq(lambda t: t - 2 * x[0], 0, 9), "scipy.optimize's `brentq`"),
+]
+
+
+@pytest.mark.parametrize(("f", "culprit"), SOLVERS)
+def test_a_solver_that_calls_back_is_blamed_and_can_be_wrapped(f, culprit):
+    error = refusal_at(f)
+    assert culprit in error.message
+    assert_same(pasted(error.hint, "x[0]", "return f(x)", "return dy * np.array([2.0, 0, 0]),", f=f).solve, f)
+
+
+PACKAGE = """def distinct(x):
+    return sum({y: y * y for y in x}.values())
+
+class Mesh:
+    def scale(self, x):
+        return x[2]
+"""
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "installed.py").write_text(PACKAGE)
+    monkeypatch.syspath_prepend(folder)
+    yield importlib.import_module("installed")
+    del sys.modules["installed"]
+
+
+def test_the_advice_for_an_installed_class_makes_its_results_constant(installed):
+    def f(x):
+        return square(x) * installed.Mesh().scale(x)
+
+    (boundary,) = gf.porting_hints(f, X)
+    pasted(boundary.advice.partition("no differentiable data")[2], installed=installed)
+    assert_close(gf.Grad(f)(X), (f(X), 4 * X))
+
+
+def test_an_error_in_an_installed_package_is_the_callers_and_its_hint_can_be_pasted(installed):
+    error = refusal_at(f := lambda x: installed.distinct(x))
+    assert error.code == "UNSUPPORTED_OP" and "installed.py:2" in error.message
+    pasted(error.hint, "x[0]", "return 2 * x * dy,", installed=installed)
+    assert_same(f, f)
+
+
+def test_the_forms_of_rules_can_be_pasted():
+    def cube(x):
+        return x**3
+
+    opaque_cube, wrong = gf.Custom(cube, result_like=lambda x: x), ruled(cube, lambda x: x)
+    for code, custom in ("NOT_DIFFERENTIABLE", opaque_cube), ("BAD_CUSTOM_RULE", wrong):
+        pasted(hint_of(code, gf.Grad(summed(custom)), X), "return 3 * x**2 * dy,", cube=custom)
+        assert_same(custom, cube)
+    clipped = ruled(cube, lambda x, dy: np.clip(3 * x**2 * dy, -99, 99))
+    hint = hint_of("BAD_CUSTOM_RULE", lambda: gf.Jvp(clipped)((X,), (ONES,)))
+    pasted(hint, "return x**3, 3 * x**2 * dx", cube=clipped)
+    assert_close(gf.Jvp(clipped)((X,), (ONES,)), (X**3, 3 * X**2))
+
+
+def test_the_form_of_a_rule_takes_no_name_twice():
+    def step(y, dy):
+        return y + dy
+
+    custom = gf.Custom(step, result_like=lambda y, dy: y)
+    hint = hint_of("NOT_DIFFERENTIABLE", gf.Grad(custom), 1.0, 2.0)
+    pasted(hint, "return dout, dout", step=custom)
+    assert gf.Grad(custom)(1.0, 2.0) == (3, 1)

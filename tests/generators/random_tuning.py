@@ -1,0 +1,41 @@
+"""Moves the lowering's thresholds, so that small programs take the paths that otherwise only large ones do.
+
+They steer speed alone, so no setting may change a result beyond its rounding.
+"""
+
+import random
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+from gradfuse.lowering.codegen import emit
+from gradfuse.lowering.nests import fusion, products, regions, statements
+from gradfuse.lowering.schedule import layout, memory, reuse, sections, threads
+from gradfuse.lowering.schedule import vectorise as vectors
+
+SETTINGS = [
+    (threads, {"_WORTH_THREADS": 60, "_SHORTEST_CHUNK": 10, "_PARTIAL_COST": 0.01}),
+    (threads, {"_PLENTY": 2}),
+    (regions, {"_SMALLEST_BATCH": 2}),
+    (reuse, {"_WORTH_SHARING": 0}),
+    (statements, {"_FITS_CACHE": 0}),
+    (statements, {"_DEEPEST": 2}),
+    (products, {"_SHORTEST_SIDE": 2, "_MIDDLE_SIDE": 2}),
+    (fusion, {"_TILE_SIZES": range(2, 5), "_FEWEST_TILES": 2}),
+    (fusion, {"_WINDOW": 4}),
+    (vectors, {"_GAIN": 100}),
+    (vectors, {"COPY": 0, "MICROSECOND": 0}),
+    (layout, {"COPY": 0}),
+    (sections, {"_LARGEST": 6}),
+    (memory, {"_SMALL": 0}),
+    (emit, {"_MOST_UNROLLED": 1}),
+]
+
+
+@contextmanager
+def random_tuning(seed):
+    chance = random.Random(f"tuning {seed}")
+    with ExitStack() as stack:
+        for module, values in SETTINGS:
+            if chance.random() < 0.45:
+                stack.enter_context(patch.multiple(module, **values))
+        yield

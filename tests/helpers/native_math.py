@@ -1,0 +1,58 @@
+"""Compiles elementwise ops on their own, to test them at chosen widths and on chosen targets."""
+
+import ctypes
+
+import numpy as np
+from llvmlite import binding
+
+from gradfuse.base.types import Type
+from gradfuse.lowering.codegen.math.emit import emit_elementwise
+from gradfuse.lowering.llvm import Module, Val, element_of, vector
+from gradfuse.lowering.target import Target, host
+
+binding.initialize_all_targets()
+binding.initialize_all_asmprinters()
+
+BASELINE = Target(host().triple, "x86-64" if host().is_x86 else "generic", "")
+
+
+def define_map(module, name, op, dtype, arity, lanes):
+    """Define `name(count, result, *operands)`, and give the result's dtype."""
+    (result,) = op.infer([Type(dtype)] * arity, ())
+
+    def body(fn, count, out, *pointers):
+        stored = "i8" if dtype.kind == "b" else element_of(dtype)
+        with fn.loop(0, count, lanes) as i:
+            operands = [fn.load(vector(stored, lanes), fn.offset(p, i, stored)) for p in pointers]
+            if dtype.kind == "b":
+                operands = [fn.convert("trunc", x, "i1") for x in operands]
+            y: Val = emit_elementwise(fn, op, dtype, operands)
+            y = fn.convert("zext", y, "i8") if y.element == "i1" else y
+            fn.store(y, fn.offset(out, i, y.element))
+
+    module.define(name, "void", ["i64"] + ["ptr"] * (arity + 1), body, linkage="")
+    return result.dtype
+
+
+def optimised(module):
+    target = module.target
+    machine = binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2
+    )
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()
+    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
+    builder.getModulePassManager().run(parsed, builder)
+    return parsed, machine
+
+
+def run_native(op, *operands, lanes=1, target=None):
+    module, size = Module(target or host()), len(operands[0])
+    dtype = define_map(module, "map", op, operands[0].dtype, len(operands), lanes)
+    padded = [np.resize(x, size + lanes) for x in operands]
+    result = np.empty(size + lanes, dtype)
+    with binding.create_mcjit_compiler(*optimised(module)) as engine:
+        engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (len(operands) + 1))
+        signature(engine.get_function_address("map"))(size, *(x.ctypes.data for x in [result, *padded]))
+    return result[:size]

@@ -1,0 +1,21 @@
+"""Every example runs as a user would run it, and checks its own result."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_passes_its_own_checks(example, tmp_path):
+    assert "assert" in example.read_text()
+    plot = ["--plot", "loss.png"] if example.stem == "xor" else []
+    done = subprocess.run(
+        [sys.executable, example, *plot], cwd=tmp_path, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout
+    assert [path.read_bytes()[1:4] for path in tmp_path.iterdir()] == ([b"PNG"] if plot else [])

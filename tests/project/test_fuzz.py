@@ -1,0 +1,95 @@
+"""A seeded minute of tools/fuzz.py, and proof that it notices faults."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from tests.helpers.processes import run_script
+
+TOOLS = Path(__file__).parents[2] / "tools"
+
+
+def fuzz(*options):
+    """How many seeds agreed."""
+    done = subprocess.run([sys.executable, TOOLS / "fuzz.py", *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return int(re.search(r"(\d+) agreed\n", done.stdout)[1])
+
+
+def run_with_tools(source, **options):
+    return run_script(f"sys.path.append({str(TOOLS)!r})\n{dedent(source)}", **options)
+
+
+@pytest.mark.parametrize("options", [["--start=0"], ["--start=150", "--guards"]], ids=["plain", "guarded"])
+def test_numpy_the_interpreter_and_native_code_agree(options):
+    assert fuzz("--count=150", *options) > 110
+
+
+def test_random_ir_neither_strays_nor_races():
+    assert fuzz("--ir", "--guards", "--count=100") == 100
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+@pytest.mark.parametrize("kind", ["buffer.slot == 0", "buffer in self.memory.arena", "buffer.is_growing"])
+def test_one_entry_outside_a_buffer_hits_a_guard_page(kind, shift):
+    source = f"""
+        import fuzz_guards
+        from gradfuse.lowering.codegen.access import Accessor
+
+        def f(x, n):
+            for _ in range(n):
+                x = np.sin(x[::-1] * x)
+            return x.sum()
+
+        def shifted(self, buffer, base=Accessor.base):
+            return self.fn.offset(base(self, buffer), {shift} * ({kind}), "double")
+
+        fuzz_guards.install()
+        gf.Jit(gf.Grad(f))(np.ones(13), 3)
+        Accessor.base = shifted
+        print("sound until shifted", flush=True)
+        gf.Jit(gf.Grad(f))(np.ones(13), 3)
+    """
+    crash = signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV
+    assert run_with_tools(source, returncode=-crash) == "sound until shifted"
+
+
+def test_a_race_is_a_failure():
+    source = """
+        import fuzz_guards
+        from gradfuse.lowering import threads
+
+        fuzz_guards.install()
+        threads.shared_by_trips = lambda *_: {}
+        try:
+            gf.Jit(lambda x: np.sin(x).sum())(np.ones(100_000))
+        except AssertionError as error:
+            print(error)
+    """
+    assert run_with_tools(source) == "two threads write one entry"
+
+
+def test_a_slightly_wrong_result_is_a_failure():
+    source = """
+        from fuzz_trials import case, judge
+
+        run = Executable.run
+        Executable.run = lambda *args: [x * 1.001 if x.dtype.kind == "f" else x for x in run(*args)]
+        print(sum(judge(*case(seed), seed)[0] == "FAILED" for seed in range(10)))
+    """
+    assert int(run_with_tools(source)) >= 6
+
+
+def test_the_square_of_a_mask_has_the_dtype_that_numpy_gives_it():
+    def powers(mask):
+        return mask**2, mask**3, mask[0] ** 2, np.power(mask, 2)
+
+    mask = np.array([True, False])
+    assert repr(gf.Jit(powers)(mask)) == repr(powers(mask))

@@ -1,0 +1,199 @@
+"""What a function reads from outside is checked on every call, with or without its source text."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from tests.helpers.agreement import Interpreted
+
+MODULE = """
+import dataclasses, functools, types
+import numpy as np
+
+rate = 2.0
+weights = np.ones(3)
+table = {"gain": 1.0, "unread": 0}
+layers = [np.ones(3), np.ones(3)]
+settings = types.ModuleType("settings")
+settings.shift = 0.0
+
+class Model:
+    bias = 0.0
+    @classmethod
+    def gain(cls):
+        return 1.0
+    def __init__(self):
+        self.w, self.inner = np.ones(3), types.SimpleNamespace(k=1.0)
+    @property
+    def k(self):
+        return self.inner.k
+    def __call__(self, x):
+        return self.w * x * self.k * self.gain() + self.bias
+
+@dataclasses.dataclass
+class Config:
+    power: float = 1.0
+
+model, config = Model(), Config()
+
+def helper(x, extra=0.0):
+    return x * rate + extra
+
+def make():
+    offset = 0.0
+    def move(by):
+        nonlocal offset
+        offset = by
+    return (lambda x: x + offset), move
+
+shifted, move = make()
+inner = gf.Jit(lambda x, config: x * config.power)
+bound = functools.partial(np.multiply, np.ones(3))
+
+def f(x):
+    y = helper(x) * weights * table["gain"] + settings.shift
+    for layer in layers:
+        y = y * layer
+    return np.sum(bound(inner(shifted(model(y)), config)))
+"""
+CHANGES = [
+    "rate = 3.0",
+    "weights = weights * 2",
+    "weights[1] = 5.0",
+    "table['gain'] = 4.0",
+    "layers.append(np.full(3, 2.0))",
+    "layers[0][0] = 7.0",
+    "settings.shift = 1.0",
+    "model.w[2] = 3.0",
+    "model.inner.k = 2.0",
+    "Model.bias = 1.0",
+    "Model.gain = classmethod(lambda cls: 2.0)",
+    "model = lambda x: x * 9",
+    "config.power = 2.0",
+    "helper = lambda x: x",
+    "helper.__defaults__ = (1.0,)",
+    "move(2.0)",
+    "bound.args[0][0] = 4.0",
+]
+
+
+def load(text, path=None):
+    namespace = {"gf": gf}
+    if path:
+        path.write_text(text)
+    exec(compile(text, str(path or "<no source>"), "exec"), namespace)
+    return namespace
+
+
+@pytest.mark.parametrize("has_source", [True, False], ids=["source", "no source"])
+@pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
+def test_each_change_gives_the_new_answer(transform, has_source, tmp_path):
+    namespace, x = load(MODULE, tmp_path / "user.py" if has_source else None), np.arange(1.0, 4.0)
+    function = transform(namespace["f"])
+    for change in ["pass", *sorted(CHANGES, key=lambda change: "= lambda" in change)]:
+        before = namespace["f"](x)
+        exec(change, namespace)
+        assert change == "pass" or namespace["f"](x) != before
+        assert function(x) == function(x) == pytest.approx(namespace["f"](x)), change
+    assert function.cache_info().misses == len(CHANGES) + 1
+
+
+def test_what_was_not_read_costs_no_trace(tmp_path):
+    namespace = load(MODULE, tmp_path / "user.py")
+    function = gf.Jit(namespace["f"])
+    for step in range(3):
+        namespace["table"]["unread"] = namespace["model"].steps = step
+        function(np.ones(3))
+    assert function.cache_info().misses == 1
+
+
+def test_self_and_other_object_arguments_are_checked():
+    class Spring:
+        def __init__(self):
+            self.k = 2.0
+
+        @gf.Jit
+        @gf.Grad
+        def energy(self, x):
+            return self.k * x * x
+
+    spring = Spring()
+    stiffness = gf.Jit(lambda s: s.k)
+    assert (spring.energy(3.0).grads, stiffness(spring)) == (12.0, 2.0)
+    spring.k = 1.0
+    assert (spring.energy(3.0).grads, stiffness(spring)) == (6.0, 1.0)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "history.append(x)",
+        "weights[0] = 5.0",
+        "table['a'] = 2",
+        "x * np.random.rand()",
+        "rng.normal()",
+        "count()",
+    ],
+)
+@pytest.mark.parametrize("has_source", [True, False], ids=["source", "no source"])
+def test_side_effects_are_refused_and_leave_no_mark(statement, has_source, tmp_path):
+    text = f"""
+        import numpy as np
+        history, weights, table, rng, calls = [], np.ones(2), {{"a": 1}}, np.random.default_rng(0), 0
+        def count():
+            global calls
+            calls += 1
+        def f(x):
+            {statement}
+            return x
+    """
+    namespace = load(textwrap.dedent(text), tmp_path / "user.py" if has_source else None)
+    with pytest.raises(gf.TransformError) as caught:
+        gf.Jit(namespace["f"])(1.0)
+    assert caught.value.code == "SIDE_EFFECT"
+    assert [namespace[name] for name in ("history", "table", "calls")] == [[], {"a": 1}, 0]
+    assert namespace["weights"].tolist() == [1.0, 1.0]
+
+
+def test_without_source_a_branch_is_refused_and_explicit_control_flow_works():
+    namespace = load(
+        "import numpy as np\n"
+        "def branchy(x): return x if x > 0 else -x\n"
+        "def explicit(x):\n"
+        "    x = gf.cond(x > 0, lambda: x, lambda: -x)\n"
+        "    x = gf.while_loop(lambda v: v < 10, lambda v: v * v, x)\n"
+        "    return gf.scan(lambda c, w: (c + w * x, None), np.zeros(2), np.ones(50))[0].sum()\n"
+    )
+    with pytest.raises(gf.TransformError, match=r"gf\.cond") as caught:
+        gf.Grad(namespace["branchy"])(1.0)
+    assert (caught.value.code, caught.value.location) == ("CONTROL_FLOW", ("<no source>", 2))
+    assert tuple(gf.Jit(gf.Grad(namespace["explicit"]))(-2.0)) == (1600.0, -3200.0)
+
+
+def test_a_file_edited_since_import_is_not_trusted(tmp_path):
+    path = tmp_path / "edited.py"
+    text = "def f(x):\n    return 2 * x\ndef g(x):\n    return 2 * x if x > 0 else x\n"
+    namespace = load(text, path)
+    path.write_text(text.replace("2", "3"))
+    assert gf.Grad(namespace["f"])(1.0).grads == 2.0
+    with pytest.raises(gf.TransformError, match="unchanged since import"):
+        gf.Grad(namespace["g"])(1.0)
+    assert gf.Grad(load(path.read_text(), path)["g"])(1.0).grads == 3.0
+
+
+def test_two_lambdas_on_one_line_are_told_apart():
+    first, second = (lambda x: 2 * x if x > 0 else x), (lambda x: 3 * x if x > 0 else x)
+    assert (gf.Grad(first)(1.0).grads, gf.Grad(second)(1.0).grads) == (2.0, 3.0)
+
+
+def test_ipython_cells():
+    pytest.importorskip("IPython")
+    cell = "import math, gradfuse as gf\ndef f(x):\n    return math.exp(x) if x > 0 else 3 * x\n"
+    cell += "print(gf.Grad(f)(-1.0))"
+    script = f"from IPython.core.interactiveshell import InteractiveShell as S; S().run_cell({cell!r})"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert "GradResult(value=-3.0, grads=3.0)" in done.stdout

@@ -1,0 +1,249 @@
+"""No outcome depends on whether a loop is kept or unrolled, or on what an untaken branch does."""
+
+import collections
+import contextvars
+import functools
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import gradfuse as gf
+from gradfuse import ErrorCode
+from tests.helpers.agreement import Interpreted, assert_agrees, assert_same, refusal
+
+
+class Body:
+    def __init__(self, mass):
+        self.mass = mass
+
+    @functools.cached_property
+    def weight(self):
+        return 9.8 * self.mass
+
+
+class Quiet:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, cls, error, traceback):
+        return cls is not None
+
+
+def pairs_by_identity(x):
+    rows = [np.array([v, 1.0]) for v in x]
+    return sum(a @ b for a in rows for b in rows if a is not b)
+
+
+def objects_as_keys(x):
+    bodies = [Body(v) for v in x]
+    forces = {bodies[0]: 1.0}
+    forces[bodies[0]] += bodies[-1].mass
+    return sum(forces.values()) * len(forces)
+
+
+def removed_object(x):
+    bodies = []
+    for v in x:
+        last = Body(v)
+        bodies.append(last)
+    bodies.remove(last)
+    return sum(body.mass for body in bodies) + (last in bodies)
+
+
+def second_name_for_the_last_item(x):
+    rows = []
+    for v in x:
+        row = np.full(2, v)
+        rows.append(row)
+    row[0] = -1.0
+    return np.array(rows)
+
+
+def first_item_is_listed_again(x):
+    first = Body(x[0])
+    bodies = [first]
+    for i, v in enumerate(x):
+        bodies.append(Body(v) if i % 2 else bodies[-1])
+    first.mass += x[-1]
+    return sum(body.mass for body in bodies)
+
+
+def chosen_from_one_object_repeated(x):
+    body = Body(x[0])
+    bodies = [body for _ in x]
+    max(bodies, key=lambda body: body.mass).mass += 1.0
+    return body.mass
+
+
+def library_object_changed_by_each_trip(x):
+    matrix = scipy.sparse.csr_array(np.eye(2))
+    for _ in x:
+        matrix *= 1.5
+    return x * matrix.sum()
+
+
+def context_variable_changed_by_each_trip(x):
+    count = contextvars.ContextVar("count", default=0.0)
+    for _ in x:
+        count.set(count.get() + 1)
+    return x * count.get()
+
+
+def cached_property_read_by_each_trip(x):
+    body, total = Body(x[0]), 0.0
+    for v in x:
+        total += body.weight
+        body.mass = v
+    return total
+
+
+def error_of_one_trip_is_handled(x):
+    total = 0.0
+    for i in range(len(x)):
+        try:
+            total += x.missing if i == 2 else x[i]
+        except AttributeError:
+            total += 0.5
+    return total
+
+
+def error_of_the_first_trip_is_swallowed(x):
+    total = 0.0
+    with Quiet():
+        for v in x:
+            total += v
+            total += [0, 1].index(2)
+    return total
+
+
+def first_trip_asks_for_a_class(x):
+    total = 0
+    for v in x:
+        total = v if isinstance(total, int) else total * 0.5 + v
+    return total
+
+
+def first_trip_has_a_python_bool(x):
+    flag, total = True, 0.0
+    for v in x:
+        total += v * (flag + flag)
+        flag = v > 0
+    return total
+
+
+def first_trip_has_an_int_that_no_float_holds(x):
+    number, total = 2**53 + 1, 0.0
+    for v in x:
+        total += v * (number % 2)
+        number = number / 2**20
+    return total
+
+
+@pytest.mark.parametrize("trips", [8, 9, 30])
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(pairs_by_identity, objects_as_keys, removed_object, second_name_for_the_last_item),
+        *(library_object_changed_by_each_trip, context_variable_changed_by_each_trip),
+        *(cached_property_read_by_each_trip, error_of_one_trip_is_handled),
+        *(error_of_the_first_trip_is_swallowed, first_trip_asks_for_a_class, first_trip_has_a_python_bool),
+        *(
+            first_trip_has_an_int_that_no_float_holds,
+            first_item_is_listed_again,
+            chosen_from_one_object_repeated,
+        ),
+    ],
+)
+def test_the_answer_is_the_plain_one_for_any_count(function, trips):
+    x = np.linspace(1, 2, trips)
+    assert_same(Interpreted(function)(x), function(x))
+
+
+@pytest.mark.parametrize("trips", [8, 9])
+@pytest.mark.parametrize(
+    ("term", "error"), [(lambda i: math.log(5 - i), ValueError), (lambda i: 1.0 / (i - 5), ZeroDivisionError)]
+)
+def test_python_raises_for_floats_that_counters_decide(term, error, trips):
+    with pytest.raises(error):
+        gf.Jit(lambda x: sum(x[i] * term(i) for i in range(len(x))))(np.ones(trips))
+
+
+@pytest.mark.parametrize("trips", [3, 12])
+def test_a_counter_raises_alike_after_a_traced_break(trips):
+    def f(x):
+        total, i = 0.0, 0
+        for v in x:
+            i += 1  # noqa: SIM113 (a carried counter is the point)
+            total += 1.0 / (i - 3)
+            if v > 1:
+                break
+        return total
+
+    assert gf.Jit(f)(np.full(trips, 2.0)) == -0.5
+    with pytest.raises(ZeroDivisionError):
+        gf.Jit(f)(np.zeros(trips))
+
+
+def test_a_handler_around_a_loop_of_unknown_length_is_refused():
+    def f(x):
+        total = 0.0
+        with Quiet():
+            for i in range(3 - int(x[0] > 2)):
+                total += x[i]
+                total += [0, 1].index(2)
+        return total
+
+    refusal(ErrorCode.CONTROL_FLOW, f, np.ones(3))
+
+
+def test_the_identity_of_a_chosen_item_is_refused():
+    def f(x):
+        bodies = [Body(v) for v in x]
+        heaviest = max(bodies, key=lambda body: body.mass)
+        return sum(body.mass for body in bodies if body is not heaviest)  # here
+
+    refusal(ErrorCode.CONTROL_FLOW, f, np.arange(3.0))
+
+
+@pytest.mark.parametrize("has", [lambda body: "spin" in dir(body), lambda body: "spin" in vars(body)])
+def test_an_attribute_that_one_arm_sets_is_not_seen_on_both(has):
+    def f(x):
+        body = Body(1.0)
+        if x > 0:
+            body.spin = 1.0
+        return x * has(body)
+
+    refusal(ErrorCode.CONTROL_FLOW, f, np.float64(-1.0))
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: scipy.sparse.lil_array((2, 2)), lambda matrix: matrix.setdiag(1.0)),
+        (lambda: pd.DataFrame({"a": [1.0]}), lambda frame: frame.attrs.update(unit="m")),
+        (lambda: collections.defaultdict(int), lambda table: setattr(table, "default_factory", list)),
+        (lambda: Body(1.0), lambda body: setattr(body, "__class__", Quiet)),
+    ],
+)
+def test_a_change_that_cannot_be_undone_for_an_untaken_branch_is_refused(make, change):
+    def f(x):
+        made = make()
+        if x > 0:
+            change(made)
+        return x
+
+    refusal(ErrorCode.CONTROL_FLOW, f, np.float64(-1.0))
+
+
+def test_a_condition_that_is_only_there_for_its_effect():
+    def f(x):
+        items = [1.0, 2.0]
+        x > 0 and items.reverse()
+        x > 5 or items.reverse()
+        items.reverse() if x > 2 else 0
+        return x * items[0]
+
+    assert_agrees(f, *[(np.float64(x),) for x in (-1, 1, 3, 6)])

@@ -1,0 +1,202 @@
+"""Every registered function in NumPy, the interpreter and native code, with derivatives and batching."""
+
+import functools
+import importlib
+import sys
+import warnings
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from gradfuse.tracing import libraries
+from gradfuse.tracing.core import registry
+from tests.programs import function_table, function_table_math
+from tests.programs.function_inputs import LAYOUTS, arguments
+
+ROWS = function_table.ROWS + function_table_math.ROWS
+TOLERANCE = {np.float32: 2e-5, np.float64: 1e-11}
+TOLERANCES = (1e-10, 1e-9, 5e-4, 1e-11)  # of gradients, second order, float32 gradients and batches
+STEP = 1e-6
+
+
+def label(row):
+    code = getattr(row, "func", row).__code__
+    given = [item for x in getattr(row, "args", ()) for item in (x if type(x) is tuple else [x])]
+    words = [getattr(x, "__name__", x) for x in given if callable(x) or type(x) is str] + list(code.co_names)
+    return f"{code.co_firstlineno}-" + "-".join(word for word in words if word != "np")[:60]
+
+
+@pytest.fixture(autouse=True)
+def quietly():
+    """Plain NumPy warns of empty means and the like, and these compilations are not worth keeping."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def without_disk_cache(restore_settings):
+    gf.configure(cache=False)
+
+
+def interpreted(function):
+    return gf.NoGrad(function)  # the one transform that changes no value
+
+
+def outputs(row, args):
+    """What a row returns, and then what it leaves in copies of its arguments."""
+    copies = [np.copy(x, "C") for x in args]
+    return gf.tree.leaves(row(*copies)) + copies
+
+
+def outputs_and_aliases(row, args):
+    """A view changes when the arguments are overwritten afterwards, and a copy does not."""
+    found = outputs(row, args)
+    before = [x.copy() if isinstance(x, np.ndarray) else x for x in found]
+    for x in found[-len(args) :]:
+        x[...] = 1
+    return before + found
+
+
+def assert_same(actual, expected, tolerance, case):
+    assert len(actual) == len(expected), case
+    for position, (ours, theirs) in enumerate(zip(actual, expected)):
+        where = f"output {position} for {case}"
+        assert type(ours) is type(theirs), where
+        scale = np.max(np.abs(np.asarray(theirs, float)), initial=1, where=np.isfinite(theirs))
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg=where, strict=True)
+
+
+def check_values(row):
+    """Where NumPy raises, so must we. The cases that hold are compiled as one function, then reused."""
+    valid = {}
+    for dtype in TOLERANCE:
+        function = interpreted(lambda args: outputs_and_aliases(row, args))
+        for layout in LAYOUTS:
+            args = arguments(row, layout, dtype)
+            try:
+                expected = outputs_and_aliases(row, args)
+            except Exception as error:
+                assert layout in ("empty", "0-d", "broadcast"), error
+                check_raises(function, args, error)
+                continue
+            assert_same(function(args), expected, TOLERANCE[dtype], (layout, dtype))
+            valid[layout, dtype] = args
+    shapes = [(layout, dtype) for layout, dtype in valid if layout == "plain" or dtype is np.float64]
+    shapes = [case for case in shapes if case[0] not in ("strided", "broadcast")]
+    compiled = gf.Jit(lambda cases: [outputs(row, args) for args in cases])
+    for layout in ("plain", "strided", "broadcast"):
+        cases = [(layout, d) if old == "plain" and (layout, d) in valid else (old, d) for old, d in shapes]
+        for case, actual in zip(cases, compiled([valid[case] for case in cases])):
+            assert_same(actual, outputs(row, valid[case]), TOLERANCE[case[1]], ("native", *case))
+
+
+def check_raises(function, args, error):
+    """For input of the wrong rank or size, NumPy's class is often an accident of its source."""
+    with pytest.raises((type(error), ValueError, IndexError, TypeError, gf.TransformError)):
+        function(args)
+
+
+def loss_of(row):
+    """A scalar that depends on every finite float output, with a curvature even where the row is linear."""
+
+    def loss(args):
+        total = np.float64(0)
+        for output in outputs(row, args):
+            if np.result_type(output).kind == "f":
+                weights = np.cos(np.arange(1, 1 + np.size(output))).reshape(np.shape(output))
+                finite = np.where(np.isfinite(output), output, 0)
+                total = total + np.sum(weights * finite * (1 + finite / 8))
+        return total
+
+    return loss
+
+
+def check_derivatives_and_batching(row):
+    args, other = (arguments(row, "plain", np.float64, seed) for seed in (0, 1))
+    singles, loss = arguments(row, "plain", np.float32), loss_of(row)
+    floats = [
+        k for k, x in enumerate(args) if x.dtype.kind == "f" and row not in function_table_math.VALUES_ONLY
+    ]
+    directions = {k: np.random.default_rng(k).normal(size=args[k].shape) for k in floats}
+
+    def gradient(args):
+        grads = gf.Grad(loss)(args).grads if floats else ()
+        return [grads[k] for k in floats]
+
+    def slope(args):
+        return sum(np.sum(grad * directions[k]) for k, grad in zip(floats, gradient(args)))
+
+    def everything(args, singles, batch):
+        second = gf.Grad(slope)(args).grads if floats else ()
+        batched = gf.Vmap(lambda *one: outputs(row, one))(*batch)
+        return gradient(args), [second[k] for k in floats], gradient(singles), batched
+
+    batch = [np.stack(pair) for pair in zip(args, other)]
+    first, second, single, batched = native = gf.Jit(everything)(args, singles, batch)
+    for ours, theirs, tolerance in zip(native, interpreted(everything)(args, singles, batch), TOLERANCES):
+        assert_same(ours, theirs, tolerance, "native code against the interpreter")
+    looped = [np.stack(pair) for pair in zip(outputs(row, args), outputs(row, other))]
+    assert_same(batched, looped, TOLERANCE[np.float64], "Vmap")
+    if not floats:
+        return
+    ahead, behind = (
+        [np.asarray(x + step * directions[k]) if k in floats else x for k, x in enumerate(args)]
+        for step in (STEP, -STEP)
+    )
+    terms = np.concatenate([np.ravel(grad * directions[k]) for k, grad in zip(floats, first)])
+    difference = (loss(ahead) - loss(behind)) / (2 * STEP)
+    np.testing.assert_allclose(
+        terms.sum(), difference, 1e-6, 1e-6 * (1 + np.linalg.norm(terms)), equal_nan=False
+    )
+    grad = gf.Grad(loss)
+    ahead, behind = grad(ahead).grads, grad(behind).grads
+    assert_same(
+        second, [np.asarray((ahead[k] - behind[k]) / (2 * STEP)) for k in floats], 1e-6, "second order"
+    )
+    assert_same(single, [x.astype(np.float32) for x in first], TOLERANCES[2], "the float32 gradient")
+
+
+@pytest.mark.parametrize("row", ROWS, ids=label)
+def test_row(row):
+    check_values(row)
+    check_derivatives_and_batching(row)
+
+
+class Recording(dict):
+    """A registry that notes what is looked up for the table itself, rather than for another function."""
+
+    def __init__(self, entries):
+        super().__init__(entries)
+        self.seen = set()
+
+    def __getitem__(self, callee):
+        frame = sys._getframe()
+        while frame and "function_table" not in frame.f_code.co_filename:
+            if frame.f_globals.get("__package__") == "gradfuse.tracing.libraries":
+                return super().__getitem__(callee)
+            frame = frame.f_back
+        if frame:
+            self.seen.add(callee)
+        return super().__getitem__(callee)
+
+
+def test_every_registered_function_is_in_the_table(monkeypatch):
+    libraries.load()
+    registered = {callee for callee, f in registry.IMPLEMENTATIONS.items() if is_built_in(f)}
+    for module, _, name in (name.rpartition(".") for name in registry.BY_NAME):
+        registered.add(getattr(importlib.import_module(module), name, None))
+    recording = Recording(registry.IMPLEMENTATIONS)
+    monkeypatch.setattr(registry, "IMPLEMENTATIONS", recording)
+    for row in ROWS:
+        interpreted(functools.partial(outputs, row)).ir(arguments(row, "plain", np.float64))
+    recording.seen.add(np.empty_like)  # a row calls it, and the call is turned into np.zeros_like
+    assert not sorted(map(registry.name_of, registered - recording.seen - {None}))
+
+
+def is_built_in(implementation):
+    """Other tests register rules of their own."""
+    return getattr(implementation, "func", implementation).__module__.startswith(
+        ("gradfuse.tracing", "gradfuse.grad")
+    )

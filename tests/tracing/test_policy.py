@@ -1,0 +1,403 @@
+"""Whatever a function meets is followed, guarded, copied, immutable or refused."""
+
+import abc
+import array
+import collections
+import contextlib
+import contextvars
+import ctypes
+import dataclasses
+import decimal
+import functools
+import gc
+import os
+import sqlite3
+import subprocess
+import threading
+import time
+import types
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.interpolate
+import scipy.linalg
+import scipy.sparse
+import scipy.spatial.transform
+import scipy.stats
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import gradfuse as gf
+from gradfuse import ErrorCode
+from gradfuse.tracing.policy.sealed import SealedState
+from tests.helpers.agreement import Interpreted, refusal
+
+X = np.array([1.0, 2.0, 3.0])
+BOTH = pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
+
+
+def assert_notices(transform, function, change):
+    """One trace serves until the change, and then the answer is the new one."""
+    transformed, before = transform(function), function(X)
+    for _ in range(2):
+        np.testing.assert_allclose(transformed(X), before)
+    assert transformed.cache_info().misses == 1
+    change()
+    assert not np.allclose(function(X), before)
+    np.testing.assert_allclose(transformed(X), function(X))
+
+
+def table():
+    frame = pd.DataFrame({"a": X, "b": -X})
+    return lambda x: x * frame["a"].to_numpy(), lambda: frame.__setitem__("a", 7.0)
+
+
+def sparse_matrix():
+    matrix = scipy.sparse.csr_array(np.eye(3))
+    return lambda x: x * matrix.diagonal(), lambda: matrix.data.fill(4.0)
+
+
+def dictionary_of_keys():
+    matrix = scipy.sparse.dok_array((2, 2))
+    return lambda x: x + matrix[0, 1], lambda: matrix.__setitem__((0, 1), 5.0)
+
+
+def spline():
+    curve = scipy.interpolate.CubicSpline(X, X**2)
+    return lambda x: x * curve(1.5), lambda: curve.c.fill(1.0)
+
+
+def record_view():
+    records = np.ones(2, [("mass", float)])
+    row = records[0]
+    return lambda x: x * row["mass"], lambda: records["mass"].fill(3.0)
+
+
+def memory_view():
+    numbers = array.array("d", [2.0])
+    view = memoryview(numbers)
+    return lambda x: x * view[0], lambda: numbers.__setitem__(0, 5.0)
+
+
+def unit_of_time():
+    settings = types.SimpleNamespace(step=np.timedelta64(1, "m"))
+    return (
+        lambda x: x * (settings.step / np.timedelta64(1, "s")),
+        lambda: setattr(settings, "step", np.timedelta64(1, "h")),
+    )
+
+
+def absent_from_a_class():
+    class Model:
+        pass
+
+    return lambda x: x * getattr(Model, "gain", 1.0), lambda: setattr(Model, "gain", 2.0)
+
+
+def empty_slot():
+    class Model:
+        __slots__ = ("gain",)
+
+        def __str__(self):
+            return str(getattr(self, "gain", 1))
+
+    model = Model()
+    return lambda x: x * len(f"{model}"), lambda: setattr(model, "gain", 100)
+
+
+def thread_local():
+    local = threading.local()
+    local.gain = 2.0
+    return lambda x: x * vars(local)["gain"], lambda: setattr(local, "gain", 3.0)
+
+
+def descriptor():
+    gains = [2.0]
+
+    class Gain:
+        def __get__(self, instance, owner):
+            return gains[0]
+
+    class Model:
+        gain = Gain()
+
+    model = Model()
+    return lambda x: x * model.gain, lambda: gains.insert(0, 3.0)
+
+
+def module_getattr():
+    module, gains = types.ModuleType("settings"), {"gain": 2.0}
+
+    def missing(name):
+        if name not in gains:
+            raise AttributeError(name)
+        return gains[name]
+
+    module.__getattr__ = missing
+    return lambda x: x * module.gain, lambda: gains.update(gain=3.0)
+
+
+def equality_in_a_search():
+    limit = [1]
+
+    class Small:
+        def __eq__(self, other):
+            return other <= limit[0]
+
+    small = Small()
+    return lambda x: x * collections.deque([1, 2, 3]).count(small), lambda: limit.insert(0, 2)
+
+
+def property_in_a_pattern():
+    gains = [2.0]
+
+    class Model:
+        __match_args__ = ("gain",)
+        gain = property(lambda self: gains[0])
+
+    model = Model()
+
+    def f(x):
+        match model:
+            case Model(gain):
+                return x * gain
+
+    return f, lambda: gains.insert(0, 3.0)
+
+
+def method_that_numpy_calls():
+    gains = [2.0]
+
+    class Sample:
+        def mean(self, **kwargs):
+            return gains[0]
+
+    sample = Sample()
+    return lambda x: x * np.mean(sample), lambda: gains.insert(0, 3.0)
+
+
+def registered_overload():
+    gains = [2.0]
+
+    class Model:
+        @functools.singledispatchmethod
+        def gain(self, key):
+            return 1.0
+
+        @gain.register
+        def _(self, key: str):
+            return gains[0]
+
+    model = Model()
+    return lambda x: x * model.gain("a"), lambda: gains.insert(0, 3.0)
+
+
+def virtual_subclass():
+    class Heavy(abc.ABC):  # noqa: B024
+        pass
+
+    class Stone:
+        pass
+
+    stone = Stone()
+    return (
+        lambda x: x * np.fromfunction(lambda i: i + isinstance(stone, Heavy), (3,)),
+        lambda: Heavy.register(Stone),
+    )
+
+
+def replaced_class():
+    class Double:
+        def __call__(self, x):
+            return 2 * x
+
+    class Triple:
+        def __call__(self, x):
+            return 3 * x
+
+    scale = Double()
+    return lambda x: scale(x), lambda: setattr(scale, "__class__", Triple)
+
+
+def rotation():
+    turns = [scipy.spatial.transform.Rotation.from_euler("z", 0.1)]
+    return lambda x: turns[0].as_matrix() @ x, lambda: turns.insert(0, turns[0].inv())
+
+
+def dates():
+    series = pd.Series(X, pd.date_range("2020", periods=3))
+    return lambda x: x * series.index.day[1] * series.iloc[0], lambda: series.iloc.__setitem__(0, 5.0)
+
+
+def fitted_model():
+    data = np.random.default_rng(0).normal(size=(3, 2))
+    model = make_pipeline(StandardScaler(), LinearRegression()).fit(data, X)
+    return lambda x: x * model.predict(data), lambda: model.fit(data, -X)
+
+
+def cleared_cache():
+    gains = [2.0]
+    gain = functools.cache(lambda: gains[0])
+    return lambda x: x * gain(), lambda: (gains.insert(0, 3.0), gain.cache_clear())
+
+
+def context_variable():
+    gain = contextvars.ContextVar("gain", default=2.0)
+    return lambda x: x * gain.get(), lambda: gain.set(3.0)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(table, sparse_matrix, dictionary_of_keys, spline, record_view, memory_view, unit_of_time),
+        *(absent_from_a_class, empty_slot, thread_local, descriptor, module_getattr, equality_in_a_search),
+        *(property_in_a_pattern, method_that_numpy_calls, registered_overload, virtual_subclass),
+        *(cleared_cache, context_variable, replaced_class, rotation, dates, fitted_model),
+    ],
+)
+def test_a_change_between_calls_is_noticed(case, transform):
+    assert_notices(transform, *case())
+
+
+@BOTH
+def test_a_file_is_read_again_once_it_changes(transform, tmp_path):
+    path = tmp_path / "gains.txt"
+    path.write_text("1 2 3")
+    assert_notices(transform, lambda x: x * np.loadtxt(path), lambda: path.write_text("4 5 6"))
+    assert_notices(transform, lambda x: x + os.path.exists(path), path.unlink)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda path: np.loadtxt(delimiter=",", fname=path), lambda path: pd.read_fwf(path, header=None)[0][0]],
+)
+def test_any_reader_of_a_library_has_its_file_checked(read, tmp_path):
+    path = tmp_path / "gain.txt"
+    path.write_text("2")
+    assert_notices(gf.Jit, lambda x: x * read(path), lambda: path.write_text("5"))
+
+
+def test_an_open_archive_is_read(tmp_path):
+    np.savez(tmp_path / "data.npz", gains=X)
+    with np.load(tmp_path / "data.npz") as archive:
+        assert gf.Jit(lambda x: x * archive["gains"])(X).tolist() == [1, 4, 9]
+
+
+def test_a_function_that_the_standard_library_stores_stays_itself():
+    def f(x):
+        table = collections.OrderedDict()
+        table.update(key=np.tanh)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(np.errstate(all="ignore"))
+            return x * (table["key"] is next(iter([]), np.tanh))
+
+    assert gf.Jit(f)(X).tolist() == [1, 2, 3]
+
+
+def test_what_does_not_change_costs_no_new_trace():
+    @functools.lru_cache(maxsize=2)
+    def record(key):
+        return types.SimpleNamespace(gain=key[0])
+
+    @dataclasses.dataclass
+    class Stamped:
+        value: object
+        made: float = dataclasses.field(default_factory=time.time)
+
+    def f(x):
+        with decimal.localcontext(prec=2):
+            third = float(decimal.Decimal(1) / 3)
+        gain = sum([record((k, "a")).gain for k in range(4)])
+        return Stamped(x).value * gain * third * scipy.linalg.logm(np.diag(X) + 0.1)[0, 0]
+
+    compiled = gf.Jit(f)
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(X), f(X))
+    assert compiled.cache_info().misses == 1
+
+
+def test_a_library_object_is_not_walked_at_each_use(monkeypatch):
+    walks, begin = [], SealedState.__init__
+    monkeypatch.setattr(SealedState, "__init__", lambda *args, **kwargs: walks.append(begin(*args, **kwargs)))
+
+    def f(x, positions=tuple(range(300))):
+        matrix = scipy.sparse.lil_array((300, 300))
+        for k in iter(positions):
+            matrix[k, k] = 2.0
+        return x * matrix.sum()
+
+    assert Interpreted(f)(1.0) == 600.0
+    assert 0 < len(walks) < 30
+
+
+def test_a_file_is_not_written(tmp_path):
+    path = tmp_path / "log.txt"
+
+    def f(x):
+        with open(path, "w") as log:  # here
+            log.write("called")
+        return x
+
+    refusal(ErrorCode.SIDE_EFFECT, f, X)
+    assert not path.exists()
+
+
+def test_a_time_may_be_shown_and_nothing_else():
+    def timed(x):
+        start = time.perf_counter()
+        y = 2 * x
+        print(f"{time.perf_counter() - start:.3f} s")
+        return y
+
+    assert gf.Jit(timed)(X).tolist() == [2, 4, 6]
+    refusal(ErrorCode.SIDE_EFFECT, lambda x: x * time.time(), X)
+    refusal(ErrorCode.SIDE_EFFECT, lambda x: x * (np.datetime64("now") > np.datetime64("2020")), X)
+
+
+def test_what_the_policy_does_not_list_is_refused():
+    database = sqlite3.connect(":memory:")
+    refusal(ErrorCode.UNSUPPORTED_OP, lambda x: x * database.execute("select 2").fetchone()[0], X)
+    refusal(ErrorCode.UNSUPPORTED_OP, lambda x: x * len(subprocess.getoutput("echo")), X)
+    database.close()
+    pointer = ctypes.pointer(ctypes.c_double(2.0))
+    refusal(ErrorCode.UNSUPPORTED_TYPE, lambda x: x * pointer[0], X)
+
+
+def test_what_advances_when_read_is_refused_and_left_as_it_was():
+    sampler, numbers = scipy.stats.qmc.Halton(3, scramble=False), (k for k in range(9))
+    next(numbers)
+    refusal(ErrorCode.SIDE_EFFECT, lambda x: x * sampler.random()[0], X)
+    refusal(ErrorCode.SIDE_EFFECT, lambda x: x * numbers.send(None), X)
+    assert (sampler.num_generated, next(numbers)) == (0, 1)
+
+
+def test_a_library_object_shares_the_array_that_it_was_made_of():
+    def f(x):
+        data = np.ones(3)
+        matrix = scipy.sparse.csr_array((data, np.arange(3), np.arange(4)))
+        data[0] = 5.0
+        matrix *= 2.0
+        return x * data + matrix.sum()
+
+    np.testing.assert_allclose(gf.Jit(f)(X), f(X))
+
+
+def test_a_class_written_in_c_gets_a_plain_number_or_is_refused_by_name():
+    assert gf.Jit(lambda x, n: x * float(decimal.Decimal(n) / 4))(X, 2).tolist() == [0.5, 1.0, 1.5]
+    error = refusal(ErrorCode.UNSUPPORTED_OP, lambda x: float(decimal.Decimal(x[0])), X)
+    assert "Decimal" in error.message
+
+
+def test_judging_a_class_does_not_keep_it_alive():
+    class Model:
+        gain = 2.0
+
+    assert Interpreted(lambda x, model: x * model.gain)(1.0, Model()) == 2.0
+    reference = weakref.ref(Model)
+    del Model
+    gc.collect()
+    assert reference() is None

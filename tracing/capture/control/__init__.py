@@ -1,0 +1,1 @@
+"""Branches and loops on traced values, and joining what their paths changed."""

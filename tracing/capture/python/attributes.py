@@ -1,0 +1,215 @@
+"""Reading, setting and deleting attributes, step by step as Python does, with a guard for each look-up."""
+
+from __future__ import annotations
+
+import contextlib
+from enum import Enum
+from functools import cached_property, partial
+from types import DynamicClassAttribute, FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ....base.forms import Missing, Static
+from ....base.guards import look_up
+from ...core.traced import StandIn, Traced, TracedArray
+from ...policy.code import is_users, is_users_class
+from ...policy.objects import ATOMS, is_record, is_sealed
+from ..control.branches import choose
+from ..control.raising import swallowing
+from ..state.access import require_own, settled, special
+from ..state.exposure import Exposure, guard_in_module
+from ..state.markers import Marker, MaybeBound
+from ..state.outside import own_dict
+from ..state.session import follow, session
+from .operators import truth
+from .watching import run
+
+_MISSING = Missing.MISSING
+_SLOTS = (type(int.__add__), type(str.join))  # the classes of methods that are written in C
+_METHODS = (FunctionType, classmethod, staticmethod, type(vars(dict)["fromkeys"]), *_SLOTS)
+
+
+def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
+    """The default is for an attribute that is set on only some paths. For any other, this raises."""
+    x = settled(x)
+    if isinstance(x, Traced):  # ours has more than the plain value has, and its operators accept more
+        member = getattr(x.__class__, name, _MISSING)
+        if member is _MISSING:
+            raise AttributeError(f"'{x.__class__.__name__}' object has no attribute '{name}'")
+        if name.startswith("__") and isinstance(member, _SLOTS):
+            return partial(follow, member, x)
+    if isinstance(x, StandIn) or type(x) in ATOMS:
+        return getattr(x, name)
+    if type(x) is ModuleType:
+        guard_in_module(x, name)
+        if name not in vars(x) and is_users(vars(x).get("__getattr__")):
+            guard_in_module(x, "__getattr__")
+            return follow(x.__getattr__, name)
+        return getattr(x, name)
+    if type(x) is super:
+        return _through_super(x, name)
+    if isinstance(x, Enum):  # however it was come by
+        session().outside.reach(x)
+    getter = special(x, "__getattribute__")
+    if not is_users(_inherited(type(x), "__getattr__")):
+        return follow(getter, x, name) if getter else ordinary_attribute(x, name, default)
+    with contextlib.suppress(AttributeError), swallowing(AttributeError):
+        return follow(getter, x, name) if getter else ordinary_attribute(x, name)
+    return follow(special(x, "__getattr__"), x, name)
+
+
+def _through_super(proxy: Any, name: str) -> Any:
+    x, cls = proxy.__self__, proxy.__self_class__
+    member = session().outside.member(cls, name, after=proxy.__thisclass__)
+    return (
+        getattr(proxy, name) if member is _MISSING else _described(member, None if x is cls else x, cls, name)
+    )
+
+
+def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
+    """`object.__getattribute__`, or `type`'s."""
+    outside, cls, own = session().outside, type(x), own_dict(x)
+    overrides = hasattr(type(inherited := _inherited(cls, name)), "__set__")
+    if isinstance(x, type) and not overrides and (member := outside.member(x, name)) is not _MISSING:
+        return _described(member, None, x, name)
+    if name == "__dict__" and own is not None and not isinstance(x, type):
+        for value in own.values():
+            if isinstance(value, Marker):  # some paths may not have set it
+                value.refuse()
+        if inherited is _MISSING:  # as for a `threading.local`
+            outside.reach(own if x in outside else None)
+            return own
+    if own is not None and name in own and not overrides:
+        if type(own[name]) is MaybeBound and (inherited is not _MISSING or default is not _MISSING):
+            return _if_set(x, own, name, default)
+        if x in outside:
+            outside.bind(*((own, name, True) if _is_intercepted(x) else (x, name, False)))
+        return own[name]
+    member = outside.member(cls, name)
+    if type(member) is cached_property and x in outside:
+        return outside.bind(x, name, False)  # which fills the cache, with plain values
+    if x in outside and is_users_class(cls) and not isinstance(x, type):
+        outside.bind(x, "__class__", False)
+        if own is not None and not overrides:  # nothing hides the class's member
+            outside.bind(
+                *((own, name, True) if member is not _MISSING or _is_intercepted(x) else (x, name, False))
+            )
+    if member is not _MISSING:
+        return _described(member, x, cls, name)
+    if _inherited(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
+        if x in outside and own is not None and not isinstance(x, type):
+            outside.bind(own, name, True)
+        if is_record(x) or special(x, "__getattr__"):
+            raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
+    return run(getattr, (x, name), {})
+
+
+def _inherited(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
+
+
+def _is_intercepted(x: Any) -> bool:
+    """Whether a guard that used `getattr` could run the user's code."""
+    return any(is_users(_inherited(type(x), name)) for name in ("__getattribute__", "__getattr__"))
+
+
+def _described(member: Any, x: Any, cls: type, name: str) -> Any:
+    """What a class's member gives for an instance, or with None for the class itself."""
+    outside = session().outside
+    if getter := special(member, "__get__"):
+        return follow(getter, member, x, cls)
+    if not hasattr(type(member), "__get__"):
+        return member
+    if isinstance(member, _METHODS):
+        return member.__get__(x, cls)
+    if x is not None and isinstance(member, property | DynamicClassAttribute) and member.fget:
+        is_a_field = isinstance(x, Enum) and not is_users(member.fget) and name in ("name", "value")
+        return outside.bind(x, f"_{name}_", False) if is_a_field else follow(member.fget, x)
+    if x is not None and type(member) is cached_property and is_users(member.func):
+        return vars(x).setdefault(name, follow(member.func, x))
+    if is_sealed(x) or type(x) is np.ndarray:
+        return run(getattr, (x, name), {})
+    if is_sealed(member):  # such as a `partialmethod`
+        Exposure([member], by_name=True)
+    if x in outside and type(member) is MemberDescriptorType:  # a slot, which may be empty
+        outside.bind(x, name, False)
+    value = member.__get__(x, cls)
+    if x in outside and Static(value) == Static(look_up(x, name, False)):
+        outside.bind(x, name, False)
+    elif x in outside and not callable(value):  # it is computed anew each time
+        outside.reach(value)
+        Exposure([x])
+    return value
+
+
+def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
+    """An attribute that a loop sets, where there may have been no trip."""
+    found = own[name]
+
+    def present() -> Any:
+        own[name] = found.value
+        return found.value
+
+    def absent() -> Any:
+        del own[name]
+        if _inherited(type(x), name) is _MISSING:
+            return default
+        return ordinary_attribute(x, name)
+
+    return choose(truth(found.bound), present, absent, [x])
+
+
+def set_attribute(x: Any, name: str, value: Any) -> None:
+    x = settled(x)
+    if setter := special(x, "__setattr__"):
+        follow(setter, x, name, value)
+    else:
+        set_ordinary(x, name, value, setattr)
+
+
+def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
+    member = _inherited(type(x), name)
+    if hasattr(type(member), "__set__"):
+        session().outside.member(type(x), name)
+    if setter := special(member, "__set__"):
+        follow(setter, member, x, value)
+    elif isinstance(member, property) and is_users(member.fset):
+        follow(member.fset, x, value)
+    elif not (isinstance(value, TracedArray) and look_up(x, name, False) is value):
+        require_own(x)
+        run(store, (x, name, value), {}, lends=True) if is_sealed(x) else store(x, name, value)
+
+
+def delete_attribute(x: Any, name: str) -> None:
+    member = _inherited(type(x), name)
+    if method := special(x, "__delattr__"):
+        follow(method, x, name)
+    elif method := special(member, "__delete__"):
+        follow(method, member, x)
+    elif isinstance(member, property) and is_users(member.fdel):
+        follow(member.fdel, x)
+    else:
+        require_own(x)
+        delattr(x, name)
+
+
+class Attributes:
+    """`Attributes(x).name` stands for `x.name`, to read, to assign and to delete."""
+
+    __slots__ = ("x",)
+
+    def __init__(self, x: Any) -> None:
+        _SUBJECT.__set__(self, x)
+
+    def __getattribute__(self, name: str) -> Any:
+        return get_attribute(_SUBJECT.__get__(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        set_attribute(_SUBJECT.__get__(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delete_attribute(_SUBJECT.__get__(self), name)
+
+
+_SUBJECT = vars(Attributes)["x"]

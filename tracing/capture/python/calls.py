@@ -1,0 +1,128 @@
+"""Calls, by the identity of the callee: into the registry, into the user's source, or to a library."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import CellType, CodeType, FunctionType, MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...core import boundaries
+from ...core.dispatch import call_method
+from ...core.registry import implementation_of
+from ...core.trace import here, thread
+from ...core.traced import stand_ins
+from ...policy.code import Code, code_of, is_users, is_users_class
+from ..control.branches import result_of
+from ..state.access import load, special
+from ..state.session import follow, session
+from ..state.text import quietly
+from ..syntax import source
+from ..syntax.statements import rewrite
+from . import foreign
+from .watching import dispatched
+
+OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that each takes the place of
+BY_CLASS: dict[type, Callable[..., Any]] = {}  # likewise by the callee's class; these take the callee first
+
+_rewritten: dict[int, CodeType | None] = {}  # by the id of the original code
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call anything, following it if there is a trace."""
+    if thread.trace is None or function is call or function is follow:
+        return function(*args, **kwargs)
+    function = boundaries.replacement(function) or function
+    cls = type(function)
+    if id(function) in OVERRIDES:
+        thread.trace.at = here()
+        return OVERRIDES[id(function)](*args, **kwargs)
+    if isinstance(function, partial):
+        if function.func is call_method:  # a method of a traced array
+            return dispatched(function.args[0], (*function.args[1:], *args), kwargs)
+        if function.keywords and function in session().outside:
+            session().outside.read(function.keywords)
+        named = {name: load(x) for name, x in function.keywords.items()}
+        return call(function.func, *map(load, function.args), *args, **named | kwargs)
+    if implementation_of(function) is not None and stand_ins((args, kwargs), []):
+        return dispatched(function, args, kwargs)
+    if cls in BY_CLASS:
+        return BY_CLASS[cls](function, *args, **kwargs)
+    if cls is MethodType and (
+        is_users(function.__func__) or implementation_of(function.__func__) or code_of(function) is Code.OURS
+    ):
+        return call(function.__func__, function.__self__, *args, **kwargs)
+    if is_users(function):
+        if code_of(function) is Code.INSTALLED and not hasattr(here(), "caller"):
+            with boundaries.descending(function, args, kwargs):
+                return _follow(function, args, kwargs)
+        return _follow(function, args, kwargs)
+    if cls is np.vectorize and stand_ins((args, kwargs), []):
+        return dispatched(cls.__call__, (function, *args), kwargs)
+    if method := special(function, "__call__"):
+        return call(method, function, *args, **kwargs)
+    if isinstance(function, type) and is_users_class(function) and cls.__call__ is type.__call__:
+        return construct(function, *args, **kwargs)
+    return foreign.call(function, args, kwargs)
+
+
+def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    original = function.__code__
+    if id(original) not in _rewritten:
+        found = source.find(original, function.__globals__)
+        _rewritten[id(original)] = found and rewrite(found)
+        weakref.finalize(original, _rewritten.pop, id(original), None)
+    code = _rewritten[id(original)]
+    if code is None:
+        return foreign.without_source(function, args, kwargs)
+    session().outside.admit_once(function)
+    cells = dict(zip(original.co_freevars, function.__closure__ or ()))
+    cells[source.HOOKS] = CellType(session().hooks)
+    closure = tuple(cells[name] for name in code.co_freevars)
+    hooked = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    hooked.__kwdefaults__, hooked.__qualname__ = function.__kwdefaults__, function.__qualname__
+    if session().quiet and not (args and isinstance(args[0], BaseException)):
+        outcome = quietly(lambda: hooked(*args, **kwargs), False)  # its own strings may be more than shown
+    else:
+        outcome = hooked(*args, **kwargs)
+    return outcome if code.co_flags & inspect.CO_GENERATOR else result_of(outcome, session().returned_at)
+
+
+def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    session().outside.member(cls, "__new__")
+    instance = (
+        call(cls.__new__, cls, *args, **kwargs)
+        if is_users(cls.__new__)
+        else cls.__new__(cls, *args, **kwargs)
+    )
+    if not isinstance(instance, cls):
+        return instance
+    if (initialise := session().outside.member(type(instance), "__init__")) is object.__init__:
+        return instance
+    finish = special(instance, "__post_init__")
+    if not (finish and hasattr(instance, "__dict__") and foreign.is_generated_init(initialise, (instance,))):
+        call(initialise, instance, *args, **kwargs)
+        return instance
+    later: list[tuple[Any, ...]] = []  # `__post_init__` is put off, so that it can be followed
+    vars(instance)["__post_init__"] = lambda *extra: later.append(extra)
+    session().outside.admit_once(inspect.unwrap(initialise))
+    initialise(instance, *args, **foreign.with_factories_called(initialise, (instance, *args), kwargs))
+    del vars(instance)["__post_init__"]
+    for extra in later:
+        call(finish, instance, *extra)
+    return instance
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def overrides(builtin: Any) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        OVERRIDES[id(builtin)] = function
+        return function
+
+    return register

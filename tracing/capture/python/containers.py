@@ -1,0 +1,59 @@
+"""The methods of lists, dicts, sets and deques."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...core.traced import Traced
+from ...policy.objects import ATOMS
+from ..control import rows
+from ..state import identity
+from ..state.access import keyed, require_own
+from ..state.session import session
+from .items import item_of_subclass, looked_up
+from .operators import iterate
+from .standard import CHANGING, call_standard
+
+LIST_METHODS: dict[str, Callable[..., Any]] = {}  # by name, for those that compare items
+_TAKING_A_KEY = {
+    "get",
+    "pop",
+    "setdefault",
+    "add",
+    "discard",
+    "remove",
+    "__setitem__",
+    "__delitem__",
+    "__contains__",
+}
+_STORING = {"insert", "pop", "clear", "reverse", "popitem", "appendleft", "popleft", "rotate", "copy"}
+_LISTING = {"keys", "values", "items"}
+
+
+def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outside, name = session().outside, method.__name__
+    is_keyed = isinstance(owner, dict | set) and name in _TAKING_A_KEY and bool(args)
+    if is_keyed:
+        identity.require_searchable(keyed(args[0]), owner)
+    if name in CHANGING or (name == "setdefault" and not (args and args[0] in owner)):
+        require_own(owner)
+    if owner in outside:
+        outside.read(owner)
+    if name == "append" or (name == "extend" and type(owner) is list and type(args[0]) is list):
+        return method(*args)
+    if name == "get" and type(owner) is dict and type(args[0]) is Traced and args[0].known() is None:
+        return looked_up(owner, args[0], args[1] if args[1:] else None)
+    if name == "__getitem__" and isinstance(owner, dict):
+        return item_of_subclass(owner, keyed(*args))
+    is_plain = (
+        name != "sort" and all(type(x) in ATOMS for x in (*args, *owner)) if name in LIST_METHODS else True
+    )
+    if not is_plain and (type(owner) is list or name in ("index", "count")):
+        return LIST_METHODS[name](owner if type(owner) is list else list(owner), *args, **kwargs)
+    rows.write_out(owner)
+    if name in ("extend", "extendleft") and args:
+        return method(iterate(args[0]))
+    if is_keyed or name in _STORING or name in _LISTING or (name in LIST_METHODS and is_plain):
+        return method(*args, **kwargs)
+    return call_standard(method, args, kwargs)

@@ -1,0 +1,168 @@
+"""Calls of code that is not followed, each as the policy allows: see `policy.Code`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import inspect
+from functools import lru_cache, partial
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from ....base.errors import ErrorCode
+from ...core import boundaries
+from ...core.registry import name_of, unsupported
+from ...core.trace import current, here, refusal
+from ...core.traced import stand_ins
+from ...policy.code import Code, code_of, is_users
+from ...policy.objects import (
+    is_container,
+    is_random,
+    is_terminal,
+)
+from ..control import rows
+from ..state.access import special
+from ..state.exposure import Exposure
+from ..state.outside import random_draw
+from ..state.session import follow, session
+from ..state.snapshots import contents, reachable
+from ..state.text import Text, formatted, marked, quietly
+from . import containers, readings
+from .standard import call_standard
+from .watching import RANDOM_STARTS, bound_to, dispatched, fresh, is_unknown, run, watched
+
+_ONLY_LOOKING = (np.isscalar, np.iterable)
+_SEEDS = ("rng", "seed", "random_state")
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outside, owner, code = session().outside, bound_to(function), code_of(function)
+    if isinstance(function, ctypes._CFuncPtr):  # type: ignore[attr-defined,unused-ignore]
+        hint = f"call it at run time:\n{boundaries.note(function, args, kwargs, True, here())}"
+        raise refusal(ErrorCode.NOT_SPECIALIZABLE, "a ctypes function cannot be traced", hint)
+    is_draw = code is Code.RANDOM or getattr(function, "__name__", None) == "rvs"
+    if is_draw or any(map(is_random, [function, *filter(callable, args), *kwargs.values()])):
+        raise random_draw()
+    if not callable(function):
+        return function()  # Python's own error
+    if is_container(owner):
+        return containers.call(function, owner, args, kwargs)
+    if code is Code.OURS:
+        args, kwargs = rows.as_tree((args, kwargs))
+        outside.read_tree((args, kwargs))
+        current().at = here()
+        return function._call(args, kwargs) if hasattr(type(function), "_call") else function(*args, **kwargs)
+    if type(function) is FunctionType and is_users(getattr(function, "__wrapped__", None)):
+        return _decorated(function, args, kwargs)
+    if code is Code.SHOWING or is_terminal(owner):
+        return quietly(lambda: function(*_logged(args), **kwargs))
+    if readings.asks_the_time(function, args, code):
+        return readings.CLOCK
+    if code in (Code.GENERIC, Code.CLOCK):
+        return call_standard(function, args, kwargs)
+    if code is Code.UNKNOWN and not stand_ins((args, kwargs), []):
+        hint = "call it before or after the transformed function, and pass its result in"
+        raise unsupported(f"{name_of(function)}, which may read or change what cannot be checked,", hint)
+    if code in (Code.NUMERIC, Code.FILE):
+        with readings.files_checked(function, args, kwargs):
+            return _numeric(function, args, kwargs)
+    if code is Code.UNKNOWN or any(is_unknown(x) for x in stand_ins((args, kwargs), [])):
+        return boundaries.opaque_call(function, args, kwargs)
+    return run(partial(readings.repeated, function, code is Code.COMPILED), args, kwargs, lends=True)
+
+
+def _numeric(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    owner = bound_to(function)
+    is_traced = stand_ins((args, kwargs), []) and not any(function is other for other in _ONLY_LOOKING)
+    if is_traced and (type(owner) in (np.ufunc, np.ndarray, np.memmap) or isinstance(owner, np.number)):
+        if isinstance(owner, np.ndarray) and owner in session().outside:
+            session().outside.read(owner)
+        member = getattr(np.ufunc if isinstance(owner, np.ufunc) else np.ndarray, function.__name__)
+        return dispatched(member, (owner, *args), kwargs)
+    if _is_unseeded(function, args, kwargs):
+        readings.require_repeatable(lambda: _computed(function, args, kwargs, bool(is_traced)), random_draw)
+    return _computed(function, args, kwargs, bool(is_traced))
+
+
+def _computed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_traced: bool) -> Any:
+    with watched(function, args, kwargs), boundaries.calling_back(function, [*args, *kwargs.values()]):
+        if is_traced:
+            return dispatched(function, args, kwargs)
+        result = function(*args, **kwargs)
+    return session().loans.adopt(result, (bound_to(function), function, args, kwargs))
+
+
+def _is_unseeded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a library's function may make a generator of its own, with a seed from the system."""
+    if type(function) is not FunctionType and not isinstance(function, type):
+        return False
+    return _takes_a_seed(function) and all(kwargs.get(name) is None for name in _SEEDS)
+
+
+@lru_cache(maxsize=1024)
+def _takes_a_seed(function: Any) -> bool:
+    if not function.__module__.startswith("scipy") or function.__module__.startswith(RANDOM_STARTS):
+        return False
+    with contextlib.suppress(TypeError, ValueError):
+        return not inspect.signature(function).parameters.keys().isdisjoint(_SEEDS)
+    return False
+
+
+def without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run code that cannot be followed, guarding all that it could read and refusing what it changes."""
+    outside = session().outside
+    if is_generated_init(function, args) and not special(args[0], "__setattr__"):
+        outside.admit_once(function)
+        if finish := special(args[0], "__post_init__"):
+            Exposure([finish, args, kwargs], by_name=True)
+        return function(*args, **with_factories_called(function, args, kwargs))
+    for holder in reachable([function, args, kwargs]) if session().has_rows else ():
+        rows.write_out(holder)
+    known = len(outside.guards)
+    with watched(function, args, kwargs, by_name=True):
+        guards = list(outside.guards.values())[known:]
+        result = function(*args, **kwargs)
+    outside.require_unchanged(guards)
+    return marked(fresh(result))
+
+
+def is_generated_init(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether this is the `__init__` that `dataclass` wrote, which has no source and only stores."""
+    is_init = function.__name__ == "__init__" and hasattr(type(args[0]), "__dataclass_fields__")
+    return is_init and bool(function.__code__.co_filename.startswith("<string"))
+
+
+def with_factories_called(init: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for such an `__init__`, with the defaults that it would make, which are followed."""
+    given, made = {*init.__code__.co_varnames[: len(args)], *kwargs}, {}
+    for field in dataclasses.fields(args[0]):
+        if field.default_factory is not dataclasses.MISSING and field.name not in init.__code__.co_varnames:
+            Exposure([field.default_factory], by_name=True)
+        elif field.default_factory is not dataclasses.MISSING and field.name not in given:
+            made[field.name] = follow(field.default_factory)
+    return kwargs | made
+
+
+def _logged(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    is_template = args[1:] and type(args[0]) in (str, Text) and "%" in str.__str__(args[0])
+    return (formatted(args[0], args[1:]),) if is_template and stand_ins(args, []) else args
+
+
+def _decorated(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A library's wrapper around a function of the user's, such as np.errstate's, made to follow it."""
+    if hasattr(wrapper, "dispatch") and args:  # `functools.singledispatch`
+        session().outside.read(wrapper.registry)
+        return follow(wrapper.dispatch(follow(type, args[0])), *args, **kwargs)
+    inner = wrapper.__wrapped__
+    cells = [
+        CellType(partial(follow, inner)) if contents(cell).get(None) is inner else cell
+        for cell in wrapper.__closure__ or ()
+    ]
+    if all(a is b for a, b in zip(cells, wrapper.__closure__ or ())):
+        return without_source(wrapper, args, kwargs)
+    copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, tuple(cells))
+    copy.__kwdefaults__ = wrapper.__kwdefaults__
+    return copy(*args, **kwargs)

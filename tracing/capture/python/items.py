@@ -1,0 +1,164 @@
+"""Reading, setting and deleting items, as Python does, with guards."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ....base.errors import ErrorCode
+from ....base.forms import Kind, Leaf
+from ....base.guards import look_up
+from ...core.operands import value_of
+from ...core.registry import implementation_of
+from ...core.trace import current, here, refusal
+from ...core.traced import StandIn, Traced, TracedArray
+from ...policy.objects import is_container, is_sealed
+from ..control import rows
+from ..control.branches import any_of, choose, negation
+from ..control.ragged_slices import as_mask
+from ..control.sequences import item_reader
+from ..control.sparse_lists import Sparse, sparse
+from ..state.access import keyed, load, require_own, settled, special
+from ..state.markers import Clash
+from ..state.session import follow, session
+from ..state.templates import Rows
+from .operators import applied, binary, truth
+from .watching import run
+
+
+class Subscripts:
+    """`Subscripts(x)[key]` stands for `x[key]`."""
+
+    def __init__(self, x: Any) -> None:
+        self.x = settled(x)
+
+    def __getitem__(self, key: Any) -> Any:
+        x, outside = self.x, session().outside
+        if getter := special(x, "__getitem__"):
+            return follow(getter, x, key)
+        if isinstance(x, StandIn):
+            return x[rows.as_arrays(keyed(key))]
+        if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
+            if implementation_of(getter := getattr(type(x), "__getitem__", None)):  # such as np.r_
+                return follow(getter, x, key)
+            return run(operator.getitem, (x, key), {}, lends=True)
+        if isinstance(x, dict) and type(x) is not dict:
+            return item_of_subclass(x, keyed(key))
+        keyed(key)
+        whole = sparse(x) if isinstance(key, int | np.integer) else None
+        if whole and not (type(key) is int and -len(whole.tail) <= key < 0):
+            return _sparse_item(whole, key)
+        if isinstance(x, list) and rows.has_markers(x):
+            key = (type(key) is Traced and rows.recent(x, key)) or key
+            if type(key) is int:
+                return rows.item_at(x, key)
+        if type(x) is dict and type(key) is Traced and key.known() is None:
+            return looked_up(load(x), key)
+        if x in outside and type(x) in (list, dict) and type(key) in (int, str):
+            outside.bind(x, key, True)
+        elif x in outside:
+            outside.read(x)
+        if isinstance(key, Traced) and isinstance(x, list | tuple):
+            current().at = here()
+            if reader := item_reader(x):
+                return reader(key)
+            if x and all(map(callable, x)) and key.known() is None:
+                message, hint = "a function is picked by a traced value", "call each inside its own branch"
+                raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, hint)
+        return (rows.written_out(x) if rows.has_markers(x) else x)[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        x = self.x
+        if isinstance(x, StandIn):
+            x, key = as_mask(x, rows.as_arrays(keyed(key)))
+            x[key] = rows.as_arrays(value)
+        elif setter := special(x, "__setitem__"):
+            follow(setter, x, key, value)
+        elif not is_container(x):
+            run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
+        elif not (
+            isinstance(value, TracedArray) and id(x) in session().given and look_up(x, key, True) is value
+        ):
+            require_own(x)
+            current().at = here()
+            is_packed = type(key) is Traced or (type(key) is int and rows.has_markers(x))
+            if not (type(x) is list and is_packed and rows.store(x, key, value)):
+                self._changing()[keyed(key)] = rows.expanded(value) if type(key) is slice else value
+
+    def __delitem__(self, key: Any) -> None:
+        if is_container(self.x) and not special(self.x, "__delitem__"):
+            del self._changing()[keyed(key)]
+        else:
+            applied(operator.delitem, "__delitem__", _own_handle(self.x), key)
+
+    def _changing(self) -> Any:
+        require_own(self.x)
+        if rows.has_markers(self.x):
+            self.x[:] = rows.written_out(self.x)
+        return self.x
+
+
+def _own_handle(x: Any) -> Any:
+    """Before an item of a library's object is changed. It may pass that on, as a table's `.loc` does."""
+    if not special(x, "__delitem__") and not isinstance(x, StandIn):
+        require_own(x)
+    for part in session().outside.parts_of(x).parts if is_sealed(x) else ():
+        if id(part) in session().outside.sealed:
+            require_own(part)
+    return x
+
+
+def item_of_subclass(x: dict[Any, Any], key: Any) -> Any:
+    """An item of a dict that may make up those that it lacks."""
+    if not dict.__contains__(load(x), key):
+        if fallback := special(x, "__missing__"):
+            return follow(fallback, x, key)
+        if isinstance(x, defaultdict) and x.default_factory is not None:
+            require_own(x, "read a key that a defaultdict may lack with .get")
+            return dict.setdefault(x, key, follow(x.default_factory))
+    return dict.__getitem__(x, key)
+
+
+def _sparse_item(whole: Sparse, index: Any) -> Any:
+    current().at = here()
+    position = whole.position(index)
+    if reader := item_reader(whole.candidates):
+        return reader(position)
+    parts = [x for item in whole.candidates for x in (item.buffers if type(item) is Rows else [item])]
+    last = whole.candidates[-1].template.children
+    if (
+        not all(isinstance(x, TracedArray) for x in parts)
+        or len({x.dtype for x in parts}) > 1
+        or not all(isinstance(form, Leaf) and form.kind is Kind.ARRAY for form in last)
+    ):
+        Clash("the length of this list depends on traced values").refuse()
+    row = rows.as_arrays(whole.candidates)[position].copy()
+    row.cell.entangle([cell for x in parts for cell in (x.cell, *x.cell.twins)], here())
+    return row
+
+
+class Operands(Subscripts):
+    """Subscripts that are used up at once, so that it cannot matter whether they are views."""
+
+    def __getitem__(self, key: Any) -> Any:
+        self.x, key = as_mask(self.x, key)
+        return super().__getitem__(key)
+
+
+def looked_up(table: dict[Any, Any], key: Traced, *default: Any) -> Any:
+    """`table[key]`, or `table.get(key, *default)`, by comparing the key with each of the table's."""
+    entries = [
+        (truth(binary("eq", key, k)), v) for k, v in table.items() if isinstance(k, int | float | np.number)
+    ]
+    if not default:
+        current().at = here()
+        found = functools.reduce(any_of, [flag for flag, _ in entries], False)
+        current().check(value_of(negation(found)), KeyError, key.read())
+    result = default[0] if default else entries[0][1] if entries else None
+    for flag, value in entries:
+        result = choose(flag, functools.partial(load, value), functools.partial(load, result))
+    return result

@@ -1,0 +1,251 @@
+"""Operators, truth and iteration: Python's rules, following the user's classes."""
+
+from __future__ import annotations
+
+import operator
+from array import array
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....base.forms import Kind
+from ....base.types import BOOL
+from ...core.operands import value_of
+from ...core.registry import unsupported
+from ...core.storage import Stale
+from ...core.trace import current, here
+from ...core.traced import StandIn, Traced, TracedArray, is_python_number, wrap
+from ...policy.objects import (
+    ATOMS,
+    CONTAINERS,
+    compares_by_identity,
+    is_container,
+    is_iterator,
+    is_record,
+    is_sealed,
+)
+from ..control import rows
+from ..control.branches import Flag, any_of, choose, negation
+from ..state import identity
+from ..state.access import keyed, load, require_own, shown, special
+from ..state.exposure import Exposure
+from ..state.markers import Marker
+from ..state.session import follow, session
+from ..state.text import Text, formatted, marked
+from .domains import raise_as_python
+from .watching import fresh, require_unadvanced, run
+
+_BUILT_IN = frozenset({*ATOMS, *CONTAINERS, tuple, frozenset, Text})  # their operators run no other code
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_NUMERIC = frozenset({Traced, TracedArray, int, float, bool, np.float64})
+
+
+def applied(builtin: Callable[..., Any], name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`builtin(x, ...)`, which calls the special method of this name."""
+    if method := special(x, name):
+        return follow(method, x, *args, **kwargs)
+    is_ours = isinstance(x, StandIn) or type(x) in _BUILT_IN
+    return builtin(x, *args, **kwargs) if is_ours else run(builtin, (x, *args), kwargs)
+
+
+def iterate(x: Any) -> Any:
+    """Something that Python can iterate over in x's place."""
+    if method := special(x, "__iter__"):
+        return follow(method, x)
+    if type(x) is Traced:
+        raise TypeError(f"'{x.__class__.__name__}' object is not iterable")
+    if is_iterator(x):
+        require_unadvanced(x)
+    if is_record(x):
+        Exposure([x])
+    elif is_sealed(x) and not is_iterator(x) and hasattr(type(x), "__iter__"):
+        return run(iter, (x,), {})
+    elif isinstance(x, type):
+        Exposure([x])
+    return rows.written_out(x) if rows.has_markers(x) else x
+
+
+def truth(x: Any) -> Flag:
+    if type(x) is bool:
+        return x
+    if isinstance(x, Traced) and not x.is_constant and x.size == 1:
+        trace = current()
+        trace.at = here()
+        return wrap(trace.reshape(value_of(x, BOOL), ()), Kind.PYTHON)
+    if method := special(x, "__bool__") or special(x, "__len__"):
+        return truth(follow(method, x))
+    if rows.has_markers(x):
+        return truth(rows.live_length(x))
+    return applied(bool, "__bool__", x) if hasattr(type(x), "__len__") or is_sealed(x) else bool(x)
+
+
+def both(x: Any, rest: Callable[[], Any], roots: tuple[Any, ...] = ()) -> Any:
+    return choose(truth(x), rest, lambda: False if _is_flag(x) else x, (x, *(roots or [rest])))
+
+
+def either(x: Any, rest: Callable[[], Any]) -> Any:
+    return choose(truth(x), lambda: True if _is_flag(x) else x, rest, (x, rest))
+
+
+def _is_flag(x: Any) -> bool:
+    return type(x) is Traced and x.__class__ is bool
+
+
+def unary(name: str, x: Any) -> Any:
+    return applied(getattr(operator, name), f"__{name}__", x)
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    if type(a) in _NUMERIC and type(b) in _NUMERIC:  # by far the commonest, and with nothing to follow
+        function = getattr(operator, f"__{name}__")
+        result = function(a, b)
+        if _may_raise(name, a, b):
+            session().python_lines.add(here())
+            raise_as_python(function, (a, b), result)
+        return result
+    mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
+    attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
+    if special(a, attempts[0][1]) or special(b, mirrored):
+        is_subclass = type(b) is not type(a) and issubclass(type(b), type(a))
+        for x, method_name, y in attempts[:: -1 if is_subclass else 1]:
+            method = special(x, method_name) or getattr(type(x), method_name, None)
+            if (
+                method
+                and not isinstance(x, np.generic)
+                and (result := follow(method, x, y)) is not NotImplemented
+            ):
+                return result
+    elif name == "ne" and special(a, "__eq__"):
+        return negation(truth(binary("eq", a, b)))
+    elif name in ("eq", "ne") and type(a) is type(b) and compares_by_identity(a):
+        return identity.same(a, b) is (name == "eq")
+    if name == "mod" and type(a) in (str, Text):
+        return formatted(a, shown(b))
+    function = getattr(operator, f"__{name}__")
+    a, b = _as_operand(a, b, f"__{name}__"), _as_operand(b, a, mirrored)
+    if isinstance(a, TracedArray) or isinstance(b, TracedArray):
+        a, b = rows.as_arrays(a), rows.as_arrays(b)
+    elif name in _MIRRORED and type(a) in (tuple, list, deque) and type(b) is type(a):
+        return _compare_items(name, rows.expanded(_sliceable(a)), rows.expanded(_sliceable(b)))
+    elif isinstance(a, dict | set | frozenset) and type(b) not in ATOMS:
+        keyed((*a, *(a.values() if isinstance(a, dict) and name in _MIRRORED else ())))
+    if all(isinstance(x, StandIn | np.number) or type(x) in _BUILT_IN for x in (a, b)):
+        return marked(fresh(function(a, b)))
+    for x in (a, b):
+        if isinstance(x, Marker):
+            x.refuse()
+    return run(function, (a, b), {}, lends=True)
+
+
+def _as_operand(x: Any, other: Any, method: str) -> Any:
+    """NumPy makes an array of an object that has no operator of its own."""
+    if (
+        not isinstance(other, Traced)
+        or is_python_number(other)
+        or isinstance(x, StandIn)
+        or (type(x) in _BUILT_IN and type(x) is not deque)
+    ):
+        return x
+    cls = type(x)
+    if special(x, "__array_ufunc__"):
+        raise unsupported(f"the `__array_ufunc__` of a {cls.__name__}", "call what it would call")
+    has_operator = hasattr(cls, method) and getattr(cls, method) is not getattr(object, method, None)
+    is_a_sequence = cls in (deque, array, memoryview) or (hasattr(cls, "__getitem__") and not has_operator)
+    return follow(np.asarray, x) if is_a_sequence or (hasattr(cls, "__array__") and not has_operator) else x
+
+
+def _sliceable(items: Any) -> Any:
+    return list(items) if type(items) is deque else items
+
+
+def _may_raise(name: str, a: Any, b: Any) -> bool:
+    """Whether Python may raise where the traced operation gives inf or NaN."""
+    if name not in ("truediv", "floordiv", "mod", "pow") or not (is_python_number(a) and is_python_number(b)):
+        return False
+    return name == "pow" or type(b) is Traced or b == 0
+
+
+def _compare_items(name: str, a: Any, b: Any) -> Any:
+    if not a or not b or all(type(x) in ATOMS for x in (*a, *b)):
+        return getattr(operator, name)(a, b)
+    for k, (x, y) in enumerate(zip(a, b)):  # a loop for as long as it can be, as the lists may be long
+        if (same := equal(x, y)) is not True or k + 1 == min(len(a), len(b)):
+            a, b = a[k:], b[k:]
+            break
+
+    def differing() -> Flag:
+        return name == "ne" if name in ("eq", "ne") else truth(binary(name, load(a[0]), load(b[0])))
+
+    return choose(same, lambda: _compare_items(name, a[1:], b[1:]), differing, (a, b))
+
+
+def equal(a: Any, b: Any) -> Flag:
+    """As a container compares its items: an object is equal to itself, even if it is NaN or an array."""
+    return identity.same_item(a, b) or truth(binary("eq", load(a), load(b)))
+
+
+def in_place(name: str, a: Any, b: Any) -> Any:
+    if method := special(a, f"__i{name}__"):
+        result = follow(method, a, b)
+        return binary(name, a, b) if result is NotImplemented else result
+    if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):  # an array, or a selection from one
+        return getattr(operator, f"i{name}")(a, rows.as_arrays(b))
+    if type(a) is Traced and a.cell.sites:  # see Note [Scalar or array]
+        result = binary(name, a, b)
+        a.cell.assign(a.read())
+        a.cell.hold(Stale(here(), a.cell.sites))
+        if type(result) is Traced:
+            result.cell.sites = a.cell.sites
+        return result
+    if isinstance(a, StandIn) or not hasattr(type(a), f"__i{name}__"):
+        return binary(name, a, b)
+    require_own(a)
+    function = getattr(operator, f"i{name}")
+    if type(a) is list:
+        return function(a, b if type(b) is list or name != "add" else iterate(b))
+    return run(function, (a, b), {}, lends=True)
+
+
+def compare(a: Any, name: str, b: Any, *later: Any) -> Any:
+    """`later` holds the rest of a chain: the name of each comparison, then what gives its right operand."""
+    if name in ("is", "is not", "in", "not in"):
+        found = identity.same(a, b) if name.startswith("is") else _contains(b, a)
+        result = negation(found) if "not" in name else found
+    else:
+        result = binary(name, a, b)
+    return both(result, lambda: compare(b, later[0], later[1](), *later[2:]), (b, later)) if later else result
+
+
+def _contains(container: Any, x: Any) -> Flag:
+    if method := special(container, "__contains__"):
+        return truth(follow(method, container, x))
+    if isinstance(container, TracedArray):
+        return truth(np.any(container == x))
+    if type(x) is Text:
+        x.require_shown()
+    if not (is_container(container) or isinstance(container, tuple | frozenset | range | str | bytes)):
+        if hasattr(type(container), "__contains__"):
+            return truth(run(operator.contains, (container, keyed(x)), {}, lends=True))
+        container = iterate(container)  # and the search stops at the first match
+        return any(bool(equal(item, x)) for item in container)
+    container = iterate(container) if type(container) is list else container
+    if (
+        type(container) is range
+        and isinstance(x, Traced)
+        and isinstance(x, int | np.integer)
+        and container.step == 1
+    ):
+        return truth((container.start <= x) & (x < container.stop))
+    is_scanned = isinstance(container, tuple | list | deque) or (
+        type(container) in (set, frozenset, range) and isinstance(x, Traced)
+    )
+    if not is_scanned or all(type(item) in ATOMS for item in (x, *container)):
+        identity.require_searchable(x, container)
+        return keyed(x) in container
+    found: Flag = False
+    for item in container:
+        if found is not True:
+            found = any_of(found, equal(item, x))
+    return found

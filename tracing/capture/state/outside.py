@@ -1,0 +1,370 @@
+"""What a trace reads from outside the call, and the guards that will notice when it changes.
+
+An object is from outside if it was reached from a global, a closure variable, a default or an argument.
+Reaching it costs nothing; reading a part of it adds a guard; changing it is refused.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import dis
+import gc
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+)
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from ....base.errors import ErrorCode, Location, TransformError
+from ....base.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
+from ....base.guards import holds, look_up, members
+from ....ir.program import Const
+from ...core import trees
+from ...core.storage import Cell, Layout
+from ...core.trace import current, here, refusal
+from ...core.traced import StandIn, TracedArray
+from ...policy.code import is_users, is_users_class
+from ...policy.objects import (
+    ATOMS,
+    CONTAINERS,
+    VIEWS,
+    is_iterator,
+    is_random,
+    is_record,
+    is_sealed,
+    is_terminal,
+    memory_of,
+)
+from ...policy.sealed import SealedState, fingerprint
+from ..syntax.source import WRAPPER, all_codes
+
+_NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
+    dis.opmap[name]: int(name == "LOAD_GLOBAL")
+    for name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+    if name in dis.opmap
+}
+_STANDARD_BUILTINS = ("builtins", "io", "_io")
+
+
+def random_draw(at: Location | None = None) -> TransformError:
+    message = "a random draw would be made once, while tracing, and then be the same in every call"
+    return refusal(ErrorCode.SIDE_EFFECT, message, "use gf.random with a key, or pass the numbers in", at)
+
+
+def side_effect(what: str, at: Location | None = None, hint: str = "") -> TransformError:
+    hint = hint or "return the new value instead, and store it after the call"
+    return refusal(ErrorCode.SIDE_EFFECT, f"this changes {what} from outside the call", hint, at)
+
+
+def own_dict(x: Any) -> dict[str, Any] | None:
+    """The dict of an instance or a class, found without running any code of the user's."""
+    cls = type(x)
+    if issubclass(cls, type):
+        return gc.get_referents(vars(x))[0]  # type: ignore[no-any-return]  # a guard is quicker without the proxy
+    written_in_c = next(base for base in cls.__mro__ if not is_users_class(base))
+    try:
+        found = written_in_c.__getattribute__(x, "__dict__")  # type: ignore[call-arg,arg-type,unused-ignore]
+    except AttributeError:
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def slots_of(cls: type) -> dict[str, Any]:
+    declared = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
+    return {name: slot for items in declared for name, slot in items if type(slot) is MemberDescriptorType}
+
+
+def attributes(x: Any) -> dict[str, Any]:
+    """What an instance holds, in its dict and in its slots."""
+    found = dict(own_dict(x) or {})
+    for name, slot in slots_of(type(x)).items():
+        with contextlib.suppress(AttributeError):
+            found[name] = slot.__get__(x)
+    return found
+
+
+def defined_by(cls: type) -> dict[str, Any]:
+    """A class's members without its lazy annotations, which close over the dict that Python caches in."""
+    return {name: member for name, member in vars(cls).items() if not name.startswith("__annotate")}
+
+
+def wrapped_by(x: Any) -> Iterable[Any]:
+    """What an immutable wrapper hands on to whoever uses it."""
+    if isinstance(x, tuple | frozenset):
+        return x
+    if type(x) in VIEWS or type(x) is slice:
+        return gc.get_referents(x)
+    if isinstance(x, MethodType | BuiltinMethodType | MethodWrapperType):
+        return x.__self__, getattr(x, "__func__", None)
+    if type(x) is ref:
+        return [x()]
+    if isinstance(x, partial):
+        return x.func, *x.args, x.keywords, *x.keywords.values()
+    if isinstance(x, property | staticmethod | classmethod):
+        return [getattr(x, name, None) for name in ("fget", "fset", "__func__")]
+    if callable(x) and not isinstance(x, type) and not is_users(x) and not is_record(x):
+        return [getattr(x, "__dict__", {}).get(name) for name in ("__wrapped__", "_function", "pyfunc")]
+    return ()
+
+
+@lru_cache(maxsize=1024)
+def _globals_read(code: CodeType) -> tuple[str, ...]:
+    """The bytecode is decoded here, as `dis` takes longer than tracing a small function does."""
+    names: dict[str, None] = {}
+    for inner in all_codes(code):
+        number = 0
+        for opcode, low in zip(inner.co_code[::2], inner.co_code[1::2]):
+            number |= low
+            if opcode in _NAMING_GLOBALS:
+                names[inner.co_names[number >> _NAMING_GLOBALS[opcode]]] = None
+            number = number << 8 if opcode == dis.EXTENDED_ARG else 0
+    return tuple(names)
+
+
+class Probe:
+    """The result of a call as an attribute, so that a guard can check it."""
+
+    def __init__(self, function: Callable[[], Any], kept: Any = None) -> None:
+        self.function, self.kept = function, kept  # a fingerprint names some objects by their addresses
+
+    @property
+    def value(self) -> Any:
+        try:
+            return self.function()
+        except Exception:  # the new trace will raise it, if the call is still made
+            return Missing.MISSING
+
+
+class Outside:
+    """The objects that one trace has reached from outside, and the guards for what it read of them."""
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+        self.guards: dict[Any, Guard] = {}
+        self.probes: dict[Any, Guard] = {}  # the guards for state that a trace cannot have changed
+        self.sealed: dict[
+            int, tuple[SealedState, Location]
+        ] = {}  # each as it was, and the line that last used it
+        self.asked: dict[Any, Callable[[], Any]] = {}  # probes whose answers count as the trace leaves them
+        self.generators: dict[int, tuple[Any, bytes, Location]] = {}  # the random ones, and their states
+        self.memory: set[int] = set()  # the owners of the bytes of all those arrays and sealed objects
+        self.inner_codes: set[int] = set()  # of functions that code without source may define
+        self.walked: dict[int, SealedState] = {}
+        self.uses: Counter[int] = Counter()  # of each sealed object
+        self._arrays: dict[int, TracedArray] = {}
+        self._admitted: dict[int, Any] = {}
+
+    def __contains__(self, x: Any) -> bool:
+        return id(x) in self.objects
+
+    def reach(self, x: Any) -> None:
+        if type(x) not in ATOMS and id(x) not in self.objects and not isinstance(x, StandIn):
+            self.objects[id(x)] = x
+            for part in wrapped_by(x):
+                self.reach(part)
+            if x is os.getenv:
+                self.reach(os.environ)
+                self.read(os.environ)
+            elif type(x) is ContextVar:
+                self.reach(found := x.get(Missing.MISSING))
+                self.guards[id(x)] = Binding(
+                    Probe(partial(x.get, Missing.MISSING)), "value", False, Static(found)
+                )
+
+    def bind(self, owner: Any, key: Any, item: bool) -> Any:
+        """Guard one attribute or item, and give its value."""
+        value = look_up(owner, key, item)
+        if not isinstance(value, StandIn):
+            self.guards.setdefault((id(owner), item, key), Binding(owner, key, item, Static(value)))
+            self.reach(value)
+        return value
+
+    def probe(self, key: Any, function: Callable[[], Any], expected: Any, kept: Any = None) -> None:
+        """Guard what a function gives, by calling it again in each call."""
+        self.probes.setdefault(key, Binding(Probe(function, kept), "value", False, Static(expected)))
+
+    def read(self, x: Any) -> None:
+        """Guard all that a container, an array or a sealed object from outside holds."""
+        if id(x) in self.guards:
+            return
+        if x is os.environ:
+            self.read(vars(x)["_data"])
+        elif is_sealed(x) and not (is_iterator(x) or is_random(x)):
+            self.seal(x)
+        elif isinstance(x, np.ndarray):
+            self.reach(x)
+            self.memory.add(memory_of(x))
+            self.guards[id(x)] = Contents(x, np.array(x, order="C"))
+            for item in x.flat if x.dtype == object else ():
+                self.reach(item)
+                self.read(item)
+        elif type(x) in VIEWS:
+            for part in wrapped_by(x):
+                self.read(part)
+        elif isinstance(x, (*CONTAINERS, tuple, frozenset)):
+            parts = members(x)
+            if isinstance(x, CONTAINERS):
+                self.guards[id(x)] = Members(x, tuple(map(Static, parts)))
+            for part in parts:
+                if type(part) not in ATOMS and not isinstance(part, StandIn):
+                    self.reach(part)
+                    self.read(part)
+
+    def seal(self, x: Any) -> SealedState:
+        """Guard a library's object whole."""
+        if id(x) not in self.sealed:
+            state = SealedState(None if is_terminal(x) else x, watching=True)
+            self.memory.update(map(memory_of, state.memory))
+            for part in state.references:
+                self.reach(part)
+        else:
+            state = self.sealed[id(x)][0]
+        self.sealed[id(x)] = state, here()
+        return state
+
+    def parts_of(self, x: Any) -> SealedState:
+        """What a sealed object holds. It is remembered for as long as calls pass only numbers."""
+        if id(x) not in self.walked:
+            self.walked[id(x)] = SealedState(x, data=False)
+        return self.walked[id(x)]
+
+    def watch(self, generator: Any) -> int:
+        """Note the state of a random generator that some code could draw from. A method stands for it."""
+        generator = getattr(generator, "__self__", generator)
+        state = (
+            self.generators[id(generator)][1]
+            if id(generator) in self.generators
+            else _random_state(generator)
+        )
+        self.generators[id(generator)] = generator, state, here()
+        return id(generator)
+
+    def require_undrawn(self, numbers: Iterable[int]) -> None:
+        for generator, state, at in map(self.generators.__getitem__, numbers):
+            if _random_state(generator) != state:
+                raise random_draw(at)
+
+    def read_tree(self, x: Any) -> None:
+        """Guard the parts of a tree that are from outside."""
+        for node in trees.nodes(x):
+            if node in self:
+                self.read(node)
+                for name in attributes(node) if is_record(node) else ():
+                    self.read(self.bind(node, name, False))
+
+    def array(self, x: Any) -> TracedArray:
+        """The constant that stands for an array from outside."""
+        if id(x) not in self._arrays:
+            self.read(x)
+            array = self._arrays[id(x)] = TracedArray(Kind.ARRAY, Cell(Const.of(x), current().root))
+            array.scope, array.cell.outside, array.cell.layout = current().root, True, Layout.of(x)
+        return self._arrays[id(x)]
+
+    def admit(self, function: FunctionType) -> list[Any]:
+        """Guard the names that a function takes from around it, and give their values."""
+        code = function.__code__
+        values = [self._global(function, name) for name in _globals_read(code)]
+        if function in self or not (code.co_qualname.startswith(WRAPPER) or id(code) in self.inner_codes):
+            self.bind(function, "__code__", False)  # a notebook's autoreload replaces this, and the defaults
+            for cell in function.__closure__ or ():
+                self.objects[id(cell)] = cell
+                self.bind(cell, "cell_contents", False)
+            if function.__defaults__:
+                self.bind(function, "__defaults__", False)
+            for name in function.__kwdefaults__ or ():
+                self.bind(self.bind(function, "__kwdefaults__", False), name, True)
+        values += [look_up(cell, "cell_contents", False) for cell in function.__closure__ or ()]
+        return [*values, function.__defaults__, *(function.__kwdefaults__ or {}).values()]
+
+    def _global(self, function: FunctionType, name: str) -> Any:
+        value = self.bind(function.__globals__, name, True)
+        if value is not Missing.MISSING:
+            return value
+        value = getattr(builtins, name, None)
+        is_standard = callable(value) and getattr(value, "__module__", None) in _STANDARD_BUILTINS
+        return value if is_standard else self.bind(vars(builtins), name, True)
+
+    def admit_once(self, function: FunctionType) -> None:
+        if id(function) not in self._admitted:
+            self._admitted[id(function)] = function
+            self.admit(function)
+
+    def member(self, cls: type, name: str, after: type | None = None) -> Any:
+        """What a class defines or inherits under a name. The user's classes are guarded, up to that one."""
+        for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
+            is_guarded = is_users_class(base) and WRAPPER not in base.__qualname__
+            if is_guarded and self.bind(own_dict(base), name, True) is Missing.MISSING:
+                self.bind(base, "__mro__", False)
+            if name in vars(base):
+                return vars(base)[name]
+        return Missing.MISSING
+
+    def finish(self, at: Location) -> tuple[Guard, ...]:
+        """All the guards. A sealed object counts with the caches that the trace has filled."""
+        self.require_unchanged(self.guards.values(), at)
+        self.require_undrawn(self.generators)
+        self.require_intact(self.sealed)
+        for key, question in self.asked.items():
+            self.probe(key, question, question())
+        for number, (state, _) in self.sealed.items():
+            now = SealedState(state.subject)
+            self.probe(number, partial(fingerprint, state.subject), now.fingerprint, now.references)
+        return *self.guards.values(), *self.probes.values()
+
+    def require_intact(self, numbers: Iterable[int]) -> None:
+        """Undo and refuse a change to the sealed objects of these identities."""
+        changed = [self.sealed[number] for number in numbers if self.sealed[number][0].has_changed()]
+        for state, _ in changed:
+            state.restore()
+        for state, at in changed[:1]:
+            raise side_effect(f"a {type(state.subject).__name__}", at)
+
+    def require_unchanged(self, guards: Iterable[Guard], at: Location | None = None) -> None:
+        """Undo and refuse a change that code we do not follow has made."""
+        broken = [guard for guard in guards if not holds(guard)]
+        for guard in broken:
+            _restore(guard)
+        if broken:
+            guard = broken[0]
+            holder = guard.array if isinstance(guard, Contents) else getattr(guard, "container", None)
+            raise side_effect("a variable" if holder is None else f"a {type(holder).__name__}", at)
+
+
+def _random_state(generator: Any) -> bytes:
+    with contextlib.suppress(NotImplementedError):  # the system's generator has none
+        return pickle.dumps(generator)
+    return b""
+
+
+def _restore(guard: Guard) -> None:
+    if isinstance(guard, Contents):
+        if guard.array.shape == guard.snapshot.shape:
+            guard.array[...] = guard.snapshot
+    elif isinstance(guard, Members):
+        container, values = guard.container, [member.value for member in guard.expected]
+        container.clear()
+        if isinstance(container, dict):
+            container.update(dict(zip(values[::2], values[1::2])))
+        else:
+            (container.update if isinstance(container, set) else container.extend)(values)
+    elif guard.expected.value is Missing.MISSING:
+        if type(guard.owner) is dict:
+            del guard.owner[guard.key]
+    elif guard.item:
+        guard.owner[guard.key] = guard.expected.value
+    elif type(guard.owner) is not Probe:
+        setattr(guard.owner, guard.key, guard.expected.value)

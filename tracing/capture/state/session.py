@@ -1,0 +1,78 @@
+"""The trace, with all that following the user's Python has to remember."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, cast
+
+from ....base.errors import Location
+from ....base.forms import Kind
+from ....base.types import Array
+from ...core.decisions import Decision
+from ...core.operands import static
+from ...core.trace import Trace, current, thread
+from ...core.traced import Traced
+from .loans import Loans
+from .outside import Outside
+
+PLACEHOLDER = "<traced "
+
+
+class Hooks(Protocol):
+    """The module that rewritten code calls. It imports all that needs it, so it is handed down."""
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+    def iterate(self, x: Any) -> Any: ...
+    def truth(self, x: Any) -> Any: ...
+
+
+class Copy(NamedTuple):
+    """An array or a container that a transformed function got in place of its caller's."""
+
+    value: Any
+    parent: Any  # the container that it came in, if any
+    function: Any
+
+
+class Session(Trace):
+    def __init__(self, decisions: set[Decision], hooks: Hooks) -> None:
+        super().__init__(decisions)
+        self.hooks = hooks
+        self.outside = Outside()
+        self.loans = Loans(self.outside)
+        self.given: dict[int, Any] = {}  # the containers among the arguments, which are only copies
+        self.copies: dict[int, Copy] = {}  # those, and the arrays
+        self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
+        self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
+        self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
+        self.forks: Counter[Location] = Counter()  # the traced branches that are open
+        self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails
+        self.has_rows = False  # whether any list holds a marker in place of its items
+        self.returned_at: Location | None = None
+        self.raised: BaseException | None = None  # by the latest `raise` statement
+        self.classes_seen: set[tuple[Location, Any]] = set()  # see Note [The first trip]
+        self.quiet = False  # whether text is being made only to be shown
+        self.described: dict[str, tuple[Traced, str]] = {}  # the value and the format of each placeholder
+        self.python_lines: set[Location] = set()  # those that computed as Python does, and not as NumPy
+
+    def describe(self, x: Traced, spec: str) -> str:
+        if x.kind is Kind.PYTHON and x.dtype.kind != "f" and not self.quiet:  # it may become a key
+            low, high = self.bounds_of(x.read())
+            known = static(x, "a string") if high - low < 2**62 else x.known()
+            if known is not None:
+                return format(known, spec)
+        text = f"{PLACEHOLDER}{x.ir_type} #{len(self.described)}>"
+        self.described[text] = x, spec
+        return text
+
+    def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:
+        self.loans.note(pairs, holders)
+
+
+session = cast(Callable[[], Session], current)
+
+
+def follow(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`hooks.call`, for the modules below it. A library may keep this, and call it after the trace."""
+    return session().hooks.call(function, *args, **kwargs) if thread.trace else function(*args, **kwargs)

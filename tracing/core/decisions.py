@@ -1,0 +1,39 @@
+"""What one trace of a function leaves to the next.
+
+Tracing first tries to keep every loop and branch in the program. Where a later step cannot do with that, it
+makes a decision and starts over. Decisions only accumulate, so the restarts come to an end.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...base.errors import Location
+
+
+@dataclass(frozen=True)
+class Decision:
+    site: Location
+    what: ClassVar[str]
+
+    def __str__(self) -> str:
+        return f"{self.what} at {self.site}"
+
+
+class Unroll(Decision):
+    """Trace a loop trip by trip, or of a branch only the arm that is taken, if that is known."""
+
+    what = "unroll the loop, or decide the branch,"
+
+
+class FixCount(Decision):
+    what = "specialise on the trip count of the loop"
+
+
+class CarryTail(Decision):
+    what = "carry more of the last items of the lists that grow in the loop"
+
+
+class Restart(BaseException):
+    """Start the trace again, as there is a new decision. User code must not catch it."""

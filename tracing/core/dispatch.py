@@ -1,0 +1,179 @@
+"""The one path from a call on stand-ins to its result.
+
+The call goes to the first of these that applies: what the user registered for the callee, a stand-in that
+intercepts it, the callee itself if every argument is a constant, and the library. Any other is refused.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ...base.forms import Kind
+from ...ir.program import Const
+from . import boundaries
+from .registry import implementation_of, name_of, unsupported
+from .storage import Layout
+from .trace import here, thread
+from .traced import Traced, TracedArray, is_plain_array, stand_ins, substitute, wrap
+
+_TAKING_SIZES = (np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices, np.triu_indices, np.tril_indices)
+_ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
+_OF_LAYOUT = (np.ndarray.strides, np.ndarray.flags)
+_OF_OVERLAP = (np.shares_memory, np.may_share_memory)
+_OF_MEMORY = (*_OF_LAYOUT, *_OF_OVERLAP, np.ndarray.base, np.ndarray.ctypes, np.ndarray.data)
+
+
+def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What `callee(*args, **kwargs)` gives when there are stand-ins among the arguments."""
+    if boundaries.REPLACEMENTS and (registered := boundaries.replacement(callee)):
+        return registered(*args, **kwargs)
+    traced = []
+    for x in stand_ins((*args, *kwargs.values()), []):
+        if not isinstance(x, Traced):
+            return x.intercept(callee, args, kwargs)
+        traced.append(x)
+    if thread.trace:
+        thread.trace.at = here()
+    implementation = implementation_of(callee)
+    if implementation is None:
+        if callee in _OF_MEMORY:
+            _require_same_memory(callee, traced)
+        if callee in _TAKING_SIZES:
+            args = substitute(args, lambda x: operator.index(x) if type(x) is Traced else x)
+            traced = [x for x in traced if type(x) is not Traced]
+        if any(x.known() is None for x in traced):
+            return boundaries.opaque_call(callee, args, kwargs)
+        return run_plainly(callee, args, kwargs)
+    try:
+        if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
+            return run_plainly(callee, args, kwargs, implementation)
+        result = _run(callee, implementation, args, kwargs)
+    except (TypeError, ValueError) as error:
+        if thread.trace:
+            thread.trace.misuse = error  # under a traced branch, it is raised only if the branch is taken
+        raise
+    if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
+        arrays = [x for x in traced if isinstance(x, TracedArray)]
+        if all(x.cell is not result.cell for x in arrays):  # it inherits its layout, however we made it
+            result.cell.inherit(result.cell.layout < Layout.UNKNOWN and all(x.is_c_ordered for x in arrays))
+    return result
+
+
+def call_method(member: Any, *args: Any, **kwargs: Any) -> Any:
+    """A traced array's bound method is a `partial` of this."""
+    return dispatch(member, args, kwargs)
+
+
+def _require_same_memory(callee: Any, traced: list[Traced]) -> None:
+    """A question about memory is put to copies, in C order. So it is refused where they might mislead."""
+    arrays = [x for x in traced if isinstance(x, TracedArray)]
+    if callee in _OF_OVERLAP:
+        is_safe = not any(
+            a.cell.may_share(b.cell) or (a.cell.outside and b.cell.outside)
+            for a, b in pairwise(arrays)
+            if a is not b
+        )
+    else:
+        is_safe = callee in _OF_LAYOUT and all(x.layout <= Layout.INHERITED for x in arrays)
+    if not is_safe or any(x.known() is None for x in traced):  # a Custom would be given copies too
+        raise unsupported(
+            f"{name_of(callee)}, which asks where an array lies in memory,", "ask before the call"
+        )
+
+
+def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:
+    """Basic indexing must not cost a copy of the whole constant."""
+    if callee not in (operator.getitem, operator.setitem) or not isinstance(args[0], TracedArray):
+        return False
+    key = args[1] if type(args[1]) is tuple else args[1:2]
+    return all(type(part) in (int, slice) or part is None or part is ... for part in key)
+
+
+def _run(
+    callee: Any, implementation: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Call an implementation, refusing by name the arguments that it does not take."""
+    try:
+        return implementation(*args, **kwargs)
+    except TypeError as error:
+        if type(target := kwargs.get("out")) is Traced:
+            target.refuse_if_joined("a scalar")
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise  # from inside the implementation
+        parameters = inspect.signature(implementation).parameters
+        unknown = [name for name in kwargs if name not in parameters]
+        if not unknown and len(args) <= len(parameters):
+            raise
+    if unknown == ["out"]:
+        rest = {name: value for name, value in kwargs.items() if name != "out"}
+        return deliver(_run(callee, implementation, args, rest), kwargs["out"])
+    unknown = [name for name in unknown if name != "out"]
+    what = f"the keyword `{unknown[0]}`" if unknown else f"{len(args)} positional arguments"
+    raise unsupported(f"{name_of(callee)} with {what}", "leave it out, or get its effect in a separate step")
+
+
+def deliver(result: Any, out: Any, casting: Any = "same_kind", broadcasts: bool = False) -> Any:
+    """Serve an `out` argument, which may be None."""
+    if out is None:
+        return result
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(f"Cannot cast output from {result.dtype!r} to {out.dtype!r} by the rule {casting!r}")
+    if len(result.shape) > len(out.shape) if broadcasts else result.shape != out.shape:
+        raise ValueError(f"the output has shape {out.shape}, and the result {result.shape}")
+    dispatch(operator.setitem, (out, ..., result), {})
+    return out
+
+
+def run_plainly(
+    callee: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    implementation: Callable[..., Any] | None = None,
+) -> Any:
+    """Run the callee itself on values that are known, and carry over its writes and the views it returns."""
+    lent: dict[int, tuple[Traced, Any]] = {}
+
+    def lend(x: Any) -> Any:
+        if isinstance(x, Traced) and id(x) not in lent:
+            lent[id(x)] = x, x.known()
+        return lent[id(x)][1] if isinstance(x, Traced) else x
+
+    plain_args, plain_kwargs = substitute((args, kwargs), lend)
+    arrays = [(x, array, array.tobytes()) for x, array in lent.values() if isinstance(x, TracedArray)]
+    result = callee(*plain_args, **plain_kwargs) if callable(callee) else callee.__get__(plain_args[0])
+    if thread.trace is None:
+        return result
+    views: list[tuple[TracedArray, TracedArray]] = []
+    shared = [(x, array) for x, array, _ in arrays]  # with a library's object, if one keeps the memory
+
+    def adopt(item: Any) -> Any:
+        if not is_plain_array(item):
+            return item
+        sources = [(x, array) for x, array, _ in arrays if np.may_share_memory(item, array) or item is array]
+        if sources and item is sources[0][1]:
+            return sources[0][0]
+        adopted = wrap(Const.of(item), Kind.ARRAY)
+        adopted.cell.inherit(item.flags.c_contiguous and all(x.is_c_ordered for x, _, _ in arrays))
+        shared.append((adopted, item))
+        views.extend((adopted, x) for x, _ in sources)
+        return adopted
+
+    adopted = substitute(result, adopt)
+    is_handle = isinstance(result, np.flatiter | np.nditer | memoryview)  # it would write to our copy
+    if implementation and (views or is_handle):
+        return _run(callee, implementation, args, kwargs)
+    if is_handle:
+        raise unsupported(name_of(callee))
+    for x, array, before in arrays:
+        if array.tobytes() != before:
+            x.write(Const.of(array))
+    for view, x in views:
+        view.cell.entangle([x.cell, *x.cell.twins], here())
+    thread.trace.note_lent(shared, (args, kwargs, result))
+    return adopted

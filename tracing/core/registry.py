@@ -1,0 +1,66 @@
+"""Which functions can be traced, keyed by the identity of the callee.
+
+    @implements(np.sum, np.ndarray.sum)
+    def _sum(a, axis=None, dtype=None, out=None, keepdims=False): ...
+
+A callee is any object: a function, a ufunc, a ufunc method (`np.ufunc.reduce`, which takes the ufunc first),
+an ndarray method or property (`np.ndarray.T`), `math.exp` or a builtin. A dotted name such as
+"scipy.special.erf" stands for a callee whose module must not be imported for our sake.
+
+The implementation's signature is the list of what is supported: any other keyword is refused by name. An
+`out=` keyword that it does not take is served by assigning the result. It is called only when some argument
+is not a constant, and any of them may be a plain number, array or list. See `operands` for its tools.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...base.errors import ErrorCode, TransformError
+from .trace import refusal
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+BY_NAME: dict[str, Callable[..., Any]] = {}
+
+
+def implements(*callees: Any) -> Callable[[F], F]:
+    def register(implementation: F) -> F:
+        for callee in callees:
+            (BY_NAME if isinstance(callee, str) else IMPLEMENTATIONS)[callee] = implementation
+        return implementation
+
+    return register
+
+
+def implementation_of(callee: Any) -> Callable[..., Any] | None:
+    try:
+        return IMPLEMENTATIONS[callee]
+    except TypeError:  # an unhashable callable
+        return None
+    except KeyError:
+        for name, implementation in BY_NAME.items():
+            module, _, attribute = name.rpartition(".")
+            if module in sys.modules and getattr(sys.modules[module], attribute, name) is callee:
+                return implementation
+        return None
+
+
+def name_of(callee: Any) -> str:
+    name = str(getattr(callee, "__qualname__", None) or getattr(callee, "__name__", type(callee).__name__))
+    name = name.rpartition("_gf_body.<locals>.")[2]  # a function made while tracing is named after a wrapper
+    module = getattr(callee, "__module__", None)
+    if isinstance(callee, np.ufunc) and getattr(np, name, None) is callee:
+        module = "numpy"
+    return name if module in (None, "builtins", "_operator") else f"{module}.{name}"
+
+
+def unsupported(what: str, hint: str | None = None) -> TransformError:
+    """`raise unsupported("numpy.pad with mode='mean'")`."""
+    otherwise = "write it with supported functions, or wrap it in gf.Custom with `result_like`"
+    return refusal(ErrorCode.UNSUPPORTED_OP, f"{what} cannot be traced", hint or otherwise)

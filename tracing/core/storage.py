@@ -1,0 +1,254 @@
+"""Mutable arrays over immutable values.
+
+Note [Cells and paths]
+A cell is the memory of one array, and holds the SSA value of its present contents. A traced array is a
+cell and a path of steps from the cell's entries to its own, so that views share a cell as they share memory
+in NumPy. Reading follows the path; writing gives the cell a new value. Adjacent windows are composed, so
+that `a[i][j] = v` is one Write of one entry.
+
+Note [Twins]
+After `y = a if test else b`, whether `y` shares memory with `a` is known only at run time. `y` gets a cell
+of its own, and the two are twins: a write to one leaves the other stale, and reading a stale cell is refused.
+
+Note [Layout guesses]
+Whether NumPy's `reshape` or `ravel` gives a view depends on layout, which a result may inherit from any
+argument. Tracing guesses that arguments are C-contiguous. Only a write can show a guess wrong, so a write to
+either array while the reshaped one is alive makes the guess a condition that each call must meet. Where a
+layout is unknown even then, the two arrays are twins.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from enum import IntEnum
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple, TypeAlias
+from weakref import WeakSet
+
+from ...base.errors import ErrorCode, Location
+from ...base.types import Array, Shape
+from ...ir.program import Value
+from ...ir.window import Window
+from .trace import Scope, current, here, refusal, thread
+
+
+class Stale(NamedTuple):
+    """The contents of a cell after a write to its twin."""
+
+    written: Location
+    sites: frozenset[Location]  # where the two became twins
+
+
+class Layout(IntEnum):
+    """What is known of how NumPy would lay an array out. Each says less than the one before."""
+
+    PACKED = 0  # C-contiguous
+    INHERITED = 1  # C-contiguous if the arguments are: see Note [Layout guesses]
+    GAPPED = 2  # its axes are then in C order, but entries may lie apart or backwards
+    UNKNOWN = 3
+
+    @staticmethod
+    def of(array: Array) -> Layout:
+        return Layout.PACKED if array.flags.c_contiguous else Layout.UNKNOWN
+
+
+class Guess:
+    """That arguments of this rank and above are C-contiguous. See Note [Layout guesses]."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+
+
+class Cell:
+    """See Note [Cells and paths]."""
+
+    __slots__ = (
+        "__weakref__", "contents", "given", "guesses", "layout", "made_on", "outside", "scope", "sites",
+        "twins", "type",
+    )  # fmt: skip
+
+    def __init__(self, value: Value, scope: Scope) -> None:
+        self.contents: Value | Stale = value
+        self.type, self.scope = value.type, scope
+        self.outside = False  # the memory of an array that the function captured
+        self.given = False  # the memory of an argument of the whole call
+        self.layout = Layout.INHERITED
+        self.guesses: WeakSet[Guess] | tuple[()] = ()  # each is kept alive by the array that was made on it
+        self.made_on: Guess | None = None
+        self.twins: WeakSet[Cell] | tuple[()] = ()
+        self.sites: frozenset[Location] = frozenset()  # the joins that left its identity in doubt
+
+    @property
+    def value(self) -> Value:
+        if isinstance(self.contents, Stale):
+            trace, (written, sites) = current(), self.contents
+            trace.retry_without(*sites)
+            raise refusal(
+                ErrorCode.CONTROL_FLOW,
+                f"whether this array saw the write at {written} depends on run-time values, since the "
+                f"arrays may or may not share memory after {', '.join(sorted(map(str, sites)))}",
+                "take a .copy() there, so that each name has an array of its own",
+            )
+        return self.contents
+
+    def hold(self, contents: Value | Stale) -> None:
+        """Change the contents, in a way that the enclosing branch or loop can see and undo."""
+        scope = current().scope
+        if scope is not self.scope:
+            scope.overwritten.setdefault(self, self.contents)
+        self.contents = contents
+
+    def assign(self, value: Value) -> None:
+        if self.outside or any(twin.outside for twin in self.twins):
+            raise refusal(
+                ErrorCode.SIDE_EFFECT,
+                "this changes an array from outside the call",
+                "change a .copy() and return the new value, or pass the array as an argument",
+            )
+        self.hold(value)
+        for guess in [*self.guesses, *filter(None, [self.made_on])]:
+            current().c_order_from = min(current().c_order_from, guess.rank)
+        for twin in self.twins:
+            if twin.scope.open:
+                twin.hold(Stale(here(), self.sites | twin.sites))
+
+    def entangle(self, others: Iterable[Cell], site: Location) -> None:
+        """See Note [Twins]. A cell is its own twin if its entries may share memory."""
+        self.sites |= {site}
+        for other in others:
+            for cell, twin in ((self, other), (other, self)):
+                if isinstance(cell.twins, tuple):
+                    cell.twins = WeakSet()
+                cell.twins.add(twin)
+
+    def inherit(self, is_c_ordered: bool) -> None:
+        """Set the layout of a new array, which has no gaps and takes the order of its axes from others."""
+        self.layout = Layout.INHERITED if is_c_ordered or self.type.rank < 2 else Layout.UNKNOWN
+
+    def guess(self, about_gaps: bool) -> Guess | None:
+        """What a decision by this cell's layout rests on. Gaps in a vector matter to `ravel` alone."""
+        if self.layout is Layout.PACKED:
+            return None
+        if self.type.rank < 2 and not (about_gaps and any(cell.given for cell in [self, *self.twins])):
+            return None
+        if isinstance(self.guesses, tuple):
+            self.guesses = WeakSet()
+        self.guesses.add(guess := Guess(1 if self.type.rank < 2 else 2))
+        return guess
+
+    def may_share(self, other: Cell) -> bool:
+        return other is self or other in self.twins
+
+
+def undo(scope: Scope) -> dict[Cell, Value | Stale]:
+    """Give older cells back what they held on entry to a scope. Returns what it had left in them."""
+    left = {cell: cell.contents for cell in scope.overwritten}
+    for cell, contents in scope.overwritten.items():
+        cell.contents = contents
+    scope.overwritten.clear()
+    return left
+
+
+class View(NamedTuple):
+    """A step through a window, with a scalar for each of its index operands."""
+
+    window: Window
+    indices: tuple[Value, ...] = ()
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.shape
+
+    def then(self, inner: View) -> View:
+        window = self.window.then(inner.window)
+        if not inner.indices:
+            return View(window, self.indices)
+        trace, ours, theirs = current(), iter(self.indices), iter(inner.indices)
+        moved = {axis: next(theirs) for axis, c in enumerate(inner.window.coordinates) if c.indexed}
+        coordinates, indices = [], []
+        for old, new in zip(self.window.coordinates, window.coordinates):
+            terms = [next(ours)] if old.indexed else []
+            for axis, step in old.steps:
+                if axis in moved:
+                    terms.append(moved[axis] if step == 1 else trace.apply("multiply", moved[axis], step))
+            while len(terms) > 1:
+                terms.append(trace.apply("add", terms.pop(), terms.pop()))
+            coordinates.append(new._replace(indexed=bool(terms)))
+            indices += terms
+        return View(Window(window.shape, tuple(coordinates)), tuple(indices))
+
+
+class Reshaped(NamedTuple):
+    """A step to the same entries in C order."""
+
+    shape: Shape
+    made_on: frozenset[Guess | None] = frozenset()
+
+
+ViewChain: TypeAlias = tuple[View | Reshaped, ...]
+
+
+def extended(path: ViewChain, step: View | Reshaped) -> ViewChain:
+    if path and isinstance(path[-1], View) and isinstance(step, View):
+        return (*path[:-1], path[-1].then(step))
+    if path and isinstance(path[-1], Reshaped) and isinstance(step, Reshaped):
+        kept = {guess and guess.rank: guess for guess in path[-1].made_on | step.made_on}
+        return (*path[:-1], Reshaped(step.shape, frozenset(kept.values())))
+    return (*path, step)
+
+
+def read(value: Value, path: ViewChain) -> Value:
+    for step in path:
+        if isinstance(step, View):
+            value = current().read(value, step.window, *step.indices)
+        else:
+            value = current().reshape(value, step.shape)
+    return value
+
+
+def written(value: Value, path: ViewChain, update: Value) -> Value:
+    """`value` with the entries at the end of the path replaced."""
+    if not path:
+        return update
+    step, trace = path[0], current()
+    if len(path) > 1:
+        update = written(read(value, path[:1]), path[1:], update)
+    if isinstance(step, Reshaped):
+        return trace.reshape(update, value.type.shape)
+    if step.window == Window.whole(value.type.shape):
+        return update
+    return trace.write(value, step.window, update, *step.indices)
+
+
+def strides(shape: Shape, path: ViewChain) -> list[int] | None:
+    """In entries, at the end of a path from an array in C order. None if NumPy would have had to copy."""
+    found = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for step in path:
+        if isinstance(step, View):
+            outer, found = found, [0] * len(step.shape)
+            for coordinate, stride in zip(step.window.coordinates, outer):
+                for axis, by in coordinate.steps:
+                    found[axis] += by * stride
+        else:
+            # Where the old axes do not run on evenly, a new axis has to begin.
+            runs: dict[int, int] = {}  # the entries before each run: its stride
+            size, following = 1, None
+            for extent, stride in zip(reversed(shape), reversed(found)):
+                if extent != 1:
+                    if stride != following:
+                        runs[size] = stride
+                    size, following = size * extent, stride * extent
+            starts = list(accumulate(reversed(step.shape), mul, initial=1))
+            if size and not set(runs) <= set(starts):
+                return None
+            begins = [max((run for run in runs if 0 < run <= start), default=0) for start in starts[:-1]]
+            found = [run and runs[run] * start // run for run, start in zip(begins, starts)][::-1]
+        shape = step.shape
+    return found
+
+
+def present_scope() -> Scope:
+    """A constant may be made with no trace at all, and then belongs to a scope that is never open."""
+    return thread.trace.scope if thread.trace else Scope()

@@ -1,0 +1,239 @@
+"""The trace: the one builder that a thread's traced values append to.
+
+Inner functions, branches and loop bodies are scopes of the same trace. They read outer values freely, and
+a value can be used for as long as the scope it was made in is open.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ...base.detours import Detour, detours
+from ...base.errors import NOWHERE, ErrorCode, InLibrary, Location, TransformError
+from ...base.types import Array
+from ...ir.builder import Builder, Renaming
+from ...ir.ops import Callback, Check
+from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
+from ..policy.code import Code, code_in
+from .decisions import Decision, Restart, Unroll
+
+MAX_TRACED = 250_000  # statements made by running Python, which is slow; so many take minutes to compile
+MAX_STATEMENTS = 1_000_000  # those made by passes included
+_LARGEST_FOLDED = 1 << 14  # a larger constant is cheaper to compute at run time than to store
+
+
+@dataclass(frozen=True)
+class Raises:
+    """The error of a Check: an exception class, and a message that is formatted with the details."""
+
+    cls: Callable[[str], BaseException]
+    message: str
+
+    def __call__(self, *details: Any) -> BaseException:
+        return self.cls(self.message.format(*details))
+
+
+@dataclass(frozen=True)
+class Unhandled:
+    """The error of a Check inside code that might have swallowed it, and that has long since returned."""
+
+    error: Callable[..., BaseException]
+    handlers: tuple[tuple[Any, Location], ...]
+
+    def __call__(self, *details: Any) -> BaseException:
+        error = self.error(*details)
+        for classes, at in self.handlers:
+            if isinstance(error, classes) and not isinstance(error, TransformError):
+                message = f"this line might handle {error!r}, which was not known while tracing"
+                return TransformError(ErrorCode.CONTROL_FLOW, message, at, "test for the condition with `if`")
+        return error
+
+
+@dataclass(eq=False)
+class Scope:
+    """The statements of one block in the making."""
+
+    stmts: list[Stmt] = field(default_factory=list)
+    open: bool = False
+    site: Location | None = None  # of the branch or loop that it is a region of
+    overwritten: dict[Any, Any] = field(default_factory=dict)  # older cells: what they held on entry
+
+
+class Trace(Builder):
+    """A builder that folds constants and remembers where each variable came from."""
+
+    def __init__(self, decisions: set[Decision]) -> None:
+        super().__init__(here())
+        self.root = self.scope = Scope(self.stmts, open=True)
+        self.definitions: dict[Value, Stmt] = {}
+        self.inlined = 0  # how many of those definitions are copies from other blocks
+        self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
+        self.fixed: set[Value] = set()  # see Note [Fixed values]
+        self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
+        self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
+        self.examples: dict[
+            Value, tuple[Any, int | None]
+        ] = {}  # what each parameter stands for: see `trials`
+        self.pinned: set[Value] = set()  # those among them whose value the trace has used
+        self.failure: TransformError | None = None  # kept, since user code may swallow it
+        self.unwinding: Location | None = None  # see Note [Errors that leave a region]
+        self.handlers: list[tuple[Any, Location]] = []  # the errors that code around this point may swallow
+        self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
+        self.decisions = decisions  # these outlive a restart
+        self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
+        self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
+        self.caller: Location | None = None  # the user's line, while an installed package is followed
+
+    def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
+        if self.handlers and type(op) is Check:
+            op = Check(Unhandled(op.error, tuple(self.handlers)))
+        results = super().emit(op, *operands, regions=regions)
+        if Var not in map(type, operands) and op.folds and not regions:
+            constants = [x for x in operands if isinstance(x, Const)]
+            if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
+                self.stmts.pop()
+                with np.errstate(all="ignore"):
+                    folded = op.evaluate(*(x.array for x in constants))
+                return tuple(Const(result.type, data) for result, data in zip(results, folded))
+        for result in results:
+            self.definitions[result] = self.stmts[-1]
+        if self.fixed and not regions and all(map(self.is_fixed, operands)) and type(op) is not Callback:
+            self.fixed.update(results)
+        if len(self.definitions) > MAX_TRACED:
+            self.require_room(0)
+        return results
+
+    def is_fixed(self, value: object) -> bool:
+        return type(value) is Const or value in self.fixed
+
+    def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
+        self.inlined += len(stmt.results)
+        return super().copy(stmt, names)
+
+    def require_room(self, statements: int) -> None:
+        """Refuse now, rather than after tracing them, if this many more would be too many."""
+        total = len(self.definitions) + statements
+        if total - self.inlined > MAX_TRACED:
+            message = f"the traced program would have more than {MAX_TRACED:,} operations"
+        elif total > MAX_STATEMENTS:
+            message = f"with its derivatives the program would have more than {MAX_STATEMENTS:,} operations"
+        else:
+            return
+        hint = "work on whole arrays, or loop over a range or an array so that the loop is not unrolled"
+        raise refusal(ErrorCode.LIMIT_EXCEEDED, message, hint)
+
+    def check(self, failed: Value, error: Callable[..., BaseException], *details: Value) -> tuple[Value, ...]:
+        """Raise `error(*details)` at run time where `failed` holds. Go on with the details returned."""
+        return details if number_in(failed) is False else self.emit(Check(error), failed, *details)
+
+    def bounds_of(self, value: Value) -> tuple[int, int]:
+        """The least and the greatest that the entries of an integer or boolean value can be."""
+        if isinstance(value, Const):
+            return int(value.data.min()), int(value.data.max())
+        if value in self.bounds:
+            return self.bounds[value]
+        dtype = value.type.dtype
+        return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[Scope]:
+        """Open a scope, or open it again."""
+        outer, self.scope, scope.open = self.scope, scope, True
+        try:
+            with self.nested(scope.stmts):
+                yield scope
+        finally:
+            self.scope, scope.open = outer, False
+
+    def retry_with(self, *decisions: Decision) -> None:
+        """Start over, unless these have all been tried."""
+        if not self.decisions.issuperset(decisions):
+            self.decisions.update(decisions)
+            raise Restart
+
+    def retry_without(self, *sites: Location) -> None:
+        """Start over without keeping these loops and branches."""
+        self.retry_with(*map(Unroll, sites))
+
+    def describe(self, x: Any, spec: str) -> str:
+        """The text that stands for a traced value. `capture` supplies this method and the next."""
+        raise NotImplementedError
+
+    def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:
+        """After a library has had plain arrays for traced ones, which these objects may have kept."""
+        raise NotImplementedError
+
+
+class _Thread(threading.local):
+    trace: Trace | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "trace" and self.trace is None and value is not None:
+            detours.append(Detour.TRACING)
+        elif name == "trace" and self.trace is not None and value is None:
+            detours.remove(Detour.TRACING)
+        super().__setattr__(name, value)
+
+
+thread = _Thread()
+
+
+def current() -> Trace:
+    """The builder to append to."""
+    if thread.trace is None:
+        raise escaped()
+    return thread.trace
+
+
+def code_of_frame(frame: FrameType) -> Code:
+    return code_in(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+
+
+def place_of(frame: FrameType, line: int | None) -> Location | None:
+    """A line of a frame, if that runs the user's code or a package that is followed as theirs."""
+    file = frame.f_code.co_filename
+    code = code_in(str(frame.f_globals.get("__name__")), file)  # this runs for each frame of each op
+    if code is not Code.USERS and code is not Code.INSTALLED:
+        return None
+    if file[0] == "<" and frame.f_code.co_qualname.startswith("__create_fn__"):  # `dataclass` wrote it
+        return None
+    at = Location(file, line or frame.f_code.co_firstlineno)
+    caller = thread.trace.caller if code is Code.INSTALLED and thread.trace else None
+    return InLibrary.called_from(caller, at) if caller else at
+
+
+def here() -> Location:
+    """The line that the user's code has reached."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if at := place_of(frame, frame.f_lineno):
+            return at
+        frame = frame.f_back
+    return NOWHERE
+
+
+def refusal(code: ErrorCode, message: str, hint: str, at: Location | None = None) -> TransformError:
+    """An error to raise at the user's line. It fails the trace even if it is caught."""
+    error = TransformError(code, message, at or here(), hint)
+    if thread.trace is not None and thread.trace.failure is None:
+        thread.trace.failure = error
+    return error
+
+
+def escaped(scope: Scope | None = None) -> TransformError:
+    if thread.trace and scope and scope.site:  # it left a region in an object that is not joined
+        thread.trace.retry_without(scope.site)
+    return refusal(
+        ErrorCode.ESCAPED_VALUE,
+        "a traced value is used outside the call, or the thread, that made it",
+        "return the value from the transformed function instead of storing it",
+    )

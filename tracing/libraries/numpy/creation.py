@@ -1,0 +1,319 @@
+"""New arrays: conversions, copies, fills, ranges and matrices with a pattern."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ....base.forms import Kind
+from ....base.types import INT64, DType, Shape, Type
+from ....ir.ops import Iota
+from ....ir.program import Const
+from ...core.known import distance
+from ...core.operands import (
+    as_array,
+    dtype_of,
+    fitting,
+    promoted,
+    require,
+    reshaped,
+    shape_of,
+    static,
+    static_shape,
+    stretched,
+    value_of,
+)
+from ...core.registry import implements
+from ...core.storage import Layout
+from ...core.trace import current
+from ...core.traced import Traced, TracedArray, wrap
+from ...core.trees import supported
+from ..checks import only
+from .common import cast, static_int
+from .shapes import contiguous, diagonal_window, transpose
+
+
+def copied(x: Any, dtype: Any = None, order: str | None = "K") -> Any:
+    """A new array. Its layout decides only whether a later reshape is a view."""
+    only("a copy", "order", order, None, "C", "F", "A", "K")
+    if order == "F":
+        return transpose(copied(transpose(as_array(x)), dtype, "C"))
+    result = wrap(value_of(x, None if dtype is None else supported(np.dtype(dtype))), Kind.ARRAY)
+    if order == "C":
+        result.cell.layout = Layout.PACKED
+    elif isinstance(x, TracedArray):
+        result.cell.inherit(x.is_c_ordered)
+    return result
+
+
+def arange(size: int) -> Any:
+    """`np.arange(size)`, which costs no memory however long it is."""
+    value = current().one(Iota(size))
+    current().bounds[value] = (0, size - 1)
+    return wrap(value)
+
+
+def grids(shape: Shape) -> list[Any]:
+    """`np.indices(shape)`, likewise."""
+    return [wrap(current().iota(shape, axis)) for axis in range(len(shape))]
+
+
+def zeros(shape: Shape, dtype: Any) -> Any:
+    if min(shape, default=0) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    return wrap(Const(Type(supported(np.dtype(dtype)), shape), 0), Kind.ARRAY)
+
+
+@implements(np.array)
+def _array(
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
+) -> Any:
+    copy, result = static(copy, "copy"), object
+    if copy or not isinstance(object, TracedArray) or (dtype is not None and dtype != object.dtype):
+        if copy is False:
+            raise ValueError("Unable to avoid copy while creating an array as requested.")
+        if dtype is not None:
+            fitting(object, np.dtype(dtype), casts_scalars=True)
+        result = copied(object, dtype, order)
+    elif order == "C":
+        result = contiguous(object, object.shape)
+    elif order == "F":
+        result = transpose(contiguous(transpose(object), object.shape[::-1]))
+    missing = static_int(ndmin, "ndmin") - result.ndim
+    return reshaped(result, (1,) * missing + result.shape) if missing > 0 else result
+
+
+@implements(np.asarray, np.asanyarray)
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None, copy: Any = None) -> Any:
+    only("asarray", "device", device, None, "cpu")
+    return _array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.asarray_chkfinite)
+def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    array = _asarray(a, dtype, order)
+    require(np.isfinite(array), ValueError, "array must not contain infs or NaNs")
+    return array
+
+
+@implements(np.ascontiguousarray)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def _asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+def _scalar_type(dtype: DType) -> None:
+    @implements(dtype.type)
+    def convert(x: Any, /) -> Any:
+        return _asarray(x, dtype) if shape_of(x) else cast(x, dtype)
+
+
+for _code in "?bBhHiIlLqQfd":  # two classes may have equal dtypes, as np.intc and np.int32 do on Windows
+    _scalar_type(np.dtype(_code))
+
+
+@implements(np.copy)
+def _copy(a: Any, order: str = "K", subok: Any = False) -> Any:
+    return copied(a, None, order)
+
+
+@implements(np.ndarray.copy)
+def _copy_method(a: Any, order: str = "C") -> Any:
+    return copied(a, None, order) if isinstance(a, TracedArray) else wrap(a.read(), a.kind)
+
+
+@implements(np.ndarray.item)
+def _item(a: Any, *args: Any) -> Any:
+    position = args[0] if len(args) == 1 and isinstance(args[0], tuple) else args
+    if not position and a.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    entry = as_array(a)[position] if len(position) > 1 else np.take(a, position[0] if position else 0)
+    if entry.shape:
+        raise ValueError("incorrect number of indices for array")
+    if a.dtype == np.uint64:
+        require(entry < 2**63, OverflowError, "the Python int {} does not fit in 64 bits", entry)
+    return wrap(value_of(entry, np.dtype({"f": float, "b": bool}.get(a.dtype.kind, int))), Kind.PYTHON)
+
+
+@implements(np.ndarray.tolist)
+def _tolist(a: Any) -> Any:
+    return [row.tolist() for row in a] if a.ndim else _item(a)
+
+
+@implements(np.full)
+def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    result = zeros(static_shape(shape), dtype_of(fill_value) if dtype is None else dtype)
+    return copied(wrap(stretched("full", value_of(fill_value, result.dtype), result.shape)), None, order)
+
+
+@implements(np.full_like)
+def _full_like(
+    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: Any = True, shape: Any = None
+) -> Any:
+    dtype = dtype_of(a) if dtype is None else dtype
+    result = _full(shape_of(a) if shape is None else shape, fill_value, dtype, order)
+    if order in ("K", "A") and isinstance(a, TracedArray):
+        result.cell.inherit(a.is_c_ordered)
+    return result
+
+
+def _filled_like(number: int, *callees: Any) -> None:
+    @implements(*callees)
+    def filled_like(a: Any, dtype: Any = None, order: str = "K", subok: Any = True, shape: Any = None) -> Any:
+        return _full_like(a, number, dtype, order, subok, shape)
+
+
+_filled_like(0, np.zeros_like, np.empty_like)
+_filled_like(1, np.ones_like)
+
+
+@implements(np.arange)
+def _arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    """The length must be known. The start need not be, in `np.arange(i, i + k)`."""
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    step = static(1 if step is None else step, "the step of arange")
+    if all(isinstance(end, Traced) and end.dtype.kind == "i" and not end.shape for end in (start, stop)):
+        span = distance(value_of(start, INT64), value_of(stop, INT64))
+        if span is not None and isinstance(step, int | np.integer):
+            return copied(cast(start, INT64) + arange(len(range(0, span, step))) * step, dtype)
+    start, stop = static((start, stop), "the length of arange")
+    return as_array(np.arange(start, stop, step, dtype=dtype))
+
+
+@implements(np.linspace)
+def _linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    num, endpoint = static_int(num, "the number of samples"), bool(static(endpoint, "endpoint"))
+    if num < 0:
+        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    working = promoted(start, stop, 1.0)
+    start, stop, gaps = cast(start, working), cast(stop, working), num - endpoint
+    span = stop - start
+    positions = arange(num)[(..., *[None] * span.ndim)]
+    step = span / gaps if gaps > 0 else np.nan
+    samples = cast(positions, working) * (step if gaps > 0 else span) + start
+    if endpoint and num > 1:
+        samples = np.where(positions == gaps, stop, samples)
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        samples = np.floor(samples)
+    samples = np.moveaxis(copied(samples, dtype), 0, axis)
+    return (samples, step) if static(retstep, "retstep") else samples
+
+
+@implements(np.logspace)
+def _logspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: Any = 0,
+) -> Any:
+    only("logspace", "np.ndim(base)", len(shape_of(base)), 0)
+    return copied(np.power(base, _linspace(start, stop, num, endpoint, axis=axis)), dtype)
+
+
+@implements(np.geomspace)
+def _geomspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: Any = True, dtype: Any = None, axis: Any = 0
+) -> Any:
+    working = np.result_type(dtype_of(start), dtype_of(stop), np.float64)
+    start, stop = cast(start, working), cast(stop, working)
+    require((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
+    sign = np.sign(start)
+    samples = as_array(sign * _logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint))
+    samples[-1:] = stop if static(endpoint, "endpoint") else samples[-1:]
+    samples[:1] = start
+    return np.moveaxis(copied(samples, dtype), 0, axis)
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    lines = [
+        reshaped(x, tuple(x.size if k == axis else 1 for k in range(len(xi))))
+        for x, axis in zip(map(as_array, xi), axes)
+    ]
+    grids = lines if static(sparse, "sparse") else np.broadcast_arrays(*lines)
+    return tuple(copied(grid, None, "C") if static(copy, "copy") else grid for grid in grids)
+
+
+@implements(np.diag)
+def _diag(v: Any, k: Any = 0) -> Any:
+    v, k = as_array(v), static_int(k, "the offset of a diagonal")
+    if v.ndim not in (1, 2):
+        raise ValueError("Input must be 1- or 2-d.")
+    if v.ndim == 2:
+        return np.diagonal(v, k)
+    empty = Const(Type(v.dtype, (v.size + abs(k),) * 2), 0)
+    return wrap(current().write(empty, diagonal_window(empty.type.shape, k, 0, 1), v.read()))
+
+
+@implements(np.diagflat)
+def _diagflat(v: Any, k: Any = 0) -> Any:
+    return _diag(np.ravel(as_array(v)), k)
+
+
+def _columns_and_diagonal(m: Any, k: Any) -> tuple[Any, Any]:
+    """Each entry's column, and the column where diagonal k meets its row. A vector stands for every row."""
+    if not m.ndim:
+        raise TypeError("a scalar has no triangle")
+    row, column = grids((m.shape[-2:][0], m.shape[-1]))
+    return column, row + k
+
+
+@implements(np.tril)
+def _tril(m: Any, k: Any = 0) -> Any:
+    m = as_array(m)
+    column, diagonal = _columns_and_diagonal(m, k)
+    return np.where(column <= diagonal, m, m.dtype.type(0))
+
+
+@implements(np.triu)
+def _triu(m: Any, k: Any = 0) -> Any:
+    m = as_array(m)
+    column, diagonal = _columns_and_diagonal(m, k)
+    return np.where(column < diagonal, m.dtype.type(0), m)
+
+
+def _indices_from(callee: Any, indices: Any) -> None:
+    @implements(callee)
+    def indices_from(arr: Any, k: Any = 0) -> Any:
+        if len(shape_of(arr)) != 2:
+            raise ValueError("input array must be 2-d")
+        rows, columns = shape_of(arr)
+        return tuple(map(as_array, indices(rows, static_int(k, "the offset of a diagonal"), columns)))
+
+
+_indices_from(np.tril_indices_from, np.tril_indices)
+_indices_from(np.triu_indices_from, np.triu_indices)
+
+
+@implements(np.diag_indices_from)
+def _diag_indices_from(arr: Any) -> Any:
+    return tuple(map(as_array, np.diag_indices_from(np.broadcast_to(0, shape_of(arr)))))
+
+
+@implements(np.vander)
+def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+    x = as_array(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    factors = _full((x.size, x.size if N is None else N), x[:, None], np.promote_types(x.dtype, int))
+    factors[:, :1] = 1
+    return copied(np.cumprod(factors, 1)[:, :: 1 if static(increasing, "increasing") else -1])

@@ -1,0 +1,284 @@
+"""Joining, splitting and repeating."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from ....base.errors import ErrorCode
+from ....base.forms import Kind
+from ....base.types import INT64, Type
+from ....ir.program import Const, Value
+from ....ir.window import Window, along
+from ...core.dispatch import deliver
+from ...core.operands import (
+    as_array,
+    axis_of,
+    mismatch,
+    promoted,
+    reshaped,
+    shape_of,
+    static,
+    static_shape,
+    value_of,
+)
+from ...core.registry import implements, unsupported
+from ...core.trace import current
+from ...core.traced import Traced, TracedArray, wrap
+from ..checks import bounded
+from .common import cast, cut, flat_or_along
+from .creation import arange, copied, zeros
+
+
+def _pieces(arrays: Any) -> list[Any]:
+    if not isinstance(arrays, list | tuple | np.ndarray):
+        raise TypeError('arrays to join must be passed as a "sequence" type such as list or tuple.')
+    if not len(arrays):
+        raise ValueError("need at least one array to join")
+    return [as_array(x) for x in arrays]
+
+
+@implements(np.concatenate)
+def _concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    """A chain of box writes into a uniform constant, which the lowering never fills."""
+    trace = current()
+    if isinstance(arrays, TracedArray) and arrays.ndim > 1 and len(arrays):
+        # The rows of one array: a reshape, however many there are.
+        k = 0 if axis is None else axis_of(axis, arrays.ndim - 1)
+        count, *shape = arrays.shape
+        shape[k] *= count
+        arrays = [np.moveaxis(as_array(arrays), 0, k).reshape(shape)]
+    pieces: list[Any] = [np.ravel(x) if axis is None else x for x in _pieces(arrays)]
+    if not pieces[0].ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis, shape = axis_of(0 if axis is None else axis, pieces[0].ndim), list(pieces[0].shape)
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were given")
+        dtype = out.dtype
+    dtype = np.result_type(*{x.dtype for x in pieces}) if dtype is None else np.dtype(dtype)
+    for x in pieces:
+        if x.ndim != len(shape) or any(k != axis and n != shape[k] for k, n in enumerate(x.shape)):
+            code = ErrorCode.SHAPE_MISMATCH if x.ndim == len(shape) else ErrorCode.RANK_MISMATCH
+            hint = f"the arrays must agree along every axis but axis {axis}"
+            raise mismatch(code, "concatenate", [pieces[0].ir_type, x.ir_type], hint)
+        if not np.can_cast(x.dtype, dtype, casting):
+            raise TypeError(
+                f"Cannot cast array data from {x.dtype!r} to {dtype!r} under the rule {casting!r}"
+            )
+    *starts, shape[axis] = accumulate((x.shape[axis] for x in pieces), initial=0)
+    result: Value = Const(Type(dtype, tuple(shape)), 0)
+    for x, start in zip(pieces, starts):
+        if x.size:
+            box = Window.of(x.shape, [along(k, start if k == axis else 0) for k in range(x.ndim)])
+            result = trace.write(result, box, value_of(x, dtype))
+    return deliver(wrap(result), out)
+
+
+@implements(np.stack)
+def _stack(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    if isinstance(arrays, TracedArray) and len(arrays):
+        return _concatenate([np.moveaxis(as_array(arrays), 0, axis)], 0, out, dtype=dtype, casting=casting)
+    pieces = _pieces(arrays)
+    for x in pieces:
+        if x.shape != pieces[0].shape:
+            types = [pieces[0].ir_type, x.ir_type]
+            raise mismatch(ErrorCode.SHAPE_MISMATCH, "stack", types, "all arrays must have the same shape")
+    axis, shape = axis_of(axis, pieces[0].ndim + 1), pieces[0].shape
+    layers = [reshaped(x, (*shape[:axis], 1, *shape[axis:])) for x in pieces]
+    return _concatenate(layers, axis, out, dtype=dtype, casting=casting)
+
+
+def _stacker(callee: Any, raised: Callable[[Any], Any], axis: int) -> None:
+    @implements(callee)
+    def stacked(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+        if isinstance(tup, TracedArray) and len(tup):  # raise all its rows at once
+            pieces = reshaped(tup, (len(tup), *raised(as_array(tup[0])).shape))
+        else:
+            pieces = [raised(x) for x in _pieces(tup)]  # type: ignore[assignment]
+        return _concatenate(pieces, min(axis, pieces[0].ndim - 1), dtype=dtype, casting=casting)
+
+
+_stacker(np.vstack, np.atleast_2d, 0)
+_stacker(np.hstack, np.atleast_1d, 1)
+_stacker(np.dstack, np.atleast_3d, 2)
+_stacker(np.column_stack, lambda x: x if x.ndim > 1 else reshaped(x, (x.size, 1)), 1)
+
+
+@implements(np.block)
+def _block(arrays: Any) -> Any:
+    def depth(x: Any) -> int:
+        if isinstance(x, tuple):
+            raise TypeError("only lists can be used to arrange blocks, not tuples")
+        depths = {depth(item) for item in x} if isinstance(x, list) else {-1}
+        if len(depths) != 1:
+            raise ValueError("the lists of np.block must be nested equally deep, and not be empty")
+        return depths.pop() + 1
+
+    def rank(x: Any) -> int:
+        return max(map(rank, x)) if isinstance(x, list) else len(shape_of(x))
+
+    def joined(x: Any, levels: int) -> Any:
+        if levels:
+            return _concatenate([joined(item, levels - 1) for item in x], -levels)
+        return copied(reshaped(x, (1,) * (full_rank - rank(x)) + shape_of(x)))
+
+    full_rank = max(depth(arrays), rank(arrays))
+    return joined(arrays, depth(arrays))
+
+
+@implements(type(np.r_).__getitem__)
+def _joined(joiner: Any, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`."""
+    if joiner is not np.r_ and joiner is not np.c_:
+        raise unsupported("an AxisConcatenator other than np.r_ and np.c_", "use np.concatenate")
+    items = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(item, str) for item in items):
+        raise unsupported("a string directive of np.r_ or np.c_", "use np.concatenate")
+    pieces = [np.r_[_known_positions(x, "a range")] if type(x) is slice else x for x in items]
+    dtype = promoted(*pieces)
+    arrays = [np.atleast_1d(wrap(value_of(piece, dtype), Kind.ARRAY)) for piece in pieces]
+    if joiner is np.r_:
+        return np.concatenate(arrays)
+    return np.concatenate([x[:, None] if x.ndim == 1 else x for x in arrays], axis=-1)
+
+
+@implements(np.append)
+def _append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return _concatenate([arr, values], axis)
+
+
+@implements(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr, axis = flat_or_along(arr, axis)
+    obj, values = _known_positions(obj, "where np.insert inserts"), copied(values, arr.dtype)
+    places = np.arange(arr.shape[axis])[obj] if type(obj) is slice else np.asarray(obj)
+    count = places.size
+    if count == 1:  # one place takes any number of layers
+        values = reshaped(values, (1,) * (arr.ndim - values.ndim) + values.shape)
+        values = values if places.ndim else np.moveaxis(values, 0, axis)
+        count = values.shape[axis]
+    layers = np.broadcast_to(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    old, new = np.split(np.arange(arr.shape[axis] + count), [arr.shape[axis]])
+    return _in_runs(_concatenate([arr, layers], axis), np.insert(old, obj, new), axis)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    arr, axis = flat_or_along(arr, axis)
+    size = arr.shape[axis]
+    if isinstance(obj, Traced) and not obj.shape and obj.dtype.kind in "iu":
+        kept = arange(max(size - 1, 0))
+        return np.take(arr, bounded(kept + (kept >= arange(size)[obj]), size), axis)
+    return _in_runs(arr, np.delete(np.arange(size), _known_positions(obj, "what np.delete deletes")), axis)
+
+
+def _known_positions(obj: Any, what: str) -> Any:
+    return slice(*static((obj.start, obj.stop, obj.step), what)) if type(obj) is slice else static(obj, what)
+
+
+def _in_runs(a: Any, positions: Any, axis: int) -> Any:
+    """`np.take` at constant positions: as slices if they form only a few runs."""
+    breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+    if len(breaks) > 3 or not len(positions):
+        return np.take(a, positions, axis)
+    runs = np.split(positions, breaks)
+    return _concatenate([cut(a, axis, int(run[0]), int(run[-1]) + 1) for run in runs], axis)
+
+
+@implements(np.array_split)
+def _array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+    ary, cuts = as_array(ary), static(indices_or_sections, "where an array is split")
+    axis = axis_of(axis, ary.ndim)
+    if not np.ndim(cuts):
+        if cuts <= 0:
+            raise ValueError("number sections must be larger than 0.")
+        each, extra = divmod(ary.shape[axis], int(cuts))
+        cuts = [k * each + min(k, extra) for k in range(1, int(cuts))]
+    return [cut(ary, axis, start, stop) for start, stop in pairwise([0, *map(operator.index, cuts), None])]
+
+
+@implements(np.split)
+def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+    shape, cuts = shape_of(ary), static(indices_or_sections, "where an array is split")
+    if not np.ndim(cuts) and shape[axis_of(axis, len(shape))] % cuts:
+        raise ValueError("array split does not result in an equal division")
+    return _array_split(ary, cuts, axis)
+
+
+def _splitter(callee: Any, least_rank: int, axis: int) -> None:
+    @implements(callee)
+    def split(ary: Any, indices_or_sections: Any) -> list[Any]:
+        rank = len(shape_of(ary))
+        if rank < least_rank:
+            raise ValueError(f"{callee.__name__} only works on arrays of {least_rank} or more dimensions")
+        return _split(ary, indices_or_sections, min(axis, rank - 1))
+
+
+_splitter(np.vsplit, 2, 0)
+_splitter(np.hsplit, 1, 1)
+_splitter(np.dsplit, 3, 2)
+
+
+@implements("numpy.unstack")  # by name, since NumPy 2.0 lacks it
+def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Any, ...]:
+    return tuple(np.moveaxis(as_array(x), axis, 0))
+
+
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = as_array(a)
+    if axis is None:
+        return copied(_roll(np.ravel(a), shift, 0).reshape(a.shape))
+    shifts, axes = list(shift) if shape_of(shift) else [shift], static_shape(axis)
+    (count,) = np.broadcast_shapes(len(shifts), len(axes))
+    for k in range(count):
+        by, axis = shifts[k % len(shifts)], axis_of(axes[k % len(axes)], a.ndim)
+        size = a.shape[axis] or 1
+        if isinstance(by, Traced):
+            sources = arange(a.shape[axis]) - cast(by, INT64) % size
+            a = np.take(a, bounded(np.where(sources < 0, sources + size, sources), size), axis)
+        else:
+            seam = -int(by) % size
+            a = _concatenate([cut(a, axis, seam), cut(a, axis, 0, seam)], axis)
+    return copied(a)
+
+
+@implements(np.repeat, np.ndarray.repeat)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, axis = flat_or_along(np.atleast_1d(as_array(a)), axis)
+    repeats = np.asarray(static(repeats, "the length of np.repeat"))
+    if repeats.size != 1 or repeats.ndim > 1 or repeats.item() < 0:
+        return np.take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+    before, after, times = a.shape[: axis + 1], a.shape[axis + 1 :], int(repeats.item())
+    spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, times, *after))
+    return wrap(current().reshape(value_of(spread), (*before[:-1], before[-1] * times, *after)))
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Any:
+    trace, shape, reps = current(), shape_of(A), static_shape(reps)
+    if min(reps, default=0) < 0:
+        raise ValueError("negative dimensions are not allowed")
+    rank = max(len(shape), len(reps))
+    pairs = list(zip((1,) * (rank - len(reps)) + reps, (1,) * (rank - len(shape)) + shape))
+    inner_axes = range(2 * (rank - len(shape)) + 1, 2 * rank, 2)
+    spread = trace.broadcast(value_of(A), tuple(n for pair in pairs for n in pair), inner_axes)
+    return wrap(trace.reshape(spread, tuple(map(math.prod, pairs))), Kind.ARRAY)
+
+
+@implements(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    flat, result = np.ravel(as_array(a)), zeros(static_shape(new_shape), as_array(a).dtype)
+    if not flat.size:
+        return result
+    return copied(_tile(flat, -(-result.size // flat.size))[: result.size].reshape(result.shape))

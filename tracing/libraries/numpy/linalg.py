@@ -1,0 +1,290 @@
+"""np.linalg's solvers and decompositions. As in NumPy, float32 is computed in float64 and then rounded."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError, _linalg  # type: ignore[attr-defined,unused-ignore]
+
+from ....base.errors import ErrorCode
+from ....base.forms import Kind
+from ....base.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Type, broadcast_shapes
+from ....ir import linalg as ops
+from ....ir.program import Const, Value
+from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, value_of
+from ...core.registry import implements, unsupported
+from ...core.trace import Raises, current, refusal
+from ...core.traced import wrap
+from .common import cast, static_int, without_gradient
+
+_FAILURES: dict[type, str] = {
+    ops.Solve: "Singular matrix",
+    ops.Inverse: "Singular matrix",
+    ops.Cholesky: "Matrix is not positive definite",
+    ops.Eigh: "Eigenvalues did not converge",
+    ops.Svd: "SVD did not converge",
+}
+
+
+def result_dtype(*operands: Any) -> DType:
+    return FLOAT32 if all(dtype_of(x) == FLOAT32 for x in operands) else FLOAT64
+
+
+def matrices(name: str, a: Any, square: bool = True) -> Any:
+    """A stack of matrices, in float64."""
+    shape = shape_of(a)
+    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+        code = ErrorCode.RANK_MISMATCH if len(shape) < 2 else ErrorCode.SHAPE_MISMATCH
+        hint = f"pass a {'square ' * square}matrix, or a stack of them along leading axes"
+        raise refusal(code, f"{name}<{dtype_of(a)}>: the operand has shape {shape}", hint)
+    return cast(a, FLOAT64)
+
+
+def run(op: ops.MatrixOp, *operands: Any, dtype: DType = FLOAT64) -> list[Any]:
+    """The op's results, after a check of its flag."""
+    trace = current()
+    results = list(trace.emit(op, *map(value_of, operands)))
+    if results[-1].type.dtype == FLAG.dtype:
+        trace.check(results.pop(), Raises(LinAlgError, _FAILURES[type(op)]))
+    return [wrap(trace.cast(result, dtype)) for result in results]
+
+
+def transposed(a: Any) -> Any:
+    return np.swapaxes(a, -1, -2)
+
+
+def lower_triangle(a: Any) -> Any:
+    """Which entries of a square matrix are on or below the diagonal."""
+    trace, shape = current(), a.shape[-2:]
+    return wrap(trace.apply("less_equal", trace.iota(shape, 1), trace.iota(shape, 0)))
+
+
+def symmetric(name: str, a: Any) -> Any:
+    """The matrix that NumPy takes a Hermitian argument for."""
+    a = matrices(name, a)
+    return np.where(lower_triangle(a), a, transposed(a))
+
+
+def solved(name: str, op: ops.MatrixOp, a: Any, b: Any) -> Any:
+    """Apply a solver to a stack of square matrices. A b of rank 1 is one column, and stacks broadcast."""
+    trace, given = current(), [Type(a.dtype, a.shape), Type(dtype_of(b), shape_of(b))]
+    if not shape_of(b):
+        raise mismatch(ErrorCode.RANK_MISMATCH, name, given, "the right side is a vector or a matrix")
+    is_vector, b = len(shape_of(b)) == 1, cast(b, FLOAT64)
+    b = b[:, None] if is_vector else b
+    stacks = a.shape[:-2], b.shape[:-2]
+    if b.shape[-2] != a.shape[-1] or any(m != n and 1 not in (m, n) for m, n in zip(*map(reversed, stacks))):
+        hint = (
+            "the right side needs a row for each row of the matrix; write b[..., None] for a stack of vectors"
+        )
+        raise mismatch(ErrorCode.SHAPE_MISMATCH, name, given, hint)
+    stack, (n, width) = broadcast_shapes(*stacks), b.shape[-2:]
+    if a.ndim == 2 and math.prod(stack) > 1:  # one factorisation serves the whole stack
+        wide = np.swapaxes(b, 0, -2)
+        (x,) = run(op, a, wide.reshape(n, math.prod(stack) * width))
+        return np.swapaxes(x.reshape(wide.shape), 0, -2).copy()
+    (x,) = run(op, *(wrap(trace.broadcast(value_of(y), stack + y.shape[-2:])) for y in (a, b)))
+    return x[..., 0] if is_vector else x
+
+
+@implements(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    return cast(solved("solve", ops.Solve(), matrices("solve", a), b), result_dtype(a, b))
+
+
+@implements(np.linalg.inv)
+def _inv(a: Any) -> Any:
+    return run(ops.Inverse(), matrices("inv", a), dtype=result_dtype(a))[0]
+
+
+@implements(np.linalg.det)
+def _det(a: Any) -> Any:
+    return run(ops.Det(), matrices("det", a), dtype=result_dtype(a))[0]
+
+
+@implements(np.linalg.slogdet)
+def _slogdet(a: Any) -> Any:
+    return _linalg.SlogdetResult(*run(ops.LogDet(), matrices("slogdet", a), dtype=result_dtype(a)))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: Any = False) -> Any:
+    x = matrices("cholesky", a)
+    if static(upper, "upper"):
+        return cast(transposed(run(ops.Cholesky(), transposed(x))[0]), result_dtype(a))
+    return run(ops.Cholesky(), x, dtype=result_dtype(a))[0]
+
+
+def _eigen(name: str, a: Any, triangle: str, vectors: bool) -> list[Any]:
+    if triangle.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    op, x = ops.Eigh(vectors, triangle.upper() == "L", result_dtype(a)), matrices(name, a)
+    return run(op, x, dtype=op.precision)
+
+
+@implements(np.linalg.eigh)
+def _eigh(a: Any, UPLO: str = "L") -> Any:
+    return _linalg.EighResult(*_eigen("eigh", a, UPLO, vectors=True))
+
+
+@implements(np.linalg.eigvalsh)
+def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return _eigen("eigvalsh", a, UPLO, vectors=False)[0]
+
+
+@implements(np.linalg.qr)
+def _qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        raise unsupported(f"numpy.linalg.qr with mode={mode!r}", "use mode 'reduced', 'complete' or 'r'")
+    q, r = run(ops.Qr(mode == "complete"), matrices("qr", a, square=False), dtype=result_dtype(a))
+    return r if mode == "r" else _linalg.QRResult(q, r)
+
+
+def _general(name: str, a: Any, hermitian: Any) -> Any:
+    return symmetric(name, a) if static(hermitian, "hermitian") else matrices(name, a, square=False)
+
+
+@implements(np.linalg.svd)
+def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
+    dtype, x = result_dtype(a), _general("svd", a, hermitian)
+    if not static(compute_uv, "compute_uv"):
+        return run(ops.Svd(False, precision=dtype), x, dtype=dtype)[0]
+    if static(hermitian, "hermitian"):
+        raise unsupported("numpy.linalg.svd with hermitian=True", "use np.linalg.eigh, or leave it out")
+    op = ops.Svd(True, bool(static(full_matrices, "full_matrices")), dtype)
+    return _linalg.SVDResult(*run(op, x, dtype=dtype))
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    return _svd(x, compute_uv=False)
+
+
+def _fixed(x: Any) -> Any:
+    return without_gradient(cast(x, FLOAT64))
+
+
+def largest(x: Any) -> Any:
+    """The maximum of non-negative entries along the last axis, which may be empty."""
+    if not x.shape[-1]:
+        return wrap(Const(Type(x.dtype, x.shape[:-1]), 0))
+    return np.max(x, axis=-1)
+
+
+class _Truncation:
+    """The singular value decomposition of a, without the values up to `rcond` times the largest."""
+
+    def __init__(self, a: Any, rcond: Any, precision: DType) -> None:
+        self.a, self.precision = a, precision
+        self.u, self.s, self.vh = run(ops.Svd(True), _fixed(a))
+        self.cut = self.s <= as_array(_fixed(rcond) * largest(self.s))[..., None]
+        self.reciprocals = np.where(self.cut, 0.0, 1 / self.s)[..., None]
+
+    def pseudo_inverse(self) -> Any:
+        value = transposed(self.vh) @ (self.reciprocals * transposed(self.u))
+        ratio = largest(np.where(self.cut, self.s, 0.0)) * largest(self.reciprocals[..., 0])
+        a = wrap(current().broadcast(value_of(self.a), value.shape[:-2] + self.a.shape[-2:]))
+        return run(ops.PseudoInverse(self.precision), value, a, ratio)[0]
+
+    def solve(self, b: Any) -> Any:
+        """Applying the factors in turn leaves a smaller residual than their product would."""
+        value = transposed(self.vh) @ (self.reciprocals * (transposed(self.u) @ _fixed(b)))
+        return wrap(current().apply("surrogate", value_of(value), value_of(self.pseudo_inverse() @ b)))
+
+
+_NOT_GIVEN: Any = object()
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _NOT_GIVEN) -> Any:
+    dtype, x = result_dtype(a), _general("pinv", a, hermitian)
+    if rcond is not None and rtol is not _NOT_GIVEN:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rcond is None:
+        rcond = (
+            1e-15 if rtol is _NOT_GIVEN else max(x.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
+        )
+    return cast(_Truncation(x, rcond, dtype).pseudo_inverse(), dtype if x.size else dtype_of(a))
+
+
+@implements(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    dtype, given = result_dtype(a, b), [Type(dtype_of(x), shape_of(x)) for x in (a, b)]
+    if given[0].rank != 2 or given[1].rank not in (1, 2):
+        raise mismatch(ErrorCode.RANK_MISMATCH, "lstsq", given, "pass one matrix, and a vector or a matrix")
+    if given[0].shape[0] != given[1].shape[0]:
+        raise mismatch(ErrorCode.SHAPE_MISMATCH, "lstsq", given, "both operands need the same number of rows")
+    a, b, (m, n), eps = cast(a, FLOAT64), cast(b, FLOAT64), given[0].shape, np.finfo(FLOAT64).eps
+    rcond = eps * max(m, n) if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
+    svd, sides = _Truncation(a, rcond, dtype), b[:, None] if b.ndim == 1 else b
+    x, rank = svd.solve(sides), np.sum(~svd.cut)
+    # NumPy gives no residuals for a deficient rank. Shapes cannot depend on values here, so they are NaN.
+    residuals = (
+        np.sum((sides - a @ x) ** 2, axis=0) * np.where(rank == n, 1.0, np.nan) if m > n else np.zeros(0)
+    )
+    values: Value = current().emit(ops.Svd(False), value_of(a))[0]  # unchecked, so dropped if unused
+    results = x[:, 0] if b.ndim == 1 else x, residuals, rank, wrap(values)
+    return tuple(map(cast, results, (dtype, dtype, np.dtype(np.intc), dtype)))
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    if len(shape_of(A)) < 2:
+        return wrap(value_of(np.sum(cast(A, FLOAT64) != 0) > 0, INT64), Kind.PYTHON)
+    s = _svd(A, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        tol = largest(s) * (max(shape_of(A)[-2:]) * np.finfo(s.dtype).eps if rtol is None else as_array(rtol))
+    return np.sum(s > as_array(tol)[..., None], axis=-1)
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Any, n: Any) -> Any:
+    trace, shape, n = current(), matrices("matrix_power", a).shape, static_int(n, "the exponent")
+    if n == 0:
+        on_diagonal = trace.apply(
+            "equal", trace.iota(shape, len(shape) - 2), trace.iota(shape, len(shape) - 1)
+        )
+        return wrap(trace.cast(on_diagonal, dtype_of(a)))
+    square: Any = as_array(a) if n > 0 else _inv(a)
+    result = None
+    for place, bit in enumerate(reversed(f"{abs(n):b}")):
+        square = square @ square if place else square
+        if bit == "1":
+            result = square if result is None else result @ square
+    return result
+
+
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Any) -> Any:
+    factors: list[Any] = [as_array(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if len(factors) == 2:
+        return np.dot(*factors)
+    if any(x.ndim != 2 for x in factors[1:-1]) or not {factors[0].ndim, factors[-1].ndim} <= {1, 2}:
+        hint = "all operands are matrices, but the first and the last may be vectors"
+        raise mismatch(ErrorCode.RANK_MISMATCH, "multi_dot", [x.ir_type for x in factors], hint)
+    extents = [
+        math.prod(factors[0].shape[:-1]),
+        *(x.shape[0] for x in factors[1:]),
+        math.prod(factors[-1].shape[1:]),
+    ]
+
+    # For each run of factors, the fewest multiplications it can take and where that splits it.
+    best = {(start, start + 1): (0, start) for start in range(len(factors))}
+    for length in range(2, len(factors) + 1):
+        for start, stop in enumerate(range(length, len(factors) + 1)):
+            best[start, stop] = min(
+                (best[start, k][0] + best[k, stop][0] + extents[start] * extents[k] * extents[stop], k)
+                for k in range(start + 1, stop)
+            )
+
+    def product(start: int, stop: int) -> Any:
+        split = best[start, stop][1]
+        return factors[start] if stop == start + 1 else product(start, split) @ product(split, stop)
+
+    return product(0, len(factors))

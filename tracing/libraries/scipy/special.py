@@ -1,0 +1,100 @@
+"""`scipy.special`: its ufuncs, each as a formula, and `logsumexp`, `softmax` and their like."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....ir.terms import Term, call, where
+from ...core.operands import promoted, static
+from ...core.registry import implements
+from ..numpy.common import inexact, without_gradient
+from ..numpy.creation import copied
+from ..numpy.formulas import Formula, isnan
+from ..numpy.ufuncs import Ufunc
+
+
+@implements("scipy.special.softmax")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    x = copied(x, inexact(x))
+    # The maximum keeps its gradient: it gives the greatest entry its slope where `1 - p` has cancelled.
+    powers = np.exp(x - np.max(x, axis, keepdims=True))
+    return powers / np.sum(powers, axis, keepdims=True)
+
+
+@implements("scipy.special.log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    x = copied(x, inexact(x))
+    shift = np.max(x, axis, keepdims=True)  # with its gradient, as in softmax
+    shifted = x - np.where(np.isfinite(shift), shift, 0)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@implements("scipy.special.logsumexp")
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    given = [x for x in (a, b) if x is not None]
+    dtype = promoted(*given, 1.0)
+    a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
+    counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
+    # The result does not depend on the shift, so it carries no gradient.
+    shift = without_gradient((np.max if a.size else np.sum)(counted, axis, keepdims=True))
+    shift = np.where(np.isfinite(shift), shift, 0)
+    powers, signed = np.exp(a - shift), static(return_sign, "return_sign")
+    if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one
+        powers = weights[0] * np.where((weights[0] == 0) & ~np.isfinite(powers), 0, powers)
+        total = np.sum(powers, axis, keepdims=keepdims)
+        logarithm = np.log(abs(total) if signed else total)
+    else:  # the ones are summed apart, or they would swallow terms below the rounding error
+        ones = (powers == 1).astype(dtype)
+        excess = np.sum(powers - ones, axis, keepdims=keepdims) + (np.sum(ones, axis, keepdims=keepdims) - 1)
+        total, logarithm = excess + 1, np.log1p(excess)
+    result = logarithm + shift.reshape(total.shape)
+    if not weights and a.size:  # infinities take the whole gradient, as in logaddexp
+        top = np.max(a, axis, keepdims=keepdims)
+        result = np.where(np.isinf(top), top, result)[()]
+    return (result, np.sign(total)) if signed else result
+
+
+@implements("scipy.special.softplus")
+def _softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)
+
+
+def _logit(p: Term) -> Term:
+    return where(abs(p - 0.5) < 0.25, 2 * call("arctanh", 2 * p - 1), call("log", p) - call("log1p", -p))
+
+
+def _relative_entropy(x: Term, y: Term) -> Term:
+    """The logarithm of the ratio, in the form that neither cancels nor overflows."""
+    ratio, info = x / y, np.finfo(x.dtype)
+    apart = where(
+        (ratio > float(info.tiny)) & (ratio < np.inf), call("log", ratio), call("log", x) - call("log", y)
+    )
+    inside = x * where((ratio > 0.5) & (ratio < 2), call("log1p", (x - y) / y), apart)
+    edge = where(x.equals(0) & (y >= 0), call("surrogate", x.full(0), call("xlogy", x, x)), np.inf)
+    return where(isnan(x) | isnan(y), x + y, where((x > 0) & (y > 0), inside, edge))
+
+
+def _huber(delta: Term, r: Term) -> Term:
+    return where(delta < 0, np.inf, where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta)))
+
+
+UFUNCS: dict[str, Formula] = {
+    **{name: partial(call, name) for name in ("erf", "erfc", "erfinv", "log_ndtr", "ndtri", "expit")},
+    **{name: partial(call, name) for name in ("gamma", "gammaln", "digamma", "betaln", "xlogy", "xlog1py")},
+    "ndtr": lambda x: 0.5 * call("erfc", x * -math.sqrt(0.5)),
+    "log_expit": lambda x: -call("logaddexp", 0, -x),
+    "logit": _logit,
+    **{name: partial(call, name) for name in ("log1p", "expm1")},
+    "erfcinv": lambda x: call("ndtri", 0.5 * x) * -math.sqrt(0.5),
+    "entr": lambda x: where(x < 0, -np.inf, 0 - call("xlogy", x, x)),
+    "rel_entr": _relative_entropy,
+    "huber": _huber,
+}
+for _name, _formula in UFUNCS.items():
+    implements(f"scipy.special.{_name}")(Ufunc("scipy.special", _name, _formula))

@@ -1,0 +1,1 @@
+"""Python's own numbers, builtins and operators, and `math`."""

@@ -1,0 +1,255 @@
+"""The builtins that have to see traced values: they branch, loop, convert or look into objects."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ....base.forms import Kind
+from ....base.types import FLOAT64, INT64
+from ...capture.control import rows
+from ...capture.control.raising import swallowing
+from ...capture.python.attributes import delete_attribute, get_attribute, set_attribute
+from ...capture.python.calls import call, overrides
+from ...capture.python.folds import NOTHING, accumulated, added, collect, each, extreme, search
+from ...capture.python.operators import applied, binary, iterate, truth
+from ...capture.state import identity
+from ...capture.state.access import load, special
+from ...capture.state.exposure import Exposure
+from ...capture.state.markers import Clash
+from ...capture.state.session import session
+from ...core.dispatch import dispatch
+from ...core.operands import dtype_of, static, value_of
+from ...core.registry import implements, unsupported
+from ...core.trace import Raises, current, here
+from ...core.traced import StandIn, Traced, TracedArray, stand_ins, wrap
+from ...policy.code import is_users_class
+from ...policy.objects import is_record
+
+T = TypeVar("T")
+
+
+@overrides(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    if isinstance(iterable, StandIn) and not isinstance(iterable, Traced):  # a selection has no length
+        return start + dispatch(np.sum, (iterable, 0, iterable.dtype if iterable.dtype != bool else None), {})
+    return accumulated(each(iterable), added, start)
+
+
+@overrides(math.prod)
+def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    return accumulated(each(iterable), functools.partial(binary, "mul"), start)
+
+
+@overrides(math.fsum)
+def _fsum(iterable: Any, /) -> Any:
+    """An iterator would hide the traced values in it."""
+    items = iterable if isinstance(iterable, StandIn) else rows.expanded(call(list, iterable))
+    return dispatch(math.fsum, (items,), {}) if stand_ins(items, []) else math.fsum(items)
+
+
+@overrides(functools.reduce)
+def _reduce(function: Any, iterable: Any, start: Any = NOTHING, /) -> Any:
+    result = accumulated(each(iterable), functools.partial(call, function), start)
+    return functools.reduce(function, ()) if result is NOTHING else result
+
+
+def _picking(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: extreme(name, each(args[0] if len(args) == 1 else args), **kwargs)
+
+
+overrides(min)(_picking("min"))
+overrides(max)(_picking("max"))
+overrides(any)(lambda iterable: search(each(iterable), True))
+overrides(all)(lambda iterable: search(each(iterable), False))
+overrides(bool)(lambda x=False: truth(x))
+overrides(print)(print)
+overrides(setattr)(set_attribute)
+overrides(delattr)(delete_attribute)
+overrides(callable)(lambda x: bool(special(x, "__call__")) or callable(x))
+overrides(id)(lambda x: id(identity.require_known(x, always=True)))
+
+
+def _asking(builtin: Any) -> None:
+    @overrides(builtin)
+    def ask(x: Any, classes: Any) -> bool:
+        _guard_class(x)
+        answer: bool = _seen(x, builtin(x, classes))
+        for cls in classes if type(classes) is tuple else [classes]:
+            if is_users_class(type(cls)):
+                Exposure([cls, x], methods=("__instancecheck__", "__subclasscheck__"))
+            elif type(cls) is not type and x in session().outside:  # an abstract class, which others may join
+                session().outside.probe((id(x), id(cls)), functools.partial(builtin, x, cls), builtin(x, cls))
+        return answer
+
+
+def _seen(x: Any, answer: T) -> T:
+    """What the program has learnt of a number's class. See Note [The first trip]."""
+    if isinstance(x, int | float | np.generic):
+        session().classes_seen.add((here(), answer))
+    return answer
+
+
+def _guard_class(x: Any) -> None:
+    if is_record(x) and x in session().outside:
+        session().outside.bind(x, "__class__", False)
+    if x in session().outside and is_users_class(cls := x if isinstance(x, type) else type(x)):
+        session().outside.bind(cls, "__mro__", False)
+
+
+_asking(isinstance)
+_asking(issubclass)
+
+
+def _converting(builtin: Any, traced: Callable[..., Any] | None = None) -> None:
+    """Follow the method that a class of the user's has for a builtin."""
+
+    @overrides(builtin)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        if traced and len(args) == 1 and isinstance(args[0], Traced) and not args[0].is_constant:
+            if args[0].shape:
+                raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+            return traced(args[0])
+        return applied(builtin, f"__{builtin.__name__}__", *args, **kwargs) if args else builtin(**kwargs)
+
+
+def _int(x: Any) -> Any:
+    if x.dtype.kind == "f":
+        return dispatch(math.trunc, (_float(x),), {})
+    value = value_of(x, INT64)
+    if x.dtype == np.uint64:
+        current().check(current().apply("less", value, 0), Raises(OverflowError, "int too large for 64 bits"))
+    else:
+        current().bounds[value] = current().bounds_of(x.read())
+    return wrap(value, Kind.PYTHON)
+
+
+def _float(x: Any) -> Any:
+    return x if x.__class__ is float else wrap(value_of(x, FLOAT64), Kind.PYTHON)
+
+
+_converting(float, _float)
+_converting(int, _int)
+_converting(abs)
+_converting(round)
+_converting(divmod)
+
+
+@overrides(operator.index)
+def _index(x: Any) -> Any:
+    """Code that asks for an index mostly wants a size, so it gets a plain int where that is known."""
+    is_unknown = type(x) is Traced and x.dtype.kind in "iu" and x.known(floats=True) is None
+    return _int(x) if is_unknown else applied(operator.index, "__index__", x)
+
+
+@implements(round)
+def _round(x: Any, digits: Any = None) -> Any:
+    if isinstance(x, TracedArray):
+        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if digits is None:
+        return _int(np.rint(x) if dtype_of(x).kind == "f" else x)
+    digits = operator.index(static(digits, "the number of digits"))
+    if x.kind is not Kind.PYTHON:
+        return np.round(x, digits)
+    if not 0 <= digits <= 15:
+        raise unsupported(f"round to {digits} digits", "use np.round")
+    return _float(_decimal(x, 10.0**digits)) if isinstance(x, float) else _int(x)
+
+
+def _decimal(x: Any, scale: float) -> Any:
+    """Python rounds the exact value, so a product that was rounded to a half is not a tie."""
+
+    def halves(a: Any) -> tuple[Any, Any]:
+        spread = a * (2.0**27 + 1)
+        return (high := spread - (spread - a)), a - high
+
+    scaled, (a, b), (c, d) = x * scale, halves(x), halves(scale)
+    lost = a * c - scaled + a * d + b * c + b * d
+    false_tie = (scaled - np.floor(scaled) == 0.5) & (lost != 0)
+    nearest = np.where(false_tie, np.copysign(np.floor(scaled) + (lost > 0), x), np.rint(scaled))
+    return np.where(abs(scaled) < 2.0**53, nearest / scale, x)
+
+
+@overrides(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return binary("pow", base, exp)
+    return dispatch(pow, (base, exp, mod), {}) if stand_ins((base, exp, mod), []) else pow(base, exp, mod)
+
+
+@overrides(len)
+def _len(x: Any) -> Any:
+    return rows.live_length(x) if rows.has_markers(x) else applied(len, "__len__", x)
+
+
+@overrides(list)
+def _list(x: Any = ()) -> Any:
+    if isinstance(x, TracedArray) and x.ndim == 1:
+        return collect(each(x))
+    return list(x if type(x) is list else iterate(x))
+
+
+@overrides(np.ndenumerate)
+def _ndenumerate(arr: Any) -> Any:
+    array = call(np.asarray, arr)
+    return ((position, array[position]) for position in np.ndindex(array.shape))
+
+
+@overrides(type)
+def _type(*args: Any, **kwargs: Any) -> Any:
+    _guard_class(args[0])
+    is_ours = len(args) == 1 and isinstance(args[0], StandIn)
+    return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
+
+
+@overrides(getattr)
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    try:
+        with swallowing(AttributeError if default else ()):
+            return load(get_attribute(x, name, *default))
+    except AttributeError:
+        if not default:
+            raise
+        return default[0]
+
+
+@overrides(hasattr)
+def _hasattr(x: Any, name: str) -> bool:
+    found = hasattr(x.__class__, name) if isinstance(x, Traced) else _getattr(x, name, Clash) is not Clash
+    return _seen(x, found)
+
+
+@overrides(vars)
+def _vars(x: Any) -> Any:
+    if isinstance(x, type | ModuleType):
+        session().outside.reach(x)
+    if x in session().outside:
+        session().outside.reach(vars(x))
+        session().outside.read(vars(x))
+    return vars(x) if isinstance(x, type) else load(get_attribute(x, "__dict__"))
+
+
+@overrides(dir)
+def _dir(x: Any) -> list[str]:
+    if isinstance(x, Traced):
+        return dir(x.__class__)
+    if hasattr(x, "__dict__"):
+        _vars(x)
+    return applied(dir, "__dir__", x)  # type: ignore[no-any-return]
+
+
+@overrides(eval)
+@overrides(exec)
+def _evaluate(*args: Any) -> Any:
+    raise unsupported("code in a string", "write it as a function")
+
+
+# Whatever happened to be in memory would otherwise become a constant of the program.
+overrides(np.empty)(functools.partial(call, np.zeros))
+overrides(np.empty_like)(functools.partial(call, np.zeros_like))

@@ -1,0 +1,102 @@
+"""Sorting and searching in lists, which Python would do by branching on comparisons that are traced."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....base.forms import Kind
+from ....base.types import INT64
+from ...capture.control import rows
+from ...capture.control.branches import Exit, branch, proceed, result_of
+from ...capture.control.loops import for_loop
+from ...capture.control.raising import raised
+from ...capture.control.sequences import MAKERS, item_reader
+from ...capture.python.calls import OVERRIDES, call, overrides
+from ...capture.python.containers import LIST_METHODS
+from ...capture.python.folds import collect
+from ...capture.python.operators import equal, iterate
+from ...capture.python.watching import run
+from ...capture.state.exposure import Exposure
+from ...core.operands import value_of
+from ...core.trace import Raises, current, here
+from ...core.traced import Traced, TracedArray, stand_ins, wrap
+
+
+def _vector(items: Any) -> Any:
+    """A sequence of numbers as an array; None if it is anything else."""
+    if isinstance(items, TracedArray):
+        return items if items.ndim == 1 else None
+    form = rows.number_form(items) if type(items) in (list, tuple) else None
+    return form and wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)
+
+
+@overrides(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    items = call(list, iterable)
+    keys = items if key is None else collect(lambda emit: for_loop(items, lambda x: emit(call(key, x)), None))
+    is_unknown = any(not isinstance(x, Traced) or x.known() is None for x in stand_ins(keys, []))
+    vector, at = (_vector(keys), item_reader(items)) if is_unknown else (None, None)
+    if vector is None or at is None:
+        items, keys = rows.written_out(items), rows.written_out(keys)
+        Exposure(keys, methods=("__lt__", "__gt__", "__eq__"))
+        return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
+    failed = value_of(np.any(vector != vector))
+    current().at = here()
+    current().check(failed, Raises(ValueError, "Python gives NaN no place in a sorted list; use np.sort"))
+    if reverse:  # equal items still keep their order
+        order = len(vector) - 1 - np.argsort(vector[::-1], stable=True)[::-1]
+    else:
+        order = np.argsort(vector, stable=True)
+    return collect(lambda emit: for_loop(order, lambda k: emit(at(k)), None))
+
+
+def _sort(items: list[Any], **options: Any) -> None:
+    items[:] = _sorted(items, **options)
+
+
+def _index(items: list[Any], x: Any, *limits: Any) -> Any:
+    if limits:
+        start, stop, _ = slice(*(*limits, None)[:2]).indices(rows.length(items))
+        return start + _index(rows.written_out(items)[start:stop], x)
+
+    def trip(entry: tuple[Any, Any]) -> Exit | None:
+        return branch(equal(entry[1], x), lambda: Exit(returns=True, value=entry[0]), None)
+
+    def absent() -> Exit:
+        raise raised(lambda: ValueError("the value is not in the list"))
+
+    entries = MAKERS[id(enumerate)](items) or list(enumerate(iterate(items)))
+    return result_of(proceed(for_loop(entries, trip, None), absent))
+
+
+def _remove(items: list[Any], x: Any) -> None:
+    rows.write_out(items)
+    for position, item in enumerate(items):
+        if equal(item, x):  # which refuses a test that tracing cannot decide
+            del items[position]
+            return
+    raise raised(lambda: ValueError("list.remove(x): x not in list"))
+
+
+def _count(items: list[Any], x: Any) -> Any:
+    return OVERRIDES[id(sum)](collect(lambda emit: for_loop(items, lambda y: emit(equal(y, x)), None)))
+
+
+def _bisect(plain: Callable[..., int], side: Any, a: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    vector = _vector(a) if stand_ins((a, x), []) and not args and not kwargs else None
+    if vector is None:
+        named = {name: partial(call, y) if callable(y) else y for name, y in kwargs.items()}
+        return run(plain, (a, x, *args), named)
+    position = np.searchsorted(vector, x, side)
+    position = np.where(x != x, 0, position) if side == "left" else position  # NumPy puts NaN last
+    return wrap(value_of(position, INT64), Kind.PYTHON)
+
+
+overrides(bisect.bisect_left)(partial(_bisect, bisect.bisect_left, "left"))
+overrides(bisect.bisect_right)(partial(_bisect, bisect.bisect_right, "right"))
+LIST_METHODS.update(sort=_sort, index=_index, count=_count, remove=_remove)

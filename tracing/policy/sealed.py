@@ -1,0 +1,229 @@
+"""The state of a library's object, which tracing cannot follow part by part.
+
+A library says what its objects' state is in how it pickles them. So the pickle is the fingerprint, but
+what tracing follows by other means, such as a function or an object of the user's, is only referred to.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import hashlib
+import os
+import pickle
+import re
+from array import array
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from pathlib import Path
+from types import BuiltinMethodType, GeneratorType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .objects import CONTAINERS, Holds, holds, is_random, is_terminal
+
+_ARRAYS = (np.ndarray, np.memmap)
+_COMPARED_WHOLE = 1 << 20  # bytes of a file
+
+
+def _token(*parts: Any) -> tuple[Any, ...]:
+    """Stands in a pickle for an object, which is never loaded."""
+    return _token, parts
+
+
+class SealedState(pickle.Pickler):
+    """A walk over all that an object holds.
+
+    One that is `watching` can tell later whether the object has changed, caches apart, and restore it. One
+    without `data` only finds the parts, and takes no time for the entries of arrays.
+    """
+
+    def __init__(
+        self, x: Any, watching: bool = False, data: bool = True, earlier: SealedState | None = None
+    ) -> None:
+        self._hash, self.size = hashlib.sha1(usedforsecurity=False), 0
+        super().__init__(SimpleNamespace(write=self._write), protocol=5)
+        self.fast = True  # or equal strings would differ by whether they are one object
+        self.subject, self._earlier, self._watching, self._data = x, earlier, watching, data
+        self.references: list[Any] = []  # what it holds that is not sealed, and random generators
+        self.unknown: list[Any] = []  # the parts that do not show their state
+        self.memory: list[Any] = [x] * (type(x) is bytearray)  # the arrays and buffers
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._filled: dict[int, set[str]] = {}  # the attributes of each part that hold something
+        self._undo: list[Callable[[], Any]] = (
+            [partial(_refill, x, copy(x))] if watching and self.memory else []
+        )
+        try:
+            self.dump(x)
+        except (ValueError, RecursionError):  # a container that holds itself
+            self.unknown.append(x)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return self._hash.digest()
+
+    def _write(self, data: Any) -> None:
+        view = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+        self._hash.update(view)
+        self.size += len(view)
+
+    @property
+    def parts(self) -> list[Any]:
+        return [part for _, part in self._seen.values()]
+
+    def has_changed(self) -> bool:
+        return SealedState(self.subject, earlier=self).fingerprint != self.fingerprint
+
+    def restore(self) -> None:
+        for undo in self._undo:
+            with contextlib.suppress(ValueError, TypeError):  # it is read-only, or has another shape by now
+                undo()
+
+    def reducer_override(self, x: Any) -> Any:
+        if x is _token:
+            return NotImplemented
+        if id(x) in self._seen:
+            return _token(self._seen[id(x)][0])
+        self._seen[id(x)] = len(self._seen), x
+        cls = type(x)
+        if cls in _ARRAYS or cls is np.void:
+            return self._array(np.asarray(x))
+        if cls is MethodType:
+            return _token(x.__self__, x.__func__)
+        if cls is BuiltinMethodType:
+            return _token(x.__self__, x.__name__)
+        if cls is GeneratorType:
+            return _token(x.gi_frame and x.gi_frame.f_lasti, *gc.get_referents(x))
+        if cls is np.lib.npyio.NpzFile and x.zip and x.zip.filename:
+            return _token(file_state(x.zip.filename))
+        if cls is np.flatiter:
+            return _token(x.base, x.index)
+        if cls.__module__ in ("_hashlib", "_blake2") and hasattr(x, "digest_size") and x.digest_size:
+            return _token(x.name, x.digest())
+        if holds(cls) is Holds.SEALED and not is_terminal(x) and (x is self.subject or not is_random(x)):
+            return self._buffer(x) or self._reduced(x)
+        if holds(cls) is not Holds.ATTRIBUTES and issubclass(cls, (*CONTAINERS, tuple, slice, partial)):
+            return self._reduced(x)
+        if holds(cls) is Holds.NOTHING and cls.__module__.startswith(_BY_VALUE):
+            return _token(cls.__name__, repr(x))
+        self.references.append(x)
+        return _token(cls.__name__) if is_random(x) else _token(id(x))
+
+    def _array(self, x: np.ndarray[Any, Any]) -> tuple[Any, ...]:
+        self.memory.append(x)
+        if self._watching:
+            self._undo.append(partial(_refill, x, x.copy()))
+        if x.dtype.hasobject:  # as StringDType has too
+            return _token(x.shape, x.tolist())
+        if not self._data:
+            return _token()
+        data = pickle.PickleBuffer(np.ascontiguousarray(x).reshape(-1).view(np.uint8).data)
+        return _token(str(x.dtype) if x.dtype.names else x.dtype.str, x.shape, data)
+
+    def _buffer(self, x: Any) -> tuple[Any, ...] | None:
+        """For what is plain memory, as a memoryview, an `array.array` or a ctypes array is."""
+        if isinstance(x, np.ndarray):
+            return _token(type(x), np.asarray(x), self._without_caches(x, getattr(x, "__dict__", {})))
+        try:
+            with memoryview(x) as view:
+                self.memory.append(x)
+                self.unknown += [x] * bool(
+                    set("&PzZO") & set(re.sub(":.*?:|Z[fdg]", "", view.format))
+                )  # pointers
+                if self._watching and not view.readonly:
+                    self._undo.append(partial(_rewrite, x, view.tobytes()))
+                return _token(view.format, view.shape, self._data and view.tobytes())
+        except (TypeError, ValueError, BufferError):
+            return None
+
+    def _reduced(self, x: Any) -> tuple[Any, ...]:
+        for prefix, canonical in _CANONICAL.items():
+            if (self._watching or self._earlier) and type(x).__module__.startswith(prefix):
+                self._remember(x)
+                return _token(type(x), canonical(x))
+        has_dict = hasattr(x, "__dict__")  # asking may make one, which would look like a change afterwards
+        try:
+            reduced = x.__reduce_ex__(4)
+        except Exception:
+            self.unknown.append(x)
+            return _token(id(x))
+        if isinstance(reduced, str):
+            return _token(id(x))
+        _, arguments, state, items, entries = (*reduced, None, None, None)[:5]
+        self._remember(x, state)
+        if type(state) is dict and has_dict:
+            state = self._without_caches(x, state)
+        elif type(state) is tuple and has_dict:  # an extension's fields, and its dict unless that is empty
+            own = x.__dict__
+            if not own or any(part is own for part in state):
+                state = [part for part in state if part is not own], self._without_caches(x, own)
+        return _token(type(x), arguments, state, list(items or ()), list(entries or ()))
+
+    def _remember(self, x: Any, state: Any = None) -> None:
+        if not self._watching:
+            return
+        if (own := getattr(x, "__dict__", None)) is not None and type(own) is dict:
+            for part in (
+                own,
+                *(part for part in own.values() if isinstance(part, (*CONTAINERS, np.ndarray))),
+            ):
+                self._undo.append(partial(_refill, part, copy(part)))
+        if state is not None and not own and hasattr(x, "__setstate__"):
+            self._undo.append(partial(x.__setstate__, state))
+
+    def _without_caches(self, x: Any, state: dict[Any, Any]) -> dict[Any, Any]:
+        """A cache is private or a property's, and starts out absent or empty."""
+        if not (self._watching or self._earlier):
+            return state
+        tables = [
+            k for k, v in state.items() if type(v) is dict and not (v or hasattr(type(x), str(k).lstrip("_")))
+        ]
+        empty = [k for k, v in state.items() if v is None or k in tables or "cache" in str(k)]
+        filled = self._filled[id(x)] = state.keys() - empty
+        filled = self._earlier._filled.get(id(x), filled) if self._earlier else filled
+        is_plain = {k: not (str(k).startswith("_") or hasattr(type(x), str(k))) for k in state}
+        return {k: v for k, v in state.items() if k in filled or is_plain[k]}
+
+
+def _refill(target: Any, saved: Any) -> None:
+    if isinstance(target, np.ndarray):
+        target[...] = saved
+    else:
+        target.clear()
+        (target.update if isinstance(target, dict | set) else target.extend)(saved)
+
+
+def _rewrite(target: Any, data: bytes) -> None:
+    if type(target) is array:
+        target[:] = array(target.typecode, data)
+    else:
+        memoryview(target).cast("B")[:] = data
+
+
+def _sparse_entries(matrix: Any) -> Any:
+    """Reading a sparse matrix may sort its indices, which changes no entry."""
+    if not hasattr(matrix, "tocoo"):
+        return vars(matrix)
+    entries = matrix.copy().tocoo()
+    entries.sum_duplicates()
+    return entries.shape, entries.data, entries.coords
+
+
+_CANONICAL = {"scipy.sparse._": _sparse_entries}
+_BY_VALUE = ("numpy", "datetime", "decimal", "fractions", "pathlib", "builtins", "re", "zoneinfo")
+
+
+def fingerprint(x: Any) -> bytes:
+    return SealedState(x).fingerprint
+
+
+def file_state(path: str) -> bytes:
+    """A small file may be written twice within one tick of the file system's clock, so it counts whole."""
+    try:
+        status = os.stat(path)
+        contents = Path(path).read_bytes() if 0 < status.st_size <= _COMPARED_WHOLE else b""
+    except OSError as error:
+        return str(error.errno).encode()
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} ".encode() + contents

@@ -1,0 +1,1 @@
+"""Forward and reverse mode, and what is built on them."""

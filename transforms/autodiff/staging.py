@@ -1,0 +1,26 @@
+"""Splitting a function in two, for when its last parameters arrive later than the rest."""
+
+from __future__ import annotations
+
+from ...ir.program import Block, Value
+from ..simplify.dead_code import drop_dead_code
+
+
+def split(function: Block, params: int, results: int) -> tuple[Block, Block]:
+    """From the first `params` parameters to the first `results` results and some residuals; and from those
+    residuals and the other parameters to the other results.
+
+    A growing array cannot be handed over, so if one is needed the second half repeats the work of the first.
+    """
+    early, late = function.params[:params], function.params[params:]
+    waiting: set[Value] = set(late)
+    for stmt in function.stmts:
+        if not waiting.isdisjoint(stmt.reads):
+            waiting.update(stmt.results)
+    now = tuple(stmt for stmt in function.stmts if waiting.isdisjoint(stmt.reads))
+    later = tuple(stmt for stmt in function.stmts if not waiting.isdisjoint(stmt.reads))
+    residuals = Block(late, later, function.results[results:]).captures
+    if any(var.type.is_growing for var in residuals):
+        residuals, later = early, function.stmts
+    first = Block(early, now, function.results[:results] + residuals)
+    return drop_dead_code(first), drop_dead_code(Block(residuals + late, later, function.results[results:]))

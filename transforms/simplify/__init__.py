@@ -1,0 +1,221 @@
+"""Simplification: the same values, errors and derivatives from less work.
+
+One sweep rebuilds the function, and rewrites each statement as it is emitted, when its operands are
+already simple. Dead code goes afterwards. `stop_gradient`, `relu` and `step` stay, as the result may yet
+be differentiated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from ...base.types import BOOL, FLAG, INDEX, Type
+from ...ir.builder import Renaming
+from ...ir.calls import Custom
+from ...ir.elementwise import Cast, Elementwise, Select
+from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
+from ..inlining import inline_calls
+from . import algebra, movement
+from .dead_code import drop_dead_code
+from .hedging import with_reruns
+from .rewriter import SMALL, Rewriter
+
+_MOST_SWEEPS = 4
+_COMMUTATIVE = frozenset(
+    ["add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or", "bitwise_xor"]
+)
+
+
+def finalise(function: Block) -> Block:
+    """Simplify for the last time: without custom rules, checkpoints, hedges and `stop_gradient`."""
+    function = inline_calls(function, lambda stmt: isinstance(stmt.op, Custom))
+    return _finished(with_reruns(function, _finished))
+
+
+def _finished(function: Block) -> Block:
+    """Checkpoints open last, or their recomputation would be merged with the first run."""
+    function = simplify(function, final=True)
+    opened = inline_calls(function, lambda stmt: True)
+    return function if opened is function else drop_dead_code(opened)
+
+
+def simplify(function: Block, final: bool = False) -> Block:
+    for _ in range(_MOST_SWEEPS):
+        simplifier = _Simplifier(final)
+        with np.errstate(all="ignore"):
+            function = drop_dead_code(simplifier.region(function))
+        if not simplifier.found_invariant:
+            break
+    return function
+
+
+class _Simplifier(Rewriter):
+    def __init__(self, final: bool) -> None:
+        super().__init__()
+        self.final = final
+        self.names: Renaming = {}
+        self.known: Renaming = {}  # the conditions of the branches that we are in
+        self.found_invariant = False  # a carry proved constant only once its loop was rebuilt
+
+    def renamed(self, value: Value) -> Value:
+        value = self.names.get(value, value)
+        return self.interned(self.known.get(value, value))
+
+    def region(self, block: Block) -> Block:
+        params = tuple(map(Var, block.param_types))
+        with self.scope(params) as stmts:
+            results = self.run(block, params)
+        return Block(params, tuple(stmts), results)
+
+    def run(self, block: Block, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        self.names.update(zip(block.params, arguments))
+        outer = self.at, self.derived
+        for stmt in block.stmts:
+            operands = tuple(map(self.renamed, stmt.operands))
+            self.at, self.derived = stmt.at, stmt.derived
+            if isinstance(stmt.op, If):
+                results = self.rebuild_branch(operands[0], *stmt.regions)
+            elif isinstance(stmt.op, Loop):
+                results = self.rebuild_loop(stmt, operands[0], operands[1:])
+            elif stmt.regions:  # closed, and kept apart from what surrounds them
+                results = self.place(
+                    stmt.op, operands, [simplify(region, self.final) for region in stmt.regions]
+                )
+            else:
+                results = self.emit(stmt.op, *operands)
+            self.names.update(zip(stmt.results, results))
+        self.at, self.derived = outer
+        return tuple(map(self.renamed, block.results))
+
+    def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
+        operands = tuple(map(self.interned, operands))
+        if isinstance(op, Check) and number_in(operands[0]) is False:
+            return operands[1:]
+        if isinstance(op, Elementwise) and op.name in _COMMUTATIVE:
+            operands = operands[::-1] if isinstance(operands[0], Const) else operands
+            if swapped := self.existing(op, *operands[::-1]):
+                return tuple(map(self.ranges.simpler, swapped.results))
+        if simpler := self.folded(op, operands) or self.rewritten(op, operands):
+            return (simpler,)
+        stmt = None if op.has_effect and not isinstance(op, Check) else self.existing(op, *operands)
+        return tuple(map(self.ranges.simpler, stmt.results if stmt else self.place(op, operands)))
+
+    def folded(self, op: Op, operands: Sequence[Value]) -> Const | None:
+        if isinstance(op, Read) and 0 in op.window.shape:
+            return Const(Type(operands[0].type.dtype, op.window.shape), 0)
+        constants = [operand for operand in operands if isinstance(operand, Const)]
+        if len(constants) < len(operands) or not op.folds:
+            return None
+        entrywise = isinstance(op, Elementwise | Select | Cast)
+        if not (entrywise or isinstance(op, Read | Write | Reduce | Scan | Contract)):
+            return None
+        (result,) = op.infer([operand.type for operand in operands], ())
+        if entrywise and all(constant.is_uniform for constant in constants):
+            arrays = [constant.data for constant in constants]
+        elif not 0 < result.size <= SMALL or not self.stays_inside(op, operands):
+            return None
+        elif isinstance(op, Read) and result.size > operands[0].type.size and not op.window.index_count:
+            return None  # a broadcast is cheaper than its entries
+        elif not isinstance(op, Read) and any(constant.type.size > SMALL for constant in constants):
+            return None
+        else:
+            arrays = [constant.array for constant in constants]
+        try:
+            return Const(result, op.evaluate(*arrays)[0])
+        except ValueError:  # a negative power of an integer, behind a check that fails first
+            return None
+
+    def rewritten(self, op: Op, operands: Sequence[Value]) -> Value | None:
+        match op:
+            case Elementwise("stop_gradient" | "surrogate" | "hedge") if self.final:
+                return operands[0]
+            case Elementwise("undifferentiated") if self.final:
+                return Const(Type(BOOL, operands[0].type.shape), True)
+            case Elementwise(name):
+                simpler = algebra.simpler_primitive(self, name, *operands)
+            case Select():
+                simpler = algebra.simpler_select(self, *operands)
+            case Cast(dtype):
+                simpler = operands[0] if operands[0].type.dtype == dtype else None
+            case Read():
+                return movement.simpler_read(self, op, *operands)
+            case Write():
+                return movement.simpler_write(self, op, *operands)
+            case Reshape():
+                return movement.simpler_reshape(self, op, *operands)
+            case Reduce():
+                return movement.simpler_reduce(self, op, *operands)
+            case Contract():
+                return movement.simpler_contract(self, op, *operands)
+            case _:
+                return None
+        if simpler or all(isinstance(operand, Const) for operand in operands):
+            return simpler
+        return movement.before_broadcast(self, op, operands)
+
+    def rebuild_branch(self, condition: Value, then: Block, otherwise: Block) -> tuple[Value, ...]:
+        if inverted := self.made_by("invert", condition):
+            condition, then, otherwise = self.known.get(inverted[0], inverted[0]), otherwise, then
+        if isinstance(condition, Const):
+            return self.run(then if number_in(condition) else otherwise, ())
+        regions = []
+        for holds, region in (True, then), (False, otherwise):
+            self.known[condition] = Const(FLAG, holds)
+            regions.append(self.region(region))
+        del self.known[condition]
+        pairs = list(zip(regions[0].results, regions[1].results))
+        chosen = [self.chosen(condition, a, b) for a, b in pairs]
+        self.overwrite([x for pair, value in zip(pairs, chosen) if value is None for x in pair])
+        results = self.place(If(), (condition,), regions)
+        return tuple(value or result for value, result in zip(chosen, results))
+
+    def chosen(self, condition: Value, a: Value, b: Value) -> Value | None:
+        """A branch's result without the branch, if both candidates exist outside it and choosing is free."""
+        if not (self.is_visible(a) and self.is_visible(b)):
+            return None
+        if a is b:
+            return a
+        if not a.type.shape or (number_in(a) is not None and number_in(b) is not None):
+            return self.select(self.broadcast(condition, a.type.shape), a, b)
+        return None
+
+    def rebuild_loop(self, stmt: Stmt, count: Value, starts: Sequence[Value]) -> tuple[Value, ...]:
+        assert isinstance(stmt.op, Loop)
+        (body,), stoppable, most = stmt.regions, stmt.op.stoppable, self.ranges.interval(count)[1]
+        if most <= 0 or (stoppable and number_in(starts[0]) is False):
+            return Const(INDEX, 0), *starts
+        varies = [
+            result is not param and self.renamed(result) is not start
+            for result, param, start in zip(body.results, body.params[1:], starts)
+        ]
+        if stoppable:
+            stoppable = varies[0] = varies[0] or not isinstance(starts[0], Const)
+        carried = list(compress(starts, varies))
+        index, params = Var(INDEX), [Var(start.type) for start in carried]
+        self.overwrite(carried)
+        self.ranges.enter_loop(index, self.unclamped(count))
+        with self.scope([index, *params], is_loop=True) as stmts:
+            results = list(compress(self.run(body, [index, *_merged(varies, params, starts)]), varies))
+        settled = [
+            result is param or result is start for result, param, start in zip(results, params, carried)
+        ]
+        self.found_invariant |= any(settled)
+        rebuilt = Block((index, *params), tuple(stmts), tuple(results))
+        trips, *finals = self.place(Loop(stoppable), (count, *carried), [rebuilt])
+        self.ranges.intervals[trips] = 0, most
+        finals = [start if same else final for same, start, final in zip(settled, carried, finals)]
+        return trips if stoppable else self.apply("maximum", count, 0), *_merged(varies, finals, starts)
+
+    def unclamped(self, count: Value) -> Value:
+        """While a loop runs, its count `max(n, 0)` is n."""
+        pair = self.made_by("maximum", count)
+        return pair[0] if pair and number_in(pair[1]) == 0 else count
+
+
+def _merged(varies: Sequence[bool], varying: Sequence[Value], starts: Sequence[Value]) -> list[Value]:
+    rest = iter(varying)
+    return [next(rest) if changes else start for changes, start in zip(varies, starts)]

@@ -1,0 +1,122 @@
+"""A builder that remembers what it built: it reuses equal statements and hoists them out of loops.
+
+Note [Overwritten values]
+A Write is in place only at the last use of its base. A rewrite that looks through `row = a[i]` and reads
+`a` again after `a` was written would turn that O(1) update into a copy. So once a value has been written
+to, carried into a loop or yielded by a branch, `view` no longer reveals it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ...base.types import GROWING
+from ...ir.builder import Builder
+from ...ir.elementwise import Elementwise
+from ...ir.ops import Callback, Read, Write
+from ...ir.program import Block, Const, Op, Stmt, Value, Var
+from ...ir.window import Window
+from ..ranges import Ranges
+from ..views import reach
+
+SMALL = 1024  # the most entries of a constant that folding makes
+
+
+class View(NamedTuple):
+    base: Value
+    window: Window
+    indices: tuple[Value, ...]
+
+
+class _Scope(NamedTuple):
+    stmts: list[Stmt]
+    keys: list[Hashable]
+    is_loop: bool
+
+
+class Rewriter(Builder):
+    final = False  # whether the result will never be differentiated
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ranges = Ranges()
+        self.sources: dict[Value, Stmt] = {}
+        self.overwritten: set[Value] = set()
+        self.depths: dict[Value, int] = {}
+        self._scopes: list[_Scope] = []
+        self._available: dict[Hashable, Stmt] = {}
+        self._constants: dict[Hashable, Const] = {}
+
+    @contextmanager
+    def scope(self, params: Sequence[Var] = (), is_loop: bool = False) -> Iterator[list[Stmt]]:
+        self.depths.update(dict.fromkeys(params, len(self._scopes)))
+        self._scopes.append(_Scope([], [], is_loop))
+        yield self._scopes[-1].stmts
+        for key in self._scopes.pop().keys:
+            self._available.pop(key, None)
+
+    def is_visible(self, value: Value) -> bool:
+        """Whether a value from a scope that has just closed was in fact defined outside it."""
+        return self.depths.get(value, 0) < len(self._scopes)
+
+    def interned(self, value: Value) -> Value:
+        """Equal small constants become one object, so that identity compares them."""
+        if isinstance(value, Const) and value.data.size <= SMALL:
+            return self._constants.setdefault((value.type, value.data.tobytes()), value)
+        return value
+
+    def made_by(self, name: str, value: Value) -> tuple[Value, ...]:
+        """The operands if this primitive made the value, else nothing."""
+        stmt = self.sources.get(value)
+        return stmt.operands if stmt and isinstance(stmt.op, Elementwise) and stmt.op.name == name else ()
+
+    def view(self, value: Value) -> View | None:
+        """What the value is a Read of. See Note [Overwritten values]."""
+        stmt = self.sources.get(value)
+        if stmt and isinstance(stmt.op, Read) and stmt.operands[0] not in self.overwritten:
+            return View(stmt.operands[0], stmt.op.window, stmt.operands[1:])
+        return None
+
+    def existing(self, op: Op, *operands: Value) -> Stmt | None:
+        stmt = self._available.get((op, tuple(map(self.interned, operands))))
+        # The user's arithmetic must not inherit the liberties of derived code.
+        return stmt if stmt and (self.derived or not stmt.derived) else None
+
+    def stays_inside(self, op: Op, operands: Sequence[Value]) -> bool:
+        """Whether the op touches only entries that exist, whatever guards it."""
+        if not isinstance(op, Read | Write) or not op.window.index_count:
+            return True
+        indices = iter(operands[-op.window.index_count :])
+        for coordinate, extent in zip(op.window.coordinates, operands[0].type.shape):
+            if coordinate.indexed:
+                (low, high), (first, last) = reach(op.window, coordinate), self.ranges.interval(next(indices))
+                if extent == GROWING or low + first < 0 or high + last >= extent:
+                    return False
+        return True
+
+    def place(self, op: Op, operands: tuple[Value, ...], regions: Sequence[Block] = ()) -> tuple[Value, ...]:
+        """Append a statement as it is, in the outermost scope that may hold it."""
+        results = tuple(map(Var, op.infer([operand.type for operand in operands], regions)))
+        stmt = Stmt(op, operands, results, tuple(regions), self.at, self.derived)
+        grows = any(result.type.is_growing for result in results)
+        depth = len(self._scopes) - 1
+        if self._scopes[depth].is_loop and not (regions or grows or op.has_effect):
+            needed = max((self.depths.get(operand, 0) for operand in operands), default=0)
+            if depth > needed and self.stays_inside(op, operands):
+                while depth > needed and self._scopes[depth].is_loop:
+                    depth -= 1
+        self._scopes[depth].stmts.append(stmt)
+        if not (regions or grows or isinstance(op, Callback)):
+            self._available[op, operands] = stmt
+            self._scopes[depth].keys.append((op, operands))
+        if isinstance(op, Write):
+            self.overwrite(operands[:1])
+        for result in results:
+            self.sources[result], self.depths[result] = stmt, depth
+        self.ranges.learn(op, operands, results)
+        return results
+
+    def overwrite(self, values: Sequence[Value]) -> None:
+        self.overwritten.update(value for value in values if isinstance(value, Var))
