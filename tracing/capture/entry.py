@@ -16,7 +16,9 @@ from . import hooks
 from .control import rows
 from .control.joins import require_unwatched
 from .control.raising import require_unhandled
+from .python.calls import call
 from .state import identity
+from .state.access import load
 from .state.markers import Marker
 from .state.session import PLACEHOLDER, Session, session
 from .state.snapshots import Snapshot, contents
@@ -49,7 +51,7 @@ def enter(
     state = session()
     state.returned_at = None
     identity.note(function, (*args, *kwargs.values()))
-    result = rows.as_tree(hooks.call(function, *args, **kwargs))
+    result = rows.as_tree(call(function, *args, **kwargs))
     return substitute(result, _returned), state.returned_at or here()
 
 
@@ -60,7 +62,7 @@ def _returned(x: Any) -> Any:
                 object.__setattr__(x, name, new)
         return x
     session().outside.read_tree(x)
-    return hooks.load(x)
+    return load(x)
 
 
 def end(result: Form, at: Location) -> tuple[Guard, ...]:

@@ -7,13 +7,7 @@ import sys
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache, lru_cache
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-)
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, TypeVar
 from weakref import finalize
 
@@ -33,7 +27,7 @@ class Code(Enum):
     GENERIC = auto()  # a function of its arguments, which takes traced values as it does any objects
     SHOWING = auto()  # only reports, so it runs while tracing and not again
     READING = auto()  # reads state of its own, and changes none: each call asks it again
-    FILE = auto()  # reads the file that its first argument names, which is checked on each call
+    FILE = auto()  # only reads the files that it is given, which are checked on each call
     CLOCK = auto()  # its result may be shown, and nothing else
     COMPILED = auto()  # a package's machine code: as READING, if two calls agree
     RANDOM = auto()  # refused
@@ -83,8 +77,7 @@ _ROWS = {
         pandas.Timestamp.utcnow""",
     Code.RANDOM: "numpy.random os.urandom random secrets uuid.uuid1 uuid.uuid4",
     Code.UNKNOWN: """
-        abc.ABCMeta.register builtins.breakpoint builtins.eval builtins.exec builtins.globals builtins.input
-        io.FileIO
+        builtins.breakpoint builtins.eval builtins.exec builtins.globals builtins.input io.FileIO
         numpy.ndarray.tofile numpy.save numpy.savetxt numpy.savez numpy.savez_compressed
         pandas.core.generic.NDFrame.to_csv pandas.core.generic.NDFrame.to_pickle pandas.io scipy.io
         scipy.sparse.save_npz""",

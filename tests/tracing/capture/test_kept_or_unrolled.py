@@ -4,6 +4,7 @@ import collections
 import contextvars
 import functools
 import math
+import types
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import scipy.sparse
 
 import gradfuse as gf
 from gradfuse import ErrorCode
-from tests.helpers.agreement import Interpreted, assert_agrees, assert_same, refusal
+from tests.helpers.agreement import Interpreted, assert_agrees, assert_same, program_size, refusal
 
 
 class Body:
@@ -247,3 +248,24 @@ def test_a_condition_that_is_only_there_for_its_effect():
         return x * items[0]
 
     assert_agrees(f, *[(np.float64(x),) for x in (-1, 1, 3, 6)])
+
+
+def test_explain_names_the_decisions_that_restarted_the_trace():
+    report = gf.Jit(removed_object).explain(np.ones(12))
+    line = removed_object.__code__.co_firstlineno + 2
+    assert f"traced again to unroll the loop, or decide the branch, at {__file__}:{line}" in report
+    assert "traced again" not in gf.Jit(np.sum).explain(np.ones(12))
+
+
+def test_a_reader_of_a_growing_slice_is_known_by_identity_and_not_by_spelling():
+    def under_other_names(x, total=np.sum, xp=np):
+        return sum(total(x[:i]) + xp.dot(x[:i], x[:i]) for i in range(len(x)))
+
+    def impostor(x, np=types.SimpleNamespace(sum=lambda view: view.fill(0.5))):  # noqa: B008
+        for i in range(len(x)):
+            np.sum(x[:i])
+        return x
+
+    assert program_size(under_other_names, np.ones(50)) == program_size(under_other_names, np.ones(500))
+    for function in under_other_names, impostor:
+        assert_agrees(function, (np.arange(12.0),))

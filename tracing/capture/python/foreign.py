@@ -18,11 +18,7 @@ from ...core.registry import name_of, unsupported
 from ...core.trace import current, here, refusal
 from ...core.traced import stand_ins
 from ...policy.code import Code, code_of, is_users
-from ...policy.objects import (
-    is_container,
-    is_random,
-    is_terminal,
-)
+from ...policy.objects import is_container, is_random, is_terminal
 from ..control import rows
 from ..state.access import special
 from ..state.exposure import Exposure

@@ -66,7 +66,7 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if hasattr(function, "cache_info"):
         return load(readings.cached(function, args, kwargs))
     require_unsearched(function, args)
-    is_registering = name == "register" and name_of(function).startswith("functools.")
+    is_registering = name == "register" and name_of(function).startswith(("functools.", "abc."))
     if (is_registering or (type(owner) is ContextVar and name != "get")) and (site := current().scope.site):
         current().retry_without(site)
         raise unjoinable(owner or function, "is changed")

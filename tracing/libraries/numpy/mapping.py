@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ....base.types import BOOL, Shape
-from ...capture import hooks
 from ...capture.control import rows
+from ...capture.control.loops import for_loop
+from ...capture.python.calls import call
 from ...core.operands import as_array, axis_of, dtype_of, shape_of
 from ...core.registry import implements, unsupported
 from .creation import copied, zeros
@@ -26,7 +27,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         raise ValueError(f"with {len(conditions)} condition(s), as many functions or one more are expected")
     result = as_array(np.zeros_like(x))
     for condition, piece in zip(conditions, funclist):
-        result[condition] = hooks.call(piece, x[condition], *args, **kw) if callable(piece) else piece
+        result[condition] = call(piece, x[condition], *args, **kw) if callable(piece) else piece
     return result
 
 
@@ -43,7 +44,7 @@ def _mapped(function: Callable[[tuple[Any, ...]], Any], stack: Shape) -> Any:
     def trip(number: Any) -> None:
         results.append((copied(np.broadcast_to(applied(number), shape), dtype),))
 
-    hooks.for_loop(range(1, math.prod(stack)), trip, None)
+    for_loop(range(1, math.prod(stack)), trip, None)
     return rows.column(results, 0).reshape(stack + shape)
 
 
@@ -56,7 +57,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     if 0 in stack:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
 
-    joined = _mapped(lambda at: hooks.call(func1d, lines[at], *args, **kwargs), stack)
+    joined = _mapped(lambda at: call(func1d, lines[at], *args, **kwargs), stack)
     return np.moveaxis(joined, range(len(stack), joined.ndim), range(axis, axis + joined.ndim - len(stack)))
 
 
@@ -72,10 +73,10 @@ def _vectorized(wrapper: np.vectorize, /, *args: Any) -> Any:
         if not dtype:
             raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
         return zeros(shape, dtype)
-    dtype = dtype or dtype_of(hooks.call(wrapper.pyfunc, *(x[(0,) * x.ndim] for x in arrays)))
+    dtype = dtype or dtype_of(call(wrapper.pyfunc, *(x[(0,) * x.ndim] for x in arrays)))
 
     def entry(at: tuple[Any, ...]) -> Any:
-        result = hooks.call(wrapper.pyfunc, *(x[at].item() for x in arrays))
+        result = call(wrapper.pyfunc, *(x[at].item() for x in arrays))
         if shape_of(result):
             raise unsupported("np.vectorize of a function with several results", "use gf.Vmap")
         return copied(result, dtype)
