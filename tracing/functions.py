@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -255,9 +256,13 @@ def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program
     decisions: set[Decision] = set()
     while True:
         outer, trace = thread.trace, capture.new_trace(decisions)
-        thread.trace = trace
+        thread.trace, earlier = trace, set(decisions)
         try:
-            return _trace_program(trace, function, arguments)
+            try:
+                return _trace_program(trace, function, arguments)
+            finally:
+                if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt):
+                    raise Restart  # code written in C may have swallowed the first
         except Restart:
             continue
         except RecursionError:

@@ -238,6 +238,17 @@ def fitted_model():
     return lambda x: x * model.predict(data), lambda: model.fit(data, -X)
 
 
+def inherited_from_a_library():
+    table = collections.UserDict(width=2)
+
+    class Label:
+        def __str__(self):
+            return "a" * table["width"]
+
+    label = Label()
+    return lambda x: x * len(f"{label}"), lambda: table.update(width=3)
+
+
 def cleared_cache():
     gains = [2.0]
     gain = functools.cache(lambda: gains[0])
@@ -257,6 +268,7 @@ def context_variable():
         *(absent_from_a_class, empty_slot, thread_local, descriptor, module_getattr, equality_in_a_search),
         *(property_in_a_pattern, method_that_numpy_calls, registered_overload, virtual_subclass),
         *(cleared_cache, context_variable, replaced_class, rotation, dates, fitted_model),
+        inherited_from_a_library,
     ],
 )
 def test_a_change_between_calls_is_noticed(case, transform):
@@ -384,6 +396,21 @@ def test_a_library_object_shares_the_array_that_it_was_made_of():
         return x * data + matrix.sum()
 
     np.testing.assert_allclose(gf.Jit(f)(X), f(X))
+
+
+def test_what_blas_writes_in_place_is_seen_or_refused():
+    def added(x):
+        total = np.ones(3)
+        scipy.linalg.blas.daxpy(X, total)
+        return x * total
+
+    def factorised(x):
+        matrix = np.array([[4.0, 1.0], [1.0, 3.0]]).T
+        scipy.linalg.lu_factor(matrix, overwrite_a=True)
+        return x * matrix.sum()
+
+    assert gf.Jit(added)(X).tolist() == [2, 6, 12]
+    refusal(ErrorCode.CONTROL_FLOW, factorised, X)
 
 
 def test_a_class_written_in_c_gets_a_plain_number_or_is_refused_by_name():

@@ -64,6 +64,7 @@ __all__ = [
     "quietly",
     "raised",
     "shown",
+    "swallowing",
     "truth",
     "unary",
     "while_loop",

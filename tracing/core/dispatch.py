@@ -18,7 +18,7 @@ from ...base.forms import Kind
 from ...ir.program import Const
 from . import boundaries
 from .registry import implementation_of, name_of, unsupported
-from .storage import Layout
+from .storage import Layout, Stale
 from .trace import here, thread
 from .traced import Traced, TracedArray, is_plain_array, stand_ins, substitute, wrap
 
@@ -170,9 +170,12 @@ def run_plainly(
         return _run(callee, implementation, args, kwargs)
     if is_handle:
         raise unsupported(name_of(callee))
+    may_overwrite = any(name.startswith("overwrite") and x for name, x in plain_kwargs.items())
     for x, array, before in arrays:
         if array.tobytes() != before:
             x.write(Const.of(array))
+        elif may_overwrite and x.ndim > 1 and not x.is_c_ordered:  # LAPACK would, if it is in Fortran's order
+            x.cell.hold(Stale(here(), frozenset([here()])))
     for view, x in views:
         view.cell.entangle([x.cell, *x.cell.twins], here())
     thread.trace.note_lent(shared, (args, kwargs, result))

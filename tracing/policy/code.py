@@ -38,7 +38,7 @@ _ROWS = {
     Code.OURS: "gradfuse",
     Code.BUNDLED: "gradfuse.nn gradfuse.optim gradfuse.random",
     Code.NUMERIC: """
-        numpy scipy pandas numba math cmath numpy.random.default_rng numpy.random.Generator
+        numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator
         numpy.random.RandomState numpy.random.SeedSequence numpy.random.MT19937 numpy.random.PCG64""",
     Code.GENERIC: """
         abc argparse array ast base64 binascii bisect blake2 builtins bz2 calendar codecs collections

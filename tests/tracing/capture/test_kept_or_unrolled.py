@@ -4,6 +4,7 @@ import collections
 import contextvars
 import functools
 import math
+import threading
 import types
 
 import numpy as np
@@ -79,6 +80,21 @@ def chosen_from_one_object_repeated(x):
     return body.mass
 
 
+def list_grows_on_the_first_trip(x):
+    weights, total = [1.0] * len(x), 0.0
+    for weight in weights:
+        if len(weights) == len(x):
+            weights.append(3.0)
+        total += weight * x[1]
+    return total
+
+
+def mask_is_changed_before_the_loop(x):
+    data = np.ma.array([1.0, 2.0, 3.0], mask=[False, False, True])
+    data.mask[1] = True
+    return sum(v * data.count() for v in x)
+
+
 def library_object_changed_by_each_trip(x):
     matrix = scipy.sparse.csr_array(np.eye(2))
     for _ in x:
@@ -148,6 +164,7 @@ def first_trip_has_an_int_that_no_float_holds(x):
     "function",
     [
         *(pairs_by_identity, objects_as_keys, removed_object, second_name_for_the_last_item),
+        *(list_grows_on_the_first_trip, mask_is_changed_before_the_loop),
         *(library_object_changed_by_each_trip, context_variable_changed_by_each_trip),
         *(cached_property_read_by_each_trip, error_of_one_trip_is_handled),
         *(error_of_the_first_trip_is_swallowed, first_trip_asks_for_a_class, first_trip_has_a_python_bool),
@@ -198,6 +215,28 @@ def test_a_handler_around_a_loop_of_unknown_length_is_refused():
         return total
 
     refusal(ErrorCode.CONTROL_FLOW, f, np.ones(3))
+
+
+def test_a_finally_that_would_swallow_an_error_is_refused_when_it_comes():
+    def f(x):
+        try:
+            assert x > 0
+        finally:
+            return x  # noqa: B012
+
+    assert gf.Jit(f)(1.0) == 1.0
+    refusal(ErrorCode.CONTROL_FLOW, f, -1.0)
+
+
+def test_a_failed_attempt_leaves_no_change_in_a_library_object():
+    def f(x):
+        started, total = threading.Event(), 0.0
+        for _ in range(int(x)):
+            total += started.is_set()
+            started.set()
+        return total
+
+    refusal(ErrorCode.CONTROL_FLOW, f, np.float64(3.0))
 
 
 def test_the_identity_of_a_chosen_item_is_refused():

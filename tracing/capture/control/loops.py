@@ -20,6 +20,7 @@ from ...core.operands import value_of
 from ...core.trace import current, here, refusal
 from ...core.traced import Traced
 from ..state.session import session
+from ..state.snapshots import contents, differences
 from .branches import FALL, Exit, Flag, Thunk, any_of, branch, negation, proceed
 from .carries import NotYet, Rolling
 from .raising import can_wait
@@ -152,7 +153,7 @@ def _traced_loop(sequence: Indexed, body: Thunk, attempts: _Attempts) -> Exit:
         try:
             return roll(may_peel=True)
         except Restart:
-            if Unroll(attempts.site) not in current().decisions:
+            if Unroll(attempts.site) not in current().decisions or session().is_spoilt:
                 raise
             current().decisions.remove(Unroll(attempts.site))  # with a fixed count, peeling may do instead
             raise NotYet from None
@@ -176,7 +177,10 @@ def _iterator(iterable: Any) -> Iterator[Any]:
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: _Attempts) -> Exit:
     trace, flow, items = current(), FALL, None
     emitted, count = len(trace.definitions), 0 if sequence is None else sequence.count
+    listed = [(x, contents(x)) for x in (sequence.lists if sequence else ())]
     for trips in itertools.count():
+        if trips <= _PEELED and any(differences(x, old, contents(x)) for x, old in listed):
+            attempts.allowed, count = False, 0  # a peeled trip has changed the list, and so the count
         if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
             is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
             if count - trips > 1 and (count > _SHORT or is_large):

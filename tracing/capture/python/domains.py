@@ -17,11 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from ....base.errors import ErrorCode, Location, TransformError
 from ....base.types import Array
 from ....ir.elementwise import Cast, Elementwise, Select
 from ....ir.program import Const, Value
 from ...core.operands import value_of
-from ...core.trace import current
+from ...core.trace import current, here
 from ...core.traced import Traced
 
 _DIVIDING = (operator.truediv, operator.floordiv, operator.mod)
@@ -34,13 +35,18 @@ class _Replay:
     """The error that a function raises for these numbers."""
 
     function: Callable[..., Any]
+    at: Location
 
     def __call__(self, *numbers: Any) -> BaseException:
         try:
             self.function(*(x.item() for x in numbers))
         except (ArithmeticError, ValueError) as error:
             return error.with_traceback(None)
-        return ValueError("the result is not a real number")
+        message, hint = (
+            "this power of a negative number is complex",
+            "take the power of abs(x), or test the sign",
+        )
+        return TransformError(ErrorCode.UNSUPPORTED_TYPE, message, self.at, hint)
 
 
 def raise_as_python(function: Callable[..., Any], args: Sequence[Any], result: Any) -> None:
@@ -60,7 +66,7 @@ def raise_as_python(function: Callable[..., Any], args: Sequence[Any], result: A
         are_finite = reduce(operator.and_, map(np.isfinite, args))
         are_numbers = reduce(operator.and_, (x == x for x in args))
         failed = (np.isinf(result) & are_finite) | (np.isnan(result) & are_numbers)
-    trace.check(value_of(failed), _Replay(function), *map(value_of, args))
+    trace.check(value_of(failed), _Replay(function, here()), *map(value_of, args))
 
 
 def _on_every_trip(value: Value, found: dict[Value, Array | None], counts: list[int]) -> Array | None:

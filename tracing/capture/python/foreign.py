@@ -161,4 +161,8 @@ def _decorated(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return without_source(wrapper, args, kwargs)
     copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, tuple(cells))
     copy.__kwdefaults__ = wrapper.__kwdefaults__
-    return copy(*args, **kwargs)
+    outside, known = session().outside, len(session().outside.guards)
+    Exposure([contents(a).get(None) for a, b in zip(cells, wrapper.__closure__) if a is b], by_name=True)
+    guards, result = list(outside.guards.values())[known:], copy(*args, **kwargs)
+    outside.require_unchanged(guards)
+    return result

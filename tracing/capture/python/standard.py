@@ -18,12 +18,12 @@ from ...policy.objects import CONTAINERS, is_iterator, is_record, is_sealed
 from ..control import rows
 from ..state import identity
 from ..state.access import load, require_own
+from ..state.exposure import Exposure
 from ..state.session import follow, session
 from ..state.snapshots import contents, put, unjoinable
 from ..state.text import marked, require_unsearched
 from . import readings
-from .operators import iterate
-from .watching import bound_to, fresh, is_unknown, watched
+from .watching import bound_to, fresh, is_unknown, require_unadvanced, watched
 
 CHANGING = {
     "append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update", "popitem", "add",
@@ -55,6 +55,7 @@ def _with_callbacks_followed(
         return x if x is None and position != 0 else partial(follow, bool if x is None else x)
 
     position = next((k for other, k in _CALLBACK_AT.items() if other is function), None)
+    position = 0 if function is iter and args[1:] else position
     if position is not None or str(getattr(function, "__module__", "")).endswith(("heapq", "bisect")):
         args = tuple(followed(x) if k == position else x for k, x in enumerate(args))
         kwargs = {name: followed(x) if name in ("key", "func") else x for name, x in kwargs.items()}
@@ -84,7 +85,10 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         raise unsupported("`next` of a traced iterator", "call `iter` on it first, or index it")
     if any(function is other for other in _CARRYING) or hasattr(function, "_fields"):
         for x in args if function not in (super, partial) and not hasattr(function, "_fields") else ():
-            iterate(x) if is_iterator(x) or is_record(x) or is_sealed(x) else None
+            if is_iterator(x):
+                require_unadvanced(x)
+            if is_record(x) or (is_sealed(x) and not is_iterator(x)):
+                Exposure([x])
         return rows.call_on_items(function, args, kwargs)
     with watched(function, _hidden(args), _hidden(kwargs)):
         result = _on_objects(function, args, kwargs)

@@ -37,7 +37,13 @@ _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
 _REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
 _DUCKS = (np, np.ndarray, dict, io.BytesIO)  # a library may call a method that is named as one of theirs
-_CALLING_NO_METHODS = ("builtins", "abc", "typing")  # the modules of bases that leave a subclass alone
+_CALLING_NO_METHODS = (
+    "builtins",
+    "abc",
+    "argparse",
+    "types",
+    "typing",
+)  # their classes leave a subclass alone
 
 
 def unknown_object(x: Any) -> TransformError:
@@ -98,8 +104,8 @@ class Exposure:
         if isinstance(owner, ModuleType):
             is_whole = "getattr" in self._names or not (self._is_named or self._names)  # or a library has it
             return _is_own(owner) and (name == "__getattr__" or (is_whole and name[:2] != "__"))
-        if not isinstance(owner, type):
-            return not self._is_named
+        if not isinstance(owner, type):  # what it inherits from a library may read any attribute
+            return not self._is_named or any(map(_is_librarys, type(owner).__mro__))
         if name in _CONSTRUCTORS:
             return id(owner) in self._instantiated
         is_code = callable(value) or hasattr(type(value), "__get__")
@@ -212,7 +218,9 @@ class Exposure:
             is_guarded = WRAPPER not in owner.__qualname__
         else:
             is_guarded = (
-                _is_own(owner) if isinstance(owner, ModuleType) else is_record(owner) and owner in outside
+                _is_own(owner)
+                if isinstance(owner, ModuleType)
+                else (is_record(owner) or isinstance(owner, Enum)) and owner in outside
             )
         if is_guarded and not isinstance(owner, type | ModuleType):
             for name in slots_of(type(owner)).keys() - attributes(owner).keys():

@@ -36,7 +36,7 @@ class _Loan:
         if known is None:
             message = "a library's object shares the memory of an array that traced values were written to"
             raise refusal(ErrorCode.UNSUPPORTED_OP, message, "write to a .copy() of the array")
-        if known.tobytes() != self.agreed:
+        if known.tobytes() != self.plain.tobytes():
             self.plain[...], self.agreed = known, known.tobytes()
 
     def pull(self) -> None:

@@ -167,6 +167,8 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, CellType]]:
 
 def _built_in_parts(x: Any) -> tuple[Any, ...]:
     """What can be assigned to, and is neither an item nor among the attributes."""
+    if type(x) is FunctionType:
+        return x.__code__, x.__defaults__
     factory = x.default_factory if isinstance(x, defaultdict) else None
     return type(x), factory, x.args if isinstance(x, BaseException) else None
 
@@ -186,7 +188,7 @@ class Snapshot:
         self.sealed: list[SealedState] = []  # a change to one of these cannot be joined
         self.built_in: list[tuple[Any, tuple[Any, ...]]] = []
         for x in reachable(roots):
-            if is_record(x) or isinstance(x, BaseException | defaultdict):
+            if is_record(x) or isinstance(x, BaseException | defaultdict | FunctionType):
                 self.built_in.append((x, _built_in_parts(x)))
             if type(x) is FunctionType:
                 self.names.update((id(cell), name) for name, cell in _variables(x))
@@ -229,6 +231,7 @@ class Snapshot:
         changed += [x for x, old in self.built_in if not all(map(operator.is_, old, _built_in_parts(x)))]
         for x in changed:
             if scope.site:  # start over, as it may not be possible to put the object back
+                session().is_spoilt = True
                 current().retry_without(scope.site)
             raise unjoinable(x, "is changed")
         if reshaped is not None and strict:

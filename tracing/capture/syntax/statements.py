@@ -257,6 +257,8 @@ class _Statements(Expressions):
             )
             new.orelse = [placed(ast.Return(then), node)]
         if _jumps(node.finalbody) and not self.is_generator:
+            watch = hook("swallowing", node.finalbody[0], member("Anything", node))
+            new.body = [placed(ast.With([ast.withitem(watch, None)], new.body), node)]
             flow = placed(ast.Call(self.define(node.finalbody, out, body=new.finalbody), [], []), node)  # type: ignore[arg-type]
             test = placed(ast.NamedExpr(variable("_gf_last", node, True), hook("decided", node, flow)), node)
             new.finalbody = [

@@ -19,6 +19,7 @@ from ...capture.python.attributes import delete_attribute, get_attribute, set_at
 from ...capture.python.calls import call, overrides
 from ...capture.python.folds import NOTHING, accumulated, added, collect, each, extreme, search
 from ...capture.python.operators import applied, binary, iterate, truth
+from ...capture.python.watching import run
 from ...capture.state import identity
 from ...capture.state.access import load, special
 from ...capture.state.exposure import Exposure
@@ -51,7 +52,7 @@ def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
 def _fsum(iterable: Any, /) -> Any:
     """An iterator would hide the traced values in it."""
     items = iterable if isinstance(iterable, StandIn) else rows.expanded(call(list, iterable))
-    return dispatch(math.fsum, (items,), {}) if stand_ins(items, []) else math.fsum(items)
+    return dispatch(math.fsum, (items,), {}) if stand_ins(items, []) else run(math.fsum, (items,), {})
 
 
 @overrides(functools.reduce)
@@ -204,6 +205,7 @@ def _ndenumerate(arr: Any) -> Any:
 @overrides(type)
 def _type(*args: Any, **kwargs: Any) -> Any:
     _guard_class(args[0])
+    Exposure(args[1:])  # of a new class, whose bases may have `__init_subclass__`
     is_ours = len(args) == 1 and isinstance(args[0], StandIn)
     return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
 
