@@ -22,11 +22,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-sys.path.append(str(Path(__file__).parents[1]))  # the generators that the tests use too
-
-from fuzz_object_programs import KINDS, kind_of
+sys.path.append(str(Path(__file__).parents[1]))  # for tools.fuzzing, and the generators in tests
 
 import gradfuse as gf
+from tools.fuzzing.objects.programs import KINDS, kind_of
 
 SECONDS_PER_SEED = 120
 SEEDS_PER_CHILD = 100
@@ -52,11 +51,11 @@ def parse(text: str) -> list[Report]:
 
 def work(seeds: Sequence[int], options: argparse.Namespace) -> None:
     # Only the mode in use is imported, so that --objects runs on any version of gradfuse.
-    mode = import_module("fuzz_objects" if options.objects else "fuzz_arrays")
+    mode = import_module("tools.fuzzing.objects.runs" if options.objects else "tools.fuzzing.arrays.runs")
     warnings.simplefilter("ignore")
     gf.configure(num_threads=3)
     if options.guards:
-        import_module("fuzz_guards").install()
+        import_module("tools.fuzzing.arrays.guards").install()
     for seed in seeds:
         if options.show:
             mode.show(seed, options)

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from textwrap import dedent
 
 import numpy as np
 import pytest
@@ -23,10 +22,6 @@ def fuzz(*options):
     return int(re.search(r"(\d+) agreed\n", done.stdout)[1])
 
 
-def run_with_tools(source, **options):
-    return run_script(f"sys.path.append({str(TOOLS)!r})\n{dedent(source)}", **options)
-
-
 @pytest.mark.parametrize("options", [["--start=0"], ["--start=150", "--guards"]], ids=["plain", "guarded"])
 def test_numpy_the_interpreter_and_native_code_agree(options):
     assert fuzz("--count=150", *options) > 110
@@ -40,7 +35,7 @@ def test_random_ir_neither_strays_nor_races():
 @pytest.mark.parametrize("kind", ["buffer.slot == 0", "buffer in self.memory.arena", "buffer.is_growing"])
 def test_one_entry_outside_a_buffer_hits_a_guard_page(kind, shift):
     source = f"""
-        import fuzz_guards
+        from tools.fuzzing.arrays import guards
         from gradfuse.lowering.codegen.access import Accessor
 
         def f(x, n):
@@ -51,40 +46,40 @@ def test_one_entry_outside_a_buffer_hits_a_guard_page(kind, shift):
         def shifted(self, buffer, base=Accessor.base):
             return self.fn.offset(base(self, buffer), {shift} * ({kind}), "double")
 
-        fuzz_guards.install()
+        guards.install()
         gf.Jit(gf.Grad(f))(np.ones(13), 3)
         Accessor.base = shifted
         print("sound until shifted", flush=True)
         gf.Jit(gf.Grad(f))(np.ones(13), 3)
     """
     crash = signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV
-    assert run_with_tools(source, returncode=-crash) == "sound until shifted"
+    assert run_script(source, returncode=-crash) == "sound until shifted"
 
 
 def test_a_race_is_a_failure():
     source = """
-        import fuzz_guards
-        from gradfuse.lowering import threads
+        from tools.fuzzing.arrays import guards
+        from gradfuse.lowering.schedule import threads
 
-        fuzz_guards.install()
+        guards.install()
         threads.shared_by_trips = lambda *_: {}
         try:
             gf.Jit(lambda x: np.sin(x).sum())(np.ones(100_000))
         except AssertionError as error:
             print(error)
     """
-    assert run_with_tools(source) == "two threads write one entry"
+    assert run_script(source) == "two threads write one entry"
 
 
 def test_a_slightly_wrong_result_is_a_failure():
     source = """
-        from fuzz_trials import case, judge
+        from tools.fuzzing.arrays.trials import case, judge
 
         run = Executable.run
         Executable.run = lambda *args: [x * 1.001 if x.dtype.kind == "f" else x for x in run(*args)]
         print(sum(judge(*case(seed), seed)[0] == "FAILED" for seed in range(10)))
     """
-    assert int(run_with_tools(source)) >= 6
+    assert int(run_script(source)) >= 6
 
 
 def test_the_square_of_a_mask_has_the_dtype_that_numpy_gives_it():

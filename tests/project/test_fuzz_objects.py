@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 
 import gradfuse as gf
+from tools.fuzzing.objects import runs
+from tools.fuzzing.objects.programs import KINDS, PARTS, UNROLLED, Program, write_program
 
 TOOLS = Path(__file__).parents[2] / "tools"
-sys.path.append(str(TOOLS))
-
-import fuzz_objects  # noqa: E402
-from fuzz_object_programs import KINDS, PARTS, UNROLLED, Program, write_program  # noqa: E402
 
 for library in ("scipy", "pandas"):
     pytest.importorskip(library)
@@ -43,7 +41,7 @@ def fuzz(*options):
 
 
 def verdicts(body, stack):
-    return [run.verdict for run in fuzz_objects.judge(Program(body, (), (8, 9), (stack,)))]
+    return [run.verdict for run in runs.judge(Program(body, (), (8, 9), (stack,)))]
 
 
 def stale(f):
@@ -70,14 +68,14 @@ def test_a_plain_function_agrees_with_its_own_fresh_copy(monkeypatch):
     for name in ("Checkpoint", "Grad", "Jit"):
         monkeypatch.setattr(gf, name, lambda f: f)
     for seed in range(300):
-        assert {run.verdict for run in fuzz_objects.judge(write_program(seed))} == {"right"}, seed
+        assert {run.verdict for run in runs.judge(write_program(seed))} == {"right"}, seed
 
 
 def test_a_stale_value_is_wrong_and_is_shrunk(monkeypatch):
     assert verdicts(SCALED, "Jit") == ["right", "right"]
     monkeypatch.setattr(gf, "Jit", stale)
     program = Program(SCALED, (), (9,), ("Jit",))
-    program, run = fuzz_objects.shrink(program, *fuzz_objects.judge(program))
+    program, run = runs.shrink(program, *runs.judge(program))
     assert (run.verdict, run.reason) == ("wrong", "call 2: 18.0, not 27.0")
     assert "spare" not in program.body
 

@@ -1,4 +1,4 @@
-"""Judges the programs of fuzz_object_programs.py, through gradfuse's public names alone.
+"""Judges the programs of programs.py, through gradfuse's public names alone.
 
 The referee is the plain function in a fresh copy of the module, and for a gradient central differences, with
 a fresh copy for each. A run is all of a program's calls, at one trip count and under one transform.
@@ -22,9 +22,10 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from fuzz_object_programs import Program, write_program
 
 import gradfuse as gf
+
+from .programs import Program, write_program
 
 STEP = 1e-6
 PATIENCE = 60  # seconds for one run, before it counts as a hang

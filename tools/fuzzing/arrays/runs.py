@@ -4,9 +4,7 @@ import traceback
 from contextlib import nullcontext
 from dataclasses import replace
 
-import fuzz_guards
 import numpy as np
-from fuzz_trials import Trial, case, judge
 
 from gradfuse.ir.interpreter import interpret
 from gradfuse.ir.printer import format_function
@@ -15,12 +13,15 @@ from gradfuse.runtime.executable import Executable
 from tests.generators.random_tuning import random_tuning
 from tests.generators.random_views import random_function
 
+from .guards import run_guarded
+from .trials import Trial, case, judge
+
 
 def judge_ir(seed, guards):
     """Random IR has only small integers for values, so native code must give the interpreter's exactly."""
     function, arguments = random_function(seed)
     try:
-        run = fuzz_guards.run_guarded if guards else lambda f, xs: Executable(lower(f)).run(xs)
+        run = run_guarded if guards else lambda f, xs: Executable(lower(f)).run(xs)
         for result, expected in zip(run(function, arguments), interpret(function, arguments), strict=True):
             np.testing.assert_array_equal(result, expected, strict=True)
     except Exception as error:

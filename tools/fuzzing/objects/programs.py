@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fuzz_object_tables import (
+from .tables import (
     ARITHMETIC,
     BITWISE,
     COMPARISONS,
@@ -33,7 +33,7 @@ from fuzz_object_tables import (
 
 KINDS = ("identity", "library", "implicit", "routes", "state", "errors", "mixed")
 UNROLLED = 8  # the most trips of a loop that is unrolled
-PARTS = tomllib.loads(Path(__file__).with_name("fuzz_holders.toml").read_text())
+PARTS = tomllib.loads(Path(__file__).with_name("holders.toml").read_text())
 
 _MODULES = re.compile(
     r"(?<![\w.])(abc|argparse|array|bisect|collections\.abc|collections|configparser|contextlib|contextvars"
@@ -45,7 +45,7 @@ _ALIASES = {"np": "numpy as np", "pd": "pandas as pd"}
 
 
 class Holder(NamedTuple):
-    """Templates, in the notation of fuzz_holders.toml."""
+    """Templates, in the notation of holders.toml."""
 
     make: str
     reads: list[str]

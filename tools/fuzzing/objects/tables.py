@@ -1,10 +1,10 @@
-"""The items, operations, errors and entry points that fuzz_object_programs.py picks from."""
+"""The items, operations, errors and entry points that programs.py picks from."""
 
 from typing import NamedTuple
 
 
 class Item(NamedTuple):
-    """What a list holds, in the notation of fuzz_holders.toml."""
+    """What a list holds, in the notation of holders.toml."""
 
     make: str
     read: str

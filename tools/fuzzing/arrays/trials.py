@@ -6,10 +6,11 @@ Vmap's referee is a loop, and a derivative's is central differences.
 import random
 
 import numpy as np
-from fuzz_programs import entries, shake, wrap_scalar_code, write_program
 
 import gradfuse as gf
 from gradfuse.transformed import Transformed as Interpreted
+
+from .programs import entries, shake, wrap_scalar_code, write_program
 
 STACKS = [  # innermost first; the whole is then both interpreted and compiled
     *[""] * 8, *["Vmap"] * 3, *["Grad"] * 4, "Jvp", "Jvp", "Vmap Vmap", "Jit Vmap", "Grad Vmap", "Grad Vmap",
