@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from tests.helpers.agreement import Interpreted, assert_agrees, assert_same
-from tests.helpers.usage import engines, refused, taped
+from tests.helpers.agreement import Interpreted, assert_agrees, assert_same, engines, refused, taped
 
 X = np.array([1.0, 2.0, 3.0])
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from tests.helpers.agreement import Interpreted
-from tests.helpers.usage import engines
+from tests.helpers.agreement import Interpreted, engines
 
 
 def model(a, b=2.0, c=3.0):

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
-from tests.helpers.usage import taped
+from tests.helpers.agreement import taped
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 

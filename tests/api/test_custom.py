@@ -10,7 +10,7 @@ import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
-from tests.helpers.usage import engines, refused, taped
+from tests.helpers.agreement import engines, refused, taped
 
 X = np.array([0.3, 1.2, 2.5])
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import rosen_der, rosen_hess, rosen_hess_prod
 
 import gradfuse as gf
-from tests.helpers.usage import engines, refused
+from tests.helpers.agreement import engines, refused
 
 X = np.random.default_rng(0).normal(size=6)
 V = np.random.default_rng(1).normal(size=6)

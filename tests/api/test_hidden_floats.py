@@ -16,8 +16,7 @@ import scipy.interpolate
 import scipy.sparse
 
 import gradfuse as gf
-from tests.helpers.agreement import refusal
-from tests.helpers.usage import engines, taped
+from tests.helpers.agreement import engines, refusal, taped
 
 
 class Layer:

@@ -34,7 +34,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import gradfuse as gf
 from gradfuse.tracing.core.boundaries import REPLACEMENTS
-from tests.helpers.usage import refused
+from tests.helpers.agreement import refused, taped
 
 X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
@@ -64,13 +64,6 @@ def assert_close(found, expected):
 
 def by_differences(f):
     return f(X.copy()), [(f(X + step) - f(X - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
-
-
-def taped(f, x):
-    tape = gf.Tape()
-    y = f(variable := tape.var(x))
-    tape.backward(y)
-    return y.value, tape.grad(variable)
 
 
 def summed(f):
@@ -830,11 +823,9 @@ def registrations():
 
 
 def hint_of(code, program, *args):
-    with pytest.raises(gf.TransformError) as caught:
-        program(*args)
-    assert (caught.value.code, caught.value.location.file) == (code, __file__), caught.value
-    assert "not followed: its source" not in caught.value.message
-    return caught.value.hint
+    error = refused(program, *args)
+    assert error.code == code and "not followed: its source" not in error.message, error
+    return error.hint
 
 
 @pytest.mark.parametrize(("code", "phrase", "programs", "tape"), FUNCTIONS)

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import gradfuse as gf
+from tests.helpers.agreement import taped
 from tests.helpers.processes import run_script
-from tests.helpers.usage import taped
 
 A = np.array([1.0, 4.0, 9.0])
 RNG = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import spsolve
 
 import gradfuse as gf
 from gradfuse.transforms.autodiff.implicit import MOST_DENSE
-from tests.helpers.usage import engines
+from tests.helpers.agreement import engines
 
 RNG = np.random.default_rng(0)
 LARGE = MOST_DENSE + 76

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
 from gradfuse.tracing.core import boundaries
-from tests.helpers.usage import engines, refused
+from tests.helpers.agreement import engines, refused
 
 X = np.array([0.3, 1.2, 2.5])
 

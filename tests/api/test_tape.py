@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
 from gradfuse.tape_steps import plans
-from tests.helpers.usage import refused, taped
+from tests.helpers.agreement import refused, taped
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 W = np.random.default_rng(1).normal(size=(4, 4))

@@ -15,8 +15,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from tests.helpers.agreement import Interpreted, refusal
-from tests.helpers.usage import engines
+from tests.helpers.agreement import Interpreted, engines, refusal
 
 both = pytest.mark.parametrize("run", [Interpreted, gf.Jit], ids=["interpreted", "native"])
 

@@ -1,7 +1,8 @@
-"""Holding a transformed function to the plain one."""
+"""Holding a transformed function to the plain one, on both engines, or catching its refusal."""
 
 import copy
 import inspect
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,13 @@ import pytest
 
 import gradfuse as gf
 from gradfuse.transformed import Transformed as Interpreted
+
+# A transformed function is interpreted as it stands, and a plain one has to be traced first.
+engines = pytest.mark.parametrize("run", [lambda f: f, gf.Jit], ids=["interpreted", "native"])
+tracing_engines = pytest.mark.parametrize("run", [gf.NoGrad, gf.Jit], ids=["interpreted", "native"])
+
+# Their signs differ, so they take different paths, and a loop over one is long enough to be kept.
+VECTORS = [(x,) for x in np.random.default_rng(0).normal(size=(5, 12))]
 
 
 def assert_same(actual, expected):
@@ -32,13 +40,47 @@ def program_size(function, *args):
     return len(Interpreted(function).ir(*args).splitlines())
 
 
+def taped(f, x):
+    """The value and the gradient, by a Tape."""
+    tape = gf.Tape()
+    variable = tape.var(x)
+    y = f(variable)
+    tape.backward(y)
+    return y.value, tape.grad(variable)
+
+
+def _caught(function, *args):
+    with pytest.raises(gf.TransformError) as caught:
+        function(*args)
+    return caught.value
+
+
+def refused(function, *args):
+    """The error that the call raises, which must not point into gradfuse or a library."""
+    error = _caught(function, *args)
+    assert error.location.file in (sys._getframe(1).f_code.co_filename, __file__), error
+    return error
+
+
 def refusal(code, function, *args, transform=Interpreted):
     """The error, which must have this code and point at the line that ends in `# here`, if there is one."""
-    with pytest.raises(gf.TransformError) as caught:
-        transform(function)(*args)
-    error = caught.value
+    error = _caught(lambda: transform(function)(*args))
     assert error.code == code, error
     assert error.hint and Path(__file__).parents[1] in Path(error.location.file).parents, error
     if inspect.isfunction(function) and "# here" in inspect.getsource(function):
         assert error.location.excerpt().endswith("# here"), error
     return error
+
+
+def agrees(program):
+    """Makes a test of a function of one vector: a single trace gives the plain answer for all of VECTORS."""
+    return lambda: assert_agrees(program, *VECTORS)
+
+
+def is_refused(program):
+    """Makes a test of a function of one vector: it is refused for its control flow."""
+
+    def test():
+        refusal("CONTROL_FLOW", program, *VECTORS[0])
+
+    return test

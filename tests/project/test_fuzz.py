@@ -6,10 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-import gradfuse as gf
 from tests.helpers.processes import run_script
 
 TOOLS = Path(__file__).parents[2] / "tools"
@@ -80,11 +78,3 @@ def test_a_slightly_wrong_result_is_a_failure():
         print(sum(judge(*case(seed), seed)[0] == "FAILED" for seed in range(10)))
     """
     assert int(run_script(source)) >= 6
-
-
-def test_the_square_of_a_mask_has_the_dtype_that_numpy_gives_it():
-    def powers(mask):
-        return mask**2, mask**3, mask[0] ** 2, np.power(mask, 2)
-
-    mask = np.array([True, False])
-    assert repr(gf.Jit(powers)(mask)) == repr(powers(mask))

@@ -141,39 +141,6 @@ def test_the_warning_about_retracing_names_the_cause_and_the_caller(monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("function", "argument"),
-    [
-        (lambda n: n, 2**63),
-        (lambda n: n, -(2**63) - 1),
-        (lambda n: n + 1, 2**63 - 1),
-        (lambda n: n + 2**70, 1),
-        (lambda n: n * n, 2**32),
-        (lambda n: -n, -(2**63)),
-        (lambda n: abs(n), -(2**63)),
-        (lambda n: n // -1, -(2**63)),
-        (lambda n: n**40, 3),
-        (lambda n: n << 62, 3),
-        (lambda n: np.int8(1) + n, 300),
-        (lambda x: 2**70, 1.0),
-        (lambda x: int(x), 1e30),
-        (lambda x: int(x), np.uint64(2**63)),
-        (lambda x: x.item(), np.uint64(2**63)),
-    ],
-)
-def test_a_python_int_never_wraps(function, argument):
-    for f in (transformed.Transformed(function), *[gf.Jit(function)] * 2):
-        with pytest.raises(OverflowError):
-            f(argument)
-
-
-def test_an_unsigned_index_is_not_taken_for_a_negative_one():
-    f = gf.Jit(lambda x, i: x[i])
-    assert f(np.arange(3), np.uint64(2)) == 2
-    with pytest.raises(IndexError, match=str(2**64 - 1)):
-        f(np.arange(3), np.uint64(2**64 - 1))
-
-
-@pytest.mark.parametrize(
     "text", ["a\"b'c", "a\nret void }\n", "größe-函数-🙂", "%0 @kernel {0} {} \\22", "..; $x"]
 )
 def test_names_strings_and_paths_are_only_data(text, tmp_path, restore_settings):

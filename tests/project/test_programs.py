@@ -7,10 +7,12 @@ import pytest
 from programs import PROGRAMS
 
 import gradfuse as gf
+from tests.helpers.agreement import program_size
+from tests.programs import everyday
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_program(name):
+def test_a_benchmark_program(name):
     _, function, make_args = PROGRAMS[name]
     (start, *data), rng, step = make_args(), np.random.default_rng(0), 1e-6
     compiled = gf.Jit(gf.Grad(function))
@@ -33,3 +35,19 @@ def test_program(name):
     assert compiled.cache_info().misses == 1
     interpreted = gf.Grad(function)(x, *data).grads
     np.testing.assert_allclose(gf.tree.ravel(interpreted)[0], gf.tree.ravel(grads)[0], rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(("function", "make_args"), everyday.PROGRAMS)
+def test_an_everyday_program_compiles_once_and_stays_small(function, make_args):
+    rng = np.random.default_rng(3)
+    first, *data = make_args(rng)
+    start, rebuild = gf.tree.ravel(first)
+    compiled = gf.Jit(gf.Grad(function))
+    for _ in range(2):
+        x, step = start * rng.normal(1, 0.005, start.size), rng.normal(0, 1e-7, start.size)
+        value, grads = compiled(rebuild(x), *data)
+        ahead, plain, behind = (function(rebuild(x + k * step), *data) for k in (1, 0, -1))
+        assert value == pytest.approx(plain, rel=1e-9)
+        assert gf.tree.ravel(grads)[0] @ step == pytest.approx((ahead - behind) / 2, rel=1e-4, abs=0)
+    assert compiled.cache_info().misses == 1
+    assert program_size(function, first, *data) < 1000

@@ -11,20 +11,13 @@ import pytest
 import gradfuse as gf
 from gradfuse.tracing import libraries
 from gradfuse.tracing.core import registry
-from tests.programs import function_table, function_table_math
+from tests.programs import function_table_math
 from tests.programs.function_inputs import LAYOUTS, arguments
+from tests.programs.function_rows import ROWS, label, loss_of, outputs
 
-ROWS = function_table.ROWS + function_table_math.ROWS
 TOLERANCE = {np.float32: 2e-5, np.float64: 1e-11}
 TOLERANCES = (1e-10, 1e-9, 5e-4, 1e-11)  # of gradients, second order, float32 gradients and batches
 STEP = 1e-6
-
-
-def label(row):
-    code = getattr(row, "func", row).__code__
-    given = [item for x in getattr(row, "args", ()) for item in (x if type(x) is tuple else [x])]
-    words = [getattr(x, "__name__", x) for x in given if callable(x) or type(x) is str] + list(code.co_names)
-    return f"{code.co_firstlineno}-" + "-".join(word for word in words if word != "np")[:60]
 
 
 @pytest.fixture(autouse=True)
@@ -42,12 +35,6 @@ def without_disk_cache(restore_settings):
 
 def interpreted(function):
     return gf.NoGrad(function)  # the one transform that changes no value
-
-
-def outputs(row, args):
-    """What a row returns, and then what it leaves in copies of its arguments."""
-    copies = [np.copy(x, "C") for x in args]
-    return gf.tree.leaves(row(*copies)) + copies
 
 
 def outputs_and_aliases(row, args):
@@ -96,21 +83,6 @@ def check_raises(function, args, error):
     """For input of the wrong rank or size, NumPy's class is often an accident of its source."""
     with pytest.raises((type(error), ValueError, IndexError, TypeError, gf.TransformError)):
         function(args)
-
-
-def loss_of(row):
-    """A scalar that depends on every finite float output, with a curvature even where the row is linear."""
-
-    def loss(args):
-        total = np.float64(0)
-        for output in outputs(row, args):
-            if np.result_type(output).kind == "f":
-                weights = np.cos(np.arange(1, 1 + np.size(output))).reshape(np.shape(output))
-                finite = np.where(np.isfinite(output), output, 0)
-                total = total + np.sum(weights * finite * (1 + finite / 8))
-        return total
-
-    return loss
 
 
 def check_derivatives_and_batching(row):
@@ -174,7 +146,7 @@ class Recording(dict):
     def __getitem__(self, callee):
         frame = sys._getframe()
         while frame and "function_table" not in frame.f_code.co_filename:
-            if frame.f_globals.get("__package__") == "gradfuse.tracing.libraries":
+            if frame.f_globals.get("__name__", "").startswith("gradfuse.tracing.libraries."):
                 return super().__getitem__(callee)
             frame = frame.f_back
         if frame:

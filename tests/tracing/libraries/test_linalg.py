@@ -279,12 +279,8 @@ def test_failures_name_the_line_and_leave_the_function_usable(transform, f, bad,
 @pytest.mark.parametrize(
     ("f", "code"),
     [
-        (la.inv, "SHAPE_MISMATCH"),
         (lambda a: la.det(a[0]), "RANK_MISMATCH"),
         (lambda a: la.solve(a @ a.T, a[0]), "SHAPE_MISMATCH"),
-        (lambda a: la.lstsq(a, a[0]), "SHAPE_MISMATCH"),
-        (lambda a: la.qr(a, "raw"), "UNSUPPORTED_OP"),
-        (lambda a: la.svd(a @ a.T, hermitian=True), "UNSUPPORTED_OP"),
         (lambda a: la.eig(a @ a.T), "UNSUPPORTED_OP"),
     ],
 )

@@ -14,8 +14,8 @@ from gradfuse.transforms.autodiff.reverse import pull_back
 from gradfuse.transforms.simplify import simplify
 from gradfuse.transforms.simplify.dead_code import drop_dead_code
 from tests.programs.function_inputs import arguments
+from tests.programs.function_rows import ROWS, label, loss_of
 from tests.programs.function_table_math import VALUES_ONLY
-from tests.tracing.libraries.test_functions import ROWS, label, loss_of
 
 
 def has_floats(row):

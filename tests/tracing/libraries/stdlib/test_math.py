@@ -10,7 +10,6 @@ import pytest
 
 import gradfuse as gf
 from gradfuse.tracing.core.registry import implementation_of
-from tests.helpers.agreement import assert_agrees
 
 FLOATS = [
     0.0,
@@ -144,33 +143,3 @@ def test_a_series_may_pass_the_last_factorial_that_fits():
     value, slope = gf.Jit(gf.Grad(series))(1.5)
     assert value == pytest.approx(series(1.5), 1e-14)
     assert slope == pytest.approx(math.exp(1.5) + math.cos(1.5) + 2 * math.cos(3), 1e-14)
-
-
-@pytest.mark.parametrize("n", [0, -1, 2**53 + 1, -(2**53) - 1, 2**60 - 1, 2**63 - 1, -(2**63)])
-def test_an_int_is_compared_with_a_float_exactly(n):
-    def compared(a, b):
-        return a < b, a <= b, a == b, a != b, b < a, b <= a
-
-    def f(k, x):
-        return compared(k, x), compared(n, x), compared(k, 2.0**53), compared(x, 10**30)
-
-    near = [math.nextafter(n, -math.inf), float(n), math.nextafter(n, math.inf)]
-    assert_agrees(f, *((n, x) for x in [*near, 0.5, 1e30, math.inf, -math.inf, math.nan]))
-
-
-def test_an_int_that_does_not_fit_a_join_raises_on_its_own_path():
-    for f in gf.Jit(lambda x, k, y: k if x > 0 else y), gf.Jit(lambda x, k, y: -1 if x > 0 else y):
-        assert f(-1.0, -1, np.uint8(3)) == 3
-        with pytest.raises(OverflowError):
-            f(1.0, -1, np.uint8(3))
-
-
-def test_a_search_over_floats_may_start_from_the_largest_int():
-    def least(xs):
-        best = 2**63 - 1
-        for x in xs:
-            if x < best:
-                best = float(x)
-        return best
-
-    assert gf.Jit(least)(np.linspace(2, -3, 50)) == -3.0

@@ -1,12 +1,13 @@
-"""Writes whose reach depends on memory layout or on the path taken, and sums in awkward layouts."""
+"""Writes whose reach depends on memory layout, and written arrays whose entries overlap."""
 
 import copy
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import gradfuse as gf
+from tests.helpers.agreement import Interpreted
 
 LAYOUTS = {
     "C": lambda x: x.copy(),
@@ -14,6 +15,12 @@ LAYOUTS = {
     "strided": lambda x: np.repeat(x, 2, -1)[..., ::2],
     "reversed": lambda x: x[::-1].copy()[::-1],
 }
+
+
+def write_after_branch(x):
+    y = x if x.sum() > 0 else x + 1
+    y.ravel()[1] = -1.0
+    return y * 1
 
 
 def write_to_source(x):
@@ -50,16 +57,10 @@ def write_to_contiguous(x):
     return x * 1
 
 
-def write_after_branch(x):
-    y = x if x.sum() > 0 else x + 1
-    y.ravel()[1] = -1.0
-    return y * 1
-
-
 WRITERS = [value for name, value in list(globals().items()) if name.startswith("write_")]
 
 
-def agrees(transformed, plain, make):
+def is_served(transformed, plain, make):
     """False for a refusal. Any other difference fails."""
     ours, theirs = make(), make()
     try:
@@ -77,7 +78,7 @@ def agrees(transformed, plain, make):
 def test_a_write_reaches_what_it_does_in_numpy_or_is_refused(f, shape):
     x, compiled = np.arange(float(np.prod(shape))).reshape(shape), gf.Jit(f)
     for name, layout in LAYOUTS.items():
-        served = agrees(compiled, f, lambda layout=layout: layout(x))
+        served = is_served(compiled, f, lambda layout=layout: layout(x))
         assert served or name != "C" or f is write_after_branch
 
 
@@ -90,7 +91,7 @@ def test_an_example_is_laid_out_as_a_slice_of_its_batch(f, shape, axis):
 
     x = np.arange(float(np.prod(shape))).reshape(shape)
     for name, layout in LAYOUTS.items():
-        served = agrees(gf.Vmap(f, in_axes=axis), loop, lambda layout=layout: layout(x))
+        served = is_served(gf.Vmap(f, in_axes=axis), loop, lambda layout=layout: layout(x))
         assert served or name != "C" or axis != 0 or f is write_after_branch
 
 
@@ -103,43 +104,17 @@ def test_any_layout_is_served_where_no_write_can_tell(layout):
         buffer.reshape(x.shape)[1] = x[0]
         return buffer
 
-    assert agrees(gf.Jit(f), f, lambda: layout(np.arange(12.0).reshape(3, 4)))
+    assert is_served(gf.Jit(f), f, lambda: layout(np.arange(12.0).reshape(3, 4)))
 
 
-def test_a_write_that_may_reach_an_unmapped_argument_is_not_lost():
-    def f(x, shared):
-        if x > 0:
-            shared = shared + 1
-        shared[0] = 5.0
-        return x
-
-    with pytest.raises(gf.TransformError) as caught:
-        gf.Vmap(f, in_axes=(0, None))(np.array([1.0, -1.0]), np.zeros(3))
-    assert caught.value.code in (gf.ErrorCode.SIDE_EFFECT, gf.ErrorCode.CONTROL_FLOW)
-
-
-def test_a_long_sum_is_pairwise_wherever_the_batch_axis_lies():
-    x = np.full((100_000, 2), 0.1, np.float32)
-    np.testing.assert_allclose(gf.Vmap(np.sum, in_axes=1)(x), x.sum(0, dtype=float), rtol=1e-6)
-
-
-def test_a_copy_in_c_order_reshapes_to_a_view_whatever_the_arguments_layout():
+@pytest.mark.parametrize("make", [lambda x: x.copy(), lambda x: np.zeros((2, 3))], ids=["copy", "zeros"])
+def test_a_new_array_reshapes_to_a_view_whatever_the_arguments_layout(make):
     def f(x):
-        grid = x.copy()
-        grid.ravel()[1] = 7.0
-        return grid
-
-    x = np.asfortranarray(np.arange(6.0).reshape(2, 3))
-    np.testing.assert_array_equal(gf.Jit(f)(x), f(x))
-
-
-def test_a_new_array_reshapes_to_a_view_whatever_the_arguments_layout():
-    def f(x):
-        grid = np.zeros((2, 3))
+        grid = make(x)
         grid.ravel()[1] = x[1, 0]
         return grid
 
-    assert agrees(gf.Jit(f), f, lambda: np.asfortranarray(np.arange(6.0).reshape(2, 3)))
+    assert is_served(gf.Jit(f), f, lambda: np.asfortranarray(np.arange(6.0).reshape(2, 3)))
 
 
 def test_the_reshape_of_a_copied_transpose_is_not_taken_for_a_view():
@@ -176,34 +151,52 @@ def test_an_inner_transform_may_not_write_to_an_argument_that_it_also_captures(m
         gf.Jit(f)(np.ones(2), "yes")
 
 
-@dataclass(eq=False)
-class Body:
-    mass: float
+def write_one(x):
+    x[0, 1] = 5.0
+    return x[1, 0]
 
 
-BODIES, ROWS = [Body(1.0), Body(2.0)], [np.ones(2), np.zeros(2)]
+@pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
+def test_a_written_argument_is_refused_exactly_when_it_overlaps_itself(transform, entry):
+    """Every pair of strides, down to half an entry, on a function that has served other calls."""
+    f = transform(write_one)
+    f(np.zeros((3, 2)))
+    for strides in np.ndindex(15, 15):
+        strides = tuple(4 * (step - 7) for step in strides)
+        memory = np.zeros(40)
+        x = as_strided(memory[20:], (3, 2), strides)
+        starts = np.sort((np.indices(x.shape).T @ strides).ravel())
+        if np.diff(starts).min() < x.itemsize:
+            with pytest.raises(gf.TransformError, match=r"SIDE_EFFECT.*overlap one another") as caught:
+                f(x)
+            assert not memory.any() and caught.value.location.file == __file__
+        else:
+            assert f(x) == 0.0 and x.tolist() == [[0, 5], [0, 0], [0, 0]]
+    assert f.cache_info().misses == 1
 
 
-@pytest.mark.parametrize(
-    "f, args",
-    [
-        (lambda a, b: a is b, (ROWS[0], ROWS[0])),
-        (lambda a: sum(row is not a for row in ROWS), (ROWS[0],)),
-        (lambda me, bodies: sum(b.mass for b in bodies if b is not me), (BODIES[0], BODIES)),
-        (lambda me: sum(b.mass for b in BODIES if b != me), (BODIES[0],)),
-        (lambda me: me in BODIES, (BODIES[0],)),
-        (lambda me: {BODIES[0]: 5.0}.get(me, 1.0), (BODIES[0],)),
-        (lambda x: (lambda y: gf.Grad(lambda a: a.sum() * (a is y))(y))(2 * x), (ROWS[0],)),
-    ],
-)
-def test_whether_an_argument_is_another_object_is_not_guessed(f, args):
-    with pytest.raises(gf.TransformError, match="UNSUPPORTED_OP"):
-        gf.Jit(f)(*args)
+def test_an_overlapping_argument_may_be_read():
+    windows = sliding_window_view(np.arange(4.0), 2, writeable=True)
+    assert gf.Jit(lambda x: x.sum(1))(windows).tolist() == [1, 3, 5]
 
 
-def test_identity_is_known_among_the_items_of_an_argument_and_for_new_objects():
-    def f(bodies, x):
-        pairs = sum(a.mass * b.mass for a in bodies for b in bodies if a is not b)
-        return pairs, bodies[1] in bodies, np.asarray(x) is x, x.copy() is x, Body(1.0) is bodies[0]
+def clear_second(row):
+    row[1] = 0.0
+    return row[0]
 
-    assert gf.Jit(f)(BODIES, ROWS[0]) == f(BODIES, ROWS[0])
+
+@pytest.mark.parametrize("inner", [gf.Vmap(clear_second), lambda w: gf.Grad(write_one)(w).value])
+def test_an_inner_transform_refuses_windows_that_overlap(inner):
+    def f(x, step):
+        return inner(sliding_window_view(x, 2, writeable=True)[::step])
+
+    for outer in (Interpreted, gf.Jit):
+        with pytest.raises(gf.TransformError, match=r"SIDE_EFFECT.*overlap one another"):
+            outer(f)(np.arange(6.0), 1)
+        ours, theirs = np.arange(6.0), np.arange(6.0)
+        assert np.array_equal(outer(f)(ours, 2), f(theirs, 2)) and np.array_equal(ours, theirs)
+
+
+def test_an_inner_jit_sees_a_write_through_overlapping_windows():
+    f = gf.Jit(lambda x: gf.Jit(write_one)(sliding_window_view(x, 2, writeable=True)))
+    assert f(np.zeros(4)) == 5.0

@@ -1,4 +1,4 @@
-"""Programs as people write them: one compilation, the plain value, and the slope that differences give."""
+"""Programs as people write them, each with a maker of its arguments."""
 
 import bisect
 import math
@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-
-import gradfuse as gf
-from tests.helpers.agreement import program_size
 
 PROGRAMS = []
 
@@ -314,19 +311,3 @@ def reservoir(p, rain):
                 spills.append(tank.level - p[1])
                 tank.level = p[1]
     return sum(spills) + len(spills) * p[0] + tank.level
-
-
-@pytest.mark.parametrize(("function", "make_args"), PROGRAMS)
-def test_value_and_slope(function, make_args):
-    rng = np.random.default_rng(3)
-    first, *data = make_args(rng)
-    start, rebuild = gf.tree.ravel(first)
-    compiled = gf.Jit(gf.Grad(function))
-    for _ in range(2):
-        x, step = start * rng.normal(1, 0.005, start.size), rng.normal(0, 1e-7, start.size)
-        value, grads = compiled(rebuild(x), *data)
-        ahead, plain, behind = (function(rebuild(x + k * step), *data) for k in (1, 0, -1))
-        assert value == pytest.approx(plain, rel=1e-9)
-        assert gf.tree.ravel(grads)[0] @ step == pytest.approx((ahead - behind) / 2, rel=1e-4, abs=0)
-    assert compiled.cache_info().misses == 1
-    assert program_size(function, first, *data) < 1000

@@ -7,10 +7,8 @@ import pytest
 from scipy import special
 
 import gradfuse as gf
-from gradfuse.tracing.libraries.scipy.special import UFUNCS as SCIPY
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
 UFUNCS = {u.__name__: u for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature}
 del UFUNCS["isnat"]
 FLOATS = [0.0, -0.0, 0.3, -0.3, 0.5, 1.0, -1.0, 2.5, -3.5, 7.0, 1e-40, 1e30, -1e30, np.inf, -np.inf, np.nan]
@@ -80,18 +78,6 @@ def test_every_ufunc_on_edge_values(name):
         else:
             cases.append(tuple(operands))
     check(lambda cases: [ufunc(*operands) for operands in cases], cases)
-
-
-@pytest.mark.parametrize("name", SCIPY)
-def test_scipy_ufuncs(name):
-    ufunc, x = getattr(special, name), np.array([0.0, 0.01, 0.3, 0.5, 0.5001, 0.8, 1.0, 2.5, -4.5, np.nan])
-    cases = [[x.astype(dtype)] + [np.array(1.25, dtype)] * (ufunc.nin - 1) for dtype in ("f4", "f8")]
-    cases += [[np.arange(1, 4)] * ufunc.nin, [0.3] * ufunc.nin]
-    for actual, operands in zip(gf.Jit(lambda cases: [ufunc(*xs) for xs in cases])(cases), cases):
-        tolerance = 100 * np.finfo(actual.dtype).eps
-        np.testing.assert_allclose(
-            actual, ufunc(*operands), tolerance, tolerance * (name == "betaln"), strict=True
-        )
 
 
 PROGRAMS = {
@@ -214,19 +200,6 @@ def test_errors_are_numpys(f, error):
             function(X.copy(), N.copy())
 
 
-@pytest.mark.parametrize(
-    ("f", "text"),
-    [
-        (lambda x: np.add.reduceat(x, [0, 1]), "reduceat"),
-        (lambda x: np.exp(x, order="F"), "order"),
-        (lambda x: special.j0(x), "j0"),
-    ],
-)
-def test_what_is_unsupported_is_named(f, text):
-    with pytest.raises(gf.TransformError, match=f"UNSUPPORTED_OP.*{text}"):
-        gf.Jit(f)(X)
-
-
 def test_traced_python_ints_compare_by_value():
     for k, dtype in itertools.product([-300, 3, 300], ["u1", "u8"]):
         check(lambda n, k: (n < k, k == n), N.astype(dtype), k)
@@ -244,3 +217,11 @@ def test_a_bound_beyond_the_dtype_clips_nothing_or_overflows_as_in_numpy(dtype, 
                 gf.Jit(f)(n, size)
         else:
             check(f, n, size)
+
+
+def test_the_square_of_a_mask_has_the_dtype_that_numpy_gives_it():
+    def powers(mask):
+        return mask**2, mask**3, mask[0] ** 2, np.power(mask, 2)
+
+    mask = np.array([True, False])
+    assert repr(gf.Jit(powers)(mask)) == repr(powers(mask))

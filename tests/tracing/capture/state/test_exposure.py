@@ -1,7 +1,7 @@
 """State that hides behind libraries, wrappers and callbacks is checked on every call, or refused."""
 
 import array
-import collections.abc
+import collections
 import configparser
 import contextvars
 import functools
@@ -26,6 +26,15 @@ def test_the_environment_is_checked(monkeypatch):
     assert [read(1.0) for read in readers * 2] == [2.0] * 4
     monkeypatch.setenv("USERS_SCALE", "5")
     assert [read(1.0) for read in readers] == [5.0] * 2
+
+
+def assert_each_change_is_noticed(cases):
+    for function, change in cases:
+        compiled = gf.Jit(function)
+        before = [compiled(1.0), compiled(1.0)]
+        change()
+        assert compiled(1.0) == function(1.0) != before[1]
+        assert compiled.cache_info().misses == 2
 
 
 def test_hidden_state_is_checked():
@@ -66,11 +75,7 @@ def test_hidden_state_is_checked():
         (lambda x: x * line(2.0), lambda: line.coef.fill(5)),
         (lambda x: x * cached()[0], lambda: cached().fill(5)),
     ]
-    for function, change in cases:
-        compiled = gf.Jit(function)
-        before = [compiled(1.0), compiled(1.0)]
-        change()
-        assert compiled(1.0) == function(1.0) != before[1]
+    assert_each_change_is_noticed(cases)
 
 
 def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
@@ -100,12 +105,7 @@ def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
         (lambda x: x * normal.pdf(0.0), lambda: setattr(normal, "args", (1.0, 2.0))),
         (lambda x: x * float(masked.sum()), lambda: masked.__setitem__(0, np.ma.masked)),
     ]
-    for function, change in cases:
-        compiled = gf.Jit(function)
-        before = [compiled(1.0), compiled(1.0)]
-        change()
-        assert compiled(1.0) == function(1.0) != before[1]
-        assert compiled.cache_info().misses == 2
+    assert_each_change_is_noticed(cases)
 
 
 @pytest.mark.parametrize(
@@ -119,19 +119,3 @@ def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
 )
 def test_hidden_draws_are_refused(function):
     refusal("SIDE_EFFECT", function, 1.0)
-
-
-def test_the_keys_and_contexts_of_arguments_are_checked():
-    class Setting:
-        pass
-
-    class Layer:
-        def __init__(self, w, setting):
-            self.w, self.setting = w, setting
-
-    gf.tree.register(Layer, lambda x: ([x.w], x.setting), lambda setting, parts: Layer(*parts, setting))
-    by_context = gf.Jit(lambda layer: layer.w * layer.setting.k)
-    by_key = gf.Jit(lambda table: sum(key.k * w for key, w in table.items()))
-    setting = Setting()
-    for setting.k in 2.0, 3.0:
-        assert by_context(Layer(1.0, setting)) == by_key({setting: 1.0}) == setting.k

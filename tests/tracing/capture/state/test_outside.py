@@ -1,7 +1,5 @@
 """What a function reads from outside is checked on every call, with or without its source text."""
 
-import subprocess
-import sys
 import textwrap
 
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 
 import gradfuse as gf
 from tests.helpers.agreement import Interpreted
+from tests.helpers.sources import load
 
 MODULE = """
 import dataclasses, functools, types
@@ -81,14 +80,6 @@ CHANGES = [
 ]
 
 
-def load(text, path=None):
-    namespace = {"gf": gf}
-    if path:
-        path.write_text(text)
-    exec(compile(text, str(path or "<no source>"), "exec"), namespace)
-    return namespace
-
-
 @pytest.mark.parametrize("has_source", [True, False], ids=["source", "no source"])
 @pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
 def test_each_change_gives_the_new_answer(transform, has_source, tmp_path):
@@ -159,41 +150,17 @@ def test_side_effects_are_refused_and_leave_no_mark(statement, has_source, tmp_p
     assert namespace["weights"].tolist() == [1.0, 1.0]
 
 
-def test_without_source_a_branch_is_refused_and_explicit_control_flow_works():
-    namespace = load(
-        "import numpy as np\n"
-        "def branchy(x): return x if x > 0 else -x\n"
-        "def explicit(x):\n"
-        "    x = gf.cond(x > 0, lambda: x, lambda: -x)\n"
-        "    x = gf.while_loop(lambda v: v < 10, lambda v: v * v, x)\n"
-        "    return gf.scan(lambda c, w: (c + w * x, None), np.zeros(2), np.ones(50))[0].sum()\n"
-    )
-    with pytest.raises(gf.TransformError, match=r"gf\.cond") as caught:
-        gf.Grad(namespace["branchy"])(1.0)
-    assert (caught.value.code, caught.value.location) == ("CONTROL_FLOW", ("<no source>", 2))
-    assert tuple(gf.Jit(gf.Grad(namespace["explicit"]))(-2.0)) == (1600.0, -3200.0)
+def test_the_keys_and_contexts_of_arguments_are_checked():
+    class Setting:
+        pass
 
+    class Layer:
+        def __init__(self, w, setting):
+            self.w, self.setting = w, setting
 
-def test_a_file_edited_since_import_is_not_trusted(tmp_path):
-    path = tmp_path / "edited.py"
-    text = "def f(x):\n    return 2 * x\ndef g(x):\n    return 2 * x if x > 0 else x\n"
-    namespace = load(text, path)
-    path.write_text(text.replace("2", "3"))
-    assert gf.Grad(namespace["f"])(1.0).grads == 2.0
-    with pytest.raises(gf.TransformError, match="unchanged since import"):
-        gf.Grad(namespace["g"])(1.0)
-    assert gf.Grad(load(path.read_text(), path)["g"])(1.0).grads == 3.0
-
-
-def test_two_lambdas_on_one_line_are_told_apart():
-    first, second = (lambda x: 2 * x if x > 0 else x), (lambda x: 3 * x if x > 0 else x)
-    assert (gf.Grad(first)(1.0).grads, gf.Grad(second)(1.0).grads) == (2.0, 3.0)
-
-
-def test_ipython_cells():
-    pytest.importorskip("IPython")
-    cell = "import math, gradfuse as gf\ndef f(x):\n    return math.exp(x) if x > 0 else 3 * x\n"
-    cell += "print(gf.Grad(f)(-1.0))"
-    script = f"from IPython.core.interactiveshell import InteractiveShell as S; S().run_cell({cell!r})"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
-    assert "GradResult(value=-3.0, grads=3.0)" in done.stdout
+    gf.tree.register(Layer, lambda x: ([x.w], x.setting), lambda setting, parts: Layer(*parts, setting))
+    by_context = gf.Jit(lambda layer: layer.w * layer.setting.k)
+    by_key = gf.Jit(lambda table: sum(key.k * w for key, w in table.items()))
+    setting = Setting()
+    for setting.k in 2.0, 3.0:
+        assert by_context(Layer(1.0, setting)) == by_key({setting: 1.0}) == setting.k

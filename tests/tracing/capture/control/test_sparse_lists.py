@@ -1,0 +1,155 @@
+"""Lists that a loop appended to on only some of its trips."""
+
+import numpy as np
+
+from tests.helpers.agreement import agrees, is_refused
+
+
+@agrees
+def test_filtered_list(x):
+    items = []
+    for v in x:
+        if v > 0:
+            items.append(v)
+    return (
+        sum(items),
+        len(items),
+        max(items),
+        items[0],
+        items[-1],
+        np.mean(items),
+        np.array(items).sum(),
+        sum(v * v for v in items),
+        1.0 if items else 2.0,
+    )
+
+
+@agrees
+def test_appends_in_two_arms_until_a_break(x):
+    items = [x[0]]
+    for _i, v in enumerate(x):
+        if v > 1:
+            items.append(v)
+        elif v < 0:
+            items.append(-v)
+        if v < -1.2:
+            break
+    return (
+        sum(items),
+        len(items),
+        items[-1],
+        items[1],
+        sum([2 * v for v in items]),
+        sum(items[i] * i for i in range(len(items))),
+    )
+
+
+@agrees
+def test_every_third_trip(x):
+    a, b = [], []
+    for i, v in enumerate(x):
+        if i % 3 == 1:
+            a.append(x * v)
+            b.append(i)
+    return np.array(a).sum(0)[:4] + b
+
+
+@agrees
+def test_filtered_pairs(x):
+    items = []
+    for i, v in enumerate(x):
+        if v > 0:
+            items.append((i, v))
+    return sum(i * v for i, v in items)
+
+
+@agrees
+def test_one_array_appended_often(x):
+    items = []
+    y = x[:2].copy()
+    for i in range(12):
+        y += 1
+        if i % 2:
+            items.append(y)
+    return np.array(items)
+
+
+@agrees
+def test_write_after_last_append(x):
+    items = []
+    y = x[:2].copy()
+    for i in range(12):
+        y = y + 1
+        if i % 2:
+            items.append(y)
+    y[0] = 9
+    return np.array(items)
+
+
+@agrees
+def test_break_in_filtered_list(x):
+    items = [v for v in x if v > 0]
+    s = 0.0
+    for v in items:
+        if v > 1:
+            break
+        s += v
+    else:
+        s = -s
+    return s + np.std(items)
+
+
+@agrees
+def test_filtered_to_nothing(x):
+    items = [v for v in x if v > 5]
+    return sum(items, 0.0), np.sum(items), max(items, default=3.0), 1.0 if not items else items[0]
+
+
+@agrees
+def test_one_or_two_appends(x):
+    items = []
+    for i in range(12):
+        if i < 5:
+            items.append(x[i])
+        else:
+            items.append(2 * x[i])
+            items.append(x[i])
+    return np.array(items)
+
+
+@agrees
+def test_optional_append_reads_the_last(x):
+    items = [0.0]
+    for i in range(12):
+        if i % 3 == 0:
+            items.append(x[i] + items[-1])
+    return np.array(items)
+
+
+@agrees
+def test_array_of_filtered_list(x):
+    items = [v for v in x if v > 0]
+    a = np.array(items)
+    a *= 2
+    return a.sum() + sum(items)
+
+
+@is_refused
+def test_length_while_filtering(x):
+    items = []
+    for i in range(12):
+        if x[i] > 0:
+            items.append(x[i] + len(items))
+    return sum(items)
+
+
+@is_refused
+def test_copy_of_filtered_list(x):
+    items = [v for v in x if v > 0]
+    return len(items + items), len(list(items)), len(items[:])
+
+
+@is_refused
+def test_list_of_unknown_length(x):
+    kept = [v for v in x if v > 3]
+    return kept[1:]  # here
