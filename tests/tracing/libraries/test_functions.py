@@ -136,6 +136,12 @@ def test_row(row):
     check_derivatives_and_batching(row)
 
 
+# The rest of stdlib only passes on the table's own calls.
+IMPLEMENTING = tuple(
+    f"gradfuse.tracing.libraries.{name}" for name in ("numpy", "scipy", "stdlib.math", "stdlib.numbers")
+)
+
+
 class Recording(dict):
     """A registry that notes what is looked up for the table itself, rather than for another function."""
 
@@ -146,7 +152,7 @@ class Recording(dict):
     def __getitem__(self, callee):
         frame = sys._getframe()
         while frame and "function_table" not in frame.f_code.co_filename:
-            if frame.f_globals.get("__name__", "").startswith("gradfuse.tracing.libraries."):
+            if frame.f_globals.get("__name__", "").startswith(IMPLEMENTING):
                 return super().__getitem__(callee)
             frame = frame.f_back
         if frame:
