@@ -13,13 +13,13 @@ from ..base.errors import ErrorCode, TransformError
 from ..base.types import Type
 from ..ir.builder import Builder, Renaming
 from ..ir.calls import Call, Custom
+from ..ir.dataflow import Node, carries_of, downstream, graph_of
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
 from ..ir.window import Coordinate, Window, along
 from .contractions import with_shared_factors
-from .graph import Graph, Node
 
 _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if both sides ran
 
@@ -43,37 +43,15 @@ def batch(function: Block, mapped: Sequence[bool], size: int) -> Block:
 
 def _varying(function: Block, roots: Sequence[Value]) -> tuple[set[Node], slice]:
     """The values and statements that differ between examples, and the statements to run one by one."""
-    graph = Graph()
-    for stmt in function.walk():
-        _note_dependence(stmt, graph)
-    varying = graph.reachable(roots)
+    graph = graph_of(function.walk())
+    varying = downstream(graph, roots)
     while True:
         hard = [k for k, stmt in enumerate(function.stmts) if _is_hard(stmt, varying)]
         span = slice(hard[0], hard[-1] + 1) if hard else slice(0, 0)
         stacked = {y for stmt in function.stmts[span] if _varies(stmt, varying) for y in stmt.results}
         if stacked <= varying:
             return varying, span
-        varying = graph.reachable(varying | stacked)
-
-
-def _note_dependence(stmt: Stmt, graph: Graph) -> None:
-    """A statement's own node stands for what makes all its results vary: for If and Loop, the control."""
-    control: Sequence[Value] = stmt.operands
-    graph.link(stmt, *stmt.results)
-    if isinstance(stmt.op, If):
-        for region in stmt.regions:
-            for source, result in zip(region.results, stmt.results):
-                graph.link(source, result)
-    elif isinstance(stmt.op, Loop):
-        (body,) = stmt.regions
-        control = [stmt.operands[0], *body.params[1 : 1 + stmt.op.stoppable]]
-        for param, start, end, result in zip(
-            body.params[1:], stmt.operands[1:], body.results, stmt.results[1:]
-        ):
-            for source, target in (start, param), (end, param), (param, result):
-                graph.link(source, target)
-    for value in control:
-        graph.link(value, stmt)
+        varying = downstream(graph, varying | stacked)
 
 
 def _varies(stmt: Stmt, varying: set[Node]) -> bool:
@@ -193,7 +171,7 @@ class _Batcher(Builder):
                 body = batch(stmt.regions[0], mapped, self.size)
                 return self.emit(wide_op, *map(self.renamed, operands), regions=[body])
             case Loop():
-                return self.with_regions(stmt, stmt.regions[0].params, stmt.results[1:])
+                return self.with_regions(stmt, stmt.regions[0].params, [c.result for c in carries_of(stmt)])
         raise TransformError(
             ErrorCode.NO_BATCH_RULE, f"{op} cannot be batched", stmt.at, "call it in a loop over the examples"
         )

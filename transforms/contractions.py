@@ -9,11 +9,11 @@ import numpy as np
 
 from ..base.types import BOOL, Shape, Type
 from ..ir.builder import Builder, Renaming
+from ..ir.dataflow import Node
 from ..ir.elementwise import Select
 from ..ir.ops import Contract, Read
 from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.window import Window
-from .graph import Node
 from .inlining import replaced
 from .simplify.hedging import is_hedge
 from .views import other_axes, without

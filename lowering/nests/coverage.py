@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
+from ...ir.dataflow import carries_of
 from ...ir.ops import Loop, Write
 from ...ir.program import Block, Stmt, Value, number_in
 from ...ir.window import Coordinate, Window, along
@@ -25,13 +26,13 @@ def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
         elif isinstance(stmt.op, Loop) and not stmt.op.stoppable:
             (body,) = stmt.regions
             inner = _users(body)
-            for position, (carry, result) in enumerate(zip(body.params[1:], body.results), 1):
-                write = _next_write(carry, inner)
+            for position, carry in enumerate(carries_of(stmt), 1):
+                write = _next_write(carry.param, inner)
                 if (
                     write
                     and _fills_slices(write, number_in(stmt.operands[0]))
-                    and (write.operands[2], write.results[0], inner[result])
-                    == (body.params[0], result, [None])
+                    and (write.operands[2], write.results[0], inner[carry.end])
+                    == (body.params[0], carry.end, [None])
                 ):
                     found[stmt].add(position)
     return found

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import TypeAlias
 
 from ...base.errors import Location
 from ...base.types import INDEX, Array
+from ...ir.dataflow import Graph, upstream
 from ...ir.elementwise import Elementwise
 from ...ir.interpreter import interpret
 from ...ir.ops import Callback, Check, Loop
@@ -48,33 +50,27 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
 
 def _part_of_loop(count: Value, carries: Sequence[Value], body: Block, wanted: Stmt | None) -> Value:
     """The trips of a loop with only what one statement needs, or with None what its flag needs."""
-    needed: set[Value] = set(wanted.reads if wanted else body.params[1:2])
-    return _sliced(count, carries, body, needed, not wanted, wanted)[0]
+    return _sliced(count, carries, body, wanted.reads if wanted else body.params[1:2], not wanted, wanted)[0]
 
 
 def _sliced(
     count: Value,
     carries: Sequence[Value],
     body: Block,
-    needed: set[Value],
+    roots: Sequence[Value],
     stoppable: bool,
     wanted: Stmt | None,
 ) -> tuple[Value, ...]:
-    stmts: list[Stmt] = []
-    size = -1
-    while size < len(needed):
-        size, stmts = len(needed), []
-        needed.update(result for param, result in zip(body.params[1:], body.results) if param in needed)
-        for stmt in reversed(body.stmts):
-            if stmt is wanted or not needed.isdisjoint(stmt.results):
-                stmts.append(stmt)
-                needed.update(stmt.reads)
-    kept = [k for k, param in enumerate(body.params[1:]) if param in needed]
-    params = body.params[0], *(body.params[1 + k] for k in kept)
-    part = Block(params, tuple(stmts[::-1]), tuple(body.results[k] for k in kept))
+    """The loop with only the carries and whole statements that the roots need, whatever the others do."""
+    index, *params = body.params
+    graph: Graph = {y: stmt.reads for stmt in body.stmts for y in stmt.results}
+    needed = upstream(graph | {param: [end] for param, end in zip(params, body.results)}, roots)
+    stmts = tuple(stmt for stmt in body.stmts if stmt is wanted or not needed.isdisjoint(stmt.results))
+    kept = [param in needed for param in params]
+    part = Block((index, *compress(params, kept)), stmts, tuple(compress(body.results, kept)))
     with current().nested():
         limit = current().apply("minimum", count, _MOST_COUNTED)
-        return current().emit(Loop(stoppable), limit, *(carries[k] for k in kept), regions=[part])
+        return current().emit(Loop(stoppable), limit, *compress(carries, kept), regions=[part])
 
 
 def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: bool) -> int:
@@ -85,7 +81,7 @@ def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: boo
 
 def last_carry(count: Const, carries: Sequence[Value], body: Block, stoppable: bool) -> Array | None:
     """What a loop leaves in the carry that comes last, if that follows from what tracing can know."""
-    needed: set[Value] = {body.params[-1], *body.params[1 : 1 + stoppable]}
+    needed = [body.params[-1], *body.params[1 : 1 + stoppable]]
     return evaluate(_sliced(count, carries, body, needed, stoppable, None)[-1], floats=False, unroll=False)
 
 

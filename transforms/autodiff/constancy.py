@@ -23,12 +23,12 @@ import numpy as np
 from ...base.types import BOOL, Type
 from ...ir.builder import Builder, Renaming
 from ...ir.calls import Checkpoint
+from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, Var
 from ...ir.terms import Term
 from ..contractions import Labelled, collapsed, is_finite, spread
-from ..graph import Node
 from ..inlining import replaced
 from ..simplify import simplify
 from .activity import varied_values
@@ -261,9 +261,7 @@ class _Finder(Builder):
             return self.with_masks(body.results, masked[1:])
 
         region = self.block([x.type for x in operands], trip)
-        if any(
-            self.has_mask(x, end) and not m for x, end, m in zip(body.params[1:], body.results, masked[1:])
-        ):
+        if any(self.has_mask(c.param, c.end) and not m for c, m in zip(carries_of(stmt), masked[1:])):
             self.carrying.update(x for x in body.params if x in self.active and not x.type.is_growing)
             self.guards = dict(list(self.guards.items())[:known])
             return self.copy_loop(stmt, op)

@@ -9,11 +9,11 @@ import numpy as np
 
 from ...base.types import INT64, Type
 from ...ir.builder import Builder, Renaming
+from ...ir.dataflow import Node
 from ...ir.ops import If, Loop, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value
 from ...ir.terms import Term, call, where
 from ...ir.window import Coordinate, Window, along
-from ..graph import Node
 from ..views import is_distinct
 from .activity import active_values
 from .constancy import Guards, guarded, reconsidered

@@ -9,10 +9,10 @@ from itertools import compress
 from ...base.types import Type
 from ...ir.builder import Renaming
 from ...ir.calls import Checkpoint
+from ...ir.dataflow import Node
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Stmt, Value
-from ..graph import Node
 from ..inlining import inline_calls
 from .constancy import Guards
 from .differentials import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of

@@ -13,11 +13,11 @@ from ...base.errors import NOWHERE, Location
 from ...base.types import BOOL, FLOAT32, INT64, Type
 from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
+from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value
 from ...ir.window import Window
-from ..graph import Node
 from ..simplify import simplify
 from ..views import inverse, is_distinct, repeated_axes, without
 from .constancy import Guards
@@ -212,15 +212,16 @@ class _Sweep(FlowBuilder):
     def pull_loop(self, stmt: Stmt, flows: Flows) -> None:
         assert isinstance(stmt.op, Loop)
         (body,), count = stmt.regions, stmt.results[0] if stmt.op.stoppable else stmt.operands[0]
-        carries = {x: flow for x, flow in zip(body.params[1:], flows[1:]) if x in self.active}
+        carries, given = carries_of(stmt), dict(zip(stmt.results, flows))
+        carried = {carry.param: given[carry.result] for carry in carries if carry.param in self.active}
         captured = {x: self.flows.pop(x, None) for x in body.captures if x in self.active}
-        before = carries | captured
+        before = carried | captured
 
         def unpack(parts: Sequence[Flow], targets: Sequence[Value]) -> None:
             state = dict(zip(before, parts))
             self.flows.update((x, state[x]) for x in captured)
-            for carry, target in zip(body.params[1:], targets):
-                self.add(target, state.get(carry))
+            for carry, target in zip(carries, targets):
+                self.add(target, state.get(carry.param))
 
         def trip(_: Sequence[Value], parts: Sequence[Flow]) -> tuple[Sequence[Value], Flows]:
             unpack(parts, body.results)
@@ -229,7 +230,7 @@ class _Sweep(FlowBuilder):
 
         loop, finals = self.repeated(stmt, [count], list(before.values()), [x.type for x in before], trip)
         self.mirrors[loop.regions[0]] = body
-        unpack(finals, stmt.operands[1:])
+        unpack(finals, [carry.start for carry in carries])
 
     def pull_checkpoint(self, stmt: Stmt, flows: Flows) -> None:
         """Emit another checkpoint that runs both passes over the body. Masks pass through it."""

@@ -15,11 +15,11 @@ import numpy as np
 
 from ...ir.builder import Builder, Renaming
 from ...ir.calls import Checkpoint
+from ...ir.dataflow import Node
 from ...ir.elementwise import Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Stmt, Value
 from ...ir.terms import Term, call, where
-from ..graph import Node
 from ..inlining import inline_calls
 from .activity import active_values
 

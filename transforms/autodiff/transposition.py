@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...ir.builder import Builder
+from ...ir.dataflow import Graph, Node, dependencies, downstream, graph_of, upstream
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.linalg import Solve, TriangularSolve
 from ...ir.ops import Callback, Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, Var
-from ..graph import Graph, Node
 from ..inlining import inline_calls
 from ..simplify import simplify
 from .activity import active_values
@@ -46,13 +46,9 @@ def transposed_rule(rule: Block, primals: int) -> Block | str:
 
 def _fault(rule: Block, seeds: Sequence[Var]) -> str | None:
     """Why the results are not a linear function of the seeds, if they are not."""
-    graph = Graph()
-    for stmt in rule.walk():
-        for source, target in _flows(stmt):
-            if isinstance(source, Var):
-                graph.link(source, target)
-    seeded = graph.reachable(seed for seed in seeds if seed.type.is_float)
-    on_path = seeded & graph.reversed().reachable(rule.results)
+    graph = graph_of(rule.walk(), _unguarded)
+    seeded = downstream(graph, (seed for seed in seeds if seed.type.is_float))
+    on_path = seeded & upstream(graph, rule.results)
     for stmt in rule.walk():
         if on_path.intersection(stmt.results) and not _is_linear(stmt, [x in seeded for x in stmt.operands]):
             if isinstance(stmt.op, Callback):
@@ -100,24 +96,14 @@ def _offset_of(stmt: Stmt, terms: list[bool | None], is_seeded: bool) -> bool | 
     return True if carries_over or not is_seeded else None
 
 
-def _flows(stmt: Stmt) -> Iterator[tuple[Node, Node]]:
-    """Which values each result depends on, conditions included."""
+def _unguarded(stmt: Stmt) -> Graph:
+    """Which values each result depends on, conditions included unless they only guard."""
     match stmt.op:
         case Elementwise("equal" | "not_equal" | "less" as name) if _is_guard(stmt, zero=name != "less"):
-            return
+            return {}
         case Check():
-            yield from zip(stmt.operands[1:], stmt.results)
-            return
-        case If():
-            yield from (pair for region in stmt.regions for pair in zip(region.results, stmt.results))
-        case Loop(stoppable):
-            (body,) = stmt.regions
-            carries = body.params[1:]
-            yield from (*zip(stmt.operands[1:], carries), *zip(body.results, carries))
-            yield from zip(carries, stmt.results[1:])
-            yield from ((x, y) for x in (stmt.operands[0], *carries[:stoppable]) for y in stmt.results)
-            return
-    yield from ((x, y) for x in stmt.operands for y in stmt.results)
+            return {result: [detail] for result, detail in zip(stmt.results, stmt.operands[1:])}
+    return dependencies(stmt)
 
 
 def _is_guard(stmt: Stmt, zero: bool) -> bool:

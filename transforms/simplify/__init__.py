@@ -15,6 +15,7 @@ import numpy as np
 from ...base.types import BOOL, FLAG, INDEX, Type
 from ...ir.builder import Renaming
 from ...ir.calls import Custom
+from ...ir.dataflow import carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
@@ -80,7 +81,7 @@ class _Simplifier(Rewriter):
             if isinstance(stmt.op, If):
                 results = self.rebuild_branch(operands[0], *stmt.regions)
             elif isinstance(stmt.op, Loop):
-                results = self.rebuild_loop(stmt, operands[0], operands[1:])
+                results = self.rebuild_loop(stmt, *operands)
             elif stmt.regions:  # closed, and kept apart from what surrounds them
                 results = self.place(
                     stmt.op, operands, [simplify(region, self.final) for region in stmt.regions]
@@ -183,14 +184,14 @@ class _Simplifier(Rewriter):
             return self.select(self.broadcast(condition, a.type.shape), a, b)
         return None
 
-    def rebuild_loop(self, stmt: Stmt, count: Value, starts: Sequence[Value]) -> tuple[Value, ...]:
+    def rebuild_loop(self, stmt: Stmt, count: Value, *starts: Value) -> tuple[Value, ...]:
         assert isinstance(stmt.op, Loop)
         (body,), stoppable, most = stmt.regions, stmt.op.stoppable, self.ranges.interval(count)[1]
         if most <= 0 or (stoppable and number_in(starts[0]) is False):
             return Const(INDEX, 0), *starts
         varies = [
-            result is not param and self.renamed(result) is not start
-            for result, param, start in zip(body.results, body.params[1:], starts)
+            carry.end is not carry.param and self.renamed(carry.end) is not start
+            for carry, start in zip(carries_of(stmt), starts)
         ]
         if stoppable:
             stoppable = varies[0] = varies[0] or not isinstance(starts[0], Const)

@@ -6,38 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
+from ...ir.dataflow import Node, carries_of, graph_of, upstream
 from ...ir.ops import If, Loop
 from ...ir.program import Block, Stmt, Value
-from ..graph import Graph, Node
 
 
 def drop_dead_code(function: Block) -> Block:
-    needs = Graph()
-    roots: list[Node] = list(function.results)
-    for stmt in function.walk():
-        _note_needs(stmt, needs)
-        if stmt.has_effect:
-            roots.append(stmt)
-    return _swept(function, function.results, needs.reachable(roots))
-
-
-def _note_needs(stmt: Stmt, needs: Graph) -> None:
-    for result in stmt.results:
-        needs.link(result, stmt)
-    if isinstance(stmt.op, If):
-        needs.link(stmt, *stmt.operands)
-        for result, *yielded in zip(stmt.results, *(region.results for region in stmt.regions)):
-            needs.link(result, *yielded)
-    elif isinstance(stmt.op, Loop):
-        (body,) = stmt.regions
-        needs.link(stmt, stmt.operands[0], *body.params[1 : 1 + stmt.op.stoppable])
-        for result, param, *sources in zip(
-            stmt.results[1:], body.params[1:], stmt.operands[1:], body.results
-        ):
-            needs.link(result, param)
-            needs.link(param, *sources)
-    else:
-        needs.link(stmt, *stmt.operands, *(result for region in stmt.regions for result in region.results))
+    stmts = list(function.walk())
+    live = upstream(graph_of(stmts), [*function.results, *(stmt for stmt in stmts if stmt.has_effect)])
+    return _swept(function, function.results, live)
 
 
 def _swept(block: Block, results: Sequence[Value], live: set[Node]) -> Block:
@@ -50,13 +27,12 @@ def _trimmed(stmt: Stmt, live: set[Node]) -> Stmt:
         regions = tuple(_swept(r, list(compress(r.results, kept)), live) for r in stmt.regions)
         return replace(stmt, results=tuple(compress(stmt.results, kept)), regions=regions)
     if isinstance(stmt.op, Loop):
-        (body,) = stmt.regions
-        kept = [True, *(param in live for param in body.params[1:])]
-        swept = _swept(body, list(compress(body.results, kept[1:])), live)
+        (body,), kept = stmt.regions, [carry for carry in carries_of(stmt) if carry.param in live]
+        swept = _swept(body, [carry.end for carry in kept], live)
         return replace(
             stmt,
-            operands=tuple(compress(stmt.operands, kept)),
-            results=tuple(compress(stmt.results, kept)),
-            regions=(replace(swept, params=tuple(compress(body.params, kept))),),
+            operands=(stmt.operands[0], *(carry.start for carry in kept)),
+            results=(stmt.results[0], *(carry.result for carry in kept)),
+            regions=(replace(swept, params=(body.params[0], *(carry.param for carry in kept))),),
         )
     return stmt.map_regions(lambda region: _swept(region, region.results, live))

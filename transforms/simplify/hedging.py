@@ -24,12 +24,13 @@ from functools import cache, partial, reduce
 
 from ...base.types import BOOL, FLOAT64
 from ...ir.builder import Builder, Renaming
+from ...ir.calls import Call
+from ...ir.dataflow import Graph, Node, dependencies, downstream, graph_of
 from ...ir.elementwise import Elementwise, Select
 from ...ir.interpreter import interpret
 from ...ir.linalg import Solve, TriangularSolve
-from ...ir.ops import Callback, CoreOp, If, Loop, Read, Reduce, Rerun, Reshape, Scan, Write
+from ...ir.ops import Callback, CoreOp, If, Read, Reduce, Rerun, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, number_in
-from ..graph import Graph, Node
 from .dead_code import drop_dead_code
 
 _ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide", "negative", "sqrt"])
@@ -204,24 +205,18 @@ def _doubts(stmt: Stmt, doubtful: set[Node]) -> Iterable[Node] | None:
     if not stmt.regions:
         inherits = is_hedge(stmt) or not doubtful.isdisjoint(stmt.operands)
         return None if _needs_certainty(stmt, doubtful) else stmt.results * inherits
-    graph, inside = Graph(), list(Block((), (stmt,), ()).walk())
-    for inner in inside:
-        for source, target in _links(inner):
-            graph.link(source, target)
+    inside = list(Block((), (stmt,), ()).walk())
     hedges = [inner.results[0] for inner in inside if is_hedge(inner)]
-    found = graph.reachable([*doubtful.intersection(stmt.reads), *hedges])
+    found = downstream(graph_of(inside, _handed_on), [*doubtful.intersection(stmt.reads), *hedges])
     return None if any(_needs_certainty(inner, found) for inner in inside) else found
 
 
-def _links(stmt: Stmt) -> Iterator[tuple[Value, Value]]:
-    if not stmt.regions:
-        yield from ((x, y) for x in stmt.operands for y in stmt.results)
-    for region in stmt.regions:
-        yield from zip(stmt.operands, region.params)
-        if isinstance(stmt.op, Loop):
-            yield from (*zip(region.results, region.params[1:]), *zip(region.params, stmt.results))
-        else:
-            yield from zip(region.results, stmt.results)
+def _handed_on(stmt: Stmt) -> Graph:
+    """A NaN travels with values, so into calls as well, and not by way of a condition."""
+    if isinstance(stmt.op, Call):
+        (body,) = stmt.regions
+        return {y: [x] for y, x in zip(body.params + stmt.results, stmt.operands + body.results)}
+    return dependencies(stmt) | ({stmt: ()} if stmt.regions else {})
 
 
 def _needs_certainty(stmt: Stmt, doubtful: set[Node]) -> bool:
