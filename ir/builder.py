@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import TypeAlias
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
@@ -104,6 +105,21 @@ class Builder:
         self, base: Value, window: Window, update: Value, *indices: Value, combine: str | None = None
     ) -> Value:
         return self.one(Write(window, combine), base, update, *indices)
+
+    def compose(
+        self, window: Window, indices: Sequence[Value], view: Window, offsets: Sequence[Value]
+    ) -> tuple[Window, tuple[Value, ...]]:
+        """`window.then(view)`, and its index operands from theirs. Those of the first must be scalars."""
+        moved = dict(zip([axis for axis, c in enumerate(view.coordinates) if c.indexed], offsets))
+        own, sums = iter(indices), []
+        for coordinate in window.coordinates:
+            steps = [(moved[axis], step) for axis, step in coordinate.steps if axis in moved]
+            terms = [x if step == 1 else self.apply("multiply", x, step) for x, step in steps]
+            terms += [next(own)] if coordinate.indexed else []
+            if any(term.type.shape for term in terms):
+                terms = [self.broadcast(term, view.shape) for term in terms]
+            sums += [reduce(partial(self.apply, "add"), terms)] if terms else []
+        return window.then(view), tuple(sums)
 
     def broadcast(self, x: Value, shape: Shape, axes: Sequence[int] | None = None) -> Value:
         """Stretch to `shape`, with x's axes at `axes`; by default at the end, as in NumPy."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..base.types import BOOL, FLAG, GROWING, INDEX, INT64, MAX_RANK, Array, DType, Shape, Type
 from .elementwise import PRIMITIVES
+from .intervals import limits
 from .program import Block, Op, require
 from .window import Window
 
@@ -22,10 +23,7 @@ ENDLESS = 2**63 - 1  # the count of a loop that only its flag stops
 def identity(combine: str, dtype: DType) -> Any:
     """The number that `combine` ignores."""
     if combine in ("maximum", "minimum"):
-        if dtype.kind in "fb":
-            low, high = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
-        else:
-            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        low, high = (-np.inf, np.inf) if dtype.kind == "f" else limits(dtype)
         return dtype.type(low if combine == "maximum" else high)
     return ~dtype.type(0) if combine == "bitwise_and" else dtype.type(combine == "multiply")
 
@@ -41,9 +39,8 @@ def _require_window(op: Op, window: Window, base: Type, indices: Sequence[Type])
         require(window.coordinates[0] == (0, (), True) and indices[0] == INDEX, op, base)
     for coordinate, extent in zip(window.coordinates, base.shape):
         if not coordinate.indexed and 0 not in window.shape:
-            reach = [step * (window.shape[axis] - 1) for axis, step in coordinate.steps]
-            low = coordinate.start + sum(part for part in reach if part < 0)
-            require(low >= 0 and low + sum(map(abs, reach)) < extent, op, "leaves", base)
+            low, high = window.reach(coordinate)
+            require(low >= 0 and high < extent, op, "leaves", base)
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def _step(stmt: Stmt) -> Callable[..., Any]:
             return lambda x: np.add.reduce(x, axes, dtype)
         case Read(window) if not window.index_count and 0 not in window.shape:
             model = np.empty(stmt.operands[0].type.shape, dtype)
-            strides = window.strided(model, ()).strides
+            strides = window.strides(model.strides)
             offset = sum(c.start * stride for c, stride in zip(window.coordinates, model.strides))
             return lambda x: np.ndarray(window.shape, dtype, np.ascontiguousarray(x), offset, strides)
         case Contract(left, right, out) if len(left) <= 2 and len(right) <= 2:

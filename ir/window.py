@@ -97,15 +97,29 @@ class Window(NamedTuple):
                 told_apart.update(axis for axis, _ in coordinate.steps)
         return all(extent <= 1 or axis in told_apart for axis, extent in enumerate(self.shape))
 
+    def reach(self, coordinate: Coordinate) -> tuple[int, int]:
+        """The least and greatest value of a coordinate, leaving out its index operand."""
+        parts = [step * (self.shape[axis] - 1) for axis, step in coordinate.steps]
+        low = coordinate.start + sum(part for part in parts if part < 0)
+        return low, low + sum(map(abs, parts))
+
+    def strides(self, base: Sequence[int]) -> list[int]:
+        """Given those of the base."""
+        strides = [0] * len(self.shape)
+        for coordinate, stride in zip(self.coordinates, base):
+            for axis, step in coordinate.steps:
+                strides[axis] += step * stride
+        return strides
+
     def then(self, view: Window) -> Window:
-        """The window on our base that shows `view` of us. `view` has no index operands."""
+        """The window on our base that shows `view` of us. For index operands, see `Builder.compose`."""
 
         def composed(coordinate: Coordinate) -> Coordinate:
             inner = [(view.coordinates[axis], step) for axis, step in coordinate.steps]
             return Coordinate(
                 coordinate.start + sum(step * part.start for part, step in inner),
                 tuple((axis, step * by) for part, step in inner for axis, by in part.steps),
-                coordinate.indexed,
+                coordinate.indexed or any(part.indexed for part, _ in inner),
             )
 
         return Window.of(view.shape, [composed(coordinate) for coordinate in self.coordinates])
@@ -114,17 +128,13 @@ class Window(NamedTuple):
         """A NumPy view of a non-empty window whose index operands are scalars."""
         offsets = iter(indices)
         starts = [c.start + (int(next(offsets)) if c.indexed else 0) for c in self.coordinates]
-        strides = [0] * len(self.shape)
-        for coordinate, start, extent, stride in zip(self.coordinates, starts, base.shape, base.strides):
-            if not 0 <= start < extent:
-                raise AssertionError("an unchecked index left its array")
-            for axis, step in coordinate.steps:
-                strides[axis] += step * stride
+        if not all(0 <= start < extent for start, extent in zip(starts, base.shape)):
+            raise AssertionError("an unchecked index left its array")
         first: Any = (*(slice(start, start + 1) for start in starts), ...)
         corner: Array = base[first]
         if not self.shape:
             return corner.reshape(())
-        return np.lib.stride_tricks.as_strided(corner, self.shape, strides)
+        return np.lib.stride_tricks.as_strided(corner, self.shape, self.strides(base.strides))
 
     def positions(self, indices: Sequence[Array]) -> tuple[Array, ...]:
         """The window as a NumPy advanced index."""

@@ -12,13 +12,6 @@ from ..ir.program import Const, Value
 from ..ir.window import Coordinate, Window, along
 
 
-def reach(window: Window, coordinate: Coordinate) -> tuple[int, int]:
-    """The least and greatest value of a coordinate, leaving out its index operand."""
-    parts = [step * (window.shape[axis] - 1) for axis, step in coordinate.steps]
-    low = coordinate.start + sum(part for part in parts if part < 0)
-    return low, low + sum(map(abs, parts))
-
-
 def are_scalars(indices: Sequence[Value]) -> bool:
     return not any(index.type.shape for index in indices)
 
@@ -76,7 +69,7 @@ def are_disjoint(first: Window, second: Window) -> bool:
     """Whether it is certain that two windows on one base share no entry."""
     for a, b in zip(first.coordinates, second.coordinates):
         if not a.indexed and not b.indexed:
-            (low, high), (other_low, other_high) = reach(first, a), reach(second, b)
+            (low, high), (other_low, other_high) = first.reach(a), second.reach(b)
             if high < other_low or other_high < low:
                 return True
     return False

@@ -161,24 +161,6 @@ class View(NamedTuple):
     def shape(self) -> Shape:
         return self.window.shape
 
-    def then(self, inner: View) -> View:
-        window = self.window.then(inner.window)
-        if not inner.indices:
-            return View(window, self.indices)
-        trace, ours, theirs = current(), iter(self.indices), iter(inner.indices)
-        moved = {axis: next(theirs) for axis, c in enumerate(inner.window.coordinates) if c.indexed}
-        coordinates, indices = [], []
-        for old, new in zip(self.window.coordinates, window.coordinates):
-            terms = [next(ours)] if old.indexed else []
-            for axis, step in old.steps:
-                if axis in moved:
-                    terms.append(moved[axis] if step == 1 else trace.apply("multiply", moved[axis], step))
-            while len(terms) > 1:
-                terms.append(trace.apply("add", terms.pop(), terms.pop()))
-            coordinates.append(new._replace(indexed=bool(terms)))
-            indices += terms
-        return View(Window(window.shape, tuple(coordinates)), tuple(indices))
-
 
 class Reshaped(NamedTuple):
     """A step to the same entries in C order."""
@@ -192,7 +174,10 @@ ViewChain: TypeAlias = tuple[View | Reshaped, ...]
 
 def extended(path: ViewChain, step: View | Reshaped) -> ViewChain:
     if path and isinstance(path[-1], View) and isinstance(step, View):
-        return (*path[:-1], path[-1].then(step))
+        window, indices = path[-1]
+        if step.indices:
+            return (*path[:-1], View(*current().compose(window, indices, *step)))
+        return (*path[:-1], View(window.then(step.window), indices))  # a constant needs no trace for this
     if path and isinstance(path[-1], Reshaped) and isinstance(step, Reshaped):
         kept = {guess and guess.rank: guess for guess in path[-1].made_on | step.made_on}
         return (*path[:-1], Reshaped(step.shape, frozenset(kept.values())))
@@ -227,10 +212,7 @@ def strides(shape: Shape, path: ViewChain) -> list[int] | None:
     found = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     for step in path:
         if isinstance(step, View):
-            outer, found = found, [0] * len(step.shape)
-            for coordinate, stride in zip(step.window.coordinates, outer):
-                for axis, by in coordinate.steps:
-                    found[axis] += by * stride
+            found = step.window.strides(found)
         else:
             # Where the old axes do not run on evenly, a new axis has to begin.
             runs: dict[int, int] = {}  # the entries before each run: its stride

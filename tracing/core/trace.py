@@ -21,6 +21,7 @@ from ...base.detours import Detour, detours
 from ...base.errors import NOWHERE, ErrorCode, InLibrary, Location, TransformError
 from ...base.types import Array
 from ...ir.builder import Builder, Renaming
+from ...ir.intervals import Interval, interval_of
 from ...ir.ops import Callback, Check
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 from ..policy.code import Code, code_in
@@ -76,7 +77,7 @@ class Trace(Builder):
         self.root = self.scope = Scope(self.stmts, open=True)
         self.definitions: dict[Value, Stmt] = {}
         self.inlined = 0  # how many of those definitions are copies from other blocks
-        self.bounds: dict[Value, tuple[int, int]] = {}  # inclusive, where known for an integer
+        self.bounds: dict[Value, Interval] = {}  # where known for an integer
         self.fixed: set[Value] = set()  # see Note [Fixed values]
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
@@ -135,14 +136,8 @@ class Trace(Builder):
         """Raise `error(*details)` at run time where `failed` holds. Go on with the details returned."""
         return details if number_in(failed) is False else self.emit(Check(error), failed, *details)
 
-    def bounds_of(self, value: Value) -> tuple[int, int]:
-        """The least and the greatest that the entries of an integer or boolean value can be."""
-        if isinstance(value, Const):
-            return int(value.data.min()), int(value.data.max())
-        if value in self.bounds:
-            return self.bounds[value]
-        dtype = value.type.dtype
-        return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    def bounds_of(self, value: Value) -> Interval:
+        return interval_of(value, self.bounds)
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:

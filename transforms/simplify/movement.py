@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ...ir.elementwise import Cast
 from ...ir.ops import Contract, Iota, Read, Reduce, Reshape, Write, identity
 from ...ir.program import Const, Op, Value, number_in
 from ...ir.window import Coordinate, Window, along
-from ..views import are_disjoint, are_scalars, inverse, other_axes, reach, without
+from ..views import are_disjoint, are_scalars, inverse, other_axes, without
 from .rewriter import Rewriter, View
 
 _LOOK_BACK = 32  # how many writes a read looks through, which keeps the pass linear
@@ -58,22 +57,9 @@ def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value |
         return r.read(base, static.window, *static.indices)
     inner = r.view(base)
     if inner and are_scalars(inner.indices):
-        return _composed(r, inner, window, indices)
+        window, indices = r.compose(inner.window, inner.indices, window, indices)
+        return r.read(inner.base, window, *indices)
     return _written(r, base, window, indices) if are_scalars(indices) else None
-
-
-def _composed(r: Rewriter, inner: View, outer: Window, indices: Sequence[Value]) -> Value:
-    offsets = dict(zip([axis for axis, c in enumerate(outer.coordinates) if c.indexed], indices))
-    window, inner_indices = inner.window.then(outer), iter(inner.indices)
-    coordinates, operands = [], []
-    for before, after in zip(inner.window.coordinates, window.coordinates):
-        terms = [r.apply("multiply", offsets[axis], step) for axis, step in before.steps if axis in offsets]
-        terms += [next(inner_indices)] if before.indexed else []
-        if not are_scalars(terms):
-            terms = [r.broadcast(term, outer.shape) for term in terms]
-        operands += [reduce(lambda a, b: r.apply("add", a, b), terms)] if terms else []
-        coordinates.append(after._replace(indexed=bool(terms)))
-    return r.read(inner.base, Window(window.shape, tuple(coordinates)), *operands)
 
 
 def _written(r: Rewriter, base: Value, window: Window, indices: tuple[Value, ...]) -> Value | None:
@@ -104,7 +90,7 @@ def _fewer_indices(r: Rewriter, view: View) -> View | None:
         if extent != GROWING and (part := _as_coordinate(r, index)):
             static = Coordinate(coordinate.start + part.start, coordinate.steps + part.steps)
             (static,) = Window.of(view.window.shape, [static]).coordinates
-            low, high = reach(view.window, static)
+            low, high = view.window.reach(static)
             if low >= 0 and high < extent:  # else a check fails first, and this never runs
                 coordinates[axis] = static
                 continue

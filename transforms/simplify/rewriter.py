@@ -18,8 +18,7 @@ from ...ir.elementwise import Elementwise
 from ...ir.ops import Callback, Read, Write
 from ...ir.program import Block, Const, Op, Stmt, Value, Var
 from ...ir.window import Window
-from ..ranges import Ranges
-from ..views import reach
+from .ranges import Ranges
 
 SMALL = 1024  # the most entries of a constant that folding makes
 
@@ -91,7 +90,7 @@ class Rewriter(Builder):
         indices = iter(operands[-op.window.index_count :])
         for coordinate, extent in zip(op.window.coordinates, operands[0].type.shape):
             if coordinate.indexed:
-                (low, high), (first, last) = reach(op.window, coordinate), self.ranges.interval(next(indices))
+                (low, high), (first, last) = op.window.reach(coordinate), self.ranges.interval(next(indices))
                 if extent == GROWING or low + first < 0 or high + last >= extent:
                     return False
         return True

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ....base.errors import ErrorCode, Location
 from ....base.forms import Kind, Leaf, Static
 from ....base.types import FLAG
+from ....ir.intervals import hull
 from ....ir.ops import If
 from ....ir.program import Block, Const, Value
 from ...core.decisions import Unroll
@@ -263,6 +264,5 @@ def _joined(flag: Traced, form: Leaf, output: Value, first: Value, second: Value
     ):
         output = value_of(flag if first.data else negation(flag))
     elif form.type.dtype.kind == "i" and not form.type.shape:
-        lows, highs = zip(trace.bounds_of(first), trace.bounds_of(second))
-        trace.bounds[output] = min(lows), max(highs)
+        trace.bounds[output] = hull(map(trace.bounds_of, (first, second)))
     return wrap(output, form.kind)

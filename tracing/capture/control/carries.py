@@ -22,6 +22,7 @@ import numpy as np
 from ....base.errors import ErrorCode, Location
 from ....base.forms import Kind, Leaf, Static
 from ....base.types import FLAG, INDEX, Type
+from ....ir.intervals import index_interval
 from ....ir.ops import Loop
 from ....ir.program import Block, Const, Value, Var
 from ....ir.window import Window
@@ -193,7 +194,7 @@ class Rolling:
         params = [
             Var(type) for type in (INDEX, *(form.type for form in forms), *(cell.type for cell in self.cells))
         ]
-        trace.bounds[params[0]] = 0, max(trace.bounds_of(self.count)[1] - 1, 0)
+        trace.bounds[params[0]] = index_interval(trace.bounds_of(self.count))
         if trace.is_fixed(self.count):
             trace.fixed.update(param for k, param in enumerate(params, -1) if k not in self.varying)
         with trace.inside(Scope(site=self.site)) as scope:

@@ -8,13 +8,14 @@ from typing import Any
 
 from ....base.forms import Kind
 from ....base.types import BOOL, FLOAT64, INT64
+from ....ir.intervals import INTERVALS, Interval, limits
 from ....ir.program import Value
 from ...core.operands import static, value_of
 from ...core.registry import implements
 from ...core.trace import Raises, current
 from ...core.traced import Traced, wrap
 
-LOWEST, HIGHEST = -(2**63), 2**63 - 1
+LOWEST, HIGHEST = limits(INT64)
 OVERFLOW = Raises(OverflowError, "a traced Python int does not fit in 64 bits")
 _BY_ZERO = Raises(ZeroDivisionError, "integer division or modulo by zero")
 
@@ -33,8 +34,17 @@ def _on_floats(name: str, *numbers: Any) -> Any:
     return _number(current().apply(name, *(value_of(x, FLOAT64) for x in numbers)))
 
 
-def _bounds(x: Any) -> tuple[int, int]:
+def _bounds(x: Any) -> Interval:
     return current().bounds_of(x.read()) if isinstance(x, Traced) else (int(x), int(x))
+
+
+def _exact(name: str, *numbers: Any) -> Interval:
+    """Bounds on what Python would give, which may not fit in 64 bits."""
+    return INTERVALS[name](*map(_bounds, numbers)) or (LOWEST, HIGHEST)
+
+
+def _on_ints(name: str, *numbers: Any) -> Any:
+    return _number(current().apply(name, *(value_of(x, INT64) for x in numbers)), *_exact(name, *numbers))
 
 
 def _raise_if(failed: Any, error: Raises) -> None:
@@ -46,12 +56,11 @@ def _arithmetic(python: Callable[[Any, Any], Any], name: str) -> None:
     def apply(a: Any, b: Any) -> Any:
         if _any_float(a, b):
             return _on_floats(name, a, b)
-        trace, x, y = current(), value_of(a, INT64), value_of(b, INT64)
-        result = trace.apply(name, x, y)
-        corners = [python(p, q) for p in _bounds(a) for q in _bounds(b)]
-        if min(corners) < LOWEST or max(corners) > HIGHEST:
-            trace.check(_wrapped(name, x, y, result), OVERFLOW)
-        return _number(result, min(corners), max(corners))
+        x, y = value_of(a, INT64), value_of(b, INT64)
+        result, (low, high) = current().apply(name, x, y), _exact(name, a, b)
+        if low < LOWEST or high > HIGHEST:
+            current().check(_wrapped(name, x, y, result), OVERFLOW)
+        return _number(result, low, high)
 
 
 def _wrapped(name: str, x: Value, y: Value, result: Value) -> Value:
@@ -87,12 +96,10 @@ def _floor_divide(a: Any, b: Any) -> Any:
     if _any_float(a, b):
         return _on_floats("floor_divide", a, b)
     _require_divisor(b)
-    (low, high), (least, most) = _bounds(a), _bounds(b)
-    if low == LOWEST and least <= -1 <= most:
+    least, most = _bounds(b)
+    if _bounds(a)[0] == LOWEST and least <= -1 <= most:
         _raise_if((a == LOWEST) & (b == -1), OVERFLOW)
-    corners = [p // q for p in (low, high) for q in (least, most)] if least > 0 else [LOWEST, HIGHEST]
-    quotient = current().apply("floor_divide", value_of(a, INT64), value_of(b, INT64))
-    return _number(quotient, min(corners), max(corners))
+    return _on_ints("floor_divide", a, b)
 
 
 @implements(operator.mod)
@@ -100,9 +107,7 @@ def _remainder(a: Any, b: Any) -> Any:
     if _any_float(a, b):
         return _on_floats("remainder", a, b)
     _require_divisor(b)
-    least, most = _bounds(b)
-    remainder = current().apply("remainder", value_of(a, INT64), value_of(b, INT64))
-    return _number(remainder, min(least + 1, 0), max(most - 1, 0))
+    return _on_ints("remainder", a, b)
 
 
 @implements(divmod)
@@ -147,10 +152,9 @@ def _positive(a: Any) -> Any:
 def _absolute(a: Any) -> Any:
     if _any_float(a):
         return _on_floats("absolute", a)
-    low, high = _bounds(a)
-    if low == LOWEST:
+    if _bounds(a)[0] == LOWEST:
         _raise_if(a == LOWEST, OVERFLOW)
-    return _number(current().apply("absolute", value_of(a, INT64)), 0, max(-low, high))
+    return _on_ints("absolute", a)
 
 
 def _require_ints(*numbers: Any) -> None:

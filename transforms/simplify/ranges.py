@@ -7,18 +7,15 @@ A sum that might wrap around has neither.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
+from ...base.types import INDEX
+from ...ir.elementwise import Cast, Elementwise, Select
+from ...ir.intervals import INTERVALS, Interval, hull, index_interval, interval_of, limits, subtract
+from ...ir.ops import Check, Iota, Read, Reduce, Reshape, Write
+from ...ir.program import Const, Op, Value
 
-from ..base.types import INDEX, DType
-from ..ir.elementwise import Cast, Elementwise, Select
-from ..ir.ops import Check, Iota, Read, Reduce, Reshape, Write
-from ..ir.program import Const, Op, Value
-
-Interval: TypeAlias = tuple[int, int]  # both ends included
 _MOST_TERMS = 8
 
 
@@ -36,11 +33,6 @@ class Linear(NamedTuple):
 _ZERO = Linear({}, 0)
 
 
-@cache
-def limits(dtype: DType) -> Interval:
-    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
-
-
 class Ranges:
     def __init__(self) -> None:
         self.intervals: dict[Value, Interval] = {}
@@ -48,22 +40,22 @@ class Ranges:
         self.counts: dict[Value, tuple[int, Linear]] = {}  # per loop index: its turn, and the loop's count
 
     def interval(self, value: Value) -> Interval:
-        if isinstance(value, Const) and value not in self.intervals:
-            self.intervals[value] = int(value.data.min()), int(value.data.max())
+        if value not in self.intervals and isinstance(value, Const):
+            self.intervals[value] = interval_of(value, {})
         return self.intervals.get(value) or limits(value.type.dtype)
 
     def enter_loop(self, index: Value, count: Value) -> None:
-        self.intervals[index] = 0, max(self.interval(count)[1] - 1, 0)
+        self.intervals[index] = index_interval(self.interval(count))
         self.counts[index] = len(self.counts), self._form(count)
 
     def difference(self, a: Value, b: Value) -> Interval:
         """Bounds on a - b, taken without wrapping."""
-        plain = _subtract(self.interval(a), self.interval(b))
+        plain = subtract(self.interval(a), self.interval(b))
         return self._narrowed(plain, self._form(a).plus(self._form(b), -1)) if a.type == INDEX else plain
 
     def exact(self, name: str, operands: Sequence[Value]) -> tuple[Interval, Linear | None] | None:
         """Bounds on an integer primitive's result before it wraps, and its linear form."""
-        interval = _RULES[name](*map(self.interval, operands)) if name in _RULES else None
+        interval = INTERVALS[name](*map(self.interval, operands)) if name in INTERVALS else None
         if interval is None:
             return None
         form = self._combined(name, operands) if operands[0].type == INDEX else None
@@ -111,8 +103,7 @@ class Ranges:
             sources = operands[:1]
         else:
             return None
-        lows, highs = zip(*map(self.interval, sources))
-        return min(lows), max(highs)
+        return hull(map(self.interval, sources))
 
     def _form(self, value: Value) -> Linear:
         if isinstance(value, Const):
@@ -139,42 +130,3 @@ class Ranges:
             if factor > 0:
                 form = form.plus(self.counts[index][1], factor).plus(Linear({}, -factor))
         return form.offset + sum(f * self.interval(atom)[f > 0] for atom, f in form.terms.items())
-
-
-def _subtract(a: Interval, b: Interval) -> Interval:
-    return a[0] - b[1], a[1] - b[0]
-
-
-def _multiply(a: Interval, b: Interval) -> Interval:
-    corners = [x * y for x in a for y in b]
-    return min(corners), max(corners)
-
-
-def _floor_divide(a: Interval, b: Interval) -> Interval | None:
-    corners = [x // y for x in a for y in b] if b[0] > 0 else []
-    return (min(corners), max(corners)) if corners else None
-
-
-def _bitwise_and(a: Interval, b: Interval) -> Interval | None:
-    highs = [high for low, high in (a, b) if low >= 0]
-    return (0, min(highs)) if highs else None
-
-
-def _mixed_bits(a: Interval, b: Interval) -> Interval | None:
-    return (0, 2 ** max(a[1], b[1]).bit_length() - 1) if min(a[0], b[0]) >= 0 else None
-
-
-_RULES: dict[str, Callable[..., Interval | None]] = {
-    "add": lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    "subtract": _subtract,
-    "multiply": _multiply,
-    "negative": lambda a: (-a[1], -a[0]),
-    "absolute": lambda a: (max(a[0], -a[1], 0), max(-a[0], a[1])),
-    "maximum": lambda a, b: (max(a[0], b[0]), max(a[1], b[1])),
-    "minimum": lambda a, b: (min(a[0], b[0]), min(a[1], b[1])),
-    "floor_divide": _floor_divide,
-    "remainder": lambda a, b: (0, b[1] - 1) if b[0] > 0 else None,
-    "bitwise_and": _bitwise_and,
-    "bitwise_or": _mixed_bits,
-    "bitwise_xor": _mixed_bits,
-}
