@@ -21,10 +21,10 @@ Renaming: TypeAlias = dict[Value, Value]
 class Builder:
     """Appends to the innermost open block. New statements take `at` and `derived` from here."""
 
-    def __init__(self, at: Location = NOWHERE) -> None:
+    def __init__(self, at: Location = NOWHERE, derived: bool = False) -> None:
         self.stmts: list[Stmt] = []
         self.at = at
-        self.derived = False
+        self.derived = derived
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
         results = tuple(map(Var, op.infer([operand.type for operand in operands], regions)))

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from ..base.errors import InvalidIR, Location
+from ..base.errors import NOWHERE, InvalidIR, Location
 from ..base.once import cached_property
 from ..base.types import Array, Type
 
@@ -143,6 +143,11 @@ class Block:
     @property
     def result_types(self) -> tuple[Type, ...]:
         return tuple(result.type for result in self.results)
+
+    @property
+    def at(self) -> Location:
+        """Where it ends."""
+        return self.stmts[-1].at if self.stmts else NOWHERE
 
     @cached_property
     def captures(self) -> tuple[Var, ...]:

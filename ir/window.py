@@ -37,6 +37,9 @@ class Coordinate(NamedTuple):
         return "+".join(terms).replace("+-", "-")
 
 
+_INDEXED = Coordinate(indexed=True)
+
+
 def along(axis: int, start: int = 0, step: int = 1) -> Coordinate:
     """The coordinate that follows one window axis."""
     return Coordinate(start, ((axis, step),))
@@ -69,9 +72,18 @@ class Window(NamedTuple):
         return Window.of(shape, [Coordinate() if n == 1 else along(axis) for n, axis in zip(base, axes)])
 
     @staticmethod
-    def row(base: Shape) -> Window:
-        """`x[i]`, for a scalar index operand."""
-        return Window.of(base[1:], [Coordinate(indexed=True), *map(along, range(len(base) - 1))])
+    def row(base: Shape, axis: int = 0, at: Coordinate = _INDEXED) -> Window:
+        """`x[i]`, or the like along another axis. By default i is a scalar index operand."""
+        others = [along(k) for k in range(len(base) - 1)]
+        return Window.of(base[:axis] + base[axis + 1 :], [*others[:axis], at, *others[axis:]])
+
+    def stacked(self, stack: Shape, shared: bool = False) -> Window:
+        """The same window on each of a stack of bases, or else once for each on a base that they share."""
+        depth = len(stack)
+        moved = [
+            c._replace(steps=tuple((depth + axis, by) for axis, by in c.steps)) for c in self.coordinates
+        ]
+        return Window.of(stack + self.shape, moved if shared else [*map(along, range(depth)), *moved])
 
     @property
     def index_count(self) -> int:

@@ -18,7 +18,7 @@ from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ..ir.program import Block, Const, Stmt, Value, Var
-from ..ir.window import Coordinate, Window, along
+from ..ir.window import Window
 from .contractions import with_shared_factors
 
 _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if both sides ran
@@ -89,8 +89,7 @@ def _batched_rules(op: Custom, stmt: Stmt, mapped: list[bool], size: int) -> Cus
         return batch(op.pushforward(wanted), mapped + results + mapped, size)
 
     def pullback(wanted: tuple[bool, ...]) -> Block:
-        rule, b = batch(op.pullback(wanted), mapped + results + results, size), Builder(at)
-        b.derived = True
+        rule, b = batch(op.pullback(wanted), mapped + results + results, size), Builder(at, derived=True)
 
         def summed(*params: Value) -> list[Value]:  # an operand that all examples share collects from each
             pairs = zip(b.inline(rule, params), mapped)
@@ -154,10 +153,10 @@ class _Batcher(Builder):
                     Contract(first + left, second + right, (label, *out)), *map(self.renamed, operands)
                 )
             case Read(window):
-                wide = self.window(window, operands[0] in self.varying)
+                wide = window.stacked((self.size,), shared=operands[0] not in self.varying)
                 return self.emit(Read(wide), self.renamed(operands[0]), *self.indices(operands[1:], wide))
             case Write(window, combine):
-                wide = self.window(window, True)
+                wide = window.stacked((self.size,))
                 return self.emit(
                     Write(wide, combine), *map(self.stacked, operands[:2]), *self.indices(operands[2:], wide)
                 )
@@ -184,13 +183,6 @@ class _Batcher(Builder):
         x, *flags = self.emit(op, a, self.reshape(sides, (*rows, size * width)))
         x = self.transpose(self.reshape(x, sides.type.shape), [last - 1, *range(last - 1), last])
         return [x, *(self.broadcast(flag, (size, *flag.type.shape)) for flag in flags)]
-
-    def window(self, window: Window, base_varies: bool) -> Window:
-        shifted = [
-            c._replace(steps=tuple((axis + 1, by) for axis, by in c.steps)) for c in window.coordinates
-        ]
-        leading: list[Coordinate] = [along(0)] if base_varies else []
-        return Window.of((self.size, *window.shape), leading + shifted)
 
     def indices(self, indices: Sequence[Value], window: Window) -> list[Value]:
         def widened(index: Value) -> Value:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from ...ir.dataflow import carries_of
 from ...ir.ops import Loop, Write
 from ...ir.program import Block, Stmt, Value, number_in
-from ...ir.window import Coordinate, Window, along
+from ...ir.window import Window
 
 _MOST_PIECES = 64  # each piece is compared with all before it
 
@@ -41,12 +41,7 @@ def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
 def _fills_slices(write: Stmt, count: int | None) -> bool:
     """Whether this is `x[..., i, ...] = update` along an axis of extent `count`."""
     shape = write.results[0].type.shape
-    for axis in (axis for axis, extent in enumerate(shape) if extent == count):
-        coordinates = [along(k) for k in range(len(shape) - 1)]
-        coordinates.insert(axis, Coordinate(indexed=True))
-        if write.op == Write(Window.of(shape[:axis] + shape[axis + 1 :], coordinates)):
-            return True
-    return False
+    return any(n == count and write.op == Write(Window.row(shape, axis)) for axis, n in enumerate(shape))
 
 
 def _users(block: Block) -> defaultdict[Value, list[Stmt | None]]:

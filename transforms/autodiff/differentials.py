@@ -59,8 +59,8 @@ def has_slope(op: Elementwise, k: int) -> bool:
 
 class FlowBuilder(Builder):
     def __init__(self, at: Location = NOWHERE) -> None:
-        super().__init__(at)
-        self.derived, self.in_loop = True, False
+        super().__init__(at, derived=True)
+        self.in_loop = False
         self.discarding: set[Stmt] = set()  # the loops that were seen to mask a flow that came in whole
 
     def hedged(self, mask: Value) -> Value:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from ...base.types import INT64, Type
 from ...ir.builder import Builder, Renaming
 from ...ir.dataflow import Node
-from ...ir.ops import If, Loop, Scan, Write
+from ...ir.ops import Scan, Write
 from ...ir.program import Block, Const, Stmt, Value
 from ...ir.terms import Term, call, where
-from ...ir.window import Coordinate, Window, along
+from ...ir.window import Coordinate, Window
+from ..inlining import replaced
 from ..views import is_distinct
 from .activity import active_values
 from .constancy import Guards, guarded, reconsidered
@@ -29,7 +31,7 @@ def prepared(
     function = reconsidered(function, wrt)
     active = active_values(function, wrt, outputs)
     if any(_needs_expanding(stmt, active) for stmt in function.walk()):
-        function = _rebuilt(Builder(), function, active, {})
+        function = replaced(function, partial(_expanded, active))
         active = active_values(function, wrt, outputs)
     function, guards = (function, {}) if linear else guarded(function, active)
     return function, active_values(function, wrt, outputs) if guards else active, guards
@@ -39,33 +41,20 @@ def _needs_expanding(stmt: Stmt, active: set[Node]) -> bool:
     return isinstance(stmt.op, Scan | Write) and stmt.op.combine not in (None, "add") and stmt in active
 
 
-def _rebuilt(b: Builder, block: Block, active: set[Node], names: Renaming) -> Block:
-    with b.nested() as stmts:
-        for stmt in block.stmts:
-            operands = [names.get(x, x) for x in stmt.operands]
-            regions = stmt.regions
-            if isinstance(stmt.op, If | Loop):
-                regions = tuple(_rebuilt(b, region, active, names) for region in regions)
-            b.at, b.derived = stmt.at, stmt.derived
-            if not _needs_expanding(stmt, active):
-                names.update(zip(stmt.results, b.emit(stmt.op, *operands, regions=regions)))
-            elif isinstance(stmt.op, Scan):
-                names[stmt.results[0]] = _recurrence(b, stmt.op, *operands)
-            elif isinstance(stmt.op, Write):
-                names[stmt.results[0]] = _combined_write(b, stmt.op, *operands)
-    return Block(block.params, tuple(stmts), tuple(names.get(x, x) for x in block.results))
+def _expanded(active: set[Node], b: Builder, stmt: Stmt, names: Renaming) -> list[Value] | None:
+    if not _needs_expanding(stmt, active):
+        return None
+    expand: Callable[..., Value] = _recurrence if isinstance(stmt.op, Scan) else _combined_write
+    return [expand(b, stmt.op, *(names.get(x, x) for x in stmt.operands))]
 
 
 def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
     """A loop has no division to fail at the zeros of a running product."""
     shape, axis = x.type.shape, op.axis
 
-    def layer(at: Coordinate) -> Window:
-        steps = [at if k == axis else along(k - (k > axis)) for k in range(len(shape))]
-        return Window.of(shape[:axis] + shape[axis + 1 :], steps)
+    first, following = (Window.row(shape, axis, at) for at in (Coordinate(), Coordinate(1, indexed=True)))
 
     def step(i: Value, out: Value, running: Value, ties: Value) -> list[Value]:
-        following = layer(Coordinate(1, indexed=True))
         old, new, count = Term(b, running), Term(b, b.read(x, following, i)), Term(b, ties)
         result = call(op.combine, old, new)
         if op.combine != "multiply":  # a running mean of the entries that tie, so that they share equally
@@ -74,9 +63,9 @@ def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
             result = where(tied, old - (old - new) / count, result)
         return [b.write(out, following, result.value, i), result.value, count.value]
 
-    first = b.read(x, layer(Coordinate()))
-    out = b.write(Const(x.type, 0), layer(Coordinate()), first)
-    return b.loop(shape[axis] - 1, [out, first, Const(first.type, 1)], step)[1]
+    start = b.read(x, first)
+    out = b.write(Const(x.type, 0), first, start)
+    return b.loop(shape[axis] - 1, [out, start, Const(start.type, 1)], step)[1]
 
 
 def _combined_write(b: Builder, op: Write, base: Value, update: Value, *indices: Value) -> Value:

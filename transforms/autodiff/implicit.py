@@ -77,13 +77,8 @@ class _System:
     def emit(self, b: Builder, solve: Block, operands: Sequence[Value]) -> tuple[Value, ...]:
         return b.emit(Custom(cache(self.pushforward), cache(self.pullback)), *operands, regions=[solve])
 
-    def builder(self) -> Builder:
-        b = Builder(self.at)
-        b.derived = True
-        return b
-
     def pushforward(self, varying: tuple[bool, ...]) -> Block:
-        b, types = self.builder(), self.residual.param_types
+        b, types = Builder(self.at, derived=True), self.residual.param_types
         wrt = tuple(k for k, varies in enumerate(varying) if varies)
 
         def rule(*params: Value) -> list[Value]:
@@ -95,7 +90,7 @@ class _System:
         return simplify(b.block([*types, *types[: self.count]], rule))
 
     def pullback(self, varying: tuple[bool, ...]) -> Block:
-        b, types = self.builder(), self.residual.param_types
+        b, types = Builder(self.at, derived=True), self.residual.param_types
         wrt = tuple(k for k, varies in enumerate(varying) if varies)
 
         def rule(*params: Value) -> list[Value]:
@@ -114,7 +109,7 @@ class _System:
 
     def _product(self, transposed: bool) -> Block:
         """That for x, from one vector to one vector."""
-        b, linear = self.builder(), self.linearised(tuple(self.unknowns), transposed)
+        b, linear = Builder(self.at, derived=True), self.linearised(tuple(self.unknowns), transposed)
 
         def body(*params: Value) -> list[Value]:
             seeds = _unpacked(Term(b, params[-1]), self.r_types if transposed else self.x_types)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ...base.errors import NOWHERE
 from ...base.types import Type
 from ...ir.builder import Builder
 from ...ir.ops import Contract, CoreOp
@@ -29,8 +28,7 @@ def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwar
     one_row = simplify(mode(function, wrt, outputs, sparse=True))
     mapped = [False] * len(function.params) + [True] * len(seeded)
     rows = (_row_by_row if _is_worth_unrolling(one_row, total) else batch)(one_row, mapped, max(total, 1))
-    b = Builder(function.stmts[-1].at if function.stmts else NOWHERE)
-    b.derived = True
+    b = Builder(function.at, derived=True)
 
     def basis(type: Type, start: int) -> Value:
         shape = (max(total, 1), type.size)
@@ -64,8 +62,7 @@ def _is_worth_unrolling(one_row: Block, rows: int) -> bool:
 
 def _row_by_row(function: Block, mapped: Sequence[bool], size: int) -> Block:
     """As `batch`, with a copy of the function for each row."""
-    b = Builder(function.stmts[-1].at if function.stmts else NOWHERE)
-    b.derived = True
+    b = Builder(function.at, derived=True)
 
     def stacked(type: Type) -> Type:
         return Type(type.dtype, (size, *type.shape))
@@ -83,4 +80,4 @@ def _row_by_row(function: Block, mapped: Sequence[bool], size: int) -> Block:
 
 
 def _row(stack: Type, k: int) -> Window:
-    return Window.of(stack.shape[1:], [Coordinate(k), *map(along, range(stack.rank - 1))])
+    return Window.row(stack.shape, at=Coordinate(k))

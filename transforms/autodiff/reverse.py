@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import compress
 
-from ...base.errors import NOWHERE, Location
+from ...base.errors import Location
 from ...base.types import BOOL, FLOAT32, INT64, Type
 from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
@@ -37,7 +37,7 @@ def pull_back(
     is being transposed. Simplify the function first: what the forward pass saves is decided here.
     """
     function, active, guards = prepared(function, wrt, outputs, linear)
-    sweep = _Sweep(active, guards, function.stmts[-1].at if function.stmts else NOWHERE)
+    sweep = _Sweep(active, guards, function.at)
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):

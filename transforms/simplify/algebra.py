@@ -82,11 +82,6 @@ def _subtract(r: Rewriter, a: Value, b: Value) -> Value | None:
     return r.apply("add", a, *negated) if negated else None
 
 
-def _negative(r: Rewriter, a: Value) -> Value | None:
-    negated = r.made_by("negative", a)
-    return negated[0] if negated else None
-
-
 def _under_the_root(r: Rewriter, length: Value) -> Value | None:
     """The sum of squares that a norm, a standard deviation or a hypotenuse is the root of."""
     if view := r.view(length):
@@ -161,9 +156,8 @@ def _bitwise(absorbing: bool) -> Callable[[Rewriter, Value, Value], Value | None
     return rule
 
 
-def _invert(r: Rewriter, a: Value) -> Value | None:
-    inverted = r.made_by("invert", a)
-    return inverted[0] if inverted else None
+def _involution(name: str) -> Callable[[Rewriter, Value], Value | None]:
+    return lambda r, a: next(iter(r.made_by(name, a)), None)
 
 
 def _by_difference(
@@ -205,13 +199,13 @@ def _is_shifted_by_maximum(r: Rewriter, value: Value) -> bool:
 _RULES: dict[str, Callable[..., Value | None]] = {
     "add": _add,
     "subtract": _subtract,
-    "negative": _negative,
+    "negative": _involution("negative"),
     "multiply": _multiply,
     "divide": _divide,
     "power": _power,
     "bitwise_and": _bitwise(absorbing=False),
     "bitwise_or": _bitwise(absorbing=True),
-    "invert": _invert,
+    "invert": _involution("invert"),
     "hedge": lambda r, mask: mask if number_in(mask) else None,
     "less": _by_difference(lambda low, high, a, b: _verdict(high < 0, low >= 0)),
     "less_equal": _by_difference(lambda low, high, a, b: _verdict(high <= 0, low > 0)),

@@ -30,8 +30,7 @@ def dot(*factors: Term) -> Term:
 def window_of(x: Term, core: Shape, *coordinates: Coordinate) -> Window:
     """The same window on each of a stack. The coordinates are of x's last axes, and count axes in `core`."""
     stack = shape_of(x)[: len(shape_of(x)) - len(coordinates)]
-    moved = [c._replace(steps=tuple((len(stack) + axis, by) for axis, by in c.steps)) for c in coordinates]
-    return Window.of(stack + core, [*map(along, range(len(stack))), *moved])
+    return Window(core, coordinates).stacked(stack)
 
 
 def view(x: Term, core: Shape, *coordinates: Coordinate) -> Term:
