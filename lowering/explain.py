@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from ..base.errors import NOWHERE
 from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
-from .loops import Body, Branch, Call, For, Parallel, Product, Step, walk
+from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, walk
 from .schedule.cost import Costs
 from .schedule.memory import Memory, plan_memory
 
@@ -38,10 +38,12 @@ def _describe(body: Body, memory: Memory, costs: Costs, threads: int, indent: st
             elif inner:
                 yield f"{indent}branch  [{_lines([step])}]"
             yield from inner
-        elif isinstance(step, Call) and step.rare:
+        elif isinstance(step, ExternalCall) and step.rare:
             yield f"{indent}second run that leaves out discarded entries, if a derivative is not finite"
-        elif step.bodies or isinstance(step, Product | Call):
-            calls_back = any(isinstance(s, Call) and isinstance(s.callee, Stmt) for s, _ in walk([step]))
+        elif step.bodies or isinstance(step, Product | ExternalCall):
+            calls_back = any(
+                isinstance(s, ExternalCall) and isinstance(s.callee, Stmt) for s, _ in walk([step])
+            )
             if costs.duration(step) < least and not calls_back:
                 omitted += 1
             else:
@@ -61,7 +63,7 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
                 math.prod(axis.extent for axis in side) for side in (step.rows, step.summed, step.columns)
             )
             facts.append("matrix product " + " x ".join(map(str, sides)))
-        elif isinstance(step, Call):
+        elif isinstance(step, ExternalCall):
             facts.append("Python callback" if isinstance(step.callee, Stmt) else "library routine")
     if largest:
         facts.append(f"vector width {max(step.width for step, _ in steps if isinstance(step, For))}")

@@ -248,7 +248,7 @@ class Product(Step):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Call(Step):
+class ExternalCall(Step):
     """A routine on contiguous blocks, or the Python callback of a statement."""
 
     callee: Routine | Stmt
@@ -312,10 +312,10 @@ def in_loops(axes: Sequence[Axis], step: Step, width: int = 1) -> Step:
     return step
 
 
-Path: TypeAlias = tuple[Step, ...]
+Nesting: TypeAlias = tuple[Step, ...]
 
 
-def walk(body: Iterable[Step], path: Path = ()) -> Iterator[tuple[Step, Path]]:
+def walk(body: Iterable[Step], path: Nesting = ()) -> Iterator[tuple[Step, Nesting]]:
     """Every step in order, with the steps that enclose it."""
     for step in body:
         yield step, path
@@ -323,7 +323,7 @@ def walk(body: Iterable[Step], path: Path = ()) -> Iterator[tuple[Step, Path]]:
             yield from walk(inner, (*path, step))
 
 
-def vector_loop(path: Path) -> For | None:
+def vector_loop(path: Nesting) -> For | None:
     """The loop across whose lanes a step with this path runs."""
     for step in reversed(path):
         if isinstance(step, EachLane):

@@ -15,14 +15,14 @@ from .cpython import WORD, keep_forever, python_api
 from .link.compiler import Library, object_code
 
 Word = Val | int
-Body = Callable[..., "Word | None"]
+Definition = Callable[..., "Word | None"]
 
 
 def _val(x: Word) -> Val:
     return x if isinstance(x, Val) else i64(x)
 
 
-class Code:
+class Writer:
     """A function being written, all of whose values are words or conditions."""
 
     def __init__(self, function: Function) -> None:
@@ -114,7 +114,7 @@ class Code:
         return self.get(now)
 
 
-def write_module(functions: Mapping[str, Body]) -> Module:
+def write_module(functions: Mapping[str, Definition]) -> Module:
     """Define each `body(code, *words)` under its name, callees first. All return a word, by default 0.
 
     Those named "gf_..." are exported, and the others inlined.
@@ -127,11 +127,13 @@ def write_module(functions: Mapping[str, Body]) -> Module:
     return module
 
 
-def _adapt(body: Body) -> Callable[..., Val]:
-    return lambda function, *params: _val(body(Code(function), *params) or 0)
+def _adapt(body: Definition) -> Callable[..., Val]:
+    return lambda function, *params: _val(body(Writer(function), *params) or 0)
 
 
-def load(functions: Mapping[str, Body], imports: Mapping[str, int], thorough: bool = False) -> dict[str, int]:
+def load(
+    functions: Mapping[str, Definition], imports: Mapping[str, int], thorough: bool = False
+) -> dict[str, int]:
     """Compile and link for the life of the process. Gives the address of each export."""
     module = write_module(functions)
     unknown = module.globals.keys() - imports.keys()

@@ -19,7 +19,7 @@ from ..lowering import abi
 from ..lowering.llvm import Val
 from . import layout, native
 from .cpython import WORD
-from .native import Code, Word
+from .native import Word, Writer
 
 # Note [Unlike tapes]
 # A kernel's k-th slot gets the k-th tape. If one kernel needs a long first tape, another a long second and
@@ -40,7 +40,7 @@ _HUGE_FROM = 4 * 2**20  # as in NumPy
 
 
 @contextmanager
-def _idle_stack(c: Code) -> Iterator[Val]:
+def _idle_stack(c: Writer) -> Iterator[Val]:
     """The GIL guards it, where there is one."""
     stack, needs_lock = c.symbol("gf_idle"), not layout.is_plain_cpython()
     if needs_lock:
@@ -51,13 +51,13 @@ def _idle_stack(c: Code) -> Iterator[Val]:
         c.publish(stack, _LOCK, 0)
 
 
-def _exchange(c: Code, base: Val, offset: int, new: Word) -> Val:
+def _exchange(c: Writer, base: Val, offset: int, new: Word) -> Val:
     old = c.get(base, offset)
     c.put(base, offset, new)
     return old
 
 
-def _take(c: Code) -> Val:
+def _take(c: Writer) -> Val:
     """An idle workspace, or null."""
     with _idle_stack(c) as stack:
         space = c.get(stack, _TOP)
@@ -66,7 +66,7 @@ def _take(c: Code) -> Val:
     return space
 
 
-def _give_back(c: Code, space: Val) -> None:
+def _give_back(c: Writer, space: Val) -> None:
     c.put(space, _PASSED_OVER, 0)
     with _idle_stack(c) as stack:
         below = _exchange(c, stack, _TOP, space)
@@ -75,7 +75,7 @@ def _give_back(c: Code, space: Val) -> None:
             c.call("gf_expire", space)
 
 
-def _expire(c: Code, top: Val) -> None:
+def _expire(c: Writer, top: Val) -> None:
     """Free the workspaces below the top one, if calls have stopped overlapping."""
     below, now = c.get(top, _NEXT), c.nanoseconds()
     with c.when(c.equal(c.get(below, _PASSED_OVER), 0)):
@@ -84,7 +84,7 @@ def _expire(c: Code, top: Val) -> None:
         c.call("gf_free_chain", _exchange(c, top, _NEXT, 0))
 
 
-def _free_tapes(c: Code, space: Val) -> None:
+def _free_tapes(c: Writer, space: Val) -> None:
     c.put(space, _MOST_GROWN, 0)
     tapes = _exchange(c, space, TAPES, 0)
     with c.loop(0, _exchange(c, space, TAPE_COUNT, 0)) as k:
@@ -92,7 +92,7 @@ def _free_tapes(c: Code, space: Val) -> None:
     c.call("PyMem_RawFree", tapes)
 
 
-def _free_chain(c: Code, first: Val) -> None:
+def _free_chain(c: Writer, first: Val) -> None:
     cursor = c.local()
     c.put(cursor, 0, first)
     with c.repeat(lambda: c.differ(c.get(cursor), 0)):
@@ -103,13 +103,13 @@ def _free_chain(c: Code, first: Val) -> None:
         c.call("PyMem_RawFree", space)
 
 
-def _free_idle(c: Code) -> None:
+def _free_idle(c: Writer) -> None:
     with _idle_stack(c) as stack:
         first = _exchange(c, stack, _TOP, 0)
     c.call("gf_free_chain", first)
 
 
-def _enlarge(c: Code, space: Val, size: Val, tapes: Val) -> Val:
+def _enlarge(c: Writer, space: Val, size: Val, tapes: Val) -> Val:
     """This workspace, or a new one for null, with such an arena and so many tapes. Null if it had to go."""
     with c.when(c.equal(space, 0)):
         new = c.call("PyMem_RawCalloc", 1, _END)
@@ -141,31 +141,31 @@ def _enlarge(c: Code, space: Val, size: Val, tapes: Val) -> Val:
     return space
 
 
-def _ask_for_huge_pages(c: Code, block: Val, size: Val) -> None:
+def _ask_for_huge_pages(c: Writer, block: Val, size: Val) -> None:
     if sys.platform == "linux" and os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
         with c.when(c.op("icmp uge", size, _HUGE_FROM)):
             c.call("madvise", c.op("and", block, -mmap.PAGESIZE), size, 14)  # MADV_HUGEPAGE
 
 
 @contextmanager
-def _each_tape(c: Code, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> Iterator[list[Val]]:
+def _each_tape(c: Writer, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> Iterator[list[Val]]:
     """A tape and its slot, for `each` slots of each worker. Those of worker 0 start at `first`."""
     with c.loop(0, workers) as worker, c.loop(0, each) as k:
         tape = c.index(c.get(space, TAPES), c.op("add", c.op("mul", worker, each), k), abi.SLOT_BYTES)
         yield [tape, c.index(c.at(first, c.op("mul", worker, apart)), k, abi.SLOT_BYTES)]
 
 
-def _copy_slot(c: Code, source: Val, target: Val) -> None:
+def _copy_slot(c: Writer, source: Val, target: Val) -> None:
     for offset in range(0, abi.SLOT_BYTES, WORD):
         c.put(target, offset, c.get(source, offset))
 
 
-def _lend_tapes(c: Code, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> None:
+def _lend_tapes(c: Writer, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> None:
     with _each_tape(c, space, first, apart, workers, each) as (tape, slot):
         _copy_slot(c, tape, slot)
 
 
-def _collect_tapes(c: Code, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> None:
+def _collect_tapes(c: Writer, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> None:
     """After a call in which some grew. See Note [Unlike tapes]."""
     grown, held = c.local(), c.local()
     c.put(grown, 0, 0)
@@ -182,7 +182,7 @@ def _collect_tapes(c: Code, space: Val, first: Val, apart: Val, workers: Val, ea
         c.call("gf_free_tapes", space)
 
 
-FUNCTIONS: dict[str, native.Body] = {
+FUNCTIONS: dict[str, native.Definition] = {
     "gf_free_tapes": _free_tapes,
     "gf_free_chain": _free_chain,
     "gf_free_idle": _free_idle,

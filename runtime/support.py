@@ -17,7 +17,7 @@ from ..lowering import abi
 from ..lowering.llvm import Val
 from . import native, scratch
 from .cpython import WORD, keep_forever
-from .native import Code
+from .native import Writer
 
 # Byte offsets in a job, which says how to run one kernel. ENLARGED is set once it has enlarged a workspace.
 KERNEL, HELPER, LONG, PARALLEL, SHARED_BYTES, WORKER_BYTES, GROWING, ENLARGED, JOB_BYTES = range(
@@ -44,7 +44,7 @@ class Request(IntEnum):
     RAISE = -2  # raise the error of this failed context
 
 
-def _ask(c: Code, job: Val, request: Val, word: Val) -> Val:
+def _ask(c: Writer, job: Val, request: Val, word: Val) -> Val:
     """The helper's answer, which is not 0 unless it raised."""
     arguments = c.local(2)
     objects = [c.call("PyLong_FromLongLong", x) for x in (request, word)]
@@ -62,7 +62,7 @@ def _ask(c: Code, job: Val, request: Val, word: Val) -> Val:
     return c.get(result)
 
 
-def _run_kernel(c: Code, job: Val, context: Val, buffers: Val) -> None:
+def _run_kernel(c: Writer, job: Val, context: Val, buffers: Val) -> None:
     with c.when(c.equal(c.get(job, LONG), 0)):
         c.call(c.get(job, KERNEL), context, buffers)
         c.leave()
@@ -71,7 +71,7 @@ def _run_kernel(c: Code, job: Val, context: Val, buffers: Val) -> None:
     c.call("PyEval_RestoreThread", thread)
 
 
-def _run_in_workspace(c: Code, job: Val, context: Val, buffers: Val, size: Val) -> Val:
+def _run_in_workspace(c: Writer, job: Val, context: Val, buffers: Val, size: Val) -> Val:
     """Gives the idle workspace that the call began with, if any, though it may be gone by now."""
     threads, growing = c.get(context, abi.THREADS), c.get(job, GROWING)
     tapes, taken, chosen = c.op("mul", threads, growing), c.call("take"), c.local()
@@ -109,7 +109,7 @@ def _run_in_workspace(c: Code, job: Val, context: Val, buffers: Val, size: Val) 
     return taken
 
 
-def _attempt(c: Code, job: Val, context: Val, buffers: Val) -> Val:
+def _attempt(c: Writer, job: Val, context: Val, buffers: Val) -> Val:
     """Sets the context's status. Gives nonzero if it worked in memory that an earlier call left."""
     for offset, x in ((abi.STATUS, 0), (abi.THREADS, 1), (JOB, job), (_RAN_PYTHON, 0)):
         c.put(context, offset, x)
@@ -129,7 +129,7 @@ def _attempt(c: Code, job: Val, context: Val, buffers: Val) -> Val:
     return c.call("run_in_workspace", job, context, buffers, size)
 
 
-def _run(c: Code, job: Val, buffers: Val) -> Val:
+def _run(c: Writer, job: Val, buffers: Val) -> Val:
     """Called with the GIL. Gives nonzero with an exception set if the kernel failed."""
     context = c.local(abi.aligned(_CONTEXT_END) // WORD, abi.ALIGNMENT)  # workers read its cache lines
     inherited = c.call("attempt", job, context, buffers)
@@ -146,7 +146,7 @@ def _run(c: Code, job: Val, buffers: Val) -> Val:
     return status
 
 
-def _grow(c: Code, context: Val, slot: Val, size: Val) -> int:
+def _grow(c: Writer, context: Val, slot: Val, size: Val) -> int:
     capacity = c.get(slot, WORD)
     c.leave_if(c.op("icmp ule", size, capacity))
     doubled = c.f.intrinsic("umax", size, c.op("shl", capacity, 1))  # so that growing by rows is linear
@@ -161,7 +161,7 @@ def _grow(c: Code, context: Val, slot: Val, size: Val) -> int:
     return 1
 
 
-def _poll(c: Code, context: Val, worker: Val) -> Val:
+def _poll(c: Writer, context: Val, worker: Val) -> Val:
     status = c.atomic_get(context, abi.STATUS)
     c.leave_if(c.differ(c.op("or", status, worker), 0), status)
     # Only the main thread handles signals, and another that took the GIL during exit would be ended.
@@ -179,7 +179,7 @@ def _poll(c: Code, context: Val, worker: Val) -> Val:
     return c.atomic_get(context, abi.STATUS)
 
 
-def _callback(c: Code, context: Val, number: Val, buffers: Val) -> Val:
+def _callback(c: Writer, context: Val, number: Val, buffers: Val) -> Val:
     status = c.get(context, abi.STATUS)
     c.leave_if(c.differ(status, 0), status)
     c.put(context, _RAN_PYTHON, 1)
@@ -190,7 +190,7 @@ def _callback(c: Code, context: Val, number: Val, buffers: Val) -> Val:
     return c.get(context, abi.STATUS)
 
 
-FUNCTIONS: dict[str, native.Body] = {
+FUNCTIONS: dict[str, native.Definition] = {
     **scratch.FUNCTIONS,
     "gf_ask": _ask,
     "run_kernel": _run_kernel,

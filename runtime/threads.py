@@ -18,7 +18,7 @@ from ..lowering import abi
 from ..lowering.llvm import Val, i64
 from . import native, settings, support
 from .cpython import WORD, keep_forever, python_function
-from .native import Code
+from .native import Writer
 
 # Note [Late workers]
 # The caller waits for chunks, never for threads: it steals whatever nobody has claimed. So a worker that is
@@ -43,18 +43,18 @@ _FOREVER = -1
 _NAP_MICROSECONDS = 50_000  # how often a waiting caller looks for Ctrl-C
 
 
-def _seat(c: Code, pool: Val, worker: Val) -> Val:
+def _seat(c: Writer, pool: Val, worker: Val) -> Val:
     return c.index(c.at(pool, _SEATS), worker, _LINE)
 
 
-def _pause(c: Code) -> None:
+def _pause(c: Writer) -> None:
     if c.f.module.target.is_x86:
         c.f.call("void", "llvm.x86.sse2.pause")
     elif c.f.module.target.triple.startswith(("aarch64", "arm64")):
         c.f.call("void", "llvm.aarch64.hint", Val("i32", "1"))
 
 
-def _wait(c: Code, seat: Val, word: Val, old: Val, spin: Val, microseconds: Val) -> None:
+def _wait(c: Writer, seat: Val, word: Val, old: Val, spin: Val, microseconds: Val) -> None:
     """Spin, then sleep, until the word changes. May return early; whoever changes it calls `_wake`."""
     deadline = c.op("add", c.nanoseconds(), spin)
     with c.repeat(lambda: c.op("icmp slt", c.nanoseconds(), deadline)):
@@ -72,13 +72,13 @@ def _wait(c: Code, seat: Val, word: Val, old: Val, spin: Val, microseconds: Val)
         c.call("PyThread_acquire_lock_timed", lock, _FOREVER, 0, returns="i32")
 
 
-def _wake(c: Code, seat: Val) -> None:
+def _wake(c: Writer, seat: Val) -> None:
     c.leave_if(c.equal(c.atomic_get(seat, _ASLEEP), 0))
     with c.when(c.differ(c.atomic("xchg", seat, _ASLEEP, 0), 0)):
         c.call("PyThread_release_lock", c.get(seat, _LOCK))
 
 
-def _claim(c: Code, seat: Val, own: Val) -> int:
+def _claim(c: Writer, seat: Val, own: Val) -> int:
     """A chunk of this seat's range, or -1."""
     with c.forever():
         both = c.atomic_get(seat, _RANGE)
@@ -90,12 +90,12 @@ def _claim(c: Code, seat: Val, own: Val) -> int:
     return -1
 
 
-def _run_chunk(c: Code, context: Val, task: Val, frame: Val, chunk: Val, worker: Val) -> None:
+def _run_chunk(c: Writer, context: Val, task: Val, frame: Val, chunk: Val, worker: Val) -> None:
     with c.when(c.equal(c.atomic_get(context, abi.STATUS), 0)):
         c.call(task, context, frame, chunk, worker)
 
 
-def _drain(c: Code, pool: Val, worker: Val, seat: Val, own: Val) -> None:
+def _drain(c: Writer, pool: Val, worker: Val, seat: Val, own: Val) -> None:
     """Run what is left of one seat's range, and count it as done."""
     with c.loop(0, 2**_HALF) as done:
         chunk = c.call("gf_claim", seat, own)
@@ -107,7 +107,7 @@ def _drain(c: Code, pool: Val, worker: Val, seat: Val, own: Val) -> None:
         _run_chunk(c, c.get(pool, _CONTEXT), c.get(pool, _TASK), c.get(pool, _FRAME), chunk, worker)
 
 
-def _take_part(c: Code, pool: Val, worker: Val, team: Val, epoch: Val) -> None:
+def _take_part(c: Writer, pool: Val, worker: Val, team: Val, epoch: Val) -> None:
     # Waking is a system call, so it spreads as a tree and nobody pays for more than two.
     child = c.op("add", c.op("shl", worker, 1), 1)
     with c.loop(child, c.f.intrinsic("smin", c.op("add", child, 2), team)) as sleeper:
@@ -120,7 +120,7 @@ def _take_part(c: Code, pool: Val, worker: Val, team: Val, epoch: Val) -> None:
         c.leave_if(c.op("and", c.differ(worker, 0), c.differ(c.atomic_get(pool, _EPOCH), epoch)))
 
 
-def _work(c: Code, seat: Val) -> None:
+def _work(c: Writer, seat: Val) -> None:
     """The life of a worker thread."""
     pool = c.get(seat, _OWNER)
     worker = c.op("udiv", c.op("sub", seat, c.at(pool, _SEATS)), _LINE)
@@ -134,14 +134,14 @@ def _work(c: Code, seat: Val) -> None:
         c.call("gf_wait", seat, c.at(pool, _EPOCH), epoch, c.select(needed, c.get(pool, _SPIN), 0), _FOREVER)
 
 
-def _retire(c: Code, pool: Val, threads: Val) -> None:
+def _retire(c: Writer, pool: Val, threads: Val) -> None:
     c.publish(pool, _RETIRED, 1)
     c.atomic("add", pool, _EPOCH, 1)
     with c.loop(1, threads) as worker:
         c.call("gf_wake", _seat(c, pool, worker))
 
 
-def _parallel(c: Code, context: Val, task: Val, frame: Val, chunks: Val) -> None:
+def _parallel(c: Writer, context: Val, task: Val, frame: Val, chunks: Val) -> None:
     pool, team = c.get(context, support.POOL), c.f.intrinsic("smin", c.get(context, abi.THREADS), chunks)
     worthwhile = c.op("and", c.op("icmp sgt", team, 1), c.op("icmp slt", chunks, 2**_HALF))
     with c.when(worthwhile), c.when(c.swap_if(pool, _BUSY, 0, 1)):
@@ -175,7 +175,7 @@ def _parallel(c: Code, context: Val, task: Val, frame: Val, chunks: Val) -> None
         _run_chunk(c, context, task, frame, chunk, i64(0))
 
 
-FUNCTIONS: dict[str, native.Body] = {
+FUNCTIONS: dict[str, native.Definition] = {
     "gf_wait": _wait,
     "gf_wake": _wake,
     "gf_claim": _claim,

@@ -18,14 +18,14 @@ from ..schedule.memory import Memory, Stretch
 from .math.emit import emit_elementwise
 
 
-class Lanes(NamedTuple):
+class LaneAxes(NamedTuple):
     """The axes that step by one from lane to lane, and how many lanes are in use."""
 
     axes: tuple[Axis, ...] = ()
     width: int = 1
 
 
-class Frame(NamedTuple):
+class Environment(NamedTuple):
     """The arguments from which a function finds every buffer."""
 
     context: Val
@@ -34,16 +34,16 @@ class Frame(NamedTuple):
 
 
 class Accessor:
-    def __init__(self, fn: Function, frame: Frame, memory: Memory) -> None:
-        self.fn, self.frame, self.memory = fn, frame, memory
+    def __init__(self, fn: Function, env: Environment, memory: Memory) -> None:
+        self.fn, self.env, self.memory = fn, env, memory
         self.axes: dict[Axis, Val | int] = {}  # in a vector loop, at the first lane
-        self.lanes = Lanes()
+        self.lanes = LaneAxes()
         self.registers: dict[Buffer, Val] = {}
         self.writes: Counter[Buffer] = Counter()  # an earlier load serves until its buffer's count moves
         self.bases: dict[Buffer, Val] = {}
-        arena = self.unchanging("ptr", fn.offset(frame.context, abi.ARENA))
+        arena = self.unchanging("ptr", fn.offset(env.context, abi.ARENA))
         self.first_worker = fn.offset(arena, memory.shared_bytes)
-        self.arenas = arena, fn.offset(self.first_worker, fn.op("mul", frame.worker, memory.worker_bytes))
+        self.arenas = arena, fn.offset(self.first_worker, fn.op("mul", env.worker, memory.worker_bytes))
 
     def unchanging(self, type: str, pointer: Val, align: int = 8) -> Val:
         """A load that LLVM may move freely, as nothing writes there during the call."""
@@ -65,7 +65,7 @@ class Accessor:
         if buffer not in self.bases and buffer.slot is not None:
             with self.fn.at_entry():
                 self.bases[buffer] = self.unchanging(
-                    "ptr", self.fn.offset(self.frame.buffers, buffer.slot, "ptr")
+                    "ptr", self.fn.offset(self.env.buffers, buffer.slot, "ptr")
                 )
         elif buffer not in self.bases:
             type = f"[{buffer.size} x {_in_memory(buffer.dtype)}]"

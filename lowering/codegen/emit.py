@@ -21,8 +21,8 @@ from ..loops import (
     Body,
     Branch,
     Buffer,
-    Call,
     EachLane,
+    ExternalCall,
     Fail,
     For,
     Load,
@@ -38,7 +38,7 @@ from ..loops import (
 )
 from ..schedule.cost import MICROSECOND, Costs, executions
 from ..schedule.memory import Memory, Stretch, plan_memory
-from .access import Accessor, Frame, Lanes
+from .access import Accessor, Environment, LaneAxes
 from .routines.matmul import MatMul
 
 _LONG = 50 * MICROSECOND
@@ -55,13 +55,13 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     memory.worker_bytes += abi.aligned(max((_scratch_bytes(step, costs) for step in steps), default=0))
     checks = tuple(dict.fromkeys(step.check for step in steps if isinstance(step, Fail)))
     callbacks = tuple(
-        step.callee for step in steps if isinstance(step, Call) and isinstance(step.callee, Stmt)
+        step.callee for step in steps if isinstance(step, ExternalCall) and isinstance(step.callee, Stmt)
     )
     numbers = {stmt: number for stmts in (checks, callbacks) for number, stmt in enumerate(stmts)}
     module = Module(costs.target)
 
     def kernel(fn: Function, context: Val, buffers: Val) -> None:
-        _Emitter(fn, Frame(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
+        _Emitter(fn, Environment(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
 
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
     return abi.Kernel(
@@ -108,7 +108,11 @@ def _matmul(step: Product) -> MatMul:
 def _scratch_bytes(step: Step, costs: Costs) -> int:
     if isinstance(step, Product):
         return _matmul(step).scratch_bytes(costs.target)
-    return step.callee.scratch_bytes if isinstance(step, Call) and not isinstance(step.callee, Stmt) else 0
+    return (
+        step.callee.scratch_bytes
+        if isinstance(step, ExternalCall) and not isinstance(step.callee, Stmt)
+        else 0
+    )
 
 
 class _Emitter(Accessor):
@@ -117,13 +121,13 @@ class _Emitter(Accessor):
     def __init__(
         self,
         fn: Function,
-        frame: Frame,
+        env: Environment,
         memory: Memory,
         scratch: Stretch,
         costs: Costs,
         numbers: dict[Stmt, int],
     ) -> None:
-        super().__init__(fn, frame, memory)
+        super().__init__(fn, env, memory)
         self.scratch, self.costs, self.numbers = scratch, costs, numbers
         self.shares = i64(1)  # the trips of the enclosing Parallel
         self.patience = fn.variable("i64")  # the work left until the next poll
@@ -146,7 +150,7 @@ class _Emitter(Accessor):
                     self.run_task(step)
                 case Fail():
                     self.fail(step)
-                case Product() | Call():
+                case Product() | ExternalCall():
                     self.call(step)
                 case Reserve():
                     self.reserve(step.outputs[0].buffer, self.fn.op("add", self.value(step.inputs[0]), 1))
@@ -164,7 +168,7 @@ class _Emitter(Accessor):
         def trip(start: Val | int, lanes: int = width) -> None:
             self.axes[loop.axis] = start
             if loop.lane:
-                self.axes[loop.lane], self.lanes = 0, Lanes((loop.axis, loop.lane), lanes)
+                self.axes[loop.lane], self.lanes = 0, LaneAxes((loop.axis, loop.lane), lanes)
             self.body(loop.body)
             self.lanes = outer
             if loop.inputs or self.costs.duration(loop) > _POLL_INTERVAL * (10 if loop.independent else 1):
@@ -224,7 +228,7 @@ class _Emitter(Accessor):
             fn.store(fn.op("add", position, 1), counter, 8)
 
     def each_lane(self, body: Body) -> None:
-        lanes, self.lanes = self.lanes, Lanes()
+        lanes, self.lanes = self.lanes, LaneAxes()
         firsts = {axis: self.axes[axis] for axis in lanes.axes}
         with self.fn.loop(0, lanes.width) as lane:
             self.axes.update({axis: self.fn.op("add", lane, first) for axis, first in firsts.items()})
@@ -235,7 +239,7 @@ class _Emitter(Accessor):
     def outline(self, step: Parallel | Section, shares: Val) -> tuple[str, Val]:
         """A step's body as a task, and the words that hand it this function's state."""
         fn, outer = self.fn, [axis for axis, position in self.axes.items() if isinstance(position, Val)]
-        passed = [self.frame.buffers, shares, *(_as_value(self.axes[axis]) for axis in outer)]
+        passed = [self.env.buffers, shares, *(_as_value(self.axes[axis]) for axis in outer)]
         words = fn.variable(f"[{len(passed)} x i64]")
         for position, value in enumerate(passed):
             fn.store(value, fn.offset(words, position, "i64"), 8)
@@ -246,7 +250,7 @@ class _Emitter(Accessor):
                     fn.load(x.type, fn.offset(words, k, "i64"), 8) for k, x in enumerate(passed)
                 ]
             inner = _Emitter(
-                fn, Frame(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
+                fn, Environment(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
             )
             inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
             if isinstance(step, Parallel):
@@ -261,10 +265,10 @@ class _Emitter(Accessor):
         ), words
 
     def run_task(self, step: Parallel | Section) -> None:
-        fn, context = self.fn, self.frame.context
+        fn, context = self.fn, self.env.context
         if isinstance(step, Section):
             name, words = self.outline(step, self.shares)
-            fn.call("void", name, context, words, i64(0), self.frame.worker)
+            fn.call("void", name, context, words, i64(0), self.env.worker)
         else:
             count = i64(step.axis.extent)
             if step.per_thread:
@@ -287,12 +291,12 @@ class _Emitter(Accessor):
 
     def poll(self) -> None:
         self.fn.store(i64(_POLL_INTERVAL), self.patience, 8)
-        self.leave_if(self.fn.call("i64", "gf_poll", self.frame.context, self.frame.worker))
+        self.leave_if(self.fn.call("i64", "gf_poll", self.env.context, self.env.worker))
 
     def claim_status(self, status: int) -> Val:
         """Whether this is the first failure, whose details are the ones reported."""
         claim = self.fn.module.define("claim", "i1", ["ptr", "i64"], _claim, attributes="noinline cold")
-        return self.fn.call("i1", claim, self.frame.context, i64(status))
+        return self.fn.call("i1", claim, self.env.context, i64(status))
 
     def fail(self, step: Fail) -> None:
         fn, failed = self.fn, self.value(step.inputs[0])
@@ -301,10 +305,10 @@ class _Emitter(Accessor):
             with fn.when(self.claim_status(self.numbers[step.check] + 1)):
                 for position, detail in enumerate(details):
                     byte_sized = fn.convert("zext", detail, "i8") if detail.type == "i1" else detail
-                    fn.store(byte_sized, fn.offset(self.frame.context, abi.DETAILS + 8 * position))
+                    fn.store(byte_sized, fn.offset(self.env.context, abi.DETAILS + 8 * position))
             fn.leave()
 
-    def call(self, step: Product | Call) -> None:
+    def call(self, step: Product | ExternalCall) -> None:
         fn, scratch = self.fn, self.in_arena(self.scratch)
         places = [p for p in (*step.inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
         pointers = [self.locate(place)[0][0] for place in places]
@@ -316,7 +320,7 @@ class _Emitter(Accessor):
             for position, pointer in enumerate(pointers):
                 fn.store(pointer, fn.offset(table, position, "ptr"), 8)
             self.leave_if(
-                fn.call("i64", "gf_callback", self.frame.context, i64(self.numbers[step.callee]), table)
+                fn.call("i64", "gf_callback", self.env.context, i64(self.numbers[step.callee]), table)
             )
         elif starved := step.callee.emit(fn, pointers, scratch):
             with fn.when(starved, rare=True):
@@ -335,7 +339,7 @@ class _Emitter(Accessor):
                 "extend", "i64", ["ptr", "ptr", "i64", "i64"], _extend, attributes="noinline"
             )
             sizes = (fn.op("mul", count, buffer.nbytes) for count in (cleared, rows))
-            self.leave_if(fn.call("i64", extend, self.frame.context, self.slot(buffer), *sizes))
+            self.leave_if(fn.call("i64", extend, self.env.context, self.slot(buffer), *sizes))
             fn.store(rows, counter, 8)
 
     def refill(self, buffer: Buffer, sources: Sequence[Buffer]) -> None:

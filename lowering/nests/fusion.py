@@ -101,7 +101,7 @@ def _fuse(nests: Sequence[Nest], bound: dict[Axis, Index]) -> Iterator[Step]:
     groups = [_alone(position, nest, bound) for position, nest in enumerate(nests)]
     while len(groups) > 1:
         windows = [groups[start : start + _WINDOW] for start in range(0, len(groups), _WINDOW)]
-        before, groups = len(groups), [group for window in windows for group in _Graph(window).merged()]
+        before, groups = len(groups), [group for window in windows for group in _Merger(window).merged()]
         if len(windows) == 1 or len(groups) > 0.75 * before:
             break
     for group in groups:
@@ -203,7 +203,7 @@ def _scatter(access: Access, axis: Axis, nest: Nest) -> float:
     return min(4 * buffer.dtype.itemsize, _GOOD_RUN / run) * (1 if matters else 0.02)
 
 
-class _Graph:
+class _Merger:
     """Groups in a legal order, with reachability as bit sets."""
 
     def __init__(self, groups: list[_Group]) -> None:

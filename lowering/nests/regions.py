@@ -17,7 +17,7 @@ from ..loops import (
     Body,
     Branch,
     Buffer,
-    Call,
+    ExternalCall,
     For,
     Index,
     Load,
@@ -73,7 +73,7 @@ def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[L
         buffer.pinned = True
     callee = replace(stmt, op=Callback(op.run, tuple(x.type for x in attempt)), operands=arguments)
     places = [tuple(map(whole, buffers)) for buffers in (inputs, outputs)]
-    call = Call(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
+    call = ExternalCall(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
     storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
     return [Lazy.of(buffer) for buffer in outputs]
 

@@ -34,9 +34,9 @@ from ..loops import (
     Apply,
     Body,
     Buffer,
-    Call,
     Coordinates,
     Expr,
+    ExternalCall,
     Fail,
     Index,
     Literal,
@@ -68,7 +68,9 @@ def to_loops(function: Block, routine_for: Chooser) -> tuple[Body, tuple[Array, 
     """The fused loops of a function, and the constant arrays that they read."""
     storage = Storage(len(function.params) + len(function.results))
     params = [Lazy.of(Buffer(*type, slot=k, read_only=True)) for k, type in enumerate(function.param_types)]
-    for slot, result in enumerate(_Block(storage, routine_for, function).lower(params, ()), len(params)):
+    for slot, result in enumerate(
+        _BlockLowerer(storage, routine_for, function).lower(params, ()), len(params)
+    ):
         if result.buffer and result.buffer.slot is None:
             result.buffer.slot = slot
         else:
@@ -76,7 +78,7 @@ def to_loops(function: Block, routine_for: Chooser) -> tuple[Body, tuple[Array, 
     return fuse(storage.nests), storage.constant_data
 
 
-class _Block:
+class _BlockLowerer:
     def __init__(self, storage: Storage, routine_for: Chooser, block: Block) -> None:
         self.storage, self.routine_for, self.block = storage, routine_for, block
         self.uses: Counter[Value] = Counter(block.results)
@@ -268,17 +270,20 @@ class _Block:
         if isinstance(stmt.op, CoreOp):
             callee = self.routine_for(stmt.op, cores)
             self.storage.add(
-                axes, Call(inputs=blocks(operands), outputs=blocks(results), callee=callee, at=stmt.at)
+                axes,
+                ExternalCall(inputs=blocks(operands), outputs=blocks(results), callee=callee, at=stmt.at),
             )
         else:
             self.storage.add(
                 (),
-                Call(inputs=blocks(operands), outputs=blocks(results) + MAY_FAIL, callee=stmt, at=stmt.at),
+                ExternalCall(
+                    inputs=blocks(operands), outputs=blocks(results) + MAY_FAIL, callee=stmt, at=stmt.at
+                ),
             )
         return [Lazy.of(buffer) for buffer in results]
 
     def region(self, block: Block, arguments: Sequence[Lazy], spare: Collection[Var]) -> list[Lazy]:
-        return _Block(self.storage, self.routine_for, block).lower(arguments, spare)
+        return _BlockLowerer(self.storage, self.routine_for, block).lower(arguments, spare)
 
 
 def _elementwise(op: Elementwise | Select | Cast, stmt: Stmt, operands: Sequence[Lazy]) -> Lazy:

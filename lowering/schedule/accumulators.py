@@ -20,7 +20,7 @@ from ..loops import (
     For,
     Literal,
     Load,
-    Path,
+    Nesting,
     Rewrite,
     Step,
     Store,
@@ -89,7 +89,7 @@ def _privatise(loop: For, made: set[Buffer]) -> tuple[list[Step], Step, list[Ste
     return before, loop.map_bodies(swap) if changed else loop, after
 
 
-def _private_axes(place: Load, path: Path) -> list[Axis] | None:
+def _private_axes(place: Load, path: Nesting) -> list[Axis] | None:
     """The axes that an accumulator for `place` around the whole path needs, or None if one is no use.
 
     An array of accumulators must spare a combining of lanes, or else fit in registers.

@@ -10,12 +10,12 @@ from ...ir.program import Stmt
 from ..loops import (
     Apply,
     Branch,
-    Call,
     EachLane,
+    ExternalCall,
     For,
     Load,
+    Nesting,
     Parallel,
-    Path,
     Product,
     Section,
     Step,
@@ -32,7 +32,7 @@ def trips(loop: For) -> int:
     return min(loop.axis.extent, _GUESSED_TRIPS) if loop.inputs else loop.chunk_size or loop.axis.extent
 
 
-def executions(path: Path) -> int:
+def executions(path: Nesting) -> int:
     """How often a step with this path runs, counting each lane."""
     return math.prod(trips(step) for step in path if isinstance(step, For))
 
@@ -51,9 +51,9 @@ class Costs:
         if isinstance(step, Product):
             m, n, k = (math.prod(a.extent for a in side) for side in (step.rows, step.columns, step.summed))
             return (m * n * k + 2 * (m * k + k * n + m * n)) / self.lanes(step)
-        if isinstance(step, Call) and step.rare:
+        if isinstance(step, ExternalCall) and step.rare:
             return 0
-        if isinstance(step, Call):
+        if isinstance(step, ExternalCall):
             return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
         applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]
         return sum(PRIMITIVES[op.name].cost if isinstance(op, Elementwise) else 1 for op in applied)

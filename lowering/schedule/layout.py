@@ -13,12 +13,12 @@ from ..loops import (
     Axis,
     Body,
     Buffer,
-    Call,
     Coordinates,
+    ExternalCall,
     For,
     Index,
     Load,
-    Path,
+    Nesting,
     Product,
     Rewrite,
     Step,
@@ -30,11 +30,11 @@ from ..loops import (
     walk,
 )
 from .cost import executions
-from .lifetimes import local_buffers, scopes
+from .lifetimes import lifetimes_in, local_buffers
 from .vectorise import COPY
 
 
-def _lane_dimensions(step: Step, path: Path) -> Iterator[tuple[Buffer, int]]:
+def _lane_dimensions(step: Step, path: Nesting) -> Iterator[tuple[Buffer, int]]:
     """The buffer and dimension along which the lanes of each of a step's accesses lie."""
     if loop := vector_loop(path):
         for place, _ in step.own_accesses:
@@ -90,7 +90,7 @@ def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step
         at = coordinates(axes)
         return in_loops(axes, store(Load(destination, at), Load(source, at), at=loop.at))
 
-    def redirect(step: Step, path: Path) -> Step:
+    def redirect(step: Step, path: Nesting) -> Step:
         wanted = [*_lane_dimensions(step, path), *(key for key in copies if key[0] in written)]
         places = {key[0]: partial(Load, copies[key]) for key in wanted if key in copies}
         moved = Rewrite(places=places).step(replace(step, bodies=()))
@@ -108,7 +108,7 @@ def _takes_any_layout(buffer: Buffer, loop: For) -> bool:
     for step, _ in walk([loop]):
         for place in (place for place, _ in step.own_accesses if place.buffer is buffer):
             axes = [(k, term) for k, index in enumerate(place.at) for term, _ in index.terms]
-            if isinstance(step, Call | Product) or any(
+            if isinstance(step, ExternalCall | Product) or any(
                 isinstance(a, Axis) and a.extent < ENDLESS and place.overrun(k, a) for k, a in axes
             ):
                 return False
@@ -121,7 +121,7 @@ def add_lanes(body: Body) -> Body:
     for step, path in walk(body):
         loop = vector_loop(path)
         for place, _ in step.own_accesses:
-            if isinstance(step, Call | Product) or (
+            if isinstance(step, ExternalCall | Product) or (
                 loop and any(index.step(loop.axis) for index in place.at)
             ):
                 lane_by_lane.add(place.buffer)
@@ -131,6 +131,6 @@ def add_lanes(body: Body) -> Body:
         wide = replace(buffer, shape=(lane.extent, *buffer.shape), fastest=fastest)
         return lambda at: Load(wide, (Index.of(lane), *at))
 
-    owners = {buffer: vector_loop(scope.path) for buffer, scope in scopes(body).items()}
+    owners = {buffer: vector_loop(life.path) for buffer, life in lifetimes_in(body).items()}
     moves = {buffer: widened(buffer, loop.lane) for buffer, loop in owners.items() if loop and loop.lane}
     return Rewrite(places=moves).body(body)

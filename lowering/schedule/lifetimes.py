@@ -21,7 +21,7 @@ from ..loops import (
     For,
     Index,
     Load,
-    Path,
+    Nesting,
     Position,
     Rewrite,
     Step,
@@ -30,17 +30,17 @@ from ..loops import (
 )
 
 
-class Scope(NamedTuple):
+class Lifetime(NamedTuple):
     """The innermost steps that enclose all accesses to a temporary. Each trip of them starts it afresh."""
 
-    path: Path
+    path: Nesting
     first: Step  # of the steps directly in there, the first and last that touch it
     last: Step
 
 
-def scopes(body: Body) -> dict[Buffer, Scope]:
-    first: dict[Buffer, Path] = {}
-    last: dict[Buffer, Path] = {}
+def lifetimes_in(body: Body) -> dict[Buffer, Lifetime]:
+    first: dict[Buffer, Nesting] = {}
+    last: dict[Buffer, Nesting] = {}
     for step, path in walk(body):
         full = (*path, step)
         for place, _ in step.own_accesses:
@@ -52,15 +52,15 @@ def scopes(body: Body) -> dict[Buffer, Scope]:
         end, depth = last[buffer], 0
         while depth + 1 < min(len(start), len(end)) and start[depth] is end[depth]:
             depth += 1
-        found[buffer] = Scope(start[:depth], start[depth], end[depth])
+        found[buffer] = Lifetime(start[:depth], start[depth], end[depth])
     return found
 
 
 def local_buffers(body: Body) -> defaultdict[Axis, set[Buffer]]:
     """The temporaries that live within one trip, by the loop's axis."""
     local: defaultdict[Axis, set[Buffer]] = defaultdict(set)
-    for buffer, scope in scopes(body).items():
-        for step in scope.path:
+    for buffer, life in lifetimes_in(body).items():
+        for step in life.path:
             if isinstance(step, For):
                 local[step.axis].add(buffer)
     return local
@@ -69,9 +69,9 @@ def local_buffers(body: Body) -> defaultdict[Axis, set[Buffer]]:
 def _separate_arms(body: Body) -> Body:
     """A temporary that lives within both arms of a branch is really two, each with a narrower scope."""
     twins: defaultdict[Step, dict[Buffer, Callable[[Coordinates], Load]]] = defaultdict(dict)
-    for buffer, scope in scopes(body).items():
-        owner = scope.path[-1] if scope.path else None
-        if isinstance(owner, Branch) and scope.first in owner.bodies[0] and scope.last in owner.bodies[1]:
+    for buffer, life in lifetimes_in(body).items():
+        owner = life.path[-1] if life.path else None
+        if isinstance(owner, Branch) and life.first in owner.bodies[0] and life.last in owner.bodies[1]:
             twins[owner][buffer] = partial(Load, replace(buffer))
 
     def visit(steps: Body) -> Iterator[Step]:
@@ -92,8 +92,8 @@ def shrink(body: Body) -> Body:
         for place, _ in step.accesses:
             places[place.buffer].append(place.at)
     moves = {}
-    for buffer, scope in scopes(body).items():
-        outer = {step.axis for step in scope.path if isinstance(step, For)}
+    for buffer, life in lifetimes_in(body).items():
+        outer = {step.axis for step in life.path if isinstance(step, For)}
         if outer and buffer.shape and not buffer.is_growing:
             cuts = [_cut(set(indices), n, outer) for indices, n in zip(zip(*places[buffer]), buffer.shape)]
             if any(extent < n for (extent, _), n in zip(cuts, buffer.shape)):

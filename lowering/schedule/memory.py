@@ -16,15 +16,15 @@ from ..loops import (
     Buffer,
     EachLane,
     Index,
+    Nesting,
     Parallel,
-    Path,
     Section,
     Step,
     Store,
     vector_loop,
     walk,
 )
-from .lifetimes import Scope, scopes
+from .lifetimes import Lifetime, lifetimes_in
 
 _SMALL = 512  # bytes; LLVM can keep a stack buffer this small in registers
 _STACK = 16384  # bytes of such buffers per function, which is safe on any thread's stack
@@ -54,7 +54,7 @@ class Memory:
 def plan_memory(body: Body) -> Memory:
     starts: dict[Step, int] = {}
     ends: dict[Step, int] = {}
-    users: defaultdict[Buffer, list[tuple[Step, Path]]] = defaultdict(list)
+    users: defaultdict[Buffer, list[tuple[Step, Nesting]]] = defaultdict(list)
     for time, (step, path) in enumerate(walk(body)):
         starts[step] = time
         ends.update(dict.fromkeys((*path, step), time))
@@ -65,12 +65,12 @@ def plan_memory(body: Body) -> Memory:
     stack_bytes: defaultdict[Step | None, int] = defaultdict(int)
     lifetimes: dict[bool, list[tuple[int, int, Buffer]]] = {False: [], True: []}
     growing: dict[Buffer, bool] = {}
-    for buffer, scope in scopes(body).items():
-        private, function = any(isinstance(step, Parallel) for step in scope.path), _function(scope.path)
+    for buffer, life in lifetimes_in(body).items():
+        private, function = any(isinstance(step, Parallel) for step in life.path), _function(life.path)
         one_function = all(_function(path) is function for _, path in users[buffer])
         if buffer.is_growing:
             growing[buffer] = private
-        elif one_function and _is_one_value(buffer, scope, users[buffer]):
+        elif one_function and _is_one_value(buffer, life, users[buffer]):
             memory.registers.add(buffer)
         elif one_function and (
             buffer.size == 1 or (buffer.nbytes <= _SMALL and stack_bytes[function] < _STACK)
@@ -78,7 +78,7 @@ def plan_memory(body: Body) -> Memory:
             memory.stack.add(buffer)
             stack_bytes[function] += buffer.nbytes * (buffer.size > 1)
         else:
-            lifetimes[private].append((starts[scope.first], ends[scope.last], buffer))
+            lifetimes[private].append((starts[life.first], ends[life.last], buffer))
     # Widest rows first, so that a slot inherits memory of about its size from whichever kernel ran before.
     for k, buffer in enumerate(sorted(growing, key=lambda buffer: -buffer.nbytes)):
         memory.growing[buffer] = Stretch(growing[buffer], SLOT_BYTES * k)
@@ -87,24 +87,24 @@ def plan_memory(body: Body) -> Memory:
     return memory
 
 
-def _function(path: Path) -> Step | None:
+def _function(path: Nesting) -> Step | None:
     """The step whose body is the function that this path is emitted in."""
     return next((step for step in reversed(path) if isinstance(step, Parallel | Section)), None)
 
 
-def _is_one_value(buffer: Buffer, scope: Scope, users: list[tuple[Step, Path]]) -> bool:
+def _is_one_value(buffer: Buffer, life: Lifetime, users: list[tuple[Step, Nesting]]) -> bool:
     """Whether one store defines the whole buffer, as a scalar or across lanes, before all its loads."""
-    loop = vector_loop(scope.path)
+    loop = vector_loop(life.path)
     everything = (Index.of(loop.lane),) if loop and loop.lane else ()
-    if not isinstance(scope.first, Store) or scope.first.combine or len(buffer.shape) != len(everything):
+    if not isinstance(life.first, Store) or life.first.combine or len(buffer.shape) != len(everything):
         return False
     for step, path in users:
         if not isinstance(step, Store) and step.outputs and not step.combine:
             return False
-        if everything and any(isinstance(outer, EachLane) for outer in path[len(scope.path) :]):
+        if everything and any(isinstance(outer, EachLane) for outer in path[len(life.path) :]):
             return False
         for place, mode in step.own_accesses:
-            if place.buffer is buffer and (place.at != everything or (mode == READ) == (step is scope.first)):
+            if place.buffer is buffer and (place.at != everything or (mode == READ) == (step is life.first)):
                 return False
     return True
 

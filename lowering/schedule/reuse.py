@@ -6,7 +6,7 @@ from collections import defaultdict
 from functools import partial
 
 from ..loops import READ, WRITE, Axis, Body, Buffer, For, Load, Rewrite, Step, Store, walk
-from .lifetimes import scopes
+from .lifetimes import lifetimes_in
 
 _WORTH_SHARING = 16384  # bytes; smaller arrays stay in the first cache anyway
 
@@ -15,10 +15,10 @@ def write_in_place(body: Body) -> Body:
     """Going backwards lets a whole chain of temporaries live in the result that it ends in."""
     dying: defaultdict[Step, list[Buffer]] = defaultdict(list)
     born: defaultdict[Step, list[Buffer]] = defaultdict(list)
-    for buffer, scope in scopes(body).items():
-        if buffer.nbytes > _WORTH_SHARING and not buffer.is_growing and scope.first is not scope.last:
-            dying[scope.last].append(buffer)
-            born[scope.first].append(buffer)
+    for buffer, life in lifetimes_in(body).items():
+        if buffer.nbytes > _WORTH_SHARING and not buffer.is_growing and life.first is not life.last:
+            dying[life.last].append(buffer)
+            born[life.first].append(buffer)
     results: set[Buffer] = set()
     for step in body if dying else ():
         fresh = [

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..loops import READ, Access, Axis, Body, EachLane, Fail, For, Load, Step, Store, parts_of, walk
 from .cost import MICROSECOND, Costs, executions, trips
-from .lifetimes import local_buffers, scopes
+from .lifetimes import lifetimes_in, local_buffers
 
 COPY = 6  # the cost per entry of copying an array into another layout
 _GAIN = 0.85  # a vector loop must be this much quicker, as it takes longer to compile
@@ -23,30 +23,30 @@ _MATH = 20  # the cost from which a chain of arithmetic keeps the CPU waiting
 _CACHED = 16384  # bytes
 
 
-class _Plan(NamedTuple):
+class _Candidate(NamedTuple):
     step: Step
     time: float
 
 
 def vectorise(body: Body, costs: Costs) -> Body:
-    chooser = _Chooser(costs, body)
+    chooser = _Vectoriser(costs, body)
     return tuple(chooser.best(step, 1).step for step in body)
 
 
-class _Chooser:
+class _Vectoriser:
     def __init__(self, costs: Costs, body: Body) -> None:
         self.costs, self.local = costs, local_buffers(body)
-        self.births = {buffer: executions(scope.path) for buffer, scope in scopes(body).items()}
+        self.births = {buffer: executions(life.path) for buffer, life in lifetimes_in(body).items()}
         self.gathering: set[tuple[Axis, Step]] = set()  # steps that would go entry by entry across an axis
 
-    def best(self, step: Step, runs: int) -> _Plan:
+    def best(self, step: Step, runs: int) -> _Candidate:
         """The quickest form of a step that runs `runs` times in all."""
         if not step.bodies:
-            return _Plan(step, self.costs.duration(step))
+            return _Candidate(step, self.costs.duration(step))
         count = trips(step) if isinstance(step, For) else 1
         plans = [[self.best(child, runs * count) for child in body] for body in step.bodies]
         bodies = tuple(tuple(plan.step for plan in body) for body in plans)
-        scalar = _Plan(
+        scalar = _Candidate(
             replace(step, bodies=bodies), count * (1 + sum(p.time for body in plans for p in body))
         )
         can_vectorise = isinstance(step, For) and step.independent and count > 1
@@ -56,7 +56,7 @@ class _Chooser:
                 return vector
         return scalar
 
-    def as_vector(self, loop: For, alone: list[_Plan], runs: int) -> _Plan:
+    def as_vector(self, loop: For, alone: list[_Candidate], runs: int) -> _Candidate:
         extent = loop.axis.extent
         lanes = min(self.costs.lanes(loop), extent)
         vectors = math.ceil(extent / lanes)
@@ -71,7 +71,7 @@ class _Chooser:
             steps = tuple(step for _, step in run)
             body += [EachLane(bodies=(steps,), at=steps[0].at)] if one_by_one else steps
         width = min(extent, lanes * self.interleaving(loop, body, lanes, time * runs))
-        return _Plan(replace(loop, bodies=(tuple(body),), lane=Axis(width)), time)
+        return _Candidate(replace(loop, bodies=(tuple(body),), lane=Axis(width)), time)
 
     def across(self, step: Step, loop: For, lanes: int, vectors: int, runs: int) -> float:
         """The time of a step on all of a loop's vectors."""

@@ -14,7 +14,7 @@ import numpy as np
 from ...lowering.llvm import Val
 from .. import layout, native, support
 from ..cpython import WORD, keep_forever
-from ..native import Code
+from ..native import Writer
 from . import steps, vectorcall
 from .steps import ARGUMENTS, FAILED, KEYWORD_NAMES, TOP, evaluate
 
@@ -25,7 +25,7 @@ _SMALL_FRAME_BYTES = 2048  # larger ones are on the heap, since a thread's stack
 _MISSED = 1  # not the address of any object
 
 
-def _follow(c: Code, frame: Val, first: Val) -> None:
+def _follow(c: Writer, frame: Val, first: Val) -> None:
     """Take steps up to the null that ends the list. Gives nonzero if one fails."""
     cursor = c.local()
     c.put(cursor, 0, first)
@@ -35,7 +35,7 @@ def _follow(c: Code, frame: Val, first: Val) -> None:
         c.leave_if(c.differ(c.call(c.get(step), frame, c.at(step, 2 * WORD)), 0), FAILED)
 
 
-def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
+def _outcome(c: Writer, plan: Val, frame: Val, hits: Val) -> Val:
     """The result, null with an exception set, or _MISSED."""
     with c.when(c.differ(c.call("follow", frame, c.at(plan, MATCH)), 0)):
         c.leave_if(c.equal(c.call("PyErr_Occurred"), 0), _MISSED)
@@ -50,7 +50,7 @@ def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
     return result
 
 
-def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
+def _attempt(c: Writer, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
     """`_outcome`, with a frame set up before it and released after."""
     size, small, chosen = c.get(plan, FRAME_BYTES), c.local(_SMALL_FRAME_BYTES // WORD), c.local()
     large = c.op("icmp ugt", size, _SMALL_FRAME_BYTES)
@@ -72,7 +72,7 @@ def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
     return outcome
 
 
-def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
+def _enter(c: Writer, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
     """The vectorcall slot of a Jit."""
     own = c.at(function, c.get(c.get(function, layout.TYPE), layout.VECTORCALL_OFFSET))
     plans, positional, keywords = (
@@ -101,7 +101,7 @@ def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: V
     return result
 
 
-FUNCTIONS: dict[str, native.Body] = {
+FUNCTIONS: dict[str, native.Definition] = {
     **steps.FUNCTIONS,
     "follow": _follow,
     "outcome": _outcome,

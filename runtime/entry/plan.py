@@ -1,4 +1,4 @@
-"""Turns a specialisation's Interface into the plan that the native entry follows (see runtime/machine.py).
+"""Turns a specialisation's Interface into the plan that the native entry follows (see runtime/entry/machine.py).
 
 A plan may refuse a call that would have fitted, as Python then serves it. It must never accept one that
 does not fit.
@@ -40,7 +40,7 @@ from ..cpython import WORD, python_api, python_function
 from ..executable import Executable
 from . import machine, steps
 
-Operand = int  # a number or an address, or the complement of a byte offset in the frame
+StepOperand = int  # a number or an address, or the complement of a byte offset in the frame
 
 _PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
 _TP_ALLOC = 47  # the number of that slot in the stable ABI
@@ -61,7 +61,7 @@ def entry_address() -> int:
 def write_plan(interface: Interface, executable: Executable, label: object, c_order_from: float) -> Plan:
     """Arrays of rank `c_order_from` and above are left to Python unless they are C-contiguous."""
     entry_address()
-    writer = _Writer(interface, executable, c_order_from)
+    writer = _Planner(interface, executable, c_order_from)
     return Plan(writer.write(), writer.kept, label)
 
 
@@ -105,13 +105,13 @@ def _is_in_instance_dict(cls: type, name: str) -> bool:
     return usual and not inspect.isdatadescriptor(inspect.getattr_static(cls, name, None))
 
 
-class _Writer:
+class _Planner:
     def __init__(self, interface: Interface, executable: Executable, c_order_from: float) -> None:
         self.c_order_from = c_order_from
         self.interface, self.executable, kernel = interface, executable, executable.kernel
         self.words = [0] * (machine.MATCH // WORD)
         self.kept: list[object] = [executable]
-        self.arrays: dict[int, tuple[Operand, Type]] = {}  # the array arguments, by parameter number
+        self.arrays: dict[int, tuple[StepOperand, Type]] = {}  # the array arguments, by parameter number
         self.params_matched = 0
 
         # The frame: arguments, buffers, a word of room for each, a spare buffer, the spans, then the stack.
@@ -122,26 +122,26 @@ class _Writer:
         self.spans = self.claim(2 * (buffers + len(interface.guards)) if interface.written else 0)[::2]
         self.words[machine.STACK // WORD] = self.frame_bytes
 
-    def claim(self, count: int) -> list[Operand]:
+    def claim(self, count: int) -> list[StepOperand]:
         """The next words of the frame."""
         start, self.frame_bytes = self.frame_bytes, self.frame_bytes + count * WORD
         return [~offset for offset in range(start, self.frame_bytes, WORD)]
 
-    def known(self, x: object) -> Operand:
+    def known(self, x: object) -> StepOperand:
         self.kept.append(x)
         return id(x)
 
-    def step(self, body: steps.StepBody, *operands: Operand) -> None:
+    def step(self, body: steps.StepBody, *operands: StepOperand) -> None:
         self.words += [machine.addresses()[f"gf_step_{body.__name__}"], (2 + len(operands)) * WORD, *operands]
 
-    def push(self, body: steps.StepBody, *operands: Operand) -> Operand:
+    def push(self, body: steps.StepBody, *operands: StepOperand) -> StepOperand:
         self.step(body, *operands)
         return self.claim(1)[0]
 
-    def fetch(self, function: str, a: Operand = 0, b: Operand = 0) -> Operand:
+    def fetch(self, function: str, a: StepOperand = 0, b: StepOperand = 0) -> StepOperand:
         return self.push(steps.fetch, _api(function), a, b)
 
-    def call_python(self, function: object, x: Operand) -> Operand:
+    def call_python(self, function: object, x: StepOperand) -> StepOperand:
         return self.fetch("PyObject_CallOneArg", self.known(function), x)
 
     def write(self) -> Array:
@@ -175,7 +175,7 @@ class _Writer:
         words[machine.FRAME_BYTES // WORD] = self.frame_bytes
         return np.array(words, np.int64)
 
-    def match(self, x: Operand, form: Form) -> None:
+    def match(self, x: StepOperand, form: Form) -> None:
         match form:
             case Leaf():
                 self.match_leaf(x, form)
@@ -197,12 +197,12 @@ class _Writer:
                     steps.items, self.call_python(partial(_children, form), x), tuple, form.children
                 )
 
-    def match_all(self, unpack: steps.StepBody, x: Operand, cls: type, forms: Sequence[Form]) -> None:
+    def match_all(self, unpack: steps.StepBody, x: StepOperand, cls: type, forms: Sequence[Form]) -> None:
         self.step(unpack, x, self.known(cls), len(forms) // (2 if unpack is steps.entries else 1))
         for part, form in zip(self.claim(len(forms)), forms):
             self.match(part, form)
 
-    def match_fields(self, x: Operand, form: Fields) -> None:
+    def match_fields(self, x: StepOperand, form: Fields) -> None:
         """It has these attributes and no others."""
         cls = form.cls
         self.step(steps.instance, x, self.known(cls))
@@ -220,7 +220,7 @@ class _Writer:
                     steps.absent, _api("PyObject_GetAttr"), x, self.known(field.name), id(AttributeError)
                 )
 
-    def match_leaf(self, x: Operand, leaf: Leaf) -> None:
+    def match_leaf(self, x: StepOperand, leaf: Leaf) -> None:
         param, dtype = self.params_matched, leaf.type.dtype
         self.params_matched += 1
         if leaf.kind is Kind.ARRAY:
@@ -235,11 +235,11 @@ class _Writer:
                 steps.integer, x, id(_PYTHON_CLASSES[dtype.kind]), self.buffers[param], self.rooms[param]
             )
 
-    def match_array(self, x: Operand, buffer: Operand, type: Type, convert: bool = True) -> None:
+    def match_array(self, x: StepOperand, buffer: StepOperand, type: Type, convert: bool = True) -> None:
         dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
         self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *type.shape)
 
-    def match_static(self, x: Operand, static: Static) -> None:
+    def match_static(self, x: StepOperand, static: Static) -> None:
         value, how = static.value, 0
         if type(value) in (str, bytes, int):
             how = steps.BY_EQUALITY
@@ -300,13 +300,13 @@ class _Writer:
         for k in range(len(written)):
             self.step(steps.apart, self.spans[k], len(arrays) - k - 1)
 
-    def allocate(self) -> list[Operand]:
+    def allocate(self) -> list[StepOperand]:
         kernel = self.executable.kernel
         kinds = [*_leaf_kinds(self.interface.result), *[Kind.ARRAY] * len(self.interface.written)]
         leaves = [Leaf(kind, type) for kind, type in zip(kinds, kernel.results, strict=True)]
         return [self.allocate_leaf(leaf, k) for k, leaf in enumerate(leaves, len(kernel.params))]
 
-    def allocate_leaf(self, leaf: Leaf, position: int) -> Operand:
+    def allocate_leaf(self, leaf: Leaf, position: int) -> StepOperand:
         """The object of a result, or the word that will hold its number."""
         buffer, dtype = self.buffers[position], np.dtype(leaf.type.dtype.str)
         if _is_boxed_later(leaf):
@@ -318,7 +318,7 @@ class _Writer:
             return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(leaf.type.dtype.type))
         return self.push(steps.new_float, buffer)
 
-    def build(self, form: Form, results: Iterator[Operand]) -> Operand:
+    def build(self, form: Form, results: Iterator[StepOperand]) -> StepOperand:
         if isinstance(form, Leaf):
             return self.build_leaf(form, next(results))
         if isinstance(form, Static):
@@ -339,7 +339,7 @@ class _Writer:
             self.step(steps.perform, _api(store), x, self.known(key), child)
         return x
 
-    def build_leaf(self, leaf: Leaf, x: Operand) -> Operand:
+    def build_leaf(self, leaf: Leaf, x: StepOperand) -> StepOperand:
         if not _is_boxed_later(leaf):
             return x
         if leaf.type.dtype != BOOL:
@@ -349,7 +349,7 @@ class _Writer:
             return flag
         return self.fetch("PyObject_GetItem", self.known((np.False_, np.True_)), flag)
 
-    def build_sequence(self, cls: type, children: Sequence[Operand]) -> Operand:
+    def build_sequence(self, cls: type, children: Sequence[StepOperand]) -> StepOperand:
         count = len(children)
         if cls in (tuple, list):
             constructor = _api("PyTuple_New" if cls is tuple else "PyList_New"), count, 0

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ...lowering.llvm import Val, constant
 from .. import layout, native
 from ..cpython import WORD
-from ..native import Code, Word
+from ..native import Word, Writer
 
 # Byte offsets in a frame. The arguments are borrowed, so they lie below the stack.
 TOP, KEYWORD_NAMES, ARGUMENTS = range(0, 3 * WORD, WORD)
@@ -21,10 +21,10 @@ BY_EQUALITY = 2**62  # see `same`
 FAILED = 1
 
 
-class Step(Code):
+class StepWriter(Writer):
     """The body of a step being written."""
 
-    def __init__(self, code: Code, frame: Val, operands: Val) -> None:
+    def __init__(self, code: Writer, frame: Val, operands: Val) -> None:
         super().__init__(code.f)
         self.frame, self.operands = frame, operands
 
@@ -73,29 +73,29 @@ class Step(Code):
         return self.equal(self.op("and", self.get(array, layout.FLAGS, "i32"), flags), flags)
 
 
-def evaluate(c: Code, frame: Val, operand: Val) -> Val:
+def evaluate(c: Writer, frame: Val, operand: Val) -> Val:
     """The value of the operand at this address."""
     word = c.get(operand)
     return c.get(c.select(c.op("icmp slt", word, 0), c.at(frame, c.op("xor", word, -1)), operand))
 
 
-StepBody = Callable[[Step], "Val | None"]
-FUNCTIONS: dict[str, native.Body] = {}
+StepBody = Callable[[StepWriter], "Val | None"]
+FUNCTIONS: dict[str, native.Definition] = {}
 
 
 def _step(body: StepBody) -> StepBody:
-    FUNCTIONS[f"gf_step_{body.__name__}"] = lambda c, frame, operands: body(Step(c, frame, operands))
+    FUNCTIONS[f"gf_step_{body.__name__}"] = lambda c, frame, operands: body(StepWriter(c, frame, operands))
     return body
 
 
 @_step
-def fetch(s: Step) -> None:
+def fetch(s: StepWriter) -> None:
     """(function, a, b): push the new reference that a C function gives."""
     s.push_new(s.call(s.literal(0), s.value(1), s.value(2)))
 
 
 @_step
-def absent(s: Step) -> None:
+def absent(s: StepWriter) -> None:
     """(function, a, b, errors): the C function that `fetch` would call raises one of these errors."""
     found = s.call(s.literal(0), s.value(1), s.value(2))
     s.push(found)
@@ -105,13 +105,13 @@ def absent(s: Step) -> None:
 
 
 @_step
-def perform(s: Step) -> Val:
+def perform(s: StepWriter) -> Val:
     """(function, a, b, c): a C function that gives the int 0 for success."""
     return s.call(s.literal(0), s.value(1), s.value(2), s.value(3), returns="i32")
 
 
 @_step
-def same(s: Step) -> Val:
+def same(s: StepWriter) -> Val:
     """(x, expected, how): it is that object, or one of its type that is equal.
 
     `how` is 0 if only that object will do, BY_EQUALITY, or else the count of payload bytes to compare.
@@ -125,31 +125,31 @@ def same(s: Step) -> Val:
 
 
 @_step
-def bound(s: Step) -> Val:
+def bound(s: StepWriter) -> Val:
     """(dict, key, expected): the key holds that very object. Most guards are of this kind."""
     return s.op("xor", s.call("PyDict_GetItemWithError", s.literal(0), s.literal(1)), s.literal(2))
 
 
 @_step
-def unmoved(s: Step) -> Val:
+def unmoved(s: StepWriter) -> Val:
     """(address, expected): the word there still points to that very object."""
     return s.op("xor", s.get(s.literal(0)), s.literal(1))
 
 
 @_step
-def instance(s: Step) -> None:
+def instance(s: StepWriter) -> None:
     """(x, class)"""
     s.exactly(0, s.literal(1))
 
 
 @_step
-def sized(s: Step) -> Val:
+def sized(s: StepWriter) -> Val:
     """(dict, count)"""
     return s.op("xor", s.call("PyDict_Size", s.value(0)), s.literal(1))
 
 
 @_step
-def items(s: Step) -> None:
+def items(s: StepWriter) -> None:
     """(x, class, count): push the items of a list, a tuple or a named tuple."""
     x, count = s.exactly(0, s.literal(1)), s.literal(2)
     s.require(s.equal(s.get(x, layout.SIZE), count))
@@ -159,7 +159,7 @@ def items(s: Step) -> None:
 
 
 @_step
-def entries(s: Step) -> None:
+def entries(s: StepWriter) -> None:
     """(x, class, count): push each key of a dict, and its value."""
     x, count, cursor = s.exactly(0, s.literal(1)), s.literal(2), s.local(3)
     s.require(s.equal(s.call("PyDict_Size", x), count))
@@ -171,13 +171,13 @@ def entries(s: Step) -> None:
 
 
 @_step
-def number(s: Step) -> None:
+def number(s: StepWriter) -> None:
     """(x, class, buffer): a float or a NumPy scalar is read where it lies."""
     s.put(s.place(2), 0, s.at(s.exactly(0, s.literal(1)), layout.PAYLOAD))
 
 
 @_step
-def integer(s: Step) -> Val:
+def integer(s: StepWriter) -> Val:
     """(x, class, buffer, room): an int that fits 64 bits, or a bool."""
     x, overflow = s.exactly(0, s.literal(1)), s.local()
     s.put(s.place(3), 0, s.call("PyLong_AsLongLongAndOverflow", x, overflow))
@@ -186,7 +186,7 @@ def integer(s: Step) -> Val:
 
 
 @_step
-def array(s: Step) -> None:
+def array(s: StepWriter) -> None:
     """(x, buffer, dtype, a bit for each type number that will do, rank, *shape): push its copy, or null."""
     x, dtype, rank = s.value(0), s.literal(2), s.literal(4)
     cls = s.get(x, layout.TYPE)
@@ -207,13 +207,13 @@ def array(s: Step) -> None:
 
 
 @_step
-def unchanged(s: Step) -> Val:
+def unchanged(s: StepWriter) -> Val:
     """(buffer, snapshot, bytes)"""
     return s.call("memcmp", s.value(0), s.literal(1), s.literal(2), returns="i32")
 
 
 @_step
-def span(s: Step) -> None:
+def span(s: StepWriter) -> None:
     """(array, pair, itemsize, whether it is written): note the addresses that bound its memory."""
     x, pair = s.value(0), s.place(1)
     with s.when(s.differ(s.literal(3), 0)):  # only a contiguous array is sure not to overlap itself
@@ -229,7 +229,7 @@ def span(s: Step) -> None:
 
 
 @_step
-def apart(s: Step) -> None:
+def apart(s: StepWriter) -> None:
     """(pair, count): this span overlaps none of the `count` that follow it."""
     pair = s.place(0)
     with s.loop(1, s.at(s.literal(1), 1)) as k:
@@ -241,33 +241,33 @@ def apart(s: Step) -> None:
 
 
 @_step
-def point(s: Step) -> None:
+def point(s: StepWriter) -> None:
     """(buffer, address)"""
     s.put(s.place(0), 0, s.literal(1))
 
 
 @_step
-def reserve(s: Step) -> None:
+def reserve(s: StepWriter) -> None:
     """(buffer, room): an int or a bool, whose objects may be shared, goes into a word of the frame."""
     s.put(s.place(1), 0, 0)
     s.put(s.place(0), 0, s.place(1))
 
 
 @_step
-def new_float(s: Step) -> None:
+def new_float(s: StepWriter) -> None:
     """(buffer): push a new float, for the kernel to fill."""
     x = s.push_new(s.f.call("i64", "PyFloat_FromDouble", constant("double", 0.0)))
     s.put(s.place(0), 0, s.at(x, layout.PAYLOAD))
 
 
 @_step
-def new_scalar(s: Step) -> None:
+def new_scalar(s: StepWriter) -> None:
     """(buffer, allocator, class): push a new NumPy scalar, for the kernel to fill."""
     s.put(s.place(0), 0, s.at(s.push_new(s.call(s.literal(1), s.literal(2), 0)), layout.PAYLOAD))
 
 
 @_step
-def new_array(s: Step) -> None:
+def new_array(s: StepWriter) -> None:
     """(buffer, dtype, rank, *shape): push a new array."""
     cls, dtype, shape = s.symbol("PyArray_Type"), s.share(s.literal(1)), s.at(s.operands, 3 * WORD)
     x = s.push_new(s.call("PyArray_NewFromDescr", cls, dtype, s.literal(2), shape, 0, 0, 0, 0))
@@ -275,13 +275,13 @@ def new_array(s: Step) -> None:
 
 
 @_step
-def run(s: Step) -> Val:
+def run(s: StepWriter) -> Val:
     """(job, the first buffer)"""
     return s.call("gf_run", s.literal(0), s.place(1))
 
 
 @_step
-def new_sequence(s: Step) -> None:
+def new_sequence(s: StepWriter) -> None:
     """(constructor, a, b, count, *items): fill and push the empty list or tuple `constructor(a, b)`."""
     x = s.push_new(s.call(s.literal(0), s.literal(1), s.literal(2)))
     first, count = s.items_of(x), s.literal(3)

@@ -31,7 +31,7 @@ class _Member(ctypes.Structure):
     )
 
 
-class _Slot(ctypes.Structure):
+class _TypeSlot(ctypes.Structure):
     _fields_ = (("slot", ctypes.c_int), ("value", ctypes.c_void_p))
 
 
@@ -52,7 +52,7 @@ def with_call_slot(cls: Class) -> Class:
     holder = type(cls)(cls.__name__, (cls,), {"__slots__": ("_plans",), "__module__": cls.__module__})
     offset = holder.__basicsize__
     members = (_Member * 2)(_Member(b"__vectorcalloffset__", _T_PYSSIZET, offset, _READONLY))
-    slots = (_Slot * 2)(_Slot(_TP_MEMBERS, ctypes.addressof(members)))
+    slots = (_TypeSlot * 2)(_TypeSlot(_TP_MEMBERS, ctypes.addressof(members)))
     name = f"{cls.__module__}.{cls.__name__}".encode()
     spec = _Spec(name, offset + HITS + WORD, 0, _BASETYPE | _HAVE_VECTORCALL, ctypes.addressof(slots))
     keep_forever((members, slots, spec))

@@ -17,7 +17,7 @@ from ...ir.program import Block, Const, Stmt, Value, Var, number_in
 from .trace import current
 
 _MOST_COUNTED = 1 << 20
-_Polynomial: TypeAlias = "Counter[tuple[Value, ...]]"  # the coefficient of each product of variables
+_SumOfProducts: TypeAlias = "Counter[tuple[Value, ...]]"  # the coefficient of each product of variables
 
 
 def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
@@ -167,7 +167,7 @@ def distance(start: Value, stop: Value, specialise: bool = True) -> int | None:
     return total
 
 
-def _expanded(value: Value, depth: int, met: list[Value]) -> _Polynomial:
+def _expanded(value: Value, depth: int, met: list[Value]) -> _SumOfProducts:
     """`met` collects the variables, so that `at[i]` is one variable however often it is read."""
     if number_in(value) is not None:
         return Counter({(): number_in(value)})
@@ -180,7 +180,7 @@ def _expanded(value: Value, depth: int, met: list[Value]) -> _Polynomial:
     if name != "multiply":
         (left.update if name == "add" else left.subtract)(right)
         return left
-    product: _Polynomial = Counter()
+    product: _SumOfProducts = Counter()
     for ours, a in left.items():
         for theirs, b in right.items():
             product[tuple(sorted(ours + theirs, key=id))] += a * b

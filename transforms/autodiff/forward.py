@@ -28,7 +28,7 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
     """
     function = inline_calls(function, lambda stmt: isinstance(stmt.op, Checkpoint))
     function, active, guards = prepared(function, wrt, outputs)
-    sweep, arity = _Sweep(active, guards), len(function.params)
+    sweep, arity = _ForwardSweep(active, guards), len(function.params)
     if function.stmts:
         sweep.at = function.stmts[0].at
 
@@ -42,7 +42,7 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
     return sweep.block([*function.param_types, *(function.params[k].type for k in wrt)], both)
 
 
-class _Sweep(FlowBuilder):
+class _ForwardSweep(FlowBuilder):
     def __init__(self, active: set[Node], guards: Guards) -> None:
         super().__init__()
         self.active, self.guards = active, guards

@@ -28,7 +28,7 @@ _MOST_BATCHED = 1 << 22  # entries in a temporary, when all columns of a matrix 
 _MOST_TRIPS = 2500  # of four products each
 _MOST_PASSES = 5
 _NO = Const(FLAG, False)
-_Product: TypeAlias = Callable[[Term], Term]
+_MatVec: TypeAlias = Callable[[Term], Term]
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Iterative(Operator):
         banded = sum((band * _rolled(arbitrary, 1 - k) for k, band in enumerate(bands)), -image)
         is_tridiagonal = _largest(banded) < math.sqrt(self.eps) * norm
 
-        def scaled(matrix: Operator) -> _Product:
+        def scaled(matrix: Operator) -> _MatVec:
             return lambda u: _times(1 / norm, matrix(u))
 
         def refine(_: Value, going: Value, settled: Value, solution: Value) -> list[Value]:
@@ -175,7 +175,7 @@ def _not_converged() -> Exception:
     )
 
 
-def _bicgstab(a: _Product, b: Term, eps: float) -> tuple[Term, Term]:
+def _bicgstab(a: _MatVec, b: Term, eps: float) -> tuple[Term, Term]:
     """BiCGStab(2) of Sleijpen and Fokkema: v, and the squared relative residual, which it takes below `eps`.
 
     Unlike BiCGStab it copes with eigenvalues far from the real axis, and unlike GMRES it keeps no basis.
@@ -211,7 +211,7 @@ def _bicgstab(a: _Product, b: Term, eps: float) -> tuple[Term, Term]:
     return Term(builder, v), _ratio(_dot(left, left), whole)
 
 
-def _cgls(a: _Product, flipped: _Product, b: Term, eps: float, rate: float) -> tuple[Term, Term]:
+def _cgls(a: _MatVec, flipped: _MatVec, b: Term, eps: float, rate: float) -> tuple[Term, Term]:
     """As `_bicgstab`, by conjugate gradients on `A.T A`, while each trip shrinks that by `rate`."""
     builder, whole = b.builder, _dot(b, b)
 

@@ -72,7 +72,7 @@ def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) ->
     if not mirrors:  # all that the backward pass names is in scope, so nothing needs copying
         params, results = forward.params + backward.params, forward.results + backward.results
         return Block(params, forward.stmts + backward.stmts, results)
-    joiner = _Joiner(mirrors, hedged_masks(forward))
+    joiner = _TapeBuilder(mirrors, hedged_masks(forward))
     joiner.survey(forward, joiner.top)
     joiner.plan(backward)
 
@@ -83,7 +83,7 @@ def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) ->
     return joiner.block(forward.param_types + backward.param_types, both)
 
 
-class _Joiner(Builder):
+class _TapeBuilder(Builder):
     def __init__(self, mirrors: dict[Block, Block], hedged: set[Value]) -> None:
         super().__init__()
         self.hedged = hedged

@@ -37,7 +37,7 @@ def pull_back(
     is being transposed. Simplify the function first: what the forward pass saves is decided here.
     """
     function, active, guards = prepared(function, wrt, outputs, linear)
-    sweep = _Sweep(active, guards, function.at)
+    sweep = _BackwardSweep(active, guards, function.at)
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):
@@ -66,7 +66,7 @@ def transposed(
     return spread(b.inline(both, [*(Const(type, 0) for type in types), *given])[len(given) :])
 
 
-class _Sweep(FlowBuilder):
+class _BackwardSweep(FlowBuilder):
     """Emits the backward pass. It names forward values whether in scope or not: see Note [Tapes]."""
 
     def __init__(self, active: set[Node], guards: Guards, at: Location) -> None:
@@ -236,7 +236,7 @@ class _Sweep(FlowBuilder):
         """Emit another checkpoint that runs both passes over the body. Masks pass through it."""
         wrt = [k for k, operand in enumerate(stmt.operands) if operand in self.active]
         body, active, guards = prepared(stmt.regions[0], wrt, [k for k, flow in enumerate(flows) if flow])
-        inner = _Sweep(active, guards, stmt.at)
+        inner = _BackwardSweep(active, guards, stmt.at)
         for result, flow in zip(body.results, flows):
             inner.add(result, flow)
         inner.run(body)

@@ -13,7 +13,7 @@ from ...ir.ops import Contract, Iota, Read, Reduce, Reshape, Write, identity
 from ...ir.program import Const, Op, Value, number_in
 from ...ir.window import Coordinate, Window, along
 from ..views import are_disjoint, are_scalars, inverse, other_axes, without
-from .rewriter import Rewriter, View
+from .rewriter import Rewriter, Subarray
 
 _LOOK_BACK = 32  # how many writes a read looks through, which keeps the pass linear
 
@@ -53,7 +53,7 @@ def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value |
     is_whole = window.shape == base.type.shape and window == Window.whole(window.shape)
     if is_whole or number_in(base) is not None:
         return r.read(base, window, *indices)
-    if static := _fewer_indices(r, View(base, window, indices)):
+    if static := _fewer_indices(r, Subarray(base, window, indices)):
         return r.read(base, static.window, *static.indices)
     inner = r.view(base)
     if inner and are_scalars(inner.indices):
@@ -78,7 +78,7 @@ def _written(r: Rewriter, base: Value, window: Window, indices: tuple[Value, ...
     return None
 
 
-def _fewer_indices(r: Rewriter, view: View) -> View | None:
+def _fewer_indices(r: Rewriter, view: Subarray) -> Subarray | None:
     """Turn constant and `arange` indices into steps, and broadcast ones into scalars."""
     if not view.indices:
         return None
@@ -98,13 +98,13 @@ def _fewer_indices(r: Rewriter, view: View) -> View | None:
         operands.append(source.base if source and not source.base.type.shape else index)
     if tuple(operands) == view.indices:
         return None
-    return View(view.base, Window(view.window.shape, tuple(coordinates)), tuple(operands))
+    return Subarray(view.base, Window(view.window.shape, tuple(coordinates)), tuple(operands))
 
 
 def _as_coordinate(r: Rewriter, index: Value) -> Coordinate | None:
     if (number := number_in(index)) is not None:
         return Coordinate(number)
-    base, window, indices = r.view(index) or View(index, Window.whole(index.type.shape), ())
+    base, window, indices = r.view(index) or Subarray(index, Window.whole(index.type.shape), ())
     stmt = r.sources.get(base)
     return window.coordinates[0] if stmt and isinstance(stmt.op, Iota) and not indices else None
 
@@ -116,7 +116,7 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
         return base
     if (not combine and _fill_alike(base, update)) or (combine == "bitwise_or" and number_in(base) is True):
         return base
-    if static := _fewer_indices(r, View(base, window, indices)):
+    if static := _fewer_indices(r, Subarray(base, window, indices)):
         return r.write(base, static.window, update, *static.indices, combine=combine)
     if back := inverse(window, base.type.shape):
         whole = r.read(update, back)
@@ -126,7 +126,7 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
     if combine:
         adds_to_zeros = combine == "add" and lenient and number_in(base) == 0
         return r.write(base, window, update, *indices) if adds_to_zeros else None
-    place = View(base, window, indices)
+    place = Subarray(base, window, indices)
     if r.view(update) == place:
         return base
     if window.shape and (terms := r.made_by("add", update)) and r.view(terms[0]) == place:

@@ -23,13 +23,13 @@ from .ranges import Ranges
 SMALL = 1024  # the most entries of a constant that folding makes
 
 
-class View(NamedTuple):
+class Subarray(NamedTuple):
     base: Value
     window: Window
     indices: tuple[Value, ...]
 
 
-class _Scope(NamedTuple):
+class _Level(NamedTuple):
     stmts: list[Stmt]
     keys: list[Hashable]
     is_loop: bool
@@ -44,14 +44,14 @@ class Rewriter(Builder):
         self.sources: dict[Value, Stmt] = {}
         self.overwritten: set[Value] = set()
         self.depths: dict[Value, int] = {}
-        self._scopes: list[_Scope] = []
+        self._scopes: list[_Level] = []
         self._available: dict[Hashable, Stmt] = {}
         self._constants: dict[Hashable, Const] = {}
 
     @contextmanager
     def scope(self, params: Sequence[Var] = (), is_loop: bool = False) -> Iterator[list[Stmt]]:
         self.depths.update(dict.fromkeys(params, len(self._scopes)))
-        self._scopes.append(_Scope([], [], is_loop))
+        self._scopes.append(_Level([], [], is_loop))
         yield self._scopes[-1].stmts
         for key in self._scopes.pop().keys:
             self._available.pop(key, None)
@@ -71,11 +71,11 @@ class Rewriter(Builder):
         stmt = self.sources.get(value)
         return stmt.operands if stmt and isinstance(stmt.op, Elementwise) and stmt.op.name == name else ()
 
-    def view(self, value: Value) -> View | None:
+    def view(self, value: Value) -> Subarray | None:
         """What the value is a Read of. See Note [Overwritten values]."""
         stmt = self.sources.get(value)
         if stmt and isinstance(stmt.op, Read) and stmt.operands[0] not in self.overwritten:
-            return View(stmt.operands[0], stmt.op.window, stmt.operands[1:])
+            return Subarray(stmt.operands[0], stmt.op.window, stmt.operands[1:])
         return None
 
     def existing(self, op: Op, *operands: Value) -> Stmt | None:

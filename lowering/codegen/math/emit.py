@@ -24,7 +24,7 @@ from .lanes import (
     widened,
 )
 
-Rule = Callable[..., Lanes]
+MathFunction = Callable[..., Lanes]
 
 # The primitives that are one instruction, for floats, signed integers, and unsigned ones or bools.
 INSTRUCTIONS = {
@@ -81,15 +81,15 @@ def _power(x: Lanes, y: Lanes) -> Lanes:
     return call(exponential.power, x, y)
 
 
-def _results(names: str, body: Callable[..., Sequence[Lanes]], of: int = 2) -> dict[str, Rule]:
+def _results(names: str, body: Callable[..., Sequence[Lanes]], of: int = 2) -> dict[str, MathFunction]:
     return {name: partial(call, body, result=k, of=of) for k, name in enumerate(names.split())}
 
 
-def _called(*bodies: Rule) -> dict[str, Rule]:
+def _called(*bodies: MathFunction) -> dict[str, MathFunction]:
     return {body.__name__: partial(call, body) for body in bodies}
 
 
-def _special(name: str) -> Rule:
+def _special(name: str) -> MathFunction:
     kit = special.Kit(where, polynomial, exact_product, lambda name, *operands: FLOAT_RULES[name](*operands))
     body = wraps(special.FUNCTIONS[name])(partial(special.FUNCTIONS[name], kit))
     if name in ("gamma", "gammaln", "digamma", "betaln"):
@@ -97,7 +97,7 @@ def _special(name: str) -> Rule:
     return partial(call, body if name in ("erf", "erfc", "xlogy", "xlog1py", "direction") else widened(body))
 
 
-FLOAT_RULES: dict[str, Rule] = {
+FLOAT_RULES: dict[str, MathFunction] = {
     "negative": lambda x: -x,
     "absolute": abs,
     "sign": lambda x: where(abs(x) > 0, copysign(x.like(1), x), abs(x)),

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 from ....ir.coefficients import Polynomial
 from ...llvm import Function, Val, constant, i64, suffix
 
-Operand: TypeAlias = "Lanes | float"
+LanesLike: TypeAlias = "Lanes | float"
 
 # How much math a module inlines, in vector registers per call site. Compile time grows with it.
 INLINE_BUDGET = 48
@@ -62,34 +62,34 @@ class Lanes:
         match = re.fullmatch(r"(?:splat \(\w+ )?0x(\w{16})\)?", self.val.name)
         return struct.unpack(">d", bytes.fromhex(match[1]))[0] if match else None
 
-    def like(self, x: Operand) -> Lanes:
+    def like(self, x: LanesLike) -> Lanes:
         return x if isinstance(x, Lanes) else Lanes(self.fn, constant(self.val.type, x))
 
-    def op(self, opcode: str, other: Operand) -> Lanes:
+    def op(self, opcode: str, other: LanesLike) -> Lanes:
         return Lanes(self.fn, self.fn.op(opcode, self.val, self.like(other).val))
 
-    def intrinsic(self, name: str, *others: Operand) -> Lanes:
+    def intrinsic(self, name: str, *others: LanesLike) -> Lanes:
         return Lanes(self.fn, self.fn.intrinsic(name, self.val, *(self.like(x).val for x in others)))
 
     def convert(self, opcode: str, element: str) -> Lanes:
         return Lanes(self.fn, self.fn.convert(opcode, self.val, element))
 
-    def _by_kind(self, for_floats: str, for_integers: str, other: Operand) -> Lanes:
+    def _by_kind(self, for_floats: str, for_integers: str, other: LanesLike) -> Lanes:
         return self.op(for_floats if self.val.element in FORMATS else for_integers, other)
 
-    def __add__(self, other: Operand) -> Lanes:
+    def __add__(self, other: LanesLike) -> Lanes:
         return self._by_kind("fadd", "add", other)
 
-    def __sub__(self, other: Operand) -> Lanes:
+    def __sub__(self, other: LanesLike) -> Lanes:
         return self._by_kind("fsub", "sub", other)
 
     def __rsub__(self, other: float) -> Lanes:
         return self.like(other) - self
 
-    def __mul__(self, other: Operand) -> Lanes:
+    def __mul__(self, other: LanesLike) -> Lanes:
         return self._by_kind("fmul", "mul", other)
 
-    def __truediv__(self, other: Operand) -> Lanes:
+    def __truediv__(self, other: LanesLike) -> Lanes:
         return self.op("fdiv", other)
 
     def __rtruediv__(self, other: float) -> Lanes:
@@ -101,41 +101,41 @@ class Lanes:
     def __abs__(self) -> Lanes:
         return self.intrinsic("fabs")
 
-    def __and__(self, other: Operand) -> Lanes:
+    def __and__(self, other: LanesLike) -> Lanes:
         return self.op("and", other)
 
-    def __or__(self, other: Operand) -> Lanes:
+    def __or__(self, other: LanesLike) -> Lanes:
         return self.op("or", other)
 
-    def __xor__(self, other: Operand) -> Lanes:
+    def __xor__(self, other: LanesLike) -> Lanes:
         return self.op("xor", other)
 
     def __invert__(self) -> Lanes:
         return self ^ -1
 
-    def __lshift__(self, count: Operand) -> Lanes:
+    def __lshift__(self, count: LanesLike) -> Lanes:
         return self.op("shl", count)
 
-    def __rshift__(self, count: Operand) -> Lanes:
+    def __rshift__(self, count: LanesLike) -> Lanes:
         """Shifts zeros in: AVX2 has no arithmetic shift of 64-bit lanes."""
         return self.op("lshr", count)
 
-    def __lt__(self, other: Operand) -> Lanes:
+    def __lt__(self, other: LanesLike) -> Lanes:
         return self._by_kind("fcmp olt", "icmp slt", other)
 
-    def __le__(self, other: Operand) -> Lanes:
+    def __le__(self, other: LanesLike) -> Lanes:
         return self._by_kind("fcmp ole", "icmp sle", other)
 
-    def __gt__(self, other: Operand) -> Lanes:
+    def __gt__(self, other: LanesLike) -> Lanes:
         return self.like(other) < self
 
-    def __ge__(self, other: Operand) -> Lanes:
+    def __ge__(self, other: LanesLike) -> Lanes:
         return self.like(other) <= self
 
-    def __eq__(self, other: Operand) -> Lanes:  # type: ignore[override]
+    def __eq__(self, other: LanesLike) -> Lanes:  # type: ignore[override]
         return self._by_kind("fcmp oeq", "icmp eq", other)
 
-    def __ne__(self, other: Operand) -> Lanes:  # type: ignore[override]
+    def __ne__(self, other: LanesLike) -> Lanes:  # type: ignore[override]
         return self._by_kind("fcmp une", "icmp ne", other)
 
     __radd__ = __add__
@@ -150,7 +150,7 @@ class Lanes:
         return self.convert("bitcast", "double" if self.val.element == "i64" else "float")
 
 
-def where(condition: Lanes, if_true: Operand, if_false: Operand) -> Lanes:
+def where(condition: Lanes, if_true: LanesLike, if_false: LanesLike) -> Lanes:
     like = next(x for x in (if_true, if_false) if isinstance(x, Lanes))
     return Lanes(like.fn, like.fn.select(condition.val, like.like(if_true).val, like.like(if_false).val))
 
@@ -179,12 +179,12 @@ def in_double(function: Callable[..., Lanes], *operands: Lanes) -> Lanes:
     return function(*(x.convert("fpext", "double") for x in operands)).convert("fptrunc", "float")
 
 
-def muladd(a: Lanes, b: Operand, c: Operand) -> Lanes:
+def muladd(a: Lanes, b: LanesLike, c: LanesLike) -> Lanes:
     """a * b + c, rounded once where the target can."""
     return a.intrinsic("fma", b, c) if a.fn.module.target.has_fma else a * b + c
 
 
-def exact_product(a: Lanes, b: Operand) -> tuple[Lanes, Lanes]:
+def exact_product(a: Lanes, b: LanesLike) -> tuple[Lanes, Lanes]:
     """The rounded product, and what the rounding lost."""
     product = a * b
     if a.fn.module.target.has_fma:
@@ -194,7 +194,7 @@ def exact_product(a: Lanes, b: Operand) -> tuple[Lanes, Lanes]:
     return product, (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def exact_sum(large: Operand, small: Lanes) -> tuple[Lanes, Lanes]:
+def exact_sum(large: LanesLike, small: Lanes) -> tuple[Lanes, Lanes]:
     """The rounded sum, and what the rounding lost. `large` is zero or the greater in magnitude."""
     total = small + large
     return total, (large - total) + small

@@ -129,7 +129,7 @@ _ROUTINES = _Job._fields[_Job._fields.index("tile") :]
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Tiling:
     """One way to compute a product."""
 
     product: MatMul
@@ -223,7 +223,7 @@ class _Plan:
 
 
 @lru_cache(maxsize=256)
-def _plan(product: MatMul, target: Target) -> _Plan:
+def _plan(product: MatMul, target: Target) -> _Tiling:
     """The cheapest tile shape, for the product or for its transpose."""
     p, lanes = product, target.vector_bytes // product.dtype.itemsize
     transpose = MatMul(
@@ -237,7 +237,7 @@ def _plan(product: MatMul, target: Target) -> _Plan:
         for vectors in range(1, usual + 2):
             spare = target.vector_registers - vectors - (1 if target.has_fma else 2)
             bands = _Cuts.of(p.m, min(spare // vectors, _TALLEST), spread=True)
-            plan = _Plan(p, bool(swapped), bands, _Cuts.of(p.n, vectors * lanes))
+            plan = _Tiling(p, bool(swapped), bands, _Cuts.of(p.n, vectors * lanes))
             # An unusual tile is one more to compile, so it has to earn its place.
             choices.append((plan.cycles(target) * (1 if vectors == usual else 1.08), plan))
     return min(choices, key=lambda choice: choice[0])[1]

@@ -17,13 +17,13 @@ import numpy as np
 from ....ir.terms import Term, call, where
 from .special import digamma_rise, log_ndtr_gap, trigamma
 
-Formula: TypeAlias = Callable[..., Term]  # (d, y, *operands)
+ChainRule: TypeAlias = Callable[..., Term]  # (d, y, *operands)
 
 
 class Piecewise(NamedTuple):
     """A partial that holds where `kept(y, *operands)`. Elsewhere the operand is discarded."""
 
-    formula: Formula
+    formula: ChainRule
     kept: Callable[..., Term]
 
 
@@ -34,7 +34,7 @@ class Refusal(NamedTuple):
     hint: str
 
 
-Partial: TypeAlias = Formula | Piecewise | Refusal | None  # None is a slope of zero
+Partial: TypeAlias = ChainRule | Piecewise | Refusal | None  # None is a slope of zero
 
 
 def _same(d: Term, *_: Term) -> Term:
