@@ -1,1 +1,1 @@
-"""Internal: the typed SSA IR, its interpreter and the errors. Every other layer stands on it."""
+"""Internal: the typed SSA IR, its interpreter, and the analyses that several layers share."""

@@ -59,10 +59,8 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
     facts = ["loop over " + " x ".join(f"{n:,}" if n < ENDLESS else "?" for n in largest)] if largest else []
     for step, _ in steps:
         if isinstance(step, Product):
-            sides = (
-                math.prod(axis.extent for axis in side) for side in (step.rows, step.summed, step.columns)
-            )
-            facts.append("matrix product " + " x ".join(map(str, sides)))
+            rows, columns, summed = step.extents
+            facts.append(f"matrix product {rows} x {summed} x {columns}")
         elif isinstance(step, ExternalCall):
             facts.append("Python callback" if isinstance(step.callee, Stmt) else "library routine")
     if largest:

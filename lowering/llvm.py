@@ -58,8 +58,11 @@ def constant(type: str, number: Any) -> Val:
     return Val(type, text if element == type else f"splat ({element} {text})")
 
 
-def i64(number: int) -> Val:
-    return Val("i64", str(number))
+def i64(x: Val | int) -> Val:
+    return x if isinstance(x, Val) else Val("i64", str(x))
+
+
+FALSE, TRUE = Val("i1", "false"), Val("i1", "true")
 
 
 class Module:
@@ -210,8 +213,7 @@ class Function:
     def offset(self, pointer: Val, count: Val | int, element: str = "i8") -> Val:
         if count == 0:
             return pointer
-        count = count if isinstance(count, Val) else i64(count)
-        return self.pure("ptr", f"getelementptr {element}, {pointer}, {count}")
+        return self.pure("ptr", f"getelementptr {element}, {pointer}, {i64(count)}")
 
     def load(self, type: str, pointer: Val, align: int = 1) -> Val:
         return self.let(type, f"load {type}, {pointer}, align {align}")
@@ -230,6 +232,22 @@ class Function:
         name = self.fresh("%s")
         self.allocas.append(f"  {name} = alloca {type}, align {align}")
         return Val("ptr", name)
+
+    def holding(self, x: Val) -> Val:
+        """A variable that starts as this word."""
+        variable = self.variable(x.type)
+        self.store(x, variable, 8)
+        return variable
+
+    def array(self, element: str, words: Sequence[Val]) -> Val:
+        """The address of these words, side by side on the stack."""
+        array = self.variable(f"[{len(words)} x {element}]")
+        for k, word in enumerate(words):
+            self.store(word, self.offset(array, k, element), 8)
+        return array
+
+    def copy(self, to: Val, source: Val, nbytes: Val | int) -> None:
+        self.call("void", "llvm.memcpy.p0.p0.i64", to, source, i64(nbytes), FALSE)
 
     @contextmanager
     def when(self, condition: Val, rare: bool = False) -> Iterator[None]:
@@ -272,8 +290,7 @@ class Function:
     @contextmanager
     def loop(self, start: Val | int, stop: Val | int, step: int = 1) -> Iterator[Val]:
         """`for i in range(start, stop, step)` with a positive step."""
-        counter = self.variable("i64")
-        self.store(start if isinstance(start, Val) else i64(start), counter, 8)
+        counter = self.holding(i64(start))
         with self.repeat(lambda: self.op("icmp slt", self.load("i64", counter, 8), stop)):
             index = self.load("i64", counter, 8)
             yield index

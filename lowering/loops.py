@@ -209,6 +209,10 @@ class Step:
         return self.own_accesses + [a for body in self.bodies for step in body for a in step.accesses]
 
     @property
+    def written(self) -> list[Buffer]:
+        return [place.buffer for place, mode in self.accesses if mode != READ]
+
+    @property
     def sources(self) -> set[Location]:
         """The user's lines that this step, without its bodies, came from."""
         return {self.at, *(part.at for part in parts_of(self.inputs) if isinstance(part, Apply))}
@@ -245,6 +249,13 @@ class Product(Step):
     columns: tuple[Axis, ...]
     summed: tuple[Axis, ...]
     share: Axis | None = None  # if set, only the part for this trip of the enclosing Parallel
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """Of the rows, the columns and the sum."""
+        return tuple(
+            math.prod(axis.extent for axis in side) for side in (self.rows, self.columns, self.summed)
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,17 +9,13 @@ import ctypes
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..lowering.llvm import Function, Module, Val, i64
+from ..lowering.llvm import TRUE, Function, Module, Val, i64
 from ..lowering.target import host
 from .cpython import WORD, keep_forever, python_api
 from .link.compiler import Library, object_code
 
 Word = Val | int
 Definition = Callable[..., "Word | None"]
-
-
-def _val(x: Word) -> Val:
-    return x if isinstance(x, Val) else i64(x)
 
 
 class Writer:
@@ -48,7 +44,7 @@ class Writer:
         return self.f.convert("zext", x, "i64") if type in ("i8", "i32") else x
 
     def put(self, base: Val, offset: Word, x: Word) -> None:
-        self.f.store(_val(x), self.pointer(base, offset))
+        self.f.store(i64(x), self.pointer(base, offset))
 
     def local(self, words: int = 1, align: int = WORD) -> Val:
         """The address of room on the stack."""
@@ -61,7 +57,7 @@ class Writer:
         return self.op("icmp ne", left, right)
 
     def select(self, condition: Val, if_true: Word, if_false: Word) -> Val:
-        return self.f.select(condition, _val(if_true), _val(if_false))
+        return self.f.select(condition, i64(if_true), i64(if_false))
 
     def symbol(self, name: str) -> Val:
         """The address of data that the linker supplies."""
@@ -69,18 +65,18 @@ class Writer:
         return self.f.convert("ptrtoint", Val("ptr", f"@{name}"), "i64")
 
     def leave(self, result: Word = 0) -> None:
-        self.f.leave(_val(result))
+        self.f.leave(i64(result))
 
     def leave_if(self, condition: Val, result: Word = 0) -> None:
         with self.when(condition):
             self.leave(result)
 
     def forever(self) -> Any:
-        return self.repeat(lambda: Val("i1", "true"))
+        return self.repeat(lambda: TRUE)
 
     def call(self, function: str | Val, *arguments: Word, returns: str = "i64") -> Val:
         """Call by name or address. A C `int` is returned as "i32", and comes back widened."""
-        values = [_val(x) for x in arguments]
+        values = [i64(x) for x in arguments]
         if isinstance(function, str):
             result = self.f.call(returns, function, *values)
         else:
@@ -94,15 +90,15 @@ class Writer:
 
     def publish(self, base: Val, offset: int, x: Word) -> None:
         """Store a word, after everything stored before it."""
-        self.f.do(f"store atomic {_val(x)}, {self.pointer(base, offset)} release, align 8")
+        self.f.do(f"store atomic {i64(x)}, {self.pointer(base, offset)} release, align 8")
 
     def atomic(self, operation: str, base: Val, offset: int, x: Word) -> Val:
         """ "xchg", "add" or "sub". Gives the old value."""
-        return self.f.let("i64", f"atomicrmw {operation} {self.pointer(base, offset)}, {_val(x)} seq_cst")
+        return self.f.let("i64", f"atomicrmw {operation} {self.pointer(base, offset)}, {i64(x)} seq_cst")
 
     def swap_if(self, base: Val, offset: int, old: Word, new: Word) -> Val:
         """Compare and swap. Gives whether it did."""
-        instruction = f"cmpxchg {self.pointer(base, offset)}, {_val(old)}, {_val(new)} seq_cst seq_cst"
+        instruction = f"cmpxchg {self.pointer(base, offset)}, {i64(old)}, {i64(new)} seq_cst seq_cst"
         return self.f.let("i1", f"extractvalue {self.f.let('{i64, i1}', instruction)}, 1")
 
     def nanoseconds(self) -> Val:
@@ -128,7 +124,7 @@ def write_module(functions: Mapping[str, Definition]) -> Module:
 
 
 def _adapt(body: Definition) -> Callable[..., Val]:
-    return lambda function, *params: _val(body(Writer(function), *params) or 0)
+    return lambda function, *params: i64(body(Writer(function), *params) or 0)
 
 
 def load(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...base.types import BOOL, DType
 from ...ir.elementwise import Elementwise
 from .. import abi
-from ..llvm import Function, Val, constant, element_of, i64, suffix, vector
+from ..llvm import TRUE, Function, Val, constant, element_of, i64, suffix, vector
 from ..loops import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position
 from ..schedule.memory import Memory, Stretch
 from .math.emit import emit_elementwise
@@ -100,7 +100,7 @@ class Accessor:
             return constant(element_of(expr.dtype), expr.number)
         if isinstance(expr, Position):
             start, stride = self.index(expr.of)
-            start, width = start if isinstance(start, Val) else i64(start), self.lanes.width
+            start, width = i64(start), self.lanes.width
             if not stride or width == 1:
                 return start
             steps = ", ".join(f"i64 {_wrapped(lane * stride)}" for lane in range(width))
@@ -178,7 +178,7 @@ class Accessor:
         fn, lane = self.fn, i64(0)
         if flags.lanes > 1:
             bits = fn.let(f"i{flags.lanes}", f"bitcast {flags} to i{flags.lanes}")
-            lane = fn.call(bits.type, f"llvm.cttz.{suffix(bits)}", bits, Val("i1", "true"))
+            lane = fn.call(bits.type, f"llvm.cttz.{suffix(bits)}", bits, TRUE)
         return [x if x.lanes == 1 else fn.let(x.element, f"extractelement {x}, {lane}") for x in values]
 
 

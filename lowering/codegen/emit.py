@@ -14,9 +14,8 @@ from collections.abc import Callable, Sequence
 from ...base.types import Array
 from ...ir.program import Block, Stmt
 from .. import abi
-from ..llvm import Function, Module, Val, i64
+from ..llvm import FALSE, Function, Module, Val, i64
 from ..loops import (
-    READ,
     STATUS,
     Body,
     Branch,
@@ -87,32 +86,19 @@ def _has_open_loop(body: Body) -> bool:
 
 
 def _matmul(step: Product) -> MatMul:
-    m, n, k = sides = step.rows, step.columns, step.summed
+    rows, columns, summed, (m, n, k) = step.rows[-1], step.columns[-1], step.summed[-1], step.extents
     left, right, out = (place.flat for place in (*step.inputs, *step.outputs) if isinstance(place, Load))
-    extents = (math.prod(axis.extent for axis in side) for side in sides)
-    strides = [
-        (flat.step(a[-1]), flat.step(b[-1])) for flat, a, b in ((left, m, k), (right, k, n), (out, m, n))
-    ]
-    return MatMul(
-        step.outputs[0].dtype,
-        next(extents),
-        next(extents),
-        next(extents),
-        strides[0],
-        strides[1],
-        strides[2],
-        bool(step.combine),
-    )
+    sides = (left, rows, summed), (right, summed, columns), (out, rows, columns)
+    a, b, c = ((flat.step(down), flat.step(across)) for flat, down, across in sides)
+    return MatMul(step.outputs[0].dtype, m, n, k, a, b, c, bool(step.combine))
 
 
 def _scratch_bytes(step: Step, costs: Costs) -> int:
     if isinstance(step, Product):
         return _matmul(step).scratch_bytes(costs.target)
-    return (
-        step.callee.scratch_bytes
-        if isinstance(step, ExternalCall) and not isinstance(step.callee, Stmt)
-        else 0
-    )
+    if isinstance(step, ExternalCall) and not isinstance(step.callee, Stmt):
+        return step.callee.scratch_bytes
+    return 0
 
 
 class _Emitter(Accessor):
@@ -130,8 +116,7 @@ class _Emitter(Accessor):
         super().__init__(fn, env, memory)
         self.scratch, self.costs, self.numbers = scratch, costs, numbers
         self.shares = i64(1)  # the trips of the enclosing Parallel
-        self.patience = fn.variable("i64")  # the work left until the next poll
-        fn.store(i64(_POLL_INTERVAL), self.patience, 8)
+        self.patience = fn.holding(i64(_POLL_INTERVAL))  # the work left until the next poll
 
     def body(self, body: Body) -> None:
         for step in body:
@@ -157,7 +142,7 @@ class _Emitter(Accessor):
                 case Refill():
                     self.refill(step.outputs[0].buffer, [load.buffer for load in loads_in(step.inputs)])
             if not isinstance(step, Store):
-                self.writes.update(place.buffer for place, mode in step.accesses if mode != READ)
+                self.writes.update(step.written)
                 if self.costs.duration(step) > _POLL_INTERVAL:
                     self.poll()
 
@@ -178,7 +163,7 @@ class _Emitter(Accessor):
         if loop.inputs:
             self.open_loop(loop, trip)
         elif loop.chunk:
-            first = fn.op("mul", _as_value(self.axes[loop.chunk]), loop.chunk_size)
+            first = fn.op("mul", i64(self.axes[loop.chunk]), loop.chunk_size)
             end = fn.op("add", first, loop.chunk_size)
             with fn.loop(first, fn.intrinsic("smin", end, i64(extent - tail)), width) as start:
                 trip(start)
@@ -214,8 +199,7 @@ class _Emitter(Accessor):
         return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
 
     def open_loop(self, loop: For, trip: Callable[[Val], None]) -> None:
-        fn, counter = self.fn, self.fn.variable("i64")
-        fn.store(i64(0), counter, 8)
+        fn, counter = self.fn, self.fn.holding(i64(0))
 
         def goes_on() -> Val:
             count, *flag = map(self.value, loop.inputs)
@@ -239,10 +223,8 @@ class _Emitter(Accessor):
     def outline(self, step: Parallel | Section, shares: Val) -> tuple[str, Val]:
         """A step's body as a task, and the words that hand it this function's state."""
         fn, outer = self.fn, [axis for axis, position in self.axes.items() if isinstance(position, Val)]
-        passed = [self.env.buffers, shares, *(_as_value(self.axes[axis]) for axis in outer)]
-        words = fn.variable(f"[{len(passed)} x i64]")
-        for position, value in enumerate(passed):
-            fn.store(value, fn.offset(words, position, "i64"), 8)
+        passed = [self.env.buffers, shares, *(i64(self.axes[axis]) for axis in outer)]
+        words = fn.array("i64", passed)
 
         def task(fn: Function, context: Val, words: Val, chunk: Val, worker: Val) -> None:
             with fn.at_entry():
@@ -313,15 +295,11 @@ class _Emitter(Accessor):
         places = [p for p in (*step.inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
         pointers = [self.locate(place)[0][0] for place in places]
         if isinstance(step, Product):
-            share = (_as_value(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
+            share = (i64(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
             _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share)
         elif isinstance(step.callee, Stmt):
-            table = fn.variable(f"[{len(pointers)} x ptr]")
-            for position, pointer in enumerate(pointers):
-                fn.store(pointer, fn.offset(table, position, "ptr"), 8)
-            self.leave_if(
-                fn.call("i64", "gf_callback", self.env.context, i64(self.numbers[step.callee]), table)
-            )
+            number, table = i64(self.numbers[step.callee]), fn.array("ptr", pointers)
+            self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, table))
         elif starved := step.callee.emit(fn, pointers, scratch):
             with fn.when(starved, rare=True):
                 self.claim_status(abi.OUT_OF_MEMORY)
@@ -349,18 +327,7 @@ class _Emitter(Accessor):
             rows = fn.load("i64", self.cleared_rows(source), 8)
             self.reserve(buffer, rows)
             nbytes = fn.op("mul", rows, buffer.nbytes)
-            fn.call(
-                "void",
-                "llvm.memcpy.p0.p0.i64",
-                self.base(buffer),
-                self.base(source),
-                nbytes,
-                Val("i1", "false"),
-            )
-
-
-def _as_value(position: Val | int) -> Val:
-    return position if isinstance(position, Val) else i64(position)
+            fn.copy(self.base(buffer), self.base(source), nbytes)
 
 
 def _claim(fn: Function, context: Val, status: Val) -> Val:
@@ -377,5 +344,5 @@ def _extend(fn: Function, context: Val, slot: Val, old: Val, new: Val) -> Val:
         with fn.when(fn.op("icmp ne", status, 0)):
             fn.leave(status)
     fresh = fn.offset(fn.load("ptr", slot, 8), old)
-    fn.call("void", "llvm.memset.p0.i64", fresh, Val("i8", "0"), fn.op("sub", new, old), Val("i1", "false"))
+    fn.call("void", "llvm.memset.p0.i64", fresh, Val("i8", "0"), fn.op("sub", new, old), FALSE)
     return i64(0)

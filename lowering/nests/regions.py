@@ -124,7 +124,7 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
         (Index.of(batch.axis),),
         [step.outputs[0].buffer for step in steps.body if step is not batch],
     )
-    if any(mode != READ and place.buffer in scalars for place, mode in batch.accesses):
+    if any(buffer in scalars for buffer in batch.written):
         return False
     copies = {buffer: Load(Buffer(buffer.dtype, (batch.axis.extent,)), row) for buffer in scalars}
     body = [inner for step in steps.body for inner in (batch.body if step is batch else [step])]

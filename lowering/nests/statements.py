@@ -267,19 +267,11 @@ class _BlockLowerer:
                 buffer.pinned = True
             return tuple(Load(b, coordinates(axes + axes_for(b.shape[len(axes) :]))) for b in buffers)
 
-        if isinstance(stmt.op, CoreOp):
-            callee = self.routine_for(stmt.op, cores)
-            self.storage.add(
-                axes,
-                ExternalCall(inputs=blocks(operands), outputs=blocks(results), callee=callee, at=stmt.at),
-            )
-        else:
-            self.storage.add(
-                (),
-                ExternalCall(
-                    inputs=blocks(operands), outputs=blocks(results) + MAY_FAIL, callee=stmt, at=stmt.at
-                ),
-            )
+        callee = self.routine_for(stmt.op, cores) if isinstance(stmt.op, CoreOp) else stmt
+        outputs = blocks(results) + (MAY_FAIL if callee is stmt else ())
+        self.storage.add(
+            axes, ExternalCall(inputs=blocks(operands), outputs=outputs, callee=callee, at=stmt.at)
+        )
         return [Lazy.of(buffer) for buffer in results]
 
     def region(self, block: Block, arguments: Sequence[Lazy], spare: Collection[Var]) -> list[Lazy]:

@@ -49,7 +49,7 @@ class Costs:
     def _arithmetic(self, step: Step) -> float:
         """Of a step without its bodies and its memory accesses."""
         if isinstance(step, Product):
-            m, n, k = (math.prod(a.extent for a in side) for side in (step.rows, step.columns, step.summed))
+            m, n, k = step.extents
             return (m * n * k + 2 * (m * k + k * n + m * n)) / self.lanes(step)
         if isinstance(step, ExternalCall) and step.rare:
             return 0

@@ -9,7 +9,6 @@ from functools import partial
 
 from ...ir.ops import ENDLESS
 from ..loops import (
-    READ,
     Axis,
     Body,
     Buffer,
@@ -74,7 +73,7 @@ def choose_layouts(body: Body) -> Body:
 
 def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step]]:
     """An array that is only read may be in use in several layouts at once; one that is written may not."""
-    written = {place.buffer for place, mode in loop.accesses if mode != READ}
+    written = set(loop.written)
     copies: dict[tuple[Buffer, int], Buffer] = {}
     for buffer, votes in _votes((loop,)).items():
         for dimension, count in votes.items():

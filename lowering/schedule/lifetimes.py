@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from ..dependence import Sharing, sharing
 from ..loops import (
-    READ,
     STATUS,
     Axis,
     Body,
@@ -127,7 +126,7 @@ def _move(buffer: Buffer, cuts: list[tuple[int, Index]]) -> Callable[[Coordinate
 
 def shared_by_trips(loop: For, outer: Collection[Axis], local: Collection[Buffer]) -> dict[Buffer, Sharing]:
     """How the trips of a loop use the buffers that it writes and that outlive a trip."""
-    written = {place.buffer for place, mode in loop.accesses if mode != READ}
+    written = set(loop.written)
 
     def fixed(term: Axis | Expr) -> Hashable | None:
         for part in parts_of([term]):

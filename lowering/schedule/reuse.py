@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import partial
 
-from ..loops import READ, WRITE, Axis, Body, Buffer, For, Load, Rewrite, Step, Store, walk
+from ..loops import WRITE, Axis, Body, Buffer, For, Load, Rewrite, Step, Store, walk
 from .lifetimes import lifetimes_in
 
 _WORTH_SHARING = 16384  # bytes; smaller arrays stay in the first cache anyway
@@ -21,9 +21,7 @@ def write_in_place(body: Body) -> Body:
             born[life.first].append(buffer)
     results: set[Buffer] = set()
     for step in body if dying else ():
-        fresh = [
-            place.buffer for place, mode in step.accesses if mode != READ and place.buffer.slot is not None
-        ]
+        fresh = [buffer for buffer in step.written if buffer.slot is not None]
         born[step] += [buffer for buffer in dict.fromkeys(fresh) if buffer not in results]
         results.update(fresh)
 

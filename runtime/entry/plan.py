@@ -1,4 +1,4 @@
-"""Turns a specialisation's Interface into the plan that the native entry follows (see runtime/entry/machine.py).
+"""Turns a specialisation's Interface into the plan that the native entry follows (see machine.py).
 
 A plan may refuse a call that would have fitted, as Python then serves it. It must never accept one that
 does not fit.

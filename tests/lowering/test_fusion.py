@@ -170,22 +170,6 @@ def test_threads_are_used_only_for_long_work():
     assert Loops(np.exp, np.ones(500_000)).threaded
 
 
-def test_results_do_not_depend_on_the_number_of_threads(restore_settings):
-    def f(x, w):
-        return np.sum(np.tanh(x @ w) ** 2) + np.sum(np.exp(x).mean(axis=0) * w[:, 0])
-
-    x, w = (
-        rng.standard_normal((5003, 70)).astype(np.float32),
-        rng.standard_normal((70, 33)).astype(np.float32),
-    )
-    compiled, results = gf.Jit(gf.GradAll(f)), []
-    assert Loops(gf.GradAll(f), x, w).threaded
-    for threads in (1, 2, 7):
-        gf.configure(num_threads=threads)
-        results.append(b"".join(leaf.tobytes() for leaf in gf.tree.leaves(compiled(x, w))))
-    assert len(set(results)) == 1
-
-
 @pytest.mark.parametrize(("rows", "columns", "length"), [(2000, 40, 3), (200, 100, 12)])
 def test_threads_never_add_to_the_same_rows_of_overlapping_windows(rows, columns, length):
     f = gf.Grad(lambda x, c: np.sum(np.lib.stride_tricks.sliding_window_view(x, length, axis=0) * c))

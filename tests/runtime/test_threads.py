@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gradfuse import Grad, Jit, configure
+from gradfuse import Grad, GradAll, Jit, configure, tree
 from gradfuse.runtime.executable import Executable
 from tests.helpers import kernels
 from tests.helpers.processes import needs_proc, run_script
@@ -233,15 +233,24 @@ def test_a_long_kernel_releases_the_gil():
     assert run_script(source) == "ran meanwhile"
 
 
-def test_a_jit_gives_the_same_bits_at_any_thread_count():
-    f = Jit(Grad(lambda w, x: np.sum(np.tanh(x @ w) * np.sum(np.exp(x), axis=0))))
-    random = np.random.default_rng(0)
-    w, x = random.normal(size=(64, 64)).astype("f4"), random.normal(size=(4099, 64)).astype("f4")
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (Grad(lambda w, x: np.sum(np.tanh(x @ w) * np.sum(np.exp(x), axis=0))), [(64, 64), (4099, 64)]),
+        (
+            GradAll(lambda w, x: np.sum(np.tanh(x @ w) ** 2) + np.sum(np.exp(x).mean(axis=0) * w[:, 0])),
+            [(70, 33), (5003, 70)],
+        ),
+    ],
+)
+def test_a_jit_gives_the_same_bits_at_any_thread_count(function, shapes):
+    f, random = Jit(function), np.random.default_rng(0)
+    w, x = (random.normal(size=shape).astype("f4") for shape in shapes)
     assert "gf_parallel" in f.llvm(w, x)
     results = set()
-    for threads in (1, 2, 3, 64, 2):
+    for threads in (1, 2, 3, 7, 64, 2):
         configure(num_threads=threads)
-        results.add(b"".join(part.tobytes() for part in f(w, x)))
+        results.add(b"".join(part.tobytes() for part in tree.leaves(f(w, x))))
     assert len(results) == 1 and f.cache_info().misses == 1
 
 

@@ -20,8 +20,9 @@ def active_values(function: Block, wrt: Sequence[int], outputs: Sequence[int]) -
 
 def varied_values(function: Block, wrt: Sequence[int]) -> set[Node]:
     """Those on such a path from an input, whether or not an output needs them."""
-    graph = graph_of(function.walk(), _influences)
-    return downstream(graph, filter(_can_vary, (function.params[k] for k in wrt)))
+    return downstream(
+        graph_of(function.walk(), _influences), filter(_can_vary, (function.params[k] for k in wrt))
+    )
 
 
 def _can_vary(node: Node) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...ir.program import Block, Value
+from ...ir.dataflow import downstream
+from ...ir.program import Block
 from ..simplify.dead_code import drop_dead_code
 
 
@@ -13,10 +14,7 @@ def split(function: Block, params: int, results: int) -> tuple[Block, Block]:
     A growing array cannot be handed over, so if one is needed the second half repeats the work of the first.
     """
     early, late = function.params[:params], function.params[params:]
-    waiting: set[Value] = set(late)
-    for stmt in function.stmts:
-        if not waiting.isdisjoint(stmt.reads):
-            waiting.update(stmt.results)
+    waiting = downstream({y: stmt.reads for stmt in function.stmts for y in stmt.results}, late)
     now = tuple(stmt for stmt in function.stmts if waiting.isdisjoint(stmt.reads))
     later = tuple(stmt for stmt in function.stmts if not waiting.isdisjoint(stmt.reads))
     residuals = Block(late, later, function.results[results:]).captures

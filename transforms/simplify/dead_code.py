@@ -27,12 +27,12 @@ def _trimmed(stmt: Stmt, live: set[Node]) -> Stmt:
         regions = tuple(_swept(r, list(compress(r.results, kept)), live) for r in stmt.regions)
         return replace(stmt, results=tuple(compress(stmt.results, kept)), regions=regions)
     if isinstance(stmt.op, Loop):
-        (body,), kept = stmt.regions, [carry for carry in carries_of(stmt) if carry.param in live]
-        swept = _swept(body, [carry.end for carry in kept], live)
+        (body,), carries = stmt.regions, [carry for carry in carries_of(stmt) if carry.param in live]
+        swept = _swept(body, [carry.end for carry in carries], live)
         return replace(
             stmt,
-            operands=(stmt.operands[0], *(carry.start for carry in kept)),
-            results=(stmt.results[0], *(carry.result for carry in kept)),
-            regions=(replace(swept, params=(body.params[0], *(carry.param for carry in kept))),),
+            operands=(stmt.operands[0], *(carry.start for carry in carries)),
+            results=(stmt.results[0], *(carry.result for carry in carries)),
+            regions=(replace(swept, params=(body.params[0], *(carry.param for carry in carries))),),
         )
     return stmt.map_regions(lambda region: _swept(region, region.results, live))

@@ -41,9 +41,7 @@ def call(fn: Function, name: str, pointers: Sequence[Val], shapes: Sequence[Shap
     name = _spelling(name, shapes[0])
     loop, flags = f"numpy_{name}", "numpy_take_float_flags"
     fn.module.imports.update({loop: _checked_loop(name), flags: _take_flags()})
-    arguments = fn.variable(f"[{len(pointers)} x ptr]")
-    for k, pointer in enumerate(pointers):
-        fn.store(pointer, fn.offset(arguments, k, "ptr"), 8)
+    arguments = fn.array("ptr", pointers)
     extents, steps = (fn.module.table([i64(x) for x in numbers]) for numbers in _layout(name, shapes))
     fn.call("i32", flags)
     fn.call("void", loop, arguments, extents, steps, Val("ptr", "null"))

@@ -10,12 +10,10 @@ from ....base.errors import InvalidIR
 from ....base.types import FLAG, Shape, Type
 from ....ir import linalg as ops
 from ...abi import aligned
-from ...llvm import Function, Val, constant, i64
+from ...llvm import FALSE, Function, Val, constant, i64
 from ...routine import Routine
 from ...target import Target
 from . import lapack, tiny, triangular
-
-_FALSE = Val("i1", "false")
 
 
 def matrix_routine(op: ops.MatrixOp, operands: Sequence[Type], target: Target) -> Routine:
@@ -56,12 +54,12 @@ def _body(op: ops.MatrixOp, shapes: list[Shape], fn: Function, scratch: Val, *po
     is_tiny = 0 < n <= tiny.LARGEST
     match op:
         case ops.Known():
-            _copy(fn, pointers[-1], pointers[0], m * n)
-            return _FALSE
+            fn.copy(pointers[-1], pointers[0], 8 * m * n)
+            return FALSE
         case ops.TriangularSolve(lower, unit):
             a, b, x = pointers
             triangular.solve(fn, n, shapes[1][1], a, b, x, scratch, constant("i1", lower), unit)
-            return _FALSE
+            return FALSE
         case ops.Solve():
             a, b, x = pointers
             if is_tiny:
@@ -93,14 +91,9 @@ _SQUARE: dict[type, tuple[str, Callable[..., None]]] = {
 }
 
 
-def _copy(fn: Function, to: Val, source: Val, count: int) -> None:
-    fn.call("void", "llvm.memcpy.p0.p0.i64", to, source, i64(8 * count), _FALSE)
-
-
 def _leave_unless_finite(fn: Function, pointers: Sequence[Val], shapes: Sequence[Shape]) -> None:
     """With NaNs for results, and failing if a NaN is the reason."""
-    largest = fn.variable("i64")
-    fn.store(i64(0), largest)
+    largest = fn.holding(i64(0))
     with fn.loop(0, math.prod(shapes[0])) as i:
         magnitude = fn.op("and", fn.load("i64", fn.offset(pointers[0], i, "i64")), 2**63 - 1)
         fn.store(fn.intrinsic("umax", fn.load("i64", largest), magnitude), largest)
@@ -116,12 +109,12 @@ def _qr(fn: Function, shapes: Sequence[Shape], reflectors: Val, a: Val, q: Val, 
     """LAPACK overwrites a copy of a with r, and below its diagonal the reflections that make up q."""
     (m, n), (_, k), _ = shapes
     factors = fn.offset(reflectors, m * n, "double")
-    _copy(fn, reflectors, a, m * n)
+    fn.copy(reflectors, a, 8 * m * n)
     if m and n:
         lapack.mark(fn, factors)
         lapack.call(fn, "qr_r_raw", [reflectors, factors], [(m, n), (min(m, n),)])
         with fn.when(lapack.is_marked(fn, factors), rare=True):
-            fn.leave(_FALSE)  # q keeps its own mark
+            fn.leave(FALSE)  # q keeps its own mark
     with fn.loop(0, k) as i, fn.loop(0, n) as j:
         index = fn.op("add", fn.op("mul", i, n), j)
         entry = fn.load("double", fn.offset(reflectors, index, "double"))

@@ -249,8 +249,7 @@ def _drive(fn: Function, table: Val, *params: Val) -> None:
         for k, name in enumerate(_Job._fields[len(params) :])
     ]
     job = _Job(*params, *fields)
-    panel, start = fn.variable("i64"), fn.variable("i64")
-    fn.store(job.first_panel, panel)
+    panel, start = fn.holding(job.first_panel), fn.variable("i64")
     with fn.repeat(lambda: fn.op("icmp slt", fn.load("i64", panel), job.end_panel)):
         first = fn.load("i64", panel)
         end = fn.intrinsic("smin", fn.op("add", first, job.block_panels), job.end_panel)
@@ -331,9 +330,7 @@ def _sharer(module: Module) -> str:
         def largest(count: Val, groups: Val) -> Val:
             return fn.op("udiv", fn.op("add", count, fn.op("sub", groups, 1)), groups)
 
-        best, least = fn.variable("i64"), fn.variable("i64")
-        fn.store(i64(1), best)
-        fn.store(i64(-1), least)
+        best, least = fn.holding(i64(1)), fn.holding(i64(-1))
         with fn.loop(1, fn.op("add", parts, 1)) as across:
             # Fetching a share's part of a or b costs about as much as one more panel or band would.
             sides = largest(bands, fn.op("udiv", parts, across)), largest(panels, across)

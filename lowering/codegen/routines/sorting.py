@@ -73,9 +73,7 @@ class _Buffers:
     """Two buffers of items that take turns as the source of a pass."""
 
     def __init__(self, fn: Function, *pointers: Val) -> None:
-        self.fn, self.slots = fn, [fn.variable("ptr") for _ in pointers]
-        for pointer, slot in zip(pointers, self.slots):
-            fn.store(pointer, slot)
+        self.fn, self.slots = fn, [fn.holding(pointer) for pointer in pointers]
 
     @property
     def source(self) -> Val:

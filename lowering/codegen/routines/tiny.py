@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 
-from ...llvm import Function, Val, constant
+from ...llvm import FALSE, Function, Val, constant
 
 LARGEST = 6
 _REGULAR = 2.0**-40
@@ -39,7 +39,7 @@ def _when_regular(fn: Function, determinant: Val, sizes: list[Val]) -> Iterator[
     tests.append(fn.op("fcmp olt", reduce(partial(fn.op, "fadd"), sizes), _MODERATE))
     with fn.when(reduce(partial(fn.op, "and"), tests)):
         yield
-        fn.leave(Val("i1", "false"))
+        fn.leave(FALSE)
 
 
 class Elimination:
@@ -64,7 +64,7 @@ class Elimination:
                 for j in range(k + 1, n):
                     rows[i][j] = _less_product(fn, rows[i][j], self.multipliers[k, i], rows[k][j])
         product = reduce(partial(fn.op, "fmul"), (rows[k][k] for k in range(n)))
-        odd = reduce(partial(fn.op, "xor"), self.exchanged.values(), Val("i1", "false"))
+        odd = reduce(partial(fn.op, "xor"), self.exchanged.values(), FALSE)
         self.magnitude = fn.intrinsic("fabs", product)
         self.determinant = fn.select(odd, fn.op("fmul", product, -1.0), product)
 

@@ -11,12 +11,11 @@ from functools import partial
 
 from ....base.types import FLOAT64
 from ...abi import aligned
-from ...llvm import Function, Val, constant, i64
+from ...llvm import FALSE, Function, Val, constant, i64
 from ...target import Target
 from .tiles import NULL, Cover, call_at, stepped, tile
 
 _BAND = 6
-_FALSE = Val("i1", "false")
 _LOWER, _UPPER = 1, 2
 
 
@@ -83,7 +82,7 @@ def _solve(panel: int, unit: bool, fn: Function, *params: Val) -> None:
             with fn.when(fn.op("icmp ne", top, 0)):
                 operands = stepped(fn, a, (top, a_row)), a_row, a_column, solved, solved_row
                 result = stepped(fn, solved, (top, solved_row)), solved_row
-                call_at(fn, multiply, *operands, *result, top, i64(panel), _FALSE)
+                call_at(fn, multiply, *operands, *result, top, i64(panel), FALSE)
         with fn.loop(top, fn.op("add", bottom, 1)) as i:
             substitute(top, i, *(stepped(fn, rows, (i, x_row), (left, 8)) for rows in (b, x)))
 
@@ -93,13 +92,12 @@ def solve_if_triangular(fn: Function, n: int, width: int, a: Val, b: Val, x: Val
     kinds = fn.call("i64", fn.module.share("triangular.kinds", "i64", ["ptr", "i64"], _kinds), a, i64(n))
     with fn.when(fn.op("icmp ne", kinds, 0)):
         solve(fn, n, width, a, b, x, scratch, fn.op("icmp ne", kinds, _UPPER), unit=False)
-        fn.leave(_FALSE)
+        fn.leave(FALSE)
 
 
 def _kinds(fn: Function, a: Val, n: Val) -> Val:
     """Which of _LOWER and _UPPER the matrix is. A general one is found out within its first rows."""
-    kinds = fn.variable("i64")
-    fn.store(i64(_LOWER | _UPPER), kinds)
+    kinds = fn.holding(i64(_LOWER | _UPPER))
     with fn.loop(0, n) as i:
         row = stepped(fn, a, (fn.op("mul", i, n), 8))
         regular = fn.op("fcmp one", fn.load("double", stepped(fn, row, (i, 8))), 0.0)
