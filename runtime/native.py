@@ -50,6 +50,12 @@ class Writer:
         """The address of room on the stack."""
         return self.f.convert("ptrtoint", self.f.variable(f"[{words} x i64]", align), "i64")
 
+    def holding(self, x: Word) -> Val:
+        """The address of a word on the stack that starts as x."""
+        address = self.local()
+        self.put(address, 0, x)
+        return address
+
     def equal(self, left: Val, right: Word) -> Val:
         return self.op("icmp eq", left, right)
 

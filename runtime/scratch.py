@@ -93,8 +93,7 @@ def _free_tapes(c: Writer, space: Val) -> None:
 
 
 def _free_chain(c: Writer, first: Val) -> None:
-    cursor = c.local()
-    c.put(cursor, 0, first)
+    cursor = c.holding(first)
     with c.repeat(lambda: c.differ(c.get(cursor), 0)):
         space = c.get(cursor)
         c.put(cursor, 0, c.get(space, _NEXT))
@@ -167,9 +166,7 @@ def _lend_tapes(c: Writer, space: Val, first: Val, apart: Val, workers: Val, eac
 
 def _collect_tapes(c: Writer, space: Val, first: Val, apart: Val, workers: Val, each: Val) -> None:
     """After a call in which some grew. See Note [Unlike tapes]."""
-    grown, held = c.local(), c.local()
-    c.put(grown, 0, 0)
-    c.put(held, 0, 0)
+    grown, held = c.holding(0), c.holding(0)
     with _each_tape(c, space, first, apart, workers, each) as (tape, slot):
         with c.when(c.differ(c.get(slot, WORD), c.get(tape, WORD))):
             c.put(grown, 0, c.at(c.get(grown), c.get(slot, WORD)))

@@ -50,8 +50,7 @@ def _ask(c: Writer, job: Val, request: Val, word: Val) -> Val:
     objects = [c.call("PyLong_FromLongLong", x) for x in (request, word)]
     c.put(arguments, 0, objects[0])
     c.put(arguments, WORD, objects[1])
-    result = c.local()
-    c.put(result, 0, 0)
+    result = c.holding(0)
     with c.when(c.op("and", c.differ(objects[0], 0), c.differ(objects[1], 0))):
         answer = c.call("PyObject_Vectorcall", c.get(job, HELPER), arguments, 2, 0)
         with c.when(c.differ(answer, 0)):
@@ -74,8 +73,7 @@ def _run_kernel(c: Writer, job: Val, context: Val, buffers: Val) -> None:
 def _run_in_workspace(c: Writer, job: Val, context: Val, buffers: Val, size: Val) -> Val:
     """Gives the idle workspace that the call began with, if any, though it may be gone by now."""
     threads, growing = c.get(context, abi.THREADS), c.get(job, GROWING)
-    tapes, taken, chosen = c.op("mul", threads, growing), c.call("take"), c.local()
-    c.put(chosen, 0, 0)
+    tapes, taken, chosen = c.op("mul", threads, growing), c.call("take"), c.holding(0)
     with (
         c.when(c.differ(taken, 0)),
         c.when(c.op("icmp ule", size, c.get(taken, scratch.ARENA_BYTES))),

@@ -60,9 +60,8 @@ def _clear(storage: Storage, buffer: Buffer) -> None:
 
 def _add_product(storage: Storage, axes: list[Axis], product: Product) -> None:
     """Its nest has the axes outside the kernel, and the sides worth tiling. See Note [Tiled products]."""
-    (out,), sides = product.outputs, (product.rows, product.columns, product.summed)
-    work = math.prod(axis.extent for side in sides for axis in side)
-    loose = [axis for axis in axes if not any(axis in side for side in sides)]
+    (out,), work = product.outputs, math.prod(product.extents)
+    loose = [axis for axis in axes if axis not in product.rows + product.columns + product.summed]
     for side in (product.rows, *[product.summed] * (out.buffer.nbytes <= _SMALL_TOTAL)):
         tile = tile_size(side[0].extent) if len(side) == 1 else 0
         if tile and work * tile <= _LARGEST_TILE * side[0].extent:

@@ -27,8 +27,7 @@ _MISSED = 1  # not the address of any object
 
 def _follow(c: Writer, frame: Val, first: Val) -> None:
     """Take steps up to the null that ends the list. Gives nonzero if one fails."""
-    cursor = c.local()
-    c.put(cursor, 0, first)
+    cursor = c.holding(first)
     with c.repeat(lambda: c.differ(c.get(c.get(cursor)), 0)):
         step = c.get(cursor)
         c.put(cursor, 0, c.at(step, c.get(step, WORD)))
@@ -52,9 +51,8 @@ def _outcome(c: Writer, plan: Val, frame: Val, hits: Val) -> Val:
 
 def _attempt(c: Writer, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
     """`_outcome`, with a frame set up before it and released after."""
-    size, small, chosen = c.get(plan, FRAME_BYTES), c.local(_SMALL_FRAME_BYTES // WORD), c.local()
+    size, chosen = c.get(plan, FRAME_BYTES), c.holding(c.local(_SMALL_FRAME_BYTES // WORD))
     large = c.op("icmp ugt", size, _SMALL_FRAME_BYTES)
-    c.put(chosen, 0, small)
     with c.when(large):
         c.put(chosen, 0, c.call("PyMem_Malloc", size))
         c.leave_if(c.equal(c.get(chosen), 0), _MISSED)
@@ -75,12 +73,8 @@ def _attempt(c: Writer, plan: Val, arguments: Val, names: Val, hits: Val) -> Val
 def _enter(c: Writer, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
     """The vectorcall slot of a Jit."""
     own = c.at(function, c.get(c.get(function, layout.TYPE), layout.VECTORCALL_OFFSET))
-    plans, positional, keywords = (
-        c.get(own, vectorcall.PLANS),
-        c.op("and", count_and_flag, 2**63 - 1),
-        c.local(),
-    )
-    c.put(keywords, 0, 0)
+    plans, positional = c.get(own, vectorcall.PLANS), c.op("and", count_and_flag, 2**63 - 1)
+    keywords = c.holding(0)
     with c.when(c.differ(names, 0)):
         c.put(keywords, 0, c.get(names, layout.SIZE))
     c.call("Py_IncRef", plans)  # they own the code, and may be replaced while it runs

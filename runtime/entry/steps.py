@@ -63,8 +63,7 @@ class StepWriter(Writer):
 
     def items_of(self, sequence: Val) -> Val:
         is_list = self.equal(self.get(sequence, layout.TYPE), self.symbol("gf_list"))
-        inline, pointer = self.at(sequence, layout.TUPLE_ITEMS), self.local()
-        self.put(pointer, 0, inline)
+        pointer = self.holding(self.at(sequence, layout.TUPLE_ITEMS))
         with self.when(is_list):
             self.put(pointer, 0, self.get(sequence, layout.LIST_ITEMS))
         return self.get(pointer)
