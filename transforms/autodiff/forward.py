@@ -9,10 +9,10 @@ from itertools import compress
 from ...base.types import Type
 from ...ir.builder import Renaming
 from ...ir.calls import Checkpoint
+from ...ir.dataflow import Node
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Stmt, Value
-from ..graph import Node
 from ..inlining import inline_calls
 from .constancy import Guards
 from .differentials import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
@@ -28,7 +28,7 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
     """
     function = inline_calls(function, lambda stmt: isinstance(stmt.op, Checkpoint))
     function, active, guards = prepared(function, wrt, outputs)
-    sweep, arity = _Sweep(active, guards), len(function.params)
+    sweep, arity = _ForwardSweep(active, guards), len(function.params)
     if function.stmts:
         sweep.at = function.stmts[0].at
 
@@ -42,7 +42,7 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
     return sweep.block([*function.param_types, *(function.params[k].type for k in wrt)], both)
 
 
-class _Sweep(FlowBuilder):
+class _ForwardSweep(FlowBuilder):
     def __init__(self, active: set[Node], guards: Guards) -> None:
         super().__init__()
         self.active, self.guards = active, guards

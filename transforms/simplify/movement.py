@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from ...ir.elementwise import Cast
 from ...ir.ops import Contract, Iota, Read, Reduce, Reshape, Write, identity
 from ...ir.program import Const, Op, Value, number_in
 from ...ir.window import Coordinate, Window, along
-from ..views import are_disjoint, are_scalars, inverse, other_axes, reach, without
-from .rewriter import Rewriter, View
+from ..views import are_disjoint, are_scalars, inverse, other_axes, without
+from .rewriter import Rewriter, Subarray
 
 _LOOK_BACK = 32  # how many writes a read looks through, which keeps the pass linear
 
@@ -54,26 +53,13 @@ def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value |
     is_whole = window.shape == base.type.shape and window == Window.whole(window.shape)
     if is_whole or number_in(base) is not None:
         return r.read(base, window, *indices)
-    if static := _fewer_indices(r, View(base, window, indices)):
+    if static := _fewer_indices(r, Subarray(base, window, indices)):
         return r.read(base, static.window, *static.indices)
     inner = r.view(base)
     if inner and are_scalars(inner.indices):
-        return _composed(r, inner, window, indices)
+        window, indices = r.compose(inner.window, inner.indices, window, indices)
+        return r.read(inner.base, window, *indices)
     return _written(r, base, window, indices) if are_scalars(indices) else None
-
-
-def _composed(r: Rewriter, inner: View, outer: Window, indices: Sequence[Value]) -> Value:
-    offsets = dict(zip([axis for axis, c in enumerate(outer.coordinates) if c.indexed], indices))
-    window, inner_indices = inner.window.then(outer), iter(inner.indices)
-    coordinates, operands = [], []
-    for before, after in zip(inner.window.coordinates, window.coordinates):
-        terms = [r.apply("multiply", offsets[axis], step) for axis, step in before.steps if axis in offsets]
-        terms += [next(inner_indices)] if before.indexed else []
-        if not are_scalars(terms):
-            terms = [r.broadcast(term, outer.shape) for term in terms]
-        operands += [reduce(lambda a, b: r.apply("add", a, b), terms)] if terms else []
-        coordinates.append(after._replace(indexed=bool(terms)))
-    return r.read(inner.base, Window(window.shape, tuple(coordinates)), *operands)
 
 
 def _written(r: Rewriter, base: Value, window: Window, indices: tuple[Value, ...]) -> Value | None:
@@ -92,7 +78,7 @@ def _written(r: Rewriter, base: Value, window: Window, indices: tuple[Value, ...
     return None
 
 
-def _fewer_indices(r: Rewriter, view: View) -> View | None:
+def _fewer_indices(r: Rewriter, view: Subarray) -> Subarray | None:
     """Turn constant and `arange` indices into steps, and broadcast ones into scalars."""
     if not view.indices:
         return None
@@ -104,7 +90,7 @@ def _fewer_indices(r: Rewriter, view: View) -> View | None:
         if extent != GROWING and (part := _as_coordinate(r, index)):
             static = Coordinate(coordinate.start + part.start, coordinate.steps + part.steps)
             (static,) = Window.of(view.window.shape, [static]).coordinates
-            low, high = reach(view.window, static)
+            low, high = view.window.reach(static)
             if low >= 0 and high < extent:  # else a check fails first, and this never runs
                 coordinates[axis] = static
                 continue
@@ -112,13 +98,13 @@ def _fewer_indices(r: Rewriter, view: View) -> View | None:
         operands.append(source.base if source and not source.base.type.shape else index)
     if tuple(operands) == view.indices:
         return None
-    return View(view.base, Window(view.window.shape, tuple(coordinates)), tuple(operands))
+    return Subarray(view.base, Window(view.window.shape, tuple(coordinates)), tuple(operands))
 
 
 def _as_coordinate(r: Rewriter, index: Value) -> Coordinate | None:
     if (number := number_in(index)) is not None:
         return Coordinate(number)
-    base, window, indices = r.view(index) or View(index, Window.whole(index.type.shape), ())
+    base, window, indices = r.view(index) or Subarray(index, Window.whole(index.type.shape), ())
     stmt = r.sources.get(base)
     return window.coordinates[0] if stmt and isinstance(stmt.op, Iota) and not indices else None
 
@@ -130,7 +116,7 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
         return base
     if (not combine and _fill_alike(base, update)) or (combine == "bitwise_or" and number_in(base) is True):
         return base
-    if static := _fewer_indices(r, View(base, window, indices)):
+    if static := _fewer_indices(r, Subarray(base, window, indices)):
         return r.write(base, static.window, update, *static.indices, combine=combine)
     if back := inverse(window, base.type.shape):
         whole = r.read(update, back)
@@ -140,7 +126,7 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
     if combine:
         adds_to_zeros = combine == "add" and lenient and number_in(base) == 0
         return r.write(base, window, update, *indices) if adds_to_zeros else None
-    place = View(base, window, indices)
+    place = Subarray(base, window, indices)
     if r.view(update) == place:
         return base
     if window.shape and (terms := r.made_by("add", update)) and r.view(terms[0]) == place:
