@@ -3,16 +3,17 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from . import moved as _moved  # noqa: F401 (it lets released pickles load)
 from . import tree
 from .base.errors import ErrorCode, TransformError
-from .checking import grad_check
 from .control import cond, scan, while_loop
 from .custom import Custom
+from .debug.checking import grad_check
+from .debug.nans import debug_nans
 from .derivatives import Checkpoint, Hessian, Jacobian, Jvp, JvpResult, Vjp
 from .grad import Grad, GradAll, GradResult
 from .implicit import Implicit
 from .jit import Jit
-from .nans import debug_nans
 from .porting import nondifferentiable, porting_hints
 from .settings import configure
 from .stopping import NoGrad, relu, stop_gradient

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from .assumed import repeated
 from .base.detours import detours
 from .base.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.ops import Rerun
@@ -22,6 +21,7 @@ from .runtime.executable import Executable
 from .runtime.link import compiler
 from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
+from .transformed.preconditions import repeated
 
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, bool, type(None)}
 

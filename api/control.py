@@ -15,6 +15,7 @@ from .tracing.core.operands import shape_of, static
 from .tracing.core.trace import refusal, thread
 from .tracing.core.traced import substitute
 from .tracing.core.trees import flatten, leaf_forms, map_tips, unflatten
+from .tree import flattened
 
 
 def cond(condition: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any) -> Any:
@@ -56,8 +57,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any = None
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
     array([0., 1., 3.])
     """
-    inputs: list[Any] = []
-    form = flatten(xs, inputs)
+    form, inputs = flattened(xs)
     sizes = {shape_of(x)[:1] for x in inputs} | (
         {(static(length, "length"),)} if length is not None else set()
     )

@@ -11,18 +11,26 @@ from typing import Any, NamedTuple
 from .base.errors import ErrorCode, TransformError
 from .base.forms import Form
 from .base.types import FLAG
-from .differentiated import ByArgument, describe, float_leaves, gradient_trees, hidden_in, per_float
-from .hidden import Hidden, trace_differentiated
 from .ir import calls
 from .ir.builder import Builder
 from .ir.program import Block, Const, Value
-from .signatures import by_position, signature_of
 from .tracing.core.operands import mismatch, value_of
 from .tracing.core.trace import current, refusal
 from .tracing.core.traced import wrap
 from .tracing.core.trees import flatten, leaf_forms
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .transformed import Transformed
+from .transformed.differentiating import (
+    ByArgument,
+    describe,
+    float_leaves,
+    gradient_trees,
+    hidden_in,
+    per_float,
+    run_with_derivatives,
+)
+from .transformed.hidden import Hidden, trace_differentiated
+from .transformed.signatures import by_position, signature_of
 from .transforms.autodiff.forward import push_forward
 from .transforms.autodiff.jacobian import jacobian
 from .transforms.autodiff.reverse import pull_back
@@ -71,11 +79,8 @@ class Jvp(Transformed):
         call = trace_differentiated(self._function, arguments, {k: floats[k] for k in seeds}, hidden)
         outputs = _float_outputs(call.result)
         block = push_forward(simplify(call.block), range(len(seeds)), outputs)
-        results = current().inline(block, [*call.operands(), *seeds.values()])
-        count = len(call.block.results)
-        slopes = iter(results[count:])
-        tangent = per_float(call.result, lambda y: wrap(next(slopes), y.kind))
-        return JvpResult(call.finish(results[:count]), tangent)
+        value, slopes = run_with_derivatives(call, block, *seeds.values())
+        return JvpResult(value, per_float(call.result, lambda y: wrap(next(slopes), y.kind)))
 
 
 def _not_two_tuples() -> TransformError:
@@ -137,9 +142,9 @@ class Vjp(Transformed):
         both = pull_back(gated, range(len(varied)), range(count, len(gated.results)))
         both = replace(both, results=both.results[:count] + both.results[len(gated.results) :])
         first, second = split(simplify(both), len(call.block.params), count)
-        results = current().inline(first, call.operands())
+        value, residuals = run_with_derivatives(call, first)
         finish = _backward(second, call.result, arguments._replace(leaves=[]), positions)
-        return call.finish(results[:count]), Pullback(tuple(map(wrap, results[count:])), Transformed(finish))
+        return value, Pullback(tuple(map(wrap, residuals)), Transformed(finish))
 
 
 def _gated(function: Block, outputs: Sequence[int]) -> Block:
@@ -182,10 +187,7 @@ class _Matrix(ByArgument):
         if not _float_outputs(call.result):
             message = f"the function returns {describe(call.result)}, which has no float to differentiate"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "return floats", call.returned_at)
-        results = current().inline(_cheaper_jacobian(call), call.operands())
-        count = len(call.block.results)
-        call.finish(results[:count])
-        blocks = iter(results[count:])
+        _, blocks = run_with_derivatives(call, _cheaper_jacobian(call))
         return per_float(call.result, lambda _: self._pack(gradient_trees(arguments, positions, blocks)))
 
 

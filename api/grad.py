@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .base.errors import ErrorCode
 from .base.forms import Form, Items, Kind, Leaf
-from .differentiated import (
+from .ir.program import Const
+from .tracing.core.trace import refusal
+from .tracing.core.trees import leaf_forms
+from .tracing.functions import Arguments, TracedCall
+from .transformed.differentiating import (
     ByArgument,
     Differentiating,
     bad_index,
@@ -17,13 +21,10 @@ from .differentiated import (
     gradient_trees,
     hidden_in,
     is_count,
+    run_with_derivatives,
 )
-from .hidden import trace_differentiated
-from .ir.program import Const
-from .signatures import unplaced
-from .tracing.core.trace import current, refusal
-from .tracing.core.trees import leaf_forms
-from .tracing.functions import Arguments, TracedCall
+from .transformed.hidden import trace_differentiated
+from .transformed.signatures import unplaced
 from .transforms.autodiff.reverse import pull_back
 from .transforms.simplify import simplify
 
@@ -53,10 +54,8 @@ class _Gradient(Differentiating):
         call = trace_differentiated(function, arguments, varied, hidden, lambda call: [self._output(call)])
         output = self._output(call)
         block = pull_back(simplify(call.block), range(len(varied)), [output])
-        results = current().inline(block, [*call.operands(), Const(call.block.result_types[output], 1)])
-        count = len(call.block.results)
-        value = call.finish(results[:count])
-        gradients = gradient_trees(arguments, positions, results[count:])
+        value, slopes = run_with_derivatives(call, block, Const(call.block.result_types[output], 1))
+        gradients = gradient_trees(arguments, positions, slopes)
         return GradResult(value.grads if _is_grad_result(call.result) else value, self._pack(gradients))
 
     def _output(self, call: TracedCall) -> int:

@@ -11,12 +11,10 @@ from typing import Any
 from .base.errors import ErrorCode, Location, TransformError
 from .base.forms import Form, Kind, Leaf, Static
 from .base.types import FLOAT64, Array, Type
-from .custom import Opaque
-from .differentiated import describe
+from .custom.opaque import Opaque
 from .ir.builder import Builder
 from .ir.ops import Callback
 from .ir.program import Block, Value, Var
-from .signatures import Spelling, by_position, signature_of, true_signature
 from .tracing.core.registry import name_of
 from .tracing.core.trace import current, here, refusal
 from .tracing.core.traced import StandIn, Traced, wrap
@@ -25,6 +23,8 @@ from .tracing.detached import Detached
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .tracing.trials import attempt, tried
 from .transformed import Transformed, require_function
+from .transformed.differentiating import describe
+from .transformed.signatures import Spelling, by_position, signature_of, true_signature
 from .transforms.autodiff.implicit import root
 from .transforms.simplify import simplify
 

@@ -56,9 +56,8 @@ class Jit(Transformed, Generic[P, R]):
         """The kernels that a call with these arguments runs, and why the function was last traced."""
         found = self._inspect(args, kwargs)
         restarts = "".join(sorted(f"traced again to {decision}\n" for decision in found.decisions))
-        return (
-            f"{_backend().explain(found.function)}\n{restarts}last traced because of: {self._last_reason}\n"
-        )
+        kernels = _backend().explain(found.function)
+        return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""
@@ -72,7 +71,7 @@ class Jit(Transformed, Generic[P, R]):
 
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         inner = self._function
-        while isinstance(inner, Jit):
+        while isinstance(inner, Jit):  # no recursion, so that too deep a nest gets its own error
             inner = inner._function
         return inner._prepared(args) if isinstance(inner, Transformed) else args
 

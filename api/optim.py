@@ -21,9 +21,9 @@ import numpy as np
 
 from . import tree
 from .base.forms import Static
-from .hidden import Hidden
 from .tracing import capture
 from .tracing.core.trees import flatten, parts_of, tips
+from .transformed.hidden import Hidden
 from .values import cast_like, form_of, require
 
 __all__ = [

@@ -13,12 +13,11 @@ import numpy as np
 from .base.errors import TransformError
 from .ir.ops import Callback
 from .stopping import stop_gradient
-from .tape_objects import unboxed
 from .tracing import capture
 from .tracing.core import boundaries
 from .tracing.core.boundaries import Boundary
 from .tracing.core.trace import current, thread
-from .tracing.core.traced import StandIn, Traced, plain, substitute, wrap
+from .tracing.core.traced import StandIn, Traced, plain, substitute, unboxed, wrap
 from .tracing.core.trees import flatten, is_node, leaf_forms, unflatten
 from .tracing.functions import Arguments, trace_program
 from .transformed import require_function

@@ -12,17 +12,17 @@ from .base.errors import ErrorCode
 from .base.forms import Form, Static
 from .base.types import BOOL, INT64
 from .ir.program import Value
-from .tape_objects import unboxed
 from .tracing import capture
 from .tracing.core import boundaries
 from .tracing.core.dispatch import dispatch
 from .tracing.core.operands import value_of
 from .tracing.core.registry import implements
 from .tracing.core.trace import current, refusal
-from .tracing.core.traced import StandIn, Traced, wrap
-from .tracing.core.trees import flatten, tips, unflatten
+from .tracing.core.traced import StandIn, Traced, unboxed, wrap
+from .tracing.core.trees import tips, unflatten
 from .tracing.functions import Arguments, trace_call
 from .transformed import Transformed
+from .tree import flattened
 
 _NOT_DATA = (type, ModuleType, FunctionType, FrameType, Transformed)
 
@@ -46,8 +46,7 @@ def stop_gradient(x: Any) -> Any:
 
     if isinstance(x := unboxed(x), StandIn):
         return stop(x)
-    leaves: list[Any] = []
-    form = flatten(x, leaves)
+    form, leaves = flattened(x)
     _require_nothing_hidden(form)
     return unflatten(form, map(stop, leaves))
 

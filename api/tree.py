@@ -44,9 +44,13 @@ def register(
 
 def leaves(tree: Any) -> list[Any]:
     """The numbers and arrays in a tree, in order."""
+    return flattened(tree)[1]
+
+
+def flattened(tree: Any) -> tuple[Form, list[Any]]:
+    """The form of a tree, and its leaves."""
     found: list[Any] = []
-    trees.flatten(tree, found)
-    return found
+    return trees.flatten(tree, found), found
 
 
 def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
@@ -55,8 +59,7 @@ def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     Keys and fields are matched by name, and registered classes must have equal contexts.
     Where another tree has None for a leaf, as a gradient has for an integer, the first tree's leaf is kept.
     """
-    own: list[Any] = []
-    form = trees.flatten(tree, own)
+    form, own = flattened(tree)
     rows = zip(own, *(aligned(form, other) for other in rest))
     mapped = [row[0] if any(x is None for x in row) else capture.call(function, *row) for row in rows]
     return trees.unflatten(form, iter(mapped))
@@ -64,7 +67,7 @@ def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
 
 def aligned(form: Form, tree: Any) -> list[Any]:
     """What another tree has in the place of each of the form's leaves. Keys and fields match by name."""
-    found: list[Any] = []
+    given, found = flattened(tree)
 
     def walk(ours: Form, theirs: Form, first: int) -> list[Any]:
         if isinstance(ours, Static):
@@ -79,7 +82,7 @@ def aligned(form: Form, tree: Any) -> list[Any]:
         parts = dict(zip(trees.labels(theirs), zip(theirs.children, starts)))
         return [x for key, child in _children(ours).items() if key in parts for x in walk(child, *parts[key])]
 
-    return walk(form, trees.flatten(tree, found), 0)
+    return walk(form, given, 0)
 
 
 def _children(form: trees.NodeType) -> dict[trees.Label, Form]:
@@ -116,8 +119,7 @@ def _outline(form: Form) -> str:
 
 def zeros_like(tree: Any) -> Any:
     """A tree of fresh zeros with the same structure, shapes and dtypes."""
-    own: list[Any] = []
-    form = trees.flatten(tree, own)
+    form, own = flattened(tree)
     rest = iter(own)
 
     def zero(part: Form) -> Any:
@@ -136,8 +138,7 @@ def zeros_like(tree: Any) -> Any:
 
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The float leaves as one vector, and the function that makes such a vector a tree again."""
-    own: list[Any] = []
-    form = trees.flatten(tree, own)
+    form, own = flattened(tree)
     forms = trees.leaf_forms(form)
     floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
     ends = np.cumsum([0, *(forms[k].type.size for k in floats)]).tolist()

@@ -11,7 +11,6 @@ from .base.errors import ErrorCode
 from .base.forms import Form, Items, Kind, Leaf, Static
 from .base.types import Type
 from .ir.program import Value
-from .signatures import by_position
 from .tracing.capture.state.snapshots import Moment
 from .tracing.core.operands import as_array, shape_of, value_of
 from .tracing.core.trace import current, refusal
@@ -19,7 +18,9 @@ from .tracing.core.traced import stand_ins
 from .tracing.core.trees import REGISTERED, flatten, leaf_forms, unflatten
 from .tracing.functions import Arguments, trace_call
 from .transformed import Transformed
+from .transformed.signatures import by_position
 from .transforms.batching import batch
+from .tree import flattened
 
 Axes = int | Sequence[int | None] | None
 
@@ -163,8 +164,7 @@ def _move(value: Value, source: int, destination: int) -> Value:
 
 def unbatch(result: Any) -> list[Any]:
     """The list of per-example results in a result of Vmap, whose batch is on axis 0."""
-    leaves: list[Any] = []
-    form = flatten(result, leaves)
+    form, leaves = flattened(result)
     sizes = {shape_of(leaf)[:1] for leaf in leaves}
     if len(sizes) != 1 or () in sizes:
         raise _mismatch("unbatch needs arrays with one leading extent", "pass the result of a Vmap")

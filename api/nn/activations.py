@@ -10,12 +10,11 @@ import numpy as np
 
 from ..ir.elementwise import PRIMITIVES
 from ..stopping import stop_gradient
-from ..tape_objects import unboxed
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.operands import value_of
 from ..tracing.core.registry import implements
 from ..tracing.core.trace import current
-from ..tracing.core.traced import StandIn, wrap
+from ..tracing.core.traced import StandIn, unboxed, wrap
 
 
 def _special(name: str) -> Callable[[Any], Any]:

@@ -20,7 +20,7 @@ from .layers import Initialiser, Params, he_normal
 
 Activation: TypeAlias = Callable[[Any], Any] | None
 Norm: TypeAlias = Literal["batch", "layer"] | None
-State: TypeAlias = list[Params | None]
+BatchStats: TypeAlias = list[Params | None]
 
 
 class Layer(NamedTuple):
@@ -83,26 +83,26 @@ class MLP:
             for layer, part in zip(self.layers, random.split(key, len(self.layers)))
         ]
 
-    def init_state(self, *, dtype: DTypeLike = np.float32) -> State:
+    def init_state(self, *, dtype: DTypeLike = np.float32) -> BatchStats:
         """For each layer, the running statistics of its batch norm, or None."""
         return [
             layers.batch_norm_init(layer.outputs, dtype=dtype)[1] if layer.norm == "batch" else None
             for layer in self.layers
         ]
 
-    def __call__(self, params: Sequence[Params], x: Any, state: State | None = None) -> Any:
+    def __call__(self, params: Sequence[Params], x: Any, state: BatchStats | None = None) -> Any:
         """The outputs in inference mode: no dropout, and batch norm by the running statistics in `state`."""
         return self._run(params, x, state, None, training=False)[0]
 
     def train(
-        self, params: Sequence[Params], x: Any, state: State | None = None, key: Array | None = None
-    ) -> tuple[Any, State]:
+        self, params: Sequence[Params], x: Any, state: BatchStats | None = None, key: Array | None = None
+    ) -> tuple[Any, BatchStats]:
         """The outputs in training mode, and the next state. Dropout needs a new key for each step."""
         return self._run(params, x, state, key, training=True)
 
     def _run(
-        self, params: Sequence[Params], x: Any, state: State | None, key: Array | None, training: bool
-    ) -> tuple[Any, State]:
+        self, params: Sequence[Params], x: Any, state: BatchStats | None, key: Array | None, training: bool
+    ) -> tuple[Any, BatchStats]:
         count = len(self.layers)
         state = [None] * count if state is None else list(state)
         require(

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
-from gradfuse.tape_steps import plans
+from gradfuse.tape.pullbacks import plans
 from tests.helpers.usage import refused, taped
 
 X = np.random.default_rng(0).normal(size=(3, 4))

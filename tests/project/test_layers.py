@@ -20,6 +20,9 @@ MAY_IMPORT = {
 }
 # In each of these folders, a part may import only those to its right. `*` stands for the modules not named.
 ORDERS = {
+    "api": "moved nn debug * custom tape transformed tree",
+    "api/tape": "tape recording variable steps *",
+    "api/transformed": "differentiating hidden function preconditions *",
     "tracing": "* libraries capture core policy",
     "tracing/libraries": "scipy stdlib numpy *",
     "tracing/capture": "* python control state syntax",

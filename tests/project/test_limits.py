@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse import transformed
 from gradfuse.base.types import MAX_RANK
 from gradfuse.tracing.capture.control import branches, loops
 from gradfuse.tracing.core import trace, trees
+from gradfuse.transformed import Transformed, cache
 
 
 def nested(depth):
@@ -104,7 +104,7 @@ def test_the_page_of_limits_gives_the_real_values():
         branches.MAX_RECURSION,
         MAX_RANK,
     )
-    assert all(f"| {limit:,} |" in page for limit in (*limits, transformed.MAX_SPECIALISATIONS))
+    assert all(f"| {limit:,} |" in page for limit in (*limits, cache.MAX_SPECIALISATIONS))
 
 
 def test_a_chain_of_a_hundred_thousand_operations():
@@ -113,7 +113,7 @@ def test_a_chain_of_a_hundred_thousand_operations():
             x = f(f(f(f(f(f(f(f(f(f(x))))))))))
         return x
 
-    assert transformed.Transformed(chain)(1.0) == pytest.approx(chain(1.0), rel=1e-12)
+    assert Transformed(chain)(1.0) == pytest.approx(chain(1.0), rel=1e-12)
 
 
 def test_no_pass_recurses_along_a_chain():
@@ -129,7 +129,7 @@ def test_no_pass_recurses_along_a_chain():
 
 
 def test_the_warning_about_retracing_names_the_cause_and_the_caller(monkeypatch):
-    monkeypatch.setattr(transformed, "MAX_SPECIALISATIONS", 2)
+    monkeypatch.setattr(cache, "MAX_SPECIALISATIONS", 2)
     scale = 0.0
     by_number, by_state = gf.Grad(lambda x, n: np.full(n, x).sum()), gf.Grad(lambda x, n: x * scale)
     for f, cause in ((by_number, "Python number"), (by_state, "closure variable")):
@@ -161,7 +161,7 @@ def test_the_warning_about_retracing_names_the_cause_and_the_caller(monkeypatch)
     ],
 )
 def test_a_python_int_never_wraps(function, argument):
-    for f in (transformed.Transformed(function), *[gf.Jit(function)] * 2):
+    for f in (Transformed(function), *[gf.Jit(function)] * 2):
         with pytest.raises(OverflowError):
             f(argument)
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse import transformed
+from gradfuse.transformed import cache
 from tests.helpers.processes import needs_proc, run_script
 
 
 def test_copies_of_a_captured_array_that_keeps_changing_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(transformed, "_OUTDATED_BYTES", 3 * 800)
-    monkeypatch.setattr(transformed, "MAX_SPECIALISATIONS", 12)
+    monkeypatch.setattr(cache, "_OUTDATED_BYTES", 3 * 800)
+    monkeypatch.setattr(cache, "MAX_SPECIALISATIONS", 12)
     state = {"data": np.zeros(100), "sign": 1}
     f = gf.Jit(lambda x: x * state["sign"] * state["data"])
     for sign in [1, 2, 3, 4, 5] * 2:
@@ -29,10 +29,10 @@ def test_copies_of_a_captured_array_that_keeps_changing_do_not_pile_up(monkeypat
 
 
 def test_old_specialisations_are_dropped_with_their_code(entry, monkeypatch):
-    monkeypatch.setattr(transformed, "MAX_SPECIALISATIONS", 3)
+    monkeypatch.setattr(cache, "MAX_SPECIALISATIONS", 3)
     f = gf.Jit(lambda x: x + 1)
     f(np.ones(1))
-    first = weakref.ref(next(iter(f._specialisations.values()))[0].run.__self__)
+    first = weakref.ref(next(iter(f._cache.by_key.values()))[0].run.__self__)
     with pytest.warns(RuntimeWarning) as warnings:
         for n in (2, 3, 4, 5, 1):
             assert f(np.ones(n)).tolist() == [2.0] * n
@@ -42,7 +42,7 @@ def test_old_specialisations_are_dropped_with_their_code(entry, monkeypatch):
 def test_it_is_collected_with_its_code_even_in_a_cycle(entry):
     f = gf.Jit(lambda x, _: x + 1)
     assert f(1.0, f) == f(1.0, f) == 2.0
-    (specialisations,) = f._specialisations.values()
+    (specialisations,) = f._cache.by_key.values()
     references = weakref.ref(f), weakref.ref(specialisations[0].run.__self__._library.owner)
     del f, specialisations
     gc.collect()

@@ -17,7 +17,7 @@ import numpy as np
 from .dispatch import call_method, dispatch
 from .traced import StandIn, Traced, TracedArray, is_python_number, stand_ins
 
-_ARITHMETIC: dict[str, np.ufunc] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
     "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
     "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "divmod": np.divmod,
@@ -129,7 +129,7 @@ def _assign_flat(array: TracedArray, values: Any) -> None:
 def install() -> None:
     methods: dict[str, Any] = dict(inspect.getmembers(_Protocols, inspect.isfunction))
     of_arrays: dict[str, Any] = {"flat": property(_flat, _assign_flat)}
-    for name, ufunc in _ARITHMETIC.items():
+    for name, ufunc in ARITHMETIC.items():
         python = getattr(operator, f"__{name}__", divmod)
         methods[f"__{name}__"] = _binary(python, ufunc)
         methods[f"__r{name}__"] = _binary(python, ufunc, reflected=True)

@@ -43,12 +43,28 @@ class StandIn:
         """An array of static shape with these contents, for a subclass other than Traced."""
         return self.intercept(np.asarray, (self,), {})
 
+    def unbox(self, box: Any) -> Any:
+        """What an object array that holds this stands for, or None. See Note [Object arrays]."""
+
     if TYPE_CHECKING:  # `protocols` supplies these
 
         def __getattr__(self, name: str) -> Any: ...
         def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any: ...
         def __getitem__(self, key: Any) -> Any: ...
         def __setitem__(self, key: Any, value: Any) -> None: ...
+
+
+def unboxed(x: Any) -> Any:
+    """`x`, with a stand-in in place of each object array that stands for one."""
+    return substitute(x, _unboxed)
+
+
+def _unboxed(x: Any) -> Any:
+    if type(x) is np.ndarray and x.dtype.kind == "O":
+        for item in x.flat:
+            if isinstance(item, StandIn) and (whole := item.unbox(x)) is not None:
+                return whole
+    return x
 
 
 class Traced(StandIn):

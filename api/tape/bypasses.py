@@ -14,12 +14,13 @@ from contextlib import suppress
 from types import CodeType, MethodType
 from typing import Any
 
-from .base.errors import ErrorCode, TransformError
-from .tape_objects import variables_among
-from .tracing import capture
-from .tracing.core import boundaries
-from .tracing.core.trace import refusal, thread
-from .tracing.core.trees import unflatten
+from ..base.errors import ErrorCode, TransformError
+from ..tracing import capture
+from ..tracing.core import boundaries
+from ..tracing.core.trace import refusal, thread
+from ..tracing.core.traced import StandIn, Traced, stand_ins, unboxed
+from ..tracing.core.trees import unflatten
+from ..tracing.functions import Arguments
 
 
 def bypassed(name: str) -> TransformError:
@@ -76,3 +77,12 @@ class _Watched:
             capture.call(hidden, instance, *args, **kwargs)
         elif (args or kwargs) and instance.__new__ is object.__new__:
             raise TypeError(f"{type(instance).__name__}() takes no arguments")
+
+
+def variables_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[StandIn]:
+    """The tape's variables in a call's arguments, which may be of any type."""
+    try:
+        found = stand_ins(Arguments.of(args, kwargs).leaves, [])
+    except TransformError:  # an object array, or a type that only a plain function takes
+        found = stand_ins(unboxed((args, kwargs)), [])
+    return [x for x in found if not isinstance(x, Traced)]

@@ -26,19 +26,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .base.errors import ErrorCode, Location, TransformError
-from .base.forms import Form, Leaf, Registered, Static
-from .ir.program import Value, Var
-from .tracing import capture
-from .tracing.capture.state.identity import Doubles, doubling, original
-from .tracing.capture.state.snapshots import Moment
-from .tracing.core import shells, trees
-from .tracing.core.boundaries import is_constant_class
-from .tracing.core.trace import current, place_of, refusal
-from .tracing.core.traced import StandIn, is_plain_array, wrap
-from .tracing.functions import Arguments, TracedCall, trace_call
-from .transformed import Method
-from .transforms.autodiff.activity import active_values
+from ..base.errors import ErrorCode, Location, TransformError
+from ..base.forms import Form, Leaf, Registered, Static
+from ..ir.program import Value, Var
+from ..tracing import capture
+from ..tracing.capture.state.identity import Doubles, doubling, original
+from ..tracing.capture.state.snapshots import Moment
+from ..tracing.core import shells, trees
+from ..tracing.core.boundaries import is_constant_class
+from ..tracing.core.trace import current, place_of, refusal
+from ..tracing.core.traced import StandIn, is_plain_array, wrap
+from ..tracing.functions import Arguments, TracedCall, trace_call
+from ..transforms.autodiff.activity import active_values
+from .function import Method
 
 _HOLDING_NOTHING = frozenset({type(None), bool, int, str, bytes, np.ufunc})
 _STANDARD_DATA = ("builtins", "collections", "types", "argparse", "array")

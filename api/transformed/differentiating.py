@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from .base.errors import ErrorCode, TransformError
-from .base.forms import Form, Leaf, Static
+from ..base.errors import ErrorCode, TransformError
+from ..base.forms import Form, Leaf, Static
+from ..ir.program import Block, Value
+from ..tracing.core.trace import current, refusal
+from ..tracing.core.traced import wrap
+from ..tracing.core.trees import leaf_forms, map_tips, unflatten
+from ..tracing.functions import Arguments, TracedCall
+from .function import Transformed
 from .hidden import Hidden
-from .ir.program import Value
 from .signatures import by_position, positional_count
-from .tracing.core.trace import refusal
-from .tracing.core.traced import wrap
-from .tracing.core.trees import leaf_forms, map_tips, unflatten
-from .tracing.functions import Arguments
-from .transformed import Transformed
 
 
 class Differentiating(Transformed):
@@ -110,6 +110,12 @@ def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Le
 
 def hidden_in(arguments: Arguments, positions: Iterable[int]) -> dict[int, Hidden]:
     return {k: Hidden(arguments.forms[k]) for k in positions}
+
+
+def run_with_derivatives(call: TracedCall, block: Block, *seeds: Value) -> tuple[Any, Iterator[Value]]:
+    """Inline a block that gives the call's results and then derivatives. Returns its value, and those."""
+    results, count = current().inline(block, [*call.operands(), *seeds]), len(call.block.results)
+    return call.finish(results[:count]), iter(results[count:])
 
 
 def per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:

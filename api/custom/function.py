@@ -5,37 +5,33 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from inspect import Signature
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
-
-from . import pickling
-from .base.errors import ErrorCode, Location, TransformError
-from .base.forms import Form, Leaf
-from .base.types import Array
-from .custom_rules import CallSite, Rules, as_bound_now
-from .ir import calls
-from .ir.ops import Callback
-from .ir.program import Block
-from .signatures import Spelling, true_signature
-from .tape_bypasses import watch_constructor
-from .tape_objects import variables_among
-from .tape_steps import plans
-from .tracing import capture
-from .tracing.capture.state.session import session
-from .tracing.capture.state.snapshots import Moment
-from .tracing.core import boundaries
-from .tracing.core.operands import value_of
-from .tracing.core.registry import name_of
-from .tracing.core.trace import current, here, refusal, thread
-from .tracing.core.traced import StandIn, Traced, TracedArray, plain, stand_ins
-from .tracing.core.trees import leaf_forms
-from .tracing.functions import Arguments, TracedCall, trace_call
-from .transformed import forget_all
-from .transforms.simplify import simplify
-from .tree import aligned, leaves
+from ..base.errors import ErrorCode, Location
+from ..base.forms import Leaf
+from ..ir import calls
+from ..ir.ops import Callback
+from ..ir.program import Block
+from ..tape.bypasses import variables_among, watch_constructor
+from ..tape.pullbacks import plans
+from ..tracing import capture
+from ..tracing.capture.state.session import session
+from ..tracing.capture.state.snapshots import Moment
+from ..tracing.core import boundaries
+from ..tracing.core.operands import value_of
+from ..tracing.core.registry import name_of
+from ..tracing.core.trace import current, here, refusal, thread
+from ..tracing.core.traced import StandIn, Traced, TracedArray, stand_ins
+from ..tracing.core.trees import leaf_forms
+from ..tracing.functions import Arguments, TracedCall, trace_call
+from ..transformed import pickling
+from ..transformed.living import forget_all
+from ..transformed.signatures import Spelling, true_signature
+from ..transforms.simplify import simplify
+from ..tree import leaves
+from .opaque import Opaque
+from .rules import CallSite, Rules, as_bound_now
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -219,50 +215,3 @@ def _forget_derivatives() -> None:
 def _is_data(x: Any) -> bool:
     """Whether a leaf is passed at run time. A Python number written in the program stays one."""
     return type(x) not in (int, float, bool)
-
-
-@dataclass(frozen=True, eq=False)
-class Opaque:
-    """Calls a function from running IR, and holds it to the result it declared."""
-
-    function: Callable[..., Any]
-    name: str
-    arguments: Arguments
-    spelling: Spelling
-    varied: dict[int, Leaf]
-    result: Form
-    at: Location
-    casting: ClassVar[Literal["safe", "same_kind"]] = "same_kind"
-
-    def __call__(self, *arrays: Array) -> Sequence[Array]:
-        filled = list(self.arguments.leaves)
-        for (k, leaf), array in zip(self.varied.items(), arrays):
-            filled[k] = plain(array, leaf.kind)
-        args, kwargs = self.spelling.restore(*self.arguments.rebuild(filled))
-        before = [array.tobytes() for array in arrays]
-        with boundaries.untraced():
-            returned = self.function(*args, **kwargs)
-        if before != [array.tobytes() for array in arrays]:
-            message = f"the opaque {self.name} writes to an argument, which is only a copy"
-            raise TransformError(ErrorCode.SIDE_EFFECT, message, self.at, "have it change a .copy() instead")
-        return self.conformed(returned)
-
-    def conformed(self, returned: Any) -> Sequence[Array]:
-        try:
-            parts = aligned(self.result, returned)
-        except ValueError as error:
-            raise self.broken(str(error)) from None
-        return [self._checked(part, leaf) for part, leaf in zip(parts, leaf_forms(self.result))]
-
-    def _checked(self, part: Any, leaf: Leaf) -> Array:
-        array = np.asarray(part)
-        if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, self.casting):
-            raise self.broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
-        cast = np.asarray(array, leaf.type.dtype, order="C")
-        if not (leaf.type.is_float or cast.dtype == array.dtype or np.array_equal(cast, array)):
-            raise self.broken(f"an integer that does not fit {leaf.type}")
-        return cast
-
-    def broken(self, what: str) -> TransformError:
-        message = f"{self.name} did not return what `result_like` declares: {what}"
-        return TransformError(ErrorCode.BAD_CUSTOM_RULE, message, self.at, "mend `result_like`")

@@ -9,28 +9,28 @@ from dataclasses import dataclass, field, replace
 from types import CellType, FunctionType
 from typing import Any
 
-from .base.errors import ErrorCode, Location, TransformError
-from .base.forms import Form, Items, Kind, Leaf, Missing
-from .base.guards import look_up
-from .base.types import Type
-from .differentiated import per_float
-from .ir.calls import Call
-from .ir.program import Block, Const, Value, Var
-from .signatures import Spelling, by_position, positional_count, signature_of
-from .tracing import capture
-from .tracing.capture.state.session import session
-from .tracing.capture.state.snapshots import Moment, is_local
-from .tracing.core.boundaries import rule_template
-from .tracing.core.operands import value_of
-from .tracing.core.registry import name_of
-from .tracing.core.trace import current, refusal
-from .tracing.core.traced import Traced, is_python_number, stand_ins, wrap
-from .tracing.core.trees import leaf_forms, leaf_of, unflatten
-from .tracing.functions import Arguments, TracedCall, trace_call
-from .transforms.autodiff.activity import active_values
-from .transforms.autodiff.transposition import transposed_rule
-from .transforms.simplify import simplify
-from .tree import aligned
+from ..base.errors import ErrorCode, Location, TransformError
+from ..base.forms import Form, Items, Kind, Leaf, Missing
+from ..base.guards import look_up
+from ..base.types import Type
+from ..ir.calls import Call
+from ..ir.program import Block, Const, Value, Var
+from ..tracing import capture
+from ..tracing.capture.state.session import session
+from ..tracing.capture.state.snapshots import Moment, is_local
+from ..tracing.core.boundaries import rule_template
+from ..tracing.core.operands import value_of
+from ..tracing.core.registry import name_of
+from ..tracing.core.trace import current, refusal
+from ..tracing.core.traced import Traced, is_python_number, stand_ins, wrap
+from ..tracing.core.trees import leaf_forms, leaf_of, unflatten
+from ..tracing.functions import Arguments, TracedCall, trace_call
+from ..transformed.differentiating import per_float
+from ..transformed.signatures import Spelling, by_position, positional_count, signature_of
+from ..transforms.autodiff.activity import active_values
+from ..transforms.autodiff.transposition import transposed_rule
+from ..transforms.simplify import simplify
+from ..tree import aligned
 
 
 @dataclass

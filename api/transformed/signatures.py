@@ -20,12 +20,10 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from inspect import Parameter, Signature
 from types import CodeType, FunctionType, MethodType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from .tracing import capture
-from .tracing.core import shells
-
-Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+from ..tracing import capture
+from ..tracing.core import shells
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -163,7 +161,9 @@ class Spelling(NamedTuple):
     names: tuple[str, ...]  # of the parameters that follow them
     keywords: tuple[str, ...]  # in the order passed
 
-    def restore(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def restore(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         named = dict(zip(self.names, args[self.positional :])) | kwargs
         return args[: self.positional], {name: named[name] for name in self.keywords}
 

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .base.detours import Detour, detours
-from .base.errors import Location
-from .base.types import Array
-from .ir.calls import Call
-from .ir.elementwise import Cast, Elementwise, Select
-from .ir.interpreter import Frame, interpret
-from .ir.ops import Loop, Rerun, Write
-from .ir.program import Block, Const, Stmt, Value, Var
-
-_debugging = ContextVar("debug_nans", default=False)
-debugging = _debugging.get
+from ..base.detours import Detour, detours
+from ..base.errors import Location
+from ..base.types import Array
+from ..ir.calls import Call
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.interpreter import Frame, interpret
+from ..ir.ops import Loop, Rerun, Write
+from ..ir.program import Block, Const, Stmt, Value, Var
+from ..transformed import debugger
 
 
 class NanError(FloatingPointError):
@@ -36,19 +33,16 @@ def debug_nans() -> Iterator[None]:
     That is one that reaches a result, or is compared by size or made an integer. NaNs that were passed in, or
     that are discarded on the way, are left alone. Transformed functions run on the interpreter, Jit too.
     """
-    token = _debugging.set(True)
+    token = debugger.set(_run_watched)
     detours.append(Detour.DEBUGGING)
     try:
         yield
     finally:
         detours.remove(Detour.DEBUGGING)
-        _debugging.reset(token)
+        debugger.reset(token)
 
 
-def run_interpreted(function: Block, arguments: Sequence[Any]) -> list[Array]:
-    """Interpret a function, watching for NaNs if that is asked for."""
-    if not debugging():
-        return interpret(function, arguments)
+def _run_watched(function: Block, arguments: Sequence[Any]) -> list[Array]:
     watch = _Watch()
     results = interpret(function, arguments, watch)
     for result, culprit in zip(results, watch.yielded):

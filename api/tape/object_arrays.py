@@ -13,10 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .base.errors import TransformError
-from .base.types import Array
-from .tracing.core.traced import StandIn, Traced, stand_ins, substitute
-from .tracing.functions import Arguments
+from ..base.types import Array
 
 
 def boxed(variable: Any) -> Array:
@@ -29,26 +26,6 @@ def boxed(variable: Any) -> Array:
 
 def is_object_array(x: Any) -> bool:
     return type(x) is np.ndarray and x.dtype.kind == "O"
-
-
-def unboxed(x: Any) -> Any:
-    """`x`, with a variable in place of each object array that holds variables."""
-    return substitute(x, _stacked)
-
-
-def variables_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[StandIn]:
-    """The tape's variables in a call's arguments, which may be of any type."""
-    try:
-        found = stand_ins(Arguments.of(args, kwargs).leaves, [])
-    except TransformError:  # an object array, or a type that only a plain function takes
-        found = stand_ins(unboxed((args, kwargs)), [])
-    return [x for x in found if not isinstance(x, Traced)]
-
-
-def _stacked(x: Any) -> Any:
-    if is_object_array(x) and any(isinstance(y, StandIn) and not isinstance(y, Traced) for y in x.flat):
-        return np.stack(list(x.flat)).reshape(x.shape) if x.shape else x[()]
-    return x
 
 
 def _unique(ar: Any, return_index: bool = False, *args: Any, axis: Any = None, **kwargs: Any) -> Any:

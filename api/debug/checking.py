@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import tree
-from .base.errors import ErrorCode, Location
-from .base.forms import Entries, Fields, Form, Leaf, Static
-from .base.once import cached_property
-from .decisions import parting
-from .grad import Grad
-from .ir.ops import Loop
-from .ir.program import Const
-from .tracing import capture
-from .tracing.core.trace import refusal
-from .tracing.core.traced import plain
-from .tracing.core.trees import leaf_forms
-from .tracing.functions import Arguments, Program, trace_program
-from .transformed import require_function
+from .. import tree
+from ..base.errors import ErrorCode, Location
+from ..base.forms import Leaf
+from ..base.once import cached_property
+from ..grad import Grad
+from ..ir.ops import Loop
+from ..ir.program import Const
+from ..tracing import capture
+from ..tracing.core.trace import refusal
+from ..tracing.core.traced import plain
+from ..tracing.core.trees import leaf_forms, parts_of
+from ..tracing.functions import Arguments, Program, trace_program
+from ..transformed import require_function
+from .paths import parting
 
-Index: TypeAlias = tuple[int, ...]
+MultiIndex: TypeAlias = tuple[int, ...]
 
 _WIDE = 0.01  # a relative step that is likely to change a trip count
 _OF_THE_PATH = (
@@ -81,15 +81,16 @@ def grad_check(
     gradients, is_coarse = dict(zip(floats, point.gradients(point.copies()))), point.has_float32()
     step = eps or (1e-2 if is_coarse else 1e-6)
     allowed = (1e-2 if is_coarse else 1e-5) if tolerance is None else tolerance
-    names = [f"argument {k}{path}" for k, form in enumerate(point.arguments.forms) for path in _paths(form)]
+    parts = (part for k, form in enumerate(arguments.forms) for part in parts_of(form, f"argument {k}"))
+    names = [path for path, form in parts if isinstance(form, Leaf)]
 
-    def compare(k: int, index: Index, step: float) -> GradCheck:
+    def compare(k: int, index: MultiIndex, step: float) -> GradCheck:
         analytic, numeric = float(np.asarray(gradients[k])[index]), point.slope(k, index, step)
         error = abs(analytic - numeric) / max(1.0, abs(analytic), abs(numeric))
         entry = names[k] + (str(list(index)) if index else "")
         return GradCheck(entry, analytic, numeric, math.inf if math.isnan(error) else error, allowed)
 
-    def check(k: int, index: Index) -> tuple[GradCheck, int, Index, float]:
+    def check(k: int, index: MultiIndex) -> tuple[GradCheck, int, MultiIndex, float]:
         tries = [(compare(k, index, step), k, index, step)]
         size = abs(float(np.asarray(point.arguments.leaves[k])[index]))
         if not (tries[0][0] or eps) and 1 < size < math.inf:
@@ -119,7 +120,7 @@ class _Point:
         values = [*self.arguments.leaves, *self._outputs(self._rebuilt(self.copies()))]
         return any(np.result_type(x) == np.float32 for x in values)
 
-    def slope(self, k: int, index: Index, step: float) -> float:
+    def slope(self, k: int, index: MultiIndex, step: float) -> float:
         """The central difference for one entry of leaf k."""
         high, low = self._beside(k, index, step)
         run = float(high[k][index]) - float(low[k][index])
@@ -128,7 +129,7 @@ class _Point:
             rise = sum(np.sum(np.subtract(a, b, dtype=float)) for a, b in zip(above, below))
             return float(np.divide(rise, run))
 
-    def cause(self, k: int, index: Index, step: float) -> str:
+    def cause(self, k: int, index: MultiIndex, step: float) -> str:
         """Why the gradient may differ from the central difference for an entry."""
         if at := self._parting(self._beside(k, index, step)):
             return f"Within the step, the function takes another path at\n{at.excerpt()}\n{_OF_THE_PATH}"
@@ -168,7 +169,7 @@ class _Point:
         ours, *rest = ([x for k, x in enumerate(xs) if k not in pinned] for xs in (self.copies(), *others))
         return next(filter(None, (parting(block, ours, theirs) for theirs in rest)), None)
 
-    def _beside(self, k: int, index: Index, step: float) -> tuple[list[Any], list[Any]]:
+    def _beside(self, k: int, index: MultiIndex, step: float) -> tuple[list[Any], list[Any]]:
         high, low = self.copies(), self.copies()
         high[k][index] += step
         low[k][index] -= step
@@ -189,16 +190,3 @@ class _Point:
 
 def _is_float(y: Any) -> bool:
     return isinstance(y, float) or getattr(getattr(y, "dtype", None), "kind", None) == "f"
-
-
-def _paths(form: Form) -> Iterator[str]:
-    """How each leaf is reached, as Python would spell it."""
-    if isinstance(form, Leaf):
-        yield ""
-    elif not isinstance(form, Static):
-        for k, child in enumerate(form.children):
-            step = f"[{form.keys[k].value!r}]" if isinstance(form, Entries) else f"[{k}]"
-            yield from (
-                f".{form.names[k]}{path}" if isinstance(form, Fields) else step + path
-                for path in _paths(child)
-            )

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .base.errors import Location
-from .base.types import Array
-from .ir.calls import Custom
-from .ir.elementwise import Cast, Elementwise
-from .ir.interpreter import Frame, interpret
-from .ir.ops import Reduce
-from .ir.program import Block, Stmt, Var
+from ..base.errors import Location
+from ..base.types import Array
+from ..ir.calls import Custom
+from ..ir.elementwise import Cast, Elementwise
+from ..ir.interpreter import Frame, interpret
+from ..ir.ops import Reduce
+from ..ir.program import Block, Stmt, Var
 
 _ROUNDING = ("floor", "ceil", "trunc", "rint", "sign", "floor_divide")
 

@@ -1,0 +1,140 @@
+"""A recorded call is traced once for each form of its arguments, and pulled back by Grad's own pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ..base.errors import ErrorCode, TransformError
+from ..base.forms import Guard, Static
+from ..base.guards import holds
+from ..ir.builder import Builder, Renaming
+from ..ir.calls import Custom
+from ..ir.program import Block, Value
+from ..ir.straight import straight_runner
+from ..tracing.core.dispatch import dispatch
+from ..tracing.core.trace import refusal
+from ..tracing.core.traced import StandIn
+from ..tracing.functions import Arguments, trace_program
+from ..transforms.autodiff.reverse import pull_back
+from ..transforms.simplify import finalise, simplify
+from ..transforms.simplify.hedging import unhedged
+
+T = TypeVar("T")
+_MOST_PLANS = 4096
+
+
+@dataclass(eq=False)
+class PullbackPlan:
+    """One call as IR: from the leaves in `params` to its results and then the leaves in `written`."""
+
+    function: Block
+    params: list[int]
+    variables: list[int]  # which of the function's parameters are on the tape
+    written: list[int]
+    pinned: dict[int, Static]
+    guards: tuple[Guard, ...]
+    is_library: bool
+
+    def holds(self, values: Sequence[Any]) -> bool:
+        if not (self.pinned or self.guards):
+            return True
+        return all(Static(values[k]) == x for k, x in self.pinned.items()) and all(map(holds, self.guards))
+
+    @cached_property
+    def floats(self) -> list[int]:
+        return [k for k, type in enumerate(self.function.result_types) if type.is_float]
+
+    @cached_property
+    def pullback(self) -> Callable[[list[Any]], Sequence[Any]]:
+        """(*params, *results, *adjoints) -> a gradient for each variable."""
+        both, guards = inside_a_trace(lambda: pull_back(self.function, self.variables, self.floats))
+        self.guards += guards
+        return straight_runner(finalise(unhedged(_given_results(both, self.function))))
+
+
+def _given_results(both: Block, function: Block) -> Block:
+    """A function with its pullback, changed to take the function's results rather than compute them."""
+    b, arity, count = Builder(), len(function.params), len(function.results)
+
+    def body(*params: Value) -> list[Value]:
+        given = dict(zip(both.results[:count], params[arity:]))
+        names: Renaming = dict(zip(both.params, params[:arity] + params[arity + count :]))
+        for stmt in both.stmts:
+            if not (stmt.results and all(result in given for result in stmt.results)):
+                b.copy(stmt, names)
+            names.update({result: given[result] for result in stmt.results if result in given})
+        return [names.get(x, x) for x in both.results[count:]]
+
+    return b.block([*function.param_types, *function.result_types, *both.param_types[arity:]], body)
+
+
+def inside_a_trace(work: Callable[[], T]) -> tuple[T, tuple[Guard, ...]]:
+    """Custom rules are traced when a pass asks for them, which needs a trace."""
+    done: dict[None, T] = {}
+
+    def run() -> None:
+        done[None] = work()
+
+    guards = trace_program(run, Arguments.of((), {})).interface.guards
+    return done[None], guards
+
+
+plans: dict[tuple[Any, ...], PullbackPlan] = {}
+
+
+def plan_for(
+    key: tuple[Any, ...], callee: Any, arguments: Arguments, values: Sequence[Any], fixed: list[int]
+) -> PullbackPlan:
+    """Trace a call, and keep the plan if other calls can share it."""
+    numbers = [k for k, x in enumerate(values) if not isinstance(arguments.leaves[k], StandIn)]
+    try:
+        plan = _traced(callee, arguments, values, fixed)
+    except TransformError as error:
+        if error.code not in (ErrorCode.DYNAMIC_SHAPE, ErrorCode.CONTROL_FLOW) or fixed == numbers:
+            raise
+        return _traced(callee, arguments, values, numbers)  # a shape depends on what a plain array holds
+    if any(isinstance(stmt.op, Custom) for stmt in plan.function.walk()):
+        with suppress(Exception):  # raised again if the gradient is needed
+            _ = plan.pullback  # now, as what the rules read may have changed by the backward pass
+    if len(plans) >= _MOST_PLANS:
+        plans.clear()
+    plans[key] = plan
+    return plan
+
+
+def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: list[int]) -> PullbackPlan:
+    free = [k for k in range(len(values)) if k not in fixed]
+    is_library = not is_composite(callee)
+
+    def call(*leaves: Any) -> Any:
+        given = dict(zip(free, leaves))
+        args, kwargs = arguments.rebuild([given.get(k, x) for k, x in enumerate(values)])
+        return dispatch(callee, args, kwargs) if is_library else callee(*args, **kwargs)
+
+    block, interface, pinned, *_ = trace_program(call, Arguments.of([values[k] for k in free], {}))
+    params = [k for number, k in enumerate(free) if number not in pinned]
+    variables = [number for number, k in enumerate(params) if isinstance(arguments.leaves[k], StandIn)]
+    if any(isinstance(arguments.leaves[free[number]], StandIn) for number in pinned):
+        message = "a variable is used where a plain number is needed"
+        raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "pass x.value")
+    written = [params[number] for number in interface.written]
+    fixes = {free[number]: x for number, x in pinned.items()}
+    return PullbackPlan(
+        simplify(block), params, variables, written, fixes, interface.guards, is_library or callee is put
+    )
+
+
+def is_composite(callee: Any) -> bool:
+    """Whether it is a transformed or Custom function, or `put`, which trace themselves when called."""
+    return callee is put or hasattr(callee, "_apply")
+
+
+def put(array: Any, positions: Any, update: Any) -> Any:
+    """A copy of the array with new entries at positions counted in C order."""
+    flat = array.reshape(-1).copy()
+    flat[positions] = update
+    return flat.reshape(array.shape)

@@ -1,0 +1,101 @@
+"""The specialisations of one function: which one fits a call, and which to drop to make room."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from ..base.forms import Contents, Interface, Static
+from ..base.guards import holds
+from ..base.types import Array
+from ..ir.program import Block
+from ..tracing.core.assumptions import Assumptions
+from ..tracing.core.decisions import Decision
+from ..tracing.core.trace import here
+
+Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
+MAX_SPECIALISATIONS = 256
+_OUTDATED_BYTES = 64 * 2**20  # of captured arrays, kept for one form of arguments in case they come back
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    currsize: int
+
+
+@dataclass(eq=False)
+class Specialisation:
+    """A simplified function for arguments of one form, valid while its guards hold."""
+
+    function: Block
+    interface: Interface
+    key: object  # the forms and keywords of the arguments, before any was pinned
+    pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
+    c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
+    assumptions: Assumptions
+    decisions: set[Decision]
+    run: Runner | None = None  # loaded on the first call
+
+    @property
+    def captured(self) -> list[Contents]:
+        return [guard for guard in self.interface.guards if isinstance(guard, Contents)]
+
+
+class SpecialisationCache:
+    """Whoever looks up and then adds holds `lock`. Dropping needs none."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[object, list[Specialisation]] = {}
+        self.kept_whole: set[object] = set()  # the keys of calls whose subclasses must be static values
+        self.hits = self.misses = self.traces = 0
+        self.last_reason = ""  # for which the function was last traced
+        self.lock = threading.RLock()
+
+    def kept(self) -> list[Specialisation]:
+        """Oldest form of arguments first."""
+        return [known for group in list(self.by_key.values()) for known in list(group)]
+
+    def find(self, key: object, leaves: Sequence[Any]) -> Specialisation | str:
+        """The newest that fits a call, or the reason why none does."""
+        reason = "arguments of new types, shapes or static values" if self.by_key else "first call"
+        for known in self.by_key.get(key, [])[::-1]:
+            if not all(Static(leaves[k]) == value for k, value in known.pinned.items()):
+                reason = "a new value of a Python number that tracing needs"
+            elif not known.assumptions.fit(leaves):
+                reason = "another answer to `is` on an argument"
+            elif all(map(holds, known.interface.guards)):
+                return known
+            else:
+                reason = "a change to a global, closure variable or attribute that the function reads"
+        return reason
+
+    def add(self, new: Specialisation, forget: Callable[[Specialisation], None]) -> None:
+        """Bounds the count of specialisations, and the memory in copies of arrays that have since changed."""
+        current, outdated = {id(guard.array) for guard in new.captured}, 0
+        for age, known in enumerate(self.by_key.get(new.key, [])[::-1]):
+            old = [guard for guard in known.captured if id(guard.array) not in current or not holds(guard)]
+            outdated += sum(guard.snapshot.nbytes for guard in old)
+            if age and old and outdated > _OUTDATED_BYTES:  # the last stays, for a program that alternates
+                forget(known)
+        if len(kept := self.kept()) >= MAX_SPECIALISATIONS:
+            forget(kept[0])
+        self.by_key.setdefault(new.key, []).append(new)
+
+    def drop(self, specialisation: Specialisation) -> None:
+        """Unless another thread just has."""
+        siblings = self.by_key.get(specialisation.key, [])
+        with suppress(ValueError):
+            siblings.remove(specialisation)
+        if not siblings:
+            self.by_key.pop(specialisation.key, None)
+
+    def count_trace(self, function: object, reason: str) -> None:
+        self.last_reason, self.traces = reason, self.traces + 1
+        if self.traces == MAX_SPECIALISATIONS + 1:
+            message = f"{function!r} has been traced {MAX_SPECIALISATIONS} times, last because of {reason}"
+            warnings.warn_explicit(message, RuntimeWarning, *here())
