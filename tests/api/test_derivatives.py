@@ -49,7 +49,7 @@ def test_a_none_tangent_is_discarded_but_a_zero_is_not():
 
 def test_jvp_refuses_tangents_that_do_not_fit():
     f = gf.Jvp(np.sin)
-    assert refused(f, X, V).code == "BAD_ARGUMENT_INDEX"
+    assert refused(f, 1.0).code == refused(f, X, V).code == "BAD_ARGUMENT_INDEX"
     assert refused(f, (X,), (V, V)).code == "BAD_ARGUMENT_INDEX"
     assert refused(f, (X,), (V[1:],)).code == "SHAPE_MISMATCH"
     assert refused(f, (X,), (1.0,)).code == "RANK_MISMATCH"

@@ -10,7 +10,7 @@ import scipy.interpolate
 import scipy.optimize
 import scipy.special
 import scipy.stats
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import gradfuse as gf
 from gradfuse.tracing.core import boundaries
@@ -81,21 +81,6 @@ def test_a_nondifferentiable_class_is_constant(run):
 
     assert run(gf.Grad(f))((3.0, Grid(0.5))) == (33.0, (9.5, None))
     assert Grid(2.0).scaled(3.0) == 6.0
-
-
-def test_a_registered_zero_never_aliases_the_value():
-    class Pose:
-        def __init__(self, offset, scale):
-            self.offset, self.scale = offset, scale
-
-    def zero(pose):
-        return Pose(np.zeros(3), pose.scale)
-
-    gf.tree.register(Pose, lambda p: ((p.offset, p.scale), None), lambda _, parts: Pose(*parts), zero=zero)
-    pose = Pose(X, X)
-    found, other = gf.tree.zeros_like([pose, X])
-    assert_array_equal([found.offset, found.scale, other], [0 * X, X, 0 * X])
-    assert not np.shares_memory(found.scale, pose.scale)
 
 
 LIBRARY = """

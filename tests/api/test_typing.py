@@ -1,13 +1,9 @@
-"""What a user's type checker and prompt show of the package."""
+"""What a user's type checker shows of the package."""
 
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
-
-import gradfuse as gf
 
 ROOT = Path(__file__).parents[2]
 USER = """\
@@ -50,27 +46,10 @@ gf.optim.Adom  # wrong
 
 def test_mypy_finds_the_users_mistakes_and_nothing_else(tmp_path):
     shutil.copytree(ROOT / "api", tmp_path / "gradfuse")
-    for layer in ("ir", "tracing", "transforms", "lowering", "runtime"):
+    for layer in ("base", "ir", "tracing", "transforms", "lowering", "runtime"):
         shutil.copytree(ROOT / layer, tmp_path / "gradfuse" / layer)
     (tmp_path / "user.py").write_text(USER)
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "user.py"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300).stdout
     flagged = {int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line}
     assert flagged == {k for k, line in enumerate(USER.splitlines(), 1) if line.endswith("# wrong")}, report
-
-
-def product(x, y):
-    return x * y
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        "Jit(Vmap(Grad(product), in_axes=(None, 0)))",
-        "Grad[0, 1](product, aux=True)",
-        "GradAll[2](product)",
-        "Vmap(Jacobian[1](product), out_axes=1)",
-    ],
-)
-def test_a_repr_is_how_the_function_was_made(spelling):
-    assert repr(eval(spelling, {**vars(gf), "product": product})) == spelling

@@ -235,17 +235,6 @@ def test_a_registered_class_passes_on_to_the_other_bases_of_a_subclass(monkeypat
         Bare(1.0)
 
 
-def test_a_rule_reads_its_closure_as_it_was_at_the_call():
-    def f(x):
-        custom = gf.Custom(lambda y: k * y)
-        custom.pullback(lambda y, dy: 10 * k * dy)
-        for k in 2.0, 3.0:  # noqa: B007
-            x = custom(x)
-        return x
-
-    assert taped(f, 1.0) == (6.0, 600.0)
-
-
 def test_seeds_types_and_unused_variables():
     tape = gf.Tape()
     x, s, unused = tape.var(np.float32([2, 3])), tape.var(0.5), tape.var({"a": X, "n": 2})

@@ -16,7 +16,7 @@ import scipy.interpolate
 import scipy.sparse
 
 import gradfuse as gf
-from tests.helpers.agreement import refusal
+from tests.helpers.agreement import Interpreted, refusal
 from tests.helpers.usage import engines, taped
 
 
@@ -172,3 +172,60 @@ def test_the_other_ways_out():
 def test_an_argument_that_is_no_tree_is_not_differentiated_by_vjp_or_checked():
     assert gf.Vjp(lambda x, layer: layer(x))(3.0, Layer(2.0))[1](1.0) == (2.0, None)
     assert gf.grad_check(lambda x, layer: layer(x), 3.0, Layer(2.0))
+
+
+both = pytest.mark.parametrize("run", [Interpreted, gf.Jit], ids=["interpreted", "native"])
+
+
+class Scaler:
+    def __init__(self):
+        self.k = 2.0
+
+    def scaled(self, w):
+        return w * self.k
+
+    def squared(self, w):
+        return w * w
+
+    compiled = gf.Jit(scaled)
+
+
+SCALER = Scaler()
+RATES = {SCALER: 3.0}
+
+
+@both
+@pytest.mark.parametrize(
+    "is_known",
+    [
+        lambda c: c is SCALER,
+        lambda c: c == SCALER,
+        lambda c: c in [SCALER],
+        lambda c: [c] == [SCALER],
+        lambda c: c in RATES,
+        lambda c: c in {SCALER},
+        lambda c: RATES[c],
+        lambda c: RATES.get(c),
+        lambda c: {(SCALER, 1): True}.get((c, 1)),
+        lambda c: id(c) == id(SCALER),
+        lambda c: [SCALER].count(c),
+    ],
+)
+def test_an_object_with_a_hidden_float_keeps_its_identity(run, is_known):
+    params = {"w": 3.0, "c": SCALER}
+    unread = gf.Grad(lambda p: p["w"] * (5.0 if is_known(p["c"]) else p["c"].k))
+    assert run(unread)(params).grads == {"w": 5.0, "c": None}
+    read = gf.Grad(lambda p: p["w"] * (p["c"].k if is_known(p["c"]) else 5.0))
+    refusal("NOT_DIFFERENTIABLE", read, params, transform=run)
+
+
+@both
+def test_a_bound_method_may_hide_a_float(run):
+    gradient = gf.Grad(lambda p: p["f"](p["w"]))
+    assert run(gradient)({"w": 3.0, "f": SCALER.squared}).grads["w"] == 6.0
+    for method in (SCALER.scaled, SCALER.compiled, np.array(2.0).dot):
+        refusal("NOT_DIFFERENTIABLE", gradient, {"w": 3.0, "f": method}, transform=run)
+    chosen = gf.Grad(lambda p: p["f"](p["w"]) if p["f"] == SCALER.scaled else p["w"])
+    refusal("NOT_DIFFERENTIABLE", chosen, {"w": 3.0, "f": SCALER.scaled}, transform=run)
+    named = gf.Grad(lambda p: p["w"] * {SCALER.scaled: 2.0}[p["f"]] * len(p["f"].__name__))
+    assert run(named)({"w": 3.0, "f": SCALER.scaled}).grads["w"] == 12.0

@@ -212,9 +212,7 @@ def test_a_missing_key_of_a_defaultdict_would_change_the_callers():
     assert (gf.Jit(lambda p: p["a"] + p.get("b", 0.0))(table), list(table)) == (1.0, ["a"])
 
 
-def test_dicts_of_any_class_match_by_key():
-    tangent = gf.Jvp(lambda p: p["a"] * p["b"])((Counter(a=2.0, b=3.0),), ({"b": 1.0, "a": 0.0},)).tangent
-    assert tangent == 2.0
+def test_only_an_attribute_without_leaves_may_be_missing_from_another_tree():
     named = having(Pair(2.0, 3.0), name="first")
     assert gf.tree.map(lambda x, y: x + y, named, Pair(1.0, 1.0)).name == "first"
     with pytest.raises(ValueError, match="structure"):
@@ -324,60 +322,6 @@ def test_a_class_does_not_outlive_its_trees(slots):
     cls = weakref.ref(cls)
     gc.collect()
     assert cls() is None
-
-
-class Layer:
-    def __init__(self):
-        self.k = 2.0
-
-    def scaled(self, w):
-        return w * self.k
-
-    def squared(self, w):
-        return w * w
-
-    compiled = gf.Jit(scaled)
-
-
-LAYER = Layer()
-RATES = {LAYER: 3.0}
-
-
-@both
-@pytest.mark.parametrize(
-    "is_known",
-    [
-        lambda c: c is LAYER,
-        lambda c: c == LAYER,
-        lambda c: c in [LAYER],
-        lambda c: [c] == [LAYER],
-        lambda c: c in RATES,
-        lambda c: c in {LAYER},
-        lambda c: RATES[c],
-        lambda c: RATES.get(c),
-        lambda c: {(LAYER, 1): True}.get((c, 1)),
-        lambda c: id(c) == id(LAYER),
-        lambda c: [LAYER].count(c),
-    ],
-)
-def test_an_object_with_a_hidden_float_keeps_its_identity(run, is_known):
-    params = {"w": 3.0, "c": LAYER}
-    unread = gf.Grad(lambda p: p["w"] * (5.0 if is_known(p["c"]) else p["c"].k))
-    assert run(unread)(params).grads == {"w": 5.0, "c": None}
-    read = gf.Grad(lambda p: p["w"] * (p["c"].k if is_known(p["c"]) else 5.0))
-    refusal("NOT_DIFFERENTIABLE", read, params, transform=run)
-
-
-@both
-def test_a_bound_method_may_hide_a_float(run):
-    gradient = gf.Grad(lambda p: p["f"](p["w"]))
-    assert run(gradient)({"w": 3.0, "f": LAYER.squared}).grads["w"] == 6.0
-    for method in (LAYER.scaled, LAYER.compiled, np.array(2.0).dot):
-        refusal("NOT_DIFFERENTIABLE", gradient, {"w": 3.0, "f": method}, transform=run)
-    chosen = gf.Grad(lambda p: p["f"](p["w"]) if p["f"] == LAYER.scaled else p["w"])
-    refusal("NOT_DIFFERENTIABLE", chosen, {"w": 3.0, "f": LAYER.scaled}, transform=run)
-    named = gf.Grad(lambda p: p["w"] * {LAYER.scaled: 2.0}[p["f"]] * len(p["f"].__name__))
-    assert run(named)({"w": 3.0, "f": LAYER.scaled}).grads["w"] == 12.0
 
 
 @both

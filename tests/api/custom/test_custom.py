@@ -205,7 +205,7 @@ def test_a_closure_is_read_as_it_was_at_the_call(run, result_like):
             x = custom(x)
         return x
 
-    assert run(gf.Grad(f))(1.0) == (6.0, 600.0)
+    assert run(gf.Grad(f))(1.0) == taped(f, 1.0) == (6.0, 600.0)
 
 
 @engines
@@ -386,4 +386,3 @@ def test_mistaken_forms_are_named():
     assert "(tangent, value)" in str(refused(gf.Grad(swapped), 1.0))
     assert refused(gf.Custom, scipy.stats.rv_continuous.__init__).code == "BAD_CUSTOM_RULE"
     assert refused(lambda: gf.Custom(np.sin, result_like=X)).code == "NOT_SPECIALIZABLE"
-    assert refused(gf.Jvp(np.sin), 1.0).code == "BAD_ARGUMENT_INDEX"
