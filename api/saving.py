@@ -1,6 +1,6 @@
 """Trees in `.npz` files: written whole or not at all, and read without pickle.
 
-The format is described in docs/training.md. A change that an older reader would misread needs a new VERSION,
+See docs/reference/file-format.md. A change that an older reader would misread needs a new VERSION,
 and older ones stay readable.
 """
 

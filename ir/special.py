@@ -1,7 +1,7 @@
 """The special functions, each written once over a small `Kit` of operations.
 
 The interpreter runs them on NumPy arrays, so it needs no SciPy, and the lowering runs them on LLVM values.
-None branches: every range is computed, and one is selected. docs/numbers.md states the error bounds.
+None branches: every range is computed, and one is selected. Error bounds: docs/reference/accuracy.md.
 """
 
 from __future__ import annotations

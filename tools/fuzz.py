@@ -5,7 +5,7 @@
     python tools/fuzz.py --show SEED [--objects] [--guards] [--ir]            # a program, shrunk if it fails
     python tools/fuzz.py --compare OLD NEW                                    # two files of verdicts
 
-Seeds run in child processes, so a crash or a hang is reported too. docs/fuzzing.md describes the modes.
+Seeds run in child processes, so a crash or a hang is reported too. See docs/internals/fuzzing.md.
 """
 
 import argparse

@@ -481,7 +481,7 @@ class Writer:
                 changes = self.random.sample(self.changes, min(len(self.changes), self.pick(1, 1, 2)))
                 lines += [fill(change, value=self.constant()) for change in changes]
             if self.observed and "implicit.cached_property" in self.parts:
-                lines.append("state()")  # tracing fills a captured cache on any path: see docs/python.md
+                lines.append("state()")  # tracing fills a cache on any path: see docs/reference/python.md
             lines.append(f"yield lambda: f({x}, {arguments})")
         return f"def calls(f):\n{indent(*lines)}"
 

@@ -1,4 +1,4 @@
-"""Rewrites the tables in docs/functions.md from the registry: `python tools/list_functions.py`."""
+"""Rewrites the tables in docs/reference/functions.md from the registry: `python tools/list_functions.py`."""
 
 from __future__ import annotations
 
@@ -10,26 +10,28 @@ from typing import Any
 from gradfuse.tracing import libraries
 from gradfuse.tracing.core import registry
 
-PAGE = Path(__file__).parent.parent / "docs" / "functions.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "functions.md"
 MARK = "<!-- Written by tools/list_functions.py from here on. -->\n"
 
-# The modules of tracing/library under each heading. Python's operators need no list.
+# The modules of tracing/libraries under each heading. Any other gets a heading of its own.
 TOPICS = {
-    "Elementwise": ["ufuncs", "ufunc_methods", "elementwise"],
-    "Reductions and scans": ["reductions", "softmax"],
-    "Statistics": ["statistics", "scipy_spatial"],
-    "Sorting, quantiles and searching": ["sorting", "quantiles"],
-    "Views and shapes": ["shapes"],
-    "New arrays": ["creation"],
-    "Joining, splitting and padding": ["joining", "padding"],
-    "Chosen entries": ["picking"],
-    "Mapping your function": ["mapping"],
-    "Products": ["products", "einsum"],
-    "Differences, convolutions and polynomials": ["calculus"],
-    "Linear algebra": ["linalg", "linalg_aliases", "norms", "scipy_linalg"],
-    "`math`": ["python_math"],
+    "Elementwise": "numpy.ufuncs numpy.ufunc_methods numpy.elementwise",
+    "Reductions and scans": "numpy.reductions scipy.special",
+    "Statistics": "numpy.statistics scipy.spatial",
+    "Sorting, quantiles and searching": "numpy.sorting numpy.quantiles",
+    "Views and shapes": "numpy.shapes",
+    "New arrays": "numpy.creation",
+    "Joining, splitting and padding": "numpy.joining numpy.padding",
+    "Chosen entries": "numpy.picking",
+    "Mapping your function": "numpy.mapping",
+    "Products": "numpy.products numpy.einsum",
+    "Differences, convolutions and polynomials": "numpy.calculus scipy.integrate",
+    "Linear algebra": "numpy.linalg numpy.linalg_aliases numpy.norms scipy.linalg",
+    "`math`": "stdlib.math",
 }
-UNLISTED = ["indexing", "python_numbers"]
+# Python's own operators and builtins, which other pages describe.
+UNLISTED = ["numpy.indexing", "stdlib.numbers", "stdlib.operator", "stdlib.builtins", "stdlib.searching"]
+PACKAGE = f"{libraries.__name__}."
 
 
 def spelling(callee: Any) -> str:
@@ -51,12 +53,13 @@ def keywords(implementation: Any) -> str:
 
 def tables() -> str:
     libraries.load()
-    topic_of = {module: topic for topic, modules in TOPICS.items() for module in modules}
+    topic_of = {module: topic for topic, modules in TOPICS.items() for module in modules.split()}
     found: dict[str, dict[str, list[str]]] = {topic: defaultdict(list) for topic in TOPICS}
     for callee, implementation in (registry.IMPLEMENTATIONS | registry.BY_NAME).items():
-        package, _, module = getattr(implementation, "func", implementation).__module__.rpartition(".")
-        if package == "gradfuse.tracing.libraries" and module not in UNLISTED:
-            found[topic_of[module]][keywords(implementation)].append(spelling(callee))
+        package, _, module = getattr(implementation, "func", implementation).__module__.partition(PACKAGE)
+        if not package and module not in UNLISTED:
+            groups = found.setdefault(topic_of.get(module, f"`{module}`"), defaultdict(list))
+            groups[keywords(implementation)].append(spelling(callee))
     lines = []
     for topic, groups in found.items():
         lines += ["", f"### {topic}", "", "| Functions | Optional arguments |", "|---|---|"]

@@ -1,4 +1,4 @@
-"""Each approximated primitive keeps the error bound of docs/numbers.md, with mpmath as the referee."""
+"""Each approximated primitive keeps its bound in docs/reference/accuracy.md, with mpmath as the referee."""
 
 from collections.abc import Callable
 from functools import partial

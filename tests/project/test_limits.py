@@ -1,4 +1,4 @@
-"""What is too large is a named error, and what is merely large or odd works. See docs/limits.md."""
+"""What is too large is a named error; what is merely large or odd works. See docs/reference/limits.md."""
 
 import functools
 import importlib.util
@@ -95,7 +95,7 @@ def test_a_tree_may_be_as_deep_as_stated_and_no_deeper():
 
 
 def test_the_page_of_limits_gives_the_real_values():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "limits.md").read_text()
     limits = (
         trace.MAX_TRACED,
         trace.MAX_STATEMENTS,
