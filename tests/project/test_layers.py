@@ -21,7 +21,7 @@ MAY_IMPORT = {
 # In each of these folders, a part may import only those to its right. `*` stands for the modules not named.
 ORDERS = {
     "tracing": "* libraries capture core policy",
-    "tracing/libraries": "scipy stdlib numpy *",
+    "tracing/libraries": "* scipy stdlib numpy checks versions",
     "tracing/capture": "* python control state syntax",
     "transforms": "autodiff batching contractions simplify *",
     "transforms/autodiff": "* rules",
