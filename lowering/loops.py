@@ -209,6 +209,10 @@ class Step:
         return self.own_accesses + [a for body in self.bodies for step in body for a in step.accesses]
 
     @property
+    def written(self) -> list[Buffer]:
+        return [place.buffer for place, mode in self.accesses if mode != READ]
+
+    @property
     def sources(self) -> set[Location]:
         """The user's lines that this step, without its bodies, came from."""
         return {self.at, *(part.at for part in parts_of(self.inputs) if isinstance(part, Apply))}
@@ -246,9 +250,16 @@ class Product(Step):
     summed: tuple[Axis, ...]
     share: Axis | None = None  # if set, only the part for this trip of the enclosing Parallel
 
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """Of the rows, the columns and the sum."""
+        return tuple(
+            math.prod(axis.extent for axis in side) for side in (self.rows, self.columns, self.summed)
+        )
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Call(Step):
+class ExternalCall(Step):
     """A routine on contiguous blocks, or the Python callback of a statement."""
 
     callee: Routine | Stmt
@@ -312,10 +323,10 @@ def in_loops(axes: Sequence[Axis], step: Step, width: int = 1) -> Step:
     return step
 
 
-Path: TypeAlias = tuple[Step, ...]
+Nesting: TypeAlias = tuple[Step, ...]
 
 
-def walk(body: Iterable[Step], path: Path = ()) -> Iterator[tuple[Step, Path]]:
+def walk(body: Iterable[Step], path: Nesting = ()) -> Iterator[tuple[Step, Nesting]]:
     """Every step in order, with the steps that enclose it."""
     for step in body:
         yield step, path
@@ -323,7 +334,7 @@ def walk(body: Iterable[Step], path: Path = ()) -> Iterator[tuple[Step, Path]]:
             yield from walk(inner, (*path, step))
 
 
-def vector_loop(path: Path) -> For | None:
+def vector_loop(path: Nesting) -> For | None:
     """The loop across whose lanes a step with this path runs."""
     for step in reversed(path):
         if isinstance(step, EachLane):

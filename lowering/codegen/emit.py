@@ -14,15 +14,14 @@ from collections.abc import Callable, Sequence
 from ...base.types import Array
 from ...ir.program import Block, Stmt
 from .. import abi
-from ..llvm import Function, Module, Val, i64
+from ..llvm import FALSE, Function, Module, Val, i64
 from ..loops import (
-    READ,
     STATUS,
     Body,
     Branch,
     Buffer,
-    Call,
     EachLane,
+    ExternalCall,
     Fail,
     For,
     Load,
@@ -38,7 +37,7 @@ from ..loops import (
 )
 from ..schedule.cost import MICROSECOND, Costs, executions
 from ..schedule.memory import Memory, Stretch, plan_memory
-from .access import Accessor, Frame, Lanes
+from .access import Accessor, Environment, LaneAxes
 from .routines.matmul import MatMul
 
 _LONG = 50 * MICROSECOND
@@ -55,13 +54,13 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     memory.worker_bytes += abi.aligned(max((_scratch_bytes(step, costs) for step in steps), default=0))
     checks = tuple(dict.fromkeys(step.check for step in steps if isinstance(step, Fail)))
     callbacks = tuple(
-        step.callee for step in steps if isinstance(step, Call) and isinstance(step.callee, Stmt)
+        step.callee for step in steps if isinstance(step, ExternalCall) and isinstance(step.callee, Stmt)
     )
     numbers = {stmt: number for stmts in (checks, callbacks) for number, stmt in enumerate(stmts)}
     module = Module(costs.target)
 
     def kernel(fn: Function, context: Val, buffers: Val) -> None:
-        _Emitter(fn, Frame(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
+        _Emitter(fn, Environment(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
 
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
     return abi.Kernel(
@@ -87,28 +86,19 @@ def _has_open_loop(body: Body) -> bool:
 
 
 def _matmul(step: Product) -> MatMul:
-    m, n, k = sides = step.rows, step.columns, step.summed
+    rows, columns, summed, (m, n, k) = step.rows[-1], step.columns[-1], step.summed[-1], step.extents
     left, right, out = (place.flat for place in (*step.inputs, *step.outputs) if isinstance(place, Load))
-    extents = (math.prod(axis.extent for axis in side) for side in sides)
-    strides = [
-        (flat.step(a[-1]), flat.step(b[-1])) for flat, a, b in ((left, m, k), (right, k, n), (out, m, n))
-    ]
-    return MatMul(
-        step.outputs[0].dtype,
-        next(extents),
-        next(extents),
-        next(extents),
-        strides[0],
-        strides[1],
-        strides[2],
-        bool(step.combine),
-    )
+    sides = (left, rows, summed), (right, summed, columns), (out, rows, columns)
+    a, b, c = ((flat.step(down), flat.step(across)) for flat, down, across in sides)
+    return MatMul(step.outputs[0].dtype, m, n, k, a, b, c, bool(step.combine))
 
 
 def _scratch_bytes(step: Step, costs: Costs) -> int:
     if isinstance(step, Product):
         return _matmul(step).scratch_bytes(costs.target)
-    return step.callee.scratch_bytes if isinstance(step, Call) and not isinstance(step.callee, Stmt) else 0
+    if isinstance(step, ExternalCall) and not isinstance(step.callee, Stmt):
+        return step.callee.scratch_bytes
+    return 0
 
 
 class _Emitter(Accessor):
@@ -117,17 +107,16 @@ class _Emitter(Accessor):
     def __init__(
         self,
         fn: Function,
-        frame: Frame,
+        env: Environment,
         memory: Memory,
         scratch: Stretch,
         costs: Costs,
         numbers: dict[Stmt, int],
     ) -> None:
-        super().__init__(fn, frame, memory)
+        super().__init__(fn, env, memory)
         self.scratch, self.costs, self.numbers = scratch, costs, numbers
         self.shares = i64(1)  # the trips of the enclosing Parallel
-        self.patience = fn.variable("i64")  # the work left until the next poll
-        fn.store(i64(_POLL_INTERVAL), self.patience, 8)
+        self.patience = fn.holding(i64(_POLL_INTERVAL))  # the work left until the next poll
 
     def body(self, body: Body) -> None:
         for step in body:
@@ -146,14 +135,14 @@ class _Emitter(Accessor):
                     self.run_task(step)
                 case Fail():
                     self.fail(step)
-                case Product() | Call():
+                case Product() | ExternalCall():
                     self.call(step)
                 case Reserve():
                     self.reserve(step.outputs[0].buffer, self.fn.op("add", self.value(step.inputs[0]), 1))
                 case Refill():
                     self.refill(step.outputs[0].buffer, [load.buffer for load in loads_in(step.inputs)])
             if not isinstance(step, Store):
-                self.writes.update(place.buffer for place, mode in step.accesses if mode != READ)
+                self.writes.update(step.written)
                 if self.costs.duration(step) > _POLL_INTERVAL:
                     self.poll()
 
@@ -164,7 +153,7 @@ class _Emitter(Accessor):
         def trip(start: Val | int, lanes: int = width) -> None:
             self.axes[loop.axis] = start
             if loop.lane:
-                self.axes[loop.lane], self.lanes = 0, Lanes((loop.axis, loop.lane), lanes)
+                self.axes[loop.lane], self.lanes = 0, LaneAxes((loop.axis, loop.lane), lanes)
             self.body(loop.body)
             self.lanes = outer
             if loop.inputs or self.costs.duration(loop) > _POLL_INTERVAL * (10 if loop.independent else 1):
@@ -174,7 +163,7 @@ class _Emitter(Accessor):
         if loop.inputs:
             self.open_loop(loop, trip)
         elif loop.chunk:
-            first = fn.op("mul", _as_value(self.axes[loop.chunk]), loop.chunk_size)
+            first = fn.op("mul", i64(self.axes[loop.chunk]), loop.chunk_size)
             end = fn.op("add", first, loop.chunk_size)
             with fn.loop(first, fn.intrinsic("smin", end, i64(extent - tail)), width) as start:
                 trip(start)
@@ -210,8 +199,7 @@ class _Emitter(Accessor):
         return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
 
     def open_loop(self, loop: For, trip: Callable[[Val], None]) -> None:
-        fn, counter = self.fn, self.fn.variable("i64")
-        fn.store(i64(0), counter, 8)
+        fn, counter = self.fn, self.fn.holding(i64(0))
 
         def goes_on() -> Val:
             count, *flag = map(self.value, loop.inputs)
@@ -224,7 +212,7 @@ class _Emitter(Accessor):
             fn.store(fn.op("add", position, 1), counter, 8)
 
     def each_lane(self, body: Body) -> None:
-        lanes, self.lanes = self.lanes, Lanes()
+        lanes, self.lanes = self.lanes, LaneAxes()
         firsts = {axis: self.axes[axis] for axis in lanes.axes}
         with self.fn.loop(0, lanes.width) as lane:
             self.axes.update({axis: self.fn.op("add", lane, first) for axis, first in firsts.items()})
@@ -235,10 +223,8 @@ class _Emitter(Accessor):
     def outline(self, step: Parallel | Section, shares: Val) -> tuple[str, Val]:
         """A step's body as a task, and the words that hand it this function's state."""
         fn, outer = self.fn, [axis for axis, position in self.axes.items() if isinstance(position, Val)]
-        passed = [self.frame.buffers, shares, *(_as_value(self.axes[axis]) for axis in outer)]
-        words = fn.variable(f"[{len(passed)} x i64]")
-        for position, value in enumerate(passed):
-            fn.store(value, fn.offset(words, position, "i64"), 8)
+        passed = [self.env.buffers, shares, *(i64(self.axes[axis]) for axis in outer)]
+        words = fn.array("i64", passed)
 
         def task(fn: Function, context: Val, words: Val, chunk: Val, worker: Val) -> None:
             with fn.at_entry():
@@ -246,7 +232,7 @@ class _Emitter(Accessor):
                     fn.load(x.type, fn.offset(words, k, "i64"), 8) for k, x in enumerate(passed)
                 ]
             inner = _Emitter(
-                fn, Frame(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
+                fn, Environment(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
             )
             inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
             if isinstance(step, Parallel):
@@ -261,10 +247,10 @@ class _Emitter(Accessor):
         ), words
 
     def run_task(self, step: Parallel | Section) -> None:
-        fn, context = self.fn, self.frame.context
+        fn, context = self.fn, self.env.context
         if isinstance(step, Section):
             name, words = self.outline(step, self.shares)
-            fn.call("void", name, context, words, i64(0), self.frame.worker)
+            fn.call("void", name, context, words, i64(0), self.env.worker)
         else:
             count = i64(step.axis.extent)
             if step.per_thread:
@@ -287,12 +273,12 @@ class _Emitter(Accessor):
 
     def poll(self) -> None:
         self.fn.store(i64(_POLL_INTERVAL), self.patience, 8)
-        self.leave_if(self.fn.call("i64", "gf_poll", self.frame.context, self.frame.worker))
+        self.leave_if(self.fn.call("i64", "gf_poll", self.env.context, self.env.worker))
 
     def claim_status(self, status: int) -> Val:
         """Whether this is the first failure, whose details are the ones reported."""
         claim = self.fn.module.define("claim", "i1", ["ptr", "i64"], _claim, attributes="noinline cold")
-        return self.fn.call("i1", claim, self.frame.context, i64(status))
+        return self.fn.call("i1", claim, self.env.context, i64(status))
 
     def fail(self, step: Fail) -> None:
         fn, failed = self.fn, self.value(step.inputs[0])
@@ -301,23 +287,19 @@ class _Emitter(Accessor):
             with fn.when(self.claim_status(self.numbers[step.check] + 1)):
                 for position, detail in enumerate(details):
                     byte_sized = fn.convert("zext", detail, "i8") if detail.type == "i1" else detail
-                    fn.store(byte_sized, fn.offset(self.frame.context, abi.DETAILS + 8 * position))
+                    fn.store(byte_sized, fn.offset(self.env.context, abi.DETAILS + 8 * position))
             fn.leave()
 
-    def call(self, step: Product | Call) -> None:
+    def call(self, step: Product | ExternalCall) -> None:
         fn, scratch = self.fn, self.in_arena(self.scratch)
         places = [p for p in (*step.inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
         pointers = [self.locate(place)[0][0] for place in places]
         if isinstance(step, Product):
-            share = (_as_value(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
+            share = (i64(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
             _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share)
         elif isinstance(step.callee, Stmt):
-            table = fn.variable(f"[{len(pointers)} x ptr]")
-            for position, pointer in enumerate(pointers):
-                fn.store(pointer, fn.offset(table, position, "ptr"), 8)
-            self.leave_if(
-                fn.call("i64", "gf_callback", self.frame.context, i64(self.numbers[step.callee]), table)
-            )
+            number, table = i64(self.numbers[step.callee]), fn.array("ptr", pointers)
+            self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, table))
         elif starved := step.callee.emit(fn, pointers, scratch):
             with fn.when(starved, rare=True):
                 self.claim_status(abi.OUT_OF_MEMORY)
@@ -335,7 +317,7 @@ class _Emitter(Accessor):
                 "extend", "i64", ["ptr", "ptr", "i64", "i64"], _extend, attributes="noinline"
             )
             sizes = (fn.op("mul", count, buffer.nbytes) for count in (cleared, rows))
-            self.leave_if(fn.call("i64", extend, self.frame.context, self.slot(buffer), *sizes))
+            self.leave_if(fn.call("i64", extend, self.env.context, self.slot(buffer), *sizes))
             fn.store(rows, counter, 8)
 
     def refill(self, buffer: Buffer, sources: Sequence[Buffer]) -> None:
@@ -345,18 +327,7 @@ class _Emitter(Accessor):
             rows = fn.load("i64", self.cleared_rows(source), 8)
             self.reserve(buffer, rows)
             nbytes = fn.op("mul", rows, buffer.nbytes)
-            fn.call(
-                "void",
-                "llvm.memcpy.p0.p0.i64",
-                self.base(buffer),
-                self.base(source),
-                nbytes,
-                Val("i1", "false"),
-            )
-
-
-def _as_value(position: Val | int) -> Val:
-    return position if isinstance(position, Val) else i64(position)
+            fn.copy(self.base(buffer), self.base(source), nbytes)
 
 
 def _claim(fn: Function, context: Val, status: Val) -> Val:
@@ -373,5 +344,5 @@ def _extend(fn: Function, context: Val, slot: Val, old: Val, new: Val) -> Val:
         with fn.when(fn.op("icmp ne", status, 0)):
             fn.leave(status)
     fresh = fn.offset(fn.load("ptr", slot, 8), old)
-    fn.call("void", "llvm.memset.p0.i64", fresh, Val("i8", "0"), fn.op("sub", new, old), Val("i1", "false"))
+    fn.call("void", "llvm.memset.p0.i64", fresh, Val("i8", "0"), fn.op("sub", new, old), FALSE)
     return i64(0)

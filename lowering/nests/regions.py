@@ -17,7 +17,7 @@ from ..loops import (
     Body,
     Branch,
     Buffer,
-    Call,
+    ExternalCall,
     For,
     Index,
     Load,
@@ -73,7 +73,7 @@ def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[L
         buffer.pinned = True
     callee = replace(stmt, op=Callback(op.run, tuple(x.type for x in attempt)), operands=arguments)
     places = [tuple(map(whole, buffers)) for buffers in (inputs, outputs)]
-    call = Call(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
+    call = ExternalCall(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
     storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
     return [Lazy.of(buffer) for buffer in outputs]
 
@@ -124,7 +124,7 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
         (Index.of(batch.axis),),
         [step.outputs[0].buffer for step in steps.body if step is not batch],
     )
-    if any(mode != READ and place.buffer in scalars for place, mode in batch.accesses):
+    if any(buffer in scalars for buffer in batch.written):
         return False
     copies = {buffer: Load(Buffer(buffer.dtype, (batch.axis.extent,)), row) for buffer in scalars}
     body = [inner for step in steps.body for inner in (batch.body if step is batch else [step])]

@@ -14,7 +14,7 @@ import numpy as np
 from ...lowering.llvm import Val
 from .. import layout, native, support
 from ..cpython import WORD, keep_forever
-from ..native import Code
+from ..native import Writer
 from . import steps, vectorcall
 from .steps import ARGUMENTS, FAILED, KEYWORD_NAMES, TOP, evaluate
 
@@ -25,17 +25,16 @@ _SMALL_FRAME_BYTES = 2048  # larger ones are on the heap, since a thread's stack
 _MISSED = 1  # not the address of any object
 
 
-def _follow(c: Code, frame: Val, first: Val) -> None:
+def _follow(c: Writer, frame: Val, first: Val) -> None:
     """Take steps up to the null that ends the list. Gives nonzero if one fails."""
-    cursor = c.local()
-    c.put(cursor, 0, first)
+    cursor = c.holding(first)
     with c.repeat(lambda: c.differ(c.get(c.get(cursor)), 0)):
         step = c.get(cursor)
         c.put(cursor, 0, c.at(step, c.get(step, WORD)))
         c.leave_if(c.differ(c.call(c.get(step), frame, c.at(step, 2 * WORD)), 0), FAILED)
 
 
-def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
+def _outcome(c: Writer, plan: Val, frame: Val, hits: Val) -> Val:
     """The result, null with an exception set, or _MISSED."""
     with c.when(c.differ(c.call("follow", frame, c.at(plan, MATCH)), 0)):
         c.leave_if(c.equal(c.call("PyErr_Occurred"), 0), _MISSED)
@@ -50,11 +49,10 @@ def _outcome(c: Code, plan: Val, frame: Val, hits: Val) -> Val:
     return result
 
 
-def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
+def _attempt(c: Writer, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
     """`_outcome`, with a frame set up before it and released after."""
-    size, small, chosen = c.get(plan, FRAME_BYTES), c.local(_SMALL_FRAME_BYTES // WORD), c.local()
+    size, chosen = c.get(plan, FRAME_BYTES), c.holding(c.local(_SMALL_FRAME_BYTES // WORD))
     large = c.op("icmp ugt", size, _SMALL_FRAME_BYTES)
-    c.put(chosen, 0, small)
     with c.when(large):
         c.put(chosen, 0, c.call("PyMem_Malloc", size))
         c.leave_if(c.equal(c.get(chosen), 0), _MISSED)
@@ -72,15 +70,11 @@ def _attempt(c: Code, plan: Val, arguments: Val, names: Val, hits: Val) -> Val:
     return outcome
 
 
-def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
+def _enter(c: Writer, function: Val, arguments: Val, count_and_flag: Val, names: Val) -> Val:
     """The vectorcall slot of a Jit."""
     own = c.at(function, c.get(c.get(function, layout.TYPE), layout.VECTORCALL_OFFSET))
-    plans, positional, keywords = (
-        c.get(own, vectorcall.PLANS),
-        c.op("and", count_and_flag, 2**63 - 1),
-        c.local(),
-    )
-    c.put(keywords, 0, 0)
+    plans, positional = c.get(own, vectorcall.PLANS), c.op("and", count_and_flag, 2**63 - 1)
+    keywords = c.holding(0)
     with c.when(c.differ(names, 0)):
         c.put(keywords, 0, c.get(names, layout.SIZE))
     c.call("Py_IncRef", plans)  # they own the code, and may be replaced while it runs
@@ -101,7 +95,7 @@ def _enter(c: Code, function: Val, arguments: Val, count_and_flag: Val, names: V
     return result
 
 
-FUNCTIONS: dict[str, native.Body] = {
+FUNCTIONS: dict[str, native.Definition] = {
     **steps.FUNCTIONS,
     "follow": _follow,
     "outcome": _outcome,

@@ -9,15 +9,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import compress
 
-from ...base.errors import NOWHERE, Location
+from ...base.errors import Location
 from ...base.types import BOOL, FLOAT32, INT64, Type
 from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
+from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value
 from ...ir.window import Window
-from ..graph import Node
 from ..simplify import simplify
 from ..views import inverse, is_distinct, repeated_axes, without
 from .constancy import Guards
@@ -37,7 +37,7 @@ def pull_back(
     is being transposed. Simplify the function first: what the forward pass saves is decided here.
     """
     function, active, guards = prepared(function, wrt, outputs, linear)
-    sweep = _Sweep(active, guards, function.stmts[-1].at if function.stmts else NOWHERE)
+    sweep = _BackwardSweep(active, guards, function.at)
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):
@@ -66,7 +66,7 @@ def transposed(
     return spread(b.inline(both, [*(Const(type, 0) for type in types), *given])[len(given) :])
 
 
-class _Sweep(FlowBuilder):
+class _BackwardSweep(FlowBuilder):
     """Emits the backward pass. It names forward values whether in scope or not: see Note [Tapes]."""
 
     def __init__(self, active: set[Node], guards: Guards, at: Location) -> None:
@@ -212,15 +212,16 @@ class _Sweep(FlowBuilder):
     def pull_loop(self, stmt: Stmt, flows: Flows) -> None:
         assert isinstance(stmt.op, Loop)
         (body,), count = stmt.regions, stmt.results[0] if stmt.op.stoppable else stmt.operands[0]
-        carries = {x: flow for x, flow in zip(body.params[1:], flows[1:]) if x in self.active}
+        carries, given = carries_of(stmt), dict(zip(stmt.results, flows))
+        carried = {carry.param: given[carry.result] for carry in carries if carry.param in self.active}
         captured = {x: self.flows.pop(x, None) for x in body.captures if x in self.active}
-        before = carries | captured
+        before = carried | captured
 
         def unpack(parts: Sequence[Flow], targets: Sequence[Value]) -> None:
             state = dict(zip(before, parts))
             self.flows.update((x, state[x]) for x in captured)
-            for carry, target in zip(body.params[1:], targets):
-                self.add(target, state.get(carry))
+            for carry, target in zip(carries, targets):
+                self.add(target, state.get(carry.param))
 
         def trip(_: Sequence[Value], parts: Sequence[Flow]) -> tuple[Sequence[Value], Flows]:
             unpack(parts, body.results)
@@ -229,13 +230,13 @@ class _Sweep(FlowBuilder):
 
         loop, finals = self.repeated(stmt, [count], list(before.values()), [x.type for x in before], trip)
         self.mirrors[loop.regions[0]] = body
-        unpack(finals, stmt.operands[1:])
+        unpack(finals, [carry.start for carry in carries])
 
     def pull_checkpoint(self, stmt: Stmt, flows: Flows) -> None:
         """Emit another checkpoint that runs both passes over the body. Masks pass through it."""
         wrt = [k for k, operand in enumerate(stmt.operands) if operand in self.active]
         body, active, guards = prepared(stmt.regions[0], wrt, [k for k, flow in enumerate(flows) if flow])
-        inner = _Sweep(active, guards, stmt.at)
+        inner = _BackwardSweep(active, guards, stmt.at)
         for result, flow in zip(body.results, flows):
             inner.add(result, flow)
         inner.run(body)

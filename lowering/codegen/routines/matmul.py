@@ -129,7 +129,7 @@ _ROUTINES = _Job._fields[_Job._fields.index("tile") :]
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Tiling:
     """One way to compute a product."""
 
     product: MatMul
@@ -223,7 +223,7 @@ class _Plan:
 
 
 @lru_cache(maxsize=256)
-def _plan(product: MatMul, target: Target) -> _Plan:
+def _plan(product: MatMul, target: Target) -> _Tiling:
     """The cheapest tile shape, for the product or for its transpose."""
     p, lanes = product, target.vector_bytes // product.dtype.itemsize
     transpose = MatMul(
@@ -237,7 +237,7 @@ def _plan(product: MatMul, target: Target) -> _Plan:
         for vectors in range(1, usual + 2):
             spare = target.vector_registers - vectors - (1 if target.has_fma else 2)
             bands = _Cuts.of(p.m, min(spare // vectors, _TALLEST), spread=True)
-            plan = _Plan(p, bool(swapped), bands, _Cuts.of(p.n, vectors * lanes))
+            plan = _Tiling(p, bool(swapped), bands, _Cuts.of(p.n, vectors * lanes))
             # An unusual tile is one more to compile, so it has to earn its place.
             choices.append((plan.cycles(target) * (1 if vectors == usual else 1.08), plan))
     return min(choices, key=lambda choice: choice[0])[1]
@@ -249,8 +249,7 @@ def _drive(fn: Function, table: Val, *params: Val) -> None:
         for k, name in enumerate(_Job._fields[len(params) :])
     ]
     job = _Job(*params, *fields)
-    panel, start = fn.variable("i64"), fn.variable("i64")
-    fn.store(job.first_panel, panel)
+    panel, start = fn.holding(job.first_panel), fn.variable("i64")
     with fn.repeat(lambda: fn.op("icmp slt", fn.load("i64", panel), job.end_panel)):
         first = fn.load("i64", panel)
         end = fn.intrinsic("smin", fn.op("add", first, job.block_panels), job.end_panel)
@@ -331,9 +330,7 @@ def _sharer(module: Module) -> str:
         def largest(count: Val, groups: Val) -> Val:
             return fn.op("udiv", fn.op("add", count, fn.op("sub", groups, 1)), groups)
 
-        best, least = fn.variable("i64"), fn.variable("i64")
-        fn.store(i64(1), best)
-        fn.store(i64(-1), least)
+        best, least = fn.holding(i64(1)), fn.holding(i64(-1))
         with fn.loop(1, fn.op("add", parts, 1)) as across:
             # Fetching a share's part of a or b costs about as much as one more panel or band would.
             sides = largest(bands, fn.op("udiv", parts, across)), largest(panels, across)
