@@ -1,6 +1,6 @@
 """The form of a derivative rule for an op that the passes know nothing else about, such as a CoreOp.
 
-`linalg.py` lists such rules in `RULES`, by op class. A rule states either mode or both; a
+This package lists such rules in `RULES`, by op class. A rule states either mode or both; a
 missing one is the transpose of the other. Both functions are called as
 
     function(builder, op, operands, results, seeds, wanted) -> one value or None per entry of `wanted`
