@@ -24,8 +24,7 @@ from ...core.operands import (
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
-from ..checks import dynamic_shape, only
-from .common import cast, cut, inexact
+from ..common import cast, cut, dynamic_shape, inexact, only
 from .creation import copied, grids, zeros
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop

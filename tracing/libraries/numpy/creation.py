@@ -29,8 +29,7 @@ from ...core.storage import Layout
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
 from ...core.trees import supported
-from ..checks import only
-from .common import cast, static_int
+from ..common import cast, only, static_int
 from .shapes import contiguous, diagonal_window, transpose
 
 

@@ -20,7 +20,7 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import wrap
-from ..checks import only
+from ..common import only
 from .products import contract
 from .reductions import reduced
 

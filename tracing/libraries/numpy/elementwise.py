@@ -19,7 +19,7 @@ from ...core.trace import current
 from ...core.traced import Traced, TracedArray, is_python_number, wrap
 from ...core.trees import supported
 from .. import versions
-from .common import static_int
+from ..common import static_int
 from .formulas import isfinite, isnan
 from .ufuncs import terms
 

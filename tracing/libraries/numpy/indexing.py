@@ -27,8 +27,7 @@ from ...core.registry import implements
 from ...core.storage import View
 from ...core.trace import Raises, current
 from ...core.traced import Traced, TracedArray, cannot_write, wrap
-from ..checks import dynamic_shape
-from .common import static_int
+from ..common import dynamic_shape, static_int
 from .selection import Selection, assign, needs_length, select
 
 

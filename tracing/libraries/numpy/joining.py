@@ -30,8 +30,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
-from ..checks import bounded
-from .common import cast, cut, flat_or_along
+from ..common import bounded, cast, cut, flat_or_along
 from .creation import arange, copied, zeros
 
 

@@ -17,7 +17,7 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, refusal
 from ...core.traced import wrap
-from .common import cast, static_int, without_gradient
+from ..common import cast, static_int, without_gradient
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",

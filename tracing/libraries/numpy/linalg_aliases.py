@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.operands import as_array, axis_of, shape_of
 from ...core.registry import implements
-from .common import static_int
+from ..common import static_int
 
 
 @implements(np.linalg.matmul)

@@ -11,7 +11,7 @@ from ...core.operands import as_array, axes_of, dtype_of, static, value_of
 from ...core.registry import implements, unsupported
 from ...core.trace import current
 from ...core.traced import wrap
-from .common import cast, with_keepdims
+from ..common import cast, with_keepdims
 from .linalg import largest, svdvals
 
 

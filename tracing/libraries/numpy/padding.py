@@ -8,8 +8,7 @@ import numpy as np
 
 from ...core.operands import as_array, static
 from ...core.registry import implements, unsupported
-from ..checks import only
-from .common import cast
+from ..common import cast, only
 from .creation import copied
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}

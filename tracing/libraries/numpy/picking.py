@@ -26,8 +26,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import current, refusal
 from ...core.traced import StandIn, is_python_number, substitute, wrap
-from ..checks import bounded, only
-from .common import cast, flat_or_along
+from ..common import bounded, cast, flat_or_along, only
 from .creation import arange, copied, grids
 from .indexing import getitem, setitem, writable
 from .selection import Selection

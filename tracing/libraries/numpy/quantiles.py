@@ -12,8 +12,7 @@ from ...core.operands import as_array, axes_of, require, shape_of, static, value
 from ...core.registry import implements
 from ...core.traced import is_python_number, wrap
 from .. import versions
-from ..checks import only
-from .common import cast, in_rows, inexact, without_gradient
+from ..common import cast, in_rows, inexact, only, without_gradient
 
 
 def quantile_where(

@@ -27,8 +27,7 @@ from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
 from .. import versions
-from ..checks import bounded
-from .common import accumulator, cast, inexact, with_keepdims
+from ..common import accumulator, bounded, cast, inexact, with_keepdims
 
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
 

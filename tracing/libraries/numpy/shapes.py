@@ -31,8 +31,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import refusal
 from ...core.traced import StandIn, Traced, TracedArray, wrap
-from ..checks import only
-from .common import static_int
+from ..common import only, static_int
 
 
 @implements(np.shape)

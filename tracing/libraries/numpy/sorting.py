@@ -14,8 +14,7 @@ from ...core.operands import as_array, axis_of, dtype_of, require, shape_of, sta
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import wrap
-from ..checks import bounded, only
-from .common import cast, flat_or_along
+from ..common import bounded, cast, flat_or_along, only
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")  # a stable sort satisfies them all
 

@@ -14,8 +14,7 @@ from ...core.registry import implements
 from ...core.trace import current, refusal
 from ...core.traced import wrap
 from .. import versions
-from ..checks import bounded, dynamic_shape
-from .common import cast, inexact, static_int
+from ..common import bounded, cast, dynamic_shape, inexact, static_int
 from .creation import copied, zeros
 from .indexing import scatter
 from .selection import Selection, needs_length

@@ -21,7 +21,7 @@ from ...core.registry import implementation_of, implements, name_of, unsupported
 from ...core.trace import current
 from ...core.traced import TracedArray, wrap
 from ...core.trees import supported
-from .common import in_rows, with_keepdims
+from ..common import in_rows, with_keepdims
 from .indexing import located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
 

@@ -14,8 +14,7 @@ from ...core.operands import as_array, dtype_of, shape_of, static, value_of, vie
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current
 from .. import versions
-from ..checks import only
-from ..numpy.common import cast
+from ..common import cast, only
 from ..numpy.creation import copied, zeros
 from ..numpy.linalg import cholesky, lower_triangle, matrices, solved, transposed
 

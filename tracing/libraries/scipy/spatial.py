@@ -8,7 +8,7 @@ import numpy as np
 
 from ....base.types import FLOAT64
 from ...core.registry import implements
-from ..checks import only
+from ..common import only
 from ..numpy.creation import copied
 
 

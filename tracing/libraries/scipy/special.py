@@ -11,7 +11,7 @@ import numpy as np
 from ....ir.terms import Term, call, where
 from ...core.operands import promoted, static
 from ...core.registry import implements
-from ..numpy.common import inexact, without_gradient
+from ..common import inexact, without_gradient
 from ..numpy.creation import copied
 from ..numpy.formulas import Formula, isnan
 from ..numpy.ufuncs import Ufunc

@@ -1,21 +1,46 @@
-"""Small steps on dtypes and axes that many functions share. Nothing is registered here."""
+"""Checks, and small steps on dtypes and axes, that many functions share. Nothing is registered here."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ....base.types import FLOAT64, INT64, DType, Shape
-from ....ir.program import Value
-from ...core.operands import as_array, axis_of, dtype_of, static, value_of
-from ...core.trace import current
-from ...core.traced import wrap
+from ...base.errors import ErrorCode, TransformError
+from ...base.types import FLOAT64, INT64, DType, Shape
+from ...ir.program import Const, Value
+from ..core.operands import as_array, axis_of, dtype_of, static, value_of
+from ..core.registry import unsupported
+from ..core.trace import current
+from ..core.traced import wrap
 
 _WIDENED = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}
+
+
+def only(function: str, keyword: str, given: Any, *allowed: Any) -> None:
+    """Refuse by name a keyword whose value is not among those that are supported."""
+    given = static(given, f"`{keyword}`")
+    if np.ndim(given) or given not in allowed:
+        choices = " or ".join(map(repr, allowed))
+        raise unsupported(f"{function} with `{keyword}={given!r}`", f"`{keyword}` can be {choices}")
+
+
+def dynamic_shape(hint: str) -> Callable[[str], BaseException]:
+    """The error of a run-time check that a result has the shape which the trace assumed."""
+    return partial(TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint=hint)
+
+
+def bounded(positions: Any, extent: int) -> Any:
+    """Record that positions lie in `range(extent)`, so that indexing with them needs no check."""
+    value = value_of(positions)
+    if not isinstance(value, Const):
+        low, high = current().bounds_of(value)
+        current().bounds[value] = (max(low, 0), min(high, extent - 1))
+    return wrap(value)
 
 
 def accumulator(a: Any, dtype: Any, out: Any = None) -> DType:
