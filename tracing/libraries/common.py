@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -14,11 +15,23 @@ from ...base.errors import ErrorCode, TransformError
 from ...base.types import FLOAT64, INT64, DType, Shape
 from ...ir.program import Const, Value
 from ..core.operands import as_array, axis_of, dtype_of, static, value_of
-from ..core.registry import unsupported
+from ..core.registry import F, implements, unsupported
 from ..core.trace import current
 from ..core.traced import wrap
 
 _WIDENED = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}
+
+
+def variant(*callees: Any, **fixed: Any) -> Callable[[F], F]:
+    """`implements`, for one of several functions that differ only in the parameters which come first."""
+
+    def register(implementation: F) -> F:
+        # Bound by position, they leave the signature, which lists what a caller may pass.
+        leading = list(inspect.signature(implementation).parameters)[: len(fixed)]
+        implements(*callees)(partial(implementation, *(fixed[name] for name in leading)))
+        return implementation
+
+    return register
 
 
 def only(function: str, keyword: str, given: Any, *allowed: Any) -> None:

@@ -24,7 +24,7 @@ from ...core.operands import (
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
-from ..common import cast, cut, dynamic_shape, inexact, only
+from ..common import cast, cut, dynamic_shape, inexact, only, variant
 from .creation import copied, grids, zeros
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop
@@ -193,19 +193,11 @@ def _ascending_polyval(x: Any, c: Any, tensor: Any = True) -> Any:
     return _horner(c[-1] + x * 0, x, c[-2::-1] if len(c) > 1 else c[:0])
 
 
-def _aligned(a1: Any, a2: Any) -> list[Any]:
+@variant(np.polyadd, combine=operator.add)
+@variant(np.polysub, combine=operator.sub)
+def _termwise(combine: Any, a1: Any, a2: Any) -> Any:
     both = np.atleast_1d(as_array(a1), as_array(a2))
-    return [np.pad(p, (max(map(len, both)) - len(p), 0)) for p in both]
-
-
-@implements(np.polyadd)
-def _polyadd(a1: Any, a2: Any) -> Any:
-    return operator.add(*_aligned(a1, a2))
-
-
-@implements(np.polysub)
-def _polysub(a1: Any, a2: Any) -> Any:
-    return operator.sub(*_aligned(a1, a2))
+    return combine(*(np.pad(p, (max(map(len, both)) - len(p), 0)) for p in both))
 
 
 @implements(np.polymul)

@@ -29,7 +29,7 @@ from ...core.storage import Layout
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
 from ...core.trees import supported
-from ..common import cast, only, static_int
+from ..common import cast, only, static_int, variant
 from .shapes import contiguous, diagonal_window, transpose
 
 
@@ -96,24 +96,18 @@ def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     return array
 
 
-@implements(np.ascontiguousarray)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    return _array(a, dtype, copy=None, order="C", ndmin=1)
+@variant(np.ascontiguousarray, order="C")
+@variant(np.asfortranarray, order="F")
+def _in_order(order: str, a: Any, dtype: Any = None) -> Any:
+    return _array(a, dtype, copy=None, order=order, ndmin=1)
 
 
-@implements(np.asfortranarray)
-def _asfortranarray(a: Any, dtype: Any = None) -> Any:
-    return _array(a, dtype, copy=None, order="F", ndmin=1)
-
-
-def _scalar_type(dtype: DType) -> None:
-    @implements(dtype.type)
-    def convert(x: Any, /) -> Any:
-        return _asarray(x, dtype) if shape_of(x) else cast(x, dtype)
+def _converted(dtype: DType, x: Any, /) -> Any:
+    return _asarray(x, dtype) if shape_of(x) else cast(x, dtype)
 
 
 for _code in "?bBhHiIlLqQfd":  # two classes may have equal dtypes, as np.intc and np.int32 do on Windows
-    _scalar_type(np.dtype(_code))
+    variant(np.dtype(_code).type, dtype=np.dtype(_code))(_converted)
 
 
 @implements(np.copy)
@@ -161,14 +155,12 @@ def _full_like(
     return result
 
 
-def _filled_like(number: int, *callees: Any) -> None:
-    @implements(*callees)
-    def filled_like(a: Any, dtype: Any = None, order: str = "K", subok: Any = True, shape: Any = None) -> Any:
-        return _full_like(a, number, dtype, order, subok, shape)
-
-
-_filled_like(0, np.zeros_like, np.empty_like)
-_filled_like(1, np.ones_like)
+@variant(np.zeros_like, np.empty_like, number=0)
+@variant(np.ones_like, number=1)
+def _filled_like(
+    number: int, a: Any, dtype: Any = None, order: str = "K", subok: Any = True, shape: Any = None
+) -> Any:
+    return _full_like(a, number, dtype, order, subok, shape)
 
 
 @implements(np.arange)
@@ -268,39 +260,24 @@ def _diagflat(v: Any, k: Any = 0) -> Any:
     return _diag(np.ravel(as_array(v)), k)
 
 
-def _columns_and_diagonal(m: Any, k: Any) -> tuple[Any, Any]:
-    """Each entry's column, and the column where diagonal k meets its row. A vector stands for every row."""
+@variant(np.tril, lower=True)
+@variant(np.triu, lower=False)
+def _triangle(lower: bool, m: Any, k: Any = 0) -> Any:
+    """A vector stands for every row."""
+    m = as_array(m)
     if not m.ndim:
         raise TypeError("a scalar has no triangle")
-    row, column = grids((m.shape[-2:][0], m.shape[-1]))
-    return column, row + k
+    (row, column), zero = grids((m.shape[-2:][0], m.shape[-1])), m.dtype.type(0)
+    return np.where(column <= row + k, m, zero) if lower else np.where(column < row + k, zero, m)
 
 
-@implements(np.tril)
-def _tril(m: Any, k: Any = 0) -> Any:
-    m = as_array(m)
-    column, diagonal = _columns_and_diagonal(m, k)
-    return np.where(column <= diagonal, m, m.dtype.type(0))
-
-
-@implements(np.triu)
-def _triu(m: Any, k: Any = 0) -> Any:
-    m = as_array(m)
-    column, diagonal = _columns_and_diagonal(m, k)
-    return np.where(column < diagonal, m.dtype.type(0), m)
-
-
-def _indices_from(callee: Any, indices: Any) -> None:
-    @implements(callee)
-    def indices_from(arr: Any, k: Any = 0) -> Any:
-        if len(shape_of(arr)) != 2:
-            raise ValueError("input array must be 2-d")
-        rows, columns = shape_of(arr)
-        return tuple(map(as_array, indices(rows, static_int(k, "the offset of a diagonal"), columns)))
-
-
-_indices_from(np.tril_indices_from, np.tril_indices)
-_indices_from(np.triu_indices_from, np.triu_indices)
+@variant(np.tril_indices_from, indices=np.tril_indices)
+@variant(np.triu_indices_from, indices=np.triu_indices)
+def _indices_from(indices: Any, arr: Any, k: Any = 0) -> Any:
+    if len(shape_of(arr)) != 2:
+        raise ValueError("input array must be 2-d")
+    rows, columns = shape_of(arr)
+    return tuple(map(as_array, indices(rows, static_int(k, "the offset of a diagonal"), columns)))
 
 
 @implements(np.diag_indices_from)

@@ -19,7 +19,7 @@ from ...core.trace import current
 from ...core.traced import Traced, TracedArray, is_python_number, wrap
 from ...core.trees import supported
 from .. import versions
-from ..common import static_int
+from ..common import static_int, variant
 from .formulas import isfinite, isnan
 from .ufuncs import terms
 
@@ -139,14 +139,10 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any
     return wrap(value_of(np.all(close)), Kind.PYTHON)
 
 
-@implements(np.isposinf)
-def _isposinf(x: Any, out: Any = None) -> Any:
-    return np.equal(x, np.inf, out=out)
-
-
-@implements(np.isneginf)
-def _isneginf(x: Any, out: Any = None) -> Any:
-    return np.equal(x, -np.inf, out=out)
+@variant(np.isposinf, infinity=np.inf)
+@variant(np.isneginf, infinity=-np.inf)
+def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
+    return np.equal(x, infinity, out=out)
 
 
 @implements(np.real, np.ndarray.real, np.ndarray.conj, np.ndarray.conjugate)

@@ -30,7 +30,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
-from ..common import bounded, cast, cut, flat_or_along
+from ..common import bounded, cast, cut, flat_or_along, variant
 from .creation import arange, copied, zeros
 
 
@@ -97,20 +97,18 @@ def _stack(
     return _concatenate(layers, axis, out, dtype=dtype, casting=casting)
 
 
-def _stacker(callee: Any, raised: Callable[[Any], Any], axis: int) -> None:
-    @implements(callee)
-    def stacked(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-        if isinstance(tup, TracedArray) and len(tup):  # raise all its rows at once
-            pieces = reshaped(tup, (len(tup), *raised(as_array(tup[0])).shape))
-        else:
-            pieces = [raised(x) for x in _pieces(tup)]  # type: ignore[assignment]
-        return _concatenate(pieces, min(axis, pieces[0].ndim - 1), dtype=dtype, casting=casting)
-
-
-_stacker(np.vstack, np.atleast_2d, 0)
-_stacker(np.hstack, np.atleast_1d, 1)
-_stacker(np.dstack, np.atleast_3d, 2)
-_stacker(np.column_stack, lambda x: x if x.ndim > 1 else reshaped(x, (x.size, 1)), 1)
+@variant(np.vstack, raised=np.atleast_2d, axis=0)
+@variant(np.hstack, raised=np.atleast_1d, axis=1)
+@variant(np.dstack, raised=np.atleast_3d, axis=2)
+@variant(np.column_stack, raised=lambda x: x if x.ndim > 1 else reshaped(x, (x.size, 1)), axis=1)
+def _stack_along(
+    raised: Callable[[Any], Any], axis: int, tup: Any, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    if isinstance(tup, TracedArray) and len(tup):  # raise all its rows at once
+        pieces = reshaped(tup, (len(tup), *raised(as_array(tup[0])).shape))
+    else:
+        pieces = [raised(x) for x in _pieces(tup)]  # type: ignore[assignment]
+    return _concatenate(pieces, min(axis, pieces[0].ndim - 1), dtype=dtype, casting=casting)
 
 
 @implements(np.block)
@@ -214,18 +212,14 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     return _array_split(ary, cuts, axis)
 
 
-def _splitter(callee: Any, least_rank: int, axis: int) -> None:
-    @implements(callee)
-    def split(ary: Any, indices_or_sections: Any) -> list[Any]:
-        rank = len(shape_of(ary))
-        if rank < least_rank:
-            raise ValueError(f"{callee.__name__} only works on arrays of {least_rank} or more dimensions")
-        return _split(ary, indices_or_sections, min(axis, rank - 1))
-
-
-_splitter(np.vsplit, 2, 0)
-_splitter(np.hsplit, 1, 1)
-_splitter(np.dsplit, 3, 2)
+@variant(np.vsplit, name="vsplit", least_rank=2, axis=0)
+@variant(np.hsplit, name="hsplit", least_rank=1, axis=1)
+@variant(np.dsplit, name="dsplit", least_rank=3, axis=2)
+def _split_along(name: str, least_rank: int, axis: int, ary: Any, indices_or_sections: Any) -> list[Any]:
+    rank = len(shape_of(ary))
+    if rank < least_rank:
+        raise ValueError(f"{name} only works on arrays of {least_rank} or more dimensions")
+    return _split(ary, indices_or_sections, min(axis, rank - 1))
 
 
 @implements("numpy.unstack")  # by name, since NumPy 2.0 lacks it

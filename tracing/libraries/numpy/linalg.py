@@ -17,7 +17,7 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, refusal
 from ...core.traced import wrap
-from ..common import cast, static_int, without_gradient
+from ..common import cast, static_int, variant, without_gradient
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -117,21 +117,14 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     return run(ops.Cholesky(), x, dtype=result_dtype(a))[0]
 
 
-def _eigen(name: str, a: Any, triangle: str, vectors: bool) -> list[Any]:
-    if triangle.upper() not in ("L", "U"):
+@variant(np.linalg.eigh, vectors=True)
+@variant(np.linalg.eigvalsh, vectors=False)
+def _eigen(vectors: bool, a: Any, UPLO: str = "L") -> Any:
+    if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    op, x = ops.Eigh(vectors, triangle.upper() == "L", result_dtype(a)), matrices(name, a)
-    return run(op, x, dtype=op.precision)
-
-
-@implements(np.linalg.eigh)
-def _eigh(a: Any, UPLO: str = "L") -> Any:
-    return _linalg.EighResult(*_eigen("eigh", a, UPLO, vectors=True))
-
-
-@implements(np.linalg.eigvalsh)
-def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return _eigen("eigvalsh", a, UPLO, vectors=False)[0]
+    op = ops.Eigh(vectors, UPLO.upper() == "L", result_dtype(a))
+    results = run(op, matrices("eigh" if vectors else "eigvalsh", a), dtype=op.precision)
+    return _linalg.EighResult(*results) if vectors else results[0]
 
 
 @implements(np.linalg.qr)

@@ -17,6 +17,7 @@ from ...core.operands import as_array, axes_of, dtype_of, mismatch, promoted, sh
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import wrap
+from ..common import variant
 
 
 def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[int]) -> Value:
@@ -120,31 +121,24 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     )
 
 
-def _stacked_product(name: str, x1: Any, x2: Any, subscripts: str, summed: tuple[int, int]) -> Any:
-    """An einsum in which the stacks broadcast, but the summed axes must match."""
+# By name, since NumPy 2.0 lacks these two.
+@variant("numpy.matvec", name="matvec", subscripts="...ij,...j->...i", summed=-1)
+@variant("numpy.vecmat", name="vecmat", subscripts="...i,...ij->...j", summed=-2)
+def _stacked_product(name: str, subscripts: str, summed: int, x1: Any, x2: Any, /, out: Any = None) -> Any:
+    """An einsum in which the stacks broadcast, but the last axis of x1 must match x2's axis `summed`."""
     types = [value_of(x1).type, value_of(x2).type]
-    cores = [len(term.strip(".")) for term in subscripts.partition("->")[0].split(",")]
+    *cores, kept = (len(term.strip(".")) for term in subscripts.replace("->", ",").split(","))
     if any(x.rank < core for x, core in zip(types, cores)):
         raise mismatch(ErrorCode.RANK_MISMATCH, name, types, f"the operands need {cores} axes at least")
-    if types[0].shape[summed[0]] != types[1].shape[summed[1]]:
+    if types[0].shape[-1] != types[1].shape[summed]:
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, types, "the summed axes must match")
-    return np.einsum(subscripts, as_array(x1), as_array(x2))
+    return _into_stack(np.einsum(subscripts, as_array(x1), as_array(x2)), out, kept)
 
 
 @implements(np.vecdot)
 def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
     x1, x2 = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    return _into_stack(_stacked_product("vecdot", x1, x2, "...i,...i->...", (-1, -1)), out, 0)
-
-
-@implements("numpy.matvec")  # by name, since NumPy 2.0 lacks these two
-def _matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
-    return _into_stack(_stacked_product("matvec", x1, x2, "...ij,...j->...i", (-1, -1)), out, 1)
-
-
-@implements("numpy.vecmat")
-def _vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
-    return _into_stack(_stacked_product("vecmat", x1, x2, "...i,...ij->...j", (-1, -2)), out, 1)
+    return _stacked_product("vecdot", "...i,...i->...", -1, x1, x2, out)
 
 
 @implements(np.kron)

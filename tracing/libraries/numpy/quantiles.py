@@ -9,10 +9,9 @@ import numpy as np
 from ....base.types import FLOAT32, INT64
 from ...core.dispatch import deliver
 from ...core.operands import as_array, axes_of, require, shape_of, static, value_of
-from ...core.registry import implements
 from ...core.traced import is_python_number, wrap
 from .. import versions
-from ..common import cast, in_rows, inexact, only, without_gradient
+from ..common import cast, in_rows, inexact, only, variant, without_gradient
 
 
 def quantile_where(
@@ -81,39 +80,40 @@ def _counted(a: Any, skip_nans: bool) -> Any:
     return as_array(a) == as_array(a) if skip_nans else True
 
 
-def _median(callee: Any, skip_nans: bool) -> None:
-    @implements(callee)
-    def median(
-        a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
-    ) -> Any:
-        return deliver(
-            quantile_where(a, _counted(a, skip_nans), 0.5, axis, keepdims=keepdims, is_median=True), out
-        )
+@variant(np.median, skip_nans=False)
+@variant(np.nanmedian, skip_nans=True)
+def _median(
+    skip_nans: bool,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    keepdims: Any = False,
+) -> Any:
+    return deliver(
+        quantile_where(a, _counted(a, skip_nans), 0.5, axis, keepdims=keepdims, is_median=True), out
+    )
 
 
-def _quantile(callee: Any, whole: int, skip_nans: bool) -> None:
-    @implements(callee)
-    def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
-        out: Any = None,
-        overwrite_input: Any = False,
-        method: str = "linear",
-        keepdims: Any = False,
-    ) -> Any:
-        shape = shape_of(a)
-        if skip_nans and 0 in shape:
-            return np.nanmean(as_array(a), axis, out=out, keepdims=keepdims)
-        if any(shape[k] == 0 for k in axes_of(axis, len(shape))):
-            raise IndexError("an empty axis has no quantile")
-        counted = _counted(a, skip_nans)
-        return deliver(quantile_where(a, counted, share(q, whole), axis, False, method, keepdims), out)
-
-
-_median(np.median, skip_nans=False)
-_median(np.nanmedian, skip_nans=True)
-_quantile(np.quantile, 1, skip_nans=False)
-_quantile(np.nanquantile, 1, skip_nans=True)
-_quantile(np.percentile, 100, skip_nans=False)
-_quantile(np.nanpercentile, 100, skip_nans=True)
+@variant(np.quantile, whole=1, skip_nans=False)
+@variant(np.nanquantile, whole=1, skip_nans=True)
+@variant(np.percentile, whole=100, skip_nans=False)
+@variant(np.nanpercentile, whole=100, skip_nans=True)
+def _quantile(
+    whole: int,
+    skip_nans: bool,
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    method: str = "linear",
+    keepdims: Any = False,
+) -> Any:
+    shape = shape_of(a)
+    if skip_nans and 0 in shape:
+        return np.nanmean(as_array(a), axis, out=out, keepdims=keepdims)
+    if any(shape[k] == 0 for k in axes_of(axis, len(shape))):
+        raise IndexError("an empty axis has no quantile")
+    counted = _counted(a, skip_nans)
+    return deliver(quantile_where(a, counted, share(q, whole), axis, False, method, keepdims), out)

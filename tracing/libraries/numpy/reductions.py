@@ -27,7 +27,7 @@ from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
 from .. import versions
-from ..common import accumulator, bounded, cast, inexact, with_keepdims
+from ..common import accumulator, bounded, cast, inexact, variant, with_keepdims
 
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
 
@@ -78,60 +78,58 @@ def _present(a: Any, where: Any) -> Any:
     return where if a.dtype.kind != "f" else a == a if where is True else (a == a) & where
 
 
-def _total(combine: str, *callees: Any, skip_nans: bool = False) -> None:
-    @implements(*callees)
-    def total(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
-        a = without_nans(a, identity(combine, dtype_of(a))) if skip_nans else a
-        result = reduced(combine, a, axis, keepdims, accumulator(a, dtype, out), initial, where)
-        return deliver(result, out, "unsafe")
+@variant(np.sum, np.ndarray.sum, combine="add", skip_nans=False)
+@variant(np.nansum, combine="add", skip_nans=True)
+@variant(np.prod, np.ndarray.prod, combine="multiply", skip_nans=False)
+@variant(np.nanprod, combine="multiply", skip_nans=True)
+def _total(
+    combine: str,
+    skip_nans: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a = without_nans(a, identity(combine, dtype_of(a))) if skip_nans else a
+    result = reduced(combine, a, axis, keepdims, accumulator(a, dtype, out), initial, where)
+    return deliver(result, out, "unsafe")
 
 
-def _extreme(combine: str, *callees: Any, skip_nans: bool = False) -> None:
-    @implements(*callees)
-    def extreme(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
-        if where is not True and initial is None:
-            raise ValueError(
-                f"reduction operation '{combine}' does not have an identity, "
-                "so to use a where mask one has to specify 'initial'"
-            )
-        counted = _present(a, where) if skip_nans else where
-        result = reduced(combine, a, axis, keepdims, None, initial, counted)
-        if counted is not where and initial is None:
-            result = np.where(np.any(counted, axis, keepdims=keepdims), result, np.nan)[()]
-        return deliver(result, out, "unsafe")
+@variant(np.max, np.amax, np.ndarray.max, combine="maximum", skip_nans=False)
+@variant(np.nanmax, combine="maximum", skip_nans=True)
+@variant(np.min, np.amin, np.ndarray.min, combine="minimum", skip_nans=False)
+@variant(np.nanmin, combine="minimum", skip_nans=True)
+def _extreme(
+    combine: str,
+    skip_nans: bool,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if where is not True and initial is None:
+        raise ValueError(
+            f"reduction operation '{combine}' does not have an identity, "
+            "so to use a where mask one has to specify 'initial'"
+        )
+    counted = _present(a, where) if skip_nans else where
+    result = reduced(combine, a, axis, keepdims, None, initial, counted)
+    if counted is not where and initial is None:
+        result = np.where(np.any(counted, axis, keepdims=keepdims), result, np.nan)[()]
+    return deliver(result, out, "unsafe")
 
 
-def _truth(combine: str, *callees: Any) -> None:
-    @implements(*callees)
-    def truth(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
-        return deliver(reduced(combine, a, axis, keepdims, BOOL, None, where), out)
-
-
-_total("add", np.sum, np.ndarray.sum)
-_total("add", np.nansum, skip_nans=True)
-_total("multiply", np.prod, np.ndarray.prod)
-_total("multiply", np.nanprod, skip_nans=True)
-_extreme("maximum", np.max, np.amax, np.ndarray.max)
-_extreme("maximum", np.nanmax, skip_nans=True)
-_extreme("minimum", np.min, np.amin, np.ndarray.min)
-_extreme("minimum", np.nanmin, skip_nans=True)
-_truth("add", np.any, np.ndarray.any)
-_truth("multiply", np.all, np.ndarray.all)
+@variant(np.any, np.ndarray.any, combine="add")
+@variant(np.all, np.ndarray.all, combine="multiply")
+def _truth(
+    combine: str, a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
+    return deliver(reduced(combine, a, axis, keepdims, BOOL, None, where), out)
 
 
 @implements(np.count_nonzero)
@@ -165,87 +163,82 @@ def _mean(a: Any, axis: Any, dtype: Any, keepdims: Any, where: Any) -> Any:
     return _share(total, _count(shape_of(a), axis, keepdims, where))
 
 
-def _means(*callees: Any, skip_nans: bool = False) -> None:
-    @implements(*callees)
-    def mean(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-    ) -> Any:
-        where = _present(a, where) if skip_nans else where
-        return deliver(_mean(a, axis, inexact(a, dtype, out), keepdims, where), out, "unsafe")
+@variant(np.mean, np.ndarray.mean, skip_nans=False)
+@variant(np.nanmean, skip_nans=True)
+def _means(
+    skip_nans: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    where = _present(a, where) if skip_nans else where
+    return deliver(_mean(a, axis, inexact(a, dtype, out), keepdims, where), out, "unsafe")
 
 
-def _spread(*callees: Any, root: bool, skip_nans: bool = False) -> None:
-    @implements(*callees)
-    def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> Any:
-        if correction is not None:
-            if static(ddof, "ddof") != 0:
-                raise ValueError("ddof and correction can't be provided simultaneously.")
-            ddof = correction
-        a, where = as_array(a), _present(a, where) if skip_nans else where
-        deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
-        squares = reduced(
-            "add", deviation * deviation, axis, keepdims, inexact(deviation, dtype, out), None, where
-        )
-        ddof = ddof if is_python_number(ddof) else cast(ddof, FLOAT64)  # a small integer type would wrap
-        freedom = np.maximum(_count(a.shape, axis, keepdims, where) - ddof, 0)
-        result = _share(squares, freedom)
-        if skip_nans and a.dtype.kind == "f":
-            result = np.where(freedom > 0, result, np.nan)[()]
-        if root:
-            result = cast(wrap(current().apply("root", value_of(result, inexact(result)))), result.dtype)
-        return deliver(result, out)
+@variant(np.var, np.ndarray.var, root=False, skip_nans=False)
+@variant(np.nanvar, root=False, skip_nans=True)
+@variant(np.std, np.ndarray.std, root=True, skip_nans=False)
+@variant(np.nanstd, root=True, skip_nans=True)
+def _spread(
+    root: bool,
+    skip_nans: bool,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    if correction is not None:
+        if static(ddof, "ddof") != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = correction
+    a, where = as_array(a), _present(a, where) if skip_nans else where
+    deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
+    squares = reduced(
+        "add", deviation * deviation, axis, keepdims, inexact(deviation, dtype, out), None, where
+    )
+    ddof = ddof if is_python_number(ddof) else cast(ddof, FLOAT64)  # a small integer type would wrap
+    freedom = np.maximum(_count(a.shape, axis, keepdims, where) - ddof, 0)
+    result = _share(squares, freedom)
+    if skip_nans and a.dtype.kind == "f":
+        result = np.where(freedom > 0, result, np.nan)[()]
+    if root:
+        result = cast(wrap(current().apply("root", value_of(result, inexact(result)))), result.dtype)
+    return deliver(result, out)
 
 
-_means(np.mean, np.ndarray.mean)
-_means(np.nanmean, skip_nans=True)
-_spread(np.var, np.ndarray.var, root=False)
-_spread(np.nanvar, root=False, skip_nans=True)
-_spread(np.std, np.ndarray.std, root=True)
-_spread(np.nanstd, root=True, skip_nans=True)
-
-
-def _position(combine: str, *callees: Any, skip_nans: bool = False) -> None:
-    @implements(*callees)
-    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-        """The first entry that equals the extreme. A NaN is the extreme."""
-        trace, a = current(), as_array(a)
-        axes = _reduced_axes(axis if axis is None else axis_of(axis, max(a.ndim, 1)), a.ndim)
-        count = math.prod(a.shape[k] for k in axes)
-        if not count:
-            raise ValueError(f"attempt to get arg{combine[:3]} of an empty sequence")
-        if skip_nans and a.dtype.kind == "f":
-            require(np.any(a == a, axes), ValueError, "All-NaN slice encountered")
-            a = without_nans(a, identity(combine, a.dtype))
-        hit = a == reduced(combine, a, axes, True)
-        flat: Value = trace.iota(a.shape, axes[0]) if axes else Const(Type(INT64), 0)
-        for k in axes[1:]:
-            flat = trace.apply("add", trace.apply("multiply", flat, a.shape[k]), trace.iota(a.shape, k))
-        hit = hit | (a != a) if a.dtype.kind == "f" else hit
-        first = reduced("minimum", np.where(hit, wrap(flat), count - 1), axes, keepdims)
-        return deliver(bounded(first, count), out)
-
-
-_position("maximum", np.argmax, np.ndarray.argmax)
-_position("maximum", np.nanargmax, skip_nans=True)
-_position("minimum", np.argmin, np.ndarray.argmin)
-_position("minimum", np.nanargmin, skip_nans=True)
+@variant(np.argmax, np.ndarray.argmax, combine="maximum", skip_nans=False)
+@variant(np.nanargmax, combine="maximum", skip_nans=True)
+@variant(np.argmin, np.ndarray.argmin, combine="minimum", skip_nans=False)
+@variant(np.nanargmin, combine="minimum", skip_nans=True)
+def _position(
+    combine: str, skip_nans: bool, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    """The first entry that equals the extreme. A NaN is the extreme."""
+    trace, a = current(), as_array(a)
+    axes = _reduced_axes(axis if axis is None else axis_of(axis, max(a.ndim, 1)), a.ndim)
+    count = math.prod(a.shape[k] for k in axes)
+    if not count:
+        raise ValueError(f"attempt to get arg{combine[:3]} of an empty sequence")
+    if skip_nans and a.dtype.kind == "f":
+        require(np.any(a == a, axes), ValueError, "All-NaN slice encountered")
+        a = without_nans(a, identity(combine, a.dtype))
+    hit = a == reduced(combine, a, axes, True)
+    flat: Value = trace.iota(a.shape, axes[0]) if axes else Const(Type(INT64), 0)
+    for k in axes[1:]:
+        flat = trace.apply("add", trace.apply("multiply", flat, a.shape[k]), trace.iota(a.shape, k))
+    hit = hit | (a != a) if a.dtype.kind == "f" else hit
+    first = reduced("minimum", np.where(hit, wrap(flat), count - 1), axes, keepdims)
+    return deliver(bounded(first, count), out)
 
 
 def scanned(combine: str, a: Any, axis: Any, dtype: DType) -> Any:
@@ -256,32 +249,35 @@ def scanned(combine: str, a: Any, axis: Any, dtype: DType) -> Any:
     return wrap(trace.one(Scan(combine, axis_of(0 if axis is None else axis, value.type.rank)), value))
 
 
-def _running(combine: str, *callees: Any, skip_nans: bool = False) -> None:
-    @implements(*callees)
-    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        a = without_nans(a, identity(combine, dtype_of(a))) if skip_nans else a
-        return deliver(scanned(combine, a, axis, accumulator(a, dtype, out)), out, "unsafe")
+@variant(np.cumsum, np.ndarray.cumsum, combine="add", skip_nans=False)
+@variant(np.nancumsum, combine="add", skip_nans=True)
+@variant(np.cumprod, np.ndarray.cumprod, combine="multiply", skip_nans=False)
+@variant(np.nancumprod, combine="multiply", skip_nans=True)
+def _running(
+    combine: str, skip_nans: bool, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
+) -> Any:
+    a = without_nans(a, identity(combine, dtype_of(a))) if skip_nans else a
+    return deliver(scanned(combine, a, axis, accumulator(a, dtype, out)), out, "unsafe")
 
 
-def _cumulative(combine: str, name: str) -> None:
-    @implements(name)
-    def cumulative(
-        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: Any = False
-    ) -> Any:
-        if axis is None and len(shape_of(x)) > 1:
-            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
-        result = scanned(combine, x, axis, accumulator(x, dtype, out))
-        if static(include_initial, "include_initial"):
-            axis = axis_of(axis or 0, result.ndim)
-            edge = Type(result.dtype, (*result.shape[:axis], 1, *result.shape[axis + 1 :]))
-            start = wrap(Const(edge, identity(combine, result.dtype)), Kind.ARRAY)
-            result = np.concatenate([start, result], axis)
-        return deliver(result, out)
-
-
-_running("add", np.cumsum, np.ndarray.cumsum)
-_running("add", np.nancumsum, skip_nans=True)
-_running("multiply", np.cumprod, np.ndarray.cumprod)
-_running("multiply", np.nancumprod, skip_nans=True)
-_cumulative("add", "numpy.cumulative_sum")  # by name, since NumPy 2.0 lacks these two
-_cumulative("multiply", "numpy.cumulative_prod")
+@variant("numpy.cumulative_sum", combine="add")  # by name, since NumPy 2.0 lacks these two
+@variant("numpy.cumulative_prod", combine="multiply")
+def _cumulative(
+    combine: str,
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: Any = False,
+) -> Any:
+    if axis is None and len(shape_of(x)) > 1:
+        raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+    result = scanned(combine, x, axis, accumulator(x, dtype, out))
+    if static(include_initial, "include_initial"):
+        axis = axis_of(axis or 0, result.ndim)
+        edge = Type(result.dtype, (*result.shape[:axis], 1, *result.shape[axis + 1 :]))
+        start = wrap(Const(edge, identity(combine, result.dtype)), Kind.ARRAY)
+        result = np.concatenate([start, result], axis)
+    return deliver(result, out)

@@ -31,7 +31,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import refusal
 from ...core.traced import StandIn, Traced, TracedArray, wrap
-from ..common import only, static_int
+from ..common import only, static_int, variant
 
 
 @implements(np.shape)
@@ -58,24 +58,16 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
     return promoted(*map(example, arrays_and_dtypes))
 
 
-@implements(np.iscomplexobj)
-def _iscomplexobj(x: Any) -> bool:
-    return False
+@variant(np.isrealobj, answer=True)
+@variant(np.iscomplexobj, answer=False)
+def _of_the_dtype(answer: bool, x: Any) -> bool:
+    return answer
 
 
-@implements(np.isrealobj)
-def _isrealobj(x: Any) -> bool:
-    return True
-
-
-@implements(np.isreal)
-def _isreal(x: Any) -> Any:
-    return wrap(Const(Type(BOOL, shape_of(x)), True))
-
-
-@implements(np.iscomplex)
-def _iscomplex(x: Any) -> Any:
-    return wrap(Const(Type(BOOL, shape_of(x)), False))
+@variant(np.isreal, answer=True)
+@variant(np.iscomplex, answer=False)
+def _of_each_entry(answer: bool, x: Any) -> Any:
+    return wrap(Const(Type(BOOL, shape_of(x)), answer))
 
 
 def _like(a: Any, result: Any) -> Any:
@@ -182,22 +174,16 @@ def _expand_dims(a: Any, axis: Any) -> Any:
     return reshaped(a, tuple(1 if k in axes else next(extents) for k in range(rank)))
 
 
-def _at_least(callee: Any, shapes: Callable[[Shape], list[Shape]]) -> None:
+@variant(np.atleast_1d, shapes=lambda old: [(1,)])
+@variant(np.atleast_2d, shapes=lambda old: [(1, 1), (1, *old)])
+@variant(np.atleast_3d, shapes=lambda old: [(1, 1, 1), (1, *old, 1), (*old, 1)])
+def _at_least(shapes: Callable[[Shape], list[Shape]], *arys: Any) -> Any:
     """`shapes(old)[rank]` is the new shape for each rank that is too low."""
-
-    def raised(a: Any) -> Any:
-        array = as_array(a)
-        choices = shapes(array.shape)
-        return reshaped(array, choices[array.ndim]) if array.ndim < len(choices) else array
-
-    @implements(callee)
-    def at_least(*arys: Any) -> Any:
-        return raised(arys[0]) if len(arys) == 1 else tuple(map(raised, arys))
-
-
-_at_least(np.atleast_1d, lambda old: [(1,)])
-_at_least(np.atleast_2d, lambda old: [(1, 1), (1, *old)])
-_at_least(np.atleast_3d, lambda old: [(1, 1, 1), (1, *old, 1), (*old, 1)])
+    if len(arys) != 1:
+        return tuple(_at_least(shapes, a) for a in arys)
+    array = as_array(arys[0])
+    choices = shapes(array.shape)
+    return reshaped(array, choices[array.ndim]) if array.ndim < len(choices) else array
 
 
 @implements(np.broadcast_to)
@@ -222,14 +208,10 @@ def _flip(m: Any, axis: Any = None) -> Any:
     return as_array(m)[tuple(slice(None, None, -1 if k in axes else 1) for k in range(_ndim(m)))]
 
 
-@implements(np.flipud)
-def _flipud(m: Any) -> Any:
-    return _flip(m, 0)
-
-
-@implements(np.fliplr)
-def _fliplr(m: Any) -> Any:
-    return _flip(m, 1)
+@variant(np.flipud, axis=0)
+@variant(np.fliplr, axis=1)
+def _flip_along(axis: int, m: Any) -> Any:
+    return _flip(m, axis)
 
 
 @implements(np.rot90)

@@ -18,6 +18,7 @@ from ...core.operands import checked_index, dtype_of, shape_of, static, value_of
 from ...core.registry import implements
 from ...core.trace import Raises, current
 from ...core.traced import Traced, TracedArray, wrap
+from ..common import variant
 from ..numpy.formulas import UFUNCS, Formula, isfinite, isinf, isnan, ldexp, nextafter, spacing
 from .numbers import OVERFLOW
 
@@ -131,8 +132,10 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return _number(x.equals(y) | (near & isfinite(x) & isfinite(y)))
 
 
-def rounded_to_int(name: str, x: Any) -> Any:
-    """A Python int, by the primitive floor, ceil, trunc or rint."""
+@variant(math.floor, name="floor")
+@variant(math.ceil, name="ceil")
+@variant(math.trunc, name="trunc")
+def _rounded_to_int(name: str, x: Any) -> Any:
     _require_scalar(x)
     if dtype_of(x).kind != "f":
         return _number(_int(x))
@@ -140,10 +143,6 @@ def rounded_to_int(name: str, x: Any) -> Any:
     _raise_if(isnan(whole), ValueError, "cannot convert float NaN to integer")
     current().check(((whole < -(2.0**63)) | (whole >= 2.0**63)).value, OVERFLOW)
     return _number(whole.cast(INT64))
-
-
-for _name in ("floor", "ceil", "trunc"):
-    implements(getattr(math, _name))(partial(rounded_to_int, _name))
 
 
 def _two_sum(a: Term, b: Term) -> tuple[Term, Term]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from ....base.forms import Kind
@@ -14,9 +13,11 @@ from ...core.operands import static, value_of
 from ...core.registry import implements
 from ...core.trace import Raises, current
 from ...core.traced import Traced, wrap
+from ..common import variant
 
 LOWEST, HIGHEST = limits(INT64)
 OVERFLOW = Raises(OverflowError, "a traced Python int does not fit in 64 bits")
+_RELATIONS = {"equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le}
 _BY_ZERO = Raises(ZeroDivisionError, "integer division or modulo by zero")
 
 
@@ -51,16 +52,17 @@ def _raise_if(failed: Any, error: Raises) -> None:
     current().check(value_of(failed), error)
 
 
-def _arithmetic(python: Callable[[Any, Any], Any], name: str) -> None:
-    @implements(python)
-    def apply(a: Any, b: Any) -> Any:
-        if _any_float(a, b):
-            return _on_floats(name, a, b)
-        x, y = value_of(a, INT64), value_of(b, INT64)
-        result, (low, high) = current().apply(name, x, y), _exact(name, a, b)
-        if low < LOWEST or high > HIGHEST:
-            current().check(_wrapped(name, x, y, result), OVERFLOW)
-        return _number(result, low, high)
+@variant(operator.add, name="add")
+@variant(operator.sub, name="subtract")
+@variant(operator.mul, name="multiply")
+def _arithmetic(name: str, a: Any, b: Any) -> Any:
+    if _any_float(a, b):
+        return _on_floats(name, a, b)
+    x, y = value_of(a, INT64), value_of(b, INT64)
+    result, (low, high) = current().apply(name, x, y), _exact(name, a, b)
+    if low < LOWEST or high > HIGHEST:
+        current().check(_wrapped(name, x, y, result), OVERFLOW)
+    return _number(result, low, high)
 
 
 def _wrapped(name: str, x: Value, y: Value, result: Value) -> Value:
@@ -71,11 +73,6 @@ def _wrapped(name: str, x: Value, y: Value, result: Value) -> Value:
         return trace.apply("less", 2.0**62, error)
     fell = trace.apply("less", result, x) if name == "add" else trace.apply("less", x, result)
     return fell if trace.bounds_of(y)[0] >= 0 else trace.apply("not_equal", fell, trace.apply("less", y, 0))
-
-
-_arithmetic(operator.add, "add")
-_arithmetic(operator.sub, "subtract")
-_arithmetic(operator.mul, "multiply")
 
 
 def _require_divisor(b: Any) -> None:
@@ -168,29 +165,21 @@ def _invert(a: Any) -> Any:
     return -1 - a
 
 
-def _bitwise(python: Any, name: str) -> None:
-    @implements(python)
-    def apply(a: Any, b: Any) -> Any:
-        _require_ints(a, b)
-        dtype = BOOL if isinstance(a, bool) and isinstance(b, bool) else INT64
-        return _number(current().apply(name, value_of(a, dtype), value_of(b, dtype)))
+@variant(operator.and_, name="bitwise_and")
+@variant(operator.or_, name="bitwise_or")
+@variant(operator.xor, name="bitwise_xor")
+def _bitwise(name: str, a: Any, b: Any) -> Any:
+    _require_ints(a, b)
+    dtype = BOOL if isinstance(a, bool) and isinstance(b, bool) else INT64
+    return _number(current().apply(name, value_of(a, dtype), value_of(b, dtype)))
 
 
-_bitwise(operator.and_, "bitwise_and")
-_bitwise(operator.or_, "bitwise_or")
-_bitwise(operator.xor, "bitwise_xor")
-
-
+@variant(operator.rshift, name="right_shift")
 def _shifted(name: str, a: Any, b: Any) -> Any:
     _require_ints(a, b)
     if _bounds(b)[0] < 0:
         _raise_if(b < 0, Raises(ValueError, "negative shift count"))
     return _number(current().apply(name, value_of(a, INT64), value_of(b, INT64)))
-
-
-@implements(operator.rshift)
-def _right_shift(a: Any, b: Any) -> Any:
-    return _shifted("right_shift", a, b)
 
 
 @implements(operator.lshift)
@@ -217,29 +206,22 @@ def _rounding_error(whole: Any, rounded: Value) -> Value:
     return current().apply("add", current().apply("subtract", high, rounded), low)
 
 
-def _comparison(python: Callable[[Any, Any], Any], name: str, swapped: bool = False) -> None:
-    @implements(python)
-    def apply(a: Any, b: Any) -> Any:
-        if not _any_float(a, b):
-            (low, high), (least, most) = _bounds(a), _bounds(b)
-            if (
-                high < least
-                or most < low
-                or (name.startswith("less") and python(low, most) == python(high, least))
-            ):
-                return python(low, most)  # the bounds decide it
-        dtype = FLOAT64 if _any_float(a, b) else INT64
-        x, y = value_of(a, dtype), value_of(b, dtype)
-        if _rounding_matters(a, b):  # a < b exactly where a - x < y - x
-            x, y = _rounding_error(a, x), current().apply("subtract", y, x)
-        elif _rounding_matters(b, a):
-            x, y = current().apply("subtract", x, y), _rounding_error(b, y)
-        return _number(current().apply(name, *((y, x) if swapped else (x, y))))
-
-
-_comparison(operator.eq, "equal")
-_comparison(operator.ne, "not_equal")
-_comparison(operator.lt, "less")
-_comparison(operator.le, "less_equal")
-_comparison(operator.gt, "less", swapped=True)
-_comparison(operator.ge, "less_equal", swapped=True)
+@variant(operator.eq, name="equal", swapped=False)
+@variant(operator.ne, name="not_equal", swapped=False)
+@variant(operator.lt, name="less", swapped=False)
+@variant(operator.le, name="less_equal", swapped=False)
+@variant(operator.gt, name="less", swapped=True)
+@variant(operator.ge, name="less_equal", swapped=True)
+def _comparison(name: str, swapped: bool, a: Any, b: Any) -> Any:
+    if not _any_float(a, b):
+        (low, high), (least, most) = map(_bounds, (b, a) if swapped else (a, b))
+        holds = _RELATIONS[name]
+        if high < least or most < low or (name.startswith("less") and holds(low, most) == holds(high, least)):
+            return holds(low, most)  # the bounds decide it
+    dtype = FLOAT64 if _any_float(a, b) else INT64
+    x, y = value_of(a, dtype), value_of(b, dtype)
+    if _rounding_matters(a, b):  # a < b exactly where a - x < y - x
+        x, y = _rounding_error(a, x), current().apply("subtract", y, x)
+    elif _rounding_matters(b, a):
+        x, y = current().apply("subtract", x, y), _rounding_error(b, y)
+    return _number(current().apply(name, *((y, x) if swapped else (x, y))))
