@@ -19,7 +19,7 @@ from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Kind
 from ...base.types import BOOL, INT64, DType, Shape, Type, broadcast_shapes
 from ...ir.program import Const, Value
-from ...ir.window import Coordinate, Window, along
+from ...ir.window import Coordinate, Window
 from . import storage
 from .storage import Layout, Reshaped, View
 from .trace import Raises, current, here, refusal
@@ -39,8 +39,7 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
     if isinstance(x, StandIn):
         return value_of(x.as_whole(), dtype)
     if isinstance(x, list | tuple) and stand_ins(x, []):
-        if dtype is None:
-            dtype = np.result_type(*map(dtype_of, x))
+        dtype = dtype_of(x) if dtype is None else dtype
         return stacked([value_of(fitting(item, dtype), dtype) for item in x])
     if not isinstance(x, list | tuple | range | int):
         leaf_of(x)  # refuses what only looks like an array
@@ -96,8 +95,7 @@ def stacked(rows: Sequence[Value]) -> Value:
     result: Value = Const(whole, known if any(isinstance(row, Const) for row in rows) else 0)
     for position, row in enumerate(rows):
         if not isinstance(row, Const):
-            window = Window.of(shape, [Coordinate(position), *map(along, range(len(shape)))])
-            result = current().write(result, window, row)
+            result = current().write(result, Window.row(whole.shape, at=Coordinate(position)), row)
     return result
 
 

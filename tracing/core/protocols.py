@@ -17,12 +17,12 @@ import numpy as np
 from .dispatch import call_method, dispatch
 from .traced import StandIn, Traced, TracedArray, is_python_number, stand_ins
 
-_ARITHMETIC: dict[str, np.ufunc] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
     "mod": np.remainder, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and, "or": np.bitwise_or,
     "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift, "divmod": np.divmod,
 }  # fmt: skip
-_COMPARISONS: dict[str, np.ufunc] = {
+COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater,
     "ge": np.greater_equal,
 }  # fmt: skip
@@ -66,15 +66,6 @@ class _Protocols:
     def __round__(self, digits: Any = None) -> Any:
         return dispatch(round, (self,) if digits is None else (self, digits), {})
 
-    def __floor__(self) -> Any:
-        return dispatch(math.floor, (self,), {})
-
-    def __ceil__(self) -> Any:
-        return dispatch(math.ceil, (self,), {})
-
-    def __trunc__(self) -> Any:
-        return dispatch(math.trunc, (self,), {})
-
 
 def _listed(x: Any) -> Any:
     """NumPy finds stand-ins in any sequence, such as a deque, and `stand_ins` only in the built-in ones."""
@@ -92,19 +83,16 @@ def _binary(python: Any, ufunc: np.ufunc, reflected: bool = False) -> Callable[[
             return other * operator.index(self)
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        if ufunc is np.power and type(args[1]) is int and args[1] == 2 and _is_bool_array(args[0]):
+        is_square = ufunc is np.power and type(args[1]) is int and args[1] == 2
+        if is_square and isinstance(args[0], TracedArray) and args[0].dtype.kind == "b":
             return dispatch(np.square, args[:1], {})  # NumPy's shortcut gives int8, and `power` int64
         return dispatch(ufunc, args, {})
 
     return method
 
 
-def _is_bool_array(x: Any) -> bool:
-    return isinstance(x, TracedArray) and x.dtype.kind == "b"
-
-
-def _unary(python: Any, ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: dispatch(python if is_python_number(self) else ufunc, (self,), {})
+def _unary(python: Any, numpy: Any) -> Callable[[Any], Any]:
+    return lambda self: dispatch(python if is_python_number(self) else numpy, (self,), {})
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -129,13 +117,14 @@ def _assign_flat(array: TracedArray, values: Any) -> None:
 def install() -> None:
     methods: dict[str, Any] = dict(inspect.getmembers(_Protocols, inspect.isfunction))
     of_arrays: dict[str, Any] = {"flat": property(_flat, _assign_flat)}
-    for name, ufunc in _ARITHMETIC.items():
+    for name, ufunc in ARITHMETIC.items():
         python = getattr(operator, f"__{name}__", divmod)
         methods[f"__{name}__"] = _binary(python, ufunc)
         methods[f"__r{name}__"] = _binary(python, ufunc, reflected=True)
         of_arrays[f"__i{name}__"] = _in_place(ufunc)
-    methods |= {f"__{name}__": _binary(getattr(operator, name), f) for name, f in _COMPARISONS.items()}
+    methods |= {f"__{name}__": _binary(getattr(operator, name), f) for name, f in COMPARISONS.items()}
     methods |= {f"__{name}__": _unary(getattr(operator, name), f) for name, f in _UNARY.items()}
+    methods |= {f"__{f.__name__}__": _unary(f, f) for f in (math.floor, math.ceil, math.trunc)}
     for cls, members in ((StandIn, methods), (TracedArray, of_arrays)):
         for name, member in members.items():
             setattr(cls, name, member)

@@ -71,8 +71,14 @@ def cast(x: Any, dtype: Any) -> Any:
     return wrap(value_of(x, np.dtype(dtype)))
 
 
-def without_gradient(x: Any) -> Any:
-    return wrap(current().apply("stop_gradient", value_of(x)))
+def require_cast(given: DType, dtype: DType, casting: Any, subject: str = "Cannot cast array data") -> None:
+    if not np.can_cast(given, dtype, casting):
+        raise TypeError(f"{subject} from {given!r} to {dtype!r} under the rule {casting!r}")
+
+
+def primitive(name: str, *operands: Any) -> Any:
+    """One that NumPy has no function for, on operands of one shape and dtype."""
+    return wrap(current().apply(name, *map(value_of, operands)))
 
 
 def static_int(x: Any, what: str) -> int:

@@ -40,11 +40,8 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
     axis = axis_of(axis, a.ndim)
     layer = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
     pieces = [as_array(x) for x in (prepend, a, append) if x is not None]
-    a = (
-        np.concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in pieces], axis)
-        if pieces[1:]
-        else a
-    )
+    if len(pieces) > 1:
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in pieces], axis)
     for _ in range(n):
         a = (np.not_equal if a.dtype == BOOL else np.subtract)(cut(a, axis, 1), cut(a, axis, 0, -1))
     return a

@@ -20,7 +20,7 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import wrap
-from ..common import only
+from ..common import only, require_cast
 from .products import contract
 from .reductions import reduced
 
@@ -144,10 +144,7 @@ def _einsum(
     dtype = np.result_type(*map(dtype_of, everyone)) if dtype is None else np.dtype(dtype)
     factors = []
     for x, shape, term in zip(map(as_array, arrays), shapes, labels):
-        if not np.can_cast(x.dtype, dtype, casting):
-            raise TypeError(
-                f"an operand cannot be cast from {x.dtype!r} to {dtype!r} under the rule {casting!r}"
-            )
+        require_cast(x.dtype, dtype, casting, "an operand cannot be cast")
         kept = list(dict.fromkeys(k for k, n in zip(term, shape) if n == extents[k]))
         factors.append(_Factor(current().read(value_of(x, dtype), _window(term, kept, extents)), kept))
     result = wrap(_product(factors, output, extents))

@@ -167,7 +167,5 @@ UFUNCS: dict[str, Formula] = {
     **{f"logical_{name}": _logical(f"bitwise_{name}") for name in ("and", "or", "xor")},
     "logical_not": _logical("invert"),
     "signbit": lambda x: _bits(x) < 0,
-    **{formula.__name__: formula for formula in (isnan, isinf, isfinite, modf, frexp, spacing)},
-    "ldexp": ldexp,
-    "nextafter": nextafter,
+    **{f.__name__: f for f in (isnan, isinf, isfinite, modf, frexp, ldexp, spacing, nextafter)},
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -64,10 +64,9 @@ def basic_view(shape: Shape, key: tuple[Any, ...]) -> View:
             in_range = type(part) is int and -shape[axis] <= part < shape[axis]
             start = part % shape[axis] if in_range else checked_index(part, shape[axis], axis)
             coordinate = Coordinate()
-        if isinstance(start, int | Const):
-            coordinates.append(
-                coordinate._replace(start=start if isinstance(start, int) else int(start.data))
-            )
+        start = int(start.data) if isinstance(start, Const) else start
+        if isinstance(start, int):
+            coordinates.append(coordinate._replace(start=start))
         else:
             coordinates.append(coordinate._replace(indexed=True))
             indices.append(start)
@@ -80,11 +79,7 @@ def _sliced(part: slice, extent: int) -> tuple[Value | int, int, int]:
     if isinstance(part.start, Traced) and isinstance(part.stop, Traced) and step:
         start, stop = (_position(end) for end in (part.start, part.stop))
         span = distance(start, stop)
-        if (
-            span is not None
-            and 0 < span * np.sign(step) <= extent
-            and _stays_inside(start, stop, span, extent)
-        ):
+        if span is not None and 0 < span * np.sign(step) <= extent and _stays_inside(start, span, extent):
             return _checked_start(start, span, extent), step, len(range(0, span, step))
     first, last = static((part.start, part.stop), "the length of a slice")
     first, last, step = slice(first, last, step).indices(extent)
@@ -103,7 +98,7 @@ def _limits(span: int, extent: int) -> tuple[int, int]:
     return (0, extent - span) if span > 0 else (-span, extent - 1)
 
 
-def _stays_inside(start: Value, stop: Value, span: int, extent: int) -> bool:
+def _stays_inside(start: Value, span: int, extent: int) -> bool:
     """False if a fixed-count loop moves the slice over an end: its length changes, so it is unrolled."""
     (low, high), (first, last) = bounds_here(start), _limits(span, extent)
     return high - low > 2**62 or first <= low <= high <= last
@@ -120,13 +115,6 @@ def _checked_start(start: Value, span: int, extent: int) -> Value:
     hint = "keep a slice with traced ends inside the array, for instance by padding the array"
     message = f"a slice of {abs(span)} entries from {{}} is cut short by an axis of size {extent}"
     return trace.check(outside, Raises(dynamic_shape(hint), message), start)[0]
-
-
-class Addressed(NamedTuple):
-    """The entries that a key selects."""
-
-    window: Window
-    indices: tuple[Value, ...]  # scalars, or arrays of the window's shape
 
 
 def parts_of(key: Any) -> tuple[Any, ...]:
@@ -151,7 +139,7 @@ def _width(part: Any) -> int:
     return part.ndim if _is_mask(part) else int(part is not None and part is not ...)
 
 
-def _is_dynamic(part: Any) -> bool:
+def is_dynamic(part: Any) -> bool:
     return isinstance(part, Selection) or (_is_mask(part) and not part.is_constant)
 
 
@@ -197,10 +185,10 @@ def _progression(index: Value, first_axis: int) -> Coordinate | None:
     return along(first_axis + shape.index(line.size), line[0], line[1] - line[0])
 
 
-def located(shape: Shape, key: tuple[Any, ...]) -> Addressed:
-    """Where the parts of any key point, unless a traced mask is among them."""
+def located(shape: Shape, key: tuple[Any, ...]) -> tuple[Window, tuple[Value, ...]]:
+    """Where a key without a traced mask points. The indices are scalars, or arrays of the window's shape."""
     if all(map(is_basic, key)):
-        return Addressed(*basic_view(shape, key))
+        return basic_view(shape, key)
     trace, (opened, arrays, place) = current(), _opened(shape, key)
     positions: dict[int, Any] = {}
     for axis, part in arrays.items():
@@ -230,7 +218,7 @@ def located(shape: Shape, key: tuple[Any, ...]) -> Addressed:
         )
         merged.append(coordinate._replace(indexed=bool(operands)))
         indices += operands
-    return Addressed(Window(window.shape, tuple(merged)), tuple(indices))
+    return Window(window.shape, tuple(merged)), tuple(indices)
 
 
 def _masked(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, list[Any], int]:
@@ -247,7 +235,7 @@ def _masked(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, list
 @implements(operator.getitem)
 def getitem(a: Any, key: Any) -> Any:
     array, key = as_array(a), parts_of(key)
-    if any(map(_is_dynamic, key)):
+    if any(map(is_dynamic, key)):
         return select(*_masked(array, key))
     window, indices = located(array.shape, key)
     if all(map(is_basic, key)):
@@ -280,7 +268,7 @@ def writable(a: Any) -> TracedArray:
 def setitem(a: Any, key: Any, value: Any) -> None:
     array, key = writable(a), parts_of(key)
     fitting(value, array.dtype, casts_scalars=not all(map(is_basic, key)))
-    if any(map(_is_dynamic, key)):
+    if any(map(is_dynamic, key)):
         return assign(*_masked(array, key), value)
     if not all(map(is_basic, key)):
         return scatter(array, key, value)

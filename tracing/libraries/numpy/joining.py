@@ -30,7 +30,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
-from ..common import bounded, cast, cut, flat_or_along, variant
+from ..common import bounded, cast, cut, flat_or_along, require_cast, variant
 from .creation import arange, copied, zeros
 
 
@@ -68,10 +68,7 @@ def _concatenate(
             code = ErrorCode.SHAPE_MISMATCH if x.ndim == len(shape) else ErrorCode.RANK_MISMATCH
             hint = f"the arrays must agree along every axis but axis {axis}"
             raise mismatch(code, "concatenate", [pieces[0].ir_type, x.ir_type], hint)
-        if not np.can_cast(x.dtype, dtype, casting):
-            raise TypeError(
-                f"Cannot cast array data from {x.dtype!r} to {dtype!r} under the rule {casting!r}"
-            )
+        require_cast(x.dtype, dtype, casting)
     *starts, shape[axis] = accumulate((x.shape[axis] for x in pieces), initial=0)
     result: Value = Const(Type(dtype, tuple(shape)), 0)
     for x, start in zip(pieces, starts):

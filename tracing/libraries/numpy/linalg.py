@@ -17,7 +17,7 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, refusal
 from ...core.traced import wrap
-from ..common import cast, static_int, variant, without_gradient
+from ..common import cast, primitive, static_int, variant
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -156,7 +156,7 @@ def svdvals(x: Any, /) -> Any:
 
 
 def _fixed(x: Any) -> Any:
-    return without_gradient(cast(x, FLOAT64))
+    return primitive("stop_gradient", cast(x, FLOAT64))
 
 
 def largest(x: Any) -> Any:
@@ -184,7 +184,7 @@ class _Truncation:
     def solve(self, b: Any) -> Any:
         """Applying the factors in turn leaves a smaller residual than their product would."""
         value = transposed(self.vh) @ (self.reciprocals * (transposed(self.u) @ _fixed(b)))
-        return wrap(current().apply("surrogate", value_of(value), value_of(self.pseudo_inverse() @ b)))
+        return primitive("surrogate", value, self.pseudo_inverse() @ b)
 
 
 _NOT_GIVEN: Any = object()

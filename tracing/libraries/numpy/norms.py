@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ....base.types import FLOAT64
-from ...core.operands import as_array, axes_of, dtype_of, static, value_of
+from ...core.operands import axes_of, static, value_of
 from ...core.registry import implements, unsupported
-from ...core.trace import current
 from ...core.traced import wrap
-from ..common import cast, with_keepdims
+from ..common import cast, inexact, primitive, with_keepdims
+from .creation import copied
 from .linalg import largest, svdvals
 
 
 @implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x, ord = _inexact(x), static(ord, "the order of a norm")
+    x, ord = copied(x, inexact(x)), static(ord, "the order of a norm")
     axes = axes_of(axis, x.ndim)
     if len(axes) not in (1, 2) and not (axis is None and ord is None):
         raise ValueError("Improper number of dimensions to norm.")
@@ -26,17 +25,13 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     return _vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
 
 
-def _inexact(x: Any) -> Any:
-    return as_array(x if dtype_of(x).kind == "f" else cast(x, FLOAT64))
-
-
 def _last(x: Any, axes: tuple[int, ...]) -> Any:
     return np.transpose(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
 
 
 @implements(np.linalg.vector_norm)
 def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x, ord = _inexact(x), static(ord, "the order of a norm")
+    x, ord = copied(x, inexact(x)), static(ord, "the order of a norm")
     axes = axes_of(axis, x.ndim)
 
     def total(terms: Any) -> Any:
@@ -45,7 +40,7 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord in (2, None):
-        return wrap(current().apply("root", value_of(total(x * x))))
+        return primitive("root", total(x * x))
     if ord == 1 or (ord == np.inf and not x.size):
         return total(abs(x))
     if ord == 0:

@@ -26,7 +26,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.trace import current, refusal
 from ...core.traced import StandIn, is_python_number, substitute, wrap
-from ..common import bounded, cast, flat_or_along, only
+from ..common import bounded, cast, flat_or_along, only, require_cast
 from .creation import arange, copied, grids
 from .indexing import getitem, setitem, writable
 from .selection import Selection
@@ -103,13 +103,14 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
         setitem(arr, _key_along(shape_of(arr), indices, axis), values)
 
 
+@implements(np.ndarray.flat)
 class Flat(StandIn):
     """`a.flat`. Anything but indexing and iteration sees a flattened copy."""
 
     __slots__ = ("base",)
 
-    def __init__(self, base: Any) -> None:
-        self.base = base
+    def __init__(self, a: Any) -> None:
+        self.base = as_array(a)
 
     @property
     def dtype(self) -> Any:
@@ -147,11 +148,6 @@ class Flat(StandIn):
         return map(self.__getitem__, range(len(self)))
 
 
-@implements(np.ndarray.flat)
-def _flat(a: Any) -> Flat:
-    return Flat(as_array(a))
-
-
 @implements(np.ndarray.fill)
 def _fill(a: Any, value: Any) -> None:
     if shape_of(value):
@@ -162,8 +158,7 @@ def _fill(a: Any, value: Any) -> None:
 @implements(np.copyto)
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     given = promoted(dst, src) if is_python_number(src) else dtype_of(src)
-    if not np.can_cast(given, writable(dst).dtype, casting):
-        raise TypeError(f"Cannot cast array data from {given!r} to {dst.dtype!r} under the rule {casting!r}")
+    require_cast(given, writable(dst).dtype, casting)
     setitem(dst, ..., src if where is True else np.where(as_array(where), copied(src, dst.dtype), dst))
 
 
@@ -175,8 +170,8 @@ def _mask_for(a: Any, mask: Any) -> Any:
 
 def _entries_for(a: Any, values: Any) -> Any:
     """An array must cast safely. Scalars and lists need not."""
-    if isinstance(values, np.ndarray) and not np.can_cast(values.dtype, a.dtype):
-        raise TypeError(f"Cannot cast array data from {values.dtype!r} to {a.dtype!r} under the rule 'safe'")
+    if isinstance(values, np.ndarray):
+        require_cast(values.dtype, a.dtype, "safe")
     return copied(values, a.dtype)
 
 

@@ -17,7 +17,8 @@ from ...core.operands import as_array, axes_of, dtype_of, mismatch, promoted, sh
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import wrap
-from ..common import variant
+from ..common import require_cast, variant
+from .shapes import ndim
 
 
 def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[int]) -> Value:
@@ -32,10 +33,7 @@ def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[in
 def _matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
     trace, own = current(), promoted(x1, x2)
     dtype = own if dtype is None else np.dtype(dtype)
-    if not np.can_cast(own, dtype, "same_kind"):
-        raise TypeError(
-            f"Cannot cast the input of matmul from {own!r} to {dtype!r} under the rule 'same_kind'"
-        )
+    require_cast(own, dtype, "same_kind", "Cannot cast the input of matmul")
     a, b = value_of(x1, dtype), value_of(x2, dtype)
     if not a.type.shape or not b.type.shape:
         raise mismatch(ErrorCode.RANK_MISMATCH, "matmul", [a.type, b.type], "use * to scale by a scalar")
@@ -78,13 +76,9 @@ def _summed_over(name: str, a: Any, b: Any, left: Sequence[int], right: Sequence
     return contract(x, y, ours, theirs, [label for label in ours + theirs if label not in left])
 
 
-def _rank(x: Any) -> int:
-    return len(shape_of(x))
-
-
 @implements(np.dot, np.ndarray.dot)
 def _dot(a: Any, b: Any, out: Any = None) -> Any:
-    axes = ([_rank(a) - 1], [max(_rank(b) - 2, 0)]) if _rank(a) and _rank(b) else ([], [])
+    axes = ([ndim(a) - 1], [max(ndim(b) - 2, 0)]) if ndim(a) and ndim(b) else ([], [])
     product = wrap(_summed_over("dot", a, b, *axes))
     if out is not None and out.dtype != product.dtype:
         raise ValueError(f"the output of dot must have the dtype {product.dtype}")
@@ -93,7 +87,7 @@ def _dot(a: Any, b: Any, out: Any = None) -> Any:
 
 @implements(np.inner)
 def _inner(a: Any, b: Any, /) -> Any:
-    axes = ([_rank(a) - 1], [_rank(b) - 1]) if _rank(a) and _rank(b) else ([], [])
+    axes = ([ndim(a) - 1], [ndim(b) - 1]) if ndim(a) and ndim(b) else ([], [])
     return wrap(_summed_over("inner", a, b, *axes))
 
 
@@ -107,7 +101,7 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 def _vdot(a: Any, b: Any, /) -> Any:
     if shape_of(a) != shape_of(b):
         a, b = np.ravel(as_array(a)), np.ravel(as_array(b))
-    return wrap(_summed_over("vdot", a, b, range(_rank(a)), range(_rank(b))))
+    return wrap(_summed_over("vdot", a, b, range(ndim(a)), range(ndim(b))))
 
 
 @implements(np.tensordot)
@@ -116,9 +110,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     if isinstance(axes, int | np.integer):
         axes = list(range(-int(axes), 0)), list(range(axes))
     left, right = axes
-    return wrap(
-        _summed_over("tensordot", a, b, axes_of(left, _rank(a)), axes_of(right, _rank(b))), Kind.ARRAY
-    )
+    return wrap(_summed_over("tensordot", a, b, axes_of(left, ndim(a)), axes_of(right, ndim(b))), Kind.ARRAY)
 
 
 # By name, since NumPy 2.0 lacks these two.
@@ -143,8 +135,8 @@ def _vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: Any = -1) -> Any:
 
 @implements(np.kron)
 def _kron(a: Any, b: Any) -> Any:
-    rank = max(_rank(a), _rank(b))
-    left, right = ((1,) * (rank - _rank(x)) + shape_of(x) for x in (a, b))
+    rank = max(ndim(a), ndim(b))
+    left, right = ((1,) * (rank - ndim(x)) + shape_of(x) for x in (a, b))
     blocks = as_array(a).reshape([k for n in left for k in (n, 1)])
     product = blocks * as_array(b).reshape([k for n in right for k in (1, n)])
     return wrap(current().reshape(value_of(product), tuple(m * n for m, n in zip(left, right))))

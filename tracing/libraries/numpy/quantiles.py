@@ -11,7 +11,7 @@ from ...core.dispatch import deliver
 from ...core.operands import as_array, axes_of, require, shape_of, static, value_of
 from ...core.traced import is_python_number, wrap
 from .. import versions
-from ..common import cast, in_rows, inexact, only, variant, without_gradient
+from ..common import cast, in_rows, inexact, only, primitive, variant
 
 
 def quantile_where(
@@ -63,7 +63,7 @@ def quantile_where(
         low, high = entry(below), entry(np.minimum(below + 1, np.maximum(count - 1, 0)))
         part = cast(rank - below if method == "linear" else np.where(rank == below, 0, 0.5), dtype)
         gap = high - low  # exactly on a rank, the neighbour is discarded
-        gap = np.where(part == 0, without_gradient(gap), gap)
+        gap = np.where(part == 0, primitive("stop_gradient", gap), gap)
         result = np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
     if dtype.kind == "f":
         result = np.where(has_nan, np.nan, result)

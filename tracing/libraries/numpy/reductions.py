@@ -27,7 +27,7 @@ from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
 from .. import versions
-from ..common import accumulator, bounded, cast, inexact, variant, with_keepdims
+from ..common import accumulator, bounded, cast, inexact, primitive, variant, with_keepdims
 
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
 
@@ -212,7 +212,7 @@ def _spread(
     if skip_nans and a.dtype.kind == "f":
         result = np.where(freedom > 0, result, np.nan)[()]
     if root:
-        result = cast(wrap(current().apply("root", value_of(result, inexact(result)))), result.dtype)
+        result = cast(primitive("root", cast(result, inexact(result))), result.dtype)
     return deliver(result, out)
 
 

@@ -40,7 +40,7 @@ def _shape(a: Any) -> Any:
 
 
 @implements(np.ndim)
-def _ndim(a: Any) -> int:
+def ndim(a: Any) -> int:
     return int(a.ndim) if isinstance(a, StandIn) else len(shape_of(a))
 
 
@@ -129,7 +129,7 @@ def _transpose_method(a: Any, *axes: Any) -> Any:
 
 @implements(np.swapaxes, np.ndarray.swapaxes)
 def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
-    order = list(range(_ndim(a)))
+    order = list(range(ndim(a)))
     first, second = axis_of(axis1, len(order)), axis_of(axis2, len(order))
     order[first], order[second] = second, first
     return transpose(a, order)
@@ -137,24 +137,24 @@ def _swapaxes(a: Any, axis1: Any, axis2: Any) -> Any:
 
 @implements(np.matrix_transpose, np.ndarray.mT)
 def _matrix_transpose(x: Any) -> Any:
-    if _ndim(x) < 2:
+    if ndim(x) < 2:
         raise ValueError("matrix transpose with ndim < 2 is undefined")
     return _swapaxes(x, -1, -2)
 
 
 @implements(np.moveaxis)
 def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    sources, places = axes_of(source, _ndim(a)), axes_of(destination, _ndim(a))
+    sources, places = axes_of(source, ndim(a)), axes_of(destination, ndim(a))
     if len(sources) != len(places):
         raise ValueError("`source` and `destination` arguments must have the same number of elements")
-    moved, others = dict(zip(places, sources)), (k for k in range(_ndim(a)) if k not in sources)
-    return transpose(a, [moved[k] if k in moved else next(others) for k in range(_ndim(a))])
+    moved, others = dict(zip(places, sources)), (k for k in range(ndim(a)) if k not in sources)
+    return transpose(a, [moved[k] if k in moved else next(others) for k in range(ndim(a))])
 
 
 @implements(np.rollaxis)
 def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
-    axis, start = axis_of(axis, _ndim(a)), static_int(start, "start")
-    start = start if start == _ndim(a) else axis_of(start, _ndim(a))
+    axis, start = axis_of(axis, ndim(a)), static_int(start, "start")
+    start = start if start == ndim(a) else axis_of(start, ndim(a))
     return _moveaxis(a, axis, start - (axis < start))
 
 
@@ -169,7 +169,7 @@ def _squeeze(a: Any, axis: Any = None) -> Any:
 
 @implements(np.expand_dims)
 def _expand_dims(a: Any, axis: Any) -> Any:
-    extents, rank = iter(shape_of(a)), _ndim(a) + len(static_shape(axis))
+    extents, rank = iter(shape_of(a)), ndim(a) + len(static_shape(axis))
     axes = axes_of(axis, rank)
     return reshaped(a, tuple(1 if k in axes else next(extents) for k in range(rank)))
 
@@ -204,8 +204,8 @@ def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
 
 @implements(np.flip)
 def _flip(m: Any, axis: Any = None) -> Any:
-    axes = axes_of(axis, _ndim(m))
-    return as_array(m)[tuple(slice(None, None, -1 if k in axes else 1) for k in range(_ndim(m)))]
+    axes = axes_of(axis, ndim(m))
+    return as_array(m)[tuple(slice(None, None, -1 if k in axes else 1) for k in range(ndim(m)))]
 
 
 @variant(np.flipud, axis=0)
@@ -216,7 +216,7 @@ def _flip_along(axis: int, m: Any) -> Any:
 
 @implements(np.rot90)
 def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
-    first, second = axes_of(axes, _ndim(m))
+    first, second = axes_of(axes, ndim(m))
     turns = static(k, "the number of turns") % 4
     flipped = _flip(m, [(), (second,), (first, second), (first,)][turns])
     return _swapaxes(flipped, first, second) if turns % 2 else flipped

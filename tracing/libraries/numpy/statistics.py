@@ -14,7 +14,7 @@ from ...core.registry import implements
 from ...core.trace import current, refusal
 from ...core.traced import wrap
 from .. import versions
-from ..common import bounded, cast, dynamic_shape, inexact, static_int
+from ..common import bounded, cast, dynamic_shape, inexact, primitive, require_cast, static_int
 from .creation import copied, zeros
 from .indexing import scatter
 from .selection import Selection, needs_length
@@ -45,12 +45,11 @@ def _average(
     return (mean, total) if static(returned, "returned") else mean
 
 
-def _spread_weights(weights: Any, shape: tuple[int, ...], axis: Any) -> Any:
+def _spread_weights(weights: Any, shape: tuple[int, ...], axes: tuple[int, ...] | None) -> Any:
     if weights.shape == shape:
         return weights
-    if axis is None:
+    if axes is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
-    axes = axes_of(axis, len(shape))
     if weights.shape != tuple(shape[k] for k in axes):
         raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
     return wrap(current().broadcast(weights.read(), shape, axes))
@@ -107,12 +106,9 @@ def correlations(covariance: Any) -> Any:
     if not covariance.ndim:
         return covariance / covariance
     deviations = np.sqrt(np.diagonal(covariance))
-    ratios = value_of(covariance / deviations[:, None] / deviations)
+    ratios = covariance / deviations[:, None] / deviations
     # The clip only removes rounding error, so it must not stop the gradient.
-    trace = current()
-    return wrap(
-        trace.apply("surrogate", trace.apply("minimum", trace.apply("maximum", ratios, -1), 1), ratios)
-    )
+    return primitive("surrogate", np.minimum(np.maximum(ratios, -1), 1), ratios)
 
 
 def _tally(bins: Any, weights: Any, count: int) -> Any:
@@ -125,7 +121,7 @@ def _tally(bins: Any, weights: Any, count: int) -> Any:
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     x, length = as_array(x), static_int(minlength, "minlength")
     if x.dtype.kind == "f":
-        raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('int64') under the rule 'safe'")
+        require_cast(x.dtype, INT64, "safe")
     if x.ndim != 1 or length < 0 or (weights is not None and shape_of(weights) != x.shape):
         raise ValueError(
             "bincount needs a vector, weights of its length, and a minlength that is not negative"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.types import BOOL, INT64, DType, Shape, Type
+from ....base.types import BOOL, INT64, DType, Type
 from ....ir.ops import COMBINERS, Scan, identity
 from ....ir.program import Const, Value
 from ....ir.terms import Term
@@ -19,10 +19,10 @@ from ....ir.window import Coordinate, Window
 from ...core.operands import as_array, axes_of, dtype_of, reshaped, shape_of, static, stretched, value_of
 from ...core.registry import implementation_of, implements, name_of, unsupported
 from ...core.trace import current
-from ...core.traced import TracedArray, wrap
+from ...core.traced import wrap
 from ...core.trees import supported
 from ..common import in_rows, with_keepdims
-from .indexing import located, parts_of, writable
+from .indexing import is_dynamic, located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
 
 _UNSET: Any = object()
@@ -160,7 +160,7 @@ def _at(original: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             f"{original.__name__}.at takes an array, indices and {original.nin - 1} more operands"
         )
     a, key, others = writable(a), parts_of(indices), [] if b is None else [as_array(b)]
-    if any(isinstance(part, TracedArray) and part.dtype == BOOL and not part.is_constant for part in key):
+    if any(map(is_dynamic, key)):
         a[key] = original(a[key], *others)  # a mask names no entry twice
         return
     dtypes = ufunc.dtypes([a, *others], [None], casting="unsafe")
@@ -168,9 +168,7 @@ def _at(original: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     updates = [stretched("at", value_of(x, own), window.shape) for x, own in zip(others, dtypes[1:])]
     combine = "add" if ufunc.name == "subtract" else _combiner(ufunc, a.dtype)
     if not combine or dtypes[0] != a.dtype or ("logical" in ufunc.name and a.dtype != BOOL):
-        a.write(
-            _entry_by_entry(ufunc, dtypes[0], a.read(), _positions(window, offsets), updates, window.shape)
-        )
+        a.write(_entry_by_entry(ufunc, dtypes[0], a.read(), window, offsets, updates))
         return
     update = trace.apply("negative", *updates) if ufunc.name == "subtract" else updates[0]
     a.write(trace.write(a.read(), window, update, *offsets, combine=combine))
@@ -190,11 +188,11 @@ def _positions(window: Window, offsets: Sequence[Value]) -> list[Value]:
 
 
 def _entry_by_entry(
-    ufunc: Ufunc, dtype: DType, array: Value, positions: list[Value], updates: list[Value], shape: Shape
+    ufunc: Ufunc, dtype: DType, array: Value, window: Window, offsets: Sequence[Value], updates: list[Value]
 ) -> Value:
-    trace, size, rank = current(), math.prod(shape), array.type.rank
+    trace, size, rank = current(), math.prod(window.shape), array.type.rank
     entry = Window((), (Coordinate(indexed=True),) * rank)
-    lists = [trace.reshape(x, (size,)) for x in positions + updates]
+    lists = [trace.reshape(x, (size,)) for x in _positions(window, offsets) + updates]
 
     def step(i: Value, whole: Value) -> list[Value]:
         items = [trace.read(x, Window.row((size,)), i) for x in lists]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from ....base.errors import ErrorCode
 from ....base.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Type
 from ....ir.program import Value
 from ....ir.terms import Term
-from ...core.dispatch import dispatch
+from ...core.dispatch import deliver
 from ...core.operands import broadcast_together, dtype_of, mismatch, shape_of, value_of
 from ...core.registry import implements
 from ...core.trace import current
@@ -125,8 +124,7 @@ class Ufunc:
                 results.append(wrap(current().broadcast(value, shapes[0]) if shapes else value))
             else:
                 update = wrap(current().cast(value, dtype_of(target)))
-                dispatch(operator.setitem, (target, ..., update), {})
-                results.append(target)
+                results.append(deliver(update, target, broadcasts=True))
         return results[0] if len(results) == 1 else tuple(results)
 
 

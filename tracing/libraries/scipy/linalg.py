@@ -9,7 +9,7 @@ import numpy as np
 
 from ....base.types import FLOAT32, FLOAT64, DType
 from ....ir.linalg import TriangularSolve
-from ....ir.window import Coordinate, Window, along
+from ....ir.window import Coordinate, Window
 from ...core.operands import as_array, dtype_of, shape_of, static, value_of, view
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current
@@ -17,6 +17,7 @@ from .. import versions
 from ..common import cast, only
 from ..numpy.creation import copied, zeros
 from ..numpy.linalg import cholesky, lower_triangle, matrices, solved, transposed
+from ..numpy.shapes import diagonal_window
 
 
 def _checked_dtype(check_finite: Any, *operands: Any) -> DType:
@@ -54,7 +55,7 @@ def _solve_triangular(
     op = TriangularSolve(_is_lower(lower) != flipped, bool(static(unit_diagonal, "unit_diagonal")))
     result = solved("solve_triangular", op, transposed(x) if flipped else x, b)
     if result.size and not op.unit:
-        diagonal: Any = view(x, Window.of(x.shape[:-1], [*map(along, range(x.ndim - 1)), along(x.ndim - 2)]))
+        diagonal: Any = view(x, diagonal_window(x.shape, 0, -2, -1))
         error = Raises(np.linalg.LinAlgError, "singular matrix: resolution failed at diagonal {}")
         trace.check(value_of(diagonal == 0), error, trace.iota(diagonal.shape, x.ndim - 2))
     return cast(result, dtype)

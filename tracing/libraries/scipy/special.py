@@ -11,7 +11,7 @@ import numpy as np
 from ....ir.terms import Term, call, where
 from ...core.operands import promoted, static
 from ...core.registry import implements
-from ..common import inexact, without_gradient
+from ..common import inexact, primitive
 from ..numpy.creation import copied
 from ..numpy.formulas import Formula, isnan
 from ..numpy.ufuncs import Ufunc
@@ -42,7 +42,7 @@ def _logsumexp(
     a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
     counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
     # The result does not depend on the shift, so it carries no gradient.
-    shift = without_gradient((np.max if a.size else np.sum)(counted, axis, keepdims=True))
+    shift = primitive("stop_gradient", (np.max if a.size else np.sum)(counted, axis, keepdims=True))
     shift = np.where(np.isfinite(shift), shift, 0)
     powers, signed = np.exp(a - shift), static(return_sign, "return_sign")
     if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one

@@ -23,25 +23,11 @@ from ...capture.python.containers import LIST_METHODS
 from ...capture.python.items import Subscripts
 from ...capture.python.operators import binary, compare, in_place, iterate, truth, unary
 from ...capture.state.access import load
+from ...core.protocols import ARITHMETIC, COMPARISONS
 from ...core.traced import StandIn, Traced, stand_ins
 from ...policy.objects import CONTAINERS
 
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
-_COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
+_ARITHMETIC = [name for name in ARITHMETIC if name != "divmod"]  # which is a builtin, and no operator
 
 
 def _concat(join: Callable[..., Any], a: Any, b: Any) -> Any:
@@ -51,7 +37,7 @@ def _concat(join: Callable[..., Any], a: Any, b: Any) -> Any:
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    **{name: partial(binary, name) for name in _ARITHMETIC + _COMPARISONS},
+    **{name: partial(binary, name) for name in (*_ARITHMETIC, *COMPARISONS)},
     **{f"i{name}": partial(in_place, name) for name in _ARITHMETIC},
     **{name: partial(unary, name) for name in ("neg", "pos", "invert", "abs")},
     "inv": partial(unary, "invert"),
