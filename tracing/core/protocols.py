@@ -106,17 +106,13 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _flat(array: TracedArray) -> Any:
-    return dispatch(np.ndarray.flat, (array,), {})
-
-
 def _assign_flat(array: TracedArray, values: Any) -> None:
-    _flat(array)[...] = values
+    array.flat[...] = values
 
 
 def install() -> None:
     methods: dict[str, Any] = dict(inspect.getmembers(_Protocols, inspect.isfunction))
-    of_arrays: dict[str, Any] = {"flat": property(_flat, _assign_flat)}
+    of_arrays: dict[str, Any] = {"flat": property(partial(call_method, np.ndarray.flat), _assign_flat)}
     for name, ufunc in ARITHMETIC.items():
         python = getattr(operator, f"__{name}__", divmod)
         methods[f"__{name}__"] = _binary(python, ufunc)

@@ -19,6 +19,7 @@ from ..core.registry import F, implements, unsupported
 from ..core.trace import current
 from ..core.traced import wrap
 
+NOT_GIVEN: Any = object()  # the default of a parameter for which None means something else
 _WIDENED = {"b": INT64, "i": INT64, "u": np.dtype(np.uint64)}
 
 

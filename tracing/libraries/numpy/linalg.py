@@ -17,7 +17,8 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, refusal
 from ...core.traced import wrap
-from ..common import cast, primitive, static_int, variant
+from ..common import NOT_GIVEN, cast, primitive, static_int, variant
+from .creation import grids
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -187,17 +188,14 @@ class _Truncation:
         return primitive("surrogate", value, self.pseudo_inverse() @ b)
 
 
-_NOT_GIVEN: Any = object()
-
-
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _NOT_GIVEN) -> Any:
+def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Any:
     dtype, x = result_dtype(a), _general("pinv", a, hermitian)
-    if rcond is not None and rtol is not _NOT_GIVEN:
+    if rcond is not None and rtol is not NOT_GIVEN:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
         rcond = (
-            1e-15 if rtol is _NOT_GIVEN else max(x.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
+            1e-15 if rtol is NOT_GIVEN else max(x.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
         )
     return cast(_Truncation(x, rcond, dtype).pseudo_inverse(), dtype if x.size else dtype_of(a))
 
@@ -236,12 +234,10 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
 
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
-    trace, shape, n = current(), matrices("matrix_power", a).shape, static_int(n, "the exponent")
+    shape, n = matrices("matrix_power", a).shape, static_int(n, "the exponent")
     if n == 0:
-        on_diagonal = trace.apply(
-            "equal", trace.iota(shape, len(shape) - 2), trace.iota(shape, len(shape) - 1)
-        )
-        return wrap(trace.cast(on_diagonal, dtype_of(a)))
+        row, column = grids(shape)[-2:]
+        return cast(row == column, dtype_of(a))
     square: Any = as_array(a) if n > 0 else _inv(a)
     result = None
     for place, bit in enumerate(reversed(f"{abs(n):b}")):

@@ -140,7 +140,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     )
 
 
-def _edges(a: Any, bins: Any, limits: Any) -> Any:
+@implements(np.histogram_bin_edges)
+def _edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    a = as_array(a)
     if isinstance(bins, str):
         message = f"the number of bins for bins={bins!r} depends on a traced array"
         raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "give the number of bins, or their edges")
@@ -153,18 +155,13 @@ def _edges(a: Any, bins: Any, limits: Any) -> Any:
     count = static_int(bins, "the number of bins")
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    low, high = limits if limits is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
+    low, high = range if range is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
     require(
         np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError, "the range is not finite and rising"
     )
     margin, dtype = (low == high) * 0.5, promoted(low, high, a, 1.0)
     margin = margin if type(margin) is float else cast(margin, promoted(low, high, 1.0))
     return as_array(np.linspace(low - margin, high + margin, count + 1, dtype=dtype))
-
-
-@implements(np.histogram_bin_edges)
-def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    return _edges(as_array(a), bins, range)
 
 
 @implements(np.histogram)

@@ -21,11 +21,9 @@ from ...core.registry import implementation_of, implements, name_of, unsupported
 from ...core.trace import current
 from ...core.traced import wrap
 from ...core.trees import supported
-from ..common import in_rows, with_keepdims
+from ..common import NOT_GIVEN, in_rows, with_keepdims
 from .indexing import is_dynamic, located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
-
-_UNSET: Any = object()
 
 
 def _implementation(ufunc: np.ufunc, method: str) -> Ufunc:
@@ -76,23 +74,25 @@ def _reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = _UNSET,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     trace, ufunc, shape = current(), _implementation(original, "reduce"), shape_of(array)
     axis, out = static(axis, "the axis"), out[0] if isinstance(out, tuple) else out
-    given = {} if initial is _UNSET else {"initial": None if initial is None else 1}
+    given = {} if initial is NOT_GIVEN else {"initial": None if initial is None else 1}
     dtype = _rehearse(original.reduce, array, dtype, out, axis=axis, where=where is True, **given)
     axes = sorted(axes_of(axis, len(shape))) if shape else []
     mask = None if where is True else stretched("reduce", mask_of(where), shape)
     x, combine = value_of(array, dtype), _combiner(ufunc, dtype)
     rest = tuple(n for k, n in enumerate(shape) if k not in axes)
-    start = None if initial is _UNSET or initial is None else trace.broadcast(value_of(initial, dtype), rest)
+    start = (
+        None if initial is NOT_GIVEN or initial is None else trace.broadcast(value_of(initial, dtype), rest)
+    )
     if combine:
         result = trace.reduce(combine, trace.select(mask, x, identity(combine, dtype)) if mask else x, axes)
         result = trace.apply(combine, start, result) if start else result
     else:
-        if initial is _UNSET and original.identity is not None:
+        if initial is NOT_GIVEN and original.identity is not None:
             start = Const(Type(dtype, rest), original.identity)
         result = _folded(ufunc, start, in_rows(x, axes), mask and in_rows(mask, axes))
     return _stored(with_keepdims(result, shape, axes, keepdims), out)
