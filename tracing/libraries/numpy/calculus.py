@@ -24,8 +24,7 @@ from ...core.operands import (
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
-from ..checks import dynamic_shape, only
-from .common import cast, cut, inexact
+from ..common import cast, cut, dynamic_shape, inexact, only, variant
 from .creation import copied, grids, zeros
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop
@@ -41,11 +40,8 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
     axis = axis_of(axis, a.ndim)
     layer = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
     pieces = [as_array(x) for x in (prepend, a, append) if x is not None]
-    a = (
-        np.concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in pieces], axis)
-        if pieces[1:]
-        else a
-    )
+    if len(pieces) > 1:
+        a = np.concatenate([x if x.ndim else np.broadcast_to(x, layer) for x in pieces], axis)
     for _ in range(n):
         a = (np.not_equal if a.dtype == BOOL else np.subtract)(cut(a, axis, 1), cut(a, axis, 0, -1))
     return a
@@ -194,19 +190,11 @@ def _ascending_polyval(x: Any, c: Any, tensor: Any = True) -> Any:
     return _horner(c[-1] + x * 0, x, c[-2::-1] if len(c) > 1 else c[:0])
 
 
-def _aligned(a1: Any, a2: Any) -> list[Any]:
+@variant(np.polyadd, combine=operator.add)
+@variant(np.polysub, combine=operator.sub)
+def _termwise(combine: Any, a1: Any, a2: Any) -> Any:
     both = np.atleast_1d(as_array(a1), as_array(a2))
-    return [np.pad(p, (max(map(len, both)) - len(p), 0)) for p in both]
-
-
-@implements(np.polyadd)
-def _polyadd(a1: Any, a2: Any) -> Any:
-    return operator.add(*_aligned(a1, a2))
-
-
-@implements(np.polysub)
-def _polysub(a1: Any, a2: Any) -> Any:
-    return operator.sub(*_aligned(a1, a2))
+    return combine(*(np.pad(p, (max(map(len, both)) - len(p), 0)) for p in both))
 
 
 @implements(np.polymul)

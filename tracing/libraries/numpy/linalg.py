@@ -17,7 +17,8 @@ from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, val
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, refusal
 from ...core.traced import wrap
-from .common import cast, static_int, without_gradient
+from ..common import NOT_GIVEN, cast, primitive, static_int, variant
+from .creation import grids
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -117,21 +118,14 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     return run(ops.Cholesky(), x, dtype=result_dtype(a))[0]
 
 
-def _eigen(name: str, a: Any, triangle: str, vectors: bool) -> list[Any]:
-    if triangle.upper() not in ("L", "U"):
+@variant(np.linalg.eigh, vectors=True)
+@variant(np.linalg.eigvalsh, vectors=False)
+def _eigen(vectors: bool, a: Any, UPLO: str = "L") -> Any:
+    if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    op, x = ops.Eigh(vectors, triangle.upper() == "L", result_dtype(a)), matrices(name, a)
-    return run(op, x, dtype=op.precision)
-
-
-@implements(np.linalg.eigh)
-def _eigh(a: Any, UPLO: str = "L") -> Any:
-    return _linalg.EighResult(*_eigen("eigh", a, UPLO, vectors=True))
-
-
-@implements(np.linalg.eigvalsh)
-def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return _eigen("eigvalsh", a, UPLO, vectors=False)[0]
+    op = ops.Eigh(vectors, UPLO.upper() == "L", result_dtype(a))
+    results = run(op, matrices("eigh" if vectors else "eigvalsh", a), dtype=op.precision)
+    return _linalg.EighResult(*results) if vectors else results[0]
 
 
 @implements(np.linalg.qr)
@@ -163,7 +157,7 @@ def svdvals(x: Any, /) -> Any:
 
 
 def _fixed(x: Any) -> Any:
-    return without_gradient(cast(x, FLOAT64))
+    return primitive("stop_gradient", cast(x, FLOAT64))
 
 
 def largest(x: Any) -> Any:
@@ -191,20 +185,17 @@ class _Truncation:
     def solve(self, b: Any) -> Any:
         """Applying the factors in turn leaves a smaller residual than their product would."""
         value = transposed(self.vh) @ (self.reciprocals * (transposed(self.u) @ _fixed(b)))
-        return wrap(current().apply("surrogate", value_of(value), value_of(self.pseudo_inverse() @ b)))
-
-
-_NOT_GIVEN: Any = object()
+        return primitive("surrogate", value, self.pseudo_inverse() @ b)
 
 
 @implements(np.linalg.pinv)
-def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _NOT_GIVEN) -> Any:
+def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_GIVEN) -> Any:
     dtype, x = result_dtype(a), _general("pinv", a, hermitian)
-    if rcond is not None and rtol is not _NOT_GIVEN:
+    if rcond is not None and rtol is not NOT_GIVEN:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
         rcond = (
-            1e-15 if rtol is _NOT_GIVEN else max(x.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
+            1e-15 if rtol is NOT_GIVEN else max(x.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
         )
     return cast(_Truncation(x, rcond, dtype).pseudo_inverse(), dtype if x.size else dtype_of(a))
 
@@ -243,12 +234,10 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
 
 @implements(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
-    trace, shape, n = current(), matrices("matrix_power", a).shape, static_int(n, "the exponent")
+    shape, n = matrices("matrix_power", a).shape, static_int(n, "the exponent")
     if n == 0:
-        on_diagonal = trace.apply(
-            "equal", trace.iota(shape, len(shape) - 2), trace.iota(shape, len(shape) - 1)
-        )
-        return wrap(trace.cast(on_diagonal, dtype_of(a)))
+        row, column = grids(shape)[-2:]
+        return cast(row == column, dtype_of(a))
     square: Any = as_array(a) if n > 0 else _inv(a)
     result = None
     for place, bit in enumerate(reversed(f"{abs(n):b}")):

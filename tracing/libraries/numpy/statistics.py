@@ -14,8 +14,7 @@ from ...core.registry import implements
 from ...core.trace import current, refusal
 from ...core.traced import wrap
 from .. import versions
-from ..checks import bounded, dynamic_shape
-from .common import cast, inexact, static_int
+from ..common import bounded, cast, dynamic_shape, inexact, primitive, require_cast, static_int
 from .creation import copied, zeros
 from .indexing import scatter
 from .selection import Selection, needs_length
@@ -46,12 +45,11 @@ def _average(
     return (mean, total) if static(returned, "returned") else mean
 
 
-def _spread_weights(weights: Any, shape: tuple[int, ...], axis: Any) -> Any:
+def _spread_weights(weights: Any, shape: tuple[int, ...], axes: tuple[int, ...] | None) -> Any:
     if weights.shape == shape:
         return weights
-    if axis is None:
+    if axes is None:
         raise TypeError("Axis must be specified when shapes of a and weights differ.")
-    axes = axes_of(axis, len(shape))
     if weights.shape != tuple(shape[k] for k in axes):
         raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
     return wrap(current().broadcast(weights.read(), shape, axes))
@@ -108,12 +106,9 @@ def correlations(covariance: Any) -> Any:
     if not covariance.ndim:
         return covariance / covariance
     deviations = np.sqrt(np.diagonal(covariance))
-    ratios = value_of(covariance / deviations[:, None] / deviations)
+    ratios = covariance / deviations[:, None] / deviations
     # The clip only removes rounding error, so it must not stop the gradient.
-    trace = current()
-    return wrap(
-        trace.apply("surrogate", trace.apply("minimum", trace.apply("maximum", ratios, -1), 1), ratios)
-    )
+    return primitive("surrogate", np.minimum(np.maximum(ratios, -1), 1), ratios)
 
 
 def _tally(bins: Any, weights: Any, count: int) -> Any:
@@ -126,7 +121,7 @@ def _tally(bins: Any, weights: Any, count: int) -> Any:
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     x, length = as_array(x), static_int(minlength, "minlength")
     if x.dtype.kind == "f":
-        raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('int64') under the rule 'safe'")
+        require_cast(x.dtype, INT64, "safe")
     if x.ndim != 1 or length < 0 or (weights is not None and shape_of(weights) != x.shape):
         raise ValueError(
             "bincount needs a vector, weights of its length, and a minlength that is not negative"
@@ -145,7 +140,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     )
 
 
-def _edges(a: Any, bins: Any, limits: Any) -> Any:
+@implements(np.histogram_bin_edges)
+def _edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
+    a = as_array(a)
     if isinstance(bins, str):
         message = f"the number of bins for bins={bins!r} depends on a traced array"
         raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "give the number of bins, or their edges")
@@ -158,18 +155,13 @@ def _edges(a: Any, bins: Any, limits: Any) -> Any:
     count = static_int(bins, "the number of bins")
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    low, high = limits if limits is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
+    low, high = range if range is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
     require(
         np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError, "the range is not finite and rising"
     )
     margin, dtype = (low == high) * 0.5, promoted(low, high, a, 1.0)
     margin = margin if type(margin) is float else cast(margin, promoted(low, high, 1.0))
     return as_array(np.linspace(low - margin, high + margin, count + 1, dtype=dtype))
-
-
-@implements(np.histogram_bin_edges)
-def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
-    return _edges(as_array(a), bins, range)
 
 
 @implements(np.histogram)

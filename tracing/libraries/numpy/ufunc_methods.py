@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.types import BOOL, INT64, DType, Shape, Type
+from ....base.types import BOOL, INT64, DType, Type
 from ....ir.ops import COMBINERS, Scan, identity
 from ....ir.program import Const, Value
 from ....ir.terms import Term
@@ -19,13 +19,11 @@ from ....ir.window import Coordinate, Window
 from ...core.operands import as_array, axes_of, dtype_of, reshaped, shape_of, static, stretched, value_of
 from ...core.registry import implementation_of, implements, name_of, unsupported
 from ...core.trace import current
-from ...core.traced import TracedArray, wrap
+from ...core.traced import wrap
 from ...core.trees import supported
-from .common import in_rows, with_keepdims
-from .indexing import located, parts_of, writable
+from ..common import NOT_GIVEN, in_rows, with_keepdims
+from .indexing import is_dynamic, located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
-
-_UNSET: Any = object()
 
 
 def _implementation(ufunc: np.ufunc, method: str) -> Ufunc:
@@ -76,23 +74,25 @@ def _reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = _UNSET,
+    initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
     trace, ufunc, shape = current(), _implementation(original, "reduce"), shape_of(array)
     axis, out = static(axis, "the axis"), out[0] if isinstance(out, tuple) else out
-    given = {} if initial is _UNSET else {"initial": None if initial is None else 1}
+    given = {} if initial is NOT_GIVEN else {"initial": None if initial is None else 1}
     dtype = _rehearse(original.reduce, array, dtype, out, axis=axis, where=where is True, **given)
     axes = sorted(axes_of(axis, len(shape))) if shape else []
     mask = None if where is True else stretched("reduce", mask_of(where), shape)
     x, combine = value_of(array, dtype), _combiner(ufunc, dtype)
     rest = tuple(n for k, n in enumerate(shape) if k not in axes)
-    start = None if initial is _UNSET or initial is None else trace.broadcast(value_of(initial, dtype), rest)
+    start = (
+        None if initial is NOT_GIVEN or initial is None else trace.broadcast(value_of(initial, dtype), rest)
+    )
     if combine:
         result = trace.reduce(combine, trace.select(mask, x, identity(combine, dtype)) if mask else x, axes)
         result = trace.apply(combine, start, result) if start else result
     else:
-        if initial is _UNSET and original.identity is not None:
+        if initial is NOT_GIVEN and original.identity is not None:
             start = Const(Type(dtype, rest), original.identity)
         result = _folded(ufunc, start, in_rows(x, axes), mask and in_rows(mask, axes))
     return _stored(with_keepdims(result, shape, axes, keepdims), out)
@@ -160,7 +160,7 @@ def _at(original: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             f"{original.__name__}.at takes an array, indices and {original.nin - 1} more operands"
         )
     a, key, others = writable(a), parts_of(indices), [] if b is None else [as_array(b)]
-    if any(isinstance(part, TracedArray) and part.dtype == BOOL and not part.is_constant for part in key):
+    if any(map(is_dynamic, key)):
         a[key] = original(a[key], *others)  # a mask names no entry twice
         return
     dtypes = ufunc.dtypes([a, *others], [None], casting="unsafe")
@@ -168,9 +168,7 @@ def _at(original: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     updates = [stretched("at", value_of(x, own), window.shape) for x, own in zip(others, dtypes[1:])]
     combine = "add" if ufunc.name == "subtract" else _combiner(ufunc, a.dtype)
     if not combine or dtypes[0] != a.dtype or ("logical" in ufunc.name and a.dtype != BOOL):
-        a.write(
-            _entry_by_entry(ufunc, dtypes[0], a.read(), _positions(window, offsets), updates, window.shape)
-        )
+        a.write(_entry_by_entry(ufunc, dtypes[0], a.read(), window, offsets, updates))
         return
     update = trace.apply("negative", *updates) if ufunc.name == "subtract" else updates[0]
     a.write(trace.write(a.read(), window, update, *offsets, combine=combine))
@@ -190,11 +188,11 @@ def _positions(window: Window, offsets: Sequence[Value]) -> list[Value]:
 
 
 def _entry_by_entry(
-    ufunc: Ufunc, dtype: DType, array: Value, positions: list[Value], updates: list[Value], shape: Shape
+    ufunc: Ufunc, dtype: DType, array: Value, window: Window, offsets: Sequence[Value], updates: list[Value]
 ) -> Value:
-    trace, size, rank = current(), math.prod(shape), array.type.rank
+    trace, size, rank = current(), math.prod(window.shape), array.type.rank
     entry = Window((), (Coordinate(indexed=True),) * rank)
-    lists = [trace.reshape(x, (size,)) for x in positions + updates]
+    lists = [trace.reshape(x, (size,)) for x in _positions(window, offsets) + updates]
 
     def step(i: Value, whole: Value) -> list[Value]:
         items = [trace.read(x, Window.row((size,)), i) for x in lists]
