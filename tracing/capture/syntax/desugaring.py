@@ -7,7 +7,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from .expressions import can_wait, placed, variable
+from .expressions import BLOCKS, assignment, can_wait, constant, placed, variable
 
 
 def desugared(stmts: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -26,9 +26,9 @@ def _statement(stmt: Any) -> list[Any]:
         return _statement(_nested(stmt))
     if isinstance(stmt, ast.While) and _assigns_late(stmt.test) and not stmt.orelse:
         trip = placed(ast.If(stmt.test, stmt.body, [placed(ast.Break(), stmt)]), stmt)
-        return _statement(placed(ast.While(placed(ast.Constant(True), stmt), [trip], []), stmt))
+        return _statement(placed(ast.While(constant(True, stmt), [trip], []), stmt))
     new = copy.copy(stmt)
-    for name in ("body", "orelse", "finalbody", "handlers", "cases"):
+    for name in BLOCKS:
         if hasattr(stmt, name):
             setattr(new, name, desugared(getattr(stmt, name)))
     return [new]
@@ -42,7 +42,7 @@ def _assigns_late(test: ast.expr) -> bool:
 def _joined(op: ast.boolop, tests: list[Any], where: ast.AST) -> ast.expr:
     if len(tests) > 1:
         return placed(ast.BoolOp(op, tests), where)
-    return tests[0] if tests else placed(ast.Constant(True), where)
+    return tests[0] if tests else constant(True, where)
 
 
 def _for_effect(value: ast.BoolOp | ast.IfExp) -> ast.If:
@@ -50,10 +50,8 @@ def _for_effect(value: ast.BoolOp | ast.IfExp) -> ast.If:
     if isinstance(value, ast.IfExp):
         test, arms = value.test, [value.body, value.orelse]
     else:
-        test, arms = (
-            value.values[0],
-            [_joined(value.op, value.values[1:], value), _joined(value.op, [], value)],
-        )
+        test, *others = value.values
+        arms = [_joined(value.op, others, value), constant(True, value)]
         arms = arms if isinstance(value.op, ast.And) else arms[::-1]
     then, otherwise = (placed(ast.Expr(arm), value) for arm in arms)
     return placed(ast.If(test, [then], [otherwise]), value)
@@ -86,18 +84,15 @@ def _chain(stmt: ast.Match) -> list[ast.stmt] | None:
         tests = [_test(part, name) for part, name in pairs]
         if None in tests:
             return None
-        captures: list[ast.stmt] = [
-            placed(ast.Assign([variable(part.name, part, True)], variable(name, part)), part)
-            for part, name in pairs
-            if isinstance(part, ast.MatchAs) and part.name
-        ]
+        named = [(part, name) for part, name in pairs if isinstance(part, ast.MatchAs)]
+        captures = [assignment(part.name, variable(name, part), part) for part, name in named if part.name]
         test, body = _joined(ast.And(), tests, pattern), case.body
         if case.guard and captures:
             body = [placed(ast.If(case.guard, body, chain), pattern)]
         elif case.guard:
             test = _joined(ast.And(), [test, case.guard], pattern)
         chain = [placed(ast.If(test, captures + body, chain), pattern)]
-    return [*(placed(ast.Assign([variable(n, x, True)], x), x) for n, x in zip(names, parts)), *chain]
+    return [*map(assignment, names, parts, parts), *chain]
 
 
 def _test(pattern: ast.pattern, name: str) -> ast.expr | None:
@@ -105,11 +100,9 @@ def _test(pattern: ast.pattern, name: str) -> ast.expr | None:
     if isinstance(pattern, ast.MatchValue):
         return placed(ast.Compare(subject, [ast.Eq()], [pattern.value]), pattern)
     if isinstance(pattern, ast.MatchSingleton):
-        return placed(
-            ast.Compare(subject, [ast.Is()], [placed(ast.Constant(pattern.value), pattern)]), pattern
-        )
+        return placed(ast.Compare(subject, [ast.Is()], [constant(pattern.value, pattern)]), pattern)
     if isinstance(pattern, ast.MatchAs) and not pattern.pattern:
-        return placed(ast.Constant(True), pattern)
+        return constant(True, pattern)
     if isinstance(pattern, ast.MatchOr) and not any(isinstance(x, ast.MatchAs) for x in ast.walk(pattern)):
         tests = [_test(part, name) for part in pattern.patterns]
         return None if None in tests else _joined(ast.Or(), tests, pattern)

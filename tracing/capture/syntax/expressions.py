@@ -21,6 +21,7 @@ OPERATORS = {
     ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt",
     ast.GtE: "ge", ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }  # fmt: skip
+BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")  # the fields that hold statements
 _FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
 _READING_METHODS = {"sum": 0, "mean": 0, "prod": 0, "max": 0, "min": 0, "std": 0, "var": 0, "dot": 1}
 _LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "islice"}  # these keep a generator for later
@@ -41,12 +42,20 @@ def variable(name: str, where: ast.AST, store: bool = False) -> ast.Name:
     return placed(ast.Name(name, ast.Store() if store else ast.Load()), where)
 
 
+def constant(value: Any, where: ast.AST) -> ast.expr:
+    return placed(ast.Constant(value), where)
+
+
+def assignment(name: str, value: ast.expr, where: ast.AST) -> ast.stmt:
+    return placed(ast.Assign([variable(name, where, True)], value), where)
+
+
 def member(name: str, where: ast.AST) -> ast.expr:
     return placed(ast.Attribute(variable(HOOKS, where), name, ast.Load()), where)
 
 
 def hook(name: str, where: ast.AST, *args: Any, keywords: Sequence[ast.keyword] = ()) -> ast.expr:
-    nodes = [arg if isinstance(arg, ast.expr) else placed(ast.Constant(arg), where) for arg in args]
+    nodes = [arg if isinstance(arg, ast.expr) else constant(arg, where) for arg in args]
     return placed(ast.Call(member(name, where), nodes, list(keywords)), where)
 
 
@@ -112,25 +121,22 @@ class Expressions(ast.NodeVisitor):
 
     def place(self, node: ast.expr) -> ast.expr:
         """An expression whose value is only looked into, so that no more of it is guarded than is read."""
-        new: ast.expr
         if isinstance(node, ast.Attribute):
-            new = ast.Attribute(hook("Attributes", node, self.place(node.value)), node.attr, node.ctx)
-        elif isinstance(node, ast.Subscript):
-            new = ast.Subscript(
-                hook("Subscripts", node, self.place(node.value)), self.visit(node.slice), node.ctx
-            )
-        else:
-            return node if isinstance(node, ast.Name) else self.visit(node)
-        return ast.copy_location(new, node)
+            owner = hook("Attributes", node, self.place(node.value))
+            return ast.copy_location(ast.Attribute(owner, node.attr, node.ctx), node)
+        if isinstance(node, ast.Subscript):
+            return self._item(node, "Subscripts")
+        return node if isinstance(node, ast.Name) else self.visit(node)
 
     def operand(self, node: ast.expr, name: str = "Operands", *args: Any) -> Any:
         """An expression whose value is only read, and at once."""
         if not isinstance(node, ast.Subscript):
             return self.visit(node)
+        return hook("load", node, self._item(node, name, *args))
+
+    def _item(self, node: ast.Subscript, name: str, *args: Any) -> ast.expr:
         items = hook(name, node, self.place(node.value), *args)
-        return hook(
-            "load", node, ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
-        )
+        return ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         new = self.generic_visit(node)
@@ -184,9 +190,8 @@ class Expressions(ast.NodeVisitor):
         return ast.copy_location(ast.YieldFrom(hook("iterate", node, self.visit(node.value))), node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        return hook(
-            "binary", node, OPERATORS[type(node.op)], self.operand(node.left), self.operand(node.right)
-        )
+        operands = map(self.operand, (node.left, node.right))
+        return hook("binary", node, OPERATORS[type(node.op)], *operands)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
@@ -207,19 +212,16 @@ class Expressions(ast.NodeVisitor):
         return self._short_circuit(node, [self.visit(value) for value in node.values])
 
     def _short_circuit(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
-        result = values.pop()
+        name, result = "both" if isinstance(node.op, ast.And) else "either", values.pop()
         while values:
-            result = hook(
-                "both" if isinstance(node.op, ast.And) else "either", node, values.pop(), thunk(result)
-            )
+            result = hook(name, node, values.pop(), thunk(result))
         return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         if not can_wait(node.body, node.orelse):
             return self.generic_visit(node)
-        return hook(
-            "choose", node, self.test(node.test), thunk(self.visit(node.body)), thunk(self.visit(node.orelse))
-        )
+        arms = thunk(self.visit(node.body)), thunk(self.visit(node.orelse))
+        return hook("choose", node, self.test(node.test), *arms)
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         if not can_wait(*node.comparators[1:]):
@@ -237,30 +239,23 @@ class Expressions(ast.NodeVisitor):
             return hook("from_outside", node, node) if name == "globals" else node
         source = node.args[0] if name in _FOLDS and node.args else None
         if isinstance(source, ast.GeneratorExp | ast.ListComp) and _is_plain(source):
-            is_list = placed(ast.Constant(isinstance(source, ast.ListComp)), node)
-            return self._call(
-                "fold", node, [self._producer(source), is_list, *map(self.visit, node.args[1:])]
-            )
+            is_list = isinstance(source, ast.ListComp)
+            return self._call("fold", node, self._producer(source), is_list, *map(self.visit, node.args[1:]))
         if isinstance(source, ast.Call) and getattr(source.func, "id", None) == "map" and not source.keywords:
-            producer = self._call("mapping", source, list(map(self.visit, source.args)))
-            lazy = placed(ast.Constant(False), node)
-            return self._call("fold", node, [producer, lazy, *map(self.visit, node.args[1:])])
+            producer = self._call("mapping", source, *map(self.visit, source.args))
+            return self._call("fold", node, producer, False, *map(self.visit, node.args[1:]))
         if isinstance(node.func, ast.Attribute) and node.func.attr in _READING_METHODS:
             owner, read = node.func.value, _READING_METHODS[node.func.attr]
             if isinstance(owner, ast.Subscript):
-                method = ast.Attribute(
-                    hook("Attributes", node, self.operand(owner)), node.func.attr, ast.Load()
-                )
+                members = hook("Attributes", node, self.operand(owner))
+                method = placed(ast.Attribute(members, node.func.attr, ast.Load()), node)
                 args = [*map(self.operand, node.args[:read]), *map(self.visit, node.args[read:])]
-                return hook(
-                    "call", node, placed(method, node), *args, keywords=[*map(self.visit, node.keywords)]
-                )
-        if any(map(_is_sliced, node.args[:2])) and can_wait(node) and _called(node) not in _MESSAGES:
+                return self._call("call", node, *args, callee=method)
+        is_message = _called(node) in _MESSAGES
+        if any(map(_is_sliced, node.args[:2])) and can_wait(node) and not is_message:
             return self._call_on_slices(node)
-        call = self._call("call", node, list(map(self.visit, node.args)))
-        if _called(node) in _MESSAGES and can_wait(node):
-            return hook("quietly", node, thunk(call))
-        return call
+        call = self._call("call", node, *map(self.visit, node.args))
+        return hook("quietly", node, thunk(call)) if is_message and can_wait(node) else call
 
     def _call_on_slices(self, node: ast.Call) -> ast.expr:
         """Whether a slice is used up at once depends on the callee, so that gets a name first."""
@@ -268,17 +263,18 @@ class Expressions(ast.NodeVisitor):
         for k, arg in enumerate(node.args):
             is_placed = _is_sliced(arg) and not any(isinstance(x, ast.Starred) for x in node.args[:k])
             args.append(self.operand(arg, "argument", callee, k) if is_placed else self.visit(arg))
-        call = hook("call", node, callee, *args, keywords=[*map(self.visit, node.keywords)])
+        call = self._call("call", node, *args, callee=callee)
         return placed(ast.Call(thunk(call, callee.id), [self.visit(node.func)], []), node)
 
-    def _call(self, name: str, node: ast.Call, args: list[ast.expr]) -> ast.expr:
+    def _call(self, name: str, node: ast.Call, *args: Any, callee: ast.expr | None = None) -> ast.expr:
+        """A hook that takes the callee, these arguments and the call's keywords."""
         keywords = list(map(self.visit, node.keywords))
-        return hook(name, node, self.visit(node.func), *args, keywords=keywords)
+        return hook(name, node, callee or self.visit(node.func), *args, keywords=keywords)
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. Here `range`, `zip` and the like may give a sequence of traced length."""
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in (*_FOLDS, "super", "vars"):
-            return self._call("sequence", node, list(map(self.iterable, node.args)))
+            return self._call("sequence", node, *map(self.iterable, node.args))
         return self.visit(node)  # type: ignore[no-any-return]
 
     def items(self, loop: ast.comprehension | ast.For) -> ast.expr:
@@ -302,10 +298,9 @@ class Expressions(ast.NodeVisitor):
             # A comprehension over one item is the only expression that binds a pattern.
             item = unpacking([clause.target], variable("_gf_item", node))
             single = placed(ast.Tuple([item], ast.Load()), node)
-            bound = placed(
-                ast.ListComp(body, [ast.comprehension(self.visit(clause.target), single, [], 0)]), node
-            )
-            first = placed(ast.Subscript(bound, placed(ast.Constant(0), node), ast.Load()), node)
+            binding = ast.comprehension(self.visit(clause.target), single, [], 0)
+            bound = placed(ast.ListComp(body, [binding]), node)
+            first = placed(ast.Subscript(bound, constant(0, node), ast.Load()), node)
             body = hook("for_loop", clause.iter, self.iterable(clause.iter), thunk(first, "_gf_item"), None)
         return thunk(body, "_gf_emit")
 

@@ -35,19 +35,17 @@ class Source(NamedTuple):
         lines = [f"import {name}" for name in self.imported]
         lines += [f"def {WRAPPER}():", f" {' = '.join([HOOKS, *free])} = None"]
         lines += [f" class _____{self.owner}:"] * bool(self.owner)  # leading underscores do not count
-        lines += [
-            " " * (1 + bool(self.owner)) + ("def _gf_body(): 0" if isinstance(body, list) else "lambda: 0")
-        ]
+        depth = 2 if self.owner else 1
+        lines += [" " * depth + ("def _gf_body(): 0" if isinstance(body, list) else "lambda: 0")]
         module = ast.parse("\n".join(lines))
         place: Any = module
-        for _ in range(2 + bool(self.owner)):
+        for _ in range(depth + 1):
             place = place.body[-1]
         place = ast.copy_location(place if isinstance(body, list) else place.value, self.node)
         place.args, place.body = parameters, body
-        code: CodeType = compile(
-            module, self.code.co_filename, "exec", self.code.co_flags & _LAZY_ANNOTATIONS, True
-        )
-        for _ in range(2 + bool(self.owner)):
+        flags = self.code.co_flags & _LAZY_ANNOTATIONS
+        code: CodeType = compile(module, self.code.co_filename, "exec", flags, True)
+        for _ in range(depth + 1):
             code = inner_codes(code)[-1]
         return code
 
@@ -137,7 +135,6 @@ def _outline(code: CodeType, skipped: set[int]) -> set[Any]:
         for inner in all_codes(code)
         for step in dis.get_instructions(inner)
         if step.opname.startswith(kinds) and step.positions and step.positions.lineno not in skipped
-        if step.argval is not None
-        and not isinstance(step.argval, CodeType)
-        and "<locals>" not in step.argrepr
+        if step.argval is not None and not isinstance(step.argval, CodeType)
+        if "<locals>" not in step.argrepr
     }

@@ -3,7 +3,7 @@
 Note [Blocks]
 Each arm and loop body becomes an inner function that shares the variables of the function around it. A hook
 may then run it once, twice or not at all, and read and set the variables through its closure. A block that
-jumps returns a Exit, and what follows it becomes a block as well:
+jumps returns an Exit, and what follows it becomes a block as well:
 
     while x > 1:                 def test(): return truth(x > 1)
         if x > 9: return x       def leaves(): return leave(x)
@@ -27,9 +27,12 @@ from typing import Any
 
 from .desugaring import desugared
 from .expressions import (
+    BLOCKS,
     OPERATORS,
     Expressions,
+    assignment,
     can_wait,
+    constant,
     hook,
     member,
     parameters,
@@ -42,22 +45,22 @@ from .source import Source
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _JUMPS = (ast.Return, ast.Break, ast.Continue)
+_UNDECORATED: dict[str, Any] = {k: [] for k in ast.FunctionDef._fields if k.endswith(("list", "params"))}
 
 
 def rewrite(source: Source) -> CodeType:
-    """The function's code with hooks in it. Unless it is a generator, it returns a Exit or None."""
-    node = source.node
-    body: list[ast.stmt] = (
-        node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
-    )
-    body = body if source.code.co_flags & inspect.CO_GENERATOR else desugared(body)
+    """The function's code with hooks in it. Unless it is a generator, it returns an Exit or None."""
+    node, is_generator = source.node, bool(source.code.co_flags & inspect.CO_GENERATOR)
+    body: list[ast.stmt]
+    body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    body = body if is_generator else desugared(body)
     names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
-    rewriter = _Statements(names[0] if names else None, body, source.code)
+    rewriter = _Statements(names[0] if names else None, body, is_generator)
     prelude: list[ast.stmt] = list(rewriter.declarations)
     if own := sorted(_bound(body) - rewriter.globals - rewriter.nonlocals):
         never = placed(ast.Assign([variable(name, node, True) for name in own], member("key", node)), node)
         # It never runs, but it makes the names local, for the blocks to share.
-        prelude.append(placed(ast.If(placed(ast.Constant(False), node), [never], []), node))
+        prelude.append(placed(ast.If(constant(False, node), [never], []), node))
     return _named(source.compiled(prelude + rewriter.block(body, node)), source.code.co_name)
 
 
@@ -83,7 +86,7 @@ def _statements(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     for node in nodes:
         yield node
         if not isinstance(node, _SCOPES):
-            for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            for field in BLOCKS:
                 yield from _statements(getattr(node, field, ()))
 
 
@@ -122,15 +125,11 @@ def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
 
 
 class _Statements(Expressions):
-    def __init__(self, first_parameter: str | None, body: list[ast.stmt], code: CodeType) -> None:
+    def __init__(self, first_parameter: str | None, body: list[ast.stmt], is_generator: bool) -> None:
         super().__init__(first_parameter)
-        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
-        self.declarations = [
-            node for node in _statements(body) if isinstance(node, ast.Global | ast.Nonlocal)
-        ]
-        self.globals = {
-            name for node in self.declarations if isinstance(node, ast.Global) for name in node.names
-        }
+        self.is_generator = is_generator
+        self.declarations = [x for x in _statements(body) if isinstance(x, ast.Global | ast.Nonlocal)]
+        self.globals = {name for x in self.declarations if isinstance(x, ast.Global) for name in x.names}
         self.nonlocals = {name for node in self.declarations for name in node.names} - self.globals
         self.numbers = count()
 
@@ -166,12 +165,14 @@ class _Statements(Expressions):
             body = [placed(ast.Global(named), where), *body]
         if shared := sorted(_bound(stmts) - self.globals):
             body = [placed(ast.Nonlocal(shared), where), *body]
-        fields: dict[str, Any] = {"name": name, "args": parameters(where, *names), "body": body}
-        extras: dict[str, Any] = {
-            field: [] for field in ast.FunctionDef._fields if field.endswith(("list", "params"))
-        }
-        out.append(placed(ast.FunctionDef(**fields, **extras), where))
+        out.append(placed(ast.FunctionDef(name, parameters(where, *names), body, **_UNDECORATED), where))
         return variable(name, where)
+
+    def run(self, stmts: list[ast.stmt], out: list[ast.stmt], body: list[ast.stmt], at: ast.AST) -> ast.expr:
+        """Define a block that is already rewritten, and give the call of it."""
+        block = self.define(stmts, out, body=body)
+        assert block is not None
+        return placed(ast.Call(block, [], []), at)
 
     def flow(self, stmt: ast.stmt, out: list[ast.stmt]) -> ast.expr:
         """The expression that runs a statement and gives its Exit."""
@@ -183,18 +184,14 @@ class _Statements(Expressions):
             arms = self.define(stmt.body, out), self.define(stmt.orelse, out)
             return hook("branch", stmt, self.test(stmt.test), *arms)
         if isinstance(stmt, ast.For):
-            bind = ast.copy_location(
-                ast.Assign([stmt.target], variable("_gf_item", stmt.target)), stmt.target
-            )
-            body = self.define([bind, *stmt.body], out, "_gf_item")
+            bind = ast.Assign([stmt.target], variable("_gf_item", stmt.target))
+            body = self.define([ast.copy_location(bind, stmt.target), *stmt.body], out, "_gf_item")
             return hook("for_loop", stmt, self.iterable(stmt.iter), body, self.define(stmt.orelse, out))
         if isinstance(stmt, ast.While):
             answer: ast.stmt = placed(ast.Return(self.test(stmt.test)), stmt)
             test = self.define([placed(ast.Expr(stmt.test), stmt)], out, body=[answer])
             return hook("while_loop", stmt, test, self.define(stmt.body, out), self.define(stmt.orelse, out))
-        whole = self.define([stmt], out, body=self.simple(stmt))
-        assert whole is not None
-        return placed(ast.Call(whole, [], []), stmt)
+        return self.run([stmt], out, self.simple(stmt), stmt)
 
     def rebindings(self, stmt: ast.stmt) -> list[ast.stmt]:
         """The checks that go before a statement which assigns to a global or nonlocal name."""
@@ -227,43 +224,32 @@ class _Statements(Expressions):
         return self.compound(node, target=self.visit(node.target), iter=self.items(node))
 
     def visit_With(self, node: ast.With) -> Any:
-        items = [
-            ast.withitem(
-                hook("manager", node, self.visit(item.context_expr)),
-                item.optional_vars and self.visit(item.optional_vars),
-            )
-            for item in node.items
-        ]
+        items = [self.generic_visit(item) for item in node.items]
+        for item in items:
+            item.context_expr = hook("manager", node, item.context_expr)
         return self.compound(node, items=items)
 
     def visit_Match(self, node: ast.Match) -> Any:
         cases = [self.compound(case, guard=case.guard and self.test(case.guard)) for case in node.cases]
         patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
-        by_identity = any(
-            isinstance(part, ast.MatchSingleton) and part.value is not None for part in patterns
-        )
-        return self.compound(
-            node, subject=hook("matched", node, self.visit(node.subject), by_identity), cases=cases
-        )
+        by_identity = any(isinstance(x, ast.MatchSingleton) and x.value is not None for x in patterns)
+        subject = hook("matched", node, self.visit(node.subject), by_identity)
+        return self.compound(node, subject=subject, cases=cases)
 
     def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
         out: list[ast.stmt] = []
         new = self.compound(node, handlers=[self.compound(handler) for handler in node.handlers])
         if node.orelse and _jumps(node.body) and not self.is_generator:
-            flow = placed(ast.Call(self.define(node.body, out, body=new.body), [], []), node)  # type: ignore[arg-type]
-            new.body = [placed(ast.Assign([variable("_gf_flow", node, True)], flow), node)]
-            then = hook(
-                "proceed", node, variable("_gf_flow", node), self.define(node.orelse, out, body=new.orelse)
-            )
-            new.orelse = [placed(ast.Return(then), node)]
+            new.body = [assignment("_gf_flow", self.run(node.body, out, new.body, node), node)]
+            rest = self.define(node.orelse, out, body=new.orelse)
+            new.orelse = [placed(ast.Return(hook("proceed", node, variable("_gf_flow", node), rest)), node)]
         if _jumps(node.finalbody) and not self.is_generator:
             watch = hook("swallowing", node.finalbody[0], member("Anything", node))
             new.body = [placed(ast.With([ast.withitem(watch, None)], new.body), node)]
-            flow = placed(ast.Call(self.define(node.finalbody, out, body=new.finalbody), [], []), node)  # type: ignore[arg-type]
+            flow = self.run(node.finalbody, out, new.finalbody, node)
             test = placed(ast.NamedExpr(variable("_gf_last", node, True), hook("decided", node, flow)), node)
-            new.finalbody = [
-                placed(ast.If(test, [placed(ast.Return(variable("_gf_last", node)), node)], []), node)
-            ]
+            jump = placed(ast.Return(variable("_gf_last", node)), node)
+            new.finalbody = [placed(ast.If(test, [jump], []), node)]
         if node.handlers:
             caught = [handler.type or member("Anything", node) for handler in node.handlers]
             watch = hook("Catching", node.handlers[0], thunk(placed(ast.Tuple(caught, ast.Load()), node)))
@@ -311,22 +297,19 @@ class _Statements(Expressions):
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
-        def assign(target: ast.expr, value: ast.expr) -> ast.stmt:
-            return placed(ast.Assign([target], value), node)
-
         target: Any = copy.copy(node.target)
         out = []
         if not isinstance(target, ast.Name):  # the container and the key are evaluated once
-            out.append(assign(variable("_gf_owner", node, True), self.place(target.value)))
+            out.append(assignment("_gf_owner", self.place(target.value), node))
             target.value = variable("_gf_owner", node)
         if isinstance(target, ast.Subscript):
             key = placed(ast.Subscript(member("key", node), self.visit(target.slice), ast.Load()), node)
-            out.append(assign(variable("_gf_key", node, True), key))
+            out.append(assignment("_gf_key", key, node))
             target.slice = variable("_gf_key", node)
         old = copy.copy(target)
         old.ctx = ast.Load()
         value = hook("in_place", node, OPERATORS[type(node.op)], self.operand(old), self.operand(node.value))
-        return [*out, assign(self.visit(target), value)]
+        return [*out, placed(ast.Assign([self.visit(target)], value), node)]
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
         new = self.generic_visit(node)
