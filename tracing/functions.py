@@ -125,10 +125,9 @@ def _trace_call(
                 raise trace.failure
             readings = (Arguments.of(args, kwargs, how) for how in (Subclasses.TRY, Subclasses.KEEP))
             if not any(_same(after, arguments, leaves) for after in readings):
+                message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
-                raise refusal(
-                    ErrorCode.SIDE_EFFECT, "the function changes a container it was given", hint, at
-                )
+                raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
             trace.at = at
             outputs: list[Any] = []
             result = flatten(returned, outputs)
@@ -138,10 +137,9 @@ def _trace_call(
             shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
             _require_certain(scope, shared)
             if not passed.issuperset(shared):
+                message = "the function changes an array that it captured"
                 hint = "pass the array as an argument, or return the new value"
-                raise refusal(
-                    ErrorCode.SIDE_EFFECT, "the function changes an array that it captured", hint, at
-                )
+                raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
             results += [cell.value for cell in [*(leaves[k].cell for k in changed), *shared]]
         finally:
             undo(scope)

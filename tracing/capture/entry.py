@@ -83,9 +83,8 @@ def _require_constant(x: Any, at: Location) -> None:
     if isinstance(x, Marker):
         x.refuse()
     if isinstance(x, str) and PLACEHOLDER in str.__str__(x):
-        raise refusal(
-            ErrorCode.UNSUPPORTED_TYPE, "a string is made of a traced value", "return the number", at
-        )
+        message = "a string is made of a traced value"
+        raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, "return the number", at)
     if is_iterator(x) or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
         hint = "return tuples, lists, dicts or dataclasses, or register the class with gf.tree.register"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {type(x).__name__} cannot be returned", hint, at)

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ...base.errors import ErrorCode, TransformError
+from ...base.errors import TransformError
 from ..core.decisions import Restart
-from ..core.trace import current, here, refusal
+from ..core.trace import control_refusal, current, here
 from ..core.traced import stand_ins
 from ..policy.code import is_users_class
 from ..policy.objects import CONTAINERS, is_iterator, is_record
@@ -164,7 +164,7 @@ def matched(subject: Any, by_identity: bool) -> Any:
         if isinstance(x, Clash):
             x.refuse()
         if by_identity and isinstance(x, bool):
-            raise refusal(ErrorCode.CONTROL_FLOW, "this pattern needs the value of a traced bool", "use `if`")
+            raise control_refusal("this pattern needs the value of a traced bool", "use `if`")
     return subject
 
 

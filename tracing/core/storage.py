@@ -31,7 +31,7 @@ from ...base.errors import ErrorCode, Location
 from ...base.types import Array, Shape
 from ...ir.program import Value
 from ...ir.window import Window
-from .trace import Scope, current, here, refusal, thread
+from .trace import Scope, control_refusal, current, here, refusal, thread
 
 
 class Stale(NamedTuple):
@@ -83,14 +83,13 @@ class Cell:
     @property
     def value(self) -> Value:
         if isinstance(self.contents, Stale):
-            trace, (written, sites) = current(), self.contents
-            trace.retry_without(*sites)
-            raise refusal(
-                ErrorCode.CONTROL_FLOW,
+            written, sites = self.contents
+            message = (
                 f"whether this array saw the write at {written} depends on run-time values, since the "
-                f"arrays may or may not share memory after {', '.join(sorted(map(str, sites)))}",
-                "take a .copy() there, so that each name has an array of its own",
+                f"arrays may or may not share memory after {', '.join(sorted(map(str, sites)))}"
             )
+            hint = "take a .copy() there, so that each name has an array of its own"
+            raise control_refusal(message, hint, without=sites)
         return self.contents
 
     def hold(self, contents: Value | Stale) -> None:
@@ -102,11 +101,8 @@ class Cell:
 
     def assign(self, value: Value) -> None:
         if self.outside or any(twin.outside for twin in self.twins):
-            raise refusal(
-                ErrorCode.SIDE_EFFECT,
-                "this changes an array from outside the call",
-                "change a .copy() and return the new value, or pass the array as an argument",
-            )
+            hint = "change a .copy() and return the new value, or pass the array as an argument"
+            raise refusal(ErrorCode.SIDE_EFFECT, "this changes an array from outside the call", hint)
         self.hold(value)
         for guess in [*self.guesses, *filter(None, [self.made_on])]:
             current().c_order_from = min(current().c_order_from, guess.rank)

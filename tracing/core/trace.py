@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -224,11 +224,18 @@ def refusal(code: ErrorCode, message: str, hint: str, at: Location | None = None
     return error
 
 
+def control_refusal(
+    message: str, hint: str, at: Location | None = None, without: Collection[Location] = ()
+) -> TransformError:
+    """Of traced control flow. Unless that has been tried, the trace starts over `without` these sites."""
+    if without:
+        current().retry_without(*without)
+    return refusal(ErrorCode.CONTROL_FLOW, message, hint, at)
+
+
 def escaped(scope: Scope | None = None) -> TransformError:
     if thread.trace and scope and scope.site:  # it left a region in an object that is not joined
         thread.trace.retry_without(scope.site)
-    return refusal(
-        ErrorCode.ESCAPED_VALUE,
-        "a traced value is used outside the call, or the thread, that made it",
-        "return the value from the transformed function instead of storing it",
-    )
+    message = "a traced value is used outside the call, or the thread, that made it"
+    hint = "return the value from the transformed function instead of storing it"
+    return refusal(ErrorCode.ESCAPED_VALUE, message, hint)

@@ -21,7 +21,7 @@ from .known import evaluate
 from .registry import unsupported
 from .shells import with_items
 from .storage import Cell, Layout, Reshaped, View, ViewChain
-from .trace import escaped, refusal, thread
+from .trace import control_refusal, escaped, refusal, thread
 from .unfollowed import culprit
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
@@ -153,9 +153,10 @@ class Traced(StandIn):
     def refuse_if_joined(self, what: str) -> None:
         """Before a write fails: after a join, NumPy may have allowed it on another path."""
         if self.cell.sites and thread.trace:
-            thread.trace.retry_without(*self.cell.sites)
             message = f"this writes to what is {what} on one path, and may be a writable array on another"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "assign a new value to the name") from None
+            raise control_refusal(
+                message, "assign a new value to the name", without=self.cell.sites
+            ) from None
 
     def _needed(self, code: ErrorCode, what: str, hint: str, floats: bool = False) -> Any:
         value = self.known(floats)
@@ -181,9 +182,8 @@ class Traced(StandIn):
         return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
 
     def _converted(self, to: str) -> Any:
-        return self._needed(
-            ErrorCode.UNSUPPORTED_OP, f"conversion to {to}", "use NumPy functions on it directly"
-        )
+        hint = "use NumPy functions on it directly"
+        return self._needed(ErrorCode.UNSUPPORTED_OP, f"conversion to {to}", hint)
 
     def __int__(self) -> int:
         return int(self._converted("int"))

@@ -7,7 +7,7 @@ from functools import partial
 from types import CellType
 from typing import Any, NamedTuple, TypeAlias
 
-from ....base.errors import ErrorCode, Location
+from ....base.errors import Location
 from ....base.forms import Kind, Leaf, Static
 from ....base.types import FLAG
 from ....ir.intervals import hull
@@ -16,7 +16,7 @@ from ....ir.program import Block, Const, Value
 from ...core.decisions import Unroll
 from ...core.operands import value_of
 from ...core.storage import Cell, Stale
-from ...core.trace import Scope, current, here, refusal
+from ...core.trace import Scope, control_refusal, current, here
 from ...core.traced import Traced, wrap
 from ..state.identity import doubt
 from ..state.markers import ABSENT, UNBOUND, Clash, Gap
@@ -91,7 +91,7 @@ def result_of(flow: Exit | None, at: Location | None = None) -> Any:
     falls = flow.falls if type(flow.falls) is bool else flow.falls.known()
     if falls is None:
         hint = "end the function with a `return` or a `raise`"
-        raise refusal(ErrorCode.CONTROL_FLOW, "the function returns a value on only some paths", hint, at)
+        raise control_refusal("the function returns a value on only some paths", hint, at)
     return None if falls else _usable(flow.value, at)
 
 
@@ -113,9 +113,8 @@ def fork(flag: Traced, then: Callable[[], Any], otherwise: Callable[[], Any], ro
     if Unroll(site) in trace.decisions and (known := flag.known()) is not None:
         return then() if known else otherwise()
     if forks[site] >= MAX_RECURSION:
-        trace.retry_without(site)
         message = "the depth of this recursion depends on traced values"
-        raise refusal(ErrorCode.CONTROL_FLOW, message, "write it as a loop, or use gf.Tape")
+        raise control_refusal(message, "write it as a loop, or use gf.Tape", without=[site])
     before, endings = Snapshot(roots), []
     forks[site] += 1
     try:

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.errors import ErrorCode, Location
+from ....base.errors import Location
 from ....base.forms import Kind, Leaf, Static
 from ....base.types import FLAG, INDEX, Type
 from ....ir.intervals import index_interval
@@ -29,7 +29,7 @@ from ....ir.window import Window
 from ...core.decisions import CarryTail, FixCount, Unroll
 from ...core.known import count_trips, last_carry, may_overflow, will_overflow
 from ...core.storage import Cell, Stale
-from ...core.trace import Scope, current, refusal
+from ...core.trace import Scope, control_refusal, current
 from ...core.traced import Traced, TracedArray, stand_ins, wrap
 from ...policy.objects import ATOMS
 from ..state.identity import doubt
@@ -143,7 +143,7 @@ class Rolling:
 
     def _refusal(self, message: str) -> Exception:
         hint = "keep what changes in numbers and arrays of fixed shape, or use gf.Tape"
-        return refusal(ErrorCode.CONTROL_FLOW, message, hint, self.site)
+        return control_refusal(message, hint, self.site)
 
     def _forms(self) -> list[Leaf]:
         return [form for template in (self.flow, *self.templates.values()) for form in slots(template)]

@@ -28,7 +28,7 @@ from ....ir.program import Const, Value
 from ...core.decisions import Decision, Unroll
 from ...core.operands import value_of
 from ...core.storage import Cell, Layout, Stale
-from ...core.trace import Raises, current, refusal
+from ...core.trace import Raises, control_refusal, current
 from ...core.traced import Traced, TracedArray, is_plain_array
 from ...policy.objects import is_record
 from ..state.exposure import Exposure
@@ -314,6 +314,5 @@ def require_unwatched(start: int = 0, stop: int | None = None, retry: bool = Tru
     """See Note [Joined objects]."""
     for holder, held, site in session().watched[start:stop]:
         if differences(holder, held, contents(holder)):
-            current().retry_without(*[site] * retry)
             message = f"a {type(holder).__name__} is changed that may or may not be the one chosen here"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "make a new one instead of changing it", site)
+            raise control_refusal(message, "make a new one instead of changing it", site, [site] * retry)

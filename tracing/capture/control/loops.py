@@ -17,7 +17,7 @@ from ....base.errors import ErrorCode, Location, TransformError
 from ....ir.ops import ENDLESS
 from ...core.decisions import Restart, Unroll
 from ...core.operands import value_of
-from ...core.trace import current, here, refusal
+from ...core.trace import control_refusal, current, here, refusal
 from ...core.traced import Traced
 from ..state.session import session
 from ..state.snapshots import contents, differences
@@ -131,7 +131,7 @@ def _if_present(items: list[Any], every: Indexed, body: Thunk, position: Any) ->
         session().hooks.truth(whole.mask[position]), lambda: body(every.at(position)), None, [body, items]
     )
     if sparse(items) is not whole:
-        raise refusal(ErrorCode.CONTROL_FLOW, "this loop changes the list that it runs over", "change a copy")
+        raise control_refusal("this loop changes the list that it runs over", "change a copy")
     return flow
 
 
@@ -194,7 +194,7 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
         may_be_shared = sequence is None and (type(items) is GeneratorType or items is iterable)
         if may_be_shared and flow.falls is not True:
             message = "how far this iterator is advanced depends on traced values"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "make a list of its items first")
+            raise control_refusal(message, "make a list of its items first")
         if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > _SHORT:
             trace.require_room(so_far * operator.length_hint(items) // trips)
         item = next(items, attempts)

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from types import MemberDescriptorType, TracebackType
 from typing import Any
 
-from ....base.errors import ErrorCode, InvalidIR, Location, TransformError
+from ....base.errors import InvalidIR, Location, TransformError
 from ....base.forms import Kind
 from ....base.types import FLOAT64, Type
 from ....ir.elementwise import Elementwise
 from ....ir.ops import Callback, Check
 from ....ir.program import Block, Stmt, Value, number_in
-from ...core.trace import current, here, place_of, refusal
+from ...core.trace import control_refusal, current, here, place_of
 from ...core.traced import Traced, substitute
 from ..state.session import session
 from ..state.text import Text, quietly
@@ -54,9 +54,8 @@ def can_wait(error: Exception) -> bool:
 
 def require_unhandled() -> None:
     if site := current().unwinding:
-        current().retry_without(site)
         message = "an error that is raised here on only some paths or trips is handled further out"
-        raise refusal(ErrorCode.CONTROL_FLOW, message, "test for the condition with `if`", site)
+        raise control_refusal(message, "test for the condition with `if`", site, without=[site])
 
 
 @contextlib.contextmanager
@@ -163,5 +162,5 @@ class Catching:
             if self._could_catch(stmt):
                 message = f"this handler could catch an error of {stmt.at}, which is not known while tracing"
                 hint = "test for the condition with `if`, or catch the error outside the transformed function"
-                raise refusal(ErrorCode.CONTROL_FLOW, message, hint, self.at)
+                raise control_refusal(message, hint, self.at)
         return self.inner.__exit__(*exception)

@@ -42,10 +42,8 @@ class _Replay:
             self.function(*(x.item() for x in numbers))
         except (ArithmeticError, ValueError) as error:
             return error.with_traceback(None)
-        message, hint = (
-            "this power of a negative number is complex",
-            "take the power of abs(x), or test the sign",
-        )
+        message = "this power of a negative number is complex"
+        hint = "take the power of abs(x), or test the sign"
         return TransformError(ErrorCode.UNSUPPORTED_TYPE, message, self.at, hint)
 
 

@@ -69,8 +69,7 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     require_unsearched(function, args)
     is_registering = name == "register" and name_of(function).startswith(("functools.", "abc."))
     if (is_registering or (type(owner) is ContextVar and name != "get")) and (site := current().scope.site):
-        current().retry_without(site)
-        raise unjoinable(owner or function, "is changed")
+        raise unjoinable(owner or function, "is changed", site)
     if name in CHANGING and isinstance(owner, (*CONTAINERS, bytearray)) | is_record(owner):
         require_own(owner)
     elif name in CHANGING or name.startswith(("heap", "insort")):

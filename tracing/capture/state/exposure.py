@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.errors import ErrorCode, TransformError
+from ....base.errors import ErrorCode
 from ....base.guards import look_up, members
 from ...core.registry import name_of
 from ...core.trace import refusal
@@ -44,13 +44,6 @@ _CALLING_NO_METHODS = (
     "types",
     "typing",
 )  # their classes leave a subclass alone
-
-
-def unknown_object(x: Any) -> TransformError:
-    message = f"a {type(x).__name__} from outside the call keeps its state where it cannot be checked"
-    return refusal(
-        ErrorCode.UNSUPPORTED_TYPE, message, "read what is needed before the call, and pass that in"
-    )
 
 
 class Exposure:
@@ -170,7 +163,10 @@ class Exposure:
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else outside.parts_of(x)
             if state.unknown and x in outside and (self._is_named or self._strict):
-                raise unknown_object(state.unknown[0])
+                name = type(state.unknown[0]).__name__
+                message = f"a {name} from outside the call keeps its state where it cannot be checked"
+                hint = "read what is needed before the call, and pass that in"
+                raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)
             self.sealed.append(x)
             yield from state.references
         elif type(x).__module__ == "decimal":
@@ -186,9 +182,8 @@ class Exposure:
                 outside.reach(x.registry)  # type: ignore[attr-defined]
                 yield x.registry  # type: ignore[attr-defined]
         elif callable(x) and self._names and (self._is_named or self._strict) and code_of(x) in _UNGUARDED:
-            message = (
-                f"{name_of(x)} may be called by code that is not followed, so what it reads is not checked"
-            )
+            name = name_of(x)
+            message = f"{name} may be called by code that is not followed, so what it reads is not checked"
             raise refusal(ErrorCode.UNSUPPORTED_OP, message, "call it beforehand, and pass the result in")
         if is_record(x) or is_users_class(type(x)):
             self._own(x, attributes(x) if not is_sealed(x) else {})

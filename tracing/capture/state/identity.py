@@ -16,7 +16,7 @@ A *double* takes an object's place in a second trace of a call, and must be take
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -30,14 +30,12 @@ from ....base.types import BOOL
 from ...core import trees
 from ...core.assumptions import assumed
 from ...core.operands import value_of
-from ...core.trace import Raises, current, here, refusal
+from ...core.trace import Raises, control_refusal, current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.objects import ATOMS, CONTAINERS, compares_by_identity, is_record
 from .outside import attributes
 from .session import Copy, session
 from .snapshots import reachable
-
-_BY_POSITION = "compare positions instead, as `enumerate` and `np.argmax` give them"
 
 
 class Doubles(NamedTuple):
@@ -109,11 +107,15 @@ def _sites(*objects: Any) -> list[Location]:
     return [site for site in found if site]
 
 
-def _refuse(sites: Iterable[Location]) -> NoReturn:
-    current().retry_without(*sites)
-    raise refusal(
-        ErrorCode.CONTROL_FLOW, "whether these are one object depends on run-time values", _BY_POSITION
-    )
+def _refuse(sites: Collection[Location]) -> NoReturn:
+    message = "whether these are one object depends on run-time values"
+    hint = "compare positions instead, as `enumerate` and `np.argmax` give them"
+    raise control_refusal(message, hint, without=sites)
+
+
+def _refuse_where(condition: Any, code: ErrorCode, message: str, hint: str) -> None:
+    """At run time."""
+    current().check(value_of(condition), Raises(partial(TransformError, code, at=here(), hint=hint), message))
 
 
 def same(a: Any, b: Any) -> bool:
@@ -126,7 +128,7 @@ def same(a: Any, b: Any) -> bool:
     for x, other in (a, b), (b, a):
         if type(x) is Traced and x.dtype == BOOL and not x.cell.given and isinstance(other, bool):
             message = "`is` tells a NumPy bool from a Python one, which this may be on some path"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "test the value itself: `if ok`, or `if not ok`")
+            raise control_refusal(message, "test the value itself: `if ok`, or `if not ok`")
     if isinstance(a, TracedArray) and isinstance(b, TracedArray):
         if b.cell in a.cell.twins:
             _refuse(a.cell.sites | b.cell.sites)
@@ -170,15 +172,13 @@ def same_item(a: Any, b: Any) -> bool:
     """`a is b`, where `==` decides otherwise. So it matters only for what may differ from itself."""
     if original(a) is original(b) or (isinstance(a, TracedArray) and a.size != 1):
         return same(a, b)
-    if all(isinstance(x, float | np.floating | TracedArray) and np.size(x) == 1 for x in (a, b)) and _sites(
-        a, b
-    ):
+    are_floats = all(isinstance(x, float | np.floating | TracedArray) and np.size(x) == 1 for x in (a, b))
+    if are_floats and _sites(a, b) and all(isinstance(x, Traced) or x != x for x in (a, b)):
         message = (
             "whether these two NaNs are one object is not known, and a container would take that as equal"
         )
-        error = partial(TransformError, ErrorCode.CONTROL_FLOW, at=here(), hint="test with math.isnan first")
-        if all(isinstance(x, Traced) or x != x for x in (a, b)):
-            current().check(value_of(np.all((a != a) & (b != b))), Raises(error, message))
+        are_nans = np.all((a != a) & (b != b))
+        _refuse_where(are_nans, ErrorCode.CONTROL_FLOW, message, "test with math.isnan first")
     return False
 
 
@@ -230,9 +230,8 @@ def _require_distinct(a: Any, b: Any) -> None:
             hint = "pass a flag or a position that says so, and compare that"
             if a.__class__ is not float:
                 raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
-            error = partial(TransformError, ErrorCode.UNSUPPORTED_OP, at=here(), hint=hint)
             may_be_one = (a == b) | ((a != a) & (b != b))  # floats that differ are two objects
-            current().check(value_of(may_be_one), Raises(error, message))
+            _refuse_where(may_be_one, ErrorCode.UNSUPPORTED_OP, message, hint)
             return
 
 

@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....base.errors import ErrorCode
+from ....base.errors import Location
 from ....base.guards import members
 from ....ir.program import Const, Value
 from ...core.storage import Cell, Stale, undo
-from ...core.trace import Scope, current, refusal
+from ...core.trace import Scope, control_refusal
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users
 from ...policy.objects import ATOMS, CONTAINERS, is_iterator, is_random, is_record, is_sealed, is_terminal
@@ -196,7 +196,7 @@ class Snapshot:
                 self.holders[id(x)] = x, contents(x)
             elif is_iterator(x):
                 message = "an iterator is used under control flow that depends on traced values"
-                raise refusal(ErrorCode.CONTROL_FLOW, message, "index an array instead")
+                raise control_refusal(message, "index an array instead")
             elif _is_sealed(x):
                 self.sealed.append(SealedState(x, watching=True))
                 if self.sealed[-1].unknown:
@@ -229,20 +229,19 @@ class Snapshot:
                     reshaped = holder
         changed = [state.subject for state in self.sealed if state.has_changed()]
         changed += [x for x, old in self.built_in if not all(map(operator.is_, old, _built_in_parts(x)))]
-        for x in changed:
-            if scope.site:  # start over, as it may not be possible to put the object back
-                session().is_spoilt = True
-                current().retry_without(scope.site)
-            raise unjoinable(x, "is changed")
+        if changed:
+            session().is_spoilt |= bool(scope.site)  # it may not be possible to put the object back
+            raise unjoinable(changed[0], "is changed", scope.site)
         if reshaped is not None and strict:
             message = f"what a {type(reshaped).__name__} contains depends on traced values"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
+            raise control_refusal(message, "give it all its entries beforehand")
         return ending
 
 
-def unjoinable(x: Any, what: str) -> Exception:
+def unjoinable(x: Any, what: str, site: Location | None = None) -> Exception:
     message = f"a {type(x).__name__} {what} under control flow that depends on traced values"
-    return refusal(ErrorCode.CONTROL_FLOW, message, "keep what changes in numbers and arrays, or use gf.Tape")
+    hint = "keep what changes in numbers and arrays, or use gf.Tape"
+    return control_refusal(message, hint, without=[site] if site else [])
 
 
 def is_local(function: FunctionType) -> bool:

@@ -67,9 +67,8 @@ class Rows(Marker):
         )
 
     def refuse(self, at: Location | None = None) -> NoReturn:
-        Clash(
-            "a list that a long loop built is used in a way that is not followed", Unroll(self.site)
-        ).refuse()
+        reason = "a list that a long loop built is used in a way that is not followed"
+        Clash(reason, Unroll(self.site)).refuse()
 
 
 def leaf_form(x: Any) -> Leaf | None:
