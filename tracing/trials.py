@@ -24,6 +24,7 @@ from .capture.state.session import session
 from .core.boundaries import untraced
 from .core.trace import Trace, current
 from .core.traced import Traced, plain
+from .policy.sealed import refill
 
 _FILLS = (0.5, 2.0, 100.0)  # for the floats that are not known, one trial each
 _MOST_LINES = 1_000_000
@@ -49,8 +50,7 @@ def attempt() -> Iterator[list[Exception]]:
         while len(trace.definitions) > count:
             trace.definitions.popitem()
         for state, old in saved:
-            state.clear()
-            (state.extend if isinstance(state, list) else state.update)(old)
+            refill(state, old)
 
 
 def tried(function: Callable[..., Any], inputs: Sequence[Traced]) -> Any:

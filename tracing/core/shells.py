@@ -77,15 +77,18 @@ def is_left_out(cls: type, name: str) -> bool:
     return is_cache
 
 
-def attributes(x: Any) -> dict[str, Any]:
-    """What an instance stores by name, in its dict and in its slots."""
-    cls: Any = type(x)
-    own = instance_dict(x)
-    found = {} if own is x else dict(own)
-    for name, slot in slots_of(cls).items():
+def in_slots(x: Any) -> dict[str, Any]:
+    found = {}
+    for name, slot in slots_of(type(x)).items():
         with suppress(AttributeError):
             found[name] = slot.__get__(x)
     return found
+
+
+def attributes(x: Any) -> dict[str, Any]:
+    """What an instance stores by name, in its dict and in its slots."""
+    own = instance_dict(x)
+    return in_slots(x) if own is x else {**own, **in_slots(x)}
 
 
 def take_apart(x: Any, caches: bool = False) -> tuple[list[Any], Shell]:

@@ -26,6 +26,7 @@ from .objects import CONTAINERS, Holds, holds, is_random, is_terminal
 
 _ARRAYS = (np.ndarray, np.memmap)
 _COMPARED_WHOLE = 1 << 20  # bytes of a file
+_BY_VALUE = ("numpy", "datetime", "decimal", "fractions", "pathlib", "builtins", "re", "zoneinfo")
 
 
 def _token(*parts: Any) -> tuple[Any, ...]:
@@ -52,9 +53,7 @@ class SealedState(pickle.Pickler):
         self.memory: list[Any] = [x] * (type(x) is bytearray)  # the arrays and buffers
         self._seen: dict[int, tuple[int, Any]] = {}
         self._filled: dict[int, set[str]] = {}  # the attributes of each part that hold something
-        self._undo: list[Callable[[], Any]] = (
-            [partial(_refill, x, copy(x))] if watching and self.memory else []
-        )
+        self._undo: list[Callable[[], Any]] = [partial(refill, x, copy(x)) for x in self.memory if watching]
         try:
             self.dump(x)
         except (ValueError, RecursionError):  # a container that holds itself
@@ -114,7 +113,7 @@ class SealedState(pickle.Pickler):
     def _array(self, x: np.ndarray[Any, Any]) -> tuple[Any, ...]:
         self.memory.append(x)
         if self._watching:
-            self._undo.append(partial(_refill, x, x.copy()))
+            self._undo.append(partial(refill, x, x.copy()))
         if x.dtype.hasobject:  # as StringDType has too
             return _token(x.shape, x.tolist())
         if not self._data:
@@ -129,9 +128,8 @@ class SealedState(pickle.Pickler):
         try:
             with memoryview(x) as view:
                 self.memory.append(x)
-                self.unknown += [x] * bool(
-                    set("&PzZO") & set(re.sub(":.*?:|Z[fdg]", "", view.format))
-                )  # pointers
+                has_pointers = not set("&PzZO").isdisjoint(re.sub(":.*?:|Z[fdg]", "", view.format))
+                self.unknown += [x] * has_pointers
                 if self._watching and not view.readonly:
                     self._undo.append(partial(_rewrite, x, view.tobytes()))
                 return _token(view.format, view.shape, self._data and view.tobytes())
@@ -139,10 +137,9 @@ class SealedState(pickle.Pickler):
             return None
 
     def _reduced(self, x: Any) -> tuple[Any, ...]:
-        for prefix, canonical in _CANONICAL.items():
-            if (self._watching or self._earlier) and type(x).__module__.startswith(prefix):
-                self._remember(x)
-                return _token(type(x), canonical(x))
+        if (self._watching or self._earlier) and type(x).__module__.startswith("scipy.sparse._"):
+            self._remember(x)
+            return _token(type(x), _sparse_entries(x))
         has_dict = hasattr(x, "__dict__")  # asking may make one, which would look like a change afterwards
         try:
             reduced = x.__reduce_ex__(4)
@@ -164,12 +161,9 @@ class SealedState(pickle.Pickler):
     def _remember(self, x: Any, state: Any = None) -> None:
         if not self._watching:
             return
-        if (own := getattr(x, "__dict__", None)) is not None and type(own) is dict:
-            for part in (
-                own,
-                *(part for part in own.values() if isinstance(part, (*CONTAINERS, np.ndarray))),
-            ):
-                self._undo.append(partial(_refill, part, copy(part)))
+        if type(own := getattr(x, "__dict__", None)) is dict:
+            mutable = [part for part in own.values() if isinstance(part, (*CONTAINERS, np.ndarray))]
+            self._undo += [partial(refill, part, copy(part)) for part in (own, *mutable)]
         if state is not None and not own and hasattr(x, "__setstate__"):
             self._undo.append(partial(x.__setstate__, state))
 
@@ -177,9 +171,8 @@ class SealedState(pickle.Pickler):
         """A cache is private or a property's, and starts out absent or empty."""
         if not (self._watching or self._earlier):
             return state
-        tables = [
-            k for k, v in state.items() if type(v) is dict and not (v or hasattr(type(x), str(k).lstrip("_")))
-        ]
+        tables = [k for k, v in state.items() if type(v) is dict and not v]
+        tables = [k for k in tables if not hasattr(type(x), str(k).lstrip("_"))]
         empty = [k for k, v in state.items() if v is None or k in tables or "cache" in str(k)]
         filled = self._filled[id(x)] = state.keys() - empty
         filled = self._earlier._filled.get(id(x), filled) if self._earlier else filled
@@ -187,9 +180,10 @@ class SealedState(pickle.Pickler):
         return {k: v for k, v in state.items() if k in filled or is_plain[k]}
 
 
-def _refill(target: Any, saved: Any) -> None:
-    if isinstance(target, np.ndarray):
-        target[...] = saved
+def refill(target: Any, saved: Any) -> None:
+    """Make an array, a buffer or a container hold what a copy of it holds."""
+    if isinstance(target, np.ndarray | bytearray | array):
+        target[... if isinstance(target, np.ndarray) else slice(None)] = saved  # type: ignore[index,call-overload,unused-ignore]
     else:
         target.clear()
         (target.update if isinstance(target, dict | set) else target.extend)(saved)
@@ -209,10 +203,6 @@ def _sparse_entries(matrix: Any) -> Any:
     entries = matrix.copy().tocoo()
     entries.sum_duplicates()
     return entries.shape, entries.data, entries.coords
-
-
-_CANONICAL = {"scipy.sparse._": _sparse_entries}
-_BY_VALUE = ("numpy", "datetime", "decimal", "fractions", "pathlib", "builtins", "re", "zoneinfo")
 
 
 def fingerprint(x: Any) -> bytes:

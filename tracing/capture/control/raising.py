@@ -12,7 +12,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import MemberDescriptorType, TracebackType
+from types import TracebackType
 from typing import Any
 
 from ....base.errors import InvalidIR, Location, TransformError
@@ -21,6 +21,7 @@ from ....base.types import FLOAT64, Type
 from ....ir.elementwise import Elementwise
 from ....ir.ops import Callback, Check
 from ....ir.program import Block, Stmt, Value, number_in
+from ...core.shells import slots_of
 from ...core.trace import control_refusal, current, here, place_of
 from ...core.traced import Traced, substitute
 from ..state.session import session
@@ -104,19 +105,14 @@ def raise_where(condition: Value, error: BaseException) -> None:
             texts.append(x)
         return x
 
-    slots = [k for cls in type(error).__mro__ if hasattr(cls, "__slots__") for k in _members(cls)]
-    attributes = {name: getattr(error, name) for name in slots if hasattr(error, name)} | vars(error)
-    state = substitute((error.args, attributes), as_text)
+    attributes = {name: getattr(error, name) for name in slots_of(type(error)) if hasattr(error, name)}
+    state = substitute((error.args, attributes | vars(error)), as_text)
     mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
     fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape]
     del fields[Check.MAX_DETAILS :]
     again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
     trace.at = _origin(error.__traceback__) or here()
     trace.check(condition, again, *(x.read() for _, x, _ in fields))
-
-
-def _members(cls: type) -> list[str]:
-    return [name for name, member in vars(cls).items() if type(member) is MemberDescriptorType]
 
 
 def _origin(traceback: TracebackType | None) -> Location | None:

@@ -21,13 +21,14 @@ import numpy as np
 from ....base.errors import ErrorCode
 from ....base.guards import look_up, members
 from ...core.registry import name_of
+from ...core.shells import slots_of
 from ...core.trace import refusal
 from ...core.traced import StandIn
 from ...policy.code import Code, code_of, is_installed, is_users, is_users_class, is_users_module
 from ...policy.objects import ATOMS, is_container, is_random, is_record, is_sealed
 from ..syntax.source import WRAPPER, all_codes
 from .markers import Marker
-from .outside import attributes, defined_by, own_dict, random_draw, slots_of, wrapped_by
+from .outside import attributes, defined_by, own_dict, random_draw, wrapped_by
 from .session import session
 
 AS_KEY = ("__hash__", "__eq__", "__index__")

@@ -20,7 +20,6 @@ from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
-    MemberDescriptorType,
     MethodType,
     MethodWrapperType,
 )
@@ -34,6 +33,7 @@ from ....base.forms import Binding, Contents, Guard, Kind, Members, Missing, Sta
 from ....base.guards import holds, look_up, members
 from ....ir.program import Const
 from ...core import trees
+from ...core.shells import in_slots
 from ...core.storage import Cell, Layout
 from ...core.trace import current, here, refusal
 from ...core.traced import StandIn, TracedArray
@@ -49,7 +49,7 @@ from ...policy.objects import (
     is_terminal,
     memory_of,
 )
-from ...policy.sealed import SealedState, fingerprint
+from ...policy.sealed import SealedState, fingerprint, refill
 from ..syntax.source import WRAPPER, all_codes
 
 _NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
@@ -83,18 +83,9 @@ def own_dict(x: Any) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
-def slots_of(cls: type) -> dict[str, Any]:
-    declared = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
-    return {name: slot for items in declared for name, slot in items if type(slot) is MemberDescriptorType}
-
-
 def attributes(x: Any) -> dict[str, Any]:
     """What an instance holds, in its dict and in its slots."""
-    found = dict(own_dict(x) or {})
-    for name, slot in slots_of(type(x)).items():
-        with contextlib.suppress(AttributeError):
-            found[name] = slot.__get__(x)
-    return found
+    return dict(own_dict(x) or {}) | in_slots(x)
 
 
 def defined_by(cls: type) -> dict[str, Any]:
@@ -355,12 +346,9 @@ def _restore(guard: Guard) -> None:
         if guard.array.shape == guard.snapshot.shape:
             guard.array[...] = guard.snapshot
     elif isinstance(guard, Members):
-        container, values = guard.container, [member.value for member in guard.expected]
-        container.clear()
-        if isinstance(container, dict):
-            container.update(dict(zip(values[::2], values[1::2])))
-        else:
-            (container.update if isinstance(container, set) else container.extend)(values)
+        values = [member.value for member in guard.expected]
+        is_dict = isinstance(guard.container, dict)
+        refill(guard.container, dict(zip(values[::2], values[1::2])) if is_dict else values)
     elif guard.expected.value is Missing.MISSING:
         if type(guard.owner) is dict:
             del guard.owner[guard.key]

@@ -26,7 +26,7 @@ from ...core.trace import Scope, control_refusal
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users
 from ...policy.objects import ATOMS, CONTAINERS, is_iterator, is_random, is_record, is_sealed, is_terminal
-from ...policy.sealed import SealedState
+from ...policy.sealed import SealedState, refill
 from ..syntax.source import HOOKS, WRAPPER
 from .markers import UNBOUND, Clash, Gap, MaybeBound
 from .outside import attributes, defined_by, wrapped_by
@@ -36,11 +36,6 @@ from .templates import Rows, leaf_form, statics
 _BUFFERS = (np.ndarray, bytearray, array)  # plain memory, which can be compared but not joined
 _HOLDERS = (CellType, *_BUFFERS, *CONTAINERS)
 _BESIDE_ITEMS = ("__dict__", "default_factory")  # what a subclass of a container may also hold
-
-
-class _Copy:
-    def __init__(self, memory: Any) -> None:
-        self.memory = memory
 
 
 def _has_attributes(x: Any) -> bool:
@@ -62,7 +57,7 @@ def contents(holder: Any) -> dict[Any, Any]:
         return {None: tuple(holder)}
     if isinstance(holder, _BUFFERS):
         key = holder.tobytes() if isinstance(holder, np.ndarray) else bytes(holder)
-        return {key: _Copy(copy(holder))}
+        return {key: copy(holder)}
     if isinstance(holder, dict | set):
         return dict(holder) if isinstance(holder, dict) else dict.fromkeys(holder)
     return attributes(holder)
@@ -300,17 +295,8 @@ class Moment:
 def _restore(holder: Any, old: dict[Any, Any], new: dict[Any, Any], keys: list[Any]) -> bool:
     """Undo the differences at these keys. True if it took refilling the holder."""
     if isinstance(holder, (dict, set, *_BUFFERS)) and list(old) != list(new):
-        _refill(holder, old)
+        refill(holder, next(iter(old.values())) if isinstance(holder, _BUFFERS) else old)
         return True
     for key in keys:
         put(holder, key, old.get(key, UNBOUND))
     return False
-
-
-def _refill(holder: Any, old: dict[Any, Any]) -> None:
-    if isinstance(holder, _BUFFERS):
-        (saved,) = old.values()
-        holder[... if isinstance(holder, np.ndarray) else slice(None)] = saved.memory  # type: ignore[index,call-overload,unused-ignore]
-    else:
-        holder.clear()
-        holder.update(old)
