@@ -150,9 +150,8 @@ def _trace_call(
     _require_uncaptured(copied, function, arguments, inner.captures, at)
     closed = Block((*params, *inner.captures), inner.stmts, inner.results)
     trace.at = here()
-    return TracedCall(
-        closed, [arguments.leaves[k] for k in varied], inner.captures, result, written, changed, at
-    )
+    sources = [arguments.leaves[k] for k in varied]
+    return TracedCall(closed, sources, inner.captures, result, written, changed, at)
 
 
 def _lay_out(cell: Cell, x: Any, axis: int) -> None:
@@ -191,13 +190,12 @@ def _require_apart(
 ) -> None:
     """A parameter is a copy, so it would miss a write to an argument that it shares memory with."""
     arrays = [(k, x) for k, x in enumerate(arguments.leaves) if isinstance(x, TracedArray)]
-    overlaps = [
-        sum(x.cell.may_share(y.cell) for _, y in arrays) > 1 for x in copied if isinstance(x, TracedArray)
-    ]
+    traced = [x for x in copied if isinstance(x, TracedArray)]
+    overlaps = [sum(x.cell.may_share(y.cell) for _, y in arrays) > 1 for x in traced]
     overlaps += [cell.may_share(y.cell) for cell in shared for k, y in arrays if k in varied]
     if any(overlaps):
         raise overlapping(at)
-    steps = [step for x in copied if isinstance(x, TracedArray) for step in x.path]
+    steps = [step for x in traced for step in x.path]
     if any(isinstance(step, View) and not step.window.is_injective for step in steps):
         raise _overlapping_itself(at)
     if current().scope is not current().root:

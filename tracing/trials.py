@@ -37,9 +37,8 @@ def attempt() -> Iterator[list[Exception]]:
     trace = current()
     before = trace.failure, trace.unwinding, set(trace.pinned), trace.inlined
     count, inherited = len(trace.definitions), vars(Trace(set()))
-    states = [
-        x for name, x in [*vars(trace).items(), *vars(session().outside).items()] if name not in inherited
-    ]
+    named = [*vars(trace).items(), *vars(session().outside).items()]
+    states = [x for name, x in named if name not in inherited]
     saved: list[tuple[Any, Any]] = [(x, copy(x)) for x in states if isinstance(x, dict | list | set)]
     errors: list[Exception] = []
     try:
@@ -87,10 +86,10 @@ class _Examples:
                 waiting = [x for x in stmt.reads if x not in self.arrays] if stmt else []
                 if waiting:
                     pending += [var, *waiting]
+                elif stmt:
+                    self.arrays.update(zip(stmt.results, self._run(stmt)))
                 else:
-                    self.arrays.update(
-                        zip(stmt.results, self._run(stmt)) if stmt else [(var, self._given(var))]
-                    )
+                    self.arrays[var] = self._given(var)
         return [x.array if isinstance(x, Const) else self.arrays[x] for x in values]
 
     def reach_here(self) -> bool:
@@ -112,10 +111,9 @@ class _Examples:
         if isinstance(stmt.op, Loop) and (number_in(stmt.operands[0]) or np.inf) > _MOST_TRIPS:
             self.are_real = False
             return self.of(stmt.operands)
+        block = Block(stmt.reads, (stmt,), stmt.results)
         with _quietly(), nullcontext() if self.are_real else _cut_short():
-            results = interpret(
-                Block(stmt.reads, (stmt,), stmt.results), [self.arrays[x] for x in stmt.reads]
-            )
+            results = interpret(block, [self.arrays[x] for x in stmt.reads])
         if stmt.regions and self.are_real:  # so that a chain of solvers does not run its first links again
             self.trace.examples.update((var, (array, None)) for var, array in zip(stmt.results, results))
         return results

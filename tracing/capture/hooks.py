@@ -87,10 +87,9 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if made is not None:
         return made
     result = call(function, *map(plain, args), **kwargs)
-    is_own_iterator = (
-        isinstance(function, type) and hasattr(function, "__next__") and not is_users_class(function)
-    )
-    if is_own_iterator and not any(map(is_iterator, args)) and function not in (map, filter):
+    is_own_iterator = isinstance(function, type) and hasattr(function, "__next__")
+    is_own_iterator = is_own_iterator and not is_users_class(function) and function not in (map, filter)
+    if is_own_iterator and not any(map(is_iterator, args)):
         return Indexed(None, plain, lambda: result)  # nothing can tell how far it was advanced
     return result
 
@@ -116,7 +115,7 @@ def assertion(holds: Flag, message: Callable[[], Any] | None) -> None:
 
 
 def decided(flow: Exit | None) -> Exit | None:
-    """The flow of a `finally` block, if it jumps."""
+    """How a `finally` block ended, if it jumps."""
     return None if flow is None or flow.falls else flow
 
 
@@ -149,11 +148,9 @@ def exposed(subject: Any) -> Any:
 
 def entries(table: Any) -> Any:
     """What follows `**`."""
-    return (
-        table
-        if type(table) is dict
-        else {key: Subscripts(table)[key] for key in iterate(call(Attributes(table).keys))}
-    )
+    if type(table) is dict:
+        return table
+    return {key: Subscripts(table)[key] for key in iterate(call(Attributes(table).keys))}
 
 
 def matched(subject: Any, by_identity: bool) -> Any:
@@ -216,9 +213,8 @@ def _may_swallow(x: Any) -> bool:
     if not (method := special(x, "__exit__")):
         return isinstance(x, contextlib.ExitStack)
     steps = list(dis.get_instructions(method))
-    given = [
-        a if b.opname == "RETURN_VALUE" else b for a, b in pairwise(steps) if b.opname.startswith("RETURN")
-    ]
+    returns = [(a, b) for a, b in pairwise(steps) if b.opname.startswith("RETURN")]
+    given = [a if b.opname == "RETURN_VALUE" else b for a, b in returns]
     raises = any(step.opname == "RAISE_VARARGS" for step in steps)
     return raises or not all(step.opname.endswith("_CONST") and not step.argval for step in given)
 

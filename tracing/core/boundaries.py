@@ -102,9 +102,8 @@ def owner_of(callee: Any) -> type | None:
 def descending(function: types.FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[None]:
     """Trace into an installed package. What fails in there is reported at the user's call."""
     at, trace = here(), current()
-    is_method = bool(args) and any(
-        vars(base).get(function.__name__) is function for base in type(args[0]).__mro__
-    )
+    bases = type(args[0]).__mro__ if args else ()
+    is_method = any(vars(base).get(function.__name__) is function for base in bases)
     callee, given = (types.MethodType(function, args[0]), args[1:]) if is_method else (function, args)
     if state.found is not None:
         note(callee, given, kwargs, False, at)
@@ -128,9 +127,8 @@ def calling_back(callee: Any, args: Sequence[Any]) -> Iterator[None]:
         yield
     except TransformError as error:
         if any(inspect.isfunction(x) and x.__closure__ for x in args):
-            text = _wrapper_template(
-                "solve", f"call {_public_name(callee)} here; x is what its callback reads"
-            )
+            comment = f"call {_public_name(callee)} here; x is what its callback reads"
+            text = _wrapper_template("solve", comment)
             if state.found is not None:
                 state.found[Boundary(name_of(callee), at, True, text)] = None
             hint = f"{error.hint}\nor call it at run time:\n{text}"
@@ -168,9 +166,9 @@ def rule_template(function: Any, count: int, which: str, keywords: Sequence[str]
     taken = {*names, *keywords}
     y = "out" if "y" in taken else "y"
     dy, *slopes = (f"d_{x}" if f"d{x}" in taken else f"d{x}" for x in [y, *names])
-    seeds, gives = (
-        ([dy], ", ".join(slopes) + "," * (count == 1)) if which == "pullback" else (slopes, f"{y}, {dy}")
-    )
+    seeds, gives = slopes, f"{y}, {dy}"
+    if which == "pullback":
+        seeds, gives = [dy], ", ".join(slopes) + "," * (count == 1)
     parameters = ", ".join([*names, *seeds, *["*"] * bool(rest), *rest])
     return f"    @{name or _short_name(function)}.{which}\n    def _({parameters}): ...  # return {gives}"
 
@@ -203,20 +201,16 @@ def advice(callee: Any, count: int, keywords: Sequence[str], opaque: bool) -> st
     owner, callee = owner_of(callee), _as_method(callee)
     if isinstance(callee, types.MethodType):
         callee, count = callee.__func__, count + 1
-    name, parameters = (
-        f"custom_{_short_name(callee).strip('_')}",
-        ", ".join([*parameter_names(callee, count), *keywords]),
-    )
+    name = f"custom_{_short_name(callee).strip('_')}"
+    parameters = ", ".join([*parameter_names(callee, count), *keywords])
     like = f", result_like=lambda {parameters}: ..." if opaque else ""
-    lines = [
-        f"    {name} = gf.Custom({_public_name(callee)}{like}).register()",
-        rule_template(callee, count, "pullback", keywords, name),
-    ]
+    text = f"    {name} = gf.Custom({_public_name(callee)}{like}).register()\n"
+    text += rule_template(callee, count, "pullback", keywords, name)
     if owner and not opaque:  # the methods of a constant class are still traced
-        lines += [
-            f"  or, if it carries no differentiable data:\n    gf.nondifferentiable({_public_name(owner)})"
-        ]
-    return "\n".join(lines)
+        text += (
+            f"\n  or, if it carries no differentiable data:\n    gf.nondifferentiable({_public_name(owner)})"
+        )
+    return text
 
 
 def note(callee: Any, args: Sequence[Any], kwargs: dict[str, Any], opaque: bool, at: Location) -> str:

@@ -48,24 +48,19 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
     return interpret(Block(tuple(inputs), tuple(stmts), (value,)), [trace.numbers[var] for var in inputs])[0]
 
 
-def _part_of_loop(count: Value, carries: Sequence[Value], body: Block, wanted: Stmt | None) -> Value:
-    """The trips of a loop with only what one statement needs, or with None what its flag needs."""
-    return _sliced(count, carries, body, wanted.reads if wanted else body.params[1:2], not wanted, wanted)[0]
-
-
 def _sliced(
     count: Value,
     carries: Sequence[Value],
     body: Block,
     roots: Sequence[Value],
     stoppable: bool,
-    wanted: Stmt | None,
+    check: Stmt | None = None,
 ) -> tuple[Value, ...]:
-    """The loop with only the carries and whole statements that the roots need, whatever the others do."""
+    """The loop with only a check, and the carries and whole statements that the roots need."""
     index, *params = body.params
     graph: Graph = {y: stmt.reads for stmt in body.stmts for y in stmt.results}
     needed = upstream(graph | {param: [end] for param, end in zip(params, body.results)}, roots)
-    stmts = tuple(stmt for stmt in body.stmts if stmt is wanted or not needed.isdisjoint(stmt.results))
+    stmts = tuple(stmt for stmt in body.stmts if stmt is check or not needed.isdisjoint(stmt.results))
     kept = [param in needed for param in params]
     part = Block((index, *compress(params, kept)), stmts, tuple(compress(body.results, kept)))
     with current().nested():
@@ -75,14 +70,14 @@ def _sliced(
 
 def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: bool) -> int:
     """The trips of a stoppable loop whose flag follows from what tracing can know; else 0."""
-    known = evaluate(_part_of_loop(count, carries, body, None), floats, unroll=False)
+    known = evaluate(_sliced(count, carries, body, body.params[1:2], True)[0], floats, unroll=False)
     return 0 if known is None or known == _MOST_COUNTED else int(known)
 
 
 def last_carry(count: Const, carries: Sequence[Value], body: Block, stoppable: bool) -> Array | None:
     """What a loop leaves in the carry that comes last, if that follows from what tracing can know."""
     needed = [body.params[-1], *body.params[1 : 1 + stoppable]]
-    return evaluate(_sliced(count, carries, body, needed, stoppable, None)[-1], floats=False, unroll=False)
+    return evaluate(_sliced(count, carries, body, needed, stoppable)[-1], floats=False, unroll=False)
 
 
 def _overflow_checks(stmts: Sequence[Stmt]) -> list[Stmt]:
@@ -92,9 +87,8 @@ def _overflow_checks(stmts: Sequence[Stmt]) -> list[Stmt]:
 def may_overflow(stmts: Sequence[Stmt]) -> bool:
     """Whether Python ints grow faster here than a counter does."""
     growing = [Elementwise(name) for name in ("multiply", "power", "left_shift")]
-    return bool(_overflow_checks(stmts)) and any(
-        s.op in growing and s.results[0].type == INDEX for s in stmts
-    )
+    may_grow = (s.op in growing and s.results[0].type == INDEX for s in stmts)
+    return bool(_overflow_checks(stmts)) and any(may_grow)
 
 
 def will_overflow(count: Value, carries: Sequence[Value], body: Block) -> bool:
@@ -103,7 +97,7 @@ def will_overflow(count: Value, carries: Sequence[Value], body: Block) -> bool:
     numbers, trace.numbers = trace.numbers, {}  # this is no reason to specialise
     try:
         for check in _overflow_checks(body.stmts):
-            evaluate(_part_of_loop(count, carries, body, check), floats=False, unroll=False)
+            evaluate(_sliced(count, carries, body, check.reads, False, check)[0], floats=False, unroll=False)
     except OverflowError:
         return True
     finally:
@@ -117,11 +111,8 @@ def bounds_here(value: Value) -> tuple[int, int]:
     low, high = trace.bounds_of(value)
     for condition, holds in trace.conditions:
         stmt = trace.definitions.get(condition)
-        if (
-            stmt
-            and stmt.op in (Elementwise("less"), Elementwise("less_equal"))
-            and stmt.operands[0].type == INDEX
-        ):
+        orders = Elementwise("less"), Elementwise("less_equal")
+        if stmt and stmt.op in orders and stmt.operands[0].type == INDEX:
             (a, b), gap = stmt.operands[:: 1 if holds else -1], (stmt.op == Elementwise("less")) == holds
             if (offset := distance(a, value, specialise=False)) is not None:  # here a + gap <= b
                 high = min(high, trace.bounds_of(b)[1] - gap + offset)

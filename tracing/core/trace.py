@@ -81,10 +81,8 @@ class Trace(Builder):
         self.fixed: set[Value] = set()  # see Note [Fixed values]
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
-        self.examples: dict[
-            Value, tuple[Any, int | None]
-        ] = {}  # what each parameter stands for: see `trials`
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
+        self.examples: dict[Value, tuple[Any, int | None]] = {}  # what parameters stand for: see `trials`
         self.failure: TransformError | None = None  # kept, since user code may swallow it
         self.unwinding: Location | None = None  # see Note [Errors that leave a region]
         self.handlers: list[tuple[Any, Location]] = []  # the errors that code around this point may swallow

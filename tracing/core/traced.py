@@ -137,10 +137,10 @@ class Traced(StandIn):
         for step in self.path:
             if isinstance(step, Reshaped):
                 array = array.reshape(step.shape)
+            elif 0 in step.shape:
+                array = np.zeros(step.shape, self.dtype)
             else:
-                array = (
-                    np.zeros(step.shape, self.dtype) if 0 in step.shape else step.window.strided(array, ())
-                )
+                array = step.window.strided(array, ())
         return plain(np.array(array, order="C"), self.kind)
 
     def known(self, floats: bool = False) -> Any:
@@ -311,9 +311,8 @@ def is_python_number(x: Any) -> bool:
 
 
 def is_plain_array(x: Any) -> bool:
-    return (
-        type(x) in (np.ndarray, np.memmap) and x.dtype.kind in "biuf" and x.dtype.newbyteorder("=") in DTYPES
-    )
+    is_array = type(x) in (np.ndarray, np.memmap)
+    return is_array and x.dtype.kind in "biuf" and x.dtype.newbyteorder("=") in DTYPES
 
 
 def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:

@@ -25,9 +25,8 @@ REGISTERED: dict[type, tuple[Callable[[Any], tuple[Sequence[Any], Hashable]], Ca
 
 NodeType: TypeAlias = Items | Entries | Fields | Registered
 
-_NUMBERS = {
-    cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in [(float, FLOAT64), (int, INT64), (bool, BOOL)]
-}
+_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
+_NUMBERS = {cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in _DTYPES.items()}
 
 
 def _unsupported(what: str, conversion: str) -> TransformError:
@@ -228,9 +227,8 @@ def labels(form: NodeType) -> list[Label]:
 
 def shell_labels(shell: Shell) -> list[Label]:
     fields = getattr(shell.cls, "_fields", ()) if issubclass(shell.cls, tuple) else ()
-    items = (
-        [Label(name, True) for name in fields] if len(fields) == len(shell.keys) else map(Label, shell.keys)
-    )
+    is_named = len(fields) == len(shell.keys)
+    items = [Label(name, True) for name in fields] if is_named else map(Label, shell.keys)
     return [*items, *(Label(name, True) for name in shell.names)]
 
 

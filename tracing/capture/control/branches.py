@@ -206,9 +206,8 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     trace, (first, second) = current(), endings
     places = list(dict.fromkeys(first.places + second.places))
     joiner.name = "the result"
-    joining = [
-        (joiner.widen(Static(first.result), second.result, second, first), [e.result for e in endings])
-    ]
+    returned = joiner.widen(Static(first.result), second.result, second, first)
+    joining = [(returned, [first.result, second.result])]
     appends = {place: arms for place in places if (arms := _appends(joiner.before, place, endings))}
     joining += [_template(joiner, place, endings, appends.get(place)) for place in places]
     forms = [form for template, _ in joining for form in slots(template)]
@@ -227,19 +226,14 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     cells = [cell for cell in written if cell not in stale]
     trace.at = joiner.site
     results = [read_at(ending, path, forms, cells) for ending, path in zip(endings, leaves)]
-    regions = [
-        Block((), tuple(ending.scope.stmts), tuple(values)) for ending, values in zip(endings, results)
-    ]
+    regions = [Block((), tuple(end.scope.stmts), tuple(values)) for end, values in zip(endings, results)]
     outputs = trace.emit(If(), flag.read(), regions=regions)
     if trace.is_fixed(flag.read()):
         trace.fixed.update(x for x, *arms in zip(outputs, *results) if all(map(trace.is_fixed, arms)))
     for cell, held in [*zip(cells, outputs[len(forms) :]), *stale.items()]:
         cell.hold(held)
     joined = [_joined(flag, form, *values) for form, *values in zip(forms, outputs, *results)]
-    aliasing = Aliasing()
-    for path in leaves:
-        aliasing.add(path)
-    aliasing.impose(joined, joiner.site)
+    Aliasing(*leaves).impose(joined, joiner.site)
     made: list[Any] = []
     by_key = dict(zip(distinct, joined))
     remaining = (by_key[key] for key in keys)
@@ -255,12 +249,8 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
 
 def _joined(flag: Traced, form: Leaf, output: Value, first: Value, second: Value) -> Any:
     trace = current()
-    if (
-        form.type == FLAG
-        and isinstance(first, Const)
-        and isinstance(second, Const)
-        and first.data != second.data
-    ):
+    is_flag = form.type == FLAG
+    if is_flag and isinstance(first, Const) and isinstance(second, Const) and first.data != second.data:
         output = value_of(flag if first.data else negation(flag))
     elif form.type.dtype.kind == "i" and not form.type.shape:
         trace.bounds[output] = hull(map(trace.bounds_of, (first, second)))

@@ -106,8 +106,7 @@ class Rolling:
         """`fixed` are lists that the body must not change, and `go` is whether there is a first trip."""
         self.start = FALL._replace(falls=go)
         self.flow = Static(self.start)
-        watched = len(session().watched)
-        answers = []
+        watched, answers, is_counted = len(session().watched), [], isinstance(self.count, Const)
         for _ in range(_MAX_PASSES + self.tail):
             del session().watched[watched:]
             earlier, session().classes_seen = session().classes_seen, set()
@@ -119,15 +118,11 @@ class Rolling:
             if any(id(holder) in last.ending.holders for holder in fixed):
                 raise self._refusal("this loop changes the list that it runs over")
             grew = self._absorb(last)
-            if may_peel and (self.joiner.fresh_conflict if isinstance(self.count, Const) else self.tails):
+            if may_peel and (self.joiner.fresh_conflict if is_counted else self.tails):
                 raise NotYet
             if not grew:
                 is_told = answers[0] != answers[-1] and self._converted()
-                if (
-                    may_peel
-                    and isinstance(self.count, Const)
-                    and (is_told or any(self._converted().values()))
-                ):
+                if may_peel and is_counted and (is_told or any(self._converted().values())):
                     raise NotYet
                 return self._emit(last)
         raise self._refusal("the types of this loop's variables do not settle")
@@ -164,16 +159,13 @@ class Rolling:
     def _install(
         self, leaves: Sequence[Any], held: Sequence[Value]
     ) -> tuple[Exit, dict[Place, Any], list[Any]]:
-        """Give cells their carries, and build the flow and the places' values from theirs."""
+        """Give cells their carries, and build the Exit and the places' values from theirs."""
         for cell, contents in [*zip(self.cells, held), *self.stale.items()]:
             cell.hold(contents)
         remaining, made = iter(leaves), list[Any]()
         flow = build(self.flow, remaining, made)
-        return (
-            flow,
-            {place: build(template, remaining, made) for place, template in self.templates.items()},
-            made,
-        )
+        values = {place: build(template, remaining, made) for place, template in self.templates.items()}
+        return flow, values, made
 
     def _gap(self) -> Gap:
         session().has_rows = True
@@ -191,9 +183,7 @@ class Rolling:
 
     def _pass(self) -> _Pass:
         trace, forms, watched = current(), self._forms(), len(session().watched)
-        params = [
-            Var(type) for type in (INDEX, *(form.type for form in forms), *(cell.type for cell in self.cells))
-        ]
+        params = [Var(INDEX), *(Var(carry.type) for carry in forms), *(Var(cell.type) for cell in self.cells)]
         trace.bounds[params[0]] = index_interval(trace.bounds_of(self.count))
         if trace.is_fixed(self.count):
             trace.fixed.update(param for k, param in enumerate(params, -1) if k not in self.varying)
@@ -250,8 +240,7 @@ class Rolling:
                 self.cells[cell] = None
         widened = known != self._carried()
         if widened:
-            self.aliasing = Aliasing()
-            self.aliasing.add(self._apart(UNCHANGED)[0])
+            self.aliasing = Aliasing(self._apart(UNCHANGED)[0])
             self.varying = self._varying(UNCHANGED)
         varying, self.varying = self.varying, self.varying | self._varying(ending)
         is_misjudged = varying != self.varying and current().is_fixed(self.count)
@@ -356,12 +345,9 @@ class Rolling:
         is_bounded = isinstance(self.count, Const) and 0 < self.count.data <= _MOST_OPTIONAL
         if not is_bounded or FixCount(self.site) not in current().decisions:
             return {}
-        found = {place: optional(items) for place, items in last.appended.items() if place not in counted}
-        return {
-            place: pair
-            for place, pair in found.items()
-            if pair and place in self.tails and Gap not in map(type, self.before.value(place))
-        }
+        growing = [place for place in last.appended if place in self.tails and place not in counted]
+        whole = [place for place in growing if Gap not in map(type, self.before.value(place))]
+        return {place: pair for place in whole if (pair := optional(last.appended[place]))}
 
     def _grown(
         self, place: Place, tail: Any, template: Template | None, stacks: list[Any], trips: int, mask: Any
@@ -389,9 +375,8 @@ class Rolling:
         """How many trips the loop makes, or 0 if that cannot be known."""
         if not stoppable:
             return int(self.count.data) if isinstance(self.count, Const) else 0
-        trips = count_trips(
-            self.count, *self._of_slots(last), floats=FixCount(self.site) in current().decisions
-        )
+        floats = FixCount(self.site) in current().decisions
+        trips = count_trips(self.count, *self._of_slots(last), floats)
         self.count = Const(INDEX, trips) if trips else self.count
         return trips
 
@@ -410,25 +395,23 @@ class Rolling:
 
     def _require_kept(self, items: Sequence[Any], ends: Sequence[Any], last: _Pass) -> None:
         """A row is a copy of an appended array, which is right only if no later trip writes to the array."""
-        given = [(x, param) for x, param in zip(last.leaves, last.params[1:]) if isinstance(x, TracedArray)]
+        given = [
+            (x.cell.contents, p) for x, p in zip(last.leaves, last.params[1:]) if isinstance(x, TracedArray)
+        ]
         written = [*self.cells, *self.stale]
-        if any(
-            isinstance(x.cell.contents, Var | Const) and x.cell.contents is not param for x, param in given
-        ):
-            written += [x.cell for x in [*ends, *last.leaves] if isinstance(x, TracedArray)]
-        if any(isinstance(x, TracedArray) and any(map(x.cell.may_share, written)) for x in items):
+        if any(isinstance(held, Var | Const) and held is not param for held, param in given):
+            written += _cells_of([*ends, *last.leaves])
+        if any(cell.may_share(other) for cell in _cells_of(items) for other in written):
             raise self._refusal("this loop writes to an array after appending it to a list")
 
     def _entangle(self, leaves: list[Any], stacks: list[Any], paths: list[list[Any]], last: _Pass) -> None:
-        aliasing = Aliasing()
-        for path in paths:
-            aliasing.add(path)
-        aliasing.impose(leaves + stacks, self.site)
-        given = [x.cell for x in last.leaves if isinstance(x, TracedArray)]
+        Aliasing(*paths).impose(leaves + stacks, self.site)
+        given = _cells_of(last.leaves)
         for stack, item in zip(stacks, paths[0][len(leaves) :]):
-            if isinstance(item, TracedArray):
-                cells = [item.cell, *item.cell.twins]
-                if any(cell.scope.open or cell in given for cell in cells):  # several rows may be one array
-                    stack.cell.entangle(
-                        [stack.cell, *(x.cell for x in leaves if isinstance(x, TracedArray))], self.site
-                    )
+            cells = [item.cell, *item.cell.twins] if isinstance(item, TracedArray) else []
+            if any(cell.scope.open or cell in given for cell in cells):  # several rows may be one array
+                stack.cell.entangle([stack.cell, *_cells_of(leaves)], self.site)
+
+
+def _cells_of(leaves: Sequence[Any]) -> list[Cell]:
+    return [x.cell for x in leaves if isinstance(x, TracedArray)]

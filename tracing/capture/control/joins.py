@@ -105,11 +105,8 @@ class Joiner:
         if isinstance(x, Traced):
             is_old = x.scope.open and not every_leaf
         else:
-            is_old = (
-                id(x) in self.before.holders
-                or x in session().outside
-                or (bool(leaf_form(x)) and not every_leaf)
-            )
+            is_old = id(x) in self.before.holders or x in session().outside
+            is_old = is_old or (bool(leaf_form(x)) and not every_leaf)
         if is_old or x is ABSENT:
             return Static(x)
         if depth > _DEEPEST:
@@ -147,11 +144,7 @@ class Joiner:
             return both
         if numbers := self._numbers(template, other):
             return numbers
-        if (
-            isinstance(template, Parts)
-            and isinstance(other, Parts)
-            and _fits(template, other.cls, other.keys)
-        ):
+        if isinstance(template, Parts) and isinstance(other, Parts) and _fits(template, other):
             pairs = list(zip(template.children, _children(template, x, ending)))
             children = [self.widen(child, part, ending, earlier, depth + 1) for child, part in pairs]
             for child, (old, part) in zip(children, pairs):
@@ -164,21 +157,15 @@ class Joiner:
 
     def _numbers(self, template: Template, other: Template) -> Numbers | None:
         """Sequences of numbers are joined as arrays once either of them is kept in one."""
-        if not (
-            isinstance(template, Parts | Numbers) and isinstance(other, Parts) and template.cls is other.cls
-        ):
+        if not (isinstance(template, Parts | Numbers) and isinstance(other, Parts)):
             return None
-        parts = other.children + (template.children if isinstance(template, Parts) else ())
-        if template.cls not in (list, tuple) or not (
-            isinstance(template, Numbers) or any(map(_stands_for_many, parts))
-        ):
+        if template.cls is not other.cls or template.cls not in (list, tuple):
             return None
-        if (
-            isinstance(template, Parts)
-            and template.keys == other.keys > 1
-            and _markers(template) == _markers(other)
-        ):
-            return None  # they share what a loop appended, and differ in the rest
+        if isinstance(template, Parts):
+            if not any(map(_stands_for_many, other.children + template.children)):
+                return None
+            if template.keys == other.keys > 1 and _markers(template) == _markers(other):
+                return None  # they share what a loop appended, and differ in the rest
         ours, theirs = rows.numbers_in(template), rows.numbers_in(other)
         item = ours and theirs and ours[0] == theirs[0] and common(ours[1], theirs[1])
         return Numbers(template.cls, ours[0], item, self.site) if ours and item else None
@@ -209,18 +196,17 @@ def _markers(template: Parts) -> list[Template | None]:
     return [child if _stands_for_many(child) else None for child in template.children]
 
 
-def _fits(template: Parts, cls: type, keys: Any) -> bool:
+def _fits(a: Parts, b: Parts) -> bool:
     """The order of attributes does not matter; that of a dict's keys does."""
-    is_instance = cls not in (dict, Rows) and isinstance(keys, tuple)
-    return template.cls is cls and (set(template.keys) == set(keys) if is_instance else template.keys == keys)
+    is_instance = b.cls not in (dict, Rows) and isinstance(b.keys, tuple)
+    return a.cls is b.cls and (set(a.keys) == set(b.keys) if is_instance else a.keys == b.keys)
 
 
 def _children(template: Parts, x: Any, ending: Ending) -> Sequence[Any]:
     if x is ABSENT:
         return [ABSENT] * len(template.children)
-    parts = _parts(
-        MaybeBound(x, True) if template.cls is MaybeBound and type(x) is not MaybeBound else x, ending
-    )
+    is_bare = template.cls is MaybeBound and type(x) is not MaybeBound
+    parts = _parts(MaybeBound(x, True) if is_bare else x, ending)
     assert parts is not None
     return parts[2] if parts[1] == template.keys else [ending.contents(x)[key] for key in template.keys]
 
@@ -270,12 +256,14 @@ def _in_slot(x: Any, form: Leaf) -> Value:
 class Aliasing:
     """Which joined arrays may share memory with which older cells, and with each other."""
 
-    def __init__(self) -> None:
+    def __init__(self, *paths: Sequence[Any]) -> None:
         self.older: set[tuple[int, Cell]] = set()
         self.pairs: set[tuple[int, int]] = set()
         self.arrays: set[int] = set()  # on some path
         self.layouts: set[tuple[int, Layout]] = set()  # those that say less than a new cell's
         self.read_only: set[int] = set()
+        for leaves in paths:
+            self.add(leaves)
 
     def add(self, leaves: Sequence[Any]) -> bool:
         """Take in the leaves of one path. True if that says something new."""

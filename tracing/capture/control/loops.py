@@ -53,7 +53,7 @@ def _finished(flow: Exit, otherwise: Thunk | None) -> Exit | None:
 
 
 def _left(flow: Exit, can_finish: bool) -> Exit:
-    """The flow after a Loop, in which `falls` means that it came to its own end."""
+    """The Exit of a Loop, in which `falls` means that it came to its own end."""
     if can_finish:
         return flow._replace(falls=negation(any_of(flow.breaks, flow.returns)))
     if flow.breaks is False and flow.returns is False:
@@ -127,9 +127,8 @@ def _if_present(items: list[Any], every: Indexed, body: Thunk, position: Any) ->
     """A trip over a candidate of a sparse list."""
     whole = sparse(items)
     assert whole is not None
-    flow = branch(
-        session().hooks.truth(whole.mask[position]), lambda: body(every.at(position)), None, [body, items]
-    )
+    is_present = session().hooks.truth(whole.mask[position])
+    flow = branch(is_present, lambda: body(every.at(position)), None, [body, items])
     if sparse(items) is not whole:
         raise control_refusal("this loop changes the list that it runs over", "change a copy")
     return flow

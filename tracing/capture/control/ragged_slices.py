@@ -32,11 +32,8 @@ def as_mask(x: Any, key: Any) -> tuple[Any, Any]:
     places, part, before = np.arange(whole.shape[axis]), parts[position], [slice(None)] * axis
     if aligned := _aligned(part, len(places)):
         return whole[(*before, aligned[0])], (*before, aligned[1]) if axis else aligned[1]
-    masks = [
-        compare(places, end + len(places) * (end < 0))
-        for compare, end in ((np.greater_equal, part.start), (np.less, part.stop))
-        if end is not None
-    ]
+    ends = (np.greater_equal, part.start), (np.less, part.stop)
+    masks = [compare(places, end + len(places) * (end < 0)) for compare, end in ends if end is not None]
     mask = masks[0] & masks[1] if masks[1:] else masks[0]
     return whole, (*before, mask) if axis else mask
 

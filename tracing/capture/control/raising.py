@@ -47,9 +47,7 @@ def can_wait(error: Exception) -> bool:
     """Whether this is what the plain function raises on this path."""
     is_ours = isinstance(error, TransformError) or current().failure is not None
     is_plain = error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
-    is_last_resort = not session().attempts and not isinstance(
-        error, RecursionError | MemoryError | InvalidIR
-    )
+    is_last_resort = not (session().attempts or isinstance(error, RecursionError | MemoryError | InvalidIR))
     return (is_plain or is_last_resort) and not is_ours
 
 

@@ -64,15 +64,13 @@ def _trip(rows: Rows, trip: Any) -> list[Any]:
     for buffer, form in zip(rows.buffers, slots(rows.template)):
         index = () if type(trip) is int else (checked_index(trip, rows.trips, 0),)
         first = Coordinate(indexed=True) if index else Coordinate(trip)
-        row = buffer.through(
-            View(Window.of(form.type.shape, [first, *map(along, range(form.type.rank))]), index)
-        )
+        window = Window.of(form.type.shape, [first, *map(along, range(form.type.rank))])
+        row = buffer.through(View(window, index))
         leaves.append(row if form.kind is Kind.ARRAY else wrap(row.read(), form.kind))
     made: list[Any] = []
     items = list(build(rows.template, iter(leaves), made))
-    session().watched += [
-        (x, contents(x), rows.site) for x in made if not isinstance(x, tuple)
-    ]  # a change would be lost
+    # A change to one of these would be lost.
+    session().watched += [(x, contents(x), rows.site) for x in made if not isinstance(x, tuple)]
     doubt([*leaves, *made], rows.site)
     return items
 
@@ -171,12 +169,10 @@ def item_at(items: list[Any], index: int) -> Any:
     raise IndexError("list index out of range")
 
 
-def row_at(rows: Rows, index: Traced) -> Any:
-    return _trip(rows, index)[0]
-
-
-def is_one_per_trip(items: Any) -> bool:
-    return has_markers(items) and len(items) == 1 and _span(items[0]) == items[0].trips
+def one_per_trip(items: Any) -> Callable[[Any], Any] | None:
+    """What gives the item at a traced position, if each trip of one loop appended one of them."""
+    is_so = has_markers(items) and len(items) == 1 and _span(items[0]) == items[0].trips
+    return (lambda index: _trip(items[0], index)[0]) if is_so else None
 
 
 def as_arrays(x: Any) -> Any:
@@ -240,9 +236,9 @@ def numbers_in(template: Template) -> tuple[int, Leaf] | None:
     if not isinstance(template, Parts):
         form = leaf_form(template.value) if isinstance(template, Static) else template
         return (1, form) if isinstance(form, Leaf) and form.kind is not Kind.ARRAY else None
-    items, trips = (
-        (template.keys[0].children, template.keys[1]) if template.cls is Rows else (template.children, 1)
-    )
+    items, trips = template.children, 1
+    if template.cls is Rows:
+        items, trips = template.keys[0].children, template.keys[1]
     total, form = 0, None
     for item in items:
         is_nested = isinstance(item, Numbers) or (isinstance(item, Parts) and item.cls is not Rows)

@@ -37,11 +37,8 @@ def indexed(x: Any) -> Indexed | None:
     if isinstance(x, Indexed):
         return x if x.count is not None else None
     if type(x) is range and max(map(abs, (x.start, x.stop))) < 2**62:
-        return Indexed(
-            len(x),
-            _progression(x.start, x.step, min(x.start, x.stop + 1), max(x.start, x.stop - 1)),
-            lambda: x,
-        )
+        nth = _progression(x.start, x.step, min(x.start, x.stop + 1), max(x.start, x.stop - 1))
+        return Indexed(len(x), nth, lambda: x)
     if isinstance(x, TracedArray) and x.shape:
         return Indexed(len(x), x.__getitem__, lambda: x)
     if type(x) in (list, tuple) and _is_uniform(x) and (at := item_reader(x)):
@@ -59,8 +56,8 @@ def _is_uniform(items: Sequence[Any]) -> bool:
 
 def item_reader(items: Any) -> Callable[[Any], Any] | None:
     """What gives the item of a list at a traced position, if the items are alike."""
-    if rows.is_one_per_trip(items):
-        return lambda index: rows.row_at(items[0], index)
+    if row_at := rows.one_per_trip(items):
+        return row_at
     if len(items) == 1 and not rows.has_markers(items):
         return lambda index: (checked_index(index, 1, 0), items[0])[1]
     if items and all(type(item) is tuple and len(item) == len(items[0]) for item in items):
@@ -111,11 +108,8 @@ def _range(*args: Any) -> Any:
         return indexed(range(*args))
     trace = current()
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
-    start, stop, step = (
-        _python_int(start),
-        _python_int(stop),
-        range(0, 0, static(step, "the step of a range")).step,
-    )
+    start, stop = _python_int(start), _python_int(stop)
+    step = range(0, 0, static(step, "the step of a range")).step
     (least, most), (low, high) = (trace.bounds_of(value_of(end)) for end in (start, stop))
     span = stop if len(args) == 1 else stop - start if step > 0 else start - stop
     count = span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step)

@@ -38,9 +38,8 @@ class Sparse(NamedTuple):
         """Where the list's item is among the candidates."""
         count = self.length()
         index = np.where(index < 0, index + count, index)
-        current().check(
-            value_of((index < 0) | (index >= count)), Raises(IndexError, "list index out of range")
-        )
+        is_outside = (index < 0) | (index >= count)
+        current().check(value_of(is_outside), Raises(IndexError, "list index out of range"))
         return np.argmax(np.cumsum(self.mask) > index)
 
 

@@ -62,9 +62,9 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
 def _through_super(proxy: Any, name: str) -> Any:
     x, cls = proxy.__self__, proxy.__self_class__
     member = session().outside.member(cls, name, after=proxy.__thisclass__)
-    return (
-        getattr(proxy, name) if member is _MISSING else _described(member, None if x is cls else x, cls, name)
-    )
+    if member is _MISSING:
+        return getattr(proxy, name)
+    return _described(member, None if x is cls else x, cls, name)
 
 
 def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
@@ -92,9 +92,8 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     if x in outside and is_users_class(cls) and not isinstance(x, type):
         outside.bind(x, "__class__", False)
         if own is not None and not overrides:  # nothing hides the class's member
-            outside.bind(
-                *((own, name, True) if member is not _MISSING or _is_intercepted(x) else (x, name, False))
-            )
+            by_item = member is not _MISSING or _is_intercepted(x)
+            outside.bind(own if by_item else x, name, by_item)
     if member is not _MISSING:
         return _described(member, x, cls, name)
     if _inherited(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
@@ -153,9 +152,7 @@ def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
 
     def absent() -> Any:
         del own[name]
-        if _inherited(type(x), name) is _MISSING:
-            return default
-        return ordinary_attribute(x, name)
+        return default if _inherited(type(x), name) is _MISSING else ordinary_attribute(x, name)
 
     return choose(truth(found.bound), present, absent, [x])
 

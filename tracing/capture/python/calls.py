@@ -94,11 +94,8 @@ def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     session().outside.member(cls, "__new__")
-    instance = (
-        call(cls.__new__, cls, *args, **kwargs)
-        if is_users(cls.__new__)
-        else cls.__new__(cls, *args, **kwargs)
-    )
+    make = partial(call, cls.__new__) if is_users(cls.__new__) else cls.__new__
+    instance = make(cls, *args, **kwargs)
     if not isinstance(instance, cls):
         return instance
     if (initialise := session().outside.member(type(instance), "__init__")) is object.__init__:

@@ -16,17 +16,8 @@ from .operators import iterate
 from .standard import CHANGING, call_standard
 
 LIST_METHODS: dict[str, Callable[..., Any]] = {}  # by name, for those that compare items
-_TAKING_A_KEY = {
-    "get",
-    "pop",
-    "setdefault",
-    "add",
-    "discard",
-    "remove",
-    "__setitem__",
-    "__delitem__",
-    "__contains__",
-}
+_TAKING_A_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
+_TAKING_A_KEY |= {"__setitem__", "__delitem__", "__contains__"}
 _STORING = {"insert", "pop", "clear", "reverse", "popitem", "appendleft", "popleft", "rotate", "copy"}
 _LISTING = {"keys", "values", "items"}
 
@@ -46,14 +37,12 @@ def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return looked_up(owner, args[0], args[1] if args[1:] else None)
     if name == "__getitem__" and isinstance(owner, dict):
         return item_of_subclass(owner, keyed(*args))
-    is_plain = (
-        name != "sort" and all(type(x) in ATOMS for x in (*args, *owner)) if name in LIST_METHODS else True
-    )
-    if not is_plain and (type(owner) is list or name in ("index", "count")):
+    is_plain = name in LIST_METHODS and name != "sort" and all(type(x) in ATOMS for x in (*args, *owner))
+    if name in LIST_METHODS and not is_plain and (type(owner) is list or name in ("index", "count")):
         return LIST_METHODS[name](owner if type(owner) is list else list(owner), *args, **kwargs)
     rows.write_out(owner)
     if name in ("extend", "extendleft") and args:
         return method(iterate(args[0]))
-    if is_keyed or name in _STORING or name in _LISTING or (name in LIST_METHODS and is_plain):
+    if is_keyed or is_plain or name in _STORING or name in _LISTING:
         return method(*args, **kwargs)
     return call_standard(method, args, kwargs)

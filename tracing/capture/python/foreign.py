@@ -78,9 +78,10 @@ def _numeric(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             session().outside.read(owner)
         member = getattr(np.ufunc if isinstance(owner, np.ufunc) else np.ndarray, function.__name__)
         return dispatched(member, (owner, *args), kwargs)
-    if _is_unseeded(function, args, kwargs):
-        readings.require_repeatable(lambda: _computed(function, args, kwargs, bool(is_traced)), random_draw)
-    return _computed(function, args, kwargs, bool(is_traced))
+    compute = partial(_computed, function, args, kwargs, bool(is_traced))
+    if _is_unseeded(function, kwargs):
+        readings.require_repeatable(compute)
+    return compute()
 
 
 def _computed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_traced: bool) -> Any:
@@ -91,7 +92,7 @@ def _computed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_t
     return session().loans.adopt(result, (bound_to(function), function, args, kwargs))
 
 
-def _is_unseeded(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:
     """Whether a library's function may make a generator of its own, with a seed from the system."""
     if type(function) is not FunctionType and not isinstance(function, type):
         return False

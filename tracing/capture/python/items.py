@@ -97,8 +97,7 @@ class Subscripts:
 
     def _changing(self) -> Any:
         require_own(self.x)
-        if rows.has_markers(self.x):
-            self.x[:] = rows.written_out(self.x)
+        rows.write_out(self.x)
         return self.x
 
 
@@ -130,11 +129,8 @@ def _sparse_item(whole: Sparse, index: Any) -> Any:
         return reader(position)
     parts = [x for item in whole.candidates for x in (item.buffers if type(item) is Rows else [item])]
     last = whole.candidates[-1].template.children
-    if (
-        not all(isinstance(x, TracedArray) for x in parts)
-        or len({x.dtype for x in parts}) > 1
-        or not all(isinstance(form, Leaf) and form.kind is Kind.ARRAY for form in last)
-    ):
+    are_arrays = all(isinstance(x, TracedArray) for x in parts) and len({x.dtype for x in parts}) <= 1
+    if not (are_arrays and all(isinstance(form, Leaf) and form.kind is Kind.ARRAY for form in last)):
         Clash("the length of this list depends on traced values").refuse()
     row = rows.as_arrays(whole.candidates)[position].copy()
     row.cell.entangle([cell for x in parts for cell in (x.cell, *x.cell.twins)], here())
@@ -142,7 +138,7 @@ def _sparse_item(whole: Sparse, index: Any) -> Any:
 
 
 class Operands(Subscripts):
-    """Subscripts that are used up at once, so that it cannot matter whether they are views."""
+    """Items that are used up at once, so that it cannot matter whether they are views."""
 
     def __getitem__(self, key: Any) -> Any:
         self.x, key = as_mask(self.x, key)
@@ -151,9 +147,8 @@ class Operands(Subscripts):
 
 def looked_up(table: dict[Any, Any], key: Traced, *default: Any) -> Any:
     """`table[key]`, or `table.get(key, *default)`, by comparing the key with each of the table's."""
-    entries = [
-        (truth(binary("eq", key, k)), v) for k, v in table.items() if isinstance(k, int | float | np.number)
-    ]
+    numbers = [(k, v) for k, v in table.items() if isinstance(k, int | float | np.number)]
+    entries = [(truth(binary("eq", key, k)), v) for k, v in numbers]
     if not default:
         current().at = here()
         found = functools.reduce(any_of, [flag for flag, _ in entries], False)

@@ -56,14 +56,11 @@ def iterate(x: Any) -> Any:
         return follow(method, x)
     if type(x) is Traced:
         raise TypeError(f"'{x.__class__.__name__}' object is not iterable")
-    if is_iterator(x):
-        require_unadvanced(x)
-    if is_record(x):
+    require_unadvanced(x)
+    if is_record(x) or isinstance(x, type):
         Exposure([x])
     elif is_sealed(x) and not is_iterator(x) and hasattr(type(x), "__iter__"):
         return run(iter, (x,), {})
-    elif isinstance(x, type):
-        Exposure([x])
     return rows.written_out(x) if rows.has_markers(x) else x
 
 
@@ -111,11 +108,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         is_subclass = type(b) is not type(a) and issubclass(type(b), type(a))
         for x, method_name, y in attempts[:: -1 if is_subclass else 1]:
             method = special(x, method_name) or getattr(type(x), method_name, None)
-            if (
-                method
-                and not isinstance(x, np.generic)
-                and (result := follow(method, x, y)) is not NotImplemented
-            ):
+            is_tried = method and not isinstance(x, np.generic)
+            if is_tried and (result := follow(method, x, y)) is not NotImplemented:
                 return result
     elif name == "ne" and special(a, "__eq__"):
         return negation(truth(binary("eq", a, b)))
@@ -128,7 +122,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, TracedArray) or isinstance(b, TracedArray):
         a, b = rows.as_arrays(a), rows.as_arrays(b)
     elif name in _MIRRORED and type(a) in (tuple, list, deque) and type(b) is type(a):
-        return _compare_items(name, rows.expanded(_sliceable(a)), rows.expanded(_sliceable(b)))
+        return _compare_items(name, *(rows.expanded(list(x) if type(x) is deque else x) for x in (a, b)))
     elif isinstance(a, dict | set | frozenset) and type(b) not in ATOMS:
         keyed((*a, *(a.values() if isinstance(a, dict) and name in _MIRRORED else ())))
     if all(isinstance(x, StandIn | np.number) or type(x) in _BUILT_IN for x in (a, b)):
@@ -141,23 +135,15 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 def _as_operand(x: Any, other: Any, method: str) -> Any:
     """NumPy makes an array of an object that has no operator of its own."""
-    if (
-        not isinstance(other, Traced)
-        or is_python_number(other)
-        or isinstance(x, StandIn)
-        or (type(x) in _BUILT_IN and type(x) is not deque)
-    ):
+    if not isinstance(other, Traced) or is_python_number(other) or isinstance(x, StandIn):
         return x
-    cls = type(x)
+    if (cls := type(x)) in _BUILT_IN and cls is not deque:
+        return x
     if special(x, "__array_ufunc__"):
         raise unsupported(f"the `__array_ufunc__` of a {cls.__name__}", "call what it would call")
     has_operator = hasattr(cls, method) and getattr(cls, method) is not getattr(object, method, None)
     is_a_sequence = cls in (deque, array, memoryview) or (hasattr(cls, "__getitem__") and not has_operator)
     return follow(np.asarray, x) if is_a_sequence or (hasattr(cls, "__array__") and not has_operator) else x
-
-
-def _sliceable(items: Any) -> Any:
-    return list(items) if type(items) is deque else items
 
 
 def _may_raise(name: str, a: Any, b: Any) -> bool:
@@ -231,16 +217,11 @@ def _contains(container: Any, x: Any) -> Flag:
         container = iterate(container)  # and the search stops at the first match
         return any(bool(equal(item, x)) for item in container)
     container = iterate(container) if type(container) is list else container
-    if (
-        type(container) is range
-        and isinstance(x, Traced)
-        and isinstance(x, int | np.integer)
-        and container.step == 1
-    ):
+    is_range = type(container) is range and container.step == 1
+    if is_range and isinstance(x, Traced) and isinstance(x, int | np.integer):
         return truth((container.start <= x) & (x < container.stop))
-    is_scanned = isinstance(container, tuple | list | deque) or (
-        type(container) in (set, frozenset, range) and isinstance(x, Traced)
-    )
+    is_unhashed = type(container) in (set, frozenset, range) and isinstance(x, Traced)
+    is_scanned = is_unhashed or isinstance(container, tuple | list | deque)
     if not is_scanned or all(type(item) in ATOMS for item in (x, *container)):
         identity.require_searchable(x, container)
         return keyed(x) in container

@@ -22,7 +22,7 @@ from ...policy.objects import ATOMS, is_record
 from ...policy.sealed import SealedState, file_state, fingerprint
 from ..state.exposure import Exposure
 from ..state.markers import Marker
-from ..state.outside import side_effect
+from ..state.outside import random_draw, side_effect
 from ..state.session import PLACEHOLDER, session
 
 _LONGEST_PATH = 4096
@@ -85,21 +85,17 @@ def _require_plain_reading(function: Any, strings: list[str], source: Any) -> No
 
 def asks_the_time(function: Any, args: tuple[Any, ...], code: Code) -> bool:
     if code is Code.NUMERIC:
-        return (
-            any(type(x) is str and x in ("now", "today") for x in args)
-            and "time" in name_of(function).lower()
-        )
+        is_now = any(type(x) is str and x in ("now", "today") for x in args)
+        return is_now and "time" in name_of(function).lower()
     is_converting = getattr(function, "__self__", None) is time and len(args) > (function is time.strftime)
     return code is Code.CLOCK and not is_converting
 
 
-def require_repeatable(compute: Callable[[], Any], error: Callable[[], Exception]) -> None:
-    def plain(x: Any) -> Any:
-        return x.known() if isinstance(x, Traced) else x
-
-    results = [substitute(compute(), plain) for _ in range(2)]
+def require_repeatable(compute: Callable[[], Any]) -> None:
+    """Refuse a computation that draws random numbers, as shown by two results that differ."""
+    results = [substitute(compute(), lambda x: x.known() if isinstance(x, Traced) else x) for _ in range(2)]
     if fingerprint(results[0]) != fingerprint(results[1]):
-        raise error()
+        raise random_draw()
 
 
 def repeated(function: Any, is_unknown: bool, /, *args: Any, **kwargs: Any) -> Any:

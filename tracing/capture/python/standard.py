@@ -84,8 +84,7 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         raise unsupported("`next` of a traced iterator", "call `iter` on it first, or index it")
     if any(function is other for other in _CARRYING) or hasattr(function, "_fields"):
         for x in args if function not in (super, partial) and not hasattr(function, "_fields") else ():
-            if is_iterator(x):
-                require_unadvanced(x)
+            require_unadvanced(x)
             if is_record(x) or (is_sealed(x) and not is_iterator(x)):
                 Exposure([x])
         return rows.call_on_items(function, args, kwargs)

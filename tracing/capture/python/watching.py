@@ -95,11 +95,9 @@ def watched(
     state.outside.require_undrawn(exposure.generators)
     if module.startswith(RANDOM_STARTS):
         state.outside.generators.pop(id(np.random.random.__self__), None)  # type: ignore[attr-defined]
-    sealed = state.outside.sealed
-    state.outside.uses.update(watched := [id(x) for x in exposure.sealed if id(x) in sealed])
-    state.outside.require_intact(
-        k for k in watched if state.outside.uses[k] * sealed[k][0].size < _CHECKED_AT_ONCE
-    )
+    sealed, uses = state.outside.sealed, state.outside.uses
+    uses.update(used := [id(x) for x in exposure.sealed if id(x) in sealed])
+    state.outside.require_intact(k for k in used if uses[k] * sealed[k][0].size < _CHECKED_AT_ONCE)
 
 
 def _holds_nothing(x: Any) -> bool:

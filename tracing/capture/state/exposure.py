@@ -38,13 +38,7 @@ _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
 _REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
 _DUCKS = (np, np.ndarray, dict, io.BytesIO)  # a library may call a method that is named as one of theirs
-_CALLING_NO_METHODS = (
-    "builtins",
-    "abc",
-    "argparse",
-    "types",
-    "typing",
-)  # their classes leave a subclass alone
+_CALLING_NO_METHODS = ("builtins", "abc", "argparse", "types", "typing")  # their classes leave subclasses be
 
 
 class Exposure:
@@ -104,9 +98,7 @@ class Exposure:
             return id(owner) in self._instantiated
         is_code = callable(value) or hasattr(type(value), "__get__")
         if name.startswith("__"):
-            is_wanted = (
-                not self._methods or name in self._methods or name in _ON_ANY_READ or bool(self._names)
-            )
+            is_wanted = not self._methods or name in (*self._methods, *_ON_ANY_READ) or bool(self._names)
             is_code |= name == "__match_args__" and not self._is_named
             return is_code and is_wanted and name not in ("__dict__", "__weakref__")
         if not is_code:
@@ -126,9 +118,8 @@ class Exposure:
         elif is_users(x) and not is_installed(x):
             codes = all_codes(x.__code__)
             for code in codes:
-                self._names.update(
-                    code.co_names, [s for s in code.co_consts if type(s) is str and s.isidentifier()]
-                )
+                strings = [s for s in code.co_consts if type(s) is str and s.isidentifier()]
+                self._names.update(code.co_names, strings)
             module = sys.modules.get(x.__module__)
             for value in outside.admit(x):
                 if value is globals and getattr(module, "__dict__", None) is x.__globals__:
@@ -212,13 +203,9 @@ class Exposure:
         outside = self._outside
         if isinstance(owner, type):
             is_guarded = WRAPPER not in owner.__qualname__
-        else:
-            is_guarded = (
-                _is_own(owner)
-                if isinstance(owner, ModuleType)
-                else (is_record(owner) or isinstance(owner, Enum)) and owner in outside
-            )
-        if is_guarded and not isinstance(owner, type | ModuleType):
+        elif isinstance(owner, ModuleType):
+            is_guarded = _is_own(owner)
+        elif is_guarded := (is_record(owner) or isinstance(owner, Enum)) and owner in outside:
             for name in slots_of(type(owner)).keys() - attributes(owner).keys():
                 outside.bind(owner, name, False)
         if not is_guarded or (namespace := own_dict(owner)) is None:

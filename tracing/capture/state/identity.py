@@ -81,9 +81,8 @@ def note(function: Any, arguments: tuple[Any, ...]) -> None:
 def _note_origins(copies: Iterable[Traced]) -> None:
     """Which of the outermost call's leaves each stands for, if any. Those are the trace's first examples."""
     found, examples = assumed(), current().examples
-    positions = {
-        param: k for k, (param, x) in enumerate(zip(examples, found.leaves)) if examples[param][0] is x
-    }
+    leaves = enumerate(zip(examples, found.leaves))
+    positions = {param: k for k, (param, x) in leaves if examples[param][0] is x}
     for x in copies:
         param: Any = x.cell.contents
         source, axis = examples.get(param, (None, 0))
@@ -197,20 +196,16 @@ def _compared(x: Any, seen: set[int]) -> Iterator[Any]:
     """x, and the parts that comparing or hashing it would look at."""
     if original(x) is not x:
         yield x
-    if (
-        type(x) not in ATOMS
-        and not isinstance(x, StandIn)
-        and id(x) not in seen
-        and x not in session().outside
-    ):
-        seen.add(id(x))
-        yield x
-        if isinstance(x, (*CONTAINERS, tuple, frozenset)):
-            parts = members(x)
-        else:
-            parts = list(attributes(x).values()) if is_record(x) and not compares_by_identity(x) else []
-        for part in parts:
-            yield from _compared(part, seen)
+    if type(x) in ATOMS or isinstance(x, StandIn) or id(x) in seen or x in session().outside:
+        return
+    seen.add(id(x))
+    yield x
+    if isinstance(x, (*CONTAINERS, tuple, frozenset)):
+        parts = members(x)
+    else:
+        parts = list(attributes(x).values()) if is_record(x) and not compares_by_identity(x) else []
+    for part in parts:
+        yield from _compared(part, seen)
 
 
 def require_searchable(x: Any, items: Iterable[Any]) -> None:

@@ -147,9 +147,7 @@ class Outside:
         self.objects: dict[int, Any] = {}
         self.guards: dict[Any, Guard] = {}
         self.probes: dict[Any, Guard] = {}  # the guards for state that a trace cannot have changed
-        self.sealed: dict[
-            int, tuple[SealedState, Location]
-        ] = {}  # each as it was, and the line that last used it
+        self.sealed: dict[int, tuple[SealedState, Location]] = {}  # each as it was, and where last used
         self.asked: dict[Any, Callable[[], Any]] = {}  # probes whose answers count as the trace leaves them
         self.generators: dict[int, tuple[Any, bytes, Location]] = {}  # the random ones, and their states
         self.memory: set[int] = set()  # the owners of the bytes of all those arrays and sealed objects
@@ -171,10 +169,9 @@ class Outside:
                 self.reach(os.environ)
                 self.read(os.environ)
             elif type(x) is ContextVar:
-                self.reach(found := x.get(Missing.MISSING))
-                self.guards[id(x)] = Binding(
-                    Probe(partial(x.get, Missing.MISSING)), "value", False, Static(found)
-                )
+                get = partial(x.get, Missing.MISSING)
+                self.reach(found := get())
+                self.guards[id(x)] = Binding(Probe(get), "value", False, Static(found))
 
     def bind(self, owner: Any, key: Any, item: bool) -> Any:
         """Guard one attribute or item, and give its value."""
@@ -236,11 +233,8 @@ class Outside:
     def watch(self, generator: Any) -> int:
         """Note the state of a random generator that some code could draw from. A method stands for it."""
         generator = getattr(generator, "__self__", generator)
-        state = (
-            self.generators[id(generator)][1]
-            if id(generator) in self.generators
-            else _random_state(generator)
-        )
+        known = self.generators.get(id(generator))
+        state = known[1] if known else _random_state(generator)
         self.generators[id(generator)] = generator, state, here()
         return id(generator)
 

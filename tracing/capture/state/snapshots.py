@@ -130,16 +130,10 @@ def _referents(x: Any) -> Iterable[Any]:
     cls = type(x)
     if cls is CellType:
         return contents(x).values()
+    if cls is MaybeBound:
+        return [x.value]
     if issubclass(cls, StandIn):
-        return (
-            [x.value]
-            if cls is MaybeBound
-            else statics(x.template)
-            if cls is Rows
-            else x.held
-            if cls is Gap
-            else ()
-        )
+        return statics(x.template) if cls is Rows else x.held if cls is Gap else ()
     if cls is FunctionType:
         cells = [cell for name, cell in _variables(x) if name != HOOKS]
         own = [vars(x)] if is_users(x) else []

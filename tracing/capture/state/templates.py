@@ -62,9 +62,7 @@ class Rows(Marker):
 
     def __init__(self, layout: tuple[Template, int, Location], buffers: Sequence[Any]) -> None:
         self.layout, self.buffers = layout, buffers
-        self.template, self.trips, self.site = (
-            layout  # the template is for the tuple of items that one trip appends
-        )
+        self.template, self.trips, self.site = layout  # the template is for the tuple that one trip appends
 
     def refuse(self, at: Location | None = None) -> NoReturn:
         reason = "a list that a long loop built is used in a way that is not followed"
@@ -96,9 +94,9 @@ def common(a: Leaf, b: Leaf) -> Leaf | None:
 def slots(template: Template) -> list[Leaf]:
     if isinstance(template, Parts):
         return [slot for child in template.children for slot in slots(child)]
-    return (
-        [template] if isinstance(template, Leaf) else [template.slot] if isinstance(template, Numbers) else []
-    )
+    if isinstance(template, Numbers):
+        return [template.slot]
+    return [template] if isinstance(template, Leaf) else []
 
 
 def statics(template: Template) -> list[Any]:

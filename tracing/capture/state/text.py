@@ -82,9 +82,8 @@ def quietly(make: Callable[[], Any], quiet: bool = True) -> Any:
 def formatted(template: str, values: Any) -> str:
     """`template % values`, where a traced value can only be shown as text."""
     if stand_ins(values, []):
-        template = re.sub(
-            r"%%|(%(?:\(\w+\))?)[-+ #\d.]*[eEfFgG]", lambda m: f"{m[1]}s" if m[1] else m[0], template
-        )
+        floats = r"%%|(%(?:\(\w+\))?)[-+ #\d.]*[eEfFgG]"
+        template = re.sub(floats, lambda m: f"{m[1]}s" if m[1] else m[0], template)
         template = re.sub(r"%d", "%s", template) if session().quiet else template
     text: str = marked(template % values)
     return text
