@@ -103,3 +103,20 @@ def test_an_inner_vmap_may_read_but_not_change_the_enclosing_functions_objects()
 
     refusal("SIDE_EFFECT", counting, np.ones(3))
     assert_agrees(reading, (np.ones(3),))
+
+
+class Slotted:
+    __slots__ = ("total",)
+
+
+class SlottedAgain(Slotted):
+    __slots__ = ("total",)
+
+
+@agrees
+def test_slot_that_a_subclass_declares_again(x):
+    box = SlottedAgain()
+    box.total = 0.0
+    if x[0] > 100:
+        box.total = 1.0
+    return x * box.total
