@@ -125,10 +125,9 @@ def _trace_call(
                 raise trace.failure
             readings = (Arguments.of(args, kwargs, how) for how in (Subclasses.TRY, Subclasses.KEEP))
             if not any(_same(after, arguments, leaves) for after in readings):
+                message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
-                raise refusal(
-                    ErrorCode.SIDE_EFFECT, "the function changes a container it was given", hint, at
-                )
+                raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
             trace.at = at
             outputs: list[Any] = []
             result = flatten(returned, outputs)
@@ -138,10 +137,9 @@ def _trace_call(
             shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
             _require_certain(scope, shared)
             if not passed.issuperset(shared):
+                message = "the function changes an array that it captured"
                 hint = "pass the array as an argument, or return the new value"
-                raise refusal(
-                    ErrorCode.SIDE_EFFECT, "the function changes an array that it captured", hint, at
-                )
+                raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
             results += [cell.value for cell in [*(leaves[k].cell for k in changed), *shared]]
         finally:
             undo(scope)
@@ -152,9 +150,8 @@ def _trace_call(
     _require_uncaptured(copied, function, arguments, inner.captures, at)
     closed = Block((*params, *inner.captures), inner.stmts, inner.results)
     trace.at = here()
-    return TracedCall(
-        closed, [arguments.leaves[k] for k in varied], inner.captures, result, written, changed, at
-    )
+    sources = [arguments.leaves[k] for k in varied]
+    return TracedCall(closed, sources, inner.captures, result, written, changed, at)
 
 
 def _lay_out(cell: Cell, x: Any, axis: int) -> None:
@@ -193,13 +190,12 @@ def _require_apart(
 ) -> None:
     """A parameter is a copy, so it would miss a write to an argument that it shares memory with."""
     arrays = [(k, x) for k, x in enumerate(arguments.leaves) if isinstance(x, TracedArray)]
-    overlaps = [
-        sum(x.cell.may_share(y.cell) for _, y in arrays) > 1 for x in copied if isinstance(x, TracedArray)
-    ]
+    traced = [x for x in copied if isinstance(x, TracedArray)]
+    overlaps = [sum(x.cell.may_share(y.cell) for _, y in arrays) > 1 for x in traced]
     overlaps += [cell.may_share(y.cell) for cell in shared for k, y in arrays if k in varied]
     if any(overlaps):
         raise overlapping(at)
-    steps = [step for x in copied if isinstance(x, TracedArray) for step in x.path]
+    steps = [step for x in traced for step in x.path]
     if any(isinstance(step, View) and not step.window.is_injective for step in steps):
         raise _overlapping_itself(at)
     if current().scope is not current().root:

@@ -21,7 +21,7 @@ from .known import evaluate
 from .registry import unsupported
 from .shells import with_items
 from .storage import Cell, Layout, Reshaped, View, ViewChain
-from .trace import escaped, refusal, thread
+from .trace import control_refusal, escaped, refusal, thread
 from .unfollowed import culprit
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
@@ -137,10 +137,10 @@ class Traced(StandIn):
         for step in self.path:
             if isinstance(step, Reshaped):
                 array = array.reshape(step.shape)
+            elif 0 in step.shape:
+                array = np.zeros(step.shape, self.dtype)
             else:
-                array = (
-                    np.zeros(step.shape, self.dtype) if 0 in step.shape else step.window.strided(array, ())
-                )
+                array = step.window.strided(array, ())
         return plain(np.array(array, order="C"), self.kind)
 
     def known(self, floats: bool = False) -> Any:
@@ -153,9 +153,10 @@ class Traced(StandIn):
     def refuse_if_joined(self, what: str) -> None:
         """Before a write fails: after a join, NumPy may have allowed it on another path."""
         if self.cell.sites and thread.trace:
-            thread.trace.retry_without(*self.cell.sites)
             message = f"this writes to what is {what} on one path, and may be a writable array on another"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "assign a new value to the name") from None
+            raise control_refusal(
+                message, "assign a new value to the name", without=self.cell.sites
+            ) from None
 
     def _needed(self, code: ErrorCode, what: str, hint: str, floats: bool = False) -> Any:
         value = self.known(floats)
@@ -181,9 +182,8 @@ class Traced(StandIn):
         return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
 
     def _converted(self, to: str) -> Any:
-        return self._needed(
-            ErrorCode.UNSUPPORTED_OP, f"conversion to {to}", "use NumPy functions on it directly"
-        )
+        hint = "use NumPy functions on it directly"
+        return self._needed(ErrorCode.UNSUPPORTED_OP, f"conversion to {to}", hint)
 
     def __int__(self) -> int:
         return int(self._converted("int"))
@@ -311,9 +311,8 @@ def is_python_number(x: Any) -> bool:
 
 
 def is_plain_array(x: Any) -> bool:
-    return (
-        type(x) in (np.ndarray, np.memmap) and x.dtype.kind in "biuf" and x.dtype.newbyteorder("=") in DTYPES
-    )
+    is_array = type(x) in (np.ndarray, np.memmap)
+    return is_array and x.dtype.kind in "biuf" and x.dtype.newbyteorder("=") in DTYPES
 
 
 def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:

@@ -12,16 +12,17 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import MemberDescriptorType, TracebackType
+from types import TracebackType
 from typing import Any
 
-from ....base.errors import ErrorCode, InvalidIR, Location, TransformError
+from ....base.errors import InvalidIR, Location, TransformError
 from ....base.forms import Kind
 from ....base.types import FLOAT64, Type
 from ....ir.elementwise import Elementwise
 from ....ir.ops import Callback, Check
 from ....ir.program import Block, Stmt, Value, number_in
-from ...core.trace import current, here, place_of, refusal
+from ...core.shells import slots_of
+from ...core.trace import control_refusal, current, here, place_of
 from ...core.traced import Traced, substitute
 from ..state.session import session
 from ..state.text import Text, quietly
@@ -46,17 +47,14 @@ def can_wait(error: Exception) -> bool:
     """Whether this is what the plain function raises on this path."""
     is_ours = isinstance(error, TransformError) or current().failure is not None
     is_plain = error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
-    is_last_resort = not session().attempts and not isinstance(
-        error, RecursionError | MemoryError | InvalidIR
-    )
+    is_last_resort = not (session().attempts or isinstance(error, RecursionError | MemoryError | InvalidIR))
     return (is_plain or is_last_resort) and not is_ours
 
 
 def require_unhandled() -> None:
     if site := current().unwinding:
-        current().retry_without(site)
         message = "an error that is raised here on only some paths or trips is handled further out"
-        raise refusal(ErrorCode.CONTROL_FLOW, message, "test for the condition with `if`", site)
+        raise control_refusal(message, "test for the condition with `if`", site, without=[site])
 
 
 @contextlib.contextmanager
@@ -105,19 +103,14 @@ def raise_where(condition: Value, error: BaseException) -> None:
             texts.append(x)
         return x
 
-    slots = [k for cls in type(error).__mro__ if hasattr(cls, "__slots__") for k in _members(cls)]
-    attributes = {name: getattr(error, name) for name in slots if hasattr(error, name)} | vars(error)
-    state = substitute((error.args, attributes), as_text)
+    attributes = {name: getattr(error, name) for name in slots_of(type(error)) if hasattr(error, name)}
+    state = substitute((error.args, attributes | vars(error)), as_text)
     mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
     fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape]
     del fields[Check.MAX_DETAILS :]
     again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
     trace.at = _origin(error.__traceback__) or here()
     trace.check(condition, again, *(x.read() for _, x, _ in fields))
-
-
-def _members(cls: type) -> list[str]:
-    return [name for name, member in vars(cls).items() if type(member) is MemberDescriptorType]
 
 
 def _origin(traceback: TracebackType | None) -> Location | None:
@@ -163,5 +156,5 @@ class Catching:
             if self._could_catch(stmt):
                 message = f"this handler could catch an error of {stmt.at}, which is not known while tracing"
                 hint = "test for the condition with `if`, or catch the error outside the transformed function"
-                raise refusal(ErrorCode.CONTROL_FLOW, message, hint, self.at)
+                raise control_refusal(message, hint, self.at)
         return self.inner.__exit__(*exception)

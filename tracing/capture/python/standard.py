@@ -69,8 +69,7 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     require_unsearched(function, args)
     is_registering = name == "register" and name_of(function).startswith(("functools.", "abc."))
     if (is_registering or (type(owner) is ContextVar and name != "get")) and (site := current().scope.site):
-        current().retry_without(site)
-        raise unjoinable(owner or function, "is changed")
+        raise unjoinable(owner or function, "is changed", site)
     if name in CHANGING and isinstance(owner, (*CONTAINERS, bytearray)) | is_record(owner):
         require_own(owner)
     elif name in CHANGING or name.startswith(("heap", "insort")):
@@ -85,8 +84,7 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         raise unsupported("`next` of a traced iterator", "call `iter` on it first, or index it")
     if any(function is other for other in _CARRYING) or hasattr(function, "_fields"):
         for x in args if function not in (super, partial) and not hasattr(function, "_fields") else ():
-            if is_iterator(x):
-                require_unadvanced(x)
+            require_unadvanced(x)
             if is_record(x) or (is_sealed(x) and not is_iterator(x)):
                 Exposure([x])
         return rows.call_on_items(function, args, kwargs)

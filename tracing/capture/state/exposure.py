@@ -18,16 +18,17 @@ from typing import Any
 
 import numpy as np
 
-from ....base.errors import ErrorCode, TransformError
+from ....base.errors import ErrorCode
 from ....base.guards import look_up, members
 from ...core.registry import name_of
+from ...core.shells import slots_of
 from ...core.trace import refusal
 from ...core.traced import StandIn
 from ...policy.code import Code, code_of, is_installed, is_users, is_users_class, is_users_module
 from ...policy.objects import ATOMS, is_container, is_random, is_record, is_sealed
 from ..syntax.source import WRAPPER, all_codes
 from .markers import Marker
-from .outside import attributes, defined_by, own_dict, random_draw, slots_of, wrapped_by
+from .outside import attributes, defined_by, own_dict, random_draw, wrapped_by
 from .session import session
 
 AS_KEY = ("__hash__", "__eq__", "__index__")
@@ -37,20 +38,7 @@ _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
 _REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
 _DUCKS = (np, np.ndarray, dict, io.BytesIO)  # a library may call a method that is named as one of theirs
-_CALLING_NO_METHODS = (
-    "builtins",
-    "abc",
-    "argparse",
-    "types",
-    "typing",
-)  # their classes leave a subclass alone
-
-
-def unknown_object(x: Any) -> TransformError:
-    message = f"a {type(x).__name__} from outside the call keeps its state where it cannot be checked"
-    return refusal(
-        ErrorCode.UNSUPPORTED_TYPE, message, "read what is needed before the call, and pass that in"
-    )
+_CALLING_NO_METHODS = ("builtins", "abc", "argparse", "types", "typing")  # their classes leave subclasses be
 
 
 class Exposure:
@@ -110,9 +98,7 @@ class Exposure:
             return id(owner) in self._instantiated
         is_code = callable(value) or hasattr(type(value), "__get__")
         if name.startswith("__"):
-            is_wanted = (
-                not self._methods or name in self._methods or name in _ON_ANY_READ or bool(self._names)
-            )
+            is_wanted = not self._methods or name in (*self._methods, *_ON_ANY_READ) or bool(self._names)
             is_code |= name == "__match_args__" and not self._is_named
             return is_code and is_wanted and name not in ("__dict__", "__weakref__")
         if not is_code:
@@ -132,9 +118,8 @@ class Exposure:
         elif is_users(x) and not is_installed(x):
             codes = all_codes(x.__code__)
             for code in codes:
-                self._names.update(
-                    code.co_names, [s for s in code.co_consts if type(s) is str and s.isidentifier()]
-                )
+                strings = [s for s in code.co_consts if type(s) is str and s.isidentifier()]
+                self._names.update(code.co_names, strings)
             module = sys.modules.get(x.__module__)
             for value in outside.admit(x):
                 if value is globals and getattr(module, "__dict__", None) is x.__globals__:
@@ -170,7 +155,10 @@ class Exposure:
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else outside.parts_of(x)
             if state.unknown and x in outside and (self._is_named or self._strict):
-                raise unknown_object(state.unknown[0])
+                name = type(state.unknown[0]).__name__
+                message = f"a {name} from outside the call keeps its state where it cannot be checked"
+                hint = "read what is needed before the call, and pass that in"
+                raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)
             self.sealed.append(x)
             yield from state.references
         elif type(x).__module__ == "decimal":
@@ -186,9 +174,8 @@ class Exposure:
                 outside.reach(x.registry)  # type: ignore[attr-defined]
                 yield x.registry  # type: ignore[attr-defined]
         elif callable(x) and self._names and (self._is_named or self._strict) and code_of(x) in _UNGUARDED:
-            message = (
-                f"{name_of(x)} may be called by code that is not followed, so what it reads is not checked"
-            )
+            name = name_of(x)
+            message = f"{name} may be called by code that is not followed, so what it reads is not checked"
             raise refusal(ErrorCode.UNSUPPORTED_OP, message, "call it beforehand, and pass the result in")
         if is_record(x) or is_users_class(type(x)):
             self._own(x, attributes(x) if not is_sealed(x) else {})
@@ -216,13 +203,9 @@ class Exposure:
         outside = self._outside
         if isinstance(owner, type):
             is_guarded = WRAPPER not in owner.__qualname__
-        else:
-            is_guarded = (
-                _is_own(owner)
-                if isinstance(owner, ModuleType)
-                else (is_record(owner) or isinstance(owner, Enum)) and owner in outside
-            )
-        if is_guarded and not isinstance(owner, type | ModuleType):
+        elif isinstance(owner, ModuleType):
+            is_guarded = _is_own(owner)
+        elif is_guarded := (is_record(owner) or isinstance(owner, Enum)) and owner in outside:
             for name in slots_of(type(owner)).keys() - attributes(owner).keys():
                 outside.bind(owner, name, False)
         if not is_guarded or (namespace := own_dict(owner)) is None:

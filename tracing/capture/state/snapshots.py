@@ -18,15 +18,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....base.errors import ErrorCode
+from ....base.errors import Location
 from ....base.guards import members
 from ....ir.program import Const, Value
 from ...core.storage import Cell, Stale, undo
-from ...core.trace import Scope, current, refusal
+from ...core.trace import Scope, control_refusal
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users
 from ...policy.objects import ATOMS, CONTAINERS, is_iterator, is_random, is_record, is_sealed, is_terminal
-from ...policy.sealed import SealedState
+from ...policy.sealed import SealedState, refill
 from ..syntax.source import HOOKS, WRAPPER
 from .markers import UNBOUND, Clash, Gap, MaybeBound
 from .outside import attributes, defined_by, wrapped_by
@@ -36,11 +36,6 @@ from .templates import Rows, leaf_form, statics
 _BUFFERS = (np.ndarray, bytearray, array)  # plain memory, which can be compared but not joined
 _HOLDERS = (CellType, *_BUFFERS, *CONTAINERS)
 _BESIDE_ITEMS = ("__dict__", "default_factory")  # what a subclass of a container may also hold
-
-
-class _Copy:
-    def __init__(self, memory: Any) -> None:
-        self.memory = memory
 
 
 def _has_attributes(x: Any) -> bool:
@@ -62,7 +57,7 @@ def contents(holder: Any) -> dict[Any, Any]:
         return {None: tuple(holder)}
     if isinstance(holder, _BUFFERS):
         key = holder.tobytes() if isinstance(holder, np.ndarray) else bytes(holder)
-        return {key: _Copy(copy(holder))}
+        return {key: copy(holder)}
     if isinstance(holder, dict | set):
         return dict(holder) if isinstance(holder, dict) else dict.fromkeys(holder)
     return attributes(holder)
@@ -135,16 +130,10 @@ def _referents(x: Any) -> Iterable[Any]:
     cls = type(x)
     if cls is CellType:
         return contents(x).values()
+    if cls is MaybeBound:
+        return [x.value]
     if issubclass(cls, StandIn):
-        return (
-            [x.value]
-            if cls is MaybeBound
-            else statics(x.template)
-            if cls is Rows
-            else x.held
-            if cls is Gap
-            else ()
-        )
+        return statics(x.template) if cls is Rows else x.held if cls is Gap else ()
     if cls is FunctionType:
         cells = [cell for name, cell in _variables(x) if name != HOOKS]
         own = [vars(x)] if is_users(x) else []
@@ -196,7 +185,7 @@ class Snapshot:
                 self.holders[id(x)] = x, contents(x)
             elif is_iterator(x):
                 message = "an iterator is used under control flow that depends on traced values"
-                raise refusal(ErrorCode.CONTROL_FLOW, message, "index an array instead")
+                raise control_refusal(message, "index an array instead")
             elif _is_sealed(x):
                 self.sealed.append(SealedState(x, watching=True))
                 if self.sealed[-1].unknown:
@@ -229,20 +218,19 @@ class Snapshot:
                     reshaped = holder
         changed = [state.subject for state in self.sealed if state.has_changed()]
         changed += [x for x, old in self.built_in if not all(map(operator.is_, old, _built_in_parts(x)))]
-        for x in changed:
-            if scope.site:  # start over, as it may not be possible to put the object back
-                session().is_spoilt = True
-                current().retry_without(scope.site)
-            raise unjoinable(x, "is changed")
+        if changed:
+            session().is_spoilt |= bool(scope.site)  # it may not be possible to put the object back
+            raise unjoinable(changed[0], "is changed", scope.site)
         if reshaped is not None and strict:
             message = f"what a {type(reshaped).__name__} contains depends on traced values"
-            raise refusal(ErrorCode.CONTROL_FLOW, message, "give it all its entries beforehand")
+            raise control_refusal(message, "give it all its entries beforehand")
         return ending
 
 
-def unjoinable(x: Any, what: str) -> Exception:
+def unjoinable(x: Any, what: str, site: Location | None = None) -> Exception:
     message = f"a {type(x).__name__} {what} under control flow that depends on traced values"
-    return refusal(ErrorCode.CONTROL_FLOW, message, "keep what changes in numbers and arrays, or use gf.Tape")
+    hint = "keep what changes in numbers and arrays, or use gf.Tape"
+    return control_refusal(message, hint, without=[site] if site else [])
 
 
 def is_local(function: FunctionType) -> bool:
@@ -301,17 +289,8 @@ class Moment:
 def _restore(holder: Any, old: dict[Any, Any], new: dict[Any, Any], keys: list[Any]) -> bool:
     """Undo the differences at these keys. True if it took refilling the holder."""
     if isinstance(holder, (dict, set, *_BUFFERS)) and list(old) != list(new):
-        _refill(holder, old)
+        refill(holder, next(iter(old.values())) if isinstance(holder, _BUFFERS) else old)
         return True
     for key in keys:
         put(holder, key, old.get(key, UNBOUND))
     return False
-
-
-def _refill(holder: Any, old: dict[Any, Any]) -> None:
-    if isinstance(holder, _BUFFERS):
-        (saved,) = old.values()
-        holder[... if isinstance(holder, np.ndarray) else slice(None)] = saved.memory  # type: ignore[index,call-overload,unused-ignore]
-    else:
-        holder.clear()
-        holder.update(old)
