@@ -1,4 +1,4 @@
-"""Replaces chosen statements, such as calls with their bodies."""
+"""Replaces chosen statements, such as calls, with their bodies."""
 
 from __future__ import annotations
 

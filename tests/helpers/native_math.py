@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import binding
 
 from gradfuse.base.types import Type
+from gradfuse.ir.elementwise import PRIMITIVES
 from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module, Val, element_of, vector
 from gradfuse.lowering.target import Target, host
@@ -56,3 +57,12 @@ def run_native(op, *operands, lanes=1, target=None):
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (len(operands) + 1))
         signature(engine.get_function_address("map"))(size, *(x.ctypes.data for x in [result, *padded]))
     return result[:size]
+
+
+EXACT_ON_FLOATS = {
+    *("add", "subtract", "multiply", "divide", "sqrt", "root", "negative", "absolute", "sign", "copysign"),
+    *("maximum", "minimum", "equal", "not_equal", "less", "less_equal", "floor", "ceil", "trunc", "rint"),
+    *("floor_divide", "remainder", "fmod", "relu", "step", "stop_gradient", "surrogate"),
+}
+MARKS = {"hedge", "undifferentiated"}  # for the passes; none is left when code is emitted
+EMITTED = {name: primitive for name, primitive in PRIMITIVES.items() if name not in MARKS}

@@ -24,7 +24,7 @@ ORDERS = {
     "api/tape": "tape recording variable steps *",
     "api/transformed": "differentiating hidden function preconditions *",
     "tracing": "* libraries capture core policy",
-    "tracing/libraries": "* scipy stdlib numpy checks versions",
+    "tracing/libraries": "* scipy stdlib numpy common versions",
     "tracing/capture": "* python control state syntax",
     "transforms": "autodiff batching contractions simplify *",
     "transforms/autodiff": "* rules",

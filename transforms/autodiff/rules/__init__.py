@@ -1,4 +1,4 @@
-"""The derivative rules of ops that the two modes do not handle themselves. See `rules`."""
+"""The derivative rules of ops that the two modes do not handle themselves. See `rule`."""
 
 from __future__ import annotations
 

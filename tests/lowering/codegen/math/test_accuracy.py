@@ -12,8 +12,7 @@ from scipy import special
 import gradfuse as gf
 from gradfuse.ir.elementwise import PRIMITIVES, Elementwise
 from gradfuse.ir.special import FUNCTIONS
-from tests.helpers.native_math import BASELINE, run_native
-from tests.lowering.test_native_exact import EMITTED, EXACT_ON_FLOATS
+from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, run_native
 
 mp = mpmath.mp.clone()
 mp.prec = 120

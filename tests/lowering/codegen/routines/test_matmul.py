@@ -1,8 +1,6 @@
 """The matrix kernels, called directly."""
 
 import ctypes
-import mmap
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +10,8 @@ from gradfuse.base.types import FLOAT32, FLOAT64
 from gradfuse.lowering.codegen.routines.matmul import MatMul
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
-from gradfuse.runtime.link.compiler import Library, object_code, shared_addresses
+from gradfuse.runtime.link.compiler import object_code
+from tests.helpers.routines import fenced, linked
 
 PARAMS = ["ptr"] * 4 + ["i64"] * 2
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)
@@ -28,31 +27,6 @@ def module_of(products, target):
 
 def compiled(products, target):
     return linked(module_of(products, target), [f"product{k}" for k in range(len(products))], SIGNATURE)
-
-
-def linked(module, names, signature):
-    imports = module.imports | shared_addresses(module.shared, module.target)
-    library = Library(object_code(str(module), module.target), imports, names)
-    functions = [signature(library.addresses[name]) for name in names]
-    for function in functions:
-        function.library = library
-    return functions
-
-
-def fenced(size, at_end):
-    """Bytes that touch a page on which any access faults."""
-    page = mmap.PAGESIZE
-    inner = size + -size % page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    if sys.platform != "win32":
-        for start in (0, page + inner):
-            assert (
-                ctypes.CDLL(None).mprotect(
-                    ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page), 0
-                )
-                == 0
-            )
-    return memory[page + (inner - size) * at_end :][:size]
 
 
 def operand(rng, dtype, shape, strides):

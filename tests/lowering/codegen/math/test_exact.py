@@ -10,18 +10,9 @@ from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise
 from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
-from tests.helpers.native_math import BASELINE, define_map, optimised, run_native
+from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, define_map, optimised, run_native
 
 ALL_DTYPES = sorted(DTYPES, key=str)
-EXACT_ON_FLOATS = {
-    *("add", "subtract", "multiply", "divide", "sqrt", "root", "negative", "absolute", "sign", "copysign"),
-    *("maximum", "minimum", "equal", "not_equal", "less", "less_equal", "floor", "ceil", "trunc", "rint"),
-    *("floor_divide", "remainder", "fmod", "relu", "step", "stop_gradient", "surrogate"),
-}
-
-
-MARKS = {"hedge", "undifferentiated"}  # for the passes; none is left when code is emitted
-EMITTED = {name: primitive for name, primitive in PRIMITIVES.items() if name not in MARKS}
 
 
 def edge_values(dtype):

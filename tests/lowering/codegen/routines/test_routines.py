@@ -12,7 +12,7 @@ from gradfuse.ir.sorting import ArgSort
 from gradfuse.lowering.codegen.routines.choose import routine_for
 from gradfuse.lowering.llvm import Module, constant
 from gradfuse.lowering.target import host
-from tests.lowering.test_matmul import fenced, linked
+from tests.helpers.routines import fenced, linked
 
 
 def native(op, *types):
