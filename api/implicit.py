@@ -219,13 +219,13 @@ def _at_run_time(
     arguments = Arguments.of(inputs, {})
     varied, values = dict(enumerate(arguments.leaf_forms)), [x.read() for x in inputs]
     blank, spelling = arguments._replace(leaves=[None] * len(inputs)), Spelling(len(inputs), (), ())
-    run = _Solve(detached, name, blank, spelling, varied, form, at)
+    run = _OpaqueSolver(detached, name, blank, spelling, varied, form, at)
     op, trace.at = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), at
     body = trace.block([], lambda: trace.emit(op, *values))
     return TracedCall(Block(body.captures, body.stmts, body.results), [], body.captures, form, [], [], at)
 
 
-class _Solve(Opaque):
+class _OpaqueSolver(Opaque):
     """An opaque call whose result was not declared, but found."""
 
     casting = "safe"

@@ -18,7 +18,7 @@ from .tracing.core.trees import leaf_of
 def require(holds: Any, message: str) -> None:
     """Raise ValueError unless every entry holds: now, or for a traced condition at run time."""
     if isinstance(holds, Traced):
-        operands.require(holds, ValueError, message.replace("{", "{{").replace("}", "}}"))
+        operands.ensure(holds, ValueError, message.replace("{", "{{").replace("}", "}}"))
     elif not (holds is True or np.all(holds)):
         raise ValueError(message)
 

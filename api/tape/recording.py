@@ -26,7 +26,7 @@ _LIKE = (np.zeros_like, np.ones_like, np.empty_like)  # these read no entry
 _REREADING = (np.ndarray.view, np.ndarray.getfield)  # their integers are a float's very bits
 
 
-class _Operands:
+class _TapedArguments:
     """A call's arguments taken apart. Most calls take only numbers and arrays, and skip the tree walk."""
 
     __slots__ = ("callee", "fixed", "key", "leaves", "sources", "tree", "values")
@@ -111,7 +111,7 @@ def record(
     plan: PullbackPlan | None = None,
 ) -> Any:
     """Run a call on real values, and note it on the tape. One that may write to them gets copies."""
-    steps, call = tape._recording(), _Operands(tape, callee, args, kwargs)
+    steps, call = tape._recording(), _TapedArguments(tape, callee, args, kwargs)
     plan, is_ufunc = plan or plans.get(call.key), type(callee) is np.ufunc
     plan = plan if plan and plan.holds(call.values) else None
     only_reads = (is_ufunc and not kwargs) or (plan and not plan.written)

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import sys
 from abc import ABCMeta
 from array import array
 from collections import defaultdict, deque
@@ -37,11 +36,11 @@ from ..tracing.core.boundaries import is_constant_class
 from ..tracing.core.trace import current, place_of, refusal
 from ..tracing.core.traced import StandIn, is_plain_array, wrap
 from ..tracing.functions import Arguments, TracedCall, trace_call
+from ..tracing.policy.code import PLAIN_DATA, file_of, is_standard
 from ..transforms.autodiff.activity import active_values
 from .function import Method
 
 _HOLDING_NOTHING = frozenset({type(None), bool, int, str, bytes, np.ufunc})
-_STANDARD_DATA = ("builtins", "collections", "types", "argparse", "array")
 _CODE = (type, ModuleType, FrameType, GeneratorType, Enum, partial)
 _HINT = (
     "to differentiate it, keep it in a dict, a list or a dataclass, or make it a child with "
@@ -70,11 +69,10 @@ def _is_data(x: Any) -> bool:
     if cls in _HOLDING_NOTHING or issubclass(cls, _CODE) or is_constant_class(cls):
         return False
     package = str(cls.__module__).partition(".")[0]
-    if package in _STANDARD_DATA or package == "gradfuse":
+    if package in (*PLAIN_DATA, "collections", "array", "gradfuse"):
         is_written_in_c = shells.base_of(cls) is None
         return not (callable(x) and (is_written_in_c or hasattr(cls, "_apply")))
-    file = str(getattr(sys.modules.get(package), "__file__", ""))  # a user's module may have taken the name
-    return not (package in sys.stdlib_module_names and file.startswith(sys.base_prefix))
+    return not is_standard(package, file_of(package))
 
 
 def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[list[Any]], Any] | None]:

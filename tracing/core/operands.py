@@ -253,7 +253,7 @@ def checked_index(index: Any, extent: int, axis: int) -> Value:
     return value
 
 
-def require(holds: Any, error: Callable[[str], BaseException], message: str, *details: Any) -> list[Any]:
+def ensure(holds: Any, error: Callable[[str], BaseException], message: str, *details: Any) -> list[Any]:
     """Raise at run time where a condition fails.
 
     The details fill in the message. They come back tied to the check, which an index must be.

@@ -89,6 +89,11 @@ CONVERSIONS = {  # what makes an array of a package's objects
     "pandas": "x.to_numpy()",
     "scipy.sparse": "x.toarray(), and @ for a matrix product",
 }
+UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in their modules need no guard
+NEVER_DRAWING = ("numpy", "math")  # from NumPy's global generator, outside `numpy.random`
+RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration
+SEEDING = ("scipy",)  # a function of theirs that is given no seed may take one from the system
+PLAIN_DATA = ("builtins", "abc", "argparse", "types", "typing")  # their classes run no code on what they hold
 _ALIASES = {"posix": "os", "nt": "os", "posixpath": "os.path", "ntpath": "os.path", "genericpath": "os.path"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -119,22 +124,30 @@ def prefixes(name: str) -> list[str]:
     return [".".join(parts[:k]) for k in range(len(parts), 0, -1)]
 
 
+def _is_in_site(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file
+
+
+def is_standard(package: str, file: str | None) -> bool:
+    """Whether it is of the standard library, and not a file of the user's that has taken the name."""
+    is_elsewhere = (
+        file and file.endswith(".py") and (_is_in_site(file) or not file.startswith(_STANDARD_LIBRARY))
+    )
+    return package in sys.stdlib_module_names and not is_elsewhere
+
+
 @cache
 def code_in(module: str, file: str | None, qualname: str = "") -> Code:
     """For a name in a module that was loaded from this file."""
     package, is_python = module.partition(".")[0], file is not None and not file.endswith((".so", ".pyd"))
-    is_installed = file is not None and ("site-packages" in file or "dist-packages" in file)
-    is_standard = package in sys.stdlib_module_names  # unless a file of the user's has taken the name
-    if is_standard and file and file.endswith(".py"):
-        is_standard = file.startswith(_STANDARD_LIBRARY) and not is_installed
-    if is_standard or CODE.get(package) in (Code.OURS, Code.NUMERIC):
+    if is_standard(package, file) or CODE.get(package) in (Code.OURS, Code.NUMERIC):
         return next((CODE[name] for name in prefixes(dotted(module, qualname)) if name in CODE), Code.UNKNOWN)
     if file is not None and not is_python:
         return Code.COMPILED
-    return Code.INSTALLED if is_installed else Code.USERS
+    return Code.INSTALLED if _is_in_site(file or "") else Code.USERS
 
 
-def _file_of(module: str) -> str | None:
+def file_of(module: str) -> str | None:
     return vars(sys.modules[module]).get("__file__") if module in sys.modules else None
 
 
@@ -157,7 +170,7 @@ def is_users_class(cls: type) -> bool:
         return is_python_class(cls) and cls is not ExceptionGroup
     if module in ("types", "abc") and getattr(sys.modules[module], cls.__name__, None) is not cls:
         return is_python_class(cls)  # `make_dataclass` and the like put it there
-    return code_in(module, _file_of(module)) in FOLLOWED and is_python_class(cls)
+    return code_in(module, file_of(module)) in FOLLOWED and is_python_class(cls)
 
 
 def is_installed(x: Any) -> bool:
@@ -165,7 +178,7 @@ def is_installed(x: Any) -> bool:
     if type(x) is FunctionType:
         return code_of(x) is Code.INSTALLED
     module = x.__name__ if isinstance(x, ModuleType) else str(x.__module__)
-    return code_in(module, _file_of(module)) is Code.INSTALLED
+    return code_in(module, file_of(module)) is Code.INSTALLED
 
 
 def is_users(function: Any) -> bool:
@@ -212,6 +225,6 @@ def _code_of_public(module: str, qualname: str) -> Code:
     for parent in prefixes(str(module))[::-1] if defined is not None else ():
         is_exported = getattr(sys.modules.get(parent), "__dict__", {}).get(first) is defined
         if is_exported and any(dotted(parent, name) in CODE for name in prefixes(qualname)):
-            return code_in(parent, _file_of(parent), qualname)
-    code = code_in(str(module), _file_of(str(module)), qualname)
+            return code_in(parent, file_of(parent), qualname)
+    code = code_in(str(module), file_of(str(module)), qualname)
     return Code.COMPILED if code in FOLLOWED else code

@@ -60,7 +60,7 @@ def guarded(function: Block, active: set[Node]) -> tuple[Block, Guards]:
     """An equal function that also computes its guards; the very same block if it needs none."""
     if not any(_is_product(stmt) and stmt.results[0] in active for stmt in function.walk()):
         return function, {}
-    finder = _Finder(active)
+    finder = _Guarder(active)
     rebuilt = finder.block(function.param_types, lambda *params: finder.inline(function, params))
     return (rebuilt, finder.guards) if finder.guards else (function, {})
 
@@ -73,7 +73,7 @@ def _is_product(stmt: Stmt) -> bool:
     return is_product and not stmt.derived and stmt.operands[0] is not stmt.operands[1]
 
 
-class _Finder(Builder):
+class _Guarder(Builder):
     """Copies a function. Its tables are by the original's values, and hold the copy's."""
 
     def __init__(self, active: set[Node]) -> None:

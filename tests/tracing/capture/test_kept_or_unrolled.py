@@ -95,6 +95,27 @@ def mask_is_changed_before_the_loop(x):
     return sum(v * data.count() for v in x)
 
 
+def last_item_is_listed_through_a_branch(x):
+    bodies = [Body(x[0])]
+    for i, v in enumerate(x):
+        last = Body(v)
+        bodies.append(last if i % 3 else bodies[-1])
+    last.mass += 1.0
+    return sum(body.mass for body in bodies)
+
+
+def attribute_of_a_named_tuple(x):
+    class Point(collections.namedtuple("Point", "position")):
+        weight = 0.5
+
+    point = Point(1.0)
+    point.weight = 1.0
+    for v in x:
+        if v > 5:
+            point.weight = v
+    return point.weight * x
+
+
 def library_object_changed_by_each_trip(x):
     matrix = scipy.sparse.csr_array(np.eye(2))
     for _ in x:
@@ -165,6 +186,7 @@ def first_trip_has_an_int_that_no_float_holds(x):
     [
         *(pairs_by_identity, objects_as_keys, removed_object, second_name_for_the_last_item),
         *(list_grows_on_the_first_trip, mask_is_changed_before_the_loop),
+        *(last_item_is_listed_through_a_branch, attribute_of_a_named_tuple),
         *(library_object_changed_by_each_trip, context_variable_changed_by_each_trip),
         *(cached_property_read_by_each_trip, error_of_one_trip_is_handled),
         *(error_of_the_first_trip_is_swallowed, first_trip_asks_for_a_class, first_trip_has_a_python_bool),

@@ -328,7 +328,9 @@ class Rolling:
                 value = self._grown(place, value, rows.get(place), ours, trips, masks.get(place))
             put(self.before.holder(place), place.key, value)
         are_kept = not runs or not set(map(id, last.made)).isdisjoint(map(id, [*last.joined, *listed]))
-        self.joiner.watch(made, [end_objects] + [first_objects] * are_kept, [*listed, *last.made])
+        self.joiner.watch(
+            made, [end_objects] + [first_objects] * are_kept, [*listed, *last.made, *last.joined]
+        )
         doubt(leaves, self.site)
         return flow
 

@@ -48,7 +48,9 @@ def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
         return cls, None, (x.value, x.bound)
     if cls is Rows:
         return cls, x.layout, x.buffers
-    if cls is list or (issubclass(cls, tuple) and (cls is tuple or hasattr(cls, "_fields"))):
+    if cls in (list, tuple) or (
+        issubclass(cls, tuple) and hasattr(cls, "_fields") and not ending.contents(x)
+    ):
         items = ending.contents(x)[None] if cls is list else x
         return cls, len(items), items
     if cls is dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":

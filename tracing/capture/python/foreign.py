@@ -17,7 +17,7 @@ from ...core import boundaries
 from ...core.registry import name_of, unsupported
 from ...core.trace import current, here, refusal
 from ...core.traced import stand_ins
-from ...policy.code import Code, code_of, is_users
+from ...policy.code import RANDOM_STARTS, SEEDING, Code, code_of, is_users
 from ...policy.objects import is_container, is_random, is_terminal
 from ..control import rows
 from ..state.access import special
@@ -28,7 +28,7 @@ from ..state.snapshots import contents, reachable
 from ..state.text import Text, formatted, marked, quietly
 from . import containers, readings
 from .standard import call_standard
-from .watching import RANDOM_STARTS, bound_to, dispatched, fresh, is_unknown, run, watched
+from .watching import bound_to, dispatched, fresh, is_unknown, run, watched
 
 _ONLY_LOOKING = (np.isscalar, np.iterable)
 _SEEDS = ("rng", "seed", "random_state")
@@ -101,7 +101,7 @@ def _is_unseeded(function: Any, kwargs: dict[str, Any]) -> bool:
 
 @lru_cache(maxsize=1024)
 def _takes_a_seed(function: Any) -> bool:
-    if not function.__module__.startswith("scipy") or function.__module__.startswith(RANDOM_STARTS):
+    if not function.__module__.startswith(SEEDING) or function.__module__.startswith(RANDOM_STARTS):
         return False
     with contextlib.suppress(TypeError, ValueError):
         return not inspect.signature(function).parameters.keys().isdisjoint(_SEEDS)

@@ -99,6 +99,10 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 def _on_objects(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         return rows.call_on_items(function, args, kwargs)
+    except BufferError:  # the array may be dead by now, but its loan lasts
+        raise unsupported(
+            "resizing what an array was made of", "make the array with np.array, which copies"
+        ) from None
     except TypeError as error:
         if Traced.__name__ not in str(error):  # else it is written in C, and wants the very class
             raise

@@ -15,7 +15,7 @@ import numpy as np
 from ...core.dispatch import dispatch, run_plainly
 from ...core.trace import here, thread
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins
-from ...policy.code import Code, code_of
+from ...policy.code import NEVER_DRAWING, RANDOM_STARTS, Code, code_of
 from ...policy.objects import ATOMS, is_iterator, is_record
 from ..control import rows
 from ..state.exposure import Exposure
@@ -58,7 +58,6 @@ def _is_callback(x: Any) -> bool:
 _BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
 _CHECKED_AT_ONCE = 1 << 15  # bytes of an object, over all its uses; the rest is checked as the trace ends
 _NOT_ADVANCING = ("getattr", "getitem", "getvalue", "len", "length_hint", "tell")
-RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration
 
 
 def bound_to(function: Any) -> Any:
@@ -85,7 +84,7 @@ def watched(
         require_unadvanced(x)
     exposure = Exposure([function, args, kwargs], by_name)
     module = str(getattr(function, "__module__", None) or "numpy")
-    may_draw = exposure.sealed or not module.startswith(("numpy", "math"))
+    may_draw = exposure.sealed or not module.startswith(NEVER_DRAWING)
     if may_draw and not module.startswith(RANDOM_STARTS) and "numpy.random" in sys.modules:
         exposure.watch(np.random.random)  # what a library draws from by default
     with state.loans.shared_with([*exposure.sealed, *given]):

@@ -11,6 +11,7 @@ import abc
 import io
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
 from types import FunctionType, ModuleType
@@ -24,7 +25,16 @@ from ...core.registry import name_of
 from ...core.shells import slots_of
 from ...core.trace import refusal
 from ...core.traced import StandIn
-from ...policy.code import Code, code_of, is_installed, is_users, is_users_class, is_users_module
+from ...policy.code import (
+    PLAIN_DATA,
+    UNCHANGING,
+    Code,
+    code_of,
+    is_installed,
+    is_users,
+    is_users_class,
+    is_users_module,
+)
 from ...policy.objects import ATOMS, is_container, is_random, is_record, is_sealed
 from ..syntax.source import WRAPPER, all_codes
 from .markers import Marker
@@ -38,7 +48,6 @@ _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
 _REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
 _DUCKS = (np, np.ndarray, dict, io.BytesIO)  # a library may call a method that is named as one of theirs
-_CALLING_NO_METHODS = ("builtins", "abc", "argparse", "types", "typing")  # their classes leave subclasses be
 
 
 class Exposure:
@@ -63,6 +72,7 @@ class Exposure:
         if self._owners and (not (by_name or methods) or self._reflects):
             self._is_named = False
             self._walk([])
+        self._names.update(["__call__"] * ("callable" in self._names))
         for owner, _ in self._owners.values():
             self._guard_absences(owner)
         if id(np) in self._owners and "random" in self._names:  # which is imported when it is first used
@@ -93,7 +103,7 @@ class Exposure:
             is_whole = "getattr" in self._names or not (self._is_named or self._names)  # or a library has it
             return _is_own(owner) and (name == "__getattr__" or (is_whole and name[:2] != "__"))
         if not isinstance(owner, type):  # what it inherits from a library may read any attribute
-            return not self._is_named or any(map(_is_librarys, type(owner).__mro__))
+            return not self._is_named or any(map(_has_library_code, type(owner).__mro__))
         if name in _CONSTRUCTORS:
             return id(owner) in self._instantiated
         is_code = callable(value) or hasattr(type(value), "__get__")
@@ -103,7 +113,7 @@ class Exposure:
             return is_code and is_wanted and name not in ("__dict__", "__weakref__")
         if not is_code:
             return not self._is_named and not name.startswith("_abc")
-        is_called_back = any(_is_librarys(base) for base in owner.__mro__) and not self._methods
+        is_called_back = any(_has_library_code(base) for base in owner.__mro__) and not self._methods
         is_ducks = not isinstance(value, FunctionType) or any(name in vars(duck) for duck in _DUCKS)
         return is_called_back or (not self._is_named and (is_ducks or self._reflects))
 
@@ -167,6 +177,8 @@ class Exposure:
             outside.read(np.asarray(x))
         elif type(x) is np.ndarray and x.dtype == object:
             yield from x.flat
+        if isinstance(x, defaultdict):
+            yield outside.bind(x, "default_factory", False) if x in outside else x.default_factory
         yield from members(x) if is_container(x) else wrapped_by(x)
         if type(x) is FunctionType and ("__wrapped__" in vars(x) or is_users(x)):  # it may wrap the user's
             yield from (look_up(cell, "cell_contents", False) for cell in x.__closure__ or ())
@@ -222,7 +234,7 @@ def guard_in_module(module: ModuleType, name: str) -> None:
     """A library's functions, classes and modules are taken to stay, and so are a numeric one's constants."""
     value = vars(module).get(name)
     if not is_users_module(module):
-        is_numeric = module.__name__.partition(".")[0] in ("numpy", "scipy", "math", "cmath", "gradfuse")
+        is_numeric = module.__name__.partition(".")[0] in UNCHANGING
         if is_numeric or (callable(value) and not is_users(value)) or isinstance(value, ModuleType):
             if value is os.getenv:
                 session().outside.reach(value)
@@ -230,8 +242,8 @@ def guard_in_module(module: ModuleType, name: str) -> None:
     session().outside.bind(vars(module), name, True)
 
 
-def _is_librarys(cls: type) -> bool:
-    return (is_installed(cls) or not is_users_class(cls)) and cls.__module__ not in _CALLING_NO_METHODS
+def _has_library_code(cls: type) -> bool:
+    return (is_installed(cls) or not is_users_class(cls)) and cls.__module__ not in PLAIN_DATA
 
 
 def _is_own(module: ModuleType) -> bool:

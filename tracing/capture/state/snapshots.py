@@ -165,7 +165,9 @@ def _built_in_parts(x: Any) -> tuple[Any, ...]:
 def _is_holder(x: Any) -> bool:
     if isinstance(x, StandIn) or _is_sealed(x):
         return False
-    return isinstance(x, _HOLDERS) or (_has_attributes(x) and not isinstance(x, tuple))
+    return isinstance(x, _HOLDERS) or (
+        _has_attributes(x) and (hasattr(x, "__dict__") or not isinstance(x, tuple))
+    )
 
 
 class Snapshot:

@@ -15,8 +15,8 @@ from ...core.operands import (
     axes_of,
     axis_of,
     dtype_of,
+    ensure,
     promoted,
-    require,
     shape_of,
     static,
     value_of,
@@ -207,7 +207,7 @@ def _polymul(a1: Any, a2: Any) -> Any:
             return np.poly1d(p.constant()).coeffs
         if p.size > 1:
             message = "np.polymul met a leading zero, which would make its result shorter"
-            require(p[0] != 0, dynamic_shape("use np.convolve, which keeps it"), message)
+            ensure(p[0] != 0, dynamic_shape("use np.convolve, which keeps it"), message)
         return p if p.size else zeros((1,), p.dtype)
 
     return _convolve(trimmed(a1), trimmed(a2))

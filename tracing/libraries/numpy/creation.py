@@ -14,9 +14,9 @@ from ...core.known import distance
 from ...core.operands import (
     as_array,
     dtype_of,
+    ensure,
     fitting,
     promoted,
-    require,
     reshaped,
     shape_of,
     static,
@@ -92,7 +92,7 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, device: Any = None
 @implements(np.asarray_chkfinite)
 def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     array = _asarray(a, dtype, order)
-    require(np.isfinite(array), ValueError, "array must not contain infs or NaNs")
+    ensure(np.isfinite(array), ValueError, "array must not contain infs or NaNs")
     return array
 
 
@@ -129,7 +129,7 @@ def _item(a: Any, *args: Any) -> Any:
     if entry.shape:
         raise ValueError("incorrect number of indices for array")
     if a.dtype == np.uint64:
-        require(entry < 2**63, OverflowError, "the Python int {} does not fit in 64 bits", entry)
+        ensure(entry < 2**63, OverflowError, "the Python int {} does not fit in 64 bits", entry)
     return wrap(value_of(entry, np.dtype({"f": float, "b": bool}.get(a.dtype.kind, int))), Kind.PYTHON)
 
 
@@ -223,7 +223,7 @@ def _geomspace(
 ) -> Any:
     working = np.result_type(dtype_of(start), dtype_of(stop), np.float64)
     start, stop = cast(start, working), cast(stop, working)
-    require((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
+    ensure((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
     sign = np.sign(start)
     samples = as_array(sign * _logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint))
     samples[-1:] = stop if static(endpoint, "endpoint") else samples[-1:]

@@ -16,8 +16,8 @@ from ...core.operands import (
     axis_of,
     checked_index,
     dtype_of,
+    ensure,
     promoted,
-    require,
     shape_of,
     static,
     static_shape,
@@ -188,7 +188,7 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
     if values.size:
         _copyto(arr, _take(values, np.cumsum(mask) - 1, mode="wrap").reshape(arr.shape), where=mask)
     else:
-        require(~mask, ValueError, "Cannot insert from an empty array!")
+        ensure(~mask, ValueError, "Cannot insert from an empty array!")
 
 
 @implements(np.fill_diagonal)
@@ -207,7 +207,7 @@ def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
     extent, before = min(len(mask), a.shape[axis]), [slice(None)] * axis
-    require(~mask[extent:], IndexError, f"the condition selects beyond axis {axis} with size {extent}")
+    ensure(~mask[extent:], IndexError, f"the condition selects beyond axis {axis} with size {extent}")
     return deliver(getitem(getitem(a, (*before, slice(extent))), (*before, mask[:extent])), out)
 
 
@@ -260,7 +260,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     a, count = as_array(a), len(choices)
     if mode == "raise":
-        require((a >= 0) & (a < count), ValueError, "invalid entry in choice array")
+        ensure((a >= 0) & (a < count), ValueError, "invalid entry in choice array")
     if isinstance(choices, list | tuple):
         dtype = promoted(*choices)
         choices = np.stack(np.broadcast_arrays(*(copied(choice, dtype) for choice in choices)))
@@ -277,7 +277,7 @@ def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
         raise TypeError("only int indices permitted")
     indices, size = cast(indices, INT64), math.prod(shape)
     message = f"index {{}} is out of bounds for array with size {size}"
-    (indices,) = require((indices >= 0) & (indices < size), ValueError, message, indices)
+    (indices,) = ensure((indices >= 0) & (indices < size), ValueError, message, indices)
     return _unravelled(indices, shape)
 
 
@@ -288,7 +288,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: 
     flat = 0
     for index, extent in zip(map(as_array, multi_index), static_shape(dims), strict=True):
         if mode == "raise":
-            require((index >= 0) & (index < extent), ValueError, "invalid entry in coordinates array")
+            ensure((index >= 0) & (index < extent), ValueError, "invalid entry in coordinates array")
         flat = flat * extent + _positions(index, extent, "clip" if mode == "raise" else mode)
     return flat
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....base.types import FLOAT32, INT64
 from ...core.dispatch import deliver
-from ...core.operands import as_array, axes_of, require, shape_of, static, value_of
+from ...core.operands import as_array, axes_of, ensure, shape_of, static, value_of
 from ...core.traced import is_python_number, wrap
 from .. import versions
 from ..common import cast, in_rows, inexact, only, primitive, variant
@@ -27,7 +27,7 @@ def quantile_where(
     """The quantiles of the entries where `where` holds. Leaving `a` alone satisfies `overwrite_input`."""
     only("quantile", "method", method, "linear", "lower", "higher", "nearest", "midpoint")
     a, is_weak, q = as_array(a), is_python_number(q), as_array(q)
-    require((q >= 0) & (q <= 1), ValueError, "Quantiles must be in the range [0, 1]")
+    ensure((q >= 0) & (q <= 1), ValueError, "Quantiles must be in the range [0, 1]")
     if method == "linear" and q.dtype.kind in "iu":  # 0 or 1, for which NumPy keeps the dtype
         method = "lower"
     axes, picks_one = axes_of(axis, a.ndim), method in ("lower", "higher", "nearest")

@@ -17,7 +17,7 @@ from ...core.operands import (
     axes_of,
     axis_of,
     dtype_of,
-    require,
+    ensure,
     shape_of,
     static,
     stretched,
@@ -230,7 +230,7 @@ def _position(
     if not count:
         raise ValueError(f"attempt to get arg{combine[:3]} of an empty sequence")
     if skip_nans and a.dtype.kind == "f":
-        require(np.any(a == a, axes), ValueError, "All-NaN slice encountered")
+        ensure(np.any(a == a, axes), ValueError, "All-NaN slice encountered")
         a = without_nans(a, identity(combine, a.dtype))
     hit = a == reduced(combine, a, axes, True)
     flat: Value = trace.iota(a.shape, axes[0]) if axes else Const(Type(INT64), 0)

@@ -20,7 +20,7 @@ from ....base.types import BOOL, DType
 from ....ir.program import Value
 from ...core.dispatch import dispatch
 from ...core.known import same
-from ...core.operands import as_array, require, shape_of, stretched, value_of
+from ...core.operands import as_array, ensure, shape_of, stretched, value_of
 from ...core.registry import implementation_of, name_of
 from ...core.trace import current, here, refusal
 from ...core.traced import StandIn, TracedArray, stand_ins, wrap
@@ -168,7 +168,7 @@ def assign(array: Any, parts: Sequence[Any], place: int, value: Any) -> None:
     else:
         message = f"cannot assign {along[0]} input values to the {{}} output values where the mask is true"
         count = np.sum(target.chosen)
-        require(count == along[0], ValueError, message, count)
+        ensure(count == along[0], ValueError, message, count)
         if not along[0]:
             return
         ranks = np.cumsum(wrap(target.mask)) - 1

@@ -12,7 +12,7 @@ import numpy as np
 from ....base.types import BOOL
 from ....ir.ops import identity
 from ...core.dispatch import dispatch
-from ...core.operands import as_array, axes_of, dtype_of, require, shape_of, static, value_of
+from ...core.operands import as_array, axes_of, dtype_of, ensure, shape_of, static, value_of
 from ...core.registry import implementation_of, name_of, unsupported
 from ...core.traced import substitute
 from .quantiles import quantile_where, share
@@ -136,7 +136,7 @@ def _quantile(scale: int | None, skip_nans: bool = False) -> Callable[..., Any]:
 
     def across(reduce: Any, x: Selection, q: Any = 0.5, **options: Any) -> Any:
         if scale and not skip_nans:
-            require(np.any(x.chosen), IndexError, "an empty axis has no quantile")
+            ensure(np.any(x.chosen), IndexError, "an empty axis has no quantile")
         options["is_median"] = not scale
         counted = x.chosen & (x.candidates == x.candidates) if skip_nans else x.chosen
         return quantile_where(x.candidates, counted, share(q, scale or 1), **options)
@@ -198,7 +198,7 @@ def _at(callee: Any, ufunc: np.ufunc, a: Any, key: Any, b: Any = None) -> None:
 
 
 def _require_some(x: Selection, message: str) -> None:
-    require(np.any(x.chosen), ValueError, message)
+    ensure(np.any(x.chosen), ValueError, message)
 
 
 def _product(callee: Any, a: Any, b: Any, **kwargs: Any) -> Any:
@@ -249,7 +249,7 @@ def _cov(
     rows = Selection(np.vstack([x.candidates for x in tables], dtype=np.float64), leader.mask, 1)
     centred: Any = rows - np.mean(rows, 1, keepdims=True)
     ddof = int(not static(bias, "bias")) if ddof is None else ddof
-    require(ddof == np.floor(ddof), ValueError, "ddof must be integer")
+    ensure(ddof == np.floor(ddof), ValueError, "ddof must be integer")
     return np.squeeze(centred @ centred.T / np.maximum(np.sum(leader.chosen) - ddof, 0))
 
 
@@ -309,7 +309,7 @@ def _getitem(callee: Any, x: Any, key: Any) -> Any:
         ranks = np.cumsum(x.chosen)
         count = np.sum(x.chosen)
         message = "index {} is out of bounds for axis 0 with size {}"
-        require((-count <= key) & (key < count), IndexError, message, key, count)
+        ensure((-count <= key) & (key < count), IndexError, message, key, count)
         if x.ndim == 1:  # a row would have to be a view
             return x.candidates[np.argmax(ranks > np.where(key < 0, key + count, key))]
     axis = _kept_axis(x, key)

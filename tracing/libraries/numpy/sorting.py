@@ -10,7 +10,7 @@ from ....base.forms import Kind
 from ....base.types import FLOAT64, INDEX, INT64, Type
 from ....ir.program import Const, Value
 from ....ir.sorting import ArgSort
-from ...core.operands import as_array, axis_of, dtype_of, require, shape_of, static, value_of
+from ...core.operands import as_array, axis_of, dtype_of, ensure, shape_of, static, value_of
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import wrap
@@ -50,7 +50,7 @@ def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", o
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
     if a.size:
-        require((-extent <= kth) & (kth < extent), ValueError, f"kth(={{}}) out of bounds ({extent})", kth)
+        ensure((-extent <= kth) & (kth < extent), ValueError, f"kth(={{}}) out of bounds ({extent})", kth)
     return _argsort(a, axis, None, order)
 
 
@@ -109,7 +109,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     bins, side = as_array(bins), "left" if static(right, "right") else "right"
     rising, falling = np.all(bins[:-1] <= bins[1:]), np.all(bins[:-1] >= bins[1:])
-    require(rising | falling, ValueError, "bins must be monotonically increasing or decreasing")
+    ensure(rising | falling, ValueError, "bins must be monotonically increasing or decreasing")
     found = _searchsorted(np.where(rising, bins, bins[::-1]), x, side)
     return cast(np.where(rising, found, len(bins) - found), INT64)
 
@@ -123,7 +123,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     if not xp.size:  # an error, except that NumPy 2.5 lets it pass for an empty x
         return as_array(np.interp(np.zeros(x.shape), [], []))
     if period is not None:
-        require(period != 0, ValueError, "period must be a non-zero value")
+        ensure(period != 0, ValueError, "period must be a non-zero value")
         x, xp, left, right = x % abs(period), xp % abs(period), None, None
         order = _argsort(xp)
         xp, fp = xp[order], fp[order]

@@ -9,7 +9,7 @@ import numpy as np
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
 from ....base.types import BOOL, FLOAT64, INT64
-from ...core.operands import as_array, axes_of, dtype_of, promoted, require, shape_of, static, value_of
+from ...core.operands import as_array, axes_of, dtype_of, ensure, promoted, shape_of, static, value_of
 from ...core.registry import implements
 from ...core.trace import current, refusal
 from ...core.traced import wrap
@@ -40,7 +40,7 @@ def _average(
             weights = weights[(..., *[None] * a.later_axes)] * np.ones_like(a, bool)
         dtype = np.result_type(inexact(a), weights.dtype)
         total = np.sum(weights, axis, dtype, keepdims=keepdims)
-        require(total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        ensure(total != 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
         mean = np.sum(a.astype(dtype) * weights, axis, keepdims=keepdims) / total
     return (mean, total) if static(returned, "returned") else mean
 
@@ -79,16 +79,16 @@ def _cov(
     if not len(rows):
         return zeros((0, 0), FLOAT64)
     ddof = int(not static(bias, "bias")) if ddof is None else ddof
-    require(ddof == np.floor(ddof), ValueError, "ddof must be integer")
+    ensure(ddof == np.floor(ddof), ValueError, "ddof must be integer")
     weights = None
     for name, factors in (("fweights", fweights), ("aweights", aweights)):
         if factors is not None:
             factors = copied(factors, FLOAT64)
             if factors.shape != rows.shape[1:]:
                 raise RuntimeError(f"incompatible numbers of samples and {name}")
-            require(~(factors < 0), ValueError, f"{name} cannot be negative")
+            ensure(~(factors < 0), ValueError, f"{name} cannot be negative")
             if name == "fweights":
-                require(factors == np.rint(factors), TypeError, "fweights must be integer")
+                ensure(factors == np.rint(factors), TypeError, "fweights must be integer")
             weights = factors if weights is None else weights * factors
     mean, total = _average(rows, 1, weights, True, keepdims=True)
     lost = ddof if aweights is None else ddof * np.sum(weights * copied(aweights, FLOAT64)) / total[0, 0]
@@ -132,9 +132,9 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     elif x.size and not length:
         raise refusal(ErrorCode.DYNAMIC_SHAPE, "the length of np.bincount depends on a traced array", hint)
     bins = cast(x, INT64)
-    (bins,) = require(bins >= 0, ValueError, "bincount takes no negative entry, such as {}", bins)
+    (bins,) = ensure(bins >= 0, ValueError, "bincount takes no negative entry, such as {}", bins)
     message = f"np.bincount met the entry {{}}, which would make its result longer than {length}"
-    (bins,) = require(bins < length, dynamic_shape(hint), message, bins)
+    (bins,) = ensure(bins < length, dynamic_shape(hint), message, bins)
     return _tally(
         bounded(bins, length), copied(weights, FLOAT64) if weights is not None and x.size else None, length
     )
@@ -150,13 +150,13 @@ def _edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
         edges = as_array(bins)
         if edges.ndim > 1:
             raise ValueError("`bins` must be 1d, when an array")
-        require(~(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically, when an array")
+        ensure(~(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically, when an array")
         return edges
     count = static_int(bins, "the number of bins")
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
     low, high = range if range is not None else (np.min(a), np.max(a)) if a.size else (0, 1)
-    require(
+    ensure(
         np.isfinite(low) & np.isfinite(high) & (low <= high), ValueError, "the range is not finite and rising"
     )
     margin, dtype = (low == high) * 0.5, promoted(low, high, a, 1.0)
