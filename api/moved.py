@@ -31,6 +31,7 @@ _MODULES = {
 }
 _RENAMED = {
     "custom._Opaque": "Opaque",
+    "tape._Operands": "_TapedArguments",
     "tape_steps.Call": "CallStep",
     "tape_steps.Gather": "IndexStep",
     "tape_steps.Node": "TapeNode",

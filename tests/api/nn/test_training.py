@@ -49,7 +49,7 @@ def test_a_run_resumed_in_another_process_is_the_same_bit_for_bit(tmp_path):
     gf.save(path, train(start(0), 37)[0])
     run_script(
         f"""
-        from test_training import start, train
+        from tests.api.nn.test_training import start, train
         gf.save({path!r}, train(gf.load({path!r}, like=start(99)), 63)[0])
         """,
         GRADFUSE_CACHE="0",
