@@ -1,6 +1,7 @@
 """Whatever a function meets is followed, guarded, copied, immutable or refused."""
 
 import abc
+import argparse
 import array
 import collections
 import contextlib
@@ -10,6 +11,7 @@ import dataclasses
 import decimal
 import functools
 import gc
+import inspect
 import os
 import sqlite3
 import subprocess
@@ -428,3 +430,47 @@ def test_judging_a_class_does_not_keep_it_alive():
     del Model
     gc.collect()
     assert reference() is None
+
+
+def test_an_attribute_that_a_function_gains_is_seen():
+    def holder():
+        pass
+
+    f = Interpreted(lambda x: x * inspect.getattr_static(holder, "gain", 0.5))
+    assert f(2.0) == 1.0
+    holder.gain = 3.0
+    assert f(2.0) == 6.0
+
+
+def test_a_librarys_record_is_not_asked_for_an_attribute_that_only_one_path_sets():
+    def f(x):
+        options = argparse.Namespace(v=1.0)
+        if x[0] > 5:
+            options.w = 1.0
+        return x[1] * ("w" in options)
+
+    refusal(ErrorCode.CONTROL_FLOW, f, X)
+
+
+def test_a_change_through_the_base_of_a_read_only_array_is_undone_and_refused():
+    table = np.broadcast_to(np.array([2.0, 3.0]), (3, 2))
+    unseen = eval("lambda x: (table.base.fill(7.0), x * table[0, 0])[1]", {"table": table})
+    with pytest.raises(gf.TransformError, match="SIDE_EFFECT"):
+        Interpreted(unseen)(1.0)
+    assert table[0].tolist() == [2, 3]
+
+
+def test_an_error_that_a_handler_raises_keeps_the_condition_of_the_one_that_it_handles():
+    def f(x):
+        total = 0.0
+        for i in range(9):
+            if x[i] < 0:
+                continue
+            try:
+                total += next(iter([])) if i == 2 else x[i]
+            except StopIteration as error:
+                raise KeyError("empty") from error
+        return total
+
+    with contextlib.suppress(gf.TransformError):
+        assert Interpreted(f)(np.array([1.0, 1, -1, 1, 1, 1, 1, 1, 1])) == 8.0

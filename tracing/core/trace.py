@@ -84,7 +84,7 @@ class Trace(Builder):
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
         self.examples: dict[Value, tuple[Any, int | None]] = {}  # what parameters stand for: see `trials`
         self.failure: TransformError | None = None  # kept, since user code may swallow it
-        self.unwinding: Location | None = None  # see Note [Errors that leave a region]
+        self.unwinding: tuple[Location, BaseException] | None = None  # see Note [Errors that leave a region]
         self.handlers: list[tuple[Any, Location]] = []  # the errors that code around this point may swallow
         self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
         self.decisions = decisions  # these outlive a restart

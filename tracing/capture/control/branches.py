@@ -141,7 +141,7 @@ def _run(arm: Callable[[], Any], before: Snapshot, site: Location) -> Ending | S
             result = arm()
         except BaseException as error:
             if not isinstance(error, Exception) or not can_wait(error):
-                current().unwinding = site
+                current().unwinding = site, error
                 before.rewind(scope, strict=False)
                 raise
             current().unwinding = unwinding

@@ -206,8 +206,8 @@ class Rolling:
                 this.joined = [x for x, *_ in session().watched[stop:]]
                 require_unhandled()
                 require_unwatched(watched, stop, retry=False)
-            except BaseException:
-                current().unwinding = self.site
+            except BaseException as error:
+                current().unwinding = self.site, error
                 self.before.rewind(scope, strict=False)
                 raise
             this.ending = self.before.rewind(scope, flow)

@@ -45,6 +45,8 @@ def raised(make: Callable[[], Any]) -> Any:
 
 def can_wait(error: Exception) -> bool:
     """Whether this is what the plain function raises on this path."""
+    if (unwinding := current().unwinding) and unwinding[1] is not error:
+        return False  # a handler raised it in place of one that only some paths raise
     is_ours = isinstance(error, TransformError) or current().failure is not None
     is_plain = error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
     is_last_resort = not (session().attempts or isinstance(error, RecursionError | MemoryError | InvalidIR))
@@ -52,7 +54,8 @@ def can_wait(error: Exception) -> bool:
 
 
 def require_unhandled() -> None:
-    if site := current().unwinding:
+    if unwinding := current().unwinding:
+        site, _ = unwinding
         message = "an error that is raised here on only some paths or trips is handled further out"
         raise control_refusal(message, "test for the condition with `if`", site, without=[site])
 

@@ -117,6 +117,11 @@ class Exposure:
         is_ducks = not isinstance(value, FunctionType) or any(name in vars(duck) for duck in _DUCKS)
         return is_called_back or (not self._is_named and (is_ducks or self._reflects))
 
+    def _is_read_whole(self, owner: Any) -> bool:
+        """By methods that a library wrote."""
+        is_foreign = not (self._is_named or is_users_class(type(owner)))
+        return is_foreign or any(map(_has_library_code, type(owner).__mro__))
+
     @property
     def _reflects(self) -> bool:
         return not self._names.isdisjoint(_REFLECTING)
@@ -199,7 +204,8 @@ class Exposure:
         self._owners[id(owner)] = owner, dict(held)
 
     def _follow(self, owner: Any, name: str, value: Any) -> Any:
-        if isinstance(value, Marker) and (name in self._names or self._reflects):  # some paths may not set it
+        is_seen = name in self._names or self._reflects or self._is_read_whole(owner)
+        if isinstance(value, Marker) and is_seen:  # some paths may not set it
             value.refuse()
         if isinstance(owner, type):
             self._outside.member(owner, name)
@@ -217,6 +223,10 @@ class Exposure:
             is_guarded = WRAPPER not in owner.__qualname__
         elif isinstance(owner, ModuleType):
             is_guarded = _is_own(owner)
+        elif type(owner) is FunctionType:
+            is_guarded = owner in outside and bool(vars(owner))
+            if owner in outside and not is_guarded:  # as is usual, and then one guard does for all names
+                outside.read(outside.bind(owner, "__dict__", False))
         elif is_guarded := (is_record(owner) or isinstance(owner, Enum)) and owner in outside:
             for name in slots_of(type(owner)).keys() - attributes(owner).keys():
                 outside.bind(owner, name, False)

@@ -338,7 +338,10 @@ def _random_state(generator: Any) -> bytes:
 def _restore(guard: Guard) -> None:
     if isinstance(guard, Contents):
         if guard.array.shape == guard.snapshot.shape:
-            guard.array[...] = guard.snapshot
+            view = guard.array.view()  # a read-only array may have been changed through its base
+            with contextlib.suppress(ValueError):
+                view.flags.writeable = True
+                view[...] = guard.snapshot
     elif isinstance(guard, Members):
         values = [member.value for member in guard.expected]
         is_dict = isinstance(guard.container, dict)
