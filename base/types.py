@@ -1,8 +1,10 @@
-"""The type of an IR value: a dtype and a static shape."""
+"""The type of an IR value: a dtype and a shape."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,7 +12,8 @@ import numpy as np
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
-Shape: TypeAlias = tuple[int, ...]
+Extent: TypeAlias = Any  # an int or a Length
+Shape: TypeAlias = tuple[Extent, ...]
 
 BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
@@ -20,11 +23,38 @@ DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4",
 
 MAX_RANK = 64  # as in NumPy
 
-# Note [Growing arrays]
-# A leading extent of GROWING stands for endlessly many rows, zero until written. It holds what a loop of
-# unknown length saves. It starts as a zero constant, passes through regions, and is touched only by Read
-# and Write, one row at a time at a scalar index. It is never a parameter or result of a whole function.
+# Note [Lengths]
+# An extent that is known only at run time is a Length, which names an integer variable. Types are equal if
+# they name the same ones, so a pass that copies shapes keeps lengths without knowing of them. A statement
+# reads the lengths in its types. Those in the types of a function's parameters come from its arguments.
+#
+# A region's parameters and results can name only lengths from outside it. Any other array leaves as its
+# lengths and its entries, in a *growing* array: one whose leading extent is GROWING, which stands for
+# endlessly many rows, zero until written. Lists and the values that a loop saves are kept in those too. A
+# growing array starts as a zero constant, is touched only by Read and Write with a scalar index for the
+# row, and is never a parameter or result of a whole function.
 GROWING = -1
+LONGEST = 2**48  # no machine holds more entries, and sums and small multiples of lengths cannot overflow
+
+
+@dataclass(frozen=True, slots=True)
+class Length:
+    """See Note [Lengths]. It has no arithmetic, so code that takes it for a number fails at once."""
+
+    value: Any  # a variable, or the int that a pass found it to be
+    most: int = field(default=LONGEST, compare=False)
+
+    def __repr__(self) -> str:
+        return "?"
+
+
+def most(extent: Extent) -> int:
+    """The extent, or a bound on it."""
+    return extent.most if type(extent) is Length else extent  # type: ignore[no-any-return]
+
+
+def is_static(extents: Iterable[Extent]) -> bool:
+    return Length not in map(type, extents)
 
 
 class Type(NamedTuple):
@@ -37,7 +67,12 @@ class Type(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        """The number of entries, or a bound on it."""
+        return math.prod(map(most, self.shape))
+
+    @property
+    def is_static(self) -> bool:
+        return Length not in map(type, self.shape)
 
     @property
     def is_float(self) -> bool:
@@ -49,7 +84,7 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         name = "bool" if self.dtype.kind == "b" else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
-        extents = ", ".join("?" if extent == GROWING else str(extent) for extent in self.shape)
+        extents = ", ".join("..." if extent == GROWING else str(extent) for extent in self.shape)
         return f"{name}[{extents}]" if self.shape else name
 
 

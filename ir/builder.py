@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import TypeAlias
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
-from ..base.types import INDEX, MAX_RANK, DType, Shape, Type
+from ..base.types import LONGEST, MAX_RANK, DType, Extent, Length, Shape, Type, is_static, most
 from .elementwise import Cast, Elementwise, Select
 from .ops import If, Iota, Loop, Read, Reduce, Reshape, Write
 from .program import Block, Const, Op, Stmt, Value, Var
-from .window import Window
+from .renaming import Renaming, value_of_extent
+from .window import Coordinate, Window, along
 
 Operand: TypeAlias = Value | float  # a number takes the type of the operands beside it
-Renaming: TypeAlias = dict[Value, Value]
 
 
 class Builder:
@@ -63,25 +64,25 @@ class Builder:
 
     def inline(self, block: Block, arguments: Sequence[Value], names: Renaming | None = None) -> list[Value]:
         """Append a copy of a block with fresh variables. `names` may replace captures, and is filled in."""
-        names = {} if names is None else names
-        names.update(zip(block.params, arguments, strict=True))
+        names = Renaming() if names is None else names
+        names.bind(block.params, arguments)
         outer = self.at, self.derived
         for stmt in block.stmts:
             self.copy(stmt, names)
         self.at, self.derived = outer
-        return [names.get(result, result) for result in block.results]
+        return names.all(block.results)
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         """Append a copy of a statement, adopt its position, and enter its results in `names`."""
-
-        def copied(region: Block) -> Block:
-            return self.block(region.param_types, lambda *params: self.inline(region, params, names))
-
-        regions = [copied(region) for region in stmt.regions]
+        regions = [self.copied(region, names) for region in stmt.regions]
         self.at, self.derived = stmt.at, stmt.derived
-        results = self.emit(stmt.op, *(names.get(x, x) for x in stmt.operands), regions=regions)
+        results = self.emit(names.op(stmt), *names.all(stmt.operands), regions=regions)
         names.update(zip(stmt.results, results))
         return results
+
+    def copied(self, region: Block, names: Renaming) -> Block:
+        types = [names.type(type) for type in region.param_types]
+        return self.block(types, lambda *params: self.inline(region, params, names))
 
     def apply(self, name: str, *operands: Operand) -> Value:
         """An elementwise primitive."""
@@ -145,6 +146,34 @@ class Builder:
         """Each entry's own coordinate along an axis."""
         return self.broadcast(self.one(Iota(shape[axis])), shape, [axis])
 
+    def size_of(self, shape: Shape) -> Extent:
+        """The number of entries of an array that exists, so that the product cannot overflow."""
+        factors, bound = [n for n in shape if n != 1], math.prod(map(most, shape))
+        if is_static(factors) or not bound:
+            return bound
+        if len(factors) == 1:
+            return factors[0]
+        product = reduce(partial(self.apply, "multiply"), map(value_of_extent, factors))
+        return self.length(product, bound)
+
+    def length(self, value: Value, bound: int) -> Length:
+        """The extent that an integer from 0 to `bound` stands for."""
+        return Length(value if isinstance(value, Var) else int(value.data), min(bound, LONGEST))
+
+    def shortened(self, extent: Extent) -> Extent:
+        """One less, but at least 0."""
+        if type(extent) is not Length:
+            return max(extent - 1, 0)
+        fewer = self.apply("subtract", value_of_extent(extent), 1)
+        return self.length(self.apply("maximum", fewer, 0), extent.most)
+
+    def flipped(self, x: Value, axis: int) -> Value:
+        shape, last = x.type.shape, self.shortened(x.type.shape[axis])
+        indices = [value_of_extent(last)] * (type(last) is Length)
+        back = Coordinate(0 if indices else last, ((axis, -1),), bool(indices))
+        steps = [back if k == axis else along(k) for k in range(len(shape))]
+        return self.read(x, Window.of(shape, steps), *indices)
+
     def branch(
         self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
     ) -> tuple[Value, ...]:
@@ -152,13 +181,13 @@ class Builder:
 
     def loop(
         self,
-        count: Value | int,
+        count: Value | Extent,
         carries: Sequence[Value],
         body: Callable[..., Sequence[Value]],
         stoppable: bool = False,
     ) -> tuple[Value, ...]:
         """The trips made and the final carries, for `body(i, *carries)`."""
-        operands = [Const(INDEX, count) if isinstance(count, int) else count, *carries]
+        operands = [count if isinstance(count, Var | Const) else value_of_extent(count), *carries]
         return self.emit(Loop(stoppable), *operands, regions=[self.block([x.type for x in operands], body)])
 
 

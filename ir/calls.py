@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..base.types import Type
-from .program import Block, Op, require
+from .program import Block, Op, lengths_of, require
 
 # Given which operands vary: (*operands, *results, *seeds) -> derivatives. It is traced on demand, since a
 # rule may call the very function that it differentiates. Entries for integers are placeholders.
@@ -15,11 +15,13 @@ LazyRule: TypeAlias = Callable[[tuple[bool, ...]], Block]
 
 
 class Call(Op):
-    """The results of its one region, which takes the operands and captures nothing."""
+    """The results of its one region, a function of the operands."""
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         (body,) = regions
-        require(body.param_types == tuple(operands) and not body.captures, self, *operands)
+        require(body.param_types == tuple(operands), self, *operands)
+        given = set(lengths_of(body.params))
+        require(given.issuperset([*body.captures, *lengths_of(body.results)]), self, "is not closed")
         return body.result_types
 
 

@@ -2,7 +2,7 @@
 
 Note [Dataflow]
 A graph maps each node to its sources. A statement is a node too, and stands for what all its results depend
-on: its operands, or for If and Loop only the control. So each carry of a loop has a path of its own:
+on: its lengths, and its operands or for If and Loop only the control. So each carry has a path of its own:
 
     start, end -> param -> result <- loop <- count, flag
 
@@ -39,21 +39,22 @@ def carries_of(loop: Stmt) -> list[Carry]:
 
 def dependencies(stmt: Stmt) -> Graph:
     """The sources of a statement and of the variables that it defines. See Note [Dataflow]."""
-    graph: Graph = {stmt: stmt.operands}
+    lengths = stmt.lengths
+    graph: Graph = {stmt: (*stmt.operands, *lengths) if lengths else stmt.operands}
     for result in stmt.results:
         graph[result] = (stmt,)
     if not stmt.regions:
         return graph
     if isinstance(stmt.op, Loop):
         carries = carries_of(stmt)
-        graph[stmt] = (stmt.operands[0], carries[0].param) if stmt.op.stoppable else stmt.operands[:1]
+        graph[stmt] = (stmt.operands[0], *(carry.param for carry in carries[: stmt.op.stoppable]), *lengths)
         for carry in carries:
             graph[carry.param], graph[carry.result] = (carry.start, carry.end), (stmt, carry.param)
     elif isinstance(stmt.op, If):
         for result, *yielded in zip(stmt.results, *(region.results for region in stmt.regions)):
             graph[result] = (stmt, *yielded)
     else:
-        graph[stmt] = (*stmt.operands, *stmt.regions[0].results)
+        graph[stmt] = (*stmt.operands, *lengths, *stmt.regions[0].results)
     return graph
 
 

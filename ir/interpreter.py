@@ -6,16 +6,19 @@ last use of a writable base happens in place, and an element update costs O(1) h
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..base.errors import locate
-from ..base.types import Array
+from ..base.types import LONGEST, Array, Length, Shape
 from .calls import Call
 from .ops import If, Loop, Read, Write
 from .program import Block, Const, Stmt, Value, Var
+from .renaming import value_of_extent
+from .window import Window
 
 
 def interpret(function: Block, arguments: Sequence[Any], frame: Frame | None = None) -> list[Array]:
@@ -23,8 +26,12 @@ def interpret(function: Block, arguments: Sequence[Any], frame: Frame | None = N
     shared = [np.asarray(x, param.type.dtype).view() for param, x in zip(function.params, arguments)]
     for array in shared:
         array.flags.writeable = False
+    frame = frame or Frame()
+    for param, array in zip(function.params, shared):
+        lengths = [pair for pair in zip(param.type.shape, array.shape) if type(pair[0]) is Length]
+        frame.arrays.update((n.value, np.array(size, np.int64)) for n, size in lengths)
     with np.errstate(all="ignore"):
-        results = (frame or Frame()).run(function, shared, ())
+        results = frame.run(function, shared, ())
     return [x if x.flags.writeable and x.flags.c_contiguous else np.array(x, order="C") for x in results]
 
 
@@ -35,7 +42,18 @@ class Frame:
         self.arrays: dict[Value, Array] = {}
 
     def look(self, value: Value) -> Array:
-        return value.array if isinstance(value, Const) else self.arrays[value]
+        if not isinstance(value, Const):
+            return self.arrays[value]
+        return (
+            value.array if value.type.is_static else np.broadcast_to(value.data, self.sized(value.type.shape))
+        )
+
+    def sized(self, shape: Shape) -> Shape:
+        """A shape with its lengths as they are now."""
+        found = tuple(int(self.look(value_of_extent(n))) if type(n) is Length else n for n in shape)
+        if math.prod(found) > LONGEST:
+            raise MemoryError(f"cannot allocate an array of shape {found}")
+        return found
 
     def take(self, values: Sequence[Value], spare: Collection[Value]) -> list[Array]:
         """Arrays for new variables: moved out of `spare` variables, else copied if they could change."""
@@ -59,6 +77,8 @@ class Frame:
 
     def execute(self, stmt: Stmt, dying: Sequence[Var]) -> Sequence[Any]:
         op, operands = stmt.op, [self.look(operand) for operand in stmt.operands]
+        if not stmt.is_static:
+            op = op.resized(self.sized)
         if isinstance(op, If):
             return self.run(stmt.regions[0 if operands[0] else 1], (), dying)
         if isinstance(op, Call):
@@ -72,15 +92,27 @@ class Frame:
             return [np.int64(trips), *carries]
         if isinstance(op, Write):
             base, source = operands[0], stmt.operands[0]
-            if source.type.is_growing and operands[2] >= len(base):
-                base = np.concatenate([base, np.zeros((int(operands[2]) + 1, *base.shape[1:]), base.dtype)])
+            if source.type.is_growing and (rows := _rows(op.window, operands[2:])) > len(base):
+                base = _grown(base, rows)
             elif source not in dying or source in stmt.operands[1:] or not base.flags.writeable:
                 base = np.array(base, order="C")
             return [op.in_place(base, *operands[1:])]
-        if isinstance(op, Read) and stmt.operands[0].type.is_growing and operands[1] >= len(operands[0]):
-            return [np.zeros(op.window.shape, operands[0].dtype)]
+        if isinstance(op, Read) and stmt.operands[0].type.is_growing:
+            base, rows = operands[0], _rows(op.window, operands[1:])
+            operands[0] = self.arrays[stmt.operands[0]] = _grown(base, rows) if rows > len(base) else base
         try:
             return op.evaluate(*operands)
         except Exception as error:
             locate(error, stmt.at)
             raise
+
+
+def _rows(window: Window, indices: Sequence[Array]) -> int:
+    """How many rows of a growing array a window needs."""
+    first = window.coordinates[0]
+    return window.reach(first)[1] + (int(indices[0]) if first.indexed else 0) + 1
+
+
+def _grown(array: Array, rows: int) -> Array:
+    """At least twice as long, so that growing by rows takes linear time."""
+    return np.concatenate([array, np.zeros((rows, *array.shape[1:]), array.dtype)])

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..base.types import BOOL, FLAG, GROWING, INDEX, INT64, MAX_RANK, Array, DType, Shape, Type
+from ..base.types import (
+    BOOL,
+    FLAG,
+    GROWING,
+    INDEX,
+    INT64,
+    MAX_RANK,
+    Array,
+    DType,
+    Extent,
+    Shape,
+    Type,
+    is_static,
+)
 from .elementwise import PRIMITIVES
 from .intervals import limits
 from .program import Block, Op, require
@@ -36,9 +49,9 @@ def _require_window(op: Op, window: Window, base: Type, indices: Sequence[Type])
     require(len(window.coordinates) == base.rank and len(indices) == window.index_count, op, base)
     require(all(index in (INDEX, Type(INT64, window.shape)) for index in indices), op, *indices)
     if base.is_growing:
-        require(window.coordinates[0] == (0, (), True) and indices[0] == INDEX, op, base)
+        require(not window.coordinates[0].indexed or indices[0] == INDEX, op, base)
     for coordinate, extent in zip(window.coordinates, base.shape):
-        if not coordinate.indexed and 0 not in window.shape:
+        if not coordinate.indexed and 0 not in window.shape and window.is_static(coordinate, extent):
             low, high = window.reach(coordinate)
             require(low >= 0 and high < extent, op, "leaves", base)
 
@@ -47,7 +60,7 @@ def _require_window(op: Op, window: Window, base: Type, indices: Sequence[Type])
 class Iota(Op):
     """`np.arange(size)`."""
 
-    size: int
+    size: Extent
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         return (Type(INT64, (self.size,)),)
@@ -55,20 +68,28 @@ class Iota(Op):
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return (np.arange(self.size, dtype=INT64),)
 
+    def resized(self, change: Callable[[Shape], Shape]) -> Op:
+        return Iota(*change((self.size,)))
+
 
 @dataclass(frozen=True)
 class Reshape(Op):
-    """The same entries in C order under another shape."""
+    """The same entries in C order under another shape. Run-time lengths are trusted to fit."""
 
     shape: Shape
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         (x,) = operands
-        require(x.size == math.prod(self.shape) and GROWING not in x.shape + self.shape, self, x, self.shape)
+        both = x.shape + self.shape
+        fits = not is_static(both) or x.size == math.prod(self.shape)
+        require(fits and GROWING not in both, self, x, self.shape)
         return (Type(x.dtype, self.shape),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return (np.array(operands[0], order="C").reshape(self.shape),)
+
+    def resized(self, change: Callable[[Shape], Shape]) -> Op:
+        return Reshape(change(self.shape))
 
 
 def _indexable(base: Array, positions: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
@@ -102,6 +123,9 @@ class Read(Op):
             return (view.copy(),)
         distinct = view[tuple(slice(1 if axis in still else None) for axis in range(view.ndim))]
         return (np.broadcast_to(distinct.copy(), window.shape),)
+
+    def resized(self, change: Callable[[Shape], Shape]) -> Op:
+        return Read(Window.of(change(self.window.shape), self.window.coordinates))
 
     def __str__(self) -> str:
         return f"read{self.window}"
@@ -145,6 +169,9 @@ class Write(Op):
         else:
             target[where] = update.ravel()
         return base
+
+    def resized(self, change: Callable[[Shape], Shape]) -> Op:
+        return Write(Window.of(change(self.window.shape), self.window.coordinates), self.combine)
 
     def __str__(self) -> str:
         return f"write{self.window}" + (f" {self.combine}" if self.combine else "")
@@ -210,7 +237,7 @@ class Contract(Op):
     right: tuple[int, ...]
     out: tuple[int, ...]
 
-    def extents(self, left: Shape, right: Shape) -> dict[int, int]:
+    def extents(self, left: Shape, right: Shape) -> dict[int, Extent]:
         return dict(zip(self.left + self.right, left + right))
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
@@ -308,6 +335,9 @@ class Callback(Op):
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return [np.array(result) for result in self.function(*map(np.array, operands))]
+
+    def resized(self, change: Callable[[Shape], Shape]) -> Op:
+        return replace(self, results=tuple(Type(dtype, change(shape)) for dtype, shape in self.results))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from ..base.types import Type
 from .program import Block, Const, Value, Var
+from .renaming import value_of_extent
 
 _LONGEST_LITERAL = 8
 
@@ -20,7 +22,12 @@ def format_function(function: Block) -> str:
         return str(value.data.tolist()) if value.data.size <= _LONGEST_LITERAL else f"<{value.type}>"
 
     def declare(variables: Sequence[Var]) -> str:
-        return ", ".join(f"{use(var)}: {var.type}" for var in variables)
+        return ", ".join(f"{use(var)}: {named(var.type)}" for var in variables)
+
+    def named(type: Type) -> Type:
+        return Type(
+            type.dtype, tuple(n if isinstance(n, int) else use(value_of_extent(n)) for n in type.shape)
+        )
 
     def lines(block: Block, head: str, tail: str, indent: str) -> Iterator[str]:
         yield f"{indent}{head}({declare(block.params)}):"

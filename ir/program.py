@@ -1,12 +1,12 @@
 """Structured SSA: values, statements and blocks. All are immutable.
 
-A function is a block that captures nothing. A region is a block inside a statement, and may read any
-value in scope. No variable is defined twice in one function.
+A function is a block that captures nothing but the lengths of its parameters. A region is a block inside a
+statement, and may read any value in scope. No variable is defined twice in one function.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from ..base.errors import NOWHERE, InvalidIR, Location
 from ..base.once import cached_property
-from ..base.types import Array, Type
+from ..base.types import Array, Length, Shape, Type
 
 
 class Var:
@@ -75,6 +75,12 @@ def number_in(value: Value) -> Any:
     return value.data.item() if isinstance(value, Const) and value.is_uniform else None
 
 
+def lengths_of(values: Iterable[Value]) -> list[Var]:
+    """The variables that the types of these values name, each once."""
+    found = [n.value for x in values for n in x.type.shape if type(n) is Length and type(n.value) is Var]
+    return list(dict.fromkeys(found)) if found else found
+
+
 def require(condition: object, *what: object) -> None:
     if not condition:
         raise InvalidIR(" ".join(map(str, what)))
@@ -103,6 +109,10 @@ class Op:
         """The results, sharing no writable memory with the operands."""
         raise NotImplementedError
 
+    def resized(self, change: Callable[[Shape], Shape]) -> Op:
+        """The op with each shape among its parameters changed."""
+        return self
+
     def __str__(self) -> str:
         return type(self).__name__.lower()
 
@@ -117,9 +127,17 @@ class Stmt:
     derived: bool = False  # made by differentiation, so it may be reordered or use fused multiply-add
 
     @cached_property
+    def is_static(self) -> bool:
+        return not any(type(n) is Length for x in self.operands + self.results for n in x.type.shape)
+
+    @property
+    def lengths(self) -> list[Var]:
+        return [] if self.is_static else lengths_of(self.operands + self.results)
+
+    @cached_property
     def reads(self) -> tuple[Var, ...]:
-        """The variables among the operands and those that the regions capture, each once."""
-        direct = [operand for operand in self.operands if isinstance(operand, Var)]
+        """The variables among the operands and lengths, and those that the regions capture, each once."""
+        direct = [operand for operand in self.operands if isinstance(operand, Var)] + self.lengths
         return tuple(dict.fromkeys(direct + [var for region in self.regions for var in region.captures]))
 
     @property
@@ -154,8 +172,13 @@ class Block:
         """The variables read here but defined outside, in order of first use."""
         defined = {*self.params, *(result for stmt in self.stmts for result in stmt.results)}
         read = [var for stmt in self.stmts for var in stmt.reads]
-        read += [result for result in self.results if isinstance(result, Var)]
+        read += [result for result in self.results if isinstance(result, Var)] + lengths_of(self.results)
         return tuple(var for var in dict.fromkeys(read) if var not in defined)
+
+    def closed(self) -> Block:
+        """A function that takes the captures last, but for the lengths that its arguments will show."""
+        shown = lengths_of(self.params + self.captures)
+        return replace(self, params=self.params + tuple(var for var in self.captures if var not in shown))
 
     @cached_property
     def has_effect(self) -> bool:
@@ -164,7 +187,7 @@ class Block:
     @cached_property
     def last_uses(self) -> tuple[tuple[Var, ...], ...]:
         """For each statement, what it reads that the rest of this block does not."""
-        later: set[Value] = set(self.results)
+        later: set[Value] = {*self.results, *lengths_of(self.results)}
         uses = []
         for stmt in reversed(self.stmts):
             uses.append(tuple(var for var in stmt.reads if var not in later))

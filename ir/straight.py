@@ -30,7 +30,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {  # on NumPy scalars these skip the
 
 
 def straight_runner(function: Block) -> Callable[[list[Any]], Sequence[Any]]:
-    if any(stmt.regions or stmt.has_effect or len(stmt.results) != 1 for stmt in function.stmts):
+    if any(s.regions or s.has_effect or len(s.results) != 1 or not s.is_static for s in function.stmts):
         return partial(interpret, function)
     slots: dict[Value, int] = {param: k for k, param in enumerate(function.params)}
     rest: list[Any] = []

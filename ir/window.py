@@ -11,7 +11,8 @@ scalar index operand; `x[indices]` adds one of the window's shape. For a matrix,
 
     Window((n,), (Coordinate(n - 1, ((0, -1),)), Coordinate(indexed=True)))
 
-Coordinates are trusted to be in range: whoever takes an index from the user emits a Check first.
+Coordinates are trusted to be in range: whoever takes an index from the user emits a Check first. The shape
+may have run-time lengths, as that of `x[i:j]` does.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base.types import Array, Shape
+from ..base.types import GROWING, Array, Extent, Length, Shape, most
 
 
 class Coordinate(NamedTuple):
@@ -50,8 +51,9 @@ class Window(NamedTuple):
     coordinates: tuple[Coordinate, ...]  # one per base axis
 
     @staticmethod
-    def of(shape: Sequence[int], coordinates: Sequence[Coordinate]) -> Window:
+    def of(shape: Sequence[Extent], coordinates: Sequence[Coordinate]) -> Window:
         """The window in normal form, so that equal windows compare equal."""
+        shape = tuple([n if type(n) is Length else int(n) for n in shape])
 
         def normal(coordinate: Coordinate) -> Coordinate:
             steps: dict[int, int] = {}
@@ -60,7 +62,7 @@ class Window(NamedTuple):
             moving = sorted((axis, step) for axis, step in steps.items() if step and shape[axis] != 1)
             return Coordinate(int(coordinate.start), tuple(moving), coordinate.indexed)
 
-        return Window(tuple(map(int, shape)), tuple(map(normal, coordinates)))
+        return Window(shape, tuple(map(normal, coordinates)))
 
     @staticmethod
     def whole(shape: Shape) -> Window:
@@ -104,16 +106,21 @@ class Window(NamedTuple):
             for axis, step in sorted(coordinate.steps, key=lambda pair: abs(pair[1])):
                 if abs(step) <= reach:
                     break
-                reach += abs(step) * (self.shape[axis] - 1)
+                reach += abs(step) * (most(self.shape[axis]) - 1)
             else:
                 told_apart.update(axis for axis, _ in coordinate.steps)
-        return all(extent <= 1 or axis in told_apart for axis, extent in enumerate(self.shape))
+        return all(most(extent) <= 1 or axis in told_apart for axis, extent in enumerate(self.shape))
 
     def reach(self, coordinate: Coordinate) -> tuple[int, int]:
         """The least and greatest value of a coordinate, leaving out its index operand."""
-        parts = [step * (self.shape[axis] - 1) for axis, step in coordinate.steps]
+        parts = [step * (most(self.shape[axis]) - 1) for axis, step in coordinate.steps]
         low = coordinate.start + sum(part for part in parts if part < 0)
         return low, low + sum(map(abs, parts))
+
+    def is_static(self, coordinate: Coordinate, extent: Extent) -> bool:
+        """Whether `reach` can tell if a coordinate stays inside a base axis of this extent."""
+        followed = [self.shape[axis] for axis, _ in coordinate.steps]
+        return extent != GROWING and Length not in map(type, [extent, *followed])
 
     def strides(self, base: Sequence[int]) -> list[int]:
         """Given those of the base."""
@@ -140,8 +147,10 @@ class Window(NamedTuple):
         """A NumPy view of a non-empty window whose index operands are scalars."""
         offsets = iter(indices)
         starts = [c.start + (int(next(offsets)) if c.indexed else 0) for c in self.coordinates]
-        if not all(0 <= start < extent for start, extent in zip(starts, base.shape)):
-            raise AssertionError("an unchecked index left its array")
+        for start, coordinate, extent in zip(starts, self.coordinates, base.shape):
+            low, high = self.reach(coordinate._replace(start=start)) if coordinate.steps else (start, start)
+            if low < 0 or high >= extent:
+                raise AssertionError("an unchecked index left its array")
         first: Any = (*(slice(start, start + 1) for start in starts), ...)
         corner: Array = base[first]
         if not self.shape:

@@ -5,6 +5,10 @@
 `buffers` is an array of data pointers: the parameters, the results, then the constants. Each is C
 contiguous and aligned to its element. Results overlap nothing, and the rest are only read.
 
+Run-time lengths are further parameters and results, and the Length in a kernel's type is the number of such
+a buffer. For a result with a length that the kernel finds, the caller passes an empty slot (see below) in
+place of data, and frees what is in it afterwards.
+
 The context holds the words named below. Its arena, aligned to ALIGNMENT, has `shared_bytes` and then
 `worker_bytes` for each of THREADS workers; the calling thread is worker 0. Each worker's part starts
 with `growing` slots of two words, (data, capacity in bytes). The runtime fills them in, and owns their
@@ -26,11 +30,11 @@ The runtime provides these. The last three set STATUS and return nonzero when th
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..base.types import Array, Type
+from ..base.types import Array, Length, Type
 from ..ir.ops import Check
-from ..ir.program import Stmt
+from ..ir.program import Block, Stmt, lengths_of
 from .target import Target
 
 ALIGNMENT = 64
@@ -53,6 +57,28 @@ def aligned(nbytes: int) -> int:
     return nbytes + -nbytes % ALIGNMENT
 
 
+def with_lengths(function: Block) -> Block:
+    """The function, with the lengths of its parameters and results among them."""
+    given = lengths_of(function.params)
+    found = [length for length in lengths_of(function.results) if length not in given]
+    return replace(function, params=(*function.params, *given), results=(*function.results, *found))
+
+
+def buffer_types(function: Block) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
+    """Of the kernel's parameters and of its results."""
+    function = with_lengths(function)
+    values = function.params + function.results
+    numbers = {x: k for k, x in reversed(list(enumerate(values)))}
+
+    def extent(n: int | Length) -> int | Length:
+        if not isinstance(n, Length):
+            return n
+        return Length(numbers[n.value], n.most) if n.value in numbers else int(n.value)
+
+    types = tuple(Type(x.type.dtype, tuple(map(extent, x.type.shape))) for x in values)
+    return types[: len(function.params)], types[len(function.params) :]
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """A lowered function: LLVM text that defines @kernel, and what running it takes."""
@@ -71,3 +97,7 @@ class Kernel:
     parallel: bool  # calls gf_parallel
     long: bool  # may run long enough for releasing the GIL to pay
     shared: dict[str, str] = field(default_factory=dict)  # more symbols, each with LLVM text that defines it
+    found_lengths: int = 0  # how many of the results, at their end, are lengths
+
+    def takes_slot(self, result: Type) -> bool:
+        return any(isinstance(n, Length) and n.value >= len(self.params) for n in result.shape)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..base.errors import NOWHERE
-from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
-from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, walk
+from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, points, walk
 from .schedule.cost import Costs
 from .schedule.memory import Memory, plan_memory
 
@@ -21,7 +19,7 @@ def explain_loops(body: Body, costs: Costs, threads: int) -> str:
     memory = plan_memory(body)
     kernels = list(_describe(body, memory, costs, threads, "")) or ["no loops: scalar code only"]
     total = f"temporaries: {memory.shared_bytes:,} bytes, and {memory.worker_bytes:,} for each thread"
-    growing = f", and {len(memory.growing)} that grow with the trips of a loop" if memory.growing else ""
+    growing = f", and {memory.slots} whose size is found at run time" if memory.slots else ""
     return "\n".join([*kernels, total + growing])
 
 
@@ -54,13 +52,14 @@ def _describe(body: Body, memory: Memory, costs: Costs, threads: int, indent: st
 
 def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
     steps = list(walk([kernel]))
-    nests = [[s.axis.extent for s in (*path, step) if isinstance(s, For)] for step, path in steps]
-    largest = max(nests, key=math.prod)
-    facts = ["loop over " + " x ".join(f"{n:,}" if n < ENDLESS else "?" for n in largest)] if largest else []
+    largest = max(([s.axis for s in (*path, step) if isinstance(s, For)] for step, path in steps), key=points)
+    facts = (
+        ["loop over " + " x ".join("?" if x.counts else f"{x.extent:,}" for x in largest)] if largest else []
+    )
     for step, _ in steps:
         if isinstance(step, Product):
-            rows, columns, summed = step.extents
-            facts.append(f"matrix product {rows} x {summed} x {columns}")
+            sides = ("?" if x[0].counts else str(points(x)) for x in (step.rows, step.summed, step.columns))
+            facts.append(f"matrix product {' x '.join(sides)}")
         elif isinstance(step, ExternalCall):
             facts.append("Python callback" if isinstance(step.callee, Stmt) else "library routine")
     if largest:

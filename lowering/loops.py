@@ -2,6 +2,8 @@
 
 Steps and expressions are immutable. A buffer's layout and address are decided last, so every pass
 before that speaks of coordinates.
+
+Here the value of a Length is a `Count`. It loads a scalar buffer of its own, which nothing else writes.
 """
 
 from __future__ import annotations
@@ -13,19 +15,47 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..base.errors import NOWHERE, Location
 from ..base.once import cached_property
-from ..base.types import BOOL, GROWING, INT64, DType, Shape
+from ..base.types import BOOL, GROWING, INT64, DType, Extent, Length, Shape, most
 from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
 from .routine import Routine
 
+_UNKNOWN_STRIDE = 2**61 - 1  # no sum of known strides equals a multiple of it
+
+
+class Count(NamedTuple):
+    of: Expr
+    typical: int  # a guess, for estimates of time and traffic
+
+
+def count_of(extent: Extent) -> Expr:
+    return extent.value.of if type(extent) is Length else Literal(INT64, extent)  # type: ignore[no-any-return]
+
+
+def typical(extent: Extent) -> int:
+    guess: int = max(min(extent.value.typical, extent.most), 2) if type(extent) is Length else extent
+    return guess
+
+
+def typical_size(shape: Shape) -> int:
+    return math.prod(map(typical, shape))
+
 
 class Axis:
-    """A loop variable, ranging over `range(extent)`. Compared by identity."""
+    """A loop variable, ranging over `range(length)`. Compared by identity."""
 
-    __slots__ = ("extent",)
+    __slots__ = ("extent", "length")
 
-    def __init__(self, extent: int) -> None:
-        self.extent = extent
+    def __init__(self, length: Extent) -> None:
+        self.length = length
+        # A bound. Axes of extent 0 and 1 get no loop, which a run-time length always needs.
+        self.extent: int = max(length.most, 2) if type(length) is Length else length
+
+    @property
+    def counts(self) -> tuple[Expr, ...]:
+        """The inputs of a loop over it."""
+        return (count_of(self.length),) if type(self.length) is Length else ()
 
 
 class Index(NamedTuple):
@@ -58,6 +88,22 @@ class Index(NamedTuple):
 Coordinates: TypeAlias = tuple[Index, ...]
 
 
+def scaled(index: Index, extent: Extent) -> Index:
+    if type(extent) is not Length:
+        return Index.sum([(index, extent)])
+    if not index.terms:
+        return Index.sum([(Index.of(count_of(extent)), index.offset)])
+    return Index.of(Apply(Elementwise("multiply"), INT64, (Position(index), count_of(extent))))
+
+
+def flattened(at: Iterable[Index], shape: Iterable[Extent]) -> Index:
+    """The place of an entry in C order."""
+    place = Index()
+    for index, extent in zip(at, shape):
+        place = Index.sum([(scaled(place, extent), 1), (index, 1)])
+    return place
+
+
 @dataclass(eq=False)
 class Buffer:
     dtype: DType
@@ -71,10 +117,25 @@ class Buffer:
     def is_growing(self) -> bool:
         return self.shape[:1] == (GROWING,)
 
+    @cached_property
+    def lengths(self) -> tuple[Load, ...]:
+        """Its extents that are known only at run time."""
+        return tuple(n.value.of for n in self.shape if type(n) is Length)
+
     @property
+    def is_static(self) -> bool:
+        """Otherwise its memory is found at run time."""
+        return not (self.lengths or self.is_growing)
+
+    @property
+    def is_handed_over(self) -> bool:
+        """Whether it is a result whose size the caller does not know. See abi.py."""
+        return self.slot is not None and not all(n.buffer.read_only for n in self.lengths)
+
+    @cached_property
     def size(self) -> int:
-        """In entries; of one row if it is growing."""
-        return abs(math.prod(self.shape))
+        """In entries; of one row if it is growing, and a guess if it has lengths."""
+        return abs(typical_size(self.shape))
 
     @property
     def nbytes(self) -> int:
@@ -85,14 +146,21 @@ class Buffer:
         return self.pinned or self.slot is not None or self.is_growing
 
     @property
-    def strides(self) -> Shape:
-        """In entries."""
+    def order(self) -> list[int]:
+        """The dimensions, slowest first."""
         order = list(range(len(self.shape)))
         if order:
             order.append(order.pop(self.fastest))
-        strides, stride = [0] * len(order), 1
-        for dimension in reversed(order):
-            strides[dimension], stride = stride, stride * self.shape[dimension]
+        return order
+
+    @property
+    def strides(self) -> Shape:
+        """In entries. Those that depend on a length are only good for comparing."""
+        strides, stride = [0] * len(self.shape), 1
+        for dimension in reversed(self.order):
+            extent = self.shape[dimension]
+            strides[dimension] = stride
+            stride *= _UNKNOWN_STRIDE if type(extent) is Length else extent
         return tuple(strides)
 
 
@@ -110,11 +178,19 @@ class Load(NamedTuple):
     def flat(self) -> Index:
         return Index.sum(zip(self.at, self.buffer.strides))
 
+    @property
+    def address(self) -> Index:
+        """`flat`, with the true strides."""
+        if not self.buffer.lengths:
+            return self.flat
+        order = self.buffer.order
+        return flattened((self.at[k] for k in order), (self.buffer.shape[k] for k in order))
+
     def overrun(self, dimension: int, axis: Axis) -> Coordinates:
         """The indices of the earlier dimensions that the axis of a joined loop runs on into from this one."""
         reach, shape = abs(self.at[dimension].step(axis)) * (axis.extent - 1), self.buffer.shape
         first = dimension
-        while first and reach >= math.prod(shape[first : dimension + 1]):
+        while first and axis.extent < ENDLESS and reach >= math.prod(map(most, shape[first : dimension + 1])):
             first -= 1
         return self.at[first:dimension]
 
@@ -202,7 +278,8 @@ class Step:
     def own_accesses(self) -> list[Access]:
         indices = [term for place in self.outputs for index in place.at for term, _ in index.terms]
         reads = [Access(load, READ) for load in loads_in([*self.inputs, *indices])]
-        return reads + [Access(place, self.combine or WRITE) for place in self.outputs]
+        found = reads + [Access(place, self.combine or WRITE) for place in self.outputs]
+        return found + [Access(length, READ) for place, _ in found for length in place.buffer.lengths]
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -243,7 +320,10 @@ class Fail(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Product(Step):
-    """A matrix product of two inputs. Each group of axes steps through memory as one axis would."""
+    """A matrix product of two inputs. Each group of axes steps through memory as one axis would.
+
+    An axis of run-time length is a group by itself, and its count is a further input.
+    """
 
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
@@ -252,15 +332,18 @@ class Product(Step):
 
     @property
     def extents(self) -> tuple[int, ...]:
-        """Of the rows, the columns and the sum."""
-        return tuple(
-            math.prod(axis.extent for axis in side) for side in (self.rows, self.columns, self.summed)
-        )
+        """Of the rows, the columns and the sum. For a run-time length it is a guess."""
+        return tuple(map(points, (self.rows, self.columns, self.summed)))
+
+
+def points(axes: Iterable[Axis]) -> int:
+    """How many there are, or a guess."""
+    return math.prod(typical(axis.length) for axis in axes)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ExternalCall(Step):
-    """A routine on contiguous blocks, or the Python callback of a statement."""
+    """A routine on contiguous blocks, or the Python callback of a statement. Lengths follow the inputs."""
 
     callee: Routine | Stmt
     rare: bool = False  # a rerun, which estimates of time leave out
@@ -268,6 +351,10 @@ class ExternalCall(Step):
 
 class Reserve(Step):
     """Makes the row of a growing output that the input names exist."""
+
+
+class Allocate(Step):
+    """Finds memory for an output that has lengths."""
 
 
 class Refill(Step):
@@ -280,17 +367,21 @@ class Branch(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class For(Step):
-    """A loop over its axis. With inputs (count, flag), it also stops at the count or a false flag."""
+    """A loop over its axis. A run-time count is its first input. A second is a flag that can stop it."""
 
     axis: Axis
     independent: bool = False  # trips share nothing that they write, apart from accumulations
     lane: Axis | None = None  # if set, each trip takes `lane.extent` values of the axis as one vector
     chunk: Axis | None = None  # if set, only the `chunk`th run of `chunk_size` values is visited
-    chunk_size: int = 0
+    chunk_size: int = 0  # a run-time count is instead divided evenly, and this is a guess
 
     @property
     def body(self) -> Body:
         return self.bodies[0]
+
+    @property
+    def is_stoppable(self) -> bool:
+        return len(self.inputs) > 1
 
     @property
     def width(self) -> int:
@@ -307,7 +398,7 @@ class Section(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parallel(Step):
-    """A loop whose trips are shared out among threads."""
+    """A loop whose trips are shared out among threads. An input is their run-time count."""
 
     axis: Axis
     per_thread: bool = False  # makes no more trips than there are threads

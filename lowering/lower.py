@@ -12,6 +12,7 @@ from .codegen.routines.choose import routine_for
 from .loops import Body
 from .nests.statements import to_loops
 from .schedule.accumulators import privatise
+from .schedule.allocation import allocate
 from .schedule.cost import Costs
 from .schedule.layout import add_lanes, choose_layouts
 from .schedule.lifetimes import mark_independent, shrink
@@ -26,7 +27,7 @@ def schedule(function: Block, costs: Costs) -> tuple[Body, tuple[Array, ...]]:
     """The finished loop IR, and the constant arrays that it reads."""
     body, constants = to_loops(function, partial(routine_for, target=costs.target))
     body = choose_layouts(vectorise(mark_independent(write_in_place(shrink(body))), costs))
-    return add_lanes(privatise(parallelise(body, costs))), constants
+    return allocate(add_lanes(privatise(parallelise(body, costs)))), constants
 
 
 def lower(function: Block, target: Target | None = None) -> Kernel:

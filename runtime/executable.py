@@ -12,12 +12,14 @@ import numpy as np
 
 from ..base import forks
 from ..base.errors import locate
-from ..base.types import Array, Type
+from ..base.types import INDEX, Array, Length, Type
 from ..ir.ops import Callback, Check
+from ..ir.program import Const
+from ..ir.renaming import Renaming
 from ..lowering import abi
 from ..lowering.abi import Kernel
 from . import layout, settings, support, threads
-from .cpython import WORD
+from .cpython import WORD, python_function
 from .link import compiler
 from .support import Request
 
@@ -31,7 +33,7 @@ class Executable:
 
     def __init__(self, kernel: Kernel) -> None:
         settings.num_threads()  # a bad setting is reported now, not at the first kernel large enough to care
-        _keep_heap_for(sum(type.size * type.dtype.itemsize for type in kernel.results))
+        _keep_heap_for(sum(type.size * type.dtype.itemsize for type in kernel.results if type.is_static))
         self.kernel = kernel
         self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
         with forks.lock:
@@ -56,10 +58,21 @@ class Executable:
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
         """The results, as fresh arrays. The arguments may have any layout and are left unchanged."""
-        arrays = [_conform(x, type) for x, type in zip(arguments, self.kernel.params, strict=True)]
-        results = [np.empty(type.shape, type.dtype) for type in self.kernel.results]
-        self.run_at([x.ctypes.data for x in arrays + results])
-        return results
+        kernel, arrays = self.kernel, conformed(self.kernel, arguments)
+        slots = [k for k, type in enumerate(kernel.results, len(arrays)) if kernel.takes_slot(type)]
+        for k, type in enumerate(kernel.results, len(arrays)):
+            arrays.append(
+                np.zeros(2, np.uint64) if k in slots else np.empty(sized(type, arrays).shape, type.dtype)
+            )
+        filled = [arrays[k] for k in slots]
+        try:
+            self.run_at([x.ctypes.data for x in arrays])
+            for k, slot in zip(slots, filled):
+                arrays[k] = _view(int(slot[0]), sized(kernel.results[k - len(kernel.params)], arrays)).copy()
+        finally:
+            for slot in filled:
+                python_function("PyMem_RawFree", None, ctypes.c_void_p)(int(slot[0]))
+        return arrays[len(kernel.params) : len(arrays) - kernel.found_lengths]
 
     def run_at(self, addresses: Sequence[int]) -> None:
         """Run on memory that the caller vouches for: the data of each parameter, then of each result."""
@@ -86,6 +99,25 @@ def _keep_heap_for(result_bytes: int) -> None:
         libc.free(ctypes.c_void_p(libc.malloc(size)))
 
 
+def conformed(kernel: Kernel, arguments: Sequence[Any]) -> list[Array]:
+    """An array for each of the kernel's parameters: the arguments, and then their lengths."""
+    arrays = dict(enumerate(arguments))
+    for x, type in zip(arguments, kernel.params):
+        if not type.is_static:
+            arrays |= {n.value: size for n, size in zip(type.shape, np.shape(x)) if isinstance(n, Length)}
+    return [
+        _conform(arrays[k], sized(type, arrays))
+        for k, type in zip(sorted(arrays), kernel.params, strict=True)
+    ]
+
+
+def sized(type: Type, lengths: Any) -> Type:
+    """The type, with each Length looked up by its value."""
+    if type.is_static:
+        return type
+    return Type(type.dtype, tuple(int(lengths[n.value]) if isinstance(n, Length) else n for n in type.shape))
+
+
 def _conform(x: Any, type: Type) -> Array:
     array = np.asarray(x, type.dtype, order="C")
     if array.shape != type.shape:
@@ -94,6 +126,8 @@ def _conform(x: Any, type: Type) -> Array:
 
 
 def _view(address: int, type: Type) -> Array:
+    if not type.size:  # it may have no memory at all
+        return np.empty(type.shape, type.dtype)
     memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
     return np.ndarray(type.shape, type.dtype, memoryview(memory))
 
@@ -118,7 +152,9 @@ class _Helper:
             size = self.kernel.shared_bytes + threads * self.kernel.worker_bytes
             return MemoryError(f"cannot allocate {size:,} bytes for temporary arrays")
         if status == abi.OUT_OF_MEMORY:
-            return MemoryError("no memory left for the values that a loop saves, or for linear algebra")
+            return MemoryError(
+                "no memory left for an array, for the values that a loop saves, or for linear algebra"
+            )
         stmt = self.kernel.checks[status - 1]
         assert isinstance(stmt.op, Check)
         details = [
@@ -130,14 +166,22 @@ class _Helper:
     def call_back(self, number: int, buffers: int) -> None:
         stmt = self.kernel.callbacks[number]
         assert isinstance(stmt.op, Callback)
-        count = len(stmt.operands)
-        addresses = list((ctypes.c_size_t * (count + len(stmt.results))).from_address(buffers))
+        count, inputs = len(stmt.operands), len(stmt.operands) + len(stmt.lengths)
+        addresses = list((ctypes.c_size_t * (inputs + len(stmt.results))).from_address(buffers))
+        names = Renaming((n, Const.of(_view(at, INDEX))) for n, at in zip(stmt.lengths, addresses[count:]))
+        types = [
+            Type(
+                x.type.dtype,
+                tuple(n.value if isinstance(n, Length) else n for n in names.shape(x.type.shape)),
+            )
+            for x in stmt.operands + stmt.results
+        ]
         # No view of the arena gets a name here: a traceback would keep it after the memory has gone.
-        operands = [_view(address, x.type).copy() for address, x in zip(addresses, stmt.operands)]
+        operands = [_view(address, type).copy() for address, type in zip(addresses, types[:count])]
         try:
             results = stmt.op.function(*operands)
-            for address, var, result in zip(addresses[count:], stmt.results, results, strict=True):
-                _view(address, var.type)[...] = _conform(result, var.type)
+            for address, type, result in zip(addresses[inputs:], types[count:], results, strict=True):
+                _view(address, type)[...] = _conform(result, type)
         except Exception as error:
             locate(error, stmt.at)
             raise

@@ -1,7 +1,7 @@
 """Batching: a function over one example becomes a function over a leading axis of examples.
 
 Values that are the same for every example stay as they are. Most statements just gain an axis. Where the
-examples go separate ways (their own trip counts, costly branches, growing tapes, callbacks), the stretch
+examples go separate ways (their own trip counts or lengths, costly branches, tapes, callbacks), the stretch
 from the first such statement to the last runs once per example, in a loop that reads and writes row i.
 """
 
@@ -10,25 +10,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..base.errors import ErrorCode, TransformError
-from ..base.types import Type
-from ..ir.builder import Builder, Renaming
+from ..base.types import Extent, Type, most
+from ..ir.builder import Builder
 from ..ir.calls import Call, Custom
 from ..ir.dataflow import Node, carries_of, downstream, graph_of
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
-from ..ir.program import Block, Const, Stmt, Value, Var
+from ..ir.program import Block, Const, Stmt, Value, Var, lengths_of
+from ..ir.renaming import Renaming
 from ..ir.window import Window
 from .contractions import with_shared_factors
 
 _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if both sides ran
 
 
-def batch(function: Block, mapped: Sequence[bool], size: int) -> Block:
+def batch(function: Block, mapped: Sequence[bool], size: Extent) -> Block:
     """The function with a leading axis of `size` on the mapped parameters and on every result."""
     varying, span = _varying(function, [param for param, flag in zip(function.params, mapped) if flag])
-    if size > 1 and (ready := with_shared_factors(function, varying)) is not function:
+    if most(size) > 1 and (ready := with_shared_factors(function, varying)) is not function:
         return batch(ready, mapped, size)
+    if not varying.isdisjoint(lengths_of(function.results)):
+        message = "the length of a result may differ from example to example"
+        hint = "pad the results to one length, or reduce them inside the function"
+        raise TransformError(ErrorCode.DYNAMIC_SHAPE, message, function.at, hint)
     batcher = _Batcher(varying, size)
 
     def body(*params: Value) -> list[Value]:
@@ -63,6 +68,8 @@ def _is_hard(stmt: Stmt, varying: set[Node]) -> bool:
         return False
     if any(x.type.is_growing and x in varying for x in (*stmt.reads, *stmt.results)):
         return True
+    if not varying.isdisjoint(stmt.lengths):
+        return True
     if isinstance(stmt.op, Loop | Callback) and stmt in varying:
         return True
     if isinstance(stmt.op, If) and stmt in varying:
@@ -75,14 +82,19 @@ def _is_hard(stmt: Stmt, varying: set[Node]) -> bool:
 def _may_run_anyway(stmt: Stmt) -> bool:
     """Whether it is safe and cheap to run a statement for examples that do not take its branch."""
     op = stmt.op
-    if op.has_effect or isinstance(op, CoreOp) or (stmt.regions and not isinstance(op, If)):
+    if (
+        op.has_effect
+        or isinstance(op, CoreOp)
+        or not stmt.is_static
+        or (stmt.regions and not isinstance(op, If))
+    ):
         return False
     if isinstance(op, Read | Write) and op.window.index_count:
         return False
     return not isinstance(op, Write | Contract) or all(x.type.size <= _SMALL_ARRAY for x in stmt.operands)
 
 
-def _batched_rules(op: Custom, stmt: Stmt, mapped: list[bool], size: int) -> Custom:
+def _batched_rules(op: Custom, stmt: Stmt, mapped: list[bool], size: Extent) -> Custom:
     results, at = [True] * len(stmt.results), stmt.at
 
     def pushforward(wanted: tuple[bool, ...]) -> Block:
@@ -103,24 +115,24 @@ def _batched_rules(op: Custom, stmt: Stmt, mapped: list[bool], size: int) -> Cus
 
 
 class _Batcher(Builder):
-    def __init__(self, varying: set[Node], size: int) -> None:
+    def __init__(self, varying: set[Node], size: Extent) -> None:
         super().__init__()
         self.varying, self.size = varying, size
-        self.names: Renaming = {}
+        self.names = Renaming()
 
     def widened(self, type: Type) -> Type:
-        return Type(type.dtype, (self.size, *type.shape))
+        return Type(type.dtype, (self.size, *self.names.shape(type.shape)))
 
     def type_of(self, value: Value) -> Type:
-        return self.widened(value.type) if value in self.varying else value.type
+        return self.widened(value.type) if value in self.varying else self.names.type(value.type)
 
     def renamed(self, value: Value) -> Value:
-        return self.names.get(value, value)
+        return self.names[value]
 
     def stacked(self, value: Value) -> Value:
         """The value with a batch axis, whether it varies or not."""
         new = self.renamed(value)
-        return new if value in self.varying else self.broadcast(new, (self.size, *value.type.shape))
+        return new if value in self.varying else self.broadcast(new, (self.size, *new.type.shape))
 
     def like(self, values: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
         return [self.stacked(x) if y in self.varying else self.renamed(x) for x, y in zip(values, targets)]
@@ -134,7 +146,7 @@ class _Batcher(Builder):
                 self.copy(stmt, self.names)
 
     def batched(self, stmt: Stmt) -> Sequence[Value]:
-        op, operands = stmt.op, stmt.operands
+        op, operands = self.names.op(stmt), stmt.operands
         match op:
             case Solve() | TriangularSolve() if operands[0] not in self.varying:
                 return self.solved_together(op, self.renamed(operands[0]), self.stacked(operands[1]))
@@ -167,7 +179,8 @@ class _Batcher(Builder):
             case Call():
                 mapped = [x in self.varying for x in operands]
                 wide_op = _batched_rules(op, stmt, mapped, self.size) if isinstance(op, Custom) else op
-                body = batch(stmt.regions[0], mapped, self.size)
+                body = stmt.regions[0] if stmt.is_static else self.copied(stmt.regions[0], self.names)
+                body = batch(body, mapped, self.size)
                 return self.emit(wide_op, *map(self.renamed, operands), regions=[body])
             case Loop():
                 return self.with_regions(stmt, stmt.regions[0].params, [c.result for c in carries_of(stmt)])
@@ -180,7 +193,7 @@ class _Batcher(Builder):
         last = b.type.rank - 1
         sides = self.transpose(b, [*range(1, last), 0, last])
         *rows, size, width = sides.type.shape
-        x, *flags = self.emit(op, a, self.reshape(sides, (*rows, size * width)))
+        x, *flags = self.emit(op, a, self.reshape(sides, (*rows, self.size_of((size, width)))))
         x = self.transpose(self.reshape(x, sides.type.shape), [last - 1, *range(last - 1), last])
         return [x, *(self.broadcast(flag, (size, *flag.type.shape)) for flag in flags)]
 
@@ -229,11 +242,11 @@ class _Batcher(Builder):
         example = Block((), stmts, tuple(y for stmt in stmts for y in stmt.results if y in used))
 
         def trip(i: Value, *stacks: Value) -> list[Value]:
-            names: Renaming = {var: self.renamed(var) for var in example.captures}
+            names = Renaming({var: self.renamed(var) for var in example.captures})
             rows = {
                 x: self.read(y, Window.row(y.type.shape), i) for x, y in names.items() if x in self.varying
             }
-            values = self.inline(example, (), {**names, **rows})
+            values = self.inline(example, (), Renaming(names | rows))
             return [self.write(out, Window.row(out.type.shape), y, i) for out, y in zip(stacks, values)]
 
         self.at, self.derived = stmts[0].at, False

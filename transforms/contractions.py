@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.types import BOOL, Shape, Type
-from ..ir.builder import Builder, Renaming
+from ..ir.builder import Builder
 from ..ir.dataflow import Node
 from ..ir.elementwise import Select
 from ..ir.ops import Contract, Read
 from ..ir.program import Block, Const, Stmt, Value, number_in
+from ..ir.renaming import Renaming
 from ..ir.window import Window
 from .inlining import replaced
 from .simplify.hedging import is_hedge
@@ -73,7 +74,7 @@ def with_shared_factors(function: Block, varying: set[Node]) -> Block:
         op, k, shared, blankings = found[stmt]
         other = stmt.operands[1 - k]
         masks = [Labelled(b.read(names[x.hedge], x.window), x.labels) for x in blankings]
-        return [_with_rows(b, op, k, names.get(shared, shared), names.get(other, other), masks)]
+        return [_with_rows(b, op, k, names[shared], names[other], masks)]
 
     return replaced(function, rewritten) if found else function
 
@@ -88,7 +89,9 @@ class _Blanking(NamedTuple):
 
 
 def _has_sums(op: Contract, stmt: Stmt) -> bool:
-    return any(n > 1 for label, n in zip(op.left, stmt.operands[0].type.shape) if label not in op.out)
+    return any(
+        n not in (0, 1) for label, n in zip(op.left, stmt.operands[0].type.shape) if label not in op.out
+    )
 
 
 def _blanking(x: Value, op: Contract, k: int, sources: dict[Value, Stmt]) -> _Blanking | None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ..ir.builder import Builder, Renaming
+from ..ir.builder import Builder
 from ..ir.calls import Call
 from ..ir.program import Block, Stmt, Value
+from ..ir.renaming import Renaming
 
 # (builder, statement, the new names of values) -> new results, or None to keep the statement
 Replacement: TypeAlias = Callable[[Builder, Stmt, Renaming], Sequence[Value] | None]
@@ -19,7 +20,7 @@ def inline_calls(function: Block, chosen: Callable[[Stmt], bool]) -> Block:
     def body(b: Builder, stmt: Stmt, names: Renaming) -> Sequence[Value] | None:
         if not (isinstance(stmt.op, Call) and chosen(stmt)):
             return None
-        return b.inline(stmt.regions[0], [names.get(x, x) for x in stmt.operands])
+        return b.inline(stmt.regions[0], [names[x] for x in stmt.operands])
 
     if not any(isinstance(stmt.op, Call) and chosen(stmt) for stmt in function.walk()):
         return function

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +17,11 @@ def are_scalars(indices: Sequence[Value]) -> bool:
 
 def repeated_axes(window: Window, indices: Sequence[Value]) -> tuple[int, ...]:
     """The axes along which a window is a true broadcast."""
-    return tuple(axis for axis in window.still_axes if window.shape[axis] > 1) if are_scalars(indices) else ()
+    return (
+        tuple(axis for axis in window.still_axes if window.shape[axis] not in (0, 1))
+        if are_scalars(indices)
+        else ()
+    )
 
 
 def without(window: Window, axes: Sequence[int]) -> Window:
@@ -34,7 +37,7 @@ def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
 
 def inverse(window: Window, base: Shape) -> Window | None:
     """If the window shows each entry of the base exactly once: the window on it that shows the base."""
-    if window.index_count or math.prod(window.shape) != math.prod(base) or 0 in base:
+    if window.index_count or 0 in base:
         return None
     back = [Coordinate()] * len(window.shape)
     for base_axis, (coordinate, extent) in enumerate(zip(window.coordinates, base)):
@@ -46,7 +49,7 @@ def inverse(window: Window, base: Shape) -> Window | None:
         if window.shape[axis] != extent or back[axis].steps:
             return None
         back[axis] = along(base_axis, coordinate.start, step)  # the step is 1 or -1: its own inverse
-    return Window.of(base, back)
+    return Window.of(base, back) if all(c.steps or n == 1 for c, n in zip(back, window.shape)) else None
 
 
 def is_distinct(window: Window, indices: Sequence[Value]) -> bool:
@@ -57,7 +60,7 @@ def is_distinct(window: Window, indices: Sequence[Value]) -> bool:
     regular = [c for c in window.coordinates if not (c.indexed and next(operands).type.shape)]
     if Window(window.shape, tuple(regular)).is_injective:
         return True
-    known = [index.array for index in indices if isinstance(index, Const)]
+    known = [index.array for index in indices if isinstance(index, Const) and index.type.is_static]
     if len(known) < len(indices):
         return False
     positions = np.stack([position.ravel() for position in window.positions(known)])

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from ..base.errors import ErrorCode, TransformError
 from ..base.forms import Guard, Static
 from ..base.guards import holds
-from ..ir.builder import Builder, Renaming
+from ..ir.builder import Builder
 from ..ir.calls import Custom
 from ..ir.program import Block, Value
+from ..ir.renaming import Renaming
 from ..ir.straight import straight_runner
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import refusal
@@ -62,12 +63,12 @@ def _given_results(both: Block, function: Block) -> Block:
 
     def body(*params: Value) -> list[Value]:
         given = dict(zip(both.results[:count], params[arity:]))
-        names: Renaming = dict(zip(both.params, params[:arity] + params[arity + count :]))
+        names = Renaming(zip(both.params, params[:arity] + params[arity + count :]))
         for stmt in both.stmts:
             if not (stmt.results and all(result in given for result in stmt.results)):
                 b.copy(stmt, names)
             names.update({result: given[result] for result in stmt.results if result in given})
-        return [names.get(x, x) for x in both.results[count:]]
+        return [names[x] for x in both.results[count:]]
 
     return b.block([*function.param_types, *function.result_types, *both.param_types[arity:]], body)
 

@@ -6,14 +6,15 @@ In a vector loop a value stays a scalar for as long as it is the same in every l
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from ...base.types import BOOL, DType
+from ...base.types import BOOL, INT64, DType
 from ...ir.elementwise import Elementwise
 from .. import abi
 from ..llvm import TRUE, Function, Val, constant, element_of, i64, suffix, vector
-from ..loops import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position
+from ..loops import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position, Step, Store, walk
 from ..schedule.memory import Memory, Stretch
 from .math.emit import emit_elementwise
 
@@ -40,7 +41,8 @@ class Accessor:
         self.lanes = LaneAxes()
         self.registers: dict[Buffer, Val] = {}
         self.writes: Counter[Buffer] = Counter()  # an earlier load serves until its buffer's count moves
-        self.bases: dict[Buffer, Val] = {}
+        self.bases: dict[Buffer | int, Val] = {}
+        self.found: dict[Buffer, Val] = {}  # see `looked_up`
         arena = self.unchanging("ptr", fn.offset(env.context, abi.ARENA))
         self.first_worker = fn.offset(arena, memory.shared_bytes)
         self.arenas = arena, fn.offset(self.first_worker, fn.op("mul", env.worker, memory.worker_bytes))
@@ -53,24 +55,47 @@ class Accessor:
         return self.fn.offset(self.arenas[stretch.private], stretch.offset)
 
     def slot(self, buffer: Buffer) -> Val:
-        """Where the runtime keeps a growing buffer's memory."""
+        """Where the runtime keeps the memory of a buffer that is not static."""
+        if buffer.slot is not None:
+            return self.passed(buffer.slot)
         private, offset = self.memory.growing[buffer]
         return self.fn.offset(self.arenas[True] if private else self.first_worker, offset)
 
     def base(self, buffer: Buffer) -> Val:
-        if buffer.is_growing:
-            return self.fn.load("ptr", self.slot(buffer), 8)
+        if buffer in self.memory.growing or buffer.is_handed_over:
+            return self.found.get(buffer) or self.fn.load("ptr", self.slot(buffer), 8)
         if buffer in self.memory.arena:
             return self.in_arena(self.memory.arena[buffer])
-        if buffer not in self.bases and buffer.slot is not None:
-            with self.fn.at_entry():
-                self.bases[buffer] = self.unchanging(
-                    "ptr", self.fn.offset(self.env.buffers, buffer.slot, "ptr")
-                )
-        elif buffer not in self.bases:
+        if buffer.slot is not None:
+            return self.passed(buffer.slot)
+        if buffer not in self.bases:
             type = f"[{buffer.size} x {_in_memory(buffer.dtype)}]"
             self.bases[buffer] = self.fn.variable(type, 32 if buffer.nbytes >= 32 else 8)
         return self.bases[buffer]
+
+    def passed(self, number: int) -> Val:
+        if number not in self.bases:
+            with self.fn.at_entry():
+                self.bases[number] = self.unchanging("ptr", self.fn.offset(self.env.buffers, number, "ptr"))
+        return self.bases[number]
+
+    @contextmanager
+    def looked_up(self, loop: Step) -> Iterator[None]:
+        """Load the addresses and scalar indices that a loop leaves alone before it, as LLVM cannot tell."""
+        before, moved = (
+            self.found,
+            {p.buffer for s, _ in walk([loop]) if type(s) is not Store for p in s.outputs},
+        )
+        self.found, written = dict(before), set(loop.written)
+        for (buffer, at), _ in loop.accesses:
+            if buffer in self.found or buffer in moved:
+                continue
+            if buffer in self.memory.growing or buffer.is_handed_over:
+                self.found[buffer] = self.base(buffer)
+            elif not at and buffer.dtype == INT64 and buffer in self.memory.arena and buffer not in written:
+                self.found[buffer] = self.fn.load("i64", self.base(buffer), 8)
+        yield
+        self.found = before
 
     def index(self, index: Index) -> tuple[Val | int, int]:
         """An index as a start plus a stride per lane. The start is a vector if lanes look it up."""
@@ -107,12 +132,14 @@ class Accessor:
             return self.fn.op("add", self.fn.splat(start, width), Val(vector("i64", width), f"<{steps}>"))
         if expr.buffer in self.memory.registers:
             return self.registers[expr.buffer]
+        if not expr.at and expr.buffer in self.found:
+            return self.found[expr.buffer]
         return self.fetch(expr.buffer, *self.locate(expr))
 
     def locate(self, place: Load) -> tuple[list[Val], int]:
         """One pointer with a stride of 0, 1 or -1, or else a pointer for each lane."""
         fn, width, element = self.fn, self.lanes.width, _in_memory(place.dtype)
-        (start, stride), base = self.index(place.flat), self.base(place.buffer)
+        (start, stride), base = self.index(place.address), self.base(place.buffer)
         if isinstance(start, Val) and start.lanes > 1:
             starts = [fn.offset(base, fn.lane(start, lane), element) for lane in range(width)]
         elif abs(stride) > 1:

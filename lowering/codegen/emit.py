@@ -14,16 +14,20 @@ from collections.abc import Callable, Sequence
 from ...base.types import Array
 from ...ir.program import Block, Stmt
 from .. import abi
-from ..llvm import FALSE, Function, Module, Val, i64
+from ..llvm import FALSE, Function, Module, Val, constant, i64
 from ..loops import (
     STATUS,
+    Allocate,
+    Axis,
     Body,
     Branch,
     Buffer,
     EachLane,
+    Expr,
     ExternalCall,
     Fail,
     For,
+    Index,
     Load,
     Parallel,
     Product,
@@ -32,10 +36,11 @@ from ..loops import (
     Section,
     Step,
     Store,
+    count_of,
     loads_in,
     walk,
 )
-from ..schedule.cost import MICROSECOND, Costs, executions
+from ..schedule.cost import MICROSECOND, Costs, executions, trips
 from ..schedule.memory import Memory, Stretch, plan_memory
 from .access import Accessor, Environment, LaneAxes
 from .routines.matmul import MatMul
@@ -63,17 +68,19 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
         _Emitter(fn, Environment(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
 
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
+    params, results = abi.buffer_types(function)
     return abi.Kernel(
         llvm=str(module),
         target=costs.target,
-        params=function.param_types,
-        results=function.result_types,
+        params=params,
+        results=results,
+        found_lengths=len(results) - len(function.results),
         constants=constants,
         imports=module.imports,
         shared=module.shared,
         shared_bytes=memory.shared_bytes,
         worker_bytes=memory.worker_bytes,
-        growing=len(memory.growing),
+        growing=memory.slots,
         checks=checks,
         callbacks=callbacks,
         parallel=any(isinstance(step, Parallel) for step in steps),
@@ -86,11 +93,22 @@ def _has_open_loop(body: Body) -> bool:
 
 
 def _matmul(step: Product) -> MatMul:
-    rows, columns, summed, (m, n, k) = step.rows[-1], step.columns[-1], step.summed[-1], step.extents
-    left, right, out = (place.flat for place in (*step.inputs, *step.outputs) if isinstance(place, Load))
-    sides = (left, rows, summed), (right, summed, columns), (out, rows, columns)
-    a, b, c = ((flat.step(down), flat.step(across)) for flat, down, across in sides)
+    a, b, c = ((down.flat.offset, across.flat.offset) for down, across in _strides(step))
+    sides = step.rows, step.columns, step.summed
+    m, n, k = (None if side[-1].counts else extent for side, extent in zip(sides, step.extents))
     return MatMul(step.outputs[0].dtype, m, n, k, a, b, c, bool(step.combine))
+
+
+def _strides(step: Product) -> list[tuple[Load, Load]]:
+    """For each matrix, the entries as far from its buffer's start as one step down and one step across."""
+
+    def moved(place: Expr, axis: Axis) -> Load:
+        assert isinstance(place, Load)
+        return Load(place.buffer, tuple(Index((), index.step(axis)) for index in place.at))
+
+    rows, columns, summed = step.rows[-1], step.columns[-1], step.summed[-1]
+    sides = zip((*step.inputs[:2], *step.outputs), (rows, summed, rows), (summed, columns, columns))
+    return [(moved(place, down), moved(place, across)) for place, down, across in sides]
 
 
 def _scratch_bytes(step: Step, costs: Costs) -> int:
@@ -124,7 +142,8 @@ class _Emitter(Accessor):
                 case Store():
                     self.store(step.outputs[0], self.value(step.inputs[0]), step.combine)
                 case For():
-                    self.loop(step)
+                    with self.looked_up(step):
+                        self.loop(step)
                 case EachLane():
                     self.each_lane(step.bodies[0])
                 case Branch():
@@ -139,6 +158,8 @@ class _Emitter(Accessor):
                     self.call(step)
                 case Reserve():
                     self.reserve(step.outputs[0].buffer, self.fn.op("add", self.value(step.inputs[0]), 1))
+                case Allocate():
+                    self.allocate(step.outputs[0].buffer)
                 case Refill():
                     self.refill(step.outputs[0].buffer, [load.buffer for load in loads_in(step.inputs)])
             if not isinstance(step, Store):
@@ -149,6 +170,8 @@ class _Emitter(Accessor):
     def loop(self, loop: For) -> None:
         fn, extent, width = self.fn, loop.axis.extent, loop.width
         outer, tail = self.lanes, extent % width
+        longest = self.costs.duration(loop) * (extent / trips(loop) if loop.inputs else 1)
+        is_long = longest > _POLL_INTERVAL * (10 if loop.independent else 1)
 
         def trip(start: Val | int, lanes: int = width) -> None:
             self.axes[loop.axis] = start
@@ -156,12 +179,14 @@ class _Emitter(Accessor):
                 self.axes[loop.lane], self.lanes = 0, LaneAxes((loop.axis, loop.lane), lanes)
             self.body(loop.body)
             self.lanes = outer
-            if loop.inputs or self.costs.duration(loop) > _POLL_INTERVAL * (10 if loop.independent else 1):
-                self.spend(width * sum(map(self.costs.duration, loop.body)))
+            if is_long:
+                self.spend(lanes * sum(map(self.costs.duration, loop.body)))
             del self.axes[loop.axis]
 
-        if loop.inputs:
+        if loop.is_stoppable:
             self.open_loop(loop, trip)
+        elif loop.inputs:
+            self.counted_loop(loop, trip)
         elif loop.chunk:
             first = fn.op("mul", i64(self.axes[loop.chunk]), loop.chunk_size)
             end = fn.op("add", first, loop.chunk_size)
@@ -198,13 +223,29 @@ class _Emitter(Accessor):
         frees_registers = any(place.flat.step(loop.axis) for place in on_stack)
         return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
 
+    def counted_loop(self, loop: For, trip: Callable[..., None]) -> None:
+        """Whole vectors, and then what is left one entry at a time."""
+        fn, width, first, end = self.fn, loop.width, i64(0), self.value(loop.inputs[0])
+        if loop.chunk:
+            end = fn.intrinsic("smax", end, i64(0))
+            vectors = fn.op("udiv", end, fn.op("mul", self.shares, width))
+            size = fn.op("mul", fn.op("add", vectors, 1), width)
+            first = fn.op("mul", i64(self.axes[loop.chunk]), size)
+            end = fn.intrinsic("smin", fn.op("add", first, size), end)
+        if width > 1:
+            left = fn.intrinsic("smax", fn.op("sub", fn.intrinsic("smax", end, i64(0)), first), i64(0))
+            start, first = first, fn.op("add", first, fn.op("sub", left, fn.op("urem", left, width)))
+            with fn.loop(start, first, width) as position:
+                trip(position)
+        with fn.loop(first, end) as position:
+            trip(position, 1)
+
     def open_loop(self, loop: For, trip: Callable[[Val], None]) -> None:
         fn, counter = self.fn, self.fn.holding(i64(0))
 
         def goes_on() -> Val:
-            count, *flag = map(self.value, loop.inputs)
-            within = fn.op("icmp slt", fn.load("i64", counter, 8), count)
-            return fn.op("and", within, flag[0]) if flag else within
+            count, flag = map(self.value, loop.inputs)
+            return fn.op("and", fn.op("icmp slt", fn.load("i64", counter, 8), count), flag)
 
         with fn.repeat(goes_on):
             position = fn.load("i64", counter, 8)
@@ -252,7 +293,7 @@ class _Emitter(Accessor):
             name, words = self.outline(step, self.shares)
             fn.call("void", name, context, words, i64(0), self.env.worker)
         else:
-            count = i64(step.axis.extent)
+            count = self.value(step.inputs[0]) if step.inputs else i64(step.axis.extent)
             if step.per_thread:
                 count = fn.intrinsic("smin", count, self.unchanging("i64", fn.offset(context, abi.THREADS)))
             name, words = self.outline(step, count)
@@ -292,11 +333,14 @@ class _Emitter(Accessor):
 
     def call(self, step: Product | ExternalCall) -> None:
         fn, scratch = self.fn, self.in_arena(self.scratch)
-        places = [p for p in (*step.inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
+        inputs = step.inputs[:2] if isinstance(step, Product) else step.inputs
+        places = [p for p in (*inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
         pointers = [self.locate(place)[0][0] for place in places]
         if isinstance(step, Product):
             share = (i64(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
-            _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share)
+            lengths = [self.value(count) for count in step.inputs[2:]]
+            strides = [i64(self.index(entry.address)[0]) for pair in _strides(step) for entry in pair]
+            _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share, lengths, strides)
         elif isinstance(step.callee, Stmt):
             number, table = i64(self.numbers[step.callee]), fn.array("ptr", pointers)
             self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, table))
@@ -304,6 +348,12 @@ class _Emitter(Accessor):
             with fn.when(starved, rare=True):
                 self.claim_status(abi.OUT_OF_MEMORY)
                 fn.leave()
+
+    def allocate(self, buffer: Buffer) -> None:
+        fn, slot = self.fn, self.slot(buffer)
+        nbytes = _bytes(fn, buffer.dtype.itemsize, [self.value(count_of(n)) for n in buffer.shape])
+        with fn.when(fn.op("icmp sgt", nbytes, fn.load("i64", fn.offset(slot, 8), 8)), rare=True):
+            self.leave_if(fn.call("i64", "gf_grow", self.env.context, slot, nbytes))
 
     def cleared_rows(self, buffer: Buffer) -> Val:
         return self.fn.offset(self.slot(buffer), self.memory.slot_bytes)
@@ -316,7 +366,7 @@ class _Emitter(Accessor):
             extend = fn.module.define(
                 "extend", "i64", ["ptr", "ptr", "i64", "i64"], _extend, attributes="noinline"
             )
-            sizes = (fn.op("mul", count, buffer.nbytes) for count in (cleared, rows))
+            sizes = (_bytes(fn, buffer.nbytes, [count]) for count in (cleared, rows))
             self.leave_if(fn.call("i64", extend, self.env.context, self.slot(buffer), *sizes))
             fn.store(rows, counter, 8)
 
@@ -328,6 +378,14 @@ class _Emitter(Accessor):
             self.reserve(buffer, rows)
             nbytes = fn.op("mul", rows, buffer.nbytes)
             fn.copy(self.base(buffer), self.base(source), nbytes)
+
+
+def _bytes(fn: Function, itemsize: int, extents: Sequence[Val]) -> Val:
+    """Their product. In floats it cannot wrap around, and is exact for any size that can be allocated."""
+    total = constant("double", itemsize)
+    for extent in extents:
+        total = fn.op("fmul", total, fn.convert("sitofp", extent, "double"))
+    return fn.convert("fptosi", fn.intrinsic("minnum", total, constant("double", 2.0**60)), "i64")
 
 
 def _claim(fn: Function, context: Val, status: Val) -> Val:

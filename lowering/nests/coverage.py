@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
+from ...base.types import Length
 from ...ir.dataflow import carries_of
 from ...ir.ops import Loop, Write
-from ...ir.program import Block, Stmt, Value, number_in
+from ...ir.program import Block, Stmt, Value, Var, number_in
 from ...ir.window import Window
 
 _MOST_PIECES = 64  # each piece is compared with all before it
@@ -30,7 +31,7 @@ def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
                 write = _next_write(carry.param, inner)
                 if (
                     write
-                    and _fills_slices(write, number_in(stmt.operands[0]))
+                    and _fills_slices(write, stmt.operands[0])
                     and (write.operands[2], write.results[0], inner[carry.end])
                     == (body.params[0], carry.end, [None])
                 ):
@@ -38,10 +39,10 @@ def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
     return found
 
 
-def _fills_slices(write: Stmt, count: int | None) -> bool:
+def _fills_slices(write: Stmt, count: Value) -> bool:
     """Whether this is `x[..., i, ...] = update` along an axis of extent `count`."""
-    shape = write.results[0].type.shape
-    return any(n == count and write.op == Write(Window.row(shape, axis)) for axis, n in enumerate(shape))
+    shape, extent = write.results[0].type.shape, Length(count) if isinstance(count, Var) else number_in(count)
+    return any(n == extent and write.op == Write(Window.row(shape, axis)) for axis, n in enumerate(shape))
 
 
 def _users(block: Block) -> defaultdict[Value, list[Stmt | None]]:
@@ -64,7 +65,7 @@ def _tiles(first: Stmt, users: defaultdict[Value, list[Stmt | None]]) -> bool:
     """Whether a chain of writes covers the array with disjoint boxes."""
     boxes: list[list[range]] = []
     stmt: Stmt | None = first
-    while stmt and isinstance(stmt.op, Write) and len(boxes) < _MOST_PIECES:
+    while stmt and isinstance(stmt.op, Write) and stmt.is_static and len(boxes) < _MOST_PIECES:
         window = stmt.op.window
         if stmt.op.combine or any(
             c.indexed or [step for _, step in c.steps] not in ([], [1]) for c in window.coordinates

@@ -19,7 +19,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...base.types import BOOL, INT64
+from ...base.types import BOOL, INT64, Extent
 from ...ir.elementwise import Elementwise
 from ..dependence import Sharing, sharing
 from ..loops import (
@@ -38,7 +38,10 @@ from ..loops import (
     Product,
     Rewrite,
     Step,
+    loads_in,
     parts_of,
+    points,
+    typical,
 )
 from .storage import Nest
 
@@ -53,7 +56,7 @@ _FEWEST_TILES = 8
 class _Choice(NamedTuple):
     """One way to give a group a common loop."""
 
-    extent: int
+    extent: Extent
     axes: tuple[Axis, ...]  # of each member
     shared: dict[Buffer, Sharing]
     penalty: float  # in bytes of extra memory traffic
@@ -110,12 +113,12 @@ def _fuse(nests: Sequence[Nest], bound: dict[Axis, Index]) -> Iterator[Step]:
             yield from _fuse([first], bound)
             continue
         chosen = sorted(zip(group.members, group.choices[0].axes if group.choices else first.axes))
-        members, extent = [(nests[k], axis) for k, axis in chosen], chosen[0][1].extent
+        members, extent = [(nests[k], axis) for k, axis in chosen], chosen[0][1].length
         if not any(_is_side(axis, nest) for nest, axis in members):
             loop = Axis(extent)
             bound.update((axis, Index.of(loop)) for _, axis in members)
             body = tuple(_fuse([_without(axis, nest) for nest, axis in members], bound))
-            yield For(axis=loop, bodies=(body,), at=first.steps[0].at)
+            yield For(axis=loop, inputs=loop.counts, bodies=(body,), at=first.steps[0].at)
         elif len(members) > 1:
             yield _over_tiles(members, extent, bound)
         else:
@@ -169,7 +172,8 @@ def _tile(nest: Nest, axis: Axis, start: Index, size: int) -> Nest:
 
 def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
     accesses = [access for step in nest.steps for access in step.accesses]
-    points = math.prod(axis.extent for axis in nest.axes)
+    accesses += [Access(count, READ) for axis in nest.axes for count in loads_in(axis.counts)]
+    size = points(nest.axes)
 
     def fixed(term: Axis | Expr) -> Hashable | None:
         if isinstance(term, Axis):
@@ -179,17 +183,17 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
     touched: dict[Buffer, tuple[bool, int]] = {}
     for place, mode in accesses:
         moving = {part for part in parts_of([place]) if isinstance(part, Axis) and part not in bound}
-        moved = min(place.buffer.size, math.prod(abs(axis.extent) for axis in moving)) * place.dtype.itemsize
+        moved = min(place.buffer.size, abs(points(moving))) * place.dtype.itemsize
         written, most = touched.get(place.buffer, (False, 0))
         touched[place.buffer] = written or mode != READ, max(most, moved)
     choices = []
     for axis in nest.axes:
         shared = sharing(accesses, axis, fixed)
         if all(use.allows_any_order for use in shared.values()):
-            penalty = points / axis.extent + sum(_scatter(access, axis, nest) for access in accesses) * points
+            penalty = size / typical(axis.length) + sum(_scatter(x, axis, nest) for x in accesses) * size
             if _is_side(axis, nest):  # the matrix of the other two sides is visited again for each tile
                 penalty = axis.extent / _TILE_SIZES.stop * min(moved for _, moved in touched.values())
-            choices.append(_Choice(axis.extent, (axis,), shared, penalty))
+            choices.append(_Choice(axis.length, (axis,), shared, penalty))
     return _Group((position,), sorted(choices, key=lambda choice: choice.penalty), touched)
 
 
@@ -197,7 +201,7 @@ def _scatter(access: Access, axis: Axis, nest: Nest) -> float:
     """The extra bytes per point if `axis` is the outer loop, and so the inner loops jump through memory."""
     buffer, steps = access.place.buffer, dict(access.place.flat.terms)
     run = abs(steps.get(axis, 0))
-    if not run or math.prod(a.extent for a in nest.axes if abs(steps.get(a, 0)) > run) <= _FEW_STREAMS:
+    if not run or points(a for a in nest.axes if abs(steps.get(a, 0)) > run) <= _FEW_STREAMS:
         return 0
     matters = buffer.has_fixed_layout and buffer.nbytes > _STAYS_CACHED
     return min(4 * buffer.dtype.itemsize, _GOOD_RUN / run) * (1 if matters else 0.02)
@@ -213,7 +217,7 @@ class _Merger:
         self.gains: defaultdict[tuple[int, int], int] = defaultdict(int)
         history: defaultdict[Buffer, list[int]] = defaultdict(list)  # the last writer, then later readers
         needs: list[set[int]] = [set() for _ in groups]
-        last_of_extent: dict[int, int] = {}
+        last_of_extent: dict[Extent, int] = {}
         for k, group in enumerate(groups):
             for buffer, (written, moved) in group.touched.items():
                 earlier = history[buffer]

@@ -10,7 +10,19 @@ from ...base.types import Type
 from ...ir.elementwise import Elementwise
 from ...ir.ops import Contract
 from ...ir.program import Value
-from ..loops import Apply, Axis, Buffer, Index, Load, Product, coordinates, store
+from ..loops import (
+    Apply,
+    Axis,
+    Buffer,
+    Index,
+    Load,
+    Product,
+    coordinates,
+    parts_of,
+    points,
+    store,
+    typical_size,
+)
 from .fusion import tile_size
 from .storage import Lazy, Storage
 
@@ -21,11 +33,12 @@ _SMALL_TOTAL = 1 << 16  # bytes of a result that is cheap to add to once per til
 
 
 def contract(storage: Storage, op: Contract, left: Value, right: Value) -> Buffer:
-    axes = {label: Axis(n) for label, n in op.extents(left.type.shape, right.type.shape).items()}
+    extents = op.extents(storage.type(left).shape, storage.type(right).shape)
+    axes = {label: Axis(n) for label, n in extents.items()}
     left_at, right_at, out_at = (
         coordinates(axes[k] for k in labels) for labels in (op.left, op.right, op.out)
     )
-    out = Load(Buffer(left.type.dtype, tuple(axes[label].extent for label in op.out)), out_at)
+    out = Load(Buffer(left.type.dtype, tuple(extents[label] for label in op.out)), out_at)
     rows = [axes[label] for label in op.out if label not in op.right]
     columns = [axes[label] for label in op.out if label not in op.left]
     summed = [axes[label] for label in op.left if label not in op.out]
@@ -35,15 +48,13 @@ def contract(storage: Storage, op: Contract, left: Value, right: Value) -> Buffe
         m, n, k = _joined(rows, a, out), _joined(columns, b, out), _joined(summed, a, b)
         if _suits_kernel(m, n, k):
             a.buffer.pinned = b.buffer.pinned = out.buffer.pinned = True
-            _add_product(
-                storage,
-                list(axes.values()),
-                Product(inputs=(a, b), outputs=(out,), at=storage.at, rows=m, columns=n, summed=k),
-            )
+            inputs = (a, b, *(count for axis in m + n + k for count in axis.counts))
+            product = Product(inputs=inputs, outputs=(out,), at=storage.at, rows=m, columns=n, summed=k)
+            _add_product(storage, list(axes.values()), product)
             return out.buffer
 
     def factor(value: Value) -> Lazy:
-        reread = value.type.size < math.prod(axis.extent for axis in axes.values())
+        reread = typical_size(storage.type(value).shape) < points(axes.values())
         return storage.computed(value) if reread else storage[value]
 
     factors = factor(left).entry(left_at), factor(right).entry(right_at)
@@ -63,7 +74,7 @@ def _add_product(storage: Storage, axes: list[Axis], product: Product) -> None:
     (out,), work = product.outputs, math.prod(product.extents)
     loose = [axis for axis in axes if axis not in product.rows + product.columns + product.summed]
     for side in (product.rows, *[product.summed] * (out.buffer.nbytes <= _SMALL_TOTAL)):
-        tile = tile_size(side[0].extent) if len(side) == 1 else 0
+        tile = tile_size(side[0].extent) if len(side) == 1 and not side[0].counts else 0
         if tile and work * tile <= _LARGEST_TILE * side[0].extent:
             loose += side
     if any(axis.extent > 1 and not out.flat.step(axis) for axis in loose):
@@ -73,7 +84,7 @@ def _add_product(storage: Storage, axes: list[Axis], product: Product) -> None:
 
 
 def _suits_kernel(*sides: Sequence[Axis]) -> bool:
-    shortest, middle, _ = sorted(math.prod(axis.extent for axis in side) for side in sides)
+    shortest, middle, _ = sorted(map(points, sides))
     return shortest >= _SHORTEST_SIDE and middle >= _MIDDLE_SIDE
 
 
@@ -81,7 +92,9 @@ def _strided(storage: Storage, value: Value, at: tuple[Index, ...]) -> Load:
     """The operand as memory that its axes step through evenly."""
     entry = storage[value].entry(at)
     if isinstance(entry, Load) and not storage[value].cost:
-        return entry
+        looked_up = parts_of(term for term, _ in entry.flat.terms if not isinstance(term, Axis))
+        if {term for index in at for term, _ in index.terms}.isdisjoint(looked_up):
+            return entry
     return Load(storage.stored(value), at)
 
 
@@ -91,16 +104,15 @@ def _joined(side: list[Axis], *places: Load) -> tuple[Axis, ...]:
     runs = []
     for axis in side:
         run = [axis]
-        while (length := math.prod(inner.extent for inner in run)) < _ENOUGH:
-            follows = (
-                a for a in side if a not in run and all(f.step(a) == length * f.step(axis) for f in flats)
-            )
+        while (length := points(run)) < _ENOUGH and not axis.counts:
+            others = (a for a in side if a not in run and not a.counts)
+            follows = (a for a in others if all(f.step(a) == length * f.step(axis) for f in flats))
             if (outer := next(follows, None)) is None:
                 break
             run.insert(0, outer)
         runs.append(run)
 
     def merit(run: list[Axis]) -> tuple[int, int]:
-        return min(_ENOUGH, math.prod(axis.extent for axis in run)), -abs(flats[-1].step(run[-1]))
+        return min(_ENOUGH, points(run)), -abs(flats[-1].step(run[-1]))
 
     return tuple(max(runs, key=merit))

@@ -6,13 +6,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from ...base.types import INDEX
+from ...base.types import INDEX, INT64, Length
+from ...ir.elementwise import Elementwise
 from ...ir.ops import ENDLESS, Callback, If, Loop, Rerun, Write
 from ...ir.program import Block, Stmt, Value, Var, number_in
 from ..dependence import sharing
 from ..loops import (
     MAY_FAIL,
     READ,
+    Apply,
     Axis,
     Body,
     Branch,
@@ -20,11 +22,15 @@ from ..loops import (
     ExternalCall,
     For,
     Index,
+    Literal,
     Load,
     Position,
     Rewrite,
+    Step,
     Store,
+    loads_in,
     store,
+    typical,
     whole,
 )
 from .fusion import fuse
@@ -51,7 +57,7 @@ def branch(storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock) 
     buffers: list[Buffer] = []
     for var, *ends in zip(stmt.results, *(results for _, results in arms)):
         in_place = (end.buffer for end in ends if end.buffer in owned and end.buffer not in buffers)
-        buffers.append(next(in_place, None) or Buffer(*var.type))
+        buffers.append(next(in_place, None) or Buffer(*storage.type(var)))
     bodies = tuple(_finish(storage, nests, buffers, results) for nests, results in arms)
     storage.add((), Branch(inputs=(condition,), bodies=bodies, at=stmt.at))
     return [Lazy.of(buffer) for buffer in buffers]
@@ -69,22 +75,32 @@ def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[L
     for x in attempt:
         is_free = storage[x].buffer not in inputs + outputs
         outputs.append(storage.take(x, leaving if is_free else ()))
-    for buffer in inputs + outputs:
-        buffer.pinned = True
     callee = replace(stmt, op=Callback(op.run, tuple(x.type for x in attempt)), operands=arguments)
-    places = [tuple(map(whole, buffers)) for buffers in (inputs, outputs)]
-    call = ExternalCall(inputs=places[0], outputs=places[1] + MAY_FAIL, callee=callee, rare=True, at=stmt.at)
+    call = callback(storage, callee, inputs, outputs, rare=True)
     storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
     return [Lazy.of(buffer) for buffer in outputs]
+
+
+def callback(
+    storage: Storage, stmt: Stmt, inputs: list[Buffer], outputs: list[Buffer], rare: bool = False
+) -> Step:
+    for buffer in inputs + outputs:
+        buffer.pinned = True
+    given = (*map(whole, inputs), *(storage.counts[length].of for length in stmt.lengths))
+    return ExternalCall(
+        inputs=given, outputs=(*map(whole, outputs), *MAY_FAIL), callee=stmt, rare=rare, at=stmt.at
+    )
 
 
 def loop(
     storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock, unread: Collection[int]
 ) -> list[Lazy]:
     """`unread` has the positions of the operands whose first values do not matter."""
-    (body,), count, stoppable = stmt.regions, number_in(stmt.operands[0]), stmt.op == Loop(stoppable=True)
-    counted = count is not None and not stoppable
-    bound = () if counted else (Load(storage.copy(storage[stmt.operands[0]]), ()),)
+    (body,), count, stoppable = stmt.regions, stmt.operands[0], stmt.op == Loop(stoppable=True)
+    if isinstance(count, Var) or stoppable:
+        axis = Axis(Length(storage.count(storage[count], stoppable), ENDLESS))
+    else:
+        axis = Axis(max(number_in(count), 0))
     for var in body.captures:
         storage.computed(var)
     carries = []
@@ -94,16 +110,18 @@ def loop(
         carries.append(storage.take(value, done, blank=position in unread))
         for var in done:
             storage.drop(var)
-    axis = Axis(max(count, 0) if counted else ENDLESS)
+    outer, storage.in_loop = storage.in_loop, True
     nests, results = _apart(storage, body, [_trip(axis, 0), *map(Lazy.of, carries)], (), lower)
-    if counted:
-        steps = For(axis=axis, bodies=(_finish(storage, nests, carries, results),), at=stmt.at)
+    storage.in_loop = outer
+    if not stoppable:
+        inner = _finish(storage, nests, carries, results)
+        steps = For(axis=axis, inputs=axis.counts, bodies=(inner,), at=stmt.at)
         if not _add_row_by_row(storage, steps, carries):
             storage.add((), steps)
-        return [Lazy.filled(INDEX, axis.extent), *map(Lazy.of, carries)]
+        return [_trips_made(axis), *map(Lazy.of, carries)]
     tally = storage.copy(Lazy.filled(INDEX, 0))
     inner = _finish(storage, nests, [*carries, tally], [*results, _trip(axis, 1)])
-    inputs = bound + ((Load(carries[0], ()),) if stoppable else ())
+    inputs = (*axis.counts, Load(carries[0], ()))
     storage.add(
         (), For(axis=axis, inputs=inputs, outputs=MAY_FAIL, combine="fail", bodies=(inner,), at=stmt.at)
     )
@@ -118,15 +136,17 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
     """
     rest = [step for step in steps.body if not (isinstance(step, Store) and not step.outputs[0].at)]
     batch = rest[0] if len(rest) == 1 else None
-    if not isinstance(batch, For) or batch.inputs or batch.axis.extent < _SMALLEST_BATCH:
+    if not isinstance(batch, For) or batch.is_stoppable or typical(batch.axis.length) < _SMALLEST_BATCH:
         return False
     row, scalars = (
         (Index.of(batch.axis),),
         [step.outputs[0].buffer for step in steps.body if step is not batch],
     )
-    if any(buffer in scalars for buffer in batch.written):
+    lengths = [*loads_in(batch.inputs), *(n for place, _ in batch.accesses for n in place.buffer.lengths)]
+    needs_a_row = batch.inputs and any(buffer in carries for buffer in scalars)
+    if needs_a_row or not set(scalars).isdisjoint([*batch.written, *(n.buffer for n in lengths)]):
         return False
-    copies = {buffer: Load(Buffer(buffer.dtype, (batch.axis.extent,)), row) for buffer in scalars}
+    copies = {buffer: Load(Buffer(buffer.dtype, (batch.axis.length,)), row) for buffer in scalars}
     body = [inner for step in steps.body for inner in (batch.body if step is batch else [step])]
     places = {buffer: lambda at, copy=copy: copy for buffer, copy in copies.items()}
     one_row = Rewrite(places=places).step(replace(steps, bodies=(tuple(body),)))
@@ -140,6 +160,13 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
     for scalar, copy in carried:
         storage.add((), store(scalar, Load(copy.buffer, (Index(),)), at=steps.at))
     return True
+
+
+def _trips_made(axis: Axis) -> Lazy:
+    if not axis.counts:
+        return Lazy.filled(INDEX, axis.extent)
+    made = Apply(Elementwise("maximum"), INT64, (*axis.counts, Literal(INT64, 0)))
+    return Lazy(INDEX, lambda at: made, cost=1)
 
 
 def _trip(axis: Axis, offset: int) -> Lazy:

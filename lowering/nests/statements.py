@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from itertools import pairwise
+from dataclasses import replace
 from typing import TypeAlias
 
 from ...base.errors import InvalidIR
-from ...base.types import FLOAT32, FLOAT64, INT64, Array, Shape, Type
+from ...base.types import FLOAT32, FLOAT64, INT64, Array, Length, Type
 from ...ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
 from ...ir.ops import (
     Callback,
@@ -27,14 +26,16 @@ from ...ir.ops import (
     Write,
     identity,
 )
-from ...ir.program import Block, Stmt, Value, Var, number_in
+from ...ir.program import Block, Stmt, Value, Var, lengths_of, number_in
 from ...ir.window import Window
+from ..abi import with_lengths
 from ..loops import (
     MAY_FAIL,
     Apply,
     Body,
     Buffer,
     Coordinates,
+    Count,
     Expr,
     ExternalCall,
     Fail,
@@ -45,15 +46,18 @@ from ..loops import (
     Reserve,
     axes_for,
     coordinates,
+    count_of,
     store,
+    typical_size,
     whole,
 )
 from ..routine import Routine
 from .coverage import fully_written
 from .fusion import fuse
 from .products import contract
-from .regions import branch, loop, rerun
-from .storage import Lazy, Storage
+from .regions import branch, callback, loop, rerun
+from .reshapes import reshape
+from .storage import TYPICAL, Lazy, Storage
 
 _DEEPEST = 24  # bounds the recursion of everything that walks an expression
 _WORTH_RECOMPUTING = 4  # the cost per entry below which a large shared value is not stored
@@ -61,16 +65,21 @@ _FITS_CACHE = 16384  # bytes
 _LONG_SUM = 1024  # float32 sums of more terms are kept in float64, which beats pairwise summation
 
 
-Chooser: TypeAlias = Callable[[CoreOp, Sequence[Type]], Routine]
+Chooser: TypeAlias = Callable[[CoreOp, Sequence[Type]], Routine | None]
 
 
 def to_loops(function: Block, routine_for: Chooser) -> tuple[Body, tuple[Array, ...]]:
     """The fused loops of a function, and the constant arrays that they read."""
-    storage = Storage(len(function.params) + len(function.results))
-    params = [Lazy.of(Buffer(*type, slot=k, read_only=True)) for k, type in enumerate(function.param_types)]
-    for slot, result in enumerate(
-        _BlockLowerer(storage, routine_for, function).lower(params, ()), len(params)
-    ):
+    function = with_lengths(function)
+    storage = Storage(function)
+    given = {x: Lazy.of(Buffer(*x.type, slot=k, read_only=True)) for k, x in enumerate(function.params)}
+    storage.counts.update((n, Count(given[n].entry(()), TYPICAL)) for n in lengths_of(function.params))
+    params = [
+        lazy if x.type.is_static else Lazy.of(Buffer(*storage.type(x), slot=k, read_only=True))
+        for k, (x, lazy) in enumerate(given.items())
+    ]
+    results = _BlockLowerer(storage, routine_for, function).lower(params, ())
+    for slot, result in enumerate(results, len(params)):
         if result.buffer and result.buffer.slot is None:
             result.buffer.slot = slot
         else:
@@ -110,9 +119,12 @@ class _BlockLowerer:
 
     def define(self, var: Var, lazy: Lazy) -> None:
         """Keep a value lazy if it has one reader, or if computing it again beats storing it."""
-        if not self.uses[var]:
+        if var in self.storage.lengths and var not in self.storage.counts:
+            lazy = Lazy.of(self.storage.copy(lazy)) if lazy.cost else lazy
+            self.storage.counts[var] = self.storage.count(lazy)
+        elif not self.uses[var]:
             return
-        nbytes = var.type.size * var.type.dtype.itemsize
+        nbytes = typical_size(lazy.type.shape) * var.type.dtype.itemsize
         recompute = (
             lazy.cost <= _WORTH_RECOMPUTING
             and nbytes > _FITS_CACHE
@@ -124,28 +136,30 @@ class _BlockLowerer:
         self.storage.bind(var, lazy)
 
     def statement(self, stmt: Stmt, leaving: list[Var]) -> Sequence[Lazy]:
-        op, operands = stmt.op, stmt.operands
+        op, operands = stmt.op if stmt.is_static else stmt.op.resized(self.storage.shape), stmt.operands
         match op:
             case Elementwise() | Select() | Cast():
                 return [_elementwise(op, stmt, [self.storage[x] for x in operands])]
             case Iota():
-                return [Lazy(stmt.results[0].type, lambda at: Position(at[0]))]
+                return [Lazy(Type(INT64, (op.size,)), lambda at: Position(at[0]))]
             case Read():
                 return [self.read(op.window, *operands)]
             case Write():
                 return [self.write(op, stmt, leaving)]
             case Reshape():
-                return [self.reshape(self.storage[operands[0]], op.shape)]
+                return [reshape(self.storage, self.storage[operands[0]], op.shape)]
             case Reduce():
-                return [self.reduce(op, self.storage[operands[0]], stmt.results[0].type)]
+                return [self.reduce(op, self.storage[operands[0]], self.storage.type(stmt.results[0]))]
             case Scan():
                 return [self.scan(op, self.storage.computed(operands[0]))]
             case Contract():
                 return [Lazy.of(contract(self.storage, op, *operands))]
             case Check():
                 return self.check(stmt)
-            case CoreOp() | Callback():
-                return self.call(stmt)
+            case CoreOp():
+                return self.routine(op, stmt)
+            case Callback():
+                return self.callback(stmt)
             case Rerun():
                 return rerun(self.storage, stmt, op, leaving)
             case If():
@@ -169,15 +183,22 @@ class _BlockLowerer:
 
         return place
 
-    def reserve(self, buffer: Buffer, row: Lazy) -> None:
-        self.storage.add((), Reserve(inputs=(row.entry(()),), outputs=(whole(buffer),), at=self.storage.at))
+    def reserve(self, buffer: Buffer, window: Window, indices: Sequence[Lazy]) -> None:
+        """Make the rows of a growing buffer exist that a window shows."""
+        rows = window.coordinates[0]
+        parts = [(Index.of(indices[0].entry(())), 1)] if rows.indexed else []
+        for axis, step in rows.steps:
+            parts += [(Index.of(count_of(window.shape[axis])), step), (Index((), -1), step)] * (step > 0)
+        last = Position(Index.sum(parts, rows.start))
+        self.storage.add((), Reserve(inputs=(last,), outputs=(whole(buffer),), at=self.storage.at))
 
     def read(self, window: Window, source: Value, *offsets: Value) -> Lazy:
         storage, type = self.storage, Type(source.type.dtype, window.shape)
-        base = storage.computed(source) if type.size > source.type.size else storage[source]
+        repeats = typical_size(type.shape) > typical_size(storage[source].type.shape)
+        base = storage.computed(source) if repeats else storage[source]
         indices = [storage[x] if x.type.rank else storage.computed(x) for x in offsets]
         if base.buffer and base.buffer.is_growing:
-            self.reserve(base.buffer, indices[0])
+            self.reserve(base.buffer, window, indices)
         place = self.placing(window, indices)
         gathers = [index for index in indices if index.type.rank]
         return Lazy(
@@ -194,30 +215,11 @@ class _BlockLowerer:
         indices = [storage[x] if x.type.rank else storage.computed(x) for x in offsets]
         indices = [Lazy.of(storage.copy(index)) if buffer in index.reads else index for index in indices]
         if buffer.is_growing:
-            self.reserve(buffer, indices[0])
+            self.reserve(buffer, op.window, indices)
         axes = axes_for(op.window.shape)
         place = Load(buffer, self.placing(op.window, indices)(coordinates(axes)))
         storage.put(axes, place, storage[update], op.combine)
         return Lazy.of(buffer)
-
-    def reshape(self, x: Lazy, shape: Shape) -> Lazy:
-        """Splitting axes is a view. Merging them is a store through the view that splits them again."""
-        type = Type(x.type.dtype, shape)
-        if type.size == 0:
-            return Lazy.filled(type, 0)
-        coarse, old_groups, new_groups = _common_factors(x.type.shape, shape)
-        if any(len(group) > 1 for group in old_groups):
-            merged, axes = Buffer(type.dtype, coarse), axes_for(x.type.shape)
-            self.storage.put(axes, Load(merged, _flatten(coordinates(axes), x.type.shape, old_groups)), x)
-            x, old_groups = Lazy.of(merged), [[k] for k in range(len(coarse))]
-        if x.buffer and x.type == type:
-            return x
-
-        def entry(at: Coordinates) -> Expr:
-            places = {group[0]: index for group, index in zip(old_groups, _flatten(at, shape, new_groups))}
-            return x.entry(tuple(places.get(axis, Index()) for axis in range(x.type.rank)))
-
-        return Lazy(type, entry, x.reads, x.cost, x.depth + 1)
 
     def reduce(self, op: Reduce, x: Lazy, type: Type) -> Lazy:
         widen = op.combine == "add" and type.dtype == FLOAT32 and x.type.size > _LONG_SUM * type.size
@@ -231,7 +233,7 @@ class _BlockLowerer:
         axes, (dtype, shape) = axes_for(x.type.shape), x.type
         start = -0.0 if op.combine == "add" and x.type.is_float else identity(op.combine, dtype)
         others = [axis for k, axis in enumerate(axes) if k != op.axis]
-        running = self.storage.copy(Lazy.filled(Type(dtype, tuple(axis.extent for axis in others)), start))
+        running = self.storage.copy(Lazy.filled(Type(dtype, tuple(axis.length for axis in others)), start))
         total, out, at = Load(running, coordinates(others)), Buffer(dtype, shape), coordinates(axes)
         advanced = Apply(Elementwise(op.combine), dtype, (total, x.entry(at)))
         where = self.storage.at
@@ -240,38 +242,44 @@ class _BlockLowerer:
 
     def check(self, stmt: Stmt) -> list[Lazy]:
         """Details are stored only after the test, so nothing can use one that fails it."""
-        axes = axes_for(stmt.operands[0].type.shape)
+        axes = axes_for(self.storage.type(stmt.operands[0]).shape)
         at = coordinates(axes)
         entries = tuple(self.storage[operand].entry(at) for operand in stmt.operands)
-        passed = [Buffer(*result.type) for result in stmt.results]
+        passed = [Buffer(*self.storage.type(result)) for result in stmt.results]
         copies = [
             store(Load(b, at), e, at=stmt.at)
             for b, e, var in zip(passed, entries[1:], stmt.results)
-            if self.uses[var]
+            if self.uses[var] or var in self.storage.lengths
         ]
         self.storage.add(
             axes, Fail(inputs=entries, outputs=MAY_FAIL, combine="fail", check=stmt, at=stmt.at), *copies
         )
         return [Lazy.of(buffer) for buffer in passed]
 
-    def call(self, stmt: Stmt) -> list[Lazy]:
-        operands = [self.storage.stored(operand) for operand in stmt.operands]
-        results = [Buffer(*result.type) for result in stmt.results]
-        stack, cores = (
-            stmt.op.split([x.type for x in stmt.operands]) if isinstance(stmt.op, CoreOp) else ((), [])
-        )
-        axes = axes_for(stack)
+    def routine(self, op: CoreOp, stmt: Stmt) -> list[Lazy]:
+        storage = self.storage
+        stack, cores = op.split([storage.type(x) for x in stmt.operands])
+        if not (routine := self.routine_for(op, cores)):
+            return self.callback(replace(stmt, op=Callback(op.evaluate, tuple(y.type for y in stmt.results))))
+        operands, axes = [storage.stored(operand) for operand in stmt.operands], axes_for(stack)
+        results = [Buffer(*storage.type(result)) for result in stmt.results]
+        rooms = [Buffer(INT64, stack + routine.room)] if routine.room else []
 
         def blocks(buffers: list[Buffer]) -> tuple[Load, ...]:
             for buffer in buffers:
                 buffer.pinned = True
             return tuple(Load(b, coordinates(axes + axes_for(b.shape[len(axes) :]))) for b in buffers)
 
-        callee = self.routine_for(stmt.op, cores) if isinstance(stmt.op, CoreOp) else stmt
-        outputs = blocks(results) + (MAY_FAIL if callee is stmt else ())
-        self.storage.add(
-            axes, ExternalCall(inputs=blocks(operands), outputs=outputs, callee=callee, at=stmt.at)
+        inputs = blocks(operands) + tuple(count_of(n) for x in cores for n in x.shape if type(n) is Length)
+        storage.add(
+            axes, ExternalCall(inputs=inputs, outputs=blocks(results + rooms), callee=routine, at=stmt.at)
         )
+        return [Lazy.of(buffer) for buffer in results]
+
+    def callback(self, stmt: Stmt) -> list[Lazy]:
+        storage = self.storage
+        results = [Buffer(*storage.type(result)) for result in stmt.results]
+        storage.add((), callback(storage, stmt, [storage.stored(x) for x in stmt.operands], results))
         return [Lazy.of(buffer) for buffer in results]
 
     def region(self, block: Block, arguments: Sequence[Lazy], spare: Collection[Var]) -> list[Lazy]:
@@ -279,20 +287,27 @@ class _BlockLowerer:
 
 
 def _elementwise(op: Elementwise | Select | Cast, stmt: Stmt, operands: Sequence[Lazy]) -> Lazy:
-    type, name = stmt.results[0].type, op.name if isinstance(op, Elementwise) else ""
+    type = Type(stmt.results[0].type.dtype, operands[0].type.shape)
+    name = op.name if isinstance(op, Elementwise) else ""
     if name == "stop_gradient":
         return operands[0]
     reads = frozenset[Buffer]().union(*(x.reads for x in operands))
     cost = (PRIMITIVES[name].cost if name else 1) + sum(x.cost for x in operands)
     depth = 1 + max(x.depth for x in operands)
-    if type.dtype == INT64 and cost == 1 and not reads and (weights := _linear(name, stmt.operands)):
+    if type.dtype == INT64 and cost == 1 and (weights := _linear(name, stmt.operands)):
         # Arithmetic on loop positions stays an index, so that the dependence tests can see through it.
         terms = [(x, weight) for x, weight in zip(operands, weights) if weight]
-        if all(isinstance(x.entry((Index(),) * type.rank), Position | Literal) for x, _ in terms):
+        entries = [x.entry((Index(),) * type.rank) for x, _ in terms]
+        are_plain = all(
+            isinstance(x, Position | Literal) or (isinstance(x, Load) and not x.at) for x in entries
+        )
+        if are_plain and (not reads or any(isinstance(x, Position) for x in entries)):
             return Lazy(
                 type,
                 lambda at: Position(Index.sum((Index.of(x.entry(at)), w) for x, w in terms)),
-                depth=depth,
+                reads,
+                0,
+                depth,
             )
 
     def entry(at: Coordinates) -> Expr:
@@ -314,29 +329,4 @@ def _cast(x: Lazy, type: Type) -> Lazy:
         return x
     return Lazy(
         type, lambda at: Apply(Cast(type.dtype), type.dtype, (x.entry(at),)), x.reads, x.cost + 1, x.depth + 1
-    )
-
-
-def _common_factors(old: Shape, new: Shape) -> tuple[Shape, list[list[int]], list[list[int]]]:
-    """The finest shape that both refine, and the axes of each that make up its every extent."""
-
-    def ends(shape: Shape) -> list[int]:
-        return [math.prod(shape[: axis + 1]) for axis in range(len(shape))]
-
-    cuts = [1, *sorted(set(ends(old)) & set(ends(new)) - {1})]
-    spans = list(pairwise(cuts))
-
-    def groups(shape: Shape) -> list[list[int]]:
-        return [
-            [k for k, end in enumerate(ends(shape)) if low < end <= high and shape[k] > 1]
-            for low, high in spans
-        ]
-
-    return tuple(high // low for low, high in spans), groups(old), groups(new)
-
-
-def _flatten(at: Coordinates, shape: Shape, groups: list[list[int]]) -> Coordinates:
-    return tuple(
-        Index.sum((at[axis], math.prod(shape[k] for k in group if k > axis)) for axis in group)
-        for group in groups
     )

@@ -16,12 +16,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...base.errors import NOWHERE
-from ...base.types import Array, Type
-from ...ir.program import Const, Value, Var
+from ...base.types import Array, Extent, Length, Shape, Type
+from ...ir.program import Block, Const, Value, Var, lengths_of
 from ..loops import (
     Axis,
     Buffer,
     Coordinates,
+    Count,
     Expr,
     Literal,
     Load,
@@ -31,8 +32,13 @@ from ..loops import (
     coordinates,
     loads_in,
     store,
+    typical_size,
     whole,
 )
+
+# What a run-time length is taken to be when costs are weighed.
+TYPICAL = 1 << 16
+_TYPICAL_IN_LOOP = 32  # if each trip finds its own
 
 
 class Nest(NamedTuple):
@@ -63,14 +69,34 @@ class Lazy:
 
 
 class Storage:
-    def __init__(self, first_constant_slot: int) -> None:
+    def __init__(self, function: Block) -> None:
         self.nests: list[Nest] = []
         self.at = NOWHERE
         self.live: dict[Var, Lazy] = {}
         self.readers: defaultdict[Buffer, dict[Var, None]] = defaultdict(dict)
         self.kept: set[Var] = set()  # outlive the current region, so must stay where they are
         self.constants: dict[Const, Buffer] = {}
-        self.first_constant_slot = first_constant_slot
+        self.first_constant_slot = len(function.params) + len(function.results)
+        self.lengths = {n for stmt in function.walk() for n in stmt.lengths}  # the variables that types name
+        self.lengths.update(lengths_of(function.results))
+        self.counts: dict[Var, Count] = {}
+        self.in_loop = False
+
+    def count(self, lazy: Lazy, may_stop: bool = False) -> Count:
+        """The number, kept in a buffer of its own."""
+        return Count(Load(self.copy(lazy), ()), _TYPICAL_IN_LOOP if self.in_loop or may_stop else TYPICAL)
+
+    def extent(self, n: Extent) -> Extent:
+        """An extent of the function as one of the loops."""
+        if type(n) is not Length or type(n.value) is not Var:
+            return n.value if type(n) is Length else n
+        return Length(self.counts[n.value], n.most)
+
+    def shape(self, shape: Shape) -> Shape:
+        return tuple(map(self.extent, shape))
+
+    def type(self, value: Value) -> Type:
+        return value.type if value.type.is_static else Type(value.type.dtype, self.shape(value.type.shape))
 
     @property
     def constant_data(self) -> tuple[Array, ...]:
@@ -84,7 +110,7 @@ class Storage:
         if isinstance(value, Var):
             return self.live[value]
         if value.is_uniform:
-            return Lazy.filled(value.type, value.data.item())
+            return Lazy.filled(self.type(value), value.data.item())
         if value not in self.constants:
             slot = self.first_constant_slot + len(self.constants)
             self.constants[value] = Buffer(*value.type, slot=slot, read_only=True)
@@ -147,7 +173,7 @@ class Storage:
         if not buffer or buffer.read_only or value not in leaving:
             return False
         others = [var for var in self.readers[buffer] if var not in leaving]
-        views = sum(var.type.size for var in others if not self.live[var].cost)
+        views = sum(typical_size(self.live[var].type.shape) for var in others if not self.live[var].cost)
         return self.kept.isdisjoint(others) and (buffer.is_growing or views <= buffer.size)
 
     def take(self, value: Value, leaving: Collection[Var], blank: bool = False) -> Buffer:
@@ -156,7 +182,7 @@ class Storage:
         See Note [Writing in place].
         """
         if not self.can_take(value, leaving):
-            return Buffer(*value.type) if blank else self.copy(self[value])
+            return Buffer(*self.type(value)) if blank else self.copy(self[value])
         buffer = self.stored(value)
         self.vacate(buffer, but=leaving)
         return buffer

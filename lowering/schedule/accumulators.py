@@ -10,11 +10,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...base.types import BOOL, INT64
+from ...ir.elementwise import Elementwise
 from ...ir.ops import identity
 from ..loops import (
     READ,
+    Apply,
     Axis,
     Body,
+    Branch,
     Buffer,
     EachLane,
     For,
@@ -45,7 +49,12 @@ def privatise(body: Body) -> Body:
         for step in steps:
             if isinstance(step, For) and step.independent and step.axis.extent > step.width:
                 before, step, after = _privatise(step, made)
-                yield from (*before, step.map_bodies(visit), *after)
+                run = (*before, step.map_bodies(visit), *after)
+                if step.inputs and any(p.at for fold, _ in walk(after) for p in fold.outputs):
+                    # A loop that makes no trip may name entries that do not exist.
+                    runs = Apply(Elementwise("less"), BOOL, (Literal(INT64, 0), *step.inputs))
+                    run = (Branch(inputs=(runs,), bodies=(run, ()), at=step.at),)
+                yield from run
             else:
                 yield step.map_bodies(visit)
 
@@ -99,6 +108,8 @@ def _private_axes(place: Load, path: Nesting) -> list[Axis] | None:
     if not always_runs or any(not loop.axis.extent or loop.lane in used for loop in loops):
         return None
     vector, moving = vector_loop(path), [loop for loop in loops if loop.axis in used]
+    if any(loop.inputs for loop in loops[1:] + moving):
+        return None
     inside = loops[loops.index(vector) + 1 :] if vector else []
     is_small = math.prod(loop.axis.extent for loop in moving) * place.dtype.itemsize <= _FITS_REGISTERS
     fits = is_small and moving == [vector] and vector is not loops[0]

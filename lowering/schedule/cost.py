@@ -20,16 +20,16 @@ from ..loops import (
     Section,
     Step,
     parts_of,
+    typical,
     walk,
 )
 from ..target import Target
 
 MICROSECOND = 6000
-_GUESSED_TRIPS = 32  # of a loop whose length is known only at run time
 
 
 def trips(loop: For) -> int:
-    return min(loop.axis.extent, _GUESSED_TRIPS) if loop.inputs else loop.chunk_size or loop.axis.extent
+    return loop.chunk_size or typical(loop.axis.length)
 
 
 def executions(path: Nesting) -> int:
@@ -74,7 +74,7 @@ class Costs:
         if isinstance(step, For):
             return trips(step) * (inner[0] + 1)
         if isinstance(step, Parallel):
-            return inner[0] * (1 if step.per_thread else step.axis.extent)
+            return inner[0] * (1 if step.per_thread else typical(step.axis.length))
         if isinstance(step, Branch | EachLane | Section):
             return max(inner)
         return self.arithmetic(step) + sum(_distance(place.buffer.nbytes) for place, _ in step.own_accesses)

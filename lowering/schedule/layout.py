@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from ...ir.ops import ENDLESS
 from ..loops import (
     Axis,
     Body,
@@ -78,9 +77,7 @@ def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step
     for buffer, votes in _votes((loop,)).items():
         for dimension, count in votes.items():
             worthwhile = buffer.strides[dimension] != 1 and 2 * count >= COPY * buffer.size
-            possible = (
-                buffer not in local and not buffer.is_growing and (len(votes) == 1 or buffer not in written)
-            )
+            possible = buffer not in local and buffer.is_static and (len(votes) == 1 or buffer not in written)
             if worthwhile and possible and _takes_any_layout(buffer, loop):
                 copies[buffer, dimension] = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
 
@@ -108,7 +105,7 @@ def _takes_any_layout(buffer: Buffer, loop: For) -> bool:
         for place in (place for place, _ in step.own_accesses if place.buffer is buffer):
             axes = [(k, term) for k, index in enumerate(place.at) for term, _ in index.terms]
             if isinstance(step, ExternalCall | Product) or any(
-                isinstance(a, Axis) and a.extent < ENDLESS and place.overrun(k, a) for k, a in axes
+                isinstance(a, Axis) and place.overrun(k, a) for k, a in axes
             ):
                 return False
     return True

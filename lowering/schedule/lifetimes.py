@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ...base.types import Extent, Length
+from ...ir.ops import ENDLESS
 from ..dependence import Sharing, sharing
 from ..loops import (
     STATUS,
@@ -16,6 +18,7 @@ from ..loops import (
     Branch,
     Buffer,
     Coordinates,
+    Count,
     Expr,
     For,
     Index,
@@ -25,6 +28,8 @@ from ..loops import (
     Rewrite,
     Step,
     parts_of,
+    scaled,
+    typical,
     walk,
 )
 
@@ -68,8 +73,10 @@ def local_buffers(body: Body) -> defaultdict[Axis, set[Buffer]]:
 def _separate_arms(body: Body) -> Body:
     """A temporary that lives within both arms of a branch is really two, each with a narrower scope."""
     twins: defaultdict[Step, dict[Buffer, Callable[[Coordinates], Load]]] = defaultdict(dict)
-    for buffer, life in lifetimes_in(body).items():
-        owner = life.path[-1] if life.path else None
+    lives = lifetimes_in(body)
+    lengths = {length.buffer for buffer in lives for length in buffer.lengths}  # which shapes go on naming
+    for buffer, life in lives.items():
+        owner = life.path[-1] if life.path and buffer not in lengths else None
         if isinstance(owner, Branch) and life.first in owner.bodies[0] and life.last in owner.bodies[1]:
             twins[owner][buffer] = partial(Load, replace(buffer))
 
@@ -95,29 +102,29 @@ def shrink(body: Body) -> Body:
         outer = {step.axis for step in life.path if isinstance(step, For)}
         if outer and buffer.shape and not buffer.is_growing:
             cuts = [_cut(set(indices), n, outer) for indices, n in zip(zip(*places[buffer]), buffer.shape)]
-            if any(extent < n for (extent, _), n in zip(cuts, buffer.shape)):
+            if any(extent != n for (extent, _), n in zip(cuts, buffer.shape)):
                 moves[buffer] = _move(buffer, cuts)
     return Rewrite(places=moves).body(body)
 
 
-def _cut(indices: set[Index], extent: int, outer: Collection[Axis]) -> tuple[int, Index]:
+def _cut(indices: set[Index], extent: Extent, outer: Collection[Axis]) -> tuple[Extent, Index]:
     """The extent that a dimension still needs, and the index at which that part starts."""
     shifts, ends = set(), []
     for index in indices:
         shifts.add(frozenset(pair for pair in index.terms if pair[0] in outer))
-        if not all(isinstance(term, Axis) for term, _ in index.terms):
+        if not all(isinstance(t, Axis) and (t in outer or not t.counts) for t, _ in index.terms):
             return extent, Index()
         reach = [step * (t.extent - 1) for t, step in index.terms if isinstance(t, Axis) and t not in outer]
         ends += [index.offset + sum(min(r, 0) for r in reach), index.offset + sum(max(r, 0) for r in reach)]
     shift, needed = shifts.pop(), max(ends) - min(ends) + 1
     return (
         (extent, Index())
-        if shifts or not shift or needed >= extent
+        if shifts or not shift or needed >= Axis(extent).extent
         else (needed, Index(tuple(shift), min(ends)))
     )
 
 
-def _move(buffer: Buffer, cuts: list[tuple[int, Index]]) -> Callable[[Coordinates], Load]:
+def _move(buffer: Buffer, cuts: list[tuple[Extent, Index]]) -> Callable[[Coordinates], Load]:
     small = replace(buffer, shape=tuple(extent for extent, _ in cuts if extent != 1))
     return lambda at: Load(
         small, tuple(Index.sum([(i, 1), (start, -1)]) for i, (n, start) in zip(at, cuts) if n != 1)
@@ -152,7 +159,7 @@ def mark_independent(body: Body) -> Body:
                 yield step.map_bodies(lambda inner: visit(inner, outer))
                 continue
             uses = shared_by_trips(step, outer, local[step.axis]).values()
-            independent = not step.inputs and all(use.allows_any_order for use in uses)
+            independent = not step.is_stoppable and all(use.allows_any_order for use in uses)
             inner = tuple(visit(step.body, outer | {step.axis}))
             yield _collapse(replace(step, bodies=(inner,), independent=independent))
 
@@ -168,12 +175,19 @@ def _collapse(loop: For) -> For:
     loads = [part for part in parts if isinstance(part, Load)]
     indices = [load.flat for load in loads] + [part.of for part in parts if isinstance(part, Position)]
     for slow, fast in ((loop.axis, inner.axis), (inner.axis, loop.axis)):
-        if all(index.step(slow) == fast.extent * index.step(fast) for index in indices):
+        can_join = not fast.counts and slow.extent * max(fast.extent, 1) < ENDLESS
+        if can_join and all(index.step(slow) == fast.extent * index.step(fast) for index in indices):
             # The fast dimension now runs past its extent, which only C order makes right.
             for load in loads:
                 load.buffer.pinned |= bool(load.flat.step(fast))
-            axis = Axis(slow.extent * fast.extent)
-            return replace(
-                loop, axis=axis, bodies=(Rewrite({slow: Index(), fast: Index.of(axis)}).body(inner.body),)
-            )
+            axis = Axis(_times(slow, (loop if slow is loop.axis else inner).inputs, fast.extent))
+            body = Rewrite({slow: Index(), fast: Index.of(axis)}).body(inner.body)
+            return replace(loop, axis=axis, inputs=axis.counts, bodies=(body,))
     return loop
+
+
+def _times(axis: Axis, counts: Sequence[Expr], factor: int) -> Extent:
+    if not counts:
+        return axis.extent * factor
+    product = Position(scaled(Index.of(counts[0]), factor))
+    return Length(Count(product, typical(axis.length) * factor), axis.extent * factor)

@@ -1,4 +1,4 @@
-"""Gives each temporary a home: a register, the stack, or a stretch of the arena that others reuse."""
+"""Gives each temporary a home: a register, the stack, or a stretch or a slot that others reuse."""
 
 from __future__ import annotations
 
@@ -41,14 +41,15 @@ class Memory:
     registers: set[Buffer] = field(default_factory=set)  # each is a single SSA value
     stack: set[Buffer] = field(default_factory=set)
     arena: dict[Buffer, Stretch] = field(default_factory=dict)
-    growing: dict[Buffer, Stretch] = field(default_factory=dict)  # where the slots are
+    growing: dict[Buffer, Stretch] = field(default_factory=dict)  # the slot of each that is not static
+    slots: int = 0
     shared_bytes: int = 0
     worker_bytes: int = 0
 
     @property
     def slot_bytes(self) -> int:
         """Of the growing buffers' slots. This far after each slot stands the count of its cleared rows."""
-        return SLOT_BYTES * len(self.growing)
+        return SLOT_BYTES * self.slots
 
 
 def plan_memory(body: Body) -> Memory:
@@ -64,12 +65,12 @@ def plan_memory(body: Body) -> Memory:
     memory = Memory()
     stack_bytes: defaultdict[Step | None, int] = defaultdict(int)
     lifetimes: dict[bool, list[tuple[int, int, Buffer]]] = {False: [], True: []}
-    growing: dict[Buffer, bool] = {}
+    growing: list[tuple[int, int, Buffer, bool]] = []
     for buffer, life in lifetimes_in(body).items():
         private, function = any(isinstance(step, Parallel) for step in life.path), _function(life.path)
         one_function = all(_function(path) is function for _, path in users[buffer])
-        if buffer.is_growing:
-            growing[buffer] = private
+        if not buffer.is_static:
+            growing.append((starts[life.first], ends[life.last], buffer, private))
         elif one_function and _is_one_value(buffer, life, users[buffer]):
             memory.registers.add(buffer)
         elif one_function and (
@@ -79,12 +80,24 @@ def plan_memory(body: Body) -> Memory:
             stack_bytes[function] += buffer.nbytes * (buffer.size > 1)
         else:
             lifetimes[private].append((starts[life.first], ends[life.last], buffer))
-    # Widest rows first, so that a slot inherits memory of about its size from whichever kernel ran before.
-    for k, buffer in enumerate(sorted(growing, key=lambda buffer: -buffer.nbytes)):
-        memory.growing[buffer] = Stretch(growing[buffer], SLOT_BYTES * k)
+    _share_slots(growing, memory)
     memory.shared_bytes = _allocate(lifetimes[False], memory, False, 0)
     memory.worker_bytes = _allocate(lifetimes[True], memory, True, aligned(2 * memory.slot_bytes))
     return memory
+
+
+def _share_slots(lifetimes: list[tuple[int, int, Buffer, bool]], memory: Memory) -> None:
+    slots: list[list[tuple[Buffer, bool]]] = []
+    busy: list[tuple[int, int]] = []  # (last use, slot)
+    for start, end, buffer, private in sorted(lifetimes, key=lambda life: life[0]):
+        slot = heapq.heappop(busy)[1] if busy and busy[0][0] < start else len(slots)
+        slots += [[]] * (slot == len(slots))
+        slots[slot].append((buffer, private))
+        heapq.heappush(busy, (end, slot))
+    # Widest first, so that a slot inherits memory of about its size from whichever kernel ran before.
+    for k, users in enumerate(sorted(slots, key=lambda users: -max(buffer.nbytes for buffer, _ in users))):
+        memory.growing.update((buffer, Stretch(private, SLOT_BYTES * k)) for buffer, private in users)
+    memory.slots = len(slots)
 
 
 def _function(path: Nesting) -> Step | None:

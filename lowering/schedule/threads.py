@@ -1,7 +1,7 @@
 """Shares long independent loops and large matrix products out among threads.
 
-A loop is cut into chunks by its shapes alone. Each chunk accumulates into its own partial result, and
-the partials are combined in order, so no result depends on the number of threads.
+A loop is cut into chunks by its shapes and its count alone. Each chunk accumulates into its own partial
+result, and the partials are combined in order, so no result depends on the number of threads.
 """
 
 from __future__ import annotations
@@ -10,13 +10,18 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from ...base.types import BOOL, INT64, Extent, Length
+from ...ir.elementwise import Elementwise, Select
 from ...ir.ops import identity
 from ..loops import (
     STATUS,
+    Apply,
     Axis,
     Body,
     Buffer,
     Coordinates,
+    Count,
+    Expr,
     For,
     Index,
     Literal,
@@ -29,7 +34,7 @@ from ..loops import (
     in_loops,
     store,
 )
-from .cost import MICROSECOND, Costs
+from .cost import MICROSECOND, Costs, trips
 from .lifetimes import local_buffers, shared_by_trips
 
 _WORTH_THREADS = 12 * MICROSECOND
@@ -70,16 +75,23 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
     if not all(use.allows_any_order for use in uses.values()):  # an inner loop restages a whole array
         return []
     totals = {buffer: use.mode for buffer, use in uses.items() if not use.slabs and buffer is not STATUS}
-    time, vectors = costs.duration(loop), math.ceil(loop.axis.extent / loop.width)
+    time, vectors = costs.duration(loop), math.ceil(trips(loop) / loop.width)
     per_chunk = _PARTIAL_COST * loop.width * sum(b.nbytes for b in totals) / costs.target.vector_bytes
     affordable = max(_PARTIALS_SHARE * time / per_chunk, 2 * (per_chunk < 0.1 * time)) if totals else math.inf
     most = min(vectors, time / _SHORTEST_CHUNK, affordable, _MOST_CHUNKS)
     long_inside = not loop.lane and all(costs.duration(s) > 4 * _WORTH_THREADS for s in loop.body if s.bodies)
-    if most < 2 or (vectors < _PLENTY and long_inside) or any(buffer.is_growing for buffer in totals):
+    if most < 2 or (vectors < _PLENTY and long_inside) or not all(buffer.is_static for buffer in totals):
         return []
     size = loop.width * math.ceil(vectors / 2 ** int(math.log2(most)))
-    chunk = Axis(math.ceil(loop.axis.extent / size))
-    each = Axis(chunk.extent)
+    chunks: Extent = math.ceil(trips(loop) / size)
+    counting = []
+    if loop.inputs:
+        shortest = max(_SHORTEST_CHUNK, per_chunk / _PARTIALS_SHARE) / time * trips(loop)
+        counting = [
+            _count_chunks(loop, chunks, shortest, max(_WORTH_THREADS, 10 * per_chunk) / time * trips(loop))
+        ]
+        chunks = Length(Count(counting[0].outputs[0], chunks), chunks)
+    chunk, each = Axis(chunks), Axis(chunks)
     clear, combine, moves = [], [], {}
     for buffer, combiner in totals.items():
         width = costs.target.vector_bytes // buffer.dtype.itemsize
@@ -98,8 +110,26 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
         fold = store(Load(buffer, tuple(flat)), Load(partials, coordinates([each, entry])), combiner, loop.at)
         combine.append(in_loops([entry], fold, width))
     part = Rewrite(places=moves).step(replace(loop, chunk=chunk, chunk_size=size))
-    in_order = [For(axis=each, bodies=(tuple(combine),), at=loop.at)] if combine else []
-    return [Parallel(axis=chunk, bodies=((*clear, part),), at=loop.at), *in_order]
+    in_order = [For(axis=each, inputs=each.counts, bodies=(tuple(combine),), at=loop.at)] if combine else []
+    return [
+        *counting,
+        Parallel(axis=chunk, inputs=chunk.counts, bodies=((*clear, part),), at=loop.at),
+        *in_order,
+    ]
+
+
+def _count_chunks(loop: For, most: int, shortest: float, enough: float) -> Step:
+    """One chunk for fewer trips than `enough`. Otherwise an even number, of the `shortest` size or more."""
+
+    def apply(name: str, x: Expr, number: float) -> Expr:
+        dtype = BOOL if name == "less" else INT64
+        return Apply(Elementwise(name), dtype, (x, Literal(INT64, math.ceil(number))))
+
+    (count,) = loop.inputs
+    pairs = apply("right_shift", count, math.log2(max(2 * shortest, 1)))
+    even = apply("minimum", apply("multiply", apply("maximum", pairs, 1), 2), most)
+    chosen = Apply(Select(), INT64, (apply("less", count, enough), Literal(INT64, 1), even))
+    return store(Load(Buffer(INT64, ()), ()), chosen, at=loop.at)
 
 
 def _into_partial(buffer: Buffer, partials: Buffer, chunk: Axis) -> Callable[[Coordinates], Load]:

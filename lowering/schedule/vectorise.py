@@ -8,11 +8,12 @@ and may instead take the lanes one by one, with vector loops of its own.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from ..loops import READ, Access, Axis, Body, EachLane, Fail, For, Load, Step, Store, parts_of, walk
+from ..loops import READ, Access, Axis, Body, EachLane, Expr, Fail, For, Load, Step, Store, parts_of, walk
 from .cost import MICROSECOND, Costs, executions, trips
 from .lifetimes import lifetimes_in, local_buffers
 
@@ -50,14 +51,14 @@ class _Vectoriser:
             replace(step, bodies=bodies), count * (1 + sum(p.time for body in plans for p in body))
         )
         can_vectorise = isinstance(step, For) and step.independent and count > 1
-        if isinstance(step, For) and can_vectorise and not any(b.is_growing for b in self.local[step.axis]):
+        if isinstance(step, For) and can_vectorise and all(b.is_static for b in self.local[step.axis]):
             vector = self.as_vector(step, plans[0], runs)
             if vector.time < _GAIN * scalar.time:
                 return vector
         return scalar
 
     def as_vector(self, loop: For, alone: list[_Candidate], runs: int) -> _Candidate:
-        extent = loop.axis.extent
+        extent = trips(loop)
         lanes = min(self.costs.lanes(loop), extent)
         vectors = math.ceil(extent / lanes)
         children, time = [], float(_FOLD)
@@ -75,8 +76,8 @@ class _Vectoriser:
 
     def across(self, step: Step, loop: For, lanes: int, vectors: int, runs: int) -> float:
         """The time of a step on all of a loop's vectors."""
-        if isinstance(step, For) and not step.inputs:
-            extent = step.axis.extent
+        if isinstance(step, For) and not step.is_stoppable and not self.varies(step.inputs, loop):
+            extent = trips(step)
             return extent * sum(
                 self.across(child, loop, lanes, vectors, runs * extent) for child in step.body
             )
@@ -93,7 +94,7 @@ class _Vectoriser:
                 time += vectors
             else:  # entry by entry, unless a copy in a better layout is cheaper
                 copying = COPY * buffer.size * self.births.get(buffer, 1) / max(runs, 1)
-                can_restage = stride is not None and not buffer.is_growing and not buffer.pinned
+                can_restage = stride is not None and buffer.is_static and not buffer.pinned
                 if can_restage and copying <= 2:
                     time += vectors * (1 + lanes * copying)
                 else:
@@ -103,11 +104,14 @@ class _Vectoriser:
 
     def stride(self, access: Access, loop: For) -> int | None:
         """In entries between lanes, or None if each lane looks up an index of its own."""
-        flat, local = access.place.flat, self.local[loop.axis]
-        looked_up = parts_of(term for term, _ in flat.terms if not isinstance(term, Axis))
-        if any(part is loop.axis or (isinstance(part, Load) and part.buffer in local) for part in looked_up):
-            return None
-        return flat.step(loop.axis)
+        flat = access.place.flat
+        looked_up = (term for term, _ in flat.terms if not isinstance(term, Axis))
+        return None if self.varies(looked_up, loop) else flat.step(loop.axis)
+
+    def varies(self, exprs: Iterable[Expr], loop: For) -> bool:
+        """Whether they may differ from lane to lane."""
+        local = self.local[loop.axis]
+        return any(x is loop.axis or (isinstance(x, Load) and x.buffer in local) for x in parts_of(exprs))
 
     def interleaving(self, loop: For, body: list[Step], lanes: int, total_time: float) -> int:
         """How many registers make one vector. More hide latency, but spill and take longer to compile."""
@@ -120,5 +124,7 @@ class _Vectoriser:
             return 1
         is_simple = not any((loop.axis, step) in self.gathering for step in across)
         most = 4 if size <= 120 and is_simple and waits else 2 if size <= 1000 else 1
-        extent = loop.axis.extent
+        extent = trips(loop)
+        if loop.inputs:  # what is left over goes entry by entry
+            return next(n for n in (most, 2, 1) if n == 1 or extent >= 16 * n * n * lanes)
         return next(n for n in (most, 2, 1) if n == 1 or extent % (n * lanes) == 0 or extent >= 6 * n * lanes)

@@ -20,10 +20,11 @@ import numpy as np
 from ...base.detours import Detour, detours
 from ...base.errors import NOWHERE, ErrorCode, InLibrary, Location, TransformError
 from ...base.types import Array
-from ...ir.builder import Builder, Renaming
+from ...ir.builder import Builder
 from ...ir.intervals import Interval, interval_of
 from ...ir.ops import Callback, Check
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
+from ...ir.renaming import Renaming
 from ..policy.code import Code, code_in
 from .decisions import Decision, Restart, Unroll
 

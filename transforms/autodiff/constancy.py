@@ -21,12 +21,13 @@ from typing import TypeAlias
 import numpy as np
 
 from ...base.types import BOOL, Type
-from ...ir.builder import Builder, Renaming
+from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
 from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, Var
+from ...ir.renaming import Renaming
 from ...ir.terms import Term
 from ..contractions import Labelled, collapsed, is_finite, spread
 from ..inlining import replaced
@@ -43,7 +44,9 @@ _UNDIFFERENTIATED = Elementwise("undifferentiated")
 def reconsidered(function: Block, wrt: Sequence[int]) -> Block:
     """The function without the guards of inner transforms that took these parameters to be fixed."""
     stale = {stmt: [Const(stmt.results[0].type, False)] for stmt in _stale(function, wrt)}
-    return simplify(replaced(function, lambda b, stmt, names: stale.get(stmt))) if stale else function
+    if not stale:
+        return function
+    return simplify(replaced(function, lambda b, stmt, names: names.all(stale.get(stmt, ())) or None))
 
 
 def _stale(function: Block, wrt: Sequence[int]) -> Iterator[Stmt]:
@@ -82,17 +85,17 @@ class _Guarder(Builder):
         self.masks: dict[Value, _Mask] = {}
         self.guards: Guards = {}
         self.carrying: set[Value] = set()  # the carries that were seen to become fixed
-        self.names: Renaming = {}
+        self.names = Renaming()
 
     def new(self, x: Value) -> Value:
-        return self.names.get(x, x)
+        return self.names[x]
 
     def may_be_fixed(self, x: Value) -> bool:
         return x not in self.active or self.masks.get(x) is not None
 
     def fixed(self, x: Value) -> Value:
         if x in self.active or isinstance(x, Const):
-            return self.masks.get(x) or Const(Type(BOOL, x.type.shape), x not in self.active)
+            return self.masks.get(x) or Const(Type(BOOL, self.new(x).type.shape), x not in self.active)
         return self.one(_UNDIFFERENTIATED, self.new(x))
 
     def fixed_at(self, x: Value, size: float) -> _Mask:
@@ -133,7 +136,7 @@ class _Guarder(Builder):
         return tuple(map(self.new, stmt.results))
 
     def mask_for(self, stmt: Stmt) -> _Mask:
-        op, operands, x = stmt.op, stmt.operands, stmt.operands[0]
+        op, operands, x = self.names.op(stmt), stmt.operands, stmt.operands[0]
         match op:
             case Elementwise(name):
                 return self.entrywise_mask(stmt, name)
@@ -192,7 +195,7 @@ class _Guarder(Builder):
         operands, groups, shape = (
             list(map(self.new, stmt.operands)),
             (op.left, op.right),
-            stmt.results[0].type.shape,
+            self.names.shape(stmt.results[0].type.shape),
         )
         rows: list[_Mask] = []
         for k, x in enumerate(stmt.operands):

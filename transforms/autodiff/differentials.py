@@ -157,16 +157,11 @@ class FlowBuilder(Builder):
         return product
 
     def _product_before(self, x: Value, axis: int) -> Value:
-        shape = [n - (k == axis) for k, n in enumerate(x.type.shape)]
+        shape = [self.shortened(n) if k == axis else n for k, n in enumerate(x.type.shape)]
         head, tail = (
             Window.of(shape, [along(k, by * (k == axis)) for k in range(len(shape))]) for by in (0, 1)
         )
         return self.write(Const(x.type, 1), tail, self.one(Scan("multiply", axis), self.read(x, head)))
-
-    def flipped(self, x: Value, axis: int) -> Value:
-        shape = x.type.shape
-        steps = [along(k, n - 1, -1) if k == axis else along(k) for k, n in enumerate(shape)]
-        return self.read(x, Window.of(shape, steps))
 
     def joined(self, condition: Value, arms: Sequence[Arm]) -> tuple[Sequence[Value], list[Flow | None]]:
         """Emit a branch that yields values and flows. A flow missing on one side is discarded there."""

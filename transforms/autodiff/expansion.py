@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from ...base.types import INT64, Type
-from ...ir.builder import Builder, Renaming
+from ...base.types import INT64, Length, Type
+from ...ir.builder import Builder
 from ...ir.dataflow import Node
 from ...ir.ops import Scan, Write
 from ...ir.program import Block, Const, Stmt, Value
+from ...ir.renaming import Renaming, value_of_extent
 from ...ir.terms import Term, call, where
 from ...ir.window import Coordinate, Window
 from ..inlining import replaced
@@ -45,7 +45,7 @@ def _expanded(active: set[Node], b: Builder, stmt: Stmt, names: Renaming) -> lis
     if not _needs_expanding(stmt, active):
         return None
     expand: Callable[..., Value] = _recurrence if isinstance(stmt.op, Scan) else _combined_write
-    return [expand(b, stmt.op, *(names.get(x, x) for x in stmt.operands))]
+    return [expand(b, names.op(stmt), *names.all(stmt.operands))]
 
 
 def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
@@ -63,9 +63,14 @@ def _recurrence(b: Builder, op: Scan, x: Value) -> Value:
             result = where(tied, old - (old - new) / count, result)
         return [b.write(out, following, result.value, i), result.value, count.value]
 
-    start = b.read(x, first)
-    out = b.write(Const(x.type, 0), first, start)
-    return b.loop(shape[axis] - 1, [out, start, Const(start.type, 1)], step)[1]
+    def run() -> Sequence[Value]:
+        start = b.read(x, first)
+        out = b.write(Const(x.type, 0), first, start)
+        return b.loop(b.shortened(shape[axis]), [out, start, Const(start.type, 1)], step)[1:2]
+
+    if type(shape[axis]) is not Length:
+        return run()[0]
+    return b.branch(b.apply("less", 0, value_of_extent(shape[axis])), run, lambda: [x])[0]
 
 
 def _combined_write(b: Builder, op: Write, base: Value, update: Value, *indices: Value) -> Value:
@@ -92,7 +97,7 @@ def _combined_write(b: Builder, op: Write, base: Value, update: Value, *indices:
 
 def _one_at_a_time(b: Builder, op: Write, base: Value, update: Value, indices: Sequence[Value]) -> Value:
     shape, offsets = op.window.shape, iter(indices)
-    size, positions = math.prod(shape), []
+    size, positions = b.size_of(shape), []
     for coordinate in op.window.coordinates:
         position = Term(b, Const(Type(INT64, shape), coordinate.start))
         for axis, step in coordinate.steps:

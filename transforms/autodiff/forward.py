@@ -7,12 +7,12 @@ from functools import reduce
 from itertools import compress
 
 from ...base.types import Type
-from ...ir.builder import Renaming
 from ...ir.calls import Checkpoint
 from ...ir.dataflow import Node
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Stmt, Value
+from ...ir.renaming import Renaming
 from ..inlining import inline_calls
 from .constancy import Guards
 from .differentials import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
@@ -46,7 +46,7 @@ class _ForwardSweep(FlowBuilder):
     def __init__(self, active: set[Node], guards: Guards) -> None:
         super().__init__()
         self.active, self.guards = active, guards
-        self.names: Renaming = {}
+        self.names = Renaming()
         self.flows: dict[Value, Flow] = {}  # by the original's variables
 
     def run(self, block: Block, arguments: Sequence[Value]) -> tuple[list[Value], Flows]:
@@ -59,15 +59,15 @@ class _ForwardSweep(FlowBuilder):
                         self.flows[x] = self.guarded(self.flows[x], copy)
                 continue
             self.at = stmt.at
-            flows = self.push(stmt, [self.names.get(x, x) for x in stmt.operands], wanted)
+            flows = self.push(stmt, [self.names[x] for x in stmt.operands], wanted)
             self.flows.update(
                 {y: flow for y, flow, keep in zip(stmt.results, flows, wanted) if flow and keep}
             )
         self.derived = True
-        return [self.names.get(x, x) for x in block.results], [self.flows.get(x) for x in block.results]
+        return [self.names[x] for x in block.results], [self.flows.get(x) for x in block.results]
 
     def push(self, stmt: Stmt, operands: list[Value], wanted: Sequence[bool]) -> Flows:
-        op, flows = stmt.op, [self.flows.get(x) for x in stmt.operands]
+        op, flows = self.names.op(stmt), [self.flows.get(x) for x in stmt.operands]
         self.derived = True
         if isinstance(op, If):
             return self.push_branch(stmt, operands[0], wanted)
@@ -154,7 +154,7 @@ class _ForwardSweep(FlowBuilder):
             results, tangents = self.run(body, params)
             return results, list(compress(tangents, moving[1:]))
 
-        starts, types = list(compress(flows, moving)), list(compress(body.param_types, moving))
+        starts, types = list(compress(flows, moving)), [x.type for x in compress(operands, moving)]
         loop, finals = self.repeated(stmt, operands, starts, types, trip, op.stoppable)
         self.flows.update(captured)  # the cleaned ones may go out of scope first
         self.names.update(zip(stmt.results, loop.results))

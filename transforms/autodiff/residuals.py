@@ -9,7 +9,8 @@ zeros, is carried through every enclosing region, and has one row per run of the
     row = outer row * count + i   where the count is a constant
     row = base + i                otherwise; `base` counts the earlier trips, and is itself saved
 
-Outside all loops the tape is the value itself. Tapes are touched by ordinary Read and Write, so the result
+Outside all loops the tape is the value itself. Values whose lengths are found inside a region are packed end
+to end instead, and where each begins is saved. Tapes are touched by ordinary Read and Write, so the result
 can be differentiated again.
 """
 
@@ -19,11 +20,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ...base.types import GROWING, INDEX, Type
-from ...ir.builder import Builder, Renaming
+from ...base.types import GROWING, INDEX, LONGEST, Length, Type
+from ...ir.builder import Builder
 from ...ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
 from ...ir.ops import If, Iota, Loop, Read, Reshape
-from ...ir.program import Block, Const, Stmt, Value, Var, number_in
+from ...ir.packing import empty_store, packed, unpacked
+from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
+from ...ir.renaming import Renaming, value_of_extent
 from ...ir.window import Window
 from ..simplify.hedging import hedged_masks, is_hedge
 from .cut import cheapest_cut
@@ -43,28 +46,26 @@ class _Region:
     stride: int | None = None  # for a loop's body: its count, if rows are numbered by that
     base: Var | None = None  # or else the stand-in for its first row,
     counter: Var | None = None  # and for the carry that supplies it
-    saved: list[Value] = field(default_factory=list)
-    recomputed: list[Stmt] = field(default_factory=list)
+    times: Value | None = None  # the run-time count of the outermost loop, if `rows` is for each trip of it
+    needed: list[Value] = field(default_factory=list)  # saved or recomputed, in the order of the forward pass
     threaded: list[Value] = field(default_factory=list)  # the tapes and counters that pass through it
 
     def branch(self) -> _Region:
-        return _Region(self, self.runs, self.in_loop, self.rows, self.full and not self.in_loop)
+        return _Region(
+            self, self.runs, self.in_loop, self.rows, self.full and not self.in_loop, times=self.times
+        )
 
-    def body(self, op: Loop, count: int | None) -> _Region:
-        if count is not None:
+    def body(self, op: Loop, bound: Value) -> _Region:
+        if (count := number_in(bound)) is not None:
             count = max(count, 1)
             rows, full = self.rows and self.rows * count, self.full and not op.stoppable
             if full or (count if rows is None else rows) <= _SPARE_ROWS:
                 trips = min(count, _GUESSED_TRIPS) if op.stoppable else count
-                return _Region(self, self.runs * trips, True, rows, full, stride=count)
+                return _Region(self, self.runs * trips, True, rows, full, stride=count, times=self.times)
+        elif self.parent is None and not op.stoppable:
+            return _Region(self, _GUESSED_TRIPS, True, times=bound)
         base, counter = (Var(INDEX), Var(INDEX)) if self.in_loop else (None, None)
         return _Region(self, self.runs * _GUESSED_TRIPS, True, None, base=base, counter=counter)
-
-    def tape_type(self, type: Type) -> Type:
-        if not self.in_loop:
-            return type
-        fits = self.rows and (self.full or self.rows * type.size * type.dtype.itemsize <= _SPARE_BYTES)
-        return Type(type.dtype, (self.rows if self.rows and fits else GROWING, *type.shape))
 
 
 def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) -> Block:
@@ -91,19 +92,23 @@ class _TapeBuilder(Builder):
         self.top = _Region()
         self.regions: dict[Block, _Region] = {}
         self.homes: dict[Value, _Region] = {}  # for the values that the backward pass cannot see
+        self.indices: set[Value] = set()  # of the loops; the backward pass has its own
         self.sources: dict[Value, Stmt] = {}
         self.saved: set[Value] = set()
-        self.tapes: Renaming = {}  # the current state of each tape and counter
-        self.names: Renaming = {}
+        self.tapes: dict[Value, Value] = {}  # the current state of each tape and counter
+        self.places: dict[Value, tuple[Var, Var]] = {}  # of packed values: stand-ins for start and next start
+        self.totals: dict[tuple[Value, int], Var] = {}  # stand-ins for `times * rows`
+        self.names = Renaming()
 
     def survey(self, block: Block, region: _Region) -> None:
         for stmt in block.stmts:
             for inner in () if self.mirrored.isdisjoint(stmt.regions) else stmt.regions:
                 if isinstance(stmt.op, Loop):
-                    self.regions[inner] = region.body(stmt.op, number_in(stmt.operands[0]))
+                    self.regions[inner] = region.body(stmt.op, stmt.operands[0])
                 else:
                     self.regions[inner] = region.branch()
                 self.homes.update(dict.fromkeys(inner.params[1:], self.regions[inner]))
+                self.indices.update(inner.params[:1])
                 self.survey(inner, self.regions[inner])
             if region is not self.top:
                 self.homes.update(dict.fromkeys(stmt.results, region))
@@ -116,7 +121,7 @@ class _TapeBuilder(Builder):
             if value in self.saved:
                 self.start_tape(value, home)
             elif value in recomputed:
-                home.recomputed.append(self.sources[value])
+                home.needed.append(value)
         for region in self.regions.values():
             if region.base and region.counter and region.parent:
                 self.start_tape(region.base, region.parent)
@@ -128,11 +133,29 @@ class _TapeBuilder(Builder):
 
     def inputs(self, value: Value) -> list[Value] | None:
         stmt = self.sources.get(value)
-        return [x for x in stmt.operands if x in self.homes] if stmt and _is_cheap(stmt) else None
+        return [x for x in stmt.reads if x in self.homes] if stmt and _is_cheap(stmt) else None
 
     def start_tape(self, value: Value, home: _Region) -> None:
-        home.saved.append(value)
-        self.thread(value, home.tape_type(value.type), home)
+        type = self.tape_type(value, home)
+        if type is None:
+            start, following = self.places[value] = Var(INDEX), Var(INDEX)
+            self.start_tape(start, home)
+            self.thread(following, INDEX, home)
+        home.needed.append(value)
+        self.thread(value, type or empty_store(value.type.dtype).type, home)
+
+    def tape_type(self, value: Value, home: _Region) -> Type | None:
+        """None if the value has to be packed."""
+        (dtype, shape), rows = value.type, home.rows
+        if any(length in self.homes or length in self.indices for length in lengths_of([value])):
+            return None
+        if not home.in_loop:
+            return value.type
+        if rows and home.times and home.full:
+            return Type(dtype, (Length(self.totals.setdefault((home.times, rows), Var(INDEX))), *shape))
+        if rows and not home.times and (home.full or rows * value.type.size * dtype.itemsize <= _SPARE_BYTES):
+            return Type(dtype, (rows, *shape))
+        return Type(dtype, (GROWING, *shape)) if value.type.is_static else None
 
     def thread(self, key: Value, type: Type, region: _Region) -> None:
         self.tapes[key] = Const(type, 0)
@@ -140,14 +163,36 @@ class _TapeBuilder(Builder):
             region.threaded.append(key)
             region = region.parent
 
-    def renamed(self, values: Iterable[Value]) -> list[Value]:
-        return [self.names.get(value, value) for value in values]
+    def states(self, keys: Iterable[Value]) -> list[Value]:
+        """A tape that has not been written yet still has the lengths of the original."""
+        return [self.names[self.tapes[key]] for key in keys]
 
     def save(self, values: Iterable[Value], row: Value | None) -> None:
         self.derived = True
         for value in values:
             tape, entry = self.tapes[value], self.names[value]
-            self.tapes[value] = self.write(tape, Window.row(tape.type.shape), entry, row) if row else entry
+            if value in self.places:
+                start, following = self.places[value]
+                first = self.names[start] = self.tapes[following]
+                self.save([start], row)
+                self.tapes[following] = self.apply(
+                    "add", first, value_of_extent(self.size_of(entry.type.shape))
+                )
+                entry = packed(self, tape, entry, first)
+            elif row:
+                entry = self.write(tape, Window.row(tape.type.shape), entry, row)
+            self.tapes[value] = entry
+
+    def restore(self, value: Value, row: Value | None) -> None:
+        self.derived, entry = True, self.tapes[value]
+        if value in self.places:
+            entry = unpacked(
+                self, entry, self.names.shape(value.type.shape), self.names[self.places[value][0]]
+            )
+        elif row:
+            entry = self.read(entry, Window.row(entry.type.shape), row)
+        is_hedged = value in self.hedged  # and must be again, or its tape would outlive the hedge
+        self.names[value] = self.apply("hedge", entry) if is_hedged else entry
 
     def row(self, region: _Region, outer: Value | None, i: Value) -> Value:
         if outer is None:
@@ -166,11 +211,11 @@ class _TapeBuilder(Builder):
             else:
                 self.forward_loop(stmt, row)
             self.save(filter(self.saved.__contains__, stmt.results), row)
-        return self.renamed(block.results)
+        return self.names.all(block.results)
 
     def forward_branch(self, stmt: Stmt, row: Value | None) -> None:
         keys = [key for block in stmt.regions for key in self.regions[block].threaded]
-        before = {key: self.tapes[key] for key in keys}
+        before = dict(zip(keys, self.states(keys)))
 
         def arm(block: Block) -> Block:
             self.tapes.update(before)
@@ -178,7 +223,7 @@ class _TapeBuilder(Builder):
                 results = self.forward(block, self.regions[block], row)
             return Block((), tuple(stmts), (*results, *(self.tapes[key] for key in keys)))
 
-        self.emit_threaded(stmt, self.renamed(stmt.operands), list(map(arm, stmt.regions)), keys)
+        self.emit_threaded(stmt, self.names.all(stmt.operands), list(map(arm, stmt.regions)), keys)
 
     def forward_loop(self, stmt: Stmt, row: Value | None) -> None:
         (body,), region = stmt.regions, self.regions[stmt.regions[0]]
@@ -187,6 +232,10 @@ class _TapeBuilder(Builder):
         if region.base and region.counter:
             self.names[region.base] = self.tapes[region.counter]
             self.save([region.base], row)
+        for (times, rows), total in self.totals.items() if region.parent is self.top else ():
+            if times is region.times and total not in self.names:
+                trips = self.apply("minimum", self.apply("maximum", self.names[times], 0), LONGEST // rows)
+                self.names[total] = self.apply("multiply", trips, rows)
 
         def trip(*params: Value) -> list[Value]:
             self.names.update(zip(body.params, params))
@@ -194,10 +243,10 @@ class _TapeBuilder(Builder):
             results = self.forward(body, region, self.row(region, row, params[0]))
             return results + [self.tapes[key] for key in keys]
 
-        operands = self.renamed(stmt.operands) + [self.tapes[key] for key in keys]
+        operands = self.names.all(stmt.operands) + self.states(keys)
         self.emit_threaded(stmt, operands, [self.block([x.type for x in operands], trip)], keys)
         if region.base and region.counter:
-            self.tapes[region.counter] = self.apply("add", *self.renamed([region.base, stmt.results[0]]))
+            self.tapes[region.counter] = self.apply("add", *self.names.all([region.base, stmt.results[0]]))
 
     def emit_threaded(
         self, stmt: Stmt, operands: list[Value], regions: list[Block], keys: list[Value]
@@ -210,29 +259,27 @@ class _TapeBuilder(Builder):
     def backward(self, block: Block, row: Value | None) -> list[Value]:
         for stmt in block.stmts:
             if stmt.regions and stmt.regions[0] in self.mirrors:
-                operands = self.renamed(stmt.operands)
+                operands = self.names.all(stmt.operands)
                 regions = [self.mirror(stmt, inner, operands[0], row) for inner in stmt.regions]
                 self.emit_threaded(stmt, operands, regions, [])
             else:
                 self.copy(stmt, self.names)
-        return self.renamed(block.results)
+        return self.names.all(block.results)
 
     def mirror(self, stmt: Stmt, block: Block, count: Value, row: Value | None) -> Block:
         original = self.mirrors[block]
-        region, params = self.regions[original], tuple(map(Var, block.param_types))
+        region, params = self.regions[original], tuple(Var(self.names.type(x.type)) for x in block.params)
         self.names.update(zip(block.params, params))
         self.at, self.derived = stmt.at, True
         with self.nested() as stmts:
             if params:
                 i = self.apply("subtract", self.apply("subtract", count, 1), params[0])
                 self.names[original.params[0]], row = i, self.row(region, row, i)
-            for value in region.saved:
-                tape = self.tapes[value]
-                self.names[value] = self.read(tape, Window.row(tape.type.shape), row) if row else tape
-                if value in self.hedged:  # or its tape would outlive the hedge
-                    self.names[value] = self.apply("hedge", self.names[value])
-            for source in region.recomputed:
-                self.copy(source, self.names)
+            for value in region.needed:
+                if value in self.tapes:
+                    self.restore(value, row)
+                else:
+                    self.copy(self.sources[value], self.names)
             results = self.backward(block, row)
         return Block(params, tuple(stmts), tuple(results))
 

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 
 from ...base.errors import Location
-from ...base.types import BOOL, FLOAT32, INT64, Type
+from ...base.types import BOOL, FLOAT32, INDEX, INT64, Type
 from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
 from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
-from ...ir.program import Block, Const, Stmt, Value
+from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of
+from ...ir.renaming import Renaming
 from ...ir.window import Window
 from ..simplify import simplify
 from ..views import inverse, is_distinct, repeated_axes, without
@@ -41,11 +42,15 @@ def pull_back(
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):
+            seed = sweep.read(seed, Window.whole(function.results[k].type.shape))
             sweep.add(function.results[k], sweep.seed(seed, sparse))
         sweep.run(function)
         return [sweep.dense(sweep.flows.get(function.params[k]), function.params[k].type) for k in wrt]
 
-    undoing = sweep.block([function.results[k].type for k in outputs], backward)
+    # A parameter cannot name a length that the function computes. The caller sees to it that they are equal.
+    computed = set(lengths_of(function.results)).difference(lengths_of(function.params))
+    given = Renaming({length: Var(INDEX) for length in computed})
+    undoing = sweep.block([given.type(function.results[k].type) for k in outputs], backward)
     return join_passes(function, undoing, sweep.mirrors)
 
 
@@ -173,9 +178,8 @@ class _BackwardSweep(FlowBuilder):
 
     def last_writes(self, adjoint: Value, window: Window, indices: Sequence[Value]) -> tuple[Value, Value]:
         """Which positions are not written over. The adjoint's window, soon cleared, serves as scratch."""
-        size = Type(INT64, window.shape).size
-        turns = self.reshape(self.iota((size,), 0), window.shape)
-        borrows = adjoint.type.dtype != FLOAT32 or size <= 2**24
+        turns = self.reshape(self.iota((self.size_of(window.shape),), 0), window.shape)
+        borrows = adjoint.type.dtype != FLOAT32 or turns.type.size <= 2**24
         scratch = adjoint if borrows else Const(Type(INT64, adjoint.type.shape), 0)
         turns = self.cast(turns, scratch.type.dtype)
         scratch = self.write(scratch, window, turns, *indices)
@@ -245,8 +249,9 @@ class _BackwardSweep(FlowBuilder):
         ]
         parts = tuple(part for _, flow in found for part in (flow.value, flow.mask) if part)
         both = join_passes(body, Block((), tuple(inner.stmts), parts), inner.mirrors)
-        again = simplify(Block(both.params + both.captures, both.stmts, both.results[len(body.results) :]))
-        results = iter(self.emit(Checkpoint(), *stmt.operands, *both.captures, regions=[again]))
+        again = Block(both.params, both.stmts, both.results[len(body.results) :]).closed()
+        captures = again.params[len(both.params) :]
+        results = iter(self.emit(Checkpoint(), *stmt.operands, *captures, regions=[simplify(again)]))
         for operand, flow in found:
             self.add(operand, Flow(next(results), flow.mask and next(results), flow.clean))
 

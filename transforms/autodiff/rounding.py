@@ -13,12 +13,13 @@ from functools import partial
 
 import numpy as np
 
-from ...ir.builder import Builder, Renaming
+from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
 from ...ir.dataflow import Node
 from ...ir.elementwise import Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Stmt, Value
+from ...ir.renaming import Renaming
 from ...ir.terms import Term, call, where
 from ..inlining import inline_calls
 from .activity import active_values
@@ -42,13 +43,13 @@ class _Roughener(Builder):
     def __init__(self, active: set[Node]) -> None:
         super().__init__()
         self.active = active
-        self.exact: Renaming = {}
-        self.rough: Renaming = {}
+        self.exact = Renaming()
+        self.rough = Renaming()
 
     def both(self, values: Sequence[Value], doubled: Sequence[Value]) -> list[Value]:
         """The exact copies of some values, and then the rough copies of others."""
         exact = self.exact
-        return [*(exact.get(x, x) for x in values), *(self.rough.get(x, exact.get(x, x)) for x in doubled)]
+        return [*(exact[x] for x in values), *(self.rough.get(x, exact[x]) for x in doubled)]
 
     def adopt(self, values: Sequence[Value], doubled: Sequence[Value], copies: Sequence[Value]) -> None:
         self.exact.update(zip(values, copies))
@@ -64,7 +65,7 @@ class _Roughener(Builder):
             elif isinstance(stmt.op, Loop):
                 self.run_loop(stmt)
             else:
-                rough = self.copy(stmt, dict(zip(stmt.operands, self.both((), stmt.operands))))
+                rough = self.copy(stmt, Renaming(zip(stmt.reads, self.both((), stmt.reads))))
                 for y, *pair in zip(stmt.results, self.copy(stmt, self.exact), rough):
                     if y in self.active:
                         self.rough[y] = self.rounded(stmt, *(Term(self, x) for x in pair)).value

@@ -17,7 +17,8 @@ def split(function: Block, params: int, results: int) -> tuple[Block, Block]:
     waiting = downstream({y: stmt.reads for stmt in function.stmts for y in stmt.results}, late)
     now = tuple(stmt for stmt in function.stmts if waiting.isdisjoint(stmt.reads))
     later = tuple(stmt for stmt in function.stmts if not waiting.isdisjoint(stmt.reads))
-    residuals = Block(late, later, function.results[results:]).captures
+    second = Block(late, later, function.results[results:])
+    residuals = second.closed().params[len(late) :]
     if any(var.type.is_growing for var in residuals):
         residuals, later = early, function.stmts
     first = Block(early, now, function.results[:results] + residuals)

@@ -13,16 +13,18 @@ from itertools import compress
 import numpy as np
 
 from ...base.types import BOOL, FLAG, INDEX, Type
-from ...ir.builder import Renaming
+from ...ir.builder import Builder
 from ...ir.calls import Custom
 from ...ir.dataflow import carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
+from ...ir.renaming import Renaming
 from ..inlining import inline_calls
 from . import algebra, movement
 from .dead_code import drop_dead_code
 from .hedging import with_reruns
+from .overruns import first_overrun, up_to_overrun
 from .rewriter import SMALL, Rewriter
 
 _MOST_SWEEPS = 4
@@ -49,7 +51,7 @@ def simplify(function: Block, final: bool = False) -> Block:
         simplifier = _Simplifier(final)
         with np.errstate(all="ignore"):
             function = drop_dead_code(simplifier.region(function))
-        if not simplifier.found_invariant:
+        if not simplifier.may_gain:
             break
     return function
 
@@ -58,16 +60,16 @@ class _Simplifier(Rewriter):
     def __init__(self, final: bool) -> None:
         super().__init__()
         self.final = final
-        self.names: Renaming = {}
-        self.known: Renaming = {}  # the conditions of the branches that we are in
-        self.found_invariant = False  # a carry proved constant only once its loop was rebuilt
+        self.names = Renaming()
+        self.known: dict[Value, Value] = {}  # the conditions of the branches that we are in
+        self.may_gain = False  # from another sweep: something was learnt of a loop only once it was rebuilt
 
     def renamed(self, value: Value) -> Value:
-        value = self.names.get(value, value)
+        value = self.names[value]
         return self.interned(self.known.get(value, value))
 
     def region(self, block: Block) -> Block:
-        params = tuple(map(Var, block.param_types))
+        params = tuple(Var(self.names.type(type)) for type in block.param_types)
         with self.scope(params) as stmts:
             results = self.run(block, params)
         return Block(params, tuple(stmts), results)
@@ -83,11 +85,11 @@ class _Simplifier(Rewriter):
             elif isinstance(stmt.op, Loop):
                 results = self.rebuild_loop(stmt, *operands)
             elif stmt.regions:  # closed, and kept apart from what surrounds them
-                results = self.place(
-                    stmt.op, operands, [simplify(region, self.final) for region in stmt.regions]
-                )
+                (body,) = stmt.regions
+                body = body if stmt.is_static else Builder().copied(body, self.names)
+                results = self.place(stmt.op, operands, [simplify(body, self.final)])
             else:
-                results = self.emit(stmt.op, *operands)
+                results = self.emit(self.names.op(stmt), *operands)
             self.names.update(zip(stmt.results, results))
         self.at, self.derived = outer
         return tuple(map(self.renamed, block.results))
@@ -117,7 +119,11 @@ class _Simplifier(Rewriter):
         (result,) = op.infer([operand.type for operand in operands], ())
         if entrywise and all(constant.is_uniform for constant in constants):
             arrays = [constant.data for constant in constants]
-        elif not 0 < result.size <= SMALL or not self.stays_inside(op, operands):
+        elif (
+            not all(type.is_static for type in (result, *(x.type for x in operands)))
+            or not 0 < result.size <= SMALL
+            or not self.stays_inside(op, operands)
+        ):
             return None
         elif isinstance(op, Read) and result.size > operands[0].type.size and not op.window.index_count:
             return None  # a broadcast is cheaper than its entries
@@ -204,9 +210,13 @@ class _Simplifier(Rewriter):
         settled = [
             result is param or result is start for result, param, start in zip(results, params, carried)
         ]
-        self.found_invariant |= any(settled)
+        self.may_gain |= any(settled)
         rebuilt = Block((index, *params), tuple(stmts), tuple(results))
-        trips, *finals = self.place(Loop(stoppable), (count, *carried), [rebuilt])
+        if not stoppable and (overrun := first_overrun(self, rebuilt)):
+            self.may_gain = True
+            trips, *finals = up_to_overrun(self, overrun, count, carried, rebuilt)
+        else:
+            trips, *finals = self.place(Loop(stoppable), (count, *carried), [rebuilt])
         self.ranges.intervals[trips] = 0, most
         finals = [start if same else final for same, start, final in zip(settled, carried, finals)]
         return trips if stoppable else self.apply("maximum", count, 0), *_merged(varies, finals, starts)

@@ -8,12 +8,13 @@ from itertools import compress
 
 from ...ir.dataflow import Node, carries_of, graph_of, upstream
 from ...ir.ops import If, Loop
-from ...ir.program import Block, Stmt, Value
+from ...ir.program import Block, Stmt, Value, lengths_of
 
 
 def drop_dead_code(function: Block) -> Block:
     stmts = list(function.walk())
-    live = upstream(graph_of(stmts), [*function.results, *(stmt for stmt in stmts if stmt.has_effect)])
+    effects = [stmt for stmt in stmts if stmt.has_effect]
+    live = upstream(graph_of(stmts), [*function.results, *lengths_of(function.results), *effects])
     return _swept(function, function.results, live)
 
 

@@ -23,7 +23,7 @@ from dataclasses import replace
 from functools import cache, partial, reduce
 
 from ...base.types import BOOL, FLOAT64
-from ...ir.builder import Builder, Renaming
+from ...ir.builder import Builder
 from ...ir.calls import Call
 from ...ir.dataflow import Graph, Node, dependencies, downstream, graph_of
 from ...ir.elementwise import Elementwise, Select
@@ -31,6 +31,7 @@ from ...ir.interpreter import interpret
 from ...ir.linalg import Solve, TriangularSolve
 from ...ir.ops import Callback, CoreOp, If, Read, Reduce, Rerun, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, number_in
+from ...ir.renaming import Renaming
 from .dead_code import drop_dead_code
 
 _ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide", "negative", "sqrt"])
@@ -93,7 +94,7 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
         parts.append((part, doubtful))
         live.difference_update(made)
         live.update(part.captures)
-    names: Renaming = {}
+    names = Renaming()
     for part, doubtful in reversed(parts):
         can_test = all(y.type.is_float for y in part.results)
         can_pass = not any(x.type.is_growing for x in (*part.captures, *part.results))
@@ -104,9 +105,7 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
             b.stmts += tried.stmts
         if tried is not part:
             names.update(zip(part.results, _rerun(b, part, names, finish)))
-    return drop_dead_code(
-        Block(function.params, tuple(b.stmts), tuple(names.get(y, y) for y in function.results))
-    )
+    return drop_dead_code(Block(function.params, tuple(b.stmts), tuple(names.all(function.results))))
 
 
 def _wary(block: Block, doubtful: set[Node]) -> Block:
@@ -136,13 +135,14 @@ def _may_lose_infinity(stmt: Stmt, k: int) -> bool:
 def _rerun(b: Builder, part: Block, names: Renaming, finish: Callable[[Block], Block]) -> Sequence[Value]:
     """The results of a stretch that has been tried. Sums are the cheapest test; an overflow does no harm."""
     b.at, b.derived = part.stmts[-1].at, True
-    witnesses = (names.get(y, y) for y in _witnesses(part))
+    witnesses = (names[y] for y in _witnesses(part))
     totals = (b.cast(b.reduce("add", y, range(y.type.rank)), FLOAT64) for y in witnesses)
     total = reduce(partial(b.apply, "add"), totals)
     failed = b.apply("not_equal", b.apply("subtract", total, total), 0)
-    body = cache(lambda: finish(replace(part, params=part.captures)))
+    closed = part.closed()
+    body = cache(lambda: finish(closed))
     op = Rerun(len(part.results), body, lambda *arrays: interpret(body(), arrays))
-    return b.emit(op, failed, *(names.get(x, x) for x in (*part.results, *part.captures)))
+    return b.emit(op, failed, *names.all(part.results + closed.params))
 
 
 def _witnesses(part: Block) -> list[Value]:

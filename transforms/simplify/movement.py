@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...base.types import GROWING, Shape, Type
+from ...base.types import GROWING, Length, Shape, Type, is_static, most
 from ...ir.elementwise import Cast
 from ...ir.ops import Contract, Iota, Read, Reduce, Reshape, Write, identity
 from ...ir.program import Const, Op, Value, number_in
@@ -91,7 +91,8 @@ def _fewer_indices(r: Rewriter, view: Subarray) -> Subarray | None:
             static = Coordinate(coordinate.start + part.start, coordinate.steps + part.steps)
             (static,) = Window.of(view.window.shape, [static]).coordinates
             low, high = view.window.reach(static)
-            if low >= 0 and high < extent:  # else a check fails first, and this never runs
+            is_inside = not view.window.is_static(static, extent) or (low >= 0 and high < extent)
+            if is_inside:  # else a check fails first, and this never runs
                 coordinates[axis] = static
                 continue
         source = r.view(index)
@@ -141,7 +142,7 @@ def _fill_alike(a: Value, b: Value) -> bool:
 
 
 def simpler_reshape(r: Rewriter, op: Reshape, x: Value) -> Value | None:
-    if isinstance(x, Const):
+    if isinstance(x, Const) and (x.is_uniform or is_static(op.shape)):
         return Const(Type(x.type.dtype, op.shape), x.data if x.is_uniform else x.data.reshape(op.shape))
     stmt, view = r.sources.get(x), r.view(x)
     if stmt and isinstance(stmt.op, Reshape) and stmt.operands[0] not in r.overwritten:
@@ -151,11 +152,16 @@ def simpler_reshape(r: Rewriter, op: Reshape, x: Value) -> Value | None:
     return x if x.type.shape == op.shape else None
 
 
+def _count(extents: Sequence[int | Length]) -> int | None:
+    """How many entries these axes have, if that is known."""
+    return math.prod(map(most, extents)) if is_static(extents) or 0 in extents else None
+
+
 def simpler_reduce(r: Rewriter, op: Reduce, x: Value) -> Value | None:
     combine, axes, shape = op.combine, op.axes, x.type.shape
     kept = other_axes(len(shape), axes)
     result: Shape = tuple(shape[axis] for axis in kept)
-    count = math.prod(shape[axis] for axis in axes)
+    count = _count([shape[axis] for axis in axes])
     if count == 0:
         return Const(Type(x.type.dtype, result), identity(combine, x.type.dtype))
     if count == 1 and (r.derived or combine != "add" or not x.type.is_float):  # NumPy's sum of -0.0 is 0.0
@@ -163,6 +169,7 @@ def simpler_reduce(r: Rewriter, op: Reduce, x: Value) -> Value | None:
     repeats = _repeats(r, x)
     if combine in ("multiply", "bitwise_xor") or (combine == "add" and x.type.dtype.itemsize < 4):
         repeats -= set(axes)
+    repeats -= {axis for axis in axes if type(shape[axis]) is Length}  # which may be empty
     if repeats:
         rest = other_axes(len(shape), sorted(repeats))
         small = r.reduce(
@@ -173,7 +180,7 @@ def simpler_reduce(r: Rewriter, op: Reduce, x: Value) -> Value | None:
             small = r.apply("multiply", small, Const(small.type, times.data.astype(small.type.dtype)))
             small = small if r.derived else r.apply("add", small, 0)
         return r.broadcast(small, result, [kept.index(axis) for axis in rest if axis in kept])
-    return _factored(r, x, axes) if combine == "add" and r.derived else None
+    return _factored(r, x, axes) if combine == "add" and r.derived and count else None
 
 
 def _factored(r: Rewriter, x: Value, axes: tuple[int, ...]) -> Value | None:
@@ -212,7 +219,7 @@ def _without_copies(r: Rewriter, op: Contract, left: Value, right: Value) -> Val
     """A stack of products with copies of one matrix is a single, larger product."""
     for k, (x, labels, others) in enumerate([(left, op.left, op.right), (right, op.right, op.left)]):
         stack = [axis for axis in sorted(_repeats(r, x)) if labels[axis] in others and labels[axis] in op.out]
-        if stack := [axis for axis in stack if x.type.shape[axis] > 1]:
+        if stack := [axis for axis in stack if x.type.shape[axis] not in (0, 1)]:
             x, rest = _squeezed(r, x, stack), tuple(labels[axis] for axis in other_axes(len(labels), stack))
             if k:
                 return r.one(Contract(others, rest, op.out), left, x)
@@ -223,13 +230,13 @@ def _without_copies(r: Rewriter, op: Contract, left: Value, right: Value) -> Val
 def simpler_contract(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
     extents = op.extents(left.type.shape, right.type.shape)
     shape = tuple(extents[label] for label in op.out)
-    count = math.prod(extent for label, extent in extents.items() if label not in op.out)
+    count = _count([extent for label, extent in extents.items() if label not in op.out])
     if r.derived and (picked := _through_identity(r, op, left, right)):
         return picked
-    if count > 1 and (shared := _without_copies(r, op, left, right)):
+    if count not in (0, 1) and (shared := _without_copies(r, op, left, right)):
         return shared
     if count != 1:
-        return None if count else Const(Type(left.type.dtype, shape), 0)
+        return Const(Type(left.type.dtype, shape), 0) if count == 0 else None
     # With nothing to sum it is an elementwise product, which fuses with its neighbours.
     spread = [
         r.broadcast(x, shape, [op.out.index(label) if label in op.out else 0 for label in labels])

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...base.types import INDEX
+from ...base.types import INDEX, most
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.intervals import INTERVALS, Interval, hull, index_interval, interval_of, limits, subtract
 from ...ir.ops import Check, Iota, Read, Reduce, Reshape, Write
@@ -31,6 +31,10 @@ class Linear(NamedTuple):
 
 
 _ZERO = Linear({}, 0)
+
+
+def _has_entries(x: Value) -> bool:
+    return x.type.is_static and x.type.size > 0
 
 
 class Ranges:
@@ -64,7 +68,8 @@ class Ranges:
     def learn(self, op: Op, operands: Sequence[Value], results: Sequence[Value]) -> None:
         if isinstance(op, Check):
             for result, detail in zip(results, operands[1:]):
-                if not result.type.is_float:
+                # If it became a constant, its uses would no longer wait for the check.
+                if not result.type.is_float and len(set(self.interval(detail))) > 1:
                     self.intervals[result] = self.interval(detail)
         elif len(results) == 1 and results[0].type.dtype.kind in "iu":
             (result,), form = results, None
@@ -90,7 +95,7 @@ class Ranges:
     def _moved(self, op: Op, operands: Sequence[Value]) -> Interval | None:
         """The interval of an op that only moves entries."""
         if isinstance(op, Iota):
-            return 0, op.size - 1
+            return 0, most(op.size) - 1
         if isinstance(op, Select):
             sources = operands[1:]
         elif isinstance(op, Write) and not op.combine:
@@ -98,7 +103,7 @@ class Ranges:
         elif (
             isinstance(op, Read | Reshape)
             or (isinstance(op, Cast) and not operands[0].type.is_float)
-            or (isinstance(op, Reduce) and op.combine in ("maximum", "minimum") and operands[0].type.size)
+            or (isinstance(op, Reduce) and op.combine in ("maximum", "minimum") and _has_entries(operands[0]))
         ):
             sources = operands[:1]
         else:

@@ -12,12 +12,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ...base.types import GROWING
 from ...ir.builder import Builder
 from ...ir.elementwise import Elementwise
 from ...ir.ops import Callback, Read, Write
 from ...ir.program import Block, Const, Op, Stmt, Value, Var
-from ...ir.window import Window
+from ...ir.window import Window, along
 from .ranges import Ranges
 
 SMALL = 1024  # the most entries of a constant that folding makes
@@ -74,9 +73,11 @@ class Rewriter(Builder):
     def view(self, value: Value) -> Subarray | None:
         """What the value is a Read of. See Note [Overwritten values]."""
         stmt = self.sources.get(value)
-        if stmt and isinstance(stmt.op, Read) and stmt.operands[0] not in self.overwritten:
-            return Subarray(stmt.operands[0], stmt.op.window, stmt.operands[1:])
-        return None
+        if not (stmt and isinstance(stmt.op, Read)) or stmt.operands[0] in self.overwritten:
+            return None
+        if stmt.operands[0].type.is_growing and stmt.op.window.coordinates[0].steps:
+            return None  # each later read would have to test that its rows exist
+        return Subarray(stmt.operands[0], stmt.op.window, stmt.operands[1:])
 
     def existing(self, op: Op, *operands: Value) -> Stmt | None:
         stmt = self._available.get((op, tuple(map(self.interned, operands))))
@@ -85,13 +86,16 @@ class Rewriter(Builder):
 
     def stays_inside(self, op: Op, operands: Sequence[Value]) -> bool:
         """Whether the op touches only entries that exist, whatever guards it."""
-        if not isinstance(op, Read | Write) or not op.window.index_count:
+        if not isinstance(op, Read | Write):
             return True
-        indices = iter(operands[-op.window.index_count :])
-        for coordinate, extent in zip(op.window.coordinates, operands[0].type.shape):
-            if coordinate.indexed:
-                (low, high), (first, last) = op.window.reach(coordinate), self.ranges.interval(next(indices))
-                if extent == GROWING or low + first < 0 or high + last >= extent:
+        window, indices = op.window, iter(operands[len(operands) - op.window.index_count :])
+        for coordinate, extent in zip(window.coordinates, operands[0].type.shape):
+            if not window.is_static(coordinate, extent):
+                if not any(coordinate == along(k) for k, n in enumerate(window.shape) if n == extent):
+                    return False
+            elif coordinate.indexed:
+                (low, high), (first, last) = window.reach(coordinate), self.ranges.interval(next(indices))
+                if low + first < 0 or high + last >= extent:
                     return False
         return True
 
@@ -102,7 +106,7 @@ class Rewriter(Builder):
         grows = any(result.type.is_growing for result in results)
         depth = len(self._scopes) - 1
         if self._scopes[depth].is_loop and not (regions or grows or op.has_effect):
-            needed = max((self.depths.get(operand, 0) for operand in operands), default=0)
+            needed = max((self.depths.get(var, 0) for var in stmt.reads), default=0)
             if depth > needed and self.stays_inside(op, operands):
                 while depth > needed and self._scopes[depth].is_loop:
                     depth -= 1

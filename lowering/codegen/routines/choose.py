@@ -15,11 +15,14 @@ from .linalg import matrix_routine
 from .sorting import argsort
 
 
-def routine_for(op: CoreOp, operands: Sequence[Type], target: Target) -> Routine:
-    """The routine for one application, given the operands' types without their leading axes."""
+def routine_for(op: CoreOp, operands: Sequence[Type], target: Target) -> Routine | None:
+    """The routine for one application, given the operands' types without their leading axes.
+
+    There is none for a matrix of run-time size, which NumPy is called back for.
+    """
     match op:
         case ArgSort():
             return argsort(*operands)
         case MatrixOp():
-            return matrix_routine(op, operands, target)
+            return matrix_routine(op, operands, target) if all(x.is_static for x in operands) else None
     raise InvalidIR(f"no routine computes {op}")

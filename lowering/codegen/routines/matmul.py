@@ -10,11 +10,12 @@ entry's value does not depend on how the work is shared.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from ....base.types import DType
+from ....base.types import LONGEST, DType
 from ...abi import aligned
 from ...llvm import Function, Module, Val, i64
 from ...target import Target
@@ -24,17 +25,21 @@ _DEPTH = 256  # of a block of k
 _BLOCK_BYTES = 256 << 10  # of a block of b: half of a small second-level cache
 _NEAR_BYTES = 20 << 10  # what stays in the first-level cache beside the other operands
 _TALLEST = 8  # each row of a tile takes an address register
+_OPEN = 4 * _DEPTH  # what a side of run-time length is planned for
 _SHARE = "[4 x i64]"
 
 
 @dataclass(frozen=True)
 class MatMul:
-    """c (m x n) = a (m x k) @ b (k x n), or += with `accumulate`. Strides count elements."""
+    """c (m x n) = a (m x k) @ b (k x n), or += with `accumulate`. Strides count elements.
+
+    A side is None if only run time knows it. A stride that depends on such a length is any large number.
+    """
 
     dtype: DType
-    m: int
-    n: int
-    k: int
+    m: int | None
+    n: int | None
+    k: int | None
     a_strides: tuple[int, int]
     b_strides: tuple[int, int]
     c_strides: tuple[int, int]
@@ -42,20 +47,46 @@ class MatMul:
 
     def scratch_bytes(self, target: Target) -> int:
         """What each caller of `emit` must provide, aligned to 64 bytes."""
-        return sum(_plan(self, target).scratch) if self.m and self.n else 0
+        return sum(_plan(self, target).scratch) if 0 not in (self.m, self.n) else 0
 
-    def emit(self, fn: Function, a: Val, b: Val, c: Val, scratch: Val, part: Val, parts: Val) -> None:
-        """Compute share `part` of `parts`. Shares write disjoint entries of c, which overlaps nothing."""
-        if not (self.m and self.n):
+    @property
+    def sides(self) -> list[int]:
+        return [_OPEN if side is None else side for side in (self.m, self.n, self.k)]
+
+    def emit(
+        self,
+        fn: Function,
+        a: Val,
+        b: Val,
+        c: Val,
+        scratch: Val,
+        part: Val,
+        parts: Val,
+        lengths: Sequence[Val] = (),
+        strides: Sequence[Val] = (),
+    ) -> None:
+        """Compute share `part` of `parts`. Shares write disjoint entries of c, which overlaps nothing.
+
+        `lengths` has the sides that are None, and `strides` the true values of all six.
+        """
+        if 0 in (self.m, self.n):
             return
-        plan = _plan(self, fn.module.target)
-        share = [i64(0), i64(plan.bands.total), i64(0), i64(plan.panels.total)]
+        plan, given = _plan(self, fn.module.target), iter(lengths)
+        fields = plan.fields(fn.module)
+        m, n, k = (next(given) if side is None else None for side in (self.m, self.n, self.k))
+        strides = [strides[at] for at in (3, 2, 1, 0, 5, 4)] if strides and plan.swapped else strides
+        found = _found(fn, plan, *((n, m) if plan.swapped else (m, n)), k, strides)
+        share = [i64(0), found.pop("bands", i64(plan.bands.total)), i64(0)]
+        share.append(found.pop("panels", i64(plan.panels.total)))
+        table = (
+            fn.array("i64", [*(fields | found).values()]) if found else fn.module.table([*fields.values()])
+        )
         if parts != i64(1):
             bounds = fn.call(_SHARE, _sharer(fn.module), part, parts, share[1], share[3])
             share = [fn.let("i64", f"extractvalue {bounds}, {k}") for k in range(4)]
         operands = (b, a) if plan.swapped else (a, b)
         driver = fn.module.share("matmul", "void", ["ptr"] * 5 + ["i64"] * 4, _drive)
-        fn.call("void", driver, plan.table(fn.module), *operands, c, scratch, *share)
+        fn.call("void", driver, table, *operands, c, scratch, *share)
 
 
 class _Cuts(NamedTuple):
@@ -67,8 +98,10 @@ class _Cuts(NamedTuple):
     rest: int
 
     @staticmethod
-    def of(extent: int, size: int, spread: bool = False) -> _Cuts:
+    def of(extent: int | None, size: int, spread: bool = False) -> _Cuts:
         """With `spread`, two pieces may share the shortfall, as a very low tile leaves the CPU waiting."""
+        if extent is None:  # what is left over is cut into ones
+            return _Cuts(_OPEN // size + size // 2, _OPEN // size, size, 1)
         size = min(size, extent)
         total, shortfall = -(-extent // size), -extent % size
         short = 2 if spread and total > 1 and shortfall % 2 == 0 and 2 * shortfall >= size else 1
@@ -139,12 +172,12 @@ class _Tiling:
 
     @property
     def blocks(self) -> int:
-        return max(1, -(-self.product.k // _DEPTH))
+        return max(1, -(-self.product.sides[2] // _DEPTH))
 
     @property
     def depth(self) -> int:
         """Of the deepest block of k."""
-        return -(-self.product.k // self.blocks)
+        return -(-self.product.sides[2] // self.blocks)
 
     @property
     def panel_bytes(self) -> int:
@@ -165,7 +198,7 @@ class _Tiling:
     @property
     def packs_b(self) -> bool:
         (row, column), size = self.product.b_strides, self.product.dtype.itemsize
-        if column != 1:
+        if column != 1 or self.product.n is None:
             return True
         in_order = abs(row) * self.depth * size <= _NEAR_BYTES or abs(row) <= 2 * self.panels.size
         return not in_order and self.bands.total > 2
@@ -186,25 +219,25 @@ class _Tiling:
 
     def cycles(self, target: Target) -> float:
         """An estimate, for a core that starts two multiply-adds or loads a cycle and waits four for a sum."""
-        p, cycles = self.product, 0.0
+        p, (m, n, k), cycles = self.product, self.product.sides, 0.0
         for bands, height in self.bands.kinds:
             for panels, width in self.panels.kinds:
                 vectors = Cover.of(width, p.dtype, target).vectors
                 step = max(height * vectors / 2, (height + vectors) / 2, 4)
-                cycles += bands * panels * (p.k * step + self.blocks * (15 + height * vectors))
+                cycles += bands * panels * (k * step + self.blocks * (15 + height * vectors))
         if self.packs_b:
-            cycles += p.k * p.n * (p.dtype.itemsize / 16 if 1 in p.b_strides else 1.5)
-        return 1.2 * cycles + 2 * p.m * p.n * self.blocks if self.scatters else cycles
+            cycles += k * n * (p.dtype.itemsize / 16 if 1 in p.b_strides else 1.5)
+        return 1.2 * cycles + 2 * m * n * self.blocks if self.scatters else cycles
 
-    def table(self, module: Module) -> Val:
-        """A constant that holds the fields of a _Job after its arguments."""
+    def fields(self, module: Module) -> dict[str, Val]:
+        """Those of a _Job after its arguments, as far as they are known."""
         p, size = self.product, self.product.dtype.itemsize
         heights, widths = ([extent for _, extent in cuts.kinds] for cuts in (self.bands, self.panels))
-        depth, deeper = divmod(p.k, self.blocks)
+        depth, deeper = divmod(p.k or 0, self.blocks)
         b_bytes, a_bytes, _ = self.scratch
         numbers = [
-            *(stride * size for stride in p.a_strides + p.b_strides + p.c_strides),
-            *(size, int(p.accumulate), p.k, depth, deeper * (depth + 1)),
+            *(stride * size * (abs(stride) <= LONGEST) for stride in p.a_strides + p.b_strides + p.c_strides),
+            *(size, int(p.accumulate), p.k or 0, depth, deeper * (depth + 1)),
             *(self.bands.full, self.bands.size, self.bands.rest),
             *(self.panels.full, self.panels.size, self.panels.rest),
             *(self.block_panels, self.panel_bytes, b_bytes, b_bytes + a_bytes),
@@ -219,7 +252,25 @@ class _Tiling:
             *(packer(module, p.dtype, p.b_strides, depth, w) if self.packs_b else NULL for w in widths),
             scatterer(module, p.dtype) if self.scatters else NULL,
         ]
-        return module.table(fields)
+        return dict(zip(_Job._fields[-len(fields) :], fields))
+
+
+def _found(
+    fn: Function, plan: _Tiling, m: Val | None, n: Val | None, k: Val | None, strides: Sequence[Val]
+) -> dict[str, Val]:
+    """The fields that depend on run-time lengths, and with those the numbers of bands and panels."""
+    names, size = ("a_row", "a_column", "b_row", "b_column", "c_row", "c_column"), plan.product.dtype.itemsize
+    found = {name: fn.op("mul", x, size) for name, x in zip(names, strides) if x.name.startswith("%")}
+    for name, length, cuts in (("bands", m, plan.bands), ("panels", n, plan.panels)):
+        if length:
+            full = found[f"full_{name}"] = fn.op("udiv", length, cuts.size)
+            found[name] = fn.op("add", full, fn.op("urem", length, cuts.size))
+    if k:
+        blocks = fn.intrinsic("umax", fn.op("udiv", fn.op("add", k, _DEPTH - 1), _DEPTH), i64(1))
+        depth = fn.op("udiv", k, blocks)
+        deeper_until = fn.op("mul", fn.op("urem", k, blocks), fn.op("add", depth, 1))
+        found |= {"k": k, "depth": depth, "deeper_until": deeper_until}
+    return found
 
 
 @lru_cache(maxsize=256)
@@ -271,6 +322,16 @@ def _drive(fn: Function, table: Val, *params: Val) -> None:
             _multiply_block(fn, block)
 
 
+def _start(fn: Function, piece: Val, full: Val, size: Val, rest: Val) -> Val:
+    """Where a piece of some _Cuts begins."""
+    before = fn.intrinsic("smin", piece, full)
+    return fn.op("add", fn.op("mul", before, size), fn.op("mul", fn.op("sub", piece, before), rest))
+
+
+def _column(fn: Function, job: _Job, panel: Val) -> Val:
+    return _start(fn, panel, job.full_panels, job.width, job.narrow_width)
+
+
 def _multiply_block(fn: Function, job: _Job) -> None:
     """Every band of the share times one block of b."""
     packs_b, packed_row = fn.op("icmp ne", job.pack_panel, NULL), fn.op("mul", job.width, job.itemsize)
@@ -278,7 +339,7 @@ def _multiply_block(fn: Function, job: _Job) -> None:
     with fn.when(packs_b), fn.loop(job.first_panel, job.end_panel) as panel:
         full = fn.op("icmp slt", panel, job.full_panels)
         to = stepped(fn, job.scratch, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
-        source = stepped(fn, job.b, (panel, panel_step)), job.b_row, job.b_column
+        source = stepped(fn, job.b, (_column(fn, job, panel), job.b_column)), job.b_row, job.b_column
         pack = fn.select(full, job.pack_panel, job.pack_narrow_panel)
         call_at(fn, pack, to, packed_row, *source, job.depth, fn.select(full, job.width, job.narrow_width))
     job = job._replace(
@@ -288,10 +349,7 @@ def _multiply_block(fn: Function, job: _Job) -> None:
     )
     with fn.loop(job.first_band, job.end_band) as band:
         full = fn.op("icmp slt", band, job.full_bands)
-        above = fn.intrinsic("smin", band, job.full_bands)
-        row = fn.op(
-            "add", fn.op("mul", above, job.height), fn.op("mul", fn.op("sub", band, above), job.low_height)
-        )
+        row = _start(fn, band, job.full_bands, job.height, job.low_height)
         one_band = job._replace(
             a=stepped(fn, job.a, (row, job.a_row)),
             c=stepped(fn, job.c, (row, job.c_row)),
@@ -315,7 +373,7 @@ def _multiply_band(fn: Function, job: _Job) -> None:
         full = fn.op("icmp slt", panel, job.full_panels)
         width = fn.select(full, job.width, job.narrow_width)
         b = stepped(fn, job.b, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
-        c = stepped(fn, job.c, (panel, fn.op("mul", job.width, job.c_column)))
+        c = stepped(fn, job.c, (_column(fn, job, panel), job.c_column))
         to = fn.select(scatters, packed_c, c), fn.select(scatters, packed_row, job.c_row)
         add = fn.select(scatters, Val("i1", "0"), job.accumulate)
         call_at(fn, fn.select(full, job.tile, job.narrow_tile), *a, b, job.b_row, *to, job.depth, width, add)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from ....base.types import DType, Type
-from ...abi import aligned
+from ....base.types import DType, Type, most
 from ...llvm import Function, Val, constant, i64
+from ...loops import typical
 from ...routine import Routine
 
 _RANKED = 24  # up to here, comparing every pair is quickest
@@ -15,24 +16,31 @@ _ITEM = "[2 x i64]"  # a key and a position
 
 
 def argsort(x: Type) -> Routine:
-    (n,), size = x.shape, x.dtype.itemsize
-    items_bytes = aligned(16 * n)
+    (n,), size, guess = x.shape, x.dtype.itemsize, typical(x.shape[0])
 
-    def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> None:
-        source, order = pointers
-        if n <= _RANKED:
-            return _rank(fn, x, source, order, scratch)
-        with fn.loop(0, n) as i:
-            item = fn.pack([_key(fn, x.dtype, source, i), i])
-            fn.store(item, fn.offset(scratch, i, _ITEM))
-        spare, counts = fn.offset(scratch, items_bytes), fn.offset(scratch, 2 * items_bytes)
-        name, body = ("sort.bucket", _bucket) if n >= _BUCKETED * size else ("sort.merge", _merge)
-        sort = fn.module.share(name, "ptr", ["ptr", "ptr", "ptr", "i64", "i64"], body)
-        items = fn.call("ptr", sort, scratch, spare, counts, i64(n), i64(size))
-        with fn.loop(0, n) as i:
+    def emit(fn: Function, pointers: Sequence[Val], counts: Val) -> None:
+        source, order, room = pointers[0], *pointers[-2:]
+        count = i64(n) if x.is_static else fn.load("i64", pointers[1], 8)
+        if most(n) <= _RANKED:
+            return _rank(fn, x.dtype, count, source, order, room)
+        with fn.loop(0, count) as i:
+            fn.store(fn.pack([_key(fn, x.dtype, source, i), i]), fn.offset(room, i, _ITEM))
+        params = ["ptr", "ptr", "ptr", "i64", "i64"]
+        merge, bucket = (
+            partial(fn.module.share, f"sort{body.__name__}", "ptr", params, body)
+            for body in (_merge, _bucket)
+        )
+        if x.is_static:
+            sort = Val("ptr", "@" + (bucket() if n >= _BUCKETED * size else merge()))
+        else:
+            is_long = fn.op("icmp sge", count, _BUCKETED * size)
+            sort = fn.select(is_long, Val("ptr", "@" + bucket()), Val("ptr", "@" + merge()))
+        arguments = room, fn.offset(room, count, _ITEM), counts, count, i64(size)
+        items = fn.let("ptr", f"call ptr {sort.name}({', '.join(map(str, arguments))})")
+        with fn.loop(0, count) as i:
             fn.store(fn.load("i64", fn.offset(fn.offset(items, i, _ITEM), 8)), fn.offset(order, i, "i64"))
 
-    return Routine(emit, 2 * items_bytes + 256 * 8, 8 * n * n.bit_length())
+    return Routine(emit, 256 * 8, 8 * guess * guess.bit_length(), room=(n, 5))  # two rows of items, and slack
 
 
 def _key(fn: Function, dtype: DType, source: Val, i: Val) -> Val:
@@ -48,15 +56,15 @@ def _key(fn: Function, dtype: DType, source: Val, i: Val) -> Val:
     return key if width == 64 else fn.convert("zext", key, "i64")
 
 
-def _rank(fn: Function, x: Type, source: Val, order: Val, keys: Val) -> None:
+def _rank(fn: Function, dtype: DType, n: Val, source: Val, order: Val, keys: Val) -> None:
     """An entry's place is the number of entries that go before it."""
-    with fn.loop(0, x.size) as i:
-        fn.store(_key(fn, x.dtype, source, i), fn.offset(keys, i, "i64"))
+    with fn.loop(0, n) as i:
+        fn.store(_key(fn, dtype, source, i), fn.offset(keys, i, "i64"))
     place = fn.variable("i64")
-    with fn.loop(0, x.size) as i:
+    with fn.loop(0, n) as i:
         key = fn.load("i64", fn.offset(keys, i, "i64"))
         fn.store(i64(0), place)
-        for start, stop, goes_before in ((i64(0), i, "icmp ule"), (i, i64(x.size), "icmp ult")):
+        for start, stop, goes_before in ((i64(0), i, "icmp ule"), (i, n, "icmp ult")):
             with fn.loop(start, stop) as j:
                 _advance(fn, place, fn.op(goes_before, fn.load("i64", fn.offset(keys, j, "i64")), key))
         fn.store(i, fn.offset(order, fn.load("i64", place), "i64"))
@@ -106,7 +114,7 @@ def _merge(fn: Function, items: Val, spare: Val, _counts: Val, n: Val, _key_byte
             fn.store(middle, right)
             with fn.loop(first, end) as place:
                 i, j = fn.load("i64", left), fn.load("i64", right)
-                # A spent run reads one item too far, which is still in the scratch and is never taken.
+                # A spent run reads one item too far, which is still in the room and is never taken.
                 smaller = fn.op("icmp ult", *(fn.load("i64", fn.offset(source, k, _ITEM)) for k in (j, i)))
                 smaller = fn.op("and", fn.op("icmp slt", j, end), fn.let("i1", f"freeze {smaller}"))
                 from_right = fn.op("or", smaller, fn.op("icmp eq", i, middle))

@@ -18,7 +18,7 @@ from gradfuse.lowering import abi
 from gradfuse.lowering.codegen import emit
 from gradfuse.lowering.lower import lower
 from gradfuse.lowering.schedule import memory
-from gradfuse.runtime.executable import Executable
+from gradfuse.runtime.executable import Executable, conformed, sized
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -65,6 +65,8 @@ class GuardedRun:
         self.at_back = at_back
         self.stretches = {False: [], True: []}  # (offset, bytes), in the shared and in each worker's part
         self.shared, self.grown, self.races = [], {}, 0
+        self.private = set()  # the slots that were last filled by a task
+        self.in_task = False
         with (
             patch.multiple(memory, _SMALL=0, _allocate=self.place),
             patch.object(emit, "_GROWTH", 0),
@@ -121,9 +123,11 @@ class GuardedRun:
         return arena
 
     def grow(self, context, slot, nbytes):
-        old, new = self.grown.get(slot, []), self.rubbish(nbytes)
-        new[: len(old)] = old
-        self.grown[slot], _word(slot).value, _word(slot + 8).value = new, new.ctypes.data, nbytes
+        old, new = self.grown.get(slot, np.zeros(0, np.uint8)), self.rubbish(nbytes)
+        new[: len(old)] = old[:nbytes]
+        # With no capacity, the next buffer in this slot asks again, and so ends at a guard too.
+        self.grown[slot], _word(slot).value, _word(slot + 8).value = new, new.ctypes.data, -1
+        (self.private.add if self.in_task else self.private.discard)(slot)
         return 0
 
     def in_two_teams(self, context, task, frame, chunks):
@@ -132,13 +136,16 @@ class GuardedRun:
                 if not _word(context + abi.STATUS).value:
                     _Task(task)(context, frame, chunk, worker)
 
-        watched = self.shared if sum(part.size for part in self.shared) <= _MOST_WATCHED else []
+        watched = self.shared + [part for slot, part in self.grown.items() if slot not in self.private]
+        watched = watched if sum(part.size for part in watched) <= _MOST_WATCHED else []
         before = [part.copy() for part in watched]
+        self.in_task = True
         run_team(1)
         odd = [part.copy() for part in watched]
         for part, old in zip(watched, before):
             part[:] = old
         run_team(0)
+        self.in_task = False
         for part, old, new in zip(watched, before, odd):
             changed = new != old
             self.races += (changed & (part != old)).any()
@@ -146,8 +153,14 @@ class GuardedRun:
 
     def __call__(self, arguments):
         kernel = self.kernel
-        inputs = [self.read_only(np.asarray(x, t.dtype)) for x, t in zip(arguments, kernel.params)]
-        results = [self.rubbish(t.size * t.dtype.itemsize) for t in kernel.results]
+        given = conformed(kernel, arguments)
+        inputs = list(map(self.read_only, given))
+        results = [
+            np.zeros(abi.SLOT_BYTES, np.uint8)
+            if kernel.takes_slot(t)
+            else self.rubbish(sized(t, given).size * t.dtype.itemsize)
+            for t in kernel.results
+        ]
         self.shared = list(results)
         arena = self.new_arena()
         llvm = kernel.llvm.replace("@kernel(", "@unguarded(") + _IN_OUR_ARENA
@@ -158,7 +171,14 @@ class GuardedRun:
         code.constants = [self.read_only(x) for x in code.constants]
         code.run_at([x.ctypes.data for x in inputs + results])
         assert not self.races, "two threads write one entry"
-        return [x.view(t.dtype).reshape(t.shape).copy() for x, t in zip(results, kernel.results)]
+        parts = [
+            self.grown.get(x.ctypes.data, x[:0]) if kernel.takes_slot(t) else x
+            for x, t in zip(results, kernel.results)
+        ]
+        flat = [x.view(t.dtype) for x, t in zip(parts, kernel.results)]
+        lengths = given + [x[0] if x.size else 0 for x in flat]
+        shaped = [x.reshape(sized(t, lengths).shape).copy() for x, t in zip(flat, kernel.results)]
+        return shaped[: len(shaped) - kernel.found_lengths]
 
 
 def run_guarded(function, arguments):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from gradfuse.base.types import DTYPES, FLAG, FLOAT64, Type
+from gradfuse.base.types import DTYPES, FLAG, FLOAT64, INT64, Type
 from gradfuse.ir import linalg
 from gradfuse.ir.sorting import ArgSort
 from gradfuse.lowering.codegen.routines.choose import routine_for
@@ -18,7 +18,8 @@ from tests.helpers.routines import fenced, linked
 def native(op, *types):
     """A function that runs the op's routine with a fence after every buffer."""
     routine, results, module = routine_for(op, types, host()), op.infer(types, ()), Module(host())
-    count = len(types) + len(results) + 1
+    rooms = (Type(INT64, routine.room),) if routine.room else ()
+    count = len(types + results + rooms) + 1
 
     def body(fn, *pointers):
         return fn.convert("zext", routine.emit(fn, pointers[:-1], pointers[-1]) or constant("i1", 0), "i64")
@@ -29,7 +30,8 @@ def native(op, *types):
 
     def run(*operands):
         arrays = [
-            fenced(x.size * x.dtype.itemsize, True).view(x.dtype).reshape(x.shape) for x in types + results
+            fenced(x.size * x.dtype.itemsize, True).view(x.dtype).reshape(x.shape)
+            for x in types + results + rooms
         ]
         for array, operand in zip(arrays, operands):
             array[...] = operand
@@ -38,7 +40,7 @@ def native(op, *types):
         assert not function(*(x.ctypes.data for x in [*arrays, scratch])), "reported a lack of memory"
         for array, operand in zip(arrays, operands):
             np.testing.assert_array_equal(array, operand)
-        return arrays[len(types) :]
+        return arrays[len(types) : len(types + results)]
 
     return run
 
