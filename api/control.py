@@ -10,8 +10,10 @@ import numpy as np
 from .base.errors import ErrorCode
 from .base.forms import Form, Static
 from .tracing.capture import hooks
-from .tracing.capture.control import rows
-from .tracing.core.operands import shape_of, static
+from .tracing.capture.control.list_arrays import column
+from .tracing.capture.control.sequences import MAKERS
+from .tracing.core.operands import shape_of
+from .tracing.core.sizes import integer, require
 from .tracing.core.trace import refusal, thread
 from .tracing.core.traced import substitute
 from .tracing.core.trees import flatten, leaf_forms, map_tips, unflatten
@@ -58,14 +60,14 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any = None
     array([0., 1., 3.])
     """
     form, inputs = flattened(xs)
-    sizes = {shape_of(x)[:1] for x in inputs} | (
-        {(static(length, "length"),)} if length is not None else set()
-    )
-    if len(sizes) != 1 or min(sizes) < (1,):
-        message = (
-            f"scan needs one number of steps, at least 1, and was given the leading extents {sorted(sizes)}"
-        )
-        raise refusal(ErrorCode.SHAPE_MISMATCH, message, "pass arrays of one length, or `length`")
+    sizes = [(*shape_of(x), 0)[0] for x in inputs] + ([] if length is None else [integer(length)])
+    message = "scan needs one number of steps, at least 1, and was given the leading extents {}"
+    for size in sizes or [0]:
+        if (is_usable := (size > 0) & (size == [*sizes, 0][0])) is False:
+            raise refusal(
+                ErrorCode.SHAPE_MISMATCH, message.format(sizes), "pass arrays of one length, or `length`"
+            )
+        require(is_usable, ValueError, message, size)
     outputs: list[tuple[Any, ...]] = []
     seen = _Seen()
 
@@ -77,14 +79,14 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any = None
         seen.note(flatten(y, leaves))
         outputs.append(tuple(leaves))
 
-    ((count,),) = sizes
+    count = sizes[0]
     if thread.trace is None:
         for index in range(count):
             trip(index)
         stacks = [np.stack(column) for column in zip(*outputs)]
     else:
-        hooks.for_loop(range(count), trip, None)
-        stacks = [rows.column(outputs, k) for k in range(len(leaf_forms(seen.form)))]
+        hooks.for_loop(MAKERS[id(range)](count), trip, None)
+        stacks = [column(outputs, k) for k in range(len(leaf_forms(seen.form)))]
     return _usable(state), unflatten(seen.form, iter(stacks))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base.types import FLAG, FLOAT64, Array, DType, Shape, Type
+from ..base.types import FLAG, FLOAT64, Array, DType, Extent, Length, Shape, Type
 from .ops import CoreOp
 from .program import require
 
@@ -29,7 +29,7 @@ class MatrixOp(CoreOp):
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         raise NotImplementedError
 
-    def order(self, a: Shape, *right_sides: Shape) -> int:
+    def order(self, a: Shape, *right_sides: Shape) -> Extent:
         """The extent of a square matrix, whose right sides have as many rows."""
         require(all(shape[0] == a[1] for shape in (a, *right_sides)), self, a, *right_sides)
         return a[0]
@@ -54,7 +54,12 @@ class MatrixOp(CoreOp):
         return *results, failed
 
 
-def _real(*shape: int) -> Type:
+def is_wide(rows: Extent, columns: Extent) -> bool:
+    """Whether there are fewer rows than columns. A run-time length is trusted to be the longer side."""
+    return type(rows) is not Length and (type(columns) is Length or rows < columns)
+
+
+def _real(*shape: Extent) -> Type:
     return Type(FLOAT64, shape)
 
 
@@ -173,7 +178,7 @@ class Svd(MatrixOp):
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         ((m, n),) = shapes
-        k = min(m, n)
+        k = m if is_wide(m, n) else n
         u, vh = (_real(m, m), _real(n, n)) if self.full else (_real(m, k), _real(k, n))
         return (u, _real(k), vh, FLAG) if self.vectors else (_real(k), FLAG)
 
@@ -197,7 +202,7 @@ class Qr(MatrixOp):
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         ((m, n),) = shapes
-        k = m if self.full else min(m, n)
+        k = m if self.full or is_wide(m, n) else n
         return _real(m, k), _real(k, n)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:

@@ -302,7 +302,8 @@ class CoreOp(Op):
 class Check(Op):
     """(failed, *details), all of one shape: raises `error(*details)` at an entry where `failed` is true.
 
-    The details come back as results. Reading through them ties a use, such as an index, to its check.
+    Nothing runs before a check of scalars that precedes it. Otherwise a use, such as an index array, is tied
+    to its check by reading through the details, which come back as results.
     """
 
     error: Callable[..., BaseException]  # takes NumPy scalars; equal errors should compare equal

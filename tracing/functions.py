@@ -13,13 +13,13 @@ import numpy as np
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..base.forms import Form, Interface, Items, Kind, Leaf, Static
-from ..base.types import Array
+from ..base.types import Array, most
 from ..ir.builder import Builder
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
 from .capture.state.snapshots import reachable
 from .core.decisions import Decision, Restart
-from .core.operands import value_of
+from .core.operands import extents_of, value_of
 from .core.storage import Cell, Layout, View, undo
 from .core.trace import Scope, Trace, current, here, refusal, thread
 from .core.traced import TracedArray, cannot_write, wrap
@@ -110,7 +110,7 @@ def _trace_call(
 ) -> TracedCall:
     """`axes` is None for the root of a trace."""
     trace, leaves = current(), list(arguments.leaves)
-    with trace.inside(Scope()) as scope:
+    with trace.apart(), trace.inside(Scope()) as scope:
         try:
             for (position, leaf), param in zip(varied.items(), params):
                 trace.examples[param] = leaves[position], (axes or {}).get(position)
@@ -148,10 +148,10 @@ def _trace_call(
     written = copied + [TracedArray(Kind.ARRAY, cell) for cell in shared]
     inner = Block(tuple(params), tuple(scope.stmts), tuple(results))
     _require_uncaptured(copied, function, arguments, inner.captures, at)
-    closed = Block((*params, *inner.captures), inner.stmts, inner.results)
+    closed = inner.closed()
     trace.at = here()
     sources = [arguments.leaves[k] for k in varied]
-    return TracedCall(closed, sources, inner.captures, result, written, changed, at)
+    return TracedCall(closed, sources, closed.params[len(params) :], result, written, changed, at)
 
 
 def _lay_out(cell: Cell, x: Any, axis: int) -> None:
@@ -163,7 +163,7 @@ def _lay_out(cell: Cell, x: Any, axis: int) -> None:
         cell.layout = Layout.of(x)
     else:
         return
-    if math.prod(x.shape[:axis]) > 1:
+    if math.prod(map(most, extents_of(x)[:axis])) > 1:
         cell.layout = max(cell.layout, Layout.GAPPED)
 
 

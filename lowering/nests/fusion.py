@@ -24,6 +24,7 @@ from ...ir.elementwise import Elementwise
 from ..dependence import Sharing, sharing
 from ..loops import (
     READ,
+    STATUS,
     Access,
     Apply,
     Axis,
@@ -31,6 +32,7 @@ from ..loops import (
     Branch,
     Buffer,
     Expr,
+    Fail,
     For,
     Index,
     Literal,
@@ -78,6 +80,7 @@ class _Group:
     members: tuple[int, ...]  # positions of nests
     choices: list[_Choice]  # best first
     touched: dict[Buffer, tuple[bool, int]]  # whether written, and the bytes moved
+    is_check: bool = False  # of scalars, such as lengths; all that follows may rely on it
 
     def join(self, other: _Group) -> _Group | None:
         joined = (a.join(b) for a in self.choices for b in other.choices)
@@ -194,7 +197,8 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
             if _is_side(axis, nest):  # the matrix of the other two sides is visited again for each tile
                 penalty = axis.extent / _TILE_SIZES.stop * min(moved for _, moved in touched.values())
             choices.append(_Choice(axis.length, (axis,), shared, penalty))
-    return _Group((position,), sorted(choices, key=lambda choice: choice.penalty), touched)
+    is_check = not nest.axes and STATUS in touched and isinstance(nest.steps[0], Fail | Branch)
+    return _Group((position,), sorted(choices, key=lambda choice: choice.penalty), touched, is_check)
 
 
 def _scatter(access: Access, axis: Axis, nest: Nest) -> float:
@@ -218,7 +222,10 @@ class _Merger:
         history: defaultdict[Buffer, list[int]] = defaultdict(list)  # the last writer, then later readers
         needs: list[set[int]] = [set() for _ in groups]
         last_of_extent: dict[Extent, int] = {}
+        last_check: list[int] = []
         for k, group in enumerate(groups):
+            needs[k].update(last_check)
+            last_check = [k] if group.is_check else last_check
             for buffer, (written, moved) in group.touched.items():
                 earlier = history[buffer]
                 writer = earlier[:1] if earlier and groups[earlier[0]].touched[buffer][0] else []

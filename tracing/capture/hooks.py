@@ -22,11 +22,12 @@ from .control import rows
 from .control.branches import BREAK, CONTINUE, Exit, Flag, branch, choose, leave, negation, proceed
 from .control.loops import for_loop, while_loop
 from .control.raising import Catching, raised, swallowing
+from .control.rows import write_out
 from .control.sequences import MAKERS, Indexed, plain
 from .python.attributes import Attributes
 from .python.calls import call
 from .python.folds import collect, fold
-from .python.items import Operands, Subscripts
+from .python.items import Subscripts
 from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
 from .python.watching import require_unadvanced
 from .state.access import keyed, load, shown, special
@@ -41,7 +42,6 @@ __all__ = [
     "CONTINUE",
     "Attributes",
     "Catching",
-    "Operands",
     "Subscripts",
     "binary",
     "both",
@@ -68,13 +68,9 @@ __all__ = [
     "truth",
     "unary",
     "while_loop",
+    "write_out",
 ]
 
-_READERS = {  # how many leading arguments each only reads; a later one may be its `out`
-    **dict.fromkeys(map(id, [np.sum, np.mean, np.prod, np.max, np.min, np.std, np.var, np.linalg.norm]), 1),
-    **dict.fromkeys(map(id, [np.abs, np.exp, np.log, np.square, np.sqrt, np.sin, np.cos, np.tanh]), 1),
-    **dict.fromkeys(map(id, [np.dot, np.maximum, np.minimum]), 2),
-}
 OURS = (Restart, TransformError)  # no handler of the user's may catch these
 Anything = BaseException  # what a bare `except` catches, whatever the user has bound that name to
 key = np.s_  # `key[1:2, 0]` is the key as a value
@@ -92,11 +88,6 @@ def sequence(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_own_iterator and not any(map(is_iterator, args)):
         return Indexed(None, plain, lambda: result)  # nothing can tell how far it was advanced
     return result
-
-
-def argument(x: Any, callee: Any, position: int) -> Subscripts:
-    """The items of x, for a slice of it that is passed to a function."""
-    return (Operands if position < _READERS.get(id(callee), 0) else Subscripts)(x)
 
 
 def mapping(function: Any, /, *args: Any) -> Callable[[Callable[[Any], Any]], Exit | None]:
@@ -167,7 +158,7 @@ def matched(subject: Any, by_identity: bool) -> Any:
 
 def unpacked(x: Any, depth: int) -> Any:
     """What is assigned to several targets, or to a nested one."""
-    rows.write_out(x, depth)
+    write_out(x, depth)
     for part in _nested(x, depth):
         require_unadvanced(part)
         Exposure([part])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...base.errors import Location
+from ...base.errors import ErrorCode, Location, TransformError
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,27 @@ class Unroll(Decision):
 
 
 class FixCount(Decision):
-    what = "specialise on the trip count of the loop"
+    what = "specialise on how many items are appended by the loop"
 
 
-class CarryTail(Decision):
-    what = "carry more of the last items of the lists that grow in the loop"
+class Generalise(Decision):
+    """See Note [Expected lengths]."""
+
+    what = "allow for a slice that is cut short, or a run-time length of 1 that is stretched,"
+
+
+class Misjudged(TransformError):
+    """Raised by a running program. The call makes the decision, and starts over."""
+
+    decision: Generalise
+
+    @staticmethod
+    def of(site: Location) -> Misjudged:
+        message, hint = "a length is not what tracing expected", "call the function itself"
+        error = Exception.__new__(Misjudged)
+        TransformError.__init__(error, ErrorCode.DYNAMIC_SHAPE, message, site, hint)
+        error.decision = Generalise(site)
+        return error
 
 
 class Restart(BaseException):

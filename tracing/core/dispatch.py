@@ -2,6 +2,11 @@
 
 The call goes to the first of these that applies: what the user registered for the callee, a stand-in that
 intercepts it, the callee itself if every argument is a constant, and the library. Any other is refused.
+
+Note [Cases]
+A library function may ask about run-time lengths as it would about plain ones: `if not a.size: raise ...`. It
+is then traced again for each answer, in the arms of a branch. An arm that raises becomes a check. So such a
+function is right for every length, though the common ones avoid asking, which costs a copy of the result.
 """
 
 from __future__ import annotations
@@ -9,20 +14,25 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from ...base.errors import MismatchError, TransformError
 from ...base.forms import Kind
+from ...base.types import is_static
 from ...ir.program import Const
 from . import boundaries
+from .known import token
+from .operands import extents_of, fits, value_of
 from .registry import implementation_of, name_of, unsupported
+from .sizes import matched
 from .storage import Layout, Stale
-from .trace import here, thread
-from .traced import Traced, TracedArray, is_plain_array, stand_ins, substitute, wrap
+from .trace import current, here, thread
+from .traced import Traced, TracedArray, Undecided, is_plain_array, stand_ins, substitute, wrap
 
-_TAKING_SIZES = (np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices, np.triu_indices, np.tril_indices)
 _ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
 _OF_LAYOUT = (np.ndarray.strides, np.ndarray.flags)
 _OF_OVERLAP = (np.shares_memory, np.may_share_memory)
@@ -44,16 +54,15 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if implementation is None:
         if callee in _OF_MEMORY:
             _require_same_memory(callee, traced)
-        if callee in _TAKING_SIZES:
-            args = substitute(args, lambda x: operator.index(x) if type(x) is Traced else x)
-            traced = [x for x in traced if type(x) is not Traced]
         if any(x.known() is None for x in traced):
             return boundaries.opaque_call(callee, args, kwargs)
         return run_plainly(callee, args, kwargs)
     try:
         if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
             return run_plainly(callee, args, kwargs, implementation)
-        result = _run(callee, implementation, args, kwargs)
+        run = partial(_run, callee, implementation, args, kwargs)
+        has_lengths = thread.trace and thread.trace.lengths and not all(is_static(x.extents) for x in traced)
+        result = _by_cases(run, traced, args) if has_lengths and not _calls_back(args, kwargs) else run()
     except (TypeError, ValueError) as error:
         if thread.trace:
             thread.trace.misuse = error  # under a traced branch, it is raised only if the branch is taken
@@ -63,6 +72,35 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if all(x.cell is not result.cell for x in arrays):  # it inherits its layout, however we made it
             result.cell.inherit(result.cell.layout < Layout.UNKNOWN and all(x.is_c_ordered for x in arrays))
     return result
+
+
+def _calls_back(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """The user's code must run only once."""
+    given = [item for x in (*args, *kwargs.values()) for item in (x if type(x) in (list, tuple) else [x])]
+    return any(callable(x) and not isinstance(x, type | np.ufunc) for x in given)
+
+
+def _by_cases(run: Callable[[], Any], traced: list[Traced], roots: Any, answer: Any = ()) -> Any:
+    """See Note [Cases]."""
+    trace, held = current(), [x.cell.contents for x in traced]
+    outer, failure = trace.answers, trace.failure
+    trace.answers = {**(outer or {}), **dict(answer)}
+    try:
+        return run()
+    except Undecided as question:
+        flag = question.args[0]
+        if any(x.cell.contents is not contents for x, contents in zip(traced, held)):
+            raise unsupported("this write to an array of run-time length") from None
+        arms = (partial(_by_cases, run, traced, roots, [(token(flag.read()), x)]) for x in (True, False))
+        return trace.either(wrap(trace.cast(flag.read(), np.dtype(bool)), Kind.PYTHON), *arms, roots)
+    except Exception as error:
+        if answer and isinstance(error, MismatchError):
+            trace.failure = failure
+            error = ValueError(error.message)
+        trace.misuse = trace.misuse if isinstance(error, TransformError) else error
+        raise error
+    finally:
+        trace.answers = outer
 
 
 def call_method(member: Any, *args: Any, **kwargs: Any) -> Any:
@@ -124,8 +162,11 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind", broadcasts: bool 
         return result
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(f"Cannot cast output from {result.dtype!r} to {out.dtype!r} by the rule {casting!r}")
-    if len(result.shape) > len(out.shape) if broadcasts else result.shape != out.shape:
-        raise ValueError(f"the output has shape {out.shape}, and the result {result.shape}")
+    ours, theirs = extents_of(result), extents_of(out)
+    if len(ours) > len(theirs) if broadcasts else not fits(ours, theirs):
+        raise ValueError(f"the output has shape {theirs}, and the result {ours}")
+    if not broadcasts and ours != theirs:
+        result = wrap(matched("out", value_of(result), theirs))
     dispatch(operator.setitem, (out, ..., result), {})
     return out
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from ...base.errors import Location
 from ...base.types import INDEX, Array
@@ -13,26 +13,35 @@ from ...ir.dataflow import Graph, upstream
 from ...ir.elementwise import Elementwise
 from ...ir.interpreter import interpret
 from ...ir.ops import Callback, Check, Loop
-from ...ir.program import Block, Const, Stmt, Value, Var, number_in
+from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
 from .trace import current
 
 _MOST_COUNTED = 1 << 20
-_SumOfProducts: TypeAlias = "Counter[tuple[Value, ...]]"  # the coefficient of each product of variables
+_SMALL = 1 << 14  # the most entries of a constant that is compared by its contents
+SumOfProducts: TypeAlias = "Counter[tuple[int, ...]]"  # the coefficient of each product of tokens
+T = TypeVar("T")
 
 
 def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
     """Compute a value that follows from constants and Python number arguments, and pin those arguments.
 
     Only with `floats` may float arguments be pinned: they seldom repeat, so each call would trace again.
+    With `unroll`, the trace starts over if a decision might make the value known.
     """
     trace = current()
     stmts: dict[Stmt, None] = {}
     inputs: dict[Var, None] = {}
     counting: set[Location] = set()  # loops that carry an integer, which unrolling may make a constant
-    pending: list[tuple[Value, bool]] = [(value, False)]
+    remedies = []
+    pending: list[tuple[Value, bool]] = [(var, False) for var in (value, *lengths_of([value]))]
     while pending:
         var, ready = pending.pop()
         stmt = trace.definitions.get(var)
+        is_data = var in trace.unknowable or (not stmt and type(var) is Var and var not in trace.numbers)
+        if is_data and not unroll:
+            trace.unknowable.add(value)
+            return None
+        remedies += [trace.remedies[var]] if var in trace.remedies else []
         if stmt is None:
             inputs.update({var: None} if isinstance(var, Var) else {})
         elif ready:
@@ -42,6 +51,7 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
                 counting.add(stmt.at)
             pending += [(var, True), *((read, False) for read in stmt.reads)]
     if not all(var in trace.numbers and (floats or not var.type.is_float) for var in inputs):
+        trace.retry_with(*remedies if unroll else ())
         trace.retry_without(*counting if unroll else ())
         return None
     trace.pinned.update(inputs)
@@ -74,10 +84,12 @@ def count_trips(count: Value, carries: Sequence[Value], body: Block, floats: boo
     return 0 if known is None or known == _MOST_COUNTED else int(known)
 
 
-def last_carry(count: Const, carries: Sequence[Value], body: Block, stoppable: bool) -> Array | None:
+def last_carry(count: Value, carries: Sequence[Value], body: Block, stoppable: bool) -> Array | None:
     """What a loop leaves in the carry that comes last, if that follows from what tracing can know."""
     needed = [body.params[-1], *body.params[1 : 1 + stoppable]]
-    return evaluate(_sliced(count, carries, body, needed, stoppable)[-1], floats=False, unroll=False)
+    trips, *_, last = _sliced(count, carries, body, needed, stoppable)
+    made = evaluate(trips, floats=True, unroll=False)
+    return None if made is None or made == _MOST_COUNTED else evaluate(last, floats=True, unroll=False)
 
 
 def _overflow_checks(stmts: Sequence[Stmt]) -> list[Stmt]:
@@ -121,36 +133,55 @@ def bounds_here(value: Value) -> tuple[int, int]:
     return low, high
 
 
-def same(a: Value, b: Value) -> bool:
-    """Whether two values are computed alike, as the masks of `x[x > 0] * y[x > 0]` are."""
-    definitions, pending, seen = current().definitions, [(a, b)], set()
+def token(value: Value) -> int:
+    """A number that values share if they are computed alike, as the masks of `x[x > 0] * y[x > 0]` are."""
+    trace, pending = current(), [value]
+    tokens = trace.tokens
     while pending:
-        a, b = pair = pending.pop()
-        if a is b or pair in seen:
+        x, spelling = _unchecked(pending[-1]), None
+        stmt = trace.definitions.get(x)
+        if x in tokens:
+            tokens[pending.pop()] = tokens[x]
             continue
-        seen.add(pair)
-        if isinstance(a, Const) and isinstance(b, Const):
-            if a.type != b.type or a.data.tobytes() != b.data.tobytes():
-                return False
-            continue
-        ours, theirs = definitions.get(a), definitions.get(b)
-        if not ours or not theirs or ours.op != theirs.op or ours.regions or type(ours.op) is Callback:
-            return False
-        if ours.results.index(a) != theirs.results.index(b):
-            return False
-        pending += zip(ours.operands, theirs.operands)
-    return True
+        if isinstance(x, Const):
+            spelling = (x.type, x.data.tobytes()) if x.data.size <= _SMALL else None
+        elif stmt and not stmt.regions and type(stmt.op) is not Callback:
+            if waiting := [operand for operand in stmt.operands if operand not in tokens]:
+                pending += waiting
+                continue
+            spelling = stmt.op, stmt.results.index(x), *(tokens[operand] for operand in stmt.operands)
+        tokens[x] = tokens.setdefault(spelling or x, len(tokens))
+    return tokens[value]
+
+
+def _unchecked(value: Value) -> Value:
+    while (stmt := current().definitions.get(value)) and type(stmt.op) is Check:
+        value = stmt.operands[1 + stmt.results.index(value)]
+    return value
+
+
+def once(key: Hashable, make: Callable[[], T]) -> T:
+    """What `make` gave for this key, for as long as that can be used. So equal lengths get one name."""
+    trace = current()
+    if key in trace.made:
+        result, scope, count, last = trace.made[key]
+        if scope.open and scope.stmts[count - 1 : count] == last:  # a failed attempt takes statements back
+            return result  # type: ignore[no-any-return]
+    made = make()
+    if trace.stmts is trace.scope.stmts:
+        trace.made[key] = made, trace.scope, len(trace.stmts), trace.stmts[-1:]
+    return made
 
 
 def distance(start: Value, stop: Value, specialise: bool = True) -> int | None:
     """`stop - start` if it can be known although neither can, as for `i` and `i + k`."""
-    met: list[Value] = []
-    difference = _expanded(stop, 8, met)
-    difference.subtract(_expanded(start, 8, met))
+    met: dict[int, Value] = {}
+    difference = expanded(stop, met)
+    difference.subtract(expanded(start, met))
     total = 0
     for factors, term in difference.items():
         for factor in factors if term else ():
-            known = evaluate(factor, floats=True) if specialise else None
+            known = evaluate(met[factor], floats=True, unroll=False) if specialise else None
             if known is None:
                 return None
             term *= int(known)
@@ -158,21 +189,21 @@ def distance(start: Value, stop: Value, specialise: bool = True) -> int | None:
     return total
 
 
-def _expanded(value: Value, depth: int, met: list[Value]) -> _SumOfProducts:
-    """`met` collects the variables, so that `at[i]` is one variable however often it is read."""
+def expanded(value: Value, met: dict[int, Value], depth: int = 8) -> SumOfProducts:
+    """An integer as a polynomial, apart from wrapping. `met` collects a variable for each token."""
     if number_in(value) is not None:
         return Counter({(): number_in(value)})
-    stmt = current().definitions.get(value)
+    stmt = current().definitions.get(_unchecked(value))
     name = stmt.op.name if stmt and isinstance(stmt.op, Elementwise) else None
     if stmt is None or not depth or name not in ("add", "subtract", "multiply"):
-        met.append(value)
-        return Counter({(next(other for other in met if same(other, value)),): 1})
-    left, right = (_expanded(operand, depth - 1, met) for operand in stmt.operands)
+        met.setdefault(token(value), value)
+        return Counter({(token(value),): 1})
+    left, right = (expanded(operand, met, depth - 1) for operand in stmt.operands)
     if name != "multiply":
         (left.update if name == "add" else left.subtract)(right)
         return left
-    product: _SumOfProducts = Counter()
+    product: SumOfProducts = Counter()
     for ours, a in left.items():
         for theirs, b in right.items():
-            product[tuple(sorted(ours + theirs, key=id))] += a * b
+            product[tuple(sorted(ours + theirs))] += a * b
     return product

@@ -17,10 +17,11 @@ import numpy as np
 
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Kind
-from ...base.types import BOOL, INT64, DType, Shape, Type, broadcast_shapes
+from ...base.types import BOOL, INT64, DType, Shape, Type, is_static
 from ...ir.program import Const, Value
 from ...ir.window import Coordinate, Window
 from . import storage
+from .sizes import Size, bounds, common_shape, extents, matched, may_equal, spread
 from .storage import Layout, Reshaped, View
 from .trace import Raises, current, here, refusal
 from .traced import PYTHON_TYPES, StandIn, Traced, TracedArray, is_python_number, stand_ins, wrap
@@ -82,19 +83,25 @@ def _check_fits(value: Value, dtype: DType) -> None:
         trace.check(trace.apply("less", limits.max, value), error, value)
 
 
+def fits(ours: Shape, theirs: Shape) -> bool:
+    """Whether two shapes of extents are equal, or may be at run time."""
+    return ours == theirs or (len(ours) == len(theirs) and all(map(may_equal, ours, theirs)))
+
+
 def stacked(rows: Sequence[Value]) -> Value:
     """Values of one type, along a new first axis."""
     dtype, shape = rows[0].type
-    if any(row.type.shape != shape for row in rows):
+    if not all(fits(row.type.shape, shape) for row in rows):
         shapes = ", ".join(dict.fromkeys(str(row.type.shape) for row in rows))
         raise refusal(
             ErrorCode.SHAPE_MISMATCH, f"array<{dtype}>: rows of shapes {shapes}", "give all one shape"
         )
-    whole = Type(dtype, (len(rows), *shape))
-    known = [row.array if isinstance(row, Const) else np.zeros(shape, dtype) for row in rows]
-    result: Value = Const(whole, known if any(isinstance(row, Const) for row in rows) else 0)
+    rows, whole = [matched("array", row, shape) for row in rows], Type(dtype, (len(rows), *shape))
+    known = {k: row.array for k, row in enumerate(rows) if isinstance(row, Const) and whole.is_static}
+    blank = np.zeros(shape, dtype) if known else 0
+    result: Value = Const(whole, [known.get(k, blank) for k in range(len(rows))] if known else 0)
     for position, row in enumerate(rows):
-        if not isinstance(row, Const):
+        if position not in known:
             result = current().write(result, Window.row(whole.shape, at=Coordinate(position)), row)
     return result
 
@@ -116,6 +123,13 @@ def shape_of(x: Any) -> Shape:
     if isinstance(x, list | tuple) and stand_ins(x, []):
         return (len(x), *shape_of(x[0]))
     return tuple(x.shape if isinstance(x, StandIn) else np.shape(x))
+
+
+def extents_of(x: Any) -> Shape:
+    """See Note [Sizes]."""
+    if isinstance(x, list | tuple) and stand_ins(x, []):
+        return (len(x), *extents_of(x[0]))
+    return x.extents if isinstance(x, Traced) else extents(shape_of(x))
 
 
 def promoted(*operands: Any) -> DType:
@@ -146,22 +160,25 @@ def broadcast_together(name: str, values: Sequence[Value]) -> list[Value]:
     if len(shapes) == 1:
         return list(values)
     try:
-        shape = broadcast_shapes(*shapes)
+        shape = common_shape(*(value.type.shape for value in values))
     except ValueError:
         hint = "counted from the last axis, extents must be equal or 1"
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, [value.type for value in values], hint) from None
-    return [current().broadcast(value, shape) for value in values]
+    return [spread(value, shape) for value in values]
 
 
 def stretched(name: str, value: Value, shape: Shape) -> Value:
     """Broadcast to a destination's shape, dropping spare leading unit axes as assignment does."""
-    own = value.type.shape
-    while len(own) > len(shape) and own[0] == 1:
-        own = own[1:]
-    if len(own) > len(shape) or any(n not in (1, m) for n, m in zip(reversed(own), reversed(shape))):
+    shape, spare = extents(shape), max(value.type.rank - len(shape), 0)
+    own = value.type.shape[spare:]
+    if not (fits(value.type.shape[:spare], (1,) * spare) and can_stretch(own, shape)):
         types = [Type(value.type.dtype, shape), value.type]
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, types, "the value must broadcast to its destination")
-    return current().broadcast(current().reshape(value, own), shape)
+    return spread(current().reshape(matched(name, value, (1,) * spare + own), own), shape)
+
+
+def can_stretch(own: Shape, shape: Shape) -> bool:
+    return len(own) <= len(shape) and all(n == 1 or may_equal(n, m) for n, m in zip(own[::-1], shape[::-1]))
 
 
 def static(x: Any, what: str) -> Any:
@@ -206,20 +223,24 @@ def view(x: Any, window: Window, *indices: Value, read_only: bool = False) -> Tr
 def reshaped(x: Any, shape: Shape) -> TracedArray:
     """The same entries in C order: a view where NumPy gives one, else a copy."""
     array: TracedArray = as_array(x)
-    old, new = ([axis for axis, n in enumerate(s) if n != 1] for s in (array.shape, shape))
-    if [array.shape[axis] for axis in old] == [shape[axis] for axis in new]:
+    own, shape = array.extents, extents(shape)
+    old, new = ([axis for axis, n in enumerate(s) if n != 1] for s in (own, shape))
+    if [own[axis] for axis in old] == [shape[axis] for axis in new]:
         places = dict(zip(old, new))
-        return view(array, Window.spread(array.shape, shape, [places.get(k, 0) for k in range(array.ndim)]))
+        return view(array, Window.spread(own, shape, [places.get(k, 0) for k in range(array.ndim)]))
+    if not is_static(own + shape):
+        return view_or_copy(array, shape, array.is_packed)
     is_view = storage.strides(array.cell.type.shape, (*array.path, Reshaped(shape))) is not None
     return view_or_copy(array, shape, is_view)
 
 
 def view_or_copy(array: TracedArray, shape: Shape, is_view: bool, about_gaps: bool = False) -> TracedArray:
     """A reshape, where `is_view` is NumPy's choice for a C-contiguous cell. See Note [Layout guesses]."""
-    cell = array.cell
+    cell, shape, has_entries = array.cell, extents(shape), array.ir_type.size
     is_known = cell.layout < Layout.GAPPED or (cell.type.rank < 2 and not about_gaps)
-    guess = cell.guess(about_gaps) if is_known and array.size else None
-    if (is_known and is_view) or not array.size:
+    is_known &= is_view or is_static(array.extents + shape + cell.type.shape)  # a length may be 1
+    guess = cell.guess(about_gaps) if is_known and has_entries else None
+    if (is_known and is_view) or not has_entries:
         return array.through(Reshaped(shape, frozenset([guess])))
     copy: TracedArray = wrap(current().reshape(array.read(), shape), Kind.ARRAY)
     copy.cell.made_on = guess
@@ -228,28 +249,35 @@ def view_or_copy(array: TracedArray, shape: Shape, is_view: bool, about_gaps: bo
     return copy
 
 
-def checked_index(index: Any, extent: int, axis: int) -> Value:
+def checked_index(index: Any, extent: Size, axis: int, message: str = "") -> Value:
     """Integer positions of any shape as int64 in [0, extent), after a Check that raises IndexError."""
     trace, value = current(), value_of(index)
     if value.type.dtype.kind not in "iu":
         raise IndexError(
             "only integers, slices, ellipsis, None and integer or boolean arrays are valid indices"
         )
-    message = f"index {{}} is out of bounds for axis {axis} with size {extent}"
+    error = Raises(IndexError, message or f"index {{}} is out of bounds for axis {axis} with size {{}}")
     if not value.type.size:
         return trace.cast(value, INT64)
-    low, high = trace.bounds_of(value)
-    if isinstance(value, Const) and not -extent <= low <= high < extent:
-        raise IndexError(message.format(high if high >= extent else low))
+    (low, high), (least, longest) = trace.bounds_of(value), bounds(extent)
+    is_certain = isinstance(value, Const) and value.type.is_static and type(extent) is int
+    if is_certain and not -extent <= low <= high < extent:
+        raise error(high if high >= extent else low, extent)
+    size = trace.broadcast(value_of(extent), value.type.shape)
     if high > np.iinfo(INT64).max and not value.type.rank:  # NumPy wraps these around only in an array
-        (value,) = trace.check(trace.apply("less_equal", extent, value), Raises(IndexError, message), value)
-        high = extent - 1
+        value, _ = trace.check(trace.apply("less_equal", longest, value), error, value, size)
+        high = longest - 1
     value = trace.cast(value, INT64)
-    if low < -extent or high >= extent:
-        beyond = trace.apply("less", value, -extent), trace.apply("less_equal", extent, value)
-        (value,) = trace.check(trace.apply("bitwise_or", *beyond), Raises(IndexError, message), value)
-    if low < 0 or high > np.iinfo(INT64).max:
-        value = trace.select(trace.apply("less", value, 0), trace.apply("add", value, extent), value)
+    may_wrap = low < 0 or high > np.iinfo(INT64).max
+    if low < -least or high >= least:
+        beyond = trace.apply("less_equal", size, value)
+        if may_wrap:
+            beyond = trace.apply(
+                "bitwise_or", trace.apply("less", value, trace.apply("negative", size)), beyond
+            )
+        value, _ = trace.check(beyond, error, value, size)
+    if may_wrap:
+        value = trace.select(trace.apply("less", value, 0), trace.apply("add", value, size), value)
     return value
 
 

@@ -28,7 +28,7 @@ from typing import NamedTuple, TypeAlias
 from weakref import WeakSet
 
 from ...base.errors import ErrorCode, Location
-from ...base.types import Array, Shape
+from ...base.types import Array, Length, Shape, is_static
 from ...ir.program import Value
 from ...ir.window import Window
 from .trace import Scope, control_refusal, current, here, refusal, thread
@@ -205,10 +205,12 @@ def written(value: Value, path: ViewChain, update: Value) -> Value:
 
 def strides(shape: Shape, path: ViewChain) -> list[int] | None:
     """In entries, at the end of a path from an array in C order. None if NumPy would have had to copy."""
-    found = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    found = _packed(shape)
     for step in path:
         if isinstance(step, View):
             found = step.window.strides(found)
+        elif not is_static(shape + step.shape):  # such a step is taken only from packed entries
+            found = _packed(step.shape)
         else:
             # Where the old axes do not run on evenly, a new axis has to begin.
             runs: dict[int, int] = {}  # the entries before each run: its stride
@@ -225,6 +227,12 @@ def strides(shape: Shape, path: ViewChain) -> list[int] | None:
             found = [run and runs[run] * start // run for run, start in zip(begins, starts)][::-1]
         shape = step.shape
     return found
+
+
+def _packed(shape: Shape) -> list[int]:
+    """A run-time length counts as a large number of its own, so that strides compare as they mostly do."""
+    extents = [2**64 + id(n.value) if type(n) is Length else n for n in shape]
+    return [math.prod(extents[axis + 1 :]) for axis in range(len(shape))]
 
 
 def present_scope() -> Scope:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -23,7 +23,7 @@ from ...base.types import Array
 from ...ir.builder import Builder
 from ...ir.intervals import Interval, interval_of
 from ...ir.ops import Callback, Check
-from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
+from ...ir.program import Block, Const, Op, Stmt, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming
 from ..policy.code import Code, code_in
 from .decisions import Decision, Restart, Unroll
@@ -80,6 +80,13 @@ class Trace(Builder):
         self.inlined = 0  # how many of those definitions are copies from other blocks
         self.bounds: dict[Value, Interval] = {}  # where known for an integer
         self.fixed: set[Value] = set()  # see Note [Fixed values]
+        self.lengths: dict[Value, Scope] = {}  # the variables that types name, and where each can be used
+        self.tokens: dict[Hashable, int] = {}  # see `known.token`
+        self.made: dict[Hashable, Any] = {}  # see `known.once`
+        self.unknowable: set[Value] = set()  # some of the values that depend on the contents of arrays
+        self.remedies: dict[Value, Decision] = {}  # what may make a value known
+        self.answers: dict[int, bool] | None = None  # see Note [Cases]
+        self.loops: dict[Value, tuple[Location, Value]] = {}  # the site and count of the open ones, by index
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
         self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
         self.pinned: set[Value] = set()  # those among them whose value the trace has used
@@ -97,7 +104,8 @@ class Trace(Builder):
         if self.handlers and type(op) is Check:
             op = Check(Unhandled(op.error, tuple(self.handlers)))
         results = super().emit(op, *operands, regions=regions)
-        if Var not in map(type, operands) and op.folds and not regions:
+        stmt = self.stmts[-1]
+        if Var not in map(type, operands) and op.folds and not regions and stmt.is_static:
             constants = [x for x in operands if isinstance(x, Const)]
             if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
                 self.stmts.pop()
@@ -105,15 +113,15 @@ class Trace(Builder):
                     folded = op.evaluate(*(x.array for x in constants))
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
-            self.definitions[result] = self.stmts[-1]
-        if self.fixed and not regions and all(map(self.is_fixed, operands)) and type(op) is not Callback:
+            self.definitions[result] = stmt
+        if self.fixed and not regions and all(map(self.is_fixed, stmt.reads)) and type(op) is not Callback:
             self.fixed.update(results)
         if len(self.definitions) > MAX_TRACED:
             self.require_room(0)
         return results
 
     def is_fixed(self, value: object) -> bool:
-        return type(value) is Const or value in self.fixed
+        return self.fixed.issuperset(lengths_of([value])) if type(value) is Const else value in self.fixed
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         self.inlined += len(stmt.results)
@@ -139,6 +147,15 @@ class Trace(Builder):
         return interval_of(value, self.bounds)
 
     @contextmanager
+    def apart(self) -> Iterator[None]:
+        """For a function of its own, which must not pick up what was computed around it."""
+        outer, self.made, self.answers = (self.made, self.answers), {}, None
+        try:
+            yield
+        finally:
+            self.made, self.answers = outer
+
+    @contextmanager
     def inside(self, scope: Scope) -> Iterator[Scope]:
         """Open a scope, or open it again."""
         outer, self.scope, scope.open = self.scope, scope, True
@@ -159,7 +176,11 @@ class Trace(Builder):
         self.retry_with(*map(Unroll, sites))
 
     def describe(self, x: Any, spec: str) -> str:
-        """The text that stands for a traced value. `capture` supplies this method and the next."""
+        """The text that stands for a traced value. `capture` supplies this method and those that follow."""
+        raise NotImplementedError
+
+    def either(self, flag: Any, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Any) -> Any:
+        """`then() if flag else otherwise()`, as a branch."""
         raise NotImplementedError
 
     def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:

@@ -5,8 +5,10 @@ Their operators and NumPy's protocols are in `protocols`, which turns each into 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +16,23 @@ import numpy as np
 
 from ...base.errors import ErrorCode, Location, TransformError
 from ...base.forms import Kind
-from ...base.types import DTYPES, Array, DType, Shape, Type
-from ...ir.program import Const, Value
+from ...base.types import DTYPES, FLOAT64, Array, DType, Extent, Length, Shape, Type, is_static, most
+from ...ir.program import Const, Value, Var
+from ...ir.renaming import value_of_extent
 from . import storage
-from .known import evaluate
+from .known import evaluate, once, token
 from .registry import unsupported
 from .shells import with_items
 from .storage import Cell, Layout, Reshaped, View, ViewChain
-from .trace import control_refusal, escaped, refusal, thread
+from .trace import Raises, control_refusal, current, escaped, refusal, thread
 from .unfollowed import culprit
 
 PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
+MAX_ENTRIES = 2**38  # of an array with run-time lengths; work on one that is never stored must end too
+
+
+class Undecided(BaseException):
+    """A library function asks about run-time lengths. See Note [Cases]."""
 
 
 class StandIn:
@@ -40,7 +48,7 @@ class StandIn:
         raise NotImplementedError
 
     def as_whole(self) -> Any:
-        """An array of static shape with these contents, for a subclass other than Traced."""
+        """An array with these contents, for a subclass other than Traced."""
         return self.intercept(np.asarray, (self,), {})
 
     def unbox(self, box: Any) -> Any:
@@ -91,8 +99,18 @@ class Traced(StandIn):
         return self.cell.type.dtype
 
     @property
-    def shape(self) -> Shape:
+    def extents(self) -> Shape:
+        """The shape as the IR has it. See Note [Sizes]."""
         return self.path[-1].shape if self.path else self.cell.type.shape
+
+    @property
+    def shape(self) -> Shape:
+        extents = self.extents
+        if is_static(extents):
+            return extents
+        if not self.scope.open:
+            raise escaped(self.scope)
+        return tuple(map(size_of, extents))
 
     @shape.setter
     def shape(self, new: Shape) -> None:
@@ -100,10 +118,10 @@ class Traced(StandIn):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.extents)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     @property
@@ -111,12 +129,12 @@ class Traced(StandIn):
         return self.dtype.itemsize
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Any:
         return self.size * self.itemsize
 
     @property
     def ir_type(self) -> Type:
-        return Type(self.dtype, self.shape)
+        return Type(self.dtype, self.extents)
 
     def read(self) -> Value:
         """The present contents."""
@@ -126,9 +144,9 @@ class Traced(StandIn):
 
     @property
     def is_constant(self) -> bool:
-        if type(self.cell.contents) is not Const:
+        if type(self.cell.contents) is not Const or not self.cell.type.is_static or self.cell.type.is_growing:
             return False
-        return not any(isinstance(step, View) and step.indices for step in self.path)
+        return all(is_static(step.shape) and not getattr(step, "indices", ()) for step in self.path)
 
     def constant(self) -> Any:
         """The plain value of a constant, in memory of its own."""
@@ -170,15 +188,20 @@ class Traced(StandIn):
         return getattr(self._needed(ErrorCode.UNSUPPORTED_OP, f"`.{name}`", "use NumPy's functions"), name)
 
     def __bool__(self) -> bool:
+        if thread.trace and thread.trace.answers is not None and not self.ndim and not self.is_constant:
+            answer = thread.trace.answers.get(token(self.read()))
+            if answer is None and (answer := evaluate(self.read(), False, unroll=False)) is None:  # type: ignore[assignment]
+                raise Undecided(self)
+            return bool(answer)
         if self.size != 1:
             return bool(np.empty(self.shape, bool))  # NumPy's own error
         hint = "use np.where, gf.cond or gf.while_loop"
         return bool(self._needed(ErrorCode.CONTROL_FLOW, "this branch", hint))
 
     def __index__(self) -> int:
-        if self.dtype.kind == "f" or self.shape:
+        if self.dtype.kind == "f" or self.ndim:
             raise TypeError(f"'{self.__class__.__name__}' object cannot be interpreted as an integer")
-        hint = "shapes and positions in Python containers must follow from shapes and Python numbers"
+        hint = "here it must follow from Python numbers and from the shapes of the arguments"
         return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
 
     def _converted(self, to: str) -> Any:
@@ -243,6 +266,8 @@ class TracedArray(Traced):
         path = storage.extended(self.path, step)
         if not self.scope.open and not self.is_constant:
             raise escaped(self.scope)
+        if not is_static(step.shape):
+            _admit(step.shape)
         return TracedArray(Kind.ARRAY, self.cell, path, read_only or self.read_only)
 
     def write(self, update: Value) -> None:
@@ -267,7 +292,7 @@ class TracedArray(Traced):
         if self.cell.layout is Layout.UNKNOWN or not self.path:
             return self.cell.layout is not Layout.UNKNOWN
         strides = storage.strides(self.cell.type.shape, self.path) or []
-        moving = [abs(stride) for stride, extent in zip(strides, self.shape) if stride and extent > 1]
+        moving = [abs(stride) for stride, extent in zip(strides, self.extents) if stride and most(extent) > 1]
         return moving == sorted(moving, reverse=True)
 
     @property
@@ -276,11 +301,15 @@ class TracedArray(Traced):
         if not self.path:
             return True
         found = storage.strides(self.cell.type.shape, self.path)
-        packed = storage.strides(self.shape, ()) or []
-        return found is not None and all(n == 1 or s == p for n, s, p in zip(self.shape, found, packed))
+        packed = storage.strides(self.extents, ()) or []
+        return found is not None and all(n == 1 or s == p for n, s, p in zip(self.extents, found, packed))
 
     def __len__(self) -> int:
-        if not self.shape:
+        return operator.index(self.length())
+
+    def length(self) -> Any:
+        """What `len` gives, which Python itself allows only to be a plain int."""
+        if not self.ndim:
             raise TypeError("len() of unsized object")
         return self.shape[0]
 
@@ -295,10 +324,43 @@ def wrap(value: Value, kind: Kind | None = None) -> Any:
     """A new traced value; by default what a ufunc gives, a scalar for rank 0. A constant scalar is plain."""
     kind = Kind.ARRAY if value.type.shape else kind or Kind.SCALAR
     if kind is Kind.ARRAY:
+        if not value.type.is_static:  # a pass may have found some of its lengths
+            shape = tuple(
+                n.value if type(n) is Length and type(n.value) is int else n for n in value.type.shape
+            )
+            value = current().broadcast(value, shape)
+            _admit(shape)
         return TracedArray(kind, Cell(value, storage.present_scope()))
     if isinstance(value, Const):
         return plain(value.data, kind)
     return Traced(kind, Cell(value, storage.present_scope()))
+
+
+def size_of(extent: Extent) -> Any:
+    """An extent as a Python int, which is traced for a run-time length. See Note [Sizes]."""
+    if type(extent) is not Length:
+        return extent
+    if type(extent.value) is Var:
+        low, high = current().bounds_of(extent.value)
+        current().bounds[extent.value] = max(low, 0), min(high, extent.most)
+    return wrap(value_of_extent(extent), Kind.PYTHON)
+
+
+def _admit(shape: Shape) -> None:
+    """Note the lengths of a new array, and raise at run time if it is impossibly large."""
+    trace, lengths = current(), [n for n in shape if type(n) is Length]
+    for n in lengths:
+        if not (n.value in trace.lengths and trace.lengths[n.value].open):
+            trace.lengths[n.value] = trace.scope
+
+    def check() -> None:
+        factors = (trace.cast(value_of_extent(n), FLOAT64) for n in shape)
+        entries = functools.reduce(functools.partial(trace.apply, "multiply"), factors)
+        error = Raises(MemoryError, "Unable to allocate an array of {:.0f} entries")
+        trace.check(trace.apply("less", float(MAX_ENTRIES), entries), error, entries)
+
+    if lengths and math.prod(map(most, shape)) > MAX_ENTRIES:
+        once(("entries", frozenset(Counter(n for n in shape if n != 1).items())), check)
 
 
 def plain(array: Array, kind: Kind) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +15,7 @@ from ...base.types import FLOAT64, INT64, DType, Shape
 from ...ir.program import Const, Value
 from ..core.operands import as_array, axis_of, dtype_of, static, value_of
 from ..core.registry import F, implements, unsupported
+from ..core.sizes import Size, bounds
 from ..core.trace import current
 from ..core.traced import wrap
 
@@ -48,12 +48,12 @@ def dynamic_shape(hint: str) -> Callable[[str], BaseException]:
     return partial(TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint=hint)
 
 
-def bounded(positions: Any, extent: int) -> Any:
+def bounded(positions: Any, extent: Size) -> Any:
     """Record that positions lie in `range(extent)`, so that indexing with them needs no check."""
     value = value_of(positions)
     if not isinstance(value, Const):
         low, high = current().bounds_of(value)
-        current().bounds[value] = (max(low, 0), min(high, extent - 1))
+        current().bounds[value] = (max(low, 0), min(high, bounds(extent)[1] - 1))
     return wrap(value)
 
 
@@ -102,7 +102,7 @@ def in_rows(x: Value, axes: Sequence[int]) -> Value:
     """The axes merged into a new first one."""
     trace, shape = current(), x.type.shape
     others = [axis for axis in range(len(shape)) if axis not in axes]
-    rows = (math.prod(shape[axis] for axis in axes), *(shape[axis] for axis in others))
+    rows = (trace.size_of(tuple(shape[axis] for axis in axes)), *(shape[axis] for axis in others))
     return trace.reshape(trace.transpose(x, [*axes, *others]), rows)
 
 

@@ -68,8 +68,7 @@ class Ranges:
     def learn(self, op: Op, operands: Sequence[Value], results: Sequence[Value]) -> None:
         if isinstance(op, Check):
             for result, detail in zip(results, operands[1:]):
-                # If it became a constant, its uses would no longer wait for the check.
-                if not result.type.is_float and len(set(self.interval(detail))) > 1:
+                if not result.type.is_float:
                     self.intervals[result] = self.interval(detail)
         elif len(results) == 1 and results[0].type.dtype.kind in "iu":
             (result,), form = results, None

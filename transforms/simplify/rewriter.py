@@ -12,9 +12,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ...base.types import is_static
 from ...ir.builder import Builder
 from ...ir.elementwise import Elementwise
-from ...ir.ops import Callback, Read, Write
+from ...ir.ops import Callback, Read, Reshape, Write
 from ...ir.program import Block, Const, Op, Stmt, Value, Var
 from ...ir.window import Window, along
 from .ranges import Ranges
@@ -87,7 +88,7 @@ class Rewriter(Builder):
     def stays_inside(self, op: Op, operands: Sequence[Value]) -> bool:
         """Whether the op touches only entries that exist, whatever guards it."""
         if not isinstance(op, Read | Write):
-            return True
+            return not isinstance(op, Reshape) or is_static(op.shape + operands[0].type.shape)
         window, indices = op.window, iter(operands[len(operands) - op.window.index_count :])
         for coordinate, extent in zip(window.coordinates, operands[0].type.shape):
             if not window.is_static(coordinate, extent):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import CellType
 from typing import Any, NamedTuple, TypeAlias
 
 from ....base.errors import Location
-from ....base.forms import Kind, Leaf, Static
-from ....base.types import FLAG
+from ....base.forms import Kind, Static
+from ....base.types import FLAG, INDEX
 from ....ir.intervals import hull
 from ....ir.ops import If
 from ....ir.program import Block, Const, Value
@@ -19,13 +20,13 @@ from ...core.storage import Cell, Stale
 from ...core.trace import Scope, control_refusal, current, here
 from ...core.traced import Traced, wrap
 from ..state.identity import doubt
-from ..state.markers import ABSENT, UNBOUND, Clash, Gap
+from ..state.markers import ABSENT, UNBOUND, Clash
 from ..state.session import session
 from ..state.snapshots import Ending, Place, Snapshot, put
-from ..state.templates import Template, build, slots
-from .joins import Aliasing, Joiner, read_at, take_apart
+from ..state.templates import Rows, Template, build, common_extent, slots
+from .joins import Aliasing, Joiner, count_of
 from .raising import can_wait, raise_where
-from .sparse_lists import optional_appends
+from .slots import leaves_of, objects_in, read_at, take_apart
 
 MAX_RECURSION = 16
 Flag: TypeAlias = Any  # True, False or a traced Python bool
@@ -162,26 +163,26 @@ def _raise_if(flag: Traced, scope: Scope, site: Location) -> None:
         trace.emit(If(), condition, regions=[Block((), tuple(scope.stmts), ()), Block((), (), ())])
 
 
-def _appends(before: Snapshot, place: Place, endings: Sequence[Ending]) -> list[Any] | None:
-    if type(before.holder(place)) is not list:
+def _appended(joiner: Joiner, place: Place, endings: Sequence[Ending]) -> tuple[Template, list[Any]] | None:
+    """If the arms only append to a list, and not as many plain items: a template for those, and them."""
+    if type(joiner.before.holder(place)) is not list:
         return None
-    return optional_appends(before.value(place), [before.value(place, ending) for ending in endings])
+    old, ends = joiner.before.value(place), [joiner.before.value(place, ending) for ending in endings]
+    if not all(len(new) >= len(old) and all(map(operator.is_, old, new)) for new in ends):
+        return None
+    first, second = added = [new[len(old) :] for new in ends]
+    if len(first) == len(second) and Rows not in map(type, first + second):
+        return None
+    joiner.name = joiner.before.name(place)
+    item = joiner.merged(
+        *map(joiner.of_items, added, endings), reshapes=Rows not in map(type, first + second)
+    )
+    return joiner.listed(tuple, item, common_extent(*map(count_of, added))), added
 
 
-def _maybe(joined: Any, site: Location) -> Gap:
-    """See Note [Sparse lists]."""
-    session().has_rows = True
-    gap = Gap(f"the length of a list depends on the branch at {site}", Unroll(site))
-    if type(joined[0]) is tuple and not any(isinstance(item, Clash) for item in joined[0]):
-        gap.maybe = joined
-    return gap
-
-
-def _template(
-    joiner: Joiner, place: Place, endings: Sequence[Ending], appends: list[Any] | None
-) -> tuple[Template, list[Any]]:
+def _template(joiner: Joiner, place: Place, endings: Sequence[Ending]) -> tuple[Template, list[Any]]:
     """The template for a place, and its value in each arm."""
-    values = appends or [joiner.before.value(place, ending) for ending in endings]
+    values = [joiner.before.value(place, ending) for ending in endings]
     flows = [ending.result if type(ending.result) is Exit else FALL for ending in endings]
     joiner.name, joiner.fresh_conflict = joiner.before.name(place), False
     for value, other, flow in zip(values, values[::-1], flows):
@@ -208,8 +209,8 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     joiner.name = "the result"
     returned = joiner.widen(Static(first.result), second.result, second, first)
     joining = [(returned, [first.result, second.result])]
-    appends = {place: arms for place in places if (arms := _appends(joiner.before, place, endings))}
-    joining += [_template(joiner, place, endings, appends.get(place)) for place in places]
+    appends = {place: found for place in places if (found := _appended(joiner, place, endings))}
+    joining += [appends.get(place) or _template(joiner, place, endings) for place in places]
     forms = [form for template, _ in joining for form in slots(template)]
     leaves: list[list[Any]] = [[], []]
     objects: list[list[Any]] = [[], []]
@@ -232,7 +233,7 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
         trace.fixed.update(x for x, *arms in zip(outputs, *results) if all(map(trace.is_fixed, arms)))
     for cell, held in [*zip(cells, outputs[len(forms) :]), *stale.items()]:
         cell.hold(held)
-    joined = [_joined(flag, form, *values) for form, *values in zip(forms, outputs, *results)]
+    joined = leaves_of([_joined(flag, *values) for values in zip(outputs[: len(forms)], *results)], forms)
     Aliasing(*leaves).impose(joined, joiner.site)
     made: list[Any] = []
     by_key = dict(zip(distinct, joined))
@@ -240,18 +241,26 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     result, *values = [build(template, remaining, made) for template, _ in joining]
     for place, value in zip(places, values):
         if place in appends:
-            value = (*joiner.before.value(place), _maybe(value, joiner.site))
+            session().has_rows = True
+            value = (
+                *joiner.before.value(place),
+                *([Rows.lost(value)] if isinstance(value, Clash) else value),
+            )
         put(joiner.before.holder(place), place.key, value)
-    joiner.watch(made, objects)
+    copied = objects_in([*leaves[0], *leaves[1]])
+    joiner.watch(made, objects, copied)
+    joiner.watch_copied(copied)
     doubt(joined, joiner.site)
     return result
 
 
-def _joined(flag: Traced, form: Leaf, output: Value, first: Value, second: Value) -> Any:
-    trace = current()
-    is_flag = form.type == FLAG
-    if is_flag and isinstance(first, Const) and isinstance(second, Const) and first.data != second.data:
-        output = value_of(flag if first.data else negation(flag))
-    elif form.type.dtype.kind == "i" and not form.type.shape:
+def _joined(flag: Traced, output: Value, first: Value, second: Value) -> Value:
+    """A choice between constant flags or counts depends on nothing else in the branch."""
+    trace, type = current(), output.type
+    if type in (FLAG, INDEX) and isinstance(first, Const) and isinstance(second, Const):
+        if type == FLAG and first.data != second.data:
+            return value_of(flag if first.data else negation(flag))
+        output = trace.select(flag.read(), first, second)
+    if type.dtype.kind == "i" and not type.shape:
         trace.bounds[output] = hull(map(trace.bounds_of, (first, second)))
-    return wrap(output, form.kind)
+    return output

@@ -14,39 +14,49 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
 from ....base.errors import Location
 from ....base.forms import Kind, Leaf, Static
-from ....base.types import FLAG, INDEX, Type
+from ....base.types import INDEX, Type, most
 from ....ir.intervals import index_interval
-from ....ir.ops import Loop
+from ....ir.ops import ENDLESS, Loop
 from ....ir.program import Block, Const, Value, Var
-from ....ir.window import Window
-from ...core.decisions import CarryTail, FixCount, Unroll
+from ...core.decisions import FixCount, Unroll
 from ...core.known import count_trips, last_carry, may_overflow, will_overflow
 from ...core.storage import Cell, Stale
 from ...core.trace import Scope, control_refusal, current
-from ...core.traced import Traced, TracedArray, stand_ins, wrap
+from ...core.traced import MAX_ENTRIES, Traced, TracedArray, stand_ins, wrap
 from ...policy.objects import ATOMS
 from ..state.identity import doubt
-from ..state.markers import Clash, Gap
+from ..state.markers import Clash
 from ..state.session import session
 from ..state.snapshots import UNCHANGED, Ending, Place, Snapshot, put
 from ..state.templates import Conflict, Parts, Rows, Template, build, leaf_form, slots, statics
 from .branches import FALL, Exit
-from .joins import Aliasing, Joiner, read_at, require_unwatched, take_apart, values_of
+from .growth import Growth, last_items
+from .joins import Aliasing, Joiner, count_of, require_unwatched
 from .raising import require_unhandled
-from .rows import has_markers, length, live_length, write_out
-from .sparse_lists import Sparse, optional
+from .slots import (
+    Later,
+    Pile,
+    leaves_of,
+    objects_in,
+    read_at,
+    reopened,
+    slot_type,
+    sources_of,
+    take_apart,
+    values_of,
+)
 
-_TAIL, _LONG_TAIL = 2, 64  # how many of a growing list's last items the body may read, at first and at most
-_MAX_PASSES = 24
+MAX_UNROLLED = 20_000
+_TAIL = 2  # how many of a growing list's last items are carried too, as that is quicker than reading them
+_MAX_PASSES = 26
 _MOST_TRIED = 1000  # trips of a loop that is run while tracing, to see whether its ints overflow
-_MOST_OPTIONAL = 1 << 20  # trips of a loop that keeps a row for each, whether it appends or not
 
 
 class NotYet(Exception):
@@ -57,24 +67,16 @@ class NotYet(Exception):
 class _Pass:
     """One tracing of the body."""
 
-    params: list[Var]
-    leaves: list[Any]  # what the body got for the slots of the templates
-    prefixes: dict[Place, tuple[Any, ...]]  # what it got in each growing list
+    params: list[Var]  # the index, the slots of the templates, and the cells
+    stores: dict[Place, list[Var]]  # the further carries of each growing list
+    leaves: list[Any] = field(default_factory=list)  # what the body got for the slots
+    prefixes: dict[Place, tuple[Any, ...]] = field(default_factory=dict)  # and in each growing list
+    counts: dict[Place, Value] = field(default_factory=dict)  # the items that earlier trips appended
+    given: list[tuple[Any, Any]] = field(default_factory=list)  # the arrays that it got, with their contents
     made: list[Any] = field(default_factory=list)  # the objects that it got
     joined: list[Any] = field(default_factory=list)  # those that its own joins made others of
     ending: Ending = UNCHANGED
-    appended: dict[Place, tuple[Any, ...]] = field(default_factory=dict)
-
-
-def _body(last: _Pass, results: Sequence[Value], buffers: Sequence[Var], first: int) -> Block:
-    """The block of a pass. Its results from `first` on, one for each buffer, go into this trip's row."""
-    trace, scope, stop = current(), last.ending.scope, first + len(buffers)
-    with trace.inside(scope):
-        filled = [
-            trace.write(buffer, Window.row(buffer.type.shape), row, last.params[0])
-            for buffer, row in zip(buffers, results[first:stop])
-        ]
-    return Block((*last.params, *buffers), tuple(scope.stmts), (*results[:first], *results[stop:], *filled))
+    piles: dict[Place, Pile] = field(default_factory=dict)  # what it appended
 
 
 class Rolling:
@@ -87,12 +89,11 @@ class Rolling:
         self, count: Value, trip: Callable[[Traced], Exit], roots: Sequence[Any], site: Location
     ) -> None:
         self.count, self.trip, self.site = count, trip, site
-        self.tail = _LONG_TAIL if CarryTail(site) in current().decisions else _TAIL
-        for holder, _ in Snapshot(roots).holders.values() if self.tail > _TAIL else ():
-            if has_markers(holder) and Gap not in map(type, holder) and length(holder) <= self.tail:
-                write_out(holder)
         self.before = Snapshot(roots)
-        self.joiner = Joiner(site, self.before)
+        trips = int(count.data) if isinstance(count, Const) and count.data != ENDLESS else None
+        self.joiner = Joiner(site, self.before, trips and max(trips, 2))
+        self.makes_all = isinstance(count, Const)  # whether it is known to make all its trips
+        self.is_recounted = False
         self.flow: Template = Static(FALL)
         self.templates: dict[Place, Template] = {}
         self.tails: dict[Place, int] = {}  # the lists that grow; their templates are for this many last items
@@ -100,14 +101,14 @@ class Rolling:
         self.stale: dict[Cell, Stale] = {}
         self.aliasing = Aliasing()
         self.varying: set[int] = set()  # the carries that are not fixed: see Note [Fixed values]
-        self.growth: dict[Place, Any] = {}  # how many items a trip appends; None if that is not known
+        self.growth: dict[Place, Growth] = {}
 
     def run(self, may_peel: bool, fixed: Sequence[Any] = (), go: Any = True) -> Exit:
         """`fixed` are lists that the body must not change, and `go` is whether there is a first trip."""
         self.start = FALL._replace(falls=go)
         self.flow = Static(self.start)
         watched, answers, is_counted = len(session().watched), [], isinstance(self.count, Const)
-        for _ in range(_MAX_PASSES + self.tail):
+        for _ in range(_MAX_PASSES):
             del session().watched[watched:]
             earlier, session().classes_seen = session().classes_seen, set()
             try:
@@ -120,7 +121,7 @@ class Rolling:
             grew = self._absorb(last)
             if may_peel and (self.joiner.fresh_conflict if is_counted else self.tails):
                 raise NotYet
-            if not grew:
+            if not grew and not self._recounted(last):
                 is_told = answers[0] != answers[-1] and self._converted()
                 if may_peel and is_counted and (is_told or any(self._converted().values())):
                     raise NotYet
@@ -145,7 +146,7 @@ class Rolling:
 
     def _value(self, place: Place, ending: Ending) -> Any:
         value = self.before.value(place, ending)
-        return value[len(value) - self.tails[place] :] if place in self.tails else value
+        return last_items(value, self.tails[place]) if place in self.tails else value
 
     def _apart(self, ending: Ending) -> tuple[list[Any], list[Any]]:
         """The leaves and the mutable objects that go into the next trip."""
@@ -167,37 +168,42 @@ class Rolling:
         values = {place: build(template, remaining, made) for place, template in self.templates.items()}
         return flow, values, made
 
-    def _gap(self) -> Gap:
-        session().has_rows = True
-        is_cut_short = any(len(self.before.value(place)) > self.tails[place] for place in self.tails)
-        remedies = [FixCount(self.site), *[CarryTail(self.site)] * is_cut_short]
-        remedy = next((x for x in remedies if x not in current().decisions), Unroll(self.site))
-        return Gap(f"the length of a list depends on the trips of the loop at {self.site}", remedy)
+    @property
+    def _stoppable(self) -> bool:
+        return isinstance(self.flow, Parts) and isinstance(self.flow.children[0], Leaf)
 
-    def _earlier(self, place: Place, index: Any) -> Gap:
-        """What stands for all but the tail of a growing list."""
-        gap, items = self._gap(), self.before.value(place)
-        if self.growth[place] and not any(type(item) is Gap and item.count is None for item in items):
-            gap.count = index * self.growth[place] + (live_length(items) - self.tails[place])
-        return gap
+    def _stores(self, place: Place) -> list[Type]:
+        return self.growth[place].types(max(current().bounds_of(self.count)[1], 0), self.makes_all)
+
+    def _grown(self, place: Place, tail: Any, stores: Sequence[Value], count: Value) -> tuple[Any, ...]:
+        """What a growing list holds once so many items have been appended."""
+        trips, recent = max(current().bounds_of(self.count)[1], 0), tail if type(tail) is tuple else ()
+        return *self.before.value(place), self.growth[place].rows(stores, count, trips, self.site, recent)
 
     def _pass(self) -> _Pass:
         trace, forms, watched = current(), self._forms(), len(session().watched)
-        params = [Var(INDEX), *(Var(carry.type) for carry in forms), *(Var(cell.type) for cell in self.cells)]
+        params = [Var(INDEX), *map(Var, map(slot_type, forms)), *(Var(cell.type) for cell in self.cells)]
+        this = _Pass(params, {place: list(map(Var, self._stores(place))) for place in self.growth})
         trace.bounds[params[0]] = index_interval(trace.bounds_of(self.count))
         if trace.is_fixed(self.count):
             trace.fixed.update(param for k, param in enumerate(params, -1) if k not in self.varying)
         with trace.inside(Scope(site=self.site)) as scope:
             try:
-                this = _Pass(params, [wrap(param, form.kind) for param, form in zip(params[1:], forms)], {})
-                index = wrap(params[0], Kind.PYTHON)
+                trace.loops[params[0]] = self.site, self.count
+                this.leaves, index = leaves_of(params[1:], forms), wrap(params[0], Kind.PYTHON)
                 self.aliasing.impose(this.leaves, self.site)
                 _, values, this.made = self._install(this.leaves, params[1 + len(forms) :])
                 for place, value in values.items():
                     if place in self.tails:
-                        tail = value if type(value) is tuple else [value] * self.tails[place]
-                        value = this.prefixes[place] = (self._earlier(place, index), *tail)
+                        each, stores = self.growth[place].each, this.stores[place]
+                        count = params[0] if each == 1 else each and trace.apply("multiply", params[0], each)
+                        this.counts[place] = count or stores[-1]
+                        value = this.prefixes[place] = self._grown(place, value, stores, this.counts[place])
                     put(self.before.holder(place), place.key, value)
+                columns = [x for items in this.prefixes.values() for x in items[-1].columns]
+                this.given = [
+                    (x, x.cell.contents) for x in this.leaves + columns if isinstance(x, TracedArray)
+                ]
                 # Each trip may have got these objects from elsewhere.
                 self.joiner.watch(this.made, [this.made], this.made)
                 doubt(this.leaves, self.site)
@@ -205,17 +211,25 @@ class Rolling:
                 flow = self.trip(index)
                 this.joined = [x for x, *_ in session().watched[stop:]]
                 require_unhandled()
-                require_unwatched(watched, stop, retry=False)
+                require_unwatched(watched, self.site)
             except BaseException as error:
                 current().unwinding = self.site, error
                 self.before.rewind(scope, strict=False)
                 raise
+            finally:
+                del trace.loops[params[0]]
             this.ending = self.before.rewind(scope, flow)
         return this
 
     def _carried(self) -> tuple[Any, ...]:
         """A copy of all that decides what the carries are."""
-        templates = self.flow, dict(self.templates), dict(self.tails), dict(self.growth)
+        templates = (
+            self.flow,
+            dict(self.templates),
+            dict(self.tails),
+            dict(self.growth),
+            self.makes_all and bool(self.growth),
+        )
         return *templates, len(self.cells), len(self.stale)
 
     def _absorb(self, last: _Pass) -> bool:
@@ -224,6 +238,7 @@ class Rolling:
         known = self._carried()
         joiner.name = "the result"
         self.flow = joiner.widen(self.flow, ending.result, ending)
+        self.makes_all &= not self._stoppable or self.is_recounted
         for place in dict.fromkeys([*self.templates, *ending.places]):
             if type(self.before.holder(place)) is list:
                 self._note_growth(place, last)
@@ -238,6 +253,7 @@ class Rolling:
                 self.cells.pop(cell, None)
             elif cell not in self.stale:
                 self.cells[cell] = None
+        self.growth = {place: self._growth(place, last) for place in self.tails}
         widened = known != self._carried()
         if widened:
             self.aliasing = Aliasing(self._apart(UNCHANGED)[0])
@@ -248,6 +264,8 @@ class Rolling:
 
     def _varying(self, ending: Ending) -> set[int]:
         def is_fixed(x: Any) -> bool:
+            if type(x) is Later:
+                return bool(x.sources) and all(map(is_fixed, x.sources))
             if not isinstance(x, Traced):
                 return not stand_ins(x, [])
             indices = [index for step in x.path for index in getattr(step, "indices", ())]
@@ -263,76 +281,105 @@ class Rolling:
             return
         old, new = last.prefixes.get(place, self.before.value(place)), self.before.value(place, last.ending)
         if len(new) > len(old) and all(map(operator.is_, old, new)):
-            added = last.appended[place] = new[len(old) :]
-            count = None if any(type(item) is Gap for item in added) else length(added)
-            self.growth[place] = count if self.growth.get(place, count) == count else None
-            plain = [type(item) not in (Rows, Gap) for item in reversed(old[-self.tail :])]
-            self.tails.setdefault(place, [*plain, False].index(False))
+            tail = min(len(last_items(items, self.tails.get(place, _TAIL))) for items in (old, new))
+            if self.tails.get(place, tail) != tail:
+                del self.templates[place]
+            self.tails[place] = tail
         elif place in self.tails:
-            del self.tails[place]
-            self.templates[place] = Conflict.of(Clash(self._gap().reason, Unroll(self.site)))
+            del self.tails[place], self.growth[place]
+            reason = f"the length of a list depends on the trips of the loop at {self.site}"
+            self.templates[place] = Conflict.of(Clash(reason, Unroll(self.site)))
+
+    def _growth(self, place: Place, last: _Pass) -> Growth:
+        added = self.before.value(place, last.ending)[
+            len(last.prefixes.get(place, self.before.value(place))) :
+        ]
+        joiner, count, earlier = self.joiner, count_of(added), self.growth.get(place)
+        is_counted = all(x.count is not None for x in added if type(x) is Rows)
+        bound = most(count) if not earlier or most(count) <= (earlier.most or 0) else MAX_ENTRIES
+        each = count if type(count) is int else None
+        conflict, joiner.name = joiner.fresh_conflict, self.before.name(place)
+        joiner.exact = bool(each) and self.makes_all and (joiner.trips or ENDLESS) <= MAX_UNROLLED
+        item = joiner.of_items(added, last.ending)
+        if not all(map(self._is_shared, statics(item))):
+            item = joiner.conflict("holds objects that cannot be kept in arrays")
+        last.piles[place] = Pile(item, added, last.ending)
+        if self._is_written(last.piles[place], last):
+            item = joiner.conflict("holds an array that is written to after it is appended")
+            last.piles[place] = Pile(item, added, last.ending)
+        if isinstance(item, Conflict) and joiner.exact and earlier:
+            raise self._refusal(item.clash.reason)
+        joiner.fresh_conflict, joiner.exact = conflict, False  # it counts only if the list is read
+        return Growth(item, each, max(bound, (earlier and earlier.most) or 0) if is_counted else None)
+
+    def _recounted(self, last: _Pass) -> bool:
+        """Lists are kept more simply if the trips are known. True if they now are, for another pass."""
+        if not self.growth or not self._stoppable or self.is_recounted:
+            return False
+        trips = count_trips(self.count, *self._of_slots(last), FixCount(self.site) in current().decisions)
+        if trips:
+            self.count, self.makes_all, self.is_recounted = Const(INDEX, trips), True, True
+        return bool(trips)
 
     def _emit(self, last: _Pass) -> Exit:
-        """Its carries are the templates' slots, the cells, a buffer for each appended leaf, and the masks."""
         trace, forms, ending = current(), self._forms(), last.ending
-        stoppable = isinstance(self.flow, Parts) and isinstance(self.flow.children[0], Leaf)
-        trips = self._trips(last, stoppable) if last.appended else 0
         self._require_small_ints(last)
-        counted = {place: items for place, items in last.appended.items() if trips and self.growth[place]}
-        optionals = self._optionals(last, counted)
-        counted |= {place: items for place, (items, _) in optionals.items()}
-        trips = int(self.count.data) if optionals and isinstance(self.count, Const) else trips
-        rows = {place: self._row_template(items, ending) for place, items in counted.items()}
-        items: list[Any] = []
-        listed: list[Any] = []
-        for place, template in rows.items():
-            take_apart(template, counted[place], ending, items, listed)
-        item_forms = [form for template in rows.values() for form in slots(template)]
         (firsts, first_objects), (ends, end_objects) = self._apart(UNCHANGED), self._apart(ending)
-        items += [flag for _, flag in optionals.values()]
-        item_forms += [Leaf(Kind.PYTHON, FLAG)] * len(optionals)
-        self._require_kept(items, ends, last)
         trace.at = self.site
-        results = read_at(ending, ends + items, forms + item_forms, list(self.cells))
-        buffers = [Var(Type(form.type.dtype, (trips, *form.type.shape))) for form in item_forms]
-        body = _body(last, results, buffers, len(forms))
+        results = read_at(ending, ends, forms, list(self.cells))
         carries = values_of(firsts, forms) + [cell.value for cell in self.cells]
-        carries += [Const(buffer.type, 0) for buffer in buffers]
-        outputs = trace.emit(Loop(stoppable), self.count, *carries, regions=[body])[1:]
+        ends_fixed, params = [k not in self.varying for k in range(len(carries))], list(last.params)
+        for place, growth in self.growth.items():
+            with reopened(ending):
+                results += growth.extended(last.stores[place], last.counts[place], last.piles[place])
+            params += last.stores[place]
+            carries += [Const(store.type, 0) for store in last.stores[place]]
+            fixed = [bool(growth.each) and trace.is_fixed(x) for x in last.piles[place].columns]
+            ends_fixed += fixed + [False] * (len(last.stores[place]) - len(fixed))
+        body = Block(tuple(params), tuple(ending.scope.stmts), tuple(results))
+        outputs = trace.emit(Loop(self._stoppable), self.count, *carries, regions=[body])[1:]
         if trace.is_fixed(self.count):
-            ends_fixed = [k not in self.varying for k in range(len(carries) - len(buffers))]
-            ends_fixed += map(trace.is_fixed, results[len(forms) : len(forms) + len(buffers)])
             trace.fixed.update(compress(outputs, ends_fixed))
 
         runs = self.start.falls is True and trace.bounds_of(self.count)[0] > 0
-        leaves = [
-            wrap(result if runs and isinstance(result, Const) else output, form.kind)
-            for form, output, result in zip(forms, outputs, body.results)
-        ]
-        stacks = [wrap(output, Kind.ARRAY) for output in outputs[len(outputs) - len(buffers) :]]
+        is_known = [runs and isinstance(x, Const) and not x.type.is_growing for x in results]
+        leaves = leaves_of([x if known else y for x, y, known in zip(results, outputs, is_known)], forms)
         flow, values, made = self._install(leaves, outputs[len(forms) :])
-        masks: dict[Place, Any] = {}
-        for k, place in enumerate(optionals, len(carries) - len(optionals)):
-            part = Block(body.params[: k + 2], body.stmts, body.results[: k + 1])
-            known = last_carry(Const(INDEX, trips), carries[: k + 1], part, stoppable)
-            masks[place] = wrap(outputs[k], Kind.ARRAY) if known is None else known
-        owners = [place for place, template in rows.items() for _ in slots(template)]
-        stacks = [
-            stack[np.flatnonzero(masks[place])] if type(masks.get(place)) is np.ndarray else stack
-            for place, stack in zip(owners, stacks)
-        ]
-        self._entangle(leaves, stacks, [ends + items] + [firsts] * (not runs), last)
+        columns, stores = [], iter(outputs[len(last.params) - 1 :])
+        for place, growth in self.growth.items():
+            own = list(islice(stores, len(last.stores[place])))
+            count = self._appended(growth, own[-1], carries, body, outputs.index(own[-1]))
+            *old, rows = self._grown(place, values[place], own, count)
+            rows.columns = [wrap(column.read()) for column in rows.columns]
+            rows.recent = (
+                rows.recent if type(rows.count) is not int or isinstance(rows.item, Conflict) else ()
+            )
+            values[place], columns = (*old, rows), columns + rows.columns
+        items = [leaf for place in self.growth for leaf in last.piles[place].leaves]
+        self._entangle(leaves, columns, [ends + items] + [firsts] * (not runs), last)
         for place, value in values.items():
-            if place in self.tails:
-                ours = [stack for owner, stack in zip(owners, stacks) if owner == place]
-                value = self._grown(place, value, rows.get(place), ours, trips, masks.get(place))
             put(self.before.holder(place), place.key, value)
+        listed = [x for place in self.growth for x in last.piles[place].objects] + objects_in(ends + firsts)
         are_kept = not runs or not set(map(id, last.made)).isdisjoint(map(id, [*last.joined, *listed]))
         self.joiner.watch(
             made, [end_objects] + [first_objects] * are_kept, [*listed, *last.made, *last.joined]
         )
+        self.joiner.watch_copied(listed)
         doubt(leaves, self.site)
         return flow
+
+    def _appended(
+        self, growth: Growth, count: Value, carries: list[Value], body: Block, position: int
+    ) -> Value:
+        """How many items the loop appends. It is worked out only once a use of the list has asked."""
+        if growth.each and self.makes_all and isinstance(self.count, Const):
+            return Const(INDEX, growth.each * max(int(self.count.data), 0))
+        if FixCount(self.site) not in current().decisions:
+            current().remedies[count] = FixCount(self.site)
+            return count
+        part = Block(body.params[: position + 2], body.stmts, body.results[: position + 1])
+        known = last_carry(self.count, carries[: position + 1], part, self._stoppable)
+        return count if known is None else Const(INDEX, known)
 
     def _require_small_ints(self, last: _Pass) -> None:
         """Unrolled, a loop over constants computes with Python's own ints, which do not overflow."""
@@ -342,30 +389,6 @@ class Rolling:
         if will_overflow(self.count, *self._of_slots(last)):
             raise self._refusal("this loop computes a Python int of more than 64 bits")
 
-    def _optionals(self, last: _Pass, counted: dict[Place, Any]) -> dict[Place, tuple[Any, Any]]:
-        """See Note [Sparse lists]. The rows are kept only once a use of the list has asked for them."""
-        is_bounded = isinstance(self.count, Const) and 0 < self.count.data <= _MOST_OPTIONAL
-        if not is_bounded or FixCount(self.site) not in current().decisions:
-            return {}
-        growing = [place for place in last.appended if place in self.tails and place not in counted]
-        whole = [place for place in growing if Gap not in map(type, self.before.value(place))]
-        return {place: pair for place in whole if (pair := optional(last.appended[place]))}
-
-    def _grown(
-        self, place: Place, tail: Any, template: Template | None, stacks: list[Any], trips: int, mask: Any
-    ) -> Any:
-        """What a growing list holds after the loop."""
-        old, gap, tail = self.before.value(place), self._gap(), tail if type(tail) is tuple else ()
-        if template is None:
-            return gap, *tail
-        if not isinstance(mask, Traced):
-            trips = trips if mask is None else int(mask.sum())
-            return (*old, Rows((template, trips, self.site), stacks)) if trips else old
-        candidates = [*old, Rows((template, trips, self.site), stacks)]
-        each = np.repeat(mask, length(candidates[-1:]) // trips)
-        gap.whole = Sparse(tail, candidates, np.concatenate([np.ones(length(old), bool), each]))
-        return gap, *tail
-
     def _of_slots(self, last: _Pass) -> tuple[list[Value], Block]:
         """The first carries and the body of the loop without its cells, to find out what it will do."""
         forms, ending = self._forms(), last.ending
@@ -373,47 +396,30 @@ class Rolling:
         body = Block(tuple(last.params[: 1 + len(forms)]), tuple(ending.scope.stmts), tuple(results))
         return values_of(self._apart(UNCHANGED)[0], forms), body
 
-    def _trips(self, last: _Pass, stoppable: bool) -> int:
-        """How many trips the loop makes, or 0 if that cannot be known."""
-        if not stoppable:
-            return int(self.count.data) if isinstance(self.count, Const) else 0
-        floats = FixCount(self.site) in current().decisions
-        trips = count_trips(self.count, *self._of_slots(last), floats)
-        self.count = Const(INDEX, trips) if trips else self.count
-        return trips
-
-    def _row_template(self, items: tuple[Any, ...], ending: Ending) -> Template:
-        self.joiner.name = "an item of a list"
-        template = self.joiner.alone(items, ending, every_leaf=True)
-        if isinstance(template, Conflict):
-            raise self._refusal(template.clash.reason)
-        if not all(map(self._is_shared, statics(template))):
-            raise self._refusal("this loop appends objects that cannot be kept in arrays")
-        return template
-
     def _is_shared(self, x: Any) -> bool:
         """Whether every trip would have appended this very object, or one that is no different."""
         return type(x) in ATOMS or id(x) in self.before.holders or x in session().outside
 
-    def _require_kept(self, items: Sequence[Any], ends: Sequence[Any], last: _Pass) -> None:
+    def _is_written(self, pile: Pile, last: _Pass) -> bool:
         """A row is a copy of an appended array, which is right only if no later trip writes to the array."""
-        given = [
-            (x.cell.contents, p) for x, p in zip(last.leaves, last.params[1:]) if isinstance(x, TracedArray)
-        ]
-        written = [*self.cells, *self.stale]
-        if any(isinstance(held, Var | Const) and held is not param for held, param in given):
-            written += _cells_of([*ends, *last.leaves])
-        if any(cell.may_share(other) for cell in _cells_of(items) for other in written):
-            raise self._refusal("this loop writes to an array after appending it to a list")
+        written, changed = (
+            [*self.cells, *self.stale],
+            [x for x, held in last.given if x.cell.contents is not held],
+        )
+        if not set(map(id, last.leaves)).issuperset(map(id, changed)):  # a row of a column
+            return True
+        if changed:
+            written += _cells_of([*last.leaves, *self._apart(last.ending)[0]])
+        return any(cell.may_share(other) for cell in _cells_of(pile.leaves) for other in written)
 
-    def _entangle(self, leaves: list[Any], stacks: list[Any], paths: list[list[Any]], last: _Pass) -> None:
-        Aliasing(*paths).impose(leaves + stacks, self.site)
-        given = _cells_of(last.leaves)
-        for stack, item in zip(stacks, paths[0][len(leaves) :]):
-            cells = [item.cell, *item.cell.twins] if isinstance(item, TracedArray) else []
+    def _entangle(self, leaves: list[Any], columns: list[Any], paths: list[list[Any]], last: _Pass) -> None:
+        Aliasing(*paths).impose(leaves + columns, self.site)
+        given = [x.cell for x, _ in last.given]
+        for column, items in zip(columns, paths[0][len(leaves) :]):
+            cells = [other for cell in _cells_of([items]) for other in (cell, *cell.twins)]
             if any(cell.scope.open or cell in given for cell in cells):  # several rows may be one array
-                stack.cell.entangle([stack.cell, *_cells_of(leaves)], self.site)
+                column.cell.entangle([column.cell, *_cells_of(leaves)], self.site)
 
 
 def _cells_of(leaves: Sequence[Any]) -> list[Cell]:
-    return [x.cell for x in leaves if isinstance(x, TracedArray)]
+    return [x.cell for x in sources_of(leaves) if isinstance(x, TracedArray)]

@@ -18,53 +18,45 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial, reduce
 from typing import Any
-
-import numpy as np
 
 from ....base.errors import ErrorCode, Location
 from ....base.forms import Leaf, Static
-from ....ir.program import Const, Value
+from ....base.types import Extent, Length, Type, most
 from ...core.decisions import Decision, Unroll
-from ...core.operands import value_of
+from ...core.sizes import bounds
 from ...core.storage import Cell, Layout, Stale
-from ...core.trace import Raises, control_refusal, current
-from ...core.traced import Traced, TracedArray, is_plain_array
-from ...policy.objects import is_record
-from ..state.exposure import Exposure
+from ...core.trace import control_refusal, current
+from ...core.traced import MAX_ENTRIES, Traced, TracedArray, is_plain_array
 from ..state.identity import doubt
-from ..state.markers import ABSENT, Clash, Gap, Marker, MaybeBound
+from ..state.markers import ABSENT, Clash, MaybeBound
 from ..state.session import session
 from ..state.snapshots import UNCHANGED, Ending, Snapshot, contents, differences
-from ..state.templates import Conflict, Numbers, Parts, Rows, Template, common, leaf_form
-from . import rows
+from ..state.templates import (
+    Conflict,
+    Listed,
+    Parts,
+    Rows,
+    Template,
+    common,
+    common_extent,
+    leaf_form,
+    open_axes,
+    open_extent,
+)
+from .slots import children_of, parts_of, sources_of
 
+FEW_TRIPS = 64
 _DEEPEST = 24
-
-
-def _parts(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
-    cls: Any = type(x)
-    if cls is MaybeBound:
-        return cls, None, (x.value, x.bound)
-    if cls is Rows:
-        return cls, x.layout, x.buffers
-    if cls in (list, tuple) or (
-        issubclass(cls, tuple) and hasattr(cls, "_fields") and not ending.contents(x)
-    ):
-        items = ending.contents(x)[None] if cls is list else x
-        return cls, len(items), items
-    if cls is dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":
-        if x in session().outside:
-            Exposure([x])
-        held = ending.contents(x)
-        return cls, tuple(held), list(held.values())
-    return None
+_LARGEST_GRAPH = 100_000  # objects in the items of one list
+_NO_ITEM = Static(ABSENT)  # the template for the items of an empty list
 
 
 def _described(template: Template) -> str:
     if isinstance(template, Parts):
         return f"of length {template.keys}" if template.cls in (list, tuple) else f"a {template.cls.__name__}"
-    if isinstance(template, Numbers):
+    if isinstance(template, Listed):
         return f"of length {template.count}"
     if isinstance(template, Static):
         is_named = template.value is None or type(template.value) is str or isinstance(template.value, Enum)
@@ -78,6 +70,8 @@ class Joiner:
 
     site: Location
     before: Snapshot
+    trips: int | None = 1  # of a loop, if they are known; what a branch yields has bounds that hold
+    exact: bool = False  # whether the items of a list must all be of one type
     name: str = "a value"  # of what is being joined, for errors
     fresh_conflict: bool = False  # whether two usable values have clashed
 
@@ -93,30 +87,37 @@ class Joiner:
         """The template for x alone, one level deep."""
         if isinstance(x, Clash):
             return self._adopted(x)
-        if isinstance(x, Traced) and isinstance(stale := ending.cells.get(x.cell, x.cell.contents), Stale):
-            reason = f"{self.name} may or may not share memory with the array written at {stale.written}"
-            return self._adopted(Clash(reason, *map(Unroll, stale.sites)))
+        if type(x) is Rows and isinstance(x.item, Conflict):
+            return self._adopted(x.item.clash)
+        for array in x.columns if type(x) is Rows else [x] * isinstance(x, Traced):
+            if isinstance(stale := ending.cells.get(array.cell, array.cell.contents), Stale):
+                reason = f"{self.name} may or may not share memory with the array written at {stale.written}"
+                return self._adopted(Clash(reason, *map(Unroll, stale.sites)))
         if (leaf := leaf_form(x)) is not None:
             return leaf
-        if (parts := _parts(x, ending)) is not None:
+        if (parts := parts_of(x, ending)) is not None:
             return Parts(parts[0], parts[1], tuple(map(Static, parts[2])))
         return Static(x)
 
-    def alone(self, x: Any, ending: Ending, every_leaf: bool = False, depth: int = 0) -> Template:
+    def alone(self, x: Any, ending: Ending, depth: int = 0) -> Template:
         """The template that brings x out of its block, where no other path has a value."""
         if isinstance(x, Traced):
-            is_old = x.scope.open and not every_leaf
+            is_old = x.scope.open
         else:
-            is_old = id(x) in self.before.holders or x in session().outside
-            is_old = is_old or (bool(leaf_form(x)) and not every_leaf)
+            is_old = id(x) in self.before.holders or x in session().outside or bool(leaf_form(x))
         if is_old or x is ABSENT:
             return Static(x)
         if depth > _DEEPEST:
             return self.conflict("is nested too deeply to be joined")
         template = self._opened(x, ending)
         if not isinstance(template, Parts):
-            return template
-        children = [self.alone(child.value, ending, every_leaf, depth + 1) for child in template.children]  # type: ignore[union-attr]
+            return self._lasting(template) if isinstance(template, Leaf) else template
+        children = [self.alone(child.value, ending, depth + 1) for child in template.children]  # type: ignore[union-attr]
+        for child, old in zip(children, template.children):
+            if isinstance(child, Conflict) and (
+                _layout(old) or template.cls is Rows
+            ):  # the length is in doubt
+                return child
         return Parts(template.cls, template.keys, tuple(children))
 
     def widen(
@@ -142,35 +143,138 @@ class Joiner:
         other = self._opened(x, ending)
         if isinstance(other, Conflict):
             return other
-        if isinstance(template, Leaf) and isinstance(other, Leaf) and (both := common(template, other)):
+        if isinstance(template, Leaf) and isinstance(other, Leaf) and (both := self._leaf(template, other)):
             return both
-        if numbers := self._numbers(template, other):
-            return numbers
+        if listed := self._listed(template, x, ending, earlier):
+            return listed
         if isinstance(template, Parts) and isinstance(other, Parts) and _fits(template, other):
-            pairs = list(zip(template.children, _children(template, x, ending)))
+            pairs = list(zip(template.children, children_of(template, x, ending)))
             children = [self.widen(child, part, ending, earlier, depth + 1) for child, part in pairs]
             for child, (old, part) in zip(children, pairs):
-                if isinstance(child, Conflict) and (_stands_for_many(old) or type(part) in (Rows, Gap)):
+                if isinstance(child, Conflict) and (
+                    _layout(old) or type(part) is Rows or template.cls is Rows
+                ):
                     return self._adopted(Clash(child.clash.reason, *child.remedies))  # the length is in doubt
             return Parts(template.cls, template.keys, tuple(children))
         if callable(x):
             return self.conflict("is a function picked by a traced value", ErrorCode.NOT_SPECIALIZABLE)
         return self.conflict(f"is {_described(template)} on one path and {_described(other)} on another")
 
-    def _numbers(self, template: Template, other: Template) -> Numbers | None:
-        """Sequences of numbers are joined as arrays once either of them is kept in one."""
-        if not (isinstance(template, Parts | Numbers) and isinstance(other, Parts)):
-            return None
-        if template.cls is not other.cls or template.cls not in (list, tuple):
-            return None
-        if isinstance(template, Parts):
-            if not any(map(_stands_for_many, other.children + template.children)):
+    def _leaf(self, a: Leaf, b: Leaf) -> Leaf | None:
+        """Plain extents that differ are mostly a mistake, unless an empty array grows."""
+        for n, m in zip(a.type.shape, b.type.shape):
+            if type(n) is int and type(m) is int and n != m and not (n == 0 and self.trips is None):
                 return None
-            if template.keys == other.keys > 1 and _markers(template) == _markers(other):
-                return None  # they share what a loop appended, and differ in the rest
-        ours, theirs = rows.numbers_in(template), rows.numbers_in(other)
-        item = ours and theirs and ours[0] == theirs[0] and common(ours[1], theirs[1])
-        return Numbers(template.cls, ours[0], item, self.site) if ours and item else None
+            is_counted = type(n) is int and type(m) is Length and current().is_fixed(m.value)
+            if is_counted and 1 < (self.trips or 0) <= FEW_TRIPS:  # unrolled, the loop has plain extents
+                return None
+        return (both := common(a, b)) and self._lasting(both)
+
+    def _lasting(self, form: Leaf, is_item: bool = False) -> Leaf:
+        """The form, with open extents for the lengths that do not outlast the block, or may not a list."""
+
+        def lasting(n: Extent) -> Extent:
+            if type(n) is not Length:
+                return n
+            home = None if is_item else current().lengths.get(n.value)
+            return n if home and home.open else open_extent(n.most if self.trips == 1 else MAX_ENTRIES)
+
+        return Leaf(form.kind, Type(form.type.dtype, tuple(map(lasting, form.type.shape))))
+
+    def _listed(self, template: Template, x: Any, ending: Ending, earlier: Ending) -> Template | None:
+        """Lists are joined in columns once either is kept in some, unless their markers correspond."""
+        if not isinstance(template, Parts | Listed) or type(x) is not template.cls:
+            return None
+        if template.cls not in (list, tuple):
+            return None
+        items = ending.contents(x)[None] if type(x) is list else x
+        if isinstance(template, Listed):
+            ours, count = template.item, template.count
+        elif [*map(_layout, template.children)] == [*map(_layout, map(Static, items))] or not any(
+            map(_layout, (*template.children, *map(Static, items)))
+        ):
+            return None
+        else:
+            values = [child.value for child in template.children if isinstance(child, Static)]
+            others = [child for child in template.children if not isinstance(child, Static)]
+            runs = [_layout(child) or (child, 1) for child in others]
+            ours = reduce(self.merged, [run[0] for run in runs], self.of_items(values, earlier))
+            counts = [count_of(values), *(run[1] or open_extent(MAX_ENTRIES) for run in runs)]
+            count = sum(counts) if Length not in map(type, counts) else open_extent(sum(map(most, counts)))
+        if count != count_of(items) and Length not in (type(count), type(count_of(items))):
+            return None
+        item = self.merged(ours, self.of_items(items, ending))
+        return self.listed(template.cls, item, common_extent(count, count_of(items)))
+
+    def listed(self, cls: type, item: Template, count: Extent) -> Template:
+        if isinstance(item, Conflict):
+            return item
+        is_bounded = self.trips == 1 or type(count) is int
+        return Listed(cls, item, count if is_bounded else open_extent(MAX_ENTRIES), self.site)
+
+    def of_items(self, items: Sequence[Any], ending: Ending, above: frozenset[int] = frozenset()) -> Template:
+        """The one template for all the items of a list. `above` has the ids of the objects that hold them."""
+        found = [self._opened(x, ending) for x in items if type(x) is Rows]
+        found = [x.keys[0] if isinstance(x, Parts) else x for x in found]
+        plain = [x for x in items if type(x) is not Rows]
+        return reduce(self.merged, found, self._alike(plain, ending, above))
+
+    def _alike(self, values: Sequence[Any], ending: Ending, above: frozenset[int]) -> Template:
+        """Likewise for some values, with a slot for every number and array."""
+        samples = {_signature(x): x for x in values}
+        if not samples or any(x is ABSENT for x in samples.values()):
+            return self.conflict("has an item that lacks a part") if samples else _NO_ITEM
+        first = values[0]
+        is_shared = (id(first) in self.before.holders and self.trips != 1) or first in session().outside
+        if len(samples) == 1 and is_shared and not leaf_form(first):
+            return Static(first)
+        opened = [self._opened(x, ending) for x in samples.values()]
+        if all(isinstance(form, Leaf) for form in opened):
+            forms = [self._lasting(form, is_item=True) for form in opened if isinstance(form, Leaf)]
+            return reduce(partial(self.merged, reshapes=True), forms)
+        parts = [x for x in opened if isinstance(x, Parts)]
+        if len(parts) < len(opened):
+            return reduce(self.merged, opened)
+        held = {id(x) for x in samples.values() if type(x) is not tuple}
+        if held & above or len(above) > _LARGEST_GRAPH:
+            return self.conflict("holds itself, or too many objects")
+        model, above = parts[0], above | held
+        layouts = {tuple(map(_layout, x.children)) for x in parts}
+        if len(layouts) == 1 and all(_fits(model, x) for x in parts):
+            columns = zip(*(children_of(model, x, ending) for x in samples.values()))
+            children = tuple(self._alike(column, ending, above) for column in columns)
+            conflicts = [child for child in children if isinstance(child, Conflict)]
+            return conflicts[0] if conflicts else Parts(model.cls, model.keys, children)
+        if not all(x.cls is list for x in parts):
+            return self.conflict("has items of different kinds")
+        lists = [ending.contents(x)[None] for x in samples.values()]
+        item = self.of_items([x for items in lists for x in items], ending, above)
+        return self.listed(list, item, reduce(common_extent, map(count_of, lists)))
+
+    def merged(self, a: Template, b: Template, reshapes: bool = False) -> Template:
+        """The template for items that two describe. Only if it `reshapes` may their columns differ."""
+        if isinstance(a, Conflict) or isinstance(b, Conflict):
+            clashes = [x.clash for x in (a, b) if isinstance(x, Conflict)]
+            return self._adopted(clashes[0], *clashes[-1].remedies)
+        if _NO_ITEM in (a, b) or (isinstance(a, Static) and a == b):
+            return b if a == _NO_ITEM else a
+        if isinstance(a, Leaf) and isinstance(b, Leaf) and (both := common(a, b)):
+            is_same = (a.kind, a.type.dtype) == (b.kind, b.type.dtype)
+            keeps_columns = open_axes(a) == open_axes(b) == open_axes(both)
+            if (is_same or not self.exact) and (reshapes or keeps_columns):
+                return self._lasting(both, is_item=True)
+        if isinstance(a, Parts) and isinstance(b, Parts) and (a.cls, a.keys) == (b.cls, b.keys):
+            children = tuple(map(self.merged, a.children, b.children))
+            return next((x for x in children if isinstance(x, Conflict)), Parts(a.cls, a.keys, children))
+        if isinstance(a, Listed) and isinstance(b, Listed) and a.count == b.count:
+            return self.listed(a.cls, self.merged(a.item, b.item), common_extent(a.count, b.count))
+        return self.conflict(f"has items that are {_described(a)} and {_described(b)}")
+
+    def watch_copied(self, objects: Sequence[Any]) -> None:
+        """Of those that went into columns, the older ones can still be changed under another name."""
+        older = {id(x): x for x in objects if id(x) in self.before.holders}
+        session().watched += [(x, contents(x), self.site) for x in older.values()]
+        doubt(older.values(), self.site)
 
     def watch(self, made: Sequence[Any], sources: Sequence[Sequence[Any]], kept: Sequence[Any] = ()) -> None:
         """See Note [Joined objects]. Each path has a list of the objects that the new ones were made of.
@@ -188,71 +292,34 @@ class Joiner:
                     session().watched += [(x, contents(x), self.site) for x in [new, old][: 1 + is_old]]
 
 
-def _stands_for_many(template: Template) -> bool:
-    if isinstance(template, Static | Conflict):
-        return type(template.value if isinstance(template, Static) else template.clash) in (Rows, Gap)
-    return isinstance(template, Parts) and template.cls is Rows
+def count_of(items: Sequence[Any]) -> Extent:
+    """How many items a list stands for, which is open if it is traced."""
+    counts = [x.count if type(x) is Rows else 1 for x in items]
+    if all(type(count) is int for count in counts):
+        return sum(counts)
+    return open_extent(sum(MAX_ENTRIES if count is None else max(bounds(count)[1], 0) for count in counts))
 
 
-def _markers(template: Parts) -> list[Template | None]:
-    return [child if _stands_for_many(child) else None for child in template.children]
+def _signature(x: Any) -> Any:
+    """Values that share this have the same template."""
+    if type(x) is tuple:
+        return tuple(map(_signature, x))
+    if type(x) is float or type(x) is bool or (type(x) is int and -(2**63) <= x < 2**63):
+        return type(x)
+    return (x.kind, x.dtype) if type(x) is Traced and not x.cell.sites else Static(x)
+
+
+def _layout(template: Template) -> Any:
+    """The keys of the Rows that a template is for; None if it stands for one item."""
+    if isinstance(template, Static) and type(rows := template.value) is Rows:
+        return rows.item, rows.count if type(rows.count) is int else None, rows.site
+    return template.keys if isinstance(template, Parts) and template.cls is Rows else None
 
 
 def _fits(a: Parts, b: Parts) -> bool:
     """The order of attributes does not matter; that of a dict's keys does."""
     is_instance = b.cls not in (dict, Rows) and isinstance(b.keys, tuple)
     return a.cls is b.cls and (set(a.keys) == set(b.keys) if is_instance else a.keys == b.keys)
-
-
-def _children(template: Parts, x: Any, ending: Ending) -> Sequence[Any]:
-    if x is ABSENT:
-        return [ABSENT] * len(template.children)
-    is_bare = template.cls is MaybeBound and type(x) is not MaybeBound
-    parts = _parts(MaybeBound(x, True) if is_bare else x, ending)
-    assert parts is not None
-    return parts[2] if parts[1] == template.keys else [ending.contents(x)[key] for key in template.keys]
-
-
-def take_apart(template: Template, x: Any, ending: Ending, leaves: list[Any], objects: list[Any]) -> None:
-    """Append what x has for each slot of the template, and for each object that is built anew."""
-    if isinstance(template, Leaf):
-        leaves.append(x)
-    elif isinstance(template, Numbers):
-        leaves.append(x if x is ABSENT else list(ending.contents(x)[None] if template.cls is list else x))
-        objects += [x] * (template.cls is list)
-    elif isinstance(template, Parts):
-        for child, part in zip(template.children, _children(template, x, ending)):
-            take_apart(child, part, ending, leaves, objects)
-        objects += [x] * (not issubclass(template.cls, Marker))
-
-
-def read_at(
-    ending: Ending, leaves: Sequence[Any], forms: Sequence[Leaf], cells: Sequence[Cell]
-) -> list[Value]:
-    """The values that leaves and older cells had at the end of a block, read inside it."""
-    with current().inside(ending.scope):
-        saved = {cell: cell.contents for cell in ending.cells}
-        try:
-            for cell, held in ending.cells.items():
-                cell.contents = held
-            return values_of(leaves, forms) + [cell.value for cell in cells]
-        finally:
-            for cell, held in saved.items():
-                cell.contents = held
-
-
-def values_of(leaves: Sequence[Any], forms: Sequence[Leaf]) -> list[Value]:
-    return [_in_slot(x, form) for x, form in zip(leaves, forms)]
-
-
-def _in_slot(x: Any, form: Leaf) -> Value:
-    """A Python int that does not fit an integer slot raises only if its path is taken."""
-    dtype = form.type.dtype
-    if type(x) is int and dtype.kind in "iu" and not np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
-        error = Raises(OverflowError, f"a Python int does not fit the {dtype} that it is joined with")
-        current().check(value_of(True), error)
-        x = 0
-    return Const(form.type, 0) if x is ABSENT else value_of(rows.as_arrays(x), dtype)
 
 
 class Aliasing:
@@ -270,8 +337,8 @@ class Aliasing:
     def add(self, leaves: Sequence[Any]) -> bool:
         """Take in the leaves of one path. True if that says something new."""
         size = sum(map(len, vars(self).values()))
-        holders: dict[Cell, list[int]] = {}
-        for k, x in enumerate(leaves):
+        holders: dict[Cell, set[int]] = {}
+        for k, x in ((k, x) for k, leaf in enumerate(leaves) for x in sources_of([leaf])):
             x = session().outside.array(x) if is_plain_array(x) and x in session().outside else x
             self.arrays.update([k] * is_plain_array(x))
             if isinstance(x, TracedArray) or (isinstance(x, Traced) and x.cell.sites):
@@ -279,7 +346,8 @@ class Aliasing:
                 cells = [x.cell, *x.cell.twins]
                 self.older.update((k, cell) for cell in cells if cell.scope.open)
                 self.pairs.update((j, k) for cell in cells for j in holders.get(cell, ()))
-                holders.setdefault(x.cell, []).append(k)
+                self.pairs.update([(k, k)] * (x.cell in x.cell.twins))
+                holders.setdefault(x.cell, set()).add(k)
             if isinstance(x, TracedArray):
                 if x.layout > Layout.INHERITED:
                     self.layouts.add((k, x.layout))
@@ -300,9 +368,9 @@ class Aliasing:
                 x.cell.sites |= {site}
 
 
-def require_unwatched(start: int = 0, stop: int | None = None, retry: bool = True) -> None:
-    """See Note [Joined objects]."""
-    for holder, held, site in session().watched[start:stop]:
-        if differences(holder, held, contents(holder)):
+def require_unwatched(start: int = 0, loop: Location | None = None) -> None:
+    """See Note [Joined objects]. A loop asks for what was joined at its own site, and may be unrolled."""
+    for holder, held, site in session().watched[start:]:
+        if loop in (None, site) and differences(holder, held, contents(holder)):
             message = f"a {type(holder).__name__} is changed that may or may not be the one chosen here"
-            raise control_refusal(message, "make a new one instead of changing it", site, [site] * retry)
+            raise control_refusal(message, "make a new one instead of changing it", site, [site] * (not loop))

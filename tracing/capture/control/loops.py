@@ -22,14 +22,12 @@ from ...core.traced import Traced
 from ..state.session import session
 from ..state.snapshots import contents, differences
 from .branches import FALL, Exit, Flag, Thunk, any_of, branch, negation, proceed
-from .carries import NotYet, Rolling
+from .carries import MAX_UNROLLED, NotYet, Rolling
+from .picking import SHORT
 from .raising import can_wait
 from .rows import has_markers, walk
 from .sequences import Indexed, indexed, plain
-from .sparse_lists import sparse
 
-MAX_UNROLLED = 20_000
-_SHORT = 8  # trips
 _SMALL = 300  # statements in all the trips of a short loop
 _LARGE = 20_000  # statements after which the trips so far are taken to foretell the rest
 _PEELED = 2
@@ -123,20 +121,7 @@ def _unless_it_raises(runs: Flag, roll: Callable[[], Exit], roots: Sequence[Any]
         return branch(runs, roll, None, roots) or FALL
 
 
-def _if_present(items: list[Any], every: Indexed, body: Thunk, position: Any) -> Exit | None:
-    """A trip over a candidate of a sparse list."""
-    whole = sparse(items)
-    assert whole is not None
-    is_present = session().hooks.truth(whole.mask[position])
-    flow = branch(is_present, lambda: body(every.at(position)), None, [body, items])
-    if sparse(items) is not whole:
-        raise control_refusal("this loop changes the list that it runs over", "change a copy")
-    return flow
-
-
 def for_loop(iterable: Any, body: Thunk, otherwise: Thunk | None) -> Exit | None:
-    if (whole := sparse(iterable)) and (every := indexed(whole.candidates)):
-        return for_loop(range(every.count), partial(_if_present, iterable, every, body), otherwise)
     sequence, attempts = indexed(iterable), _Attempts()
     current().at = attempts.site
     if sequence is not None and isinstance(sequence.count, Traced):
@@ -182,7 +167,8 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
             attempts.allowed, count = False, 0  # a peeled trip has changed the list, and so the count
         if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
             is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
-            if count - trips > 1 and (count > _SHORT or is_large):
+            session().large.update([attempts.site] * is_large)  # or a nest would double at each level
+            if count - trips > 1 and (count > SHORT or attempts.site in session().large):
                 roll = partial(_roll, sequence, trips, body, attempts.site, trips < _PEELED)
                 if (rolled := attempts.make(flow, roll, [body])) is not None:
                     return rolled
@@ -194,7 +180,7 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
         if may_be_shared and flow.falls is not True:
             message = "how far this iterator is advanced depends on traced values"
             raise control_refusal(message, "make a list of its items first")
-        if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > _SHORT:
+        if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > SHORT:
             trace.require_room(so_far * operator.length_hint(items) // trips)
         item = next(items, attempts)
         if item is attempts:

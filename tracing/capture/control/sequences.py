@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,12 @@ from ....base.types import INT64
 from ....ir.ops import ENDLESS
 from ....ir.program import Value
 from ...core.known import distance
-from ...core.operands import checked_index, static, value_of
-from ...core.trace import current, here
+from ...core.operands import value_of
+from ...core.sizes import integer, larger, require, smaller
+from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
-from ..state.identity import doubt
-from ..state.markers import Gap
-from ..state.templates import Rows
 from . import rows
+from .picking import item_at
 
 
 @dataclass
@@ -39,43 +38,12 @@ def indexed(x: Any) -> Indexed | None:
     if type(x) is range and max(map(abs, (x.start, x.stop))) < 2**62:
         nth = _progression(x.start, x.step, min(x.start, x.stop + 1), max(x.start, x.stop - 1))
         return Indexed(len(x), nth, lambda: x)
-    if isinstance(x, TracedArray) and x.shape:
-        return Indexed(len(x), x.__getitem__, lambda: x)
-    if type(x) in (list, tuple) and _is_uniform(x) and (at := item_reader(x)):
+    if isinstance(x, TracedArray) and x.ndim:
+        return Indexed(x.length(), x.__getitem__, lambda: x)
+    if type(x) in (list, tuple):
+        at = partial(item_at, x, exact=True)
         return Indexed(rows.length(x), at, lambda: rows.walk(x) if rows.has_markers(x) else x, (x,))
     return None
-
-
-def _is_uniform(items: Sequence[Any]) -> bool:
-    """Whether taking the items from one array would give each its own type."""
-    if any(type(item) is Gap for item in items):
-        return False
-    kinds = {tuple(x.__class__ for x in item) if type(item) is tuple else item.__class__ for item in items}
-    return len(kinds - {Rows}) <= 1
-
-
-def item_reader(items: Any) -> Callable[[Any], Any] | None:
-    """What gives the item of a list at a traced position, if the items are alike."""
-    if row_at := rows.one_per_trip(items):
-        return row_at
-    if len(items) == 1 and not rows.has_markers(items):
-        return lambda index: (checked_index(index, 1, 0), items[0])[1]
-    if items and all(type(item) is tuple and len(item) == len(items[0]) for item in items):
-        readers = [item_reader(list(column)) for column in zip(*items)]
-        if not all(readers):
-            return None
-        return lambda index: _picked(tuple(reader(index) for reader in readers if reader))
-    form = rows.number_form(items)
-    if form is None:
-        return None
-    return lambda index: _picked(
-        wrap(value_of(wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)[index]), form.kind)
-    )
-
-
-def _picked(item: Any) -> Any:
-    doubt([item], current().scope.site or here())
-    return item
 
 
 def _progression(start: Any, step: int, low: int, high: int) -> Callable[[Any], Any]:
@@ -94,22 +62,17 @@ def _progression(start: Any, step: int, low: int, high: int) -> Callable[[Any], 
     return at
 
 
-def _python_int(x: Any) -> Any:
-    if not isinstance(x, Traced) or x.dtype.kind == "f" or x.shape:
-        return operator.index(x)
-    value = value_of(x, INT64)
-    if x.dtype != np.uint64:
-        current().bounds[value] = current().bounds_of(x.read())
-    return wrap(value, Kind.PYTHON)
-
-
 def _range(*args: Any) -> Any:
-    if not any(isinstance(x, Traced) for x in args[:2]) or len(args) > 3:
+    if not any(isinstance(x, Traced) for x in args) or len(args) > 3:
         return indexed(range(*args))
     trace = current()
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
-    start, stop = _python_int(start), _python_int(stop)
-    step = range(0, 0, static(step, "the step of a range")).step
+    start, stop, step = integer(start, specialise=False), integer(stop, specialise=False), integer(step)
+    if isinstance(step, Traced):
+        require(step != 0, ValueError, "range() arg 3 must not be zero")
+        count = larger(-((start - stop) // step), 0)
+        return Indexed(count, lambda k: start + k * step, lambda: range(start, stop, step))
+    step = range(0, 0, step).step
     (least, most), (low, high) = (trace.bounds_of(value_of(end)) for end in (start, stop))
     span = stop if len(args) == 1 else stop - start if step > 0 else start - stop
     count = span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step)
@@ -119,18 +82,8 @@ def _range(*args: Any) -> Any:
     bounds = (least, max(high - 1, least)) if step > 0 else (min(low + 1, most), most)
     at = _progression(start, step, *bounds)
     if isinstance(count, Traced):
-        return Indexed(_at_least_zero(count), at, lambda: range(start, stop, step))
+        return Indexed(larger(count, 0), at, lambda: range(start, stop, step))
     return Indexed(count, at, lambda: map(at, range(count)))
-
-
-def _at_least_zero(count: Traced) -> Any:
-    trace = current()
-    low, high = trace.bounds_of(count.read())
-    if low >= 0:
-        return count
-    value = trace.apply("maximum", count.read(), 0)
-    trace.bounds[value] = 0, max(high, 0)
-    return wrap(value, Kind.PYTHON)
 
 
 def plain(x: Any) -> Any:
@@ -156,12 +109,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Indexed | None:
     is_fixed = not any(isinstance(count, Traced) for count in counts)
     if strict and not (is_fixed and len(set(counts)) == 1):
         return None
-    count = min(counts) if is_fixed else counts[0]
-    for other in counts[1:] if not is_fixed else ():
-        trace, values = current(), [value_of(count), value_of(other)]
-        value = trace.apply("minimum", *values)
-        trace.bounds[value] = 0, min(trace.bounds_of(x)[1] for x in values)
-        count = wrap(value, Kind.PYTHON)
+    count = min(counts) if is_fixed else reduce(smaller, counts)
     lists = tuple(x for part in parts for x in part.lists)
     return Indexed(
         count, lambda k: tuple(p.at(k) for p in parts), lambda: zip(*(p.plain() for p in parts)), lists

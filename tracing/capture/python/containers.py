@@ -40,7 +40,8 @@ def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     is_plain = name in LIST_METHODS and name != "sort" and all(type(x) in ATOMS for x in (*args, *owner))
     if name in LIST_METHODS and not is_plain and (type(owner) is list or name in ("index", "count")):
         return LIST_METHODS[name](owner if type(owner) is list else list(owner), *args, **kwargs)
-    rows.write_out(owner)
+    if name not in ("clear", "copy"):
+        rows.write_out(owner)
     if name in ("extend", "extendleft") and args:
         return method(iterate(args[0]))
     if is_keyed or is_plain or name in _STORING or name in _LISTING:

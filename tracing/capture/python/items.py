@@ -10,22 +10,21 @@ from typing import Any
 import numpy as np
 
 from ....base.errors import ErrorCode
-from ....base.forms import Kind, Leaf
 from ....base.guards import look_up
 from ...core.operands import value_of
 from ...core.registry import implementation_of
+from ...core.sizes import integer, sliced
 from ...core.trace import current, here, refusal
-from ...core.traced import StandIn, Traced, TracedArray
+from ...core.traced import StandIn, Traced, TracedArray, stand_ins
 from ...policy.objects import is_container, is_sealed
 from ..control import rows
 from ..control.branches import any_of, choose, negation
-from ..control.ragged_slices import as_mask
-from ..control.sequences import item_reader
-from ..control.sparse_lists import Sparse, sparse
+from ..control.list_arrays import as_arrays, store
+from ..control.loops import for_loop
+from ..control.picking import are_alike, item_at
+from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special
-from ..state.markers import Clash
 from ..state.session import follow, session
-from ..state.templates import Rows
 from .operators import applied, binary, truth
 from .watching import run
 
@@ -41,7 +40,7 @@ class Subscripts:
         if getter := special(x, "__getitem__"):
             return follow(getter, x, key)
         if isinstance(x, StandIn):
-            return x[rows.as_arrays(keyed(key))]
+            return x[as_arrays(keyed(key))]
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
             if implementation_of(getter := getattr(type(x), "__getitem__", None)):  # such as np.r_
                 return follow(getter, x, key)
@@ -49,33 +48,27 @@ class Subscripts:
         if isinstance(x, dict) and type(x) is not dict:
             return item_of_subclass(x, keyed(key))
         keyed(key)
-        whole = sparse(x) if isinstance(key, int | np.integer) else None
-        if whole and not (type(key) is int and -len(whole.tail) <= key < 0):
-            return _sparse_item(whole, key)
-        if isinstance(x, list) and rows.has_markers(x):
-            key = (type(key) is Traced and rows.recent(x, key)) or key
-            if type(key) is int:
-                return rows.item_at(x, key)
         if type(x) is dict and type(key) is Traced and key.known() is None:
             return looked_up(load(x), key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
             outside.bind(x, key, True)
         elif x in outside:
             outside.read(x)
-        if isinstance(key, Traced) and isinstance(x, list | tuple):
-            current().at = here()
-            if reader := item_reader(x):
-                return reader(key)
-            if x and all(map(callable, x)) and key.known() is None:
-                message, hint = "a function is picked by a traced value", "call each inside its own branch"
-                raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, hint)
-        return (rows.written_out(x) if rows.has_markers(x) else x)[key]
+        if not isinstance(x, list | tuple) or not (rows.has_markers(x) or stand_ins(key, [])):
+            return x[key]
+        current().at = here()
+        if type(key) is slice:
+            return _sliced(x, key)
+        are_functions = x and not rows.has_markers(x) and all(map(callable, x)) and not are_alike(x)
+        if are_functions and key.known() is None:
+            message, hint = "a function is picked by a traced value", "call each inside its own branch"
+            raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, hint)
+        return item_at(x, integer(key, specialise=False))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         x = self.x
         if isinstance(x, StandIn):
-            x, key = as_mask(x, rows.as_arrays(keyed(key)))
-            x[key] = rows.as_arrays(value)
+            x[as_arrays(keyed(key))] = as_arrays(value)
         elif setter := special(x, "__setitem__"):
             follow(setter, x, key, value)
         elif not is_container(x):
@@ -86,7 +79,7 @@ class Subscripts:
             require_own(x)
             current().at = here()
             is_packed = type(key) is Traced or (type(key) is int and rows.has_markers(x))
-            if not (type(x) is list and is_packed and rows.store(x, key, value)):
+            if not (type(x) is list and is_packed and store(x, key, value)):
                 self._changing()[keyed(key)] = rows.expanded(value) if type(key) is slice else value
 
     def __delitem__(self, key: Any) -> None:
@@ -99,6 +92,19 @@ class Subscripts:
         require_own(self.x)
         rows.write_out(self.x)
         return self.x
+
+
+def _sliced(items: Any, part: slice) -> Any:
+    """A list of run-time length is sliced by a loop."""
+    count = rows.length(items)
+    start, step, length = sliced(part, count)
+    if type(items) is not list or Traced not in map(type, (count, start, step, length)):
+        return (rows.written_out(items) if rows.has_markers(items) else items)[part]
+    out: list[Any] = []
+    for_loop(
+        MAKERS[id(range)](length), lambda k: out.append(item_at(items, start + k * step, exact=True)), None
+    )
+    return out
 
 
 def _own_handle(x: Any) -> Any:
@@ -120,29 +126,6 @@ def item_of_subclass(x: dict[Any, Any], key: Any) -> Any:
             require_own(x, "read a key that a defaultdict may lack with .get")
             return dict.setdefault(x, key, follow(x.default_factory))
     return dict.__getitem__(x, key)
-
-
-def _sparse_item(whole: Sparse, index: Any) -> Any:
-    current().at = here()
-    position = whole.position(index)
-    if reader := item_reader(whole.candidates):
-        return reader(position)
-    parts = [x for item in whole.candidates for x in (item.buffers if type(item) is Rows else [item])]
-    last = whole.candidates[-1].template.children
-    are_arrays = all(isinstance(x, TracedArray) for x in parts) and len({x.dtype for x in parts}) <= 1
-    if not (are_arrays and all(isinstance(form, Leaf) and form.kind is Kind.ARRAY for form in last)):
-        Clash("the length of this list depends on traced values").refuse()
-    row = rows.as_arrays(whole.candidates)[position].copy()
-    row.cell.entangle([cell for x in parts for cell in (x.cell, *x.cell.twins)], here())
-    return row
-
-
-class Operands(Subscripts):
-    """Items that are used up at once, so that it cannot matter whether they are views."""
-
-    def __getitem__(self, key: Any) -> Any:
-        self.x, key = as_mask(self.x, key)
-        return super().__getitem__(key)
 
 
 def looked_up(table: dict[Any, Any], key: Traced, *default: Any) -> Any:

@@ -14,6 +14,7 @@ from ....base.forms import Kind
 from ....base.types import BOOL
 from ...core.operands import value_of
 from ...core.registry import unsupported
+from ...core.sizes import require
 from ...core.storage import Stale
 from ...core.trace import current, here
 from ...core.traced import StandIn, Traced, TracedArray, is_python_number, wrap
@@ -28,6 +29,7 @@ from ...policy.objects import (
 )
 from ..control import rows
 from ..control.branches import Flag, any_of, choose, negation
+from ..control.list_arrays import as_arrays
 from ..state import identity
 from ..state.access import keyed, load, require_own, shown, special
 from ..state.exposure import Exposure
@@ -67,14 +69,15 @@ def iterate(x: Any) -> Any:
 def truth(x: Any) -> Flag:
     if type(x) is bool:
         return x
-    if isinstance(x, Traced) and not x.is_constant and x.size == 1:
+    if isinstance(x, Traced) and not x.is_constant and (x.ir_type.size == 1 or not x.ir_type.is_static):
         trace = current()
         trace.at = here()
+        require(x.size == 1, ValueError, "The truth value of an array with {} elements is ambiguous", x.size)
         return wrap(trace.reshape(value_of(x, BOOL), ()), Kind.PYTHON)
     if method := special(x, "__bool__") or special(x, "__len__"):
         return truth(follow(method, x))
     if rows.has_markers(x):
-        return truth(rows.live_length(x))
+        return truth(rows.length(x))
     return applied(bool, "__bool__", x) if hasattr(type(x), "__len__") or is_sealed(x) else bool(x)
 
 
@@ -120,7 +123,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     a, b = _as_operand(a, b, f"__{name}__"), _as_operand(b, a, mirrored)
     if isinstance(a, TracedArray) or isinstance(b, TracedArray):
-        a, b = rows.as_arrays(a), rows.as_arrays(b)
+        a, b = as_arrays(a), as_arrays(b)
     elif name in _MIRRORED and type(a) in (tuple, list, deque) and type(b) is type(a):
         return _compare_items(name, *(rows.expanded(list(x) if type(x) is deque else x) for x in (a, b)))
     elif isinstance(a, dict | set | frozenset) and type(b) not in ATOMS:
@@ -176,8 +179,8 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if method := special(a, f"__i{name}__"):
         result = follow(method, a, b)
         return binary(name, a, b) if result is NotImplemented else result
-    if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):  # an array, or a selection from one
-        return getattr(operator, f"i{name}")(a, rows.as_arrays(b))
+    if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):
+        return getattr(operator, f"i{name}")(a, as_arrays(b))
     if type(a) is Traced and a.cell.sites:  # see Note [Scalar or array]
         result = binary(name, a, b)
         a.cell.assign(a.read())

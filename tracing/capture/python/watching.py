@@ -18,6 +18,7 @@ from ...core.traced import StandIn, Traced, TracedArray, stand_ins
 from ...policy.code import NEVER_DRAWING, RANDOM_STARTS, Code, code_of
 from ...policy.objects import ATOMS, is_iterator, is_record
 from ..control import rows
+from ..control.list_arrays import as_arrays, for_numpy
 from ..state.exposure import Exposure
 from ..state.outside import side_effect
 from ..state.session import session
@@ -39,9 +40,11 @@ def dispatched(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
         Exposure(filter(_is_callback, others), by_name=True)
         Exposure(x for x in others if not _is_callback(x))
     if state.has_rows:
-        is_numeric = code_of(callee) is Code.NUMERIC and callee is not np.block
-        change = rows.as_arrays if is_numeric else rows.expanded
-        args, kwargs = tuple(map(change, args)), {name: change(x) for name, x in kwargs.items()}
+        if code_of(callee) is Code.NUMERIC:
+            state.at = here()
+            args, kwargs = for_numpy(callee, args, kwargs), {name: as_arrays(x) for name, x in kwargs.items()}
+        else:
+            args, kwargs = rows.expanded((args, kwargs))
     with state.loans.shared_with(others):
         result = dispatch(callee, args, kwargs)
     if getattr(callee, "__self__", None) is math:

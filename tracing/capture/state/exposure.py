@@ -167,6 +167,8 @@ class Exposure:
             outside.reach(x)
         if x in outside:
             outside.read(x)
+        elif self._owners:  # the user's code may come by this list, and no hook would expand its markers
+            session().hooks.write_out(x)
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else outside.parts_of(x)
             if state.unknown and x in outside and (self._is_named or self._strict):

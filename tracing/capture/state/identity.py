@@ -167,11 +167,15 @@ def _are_alike(a: Any, b: Any) -> bool:
     return type(a) is type(b) or len(numbers) == 2
 
 
+def _may_be_long(x: Any) -> bool:
+    return isinstance(x, TracedArray) and (x.ir_type.size != 1 or not x.ir_type.is_static)
+
+
 def same_item(a: Any, b: Any) -> bool:
     """`a is b`, where `==` decides otherwise. So it matters only for what may differ from itself."""
-    if original(a) is original(b) or (isinstance(a, TracedArray) and a.size != 1):
+    if original(a) is original(b) or _may_be_long(a):
         return same(a, b)
-    are_floats = all(isinstance(x, float | np.floating | TracedArray) and np.size(x) == 1 for x in (a, b))
+    are_floats = all(isinstance(x, float | np.floating | TracedArray) and not _may_be_long(x) for x in (a, b))
     if are_floats and _sites(a, b) and all(isinstance(x, Traced) or x != x for x in (a, b)):
         message = (
             "whether these two NaNs are one object is not known, and a container would take that as equal"

@@ -50,18 +50,6 @@ class Clash(Marker):
         raise refusal(self.code, self.reason, hint, at)
 
 
-class Gap(Clash):
-    """In a list: an unknown number of items."""
-
-    count: Any = None  # that number as a traced int, inside the loop that appends them
-    maybe: Any = None  # the items, and whether they are there: see Note [Sparse lists]
-    whole: Any = None  # after such a loop, a Sparse
-
-    @property
-    def held(self) -> list[Any]:
-        return [self.maybe, *(self.whole.candidates if self.whole else ())]
-
-
 ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at
 
 

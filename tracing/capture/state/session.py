@@ -23,6 +23,8 @@ class Hooks(Protocol):
     """The module that rewritten code calls. It imports all that needs it, so it is handed down."""
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
+    def choose(self, flag: Any, then: Any, otherwise: Any, roots: Any) -> Any: ...
+    def write_out(self, x: Any) -> None: ...
     def iterate(self, x: Any) -> Any: ...
     def truth(self, x: Any) -> Any: ...
 
@@ -48,6 +50,7 @@ class Session(Trace):
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails
+        self.large: set[Location] = set()  # the short loops whose first trip was worth no more copies
         self.is_spoilt = False  # whether a region has made a change that could not be undone
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None
@@ -58,7 +61,9 @@ class Session(Trace):
         self.python_lines: set[Location] = set()  # those that computed as Python does, and not as NumPy
 
     def describe(self, x: Traced, spec: str) -> str:
-        if x.kind is Kind.PYTHON and x.dtype.kind != "f" and not self.quiet:  # it may become a key
+        if (
+            x.kind is Kind.PYTHON and x.dtype.kind != "f" and not self.quiet and self.answers is None
+        ):  # it may be a key
             low, high = self.bounds_of(x.read())
             known = static(x, "a string") if high - low < 2**62 else x.known()
             if known is not None:
@@ -66,6 +71,9 @@ class Session(Trace):
         text = f"{PLACEHOLDER}{x.ir_type} #{len(self.described)}>"
         self.described[text] = x, spec
         return text
+
+    def either(self, flag: Any, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Any) -> Any:
+        return self.hooks.choose(flag, then, otherwise, roots)
 
     def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:
         self.loans.note(pairs, holders)

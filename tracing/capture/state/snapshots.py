@@ -28,7 +28,7 @@ from ...policy.code import is_users
 from ...policy.objects import ATOMS, CONTAINERS, is_iterator, is_random, is_record, is_sealed, is_terminal
 from ...policy.sealed import SealedState, refill
 from ..syntax.source import HOOKS, WRAPPER
-from .markers import UNBOUND, Clash, Gap, MaybeBound
+from .markers import UNBOUND, Clash, MaybeBound
 from .outside import attributes, defined_by, wrapped_by
 from .session import session
 from .templates import Rows, leaf_form, statics
@@ -67,7 +67,7 @@ def put(holder: Any, key: Any, value: Any) -> None:
     if isinstance(holder, list | deque):
         if isinstance(value, Clash):
             session().has_rows = True
-            value = [Gap(value.reason, *value.remedies)]
+            value = [Rows.lost(value)]
             if type(holder) is not list:  # the hooks look for markers in no other sequence
                 value[0].refuse()
         holder.clear()
@@ -133,7 +133,7 @@ def _referents(x: Any) -> Iterable[Any]:
     if cls is MaybeBound:
         return [x.value]
     if issubclass(cls, StandIn):
-        return statics(x.template) if cls is Rows else x.held if cls is Gap else ()
+        return [*statics(x.item), *x.recent] if cls is Rows else ()
     if cls is FunctionType:
         cells = [cell for name, cell in _variables(x) if name != HOOKS]
         own = [vars(x)] if is_users(x) else []

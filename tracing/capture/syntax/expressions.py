@@ -23,7 +23,6 @@ OPERATORS = {
 }  # fmt: skip
 BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")  # the fields that hold statements
 _FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
-_READING_METHODS = {"sum": 0, "mean": 0, "prod": 0, "max": 0, "min": 0, "std": 0, "var": 0, "dot": 1}
 _LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "islice"}  # these keep a generator for later
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
@@ -125,18 +124,9 @@ class Expressions(ast.NodeVisitor):
             owner = hook("Attributes", node, self.place(node.value))
             return ast.copy_location(ast.Attribute(owner, node.attr, node.ctx), node)
         if isinstance(node, ast.Subscript):
-            return self._item(node, "Subscripts")
+            items = hook("Subscripts", node, self.place(node.value))
+            return ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
         return node if isinstance(node, ast.Name) else self.visit(node)
-
-    def operand(self, node: ast.expr, name: str = "Operands", *args: Any) -> Any:
-        """An expression whose value is only read, and at once."""
-        if not isinstance(node, ast.Subscript):
-            return self.visit(node)
-        return hook("load", node, self._item(node, name, *args))
-
-    def _item(self, node: ast.Subscript, name: str, *args: Any) -> ast.expr:
-        items = hook(name, node, self.place(node.value), *args)
-        return ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         new = self.generic_visit(node)
@@ -190,7 +180,7 @@ class Expressions(ast.NodeVisitor):
         return ast.copy_location(ast.YieldFrom(hook("iterate", node, self.visit(node.value))), node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        operands = map(self.operand, (node.left, node.right))
+        operands = map(self.visit, (node.left, node.right))
         return hook("binary", node, OPERATORS[type(node.op)], *operands)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -244,32 +234,14 @@ class Expressions(ast.NodeVisitor):
         if isinstance(source, ast.Call) and getattr(source.func, "id", None) == "map" and not source.keywords:
             producer = self._call("mapping", source, *map(self.visit, source.args))
             return self._call("fold", node, producer, False, *map(self.visit, node.args[1:]))
-        if isinstance(node.func, ast.Attribute) and node.func.attr in _READING_METHODS:
-            owner, read = node.func.value, _READING_METHODS[node.func.attr]
-            if isinstance(owner, ast.Subscript):
-                members = hook("Attributes", node, self.operand(owner))
-                method = placed(ast.Attribute(members, node.func.attr, ast.Load()), node)
-                args = [*map(self.operand, node.args[:read]), *map(self.visit, node.args[read:])]
-                return self._call("call", node, *args, callee=method)
         is_message = _called(node) in _MESSAGES
-        if any(map(_is_sliced, node.args[:2])) and can_wait(node) and not is_message:
-            return self._call_on_slices(node)
         call = self._call("call", node, *map(self.visit, node.args))
         return hook("quietly", node, thunk(call)) if is_message and can_wait(node) else call
 
-    def _call_on_slices(self, node: ast.Call) -> ast.expr:
-        """Whether a slice is used up at once depends on the callee, so that gets a name first."""
-        callee, args = variable("_gf_callee", node), list[ast.expr]()
-        for k, arg in enumerate(node.args):
-            is_placed = _is_sliced(arg) and not any(isinstance(x, ast.Starred) for x in node.args[:k])
-            args.append(self.operand(arg, "argument", callee, k) if is_placed else self.visit(arg))
-        call = self._call("call", node, *args, callee=callee)
-        return placed(ast.Call(thunk(call, callee.id), [self.visit(node.func)], []), node)
-
-    def _call(self, name: str, node: ast.Call, *args: Any, callee: ast.expr | None = None) -> ast.expr:
+    def _call(self, name: str, node: ast.Call, *args: Any) -> ast.expr:
         """A hook that takes the callee, these arguments and the call's keywords."""
         keywords = list(map(self.visit, node.keywords))
-        return hook(name, node, callee or self.visit(node.func), *args, keywords=keywords)
+        return hook(name, node, self.visit(node.func), *args, keywords=keywords)
 
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. Here `range`, `zip` and the like may give a sequence of traced length."""
@@ -303,13 +275,6 @@ class Expressions(ast.NodeVisitor):
             first = placed(ast.Subscript(bound, constant(0, node), ast.Load()), node)
             body = hook("for_loop", clause.iter, self.iterable(clause.iter), thunk(first, "_gf_item"), None)
         return thunk(body, "_gf_emit")
-
-
-def _is_sliced(node: ast.expr) -> bool:
-    key = node.slice if isinstance(node, ast.Subscript) else node
-    parts = key.elts if isinstance(key, ast.Tuple) else [key]
-    ends = [end for part in parts if isinstance(part, ast.Slice) for end in (part.lower, part.upper)]
-    return any(end and not isinstance(end, ast.Constant) for end in ends)
 
 
 def _keyed(key: ast.expr) -> ast.expr:

@@ -308,7 +308,7 @@ class _Statements(Expressions):
             target.slice = variable("_gf_key", node)
         old = copy.copy(target)
         old.ctx = ast.Load()
-        value = hook("in_place", node, OPERATORS[type(node.op)], self.operand(old), self.operand(node.value))
+        value = hook("in_place", node, OPERATORS[type(node.op)], self.visit(old), self.visit(node.value))
         return [*out, placed(ast.Assign([self.visit(target)], value), node)]
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -22,10 +23,11 @@ from ...core.operands import (
     value_of,
 )
 from ...core.registry import implements
+from ...core.sizes import larger
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
 from ..common import cast, cut, dynamic_shape, inexact, only, variant
-from .creation import copied, grids, zeros
+from .creation import arange, copied, grids, zeros
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop
 
@@ -56,7 +58,7 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Second-order differences along the first axis, and differences of `edge_order` at its ends."""
-    if len(f) <= edge_order:
+    if f.length() <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
     spacing = cast(spacing, FLOAT64) if dtype_of(spacing).kind in "bu" else spacing  # it will be negated
     if not shape_of(spacing):
@@ -128,12 +130,12 @@ def _correlation(a: Any, kernel: Any, mode: str) -> Any:
     """The products of a vector with a kernel that is no longer than it, at each shift."""
     if mode not in ("valid", "same", "full"):
         raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
-    width, windows = len(kernel), np.lib.stride_tricks.sliding_window_view
+    width, windows = kernel.length(), np.lib.stride_tricks.sliding_window_view
     before, after = {"valid": (0, 0), "same": (width // 2, (width - 1) // 2), "full": (width - 1,) * 2}[mode]
 
     def overhanging(a: Any, kernel: Any, count: int) -> Any:
         # Masked, since the padding's zeros would turn an infinite weight into NaN.
-        padded = windows(np.pad(a[: width - 1], (count, 0)), width)
+        padded = windows(np.concatenate([zeros((count,), a.dtype), a[: width - 1]]), width)
         shift, tap = grids(padded.shape)
         return np.sum(padded * kernel, 1, a.dtype, where=shift + tap >= count)
 
@@ -153,27 +155,29 @@ def _vectors(a: Any, v: Any) -> list[Any]:
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = _vectors(a, v)
-    return _correlation(a, v, mode) if len(a) >= len(v) else copied(_correlation(v, a, mode)[::-1])
+    return _correlation(a, v, mode) if a.size >= v.size else copied(_correlation(v, a, mode)[::-1])
 
 
 @implements(np.convolve)
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    a, v = sorted(_vectors(*np.atleast_1d(as_array(a), as_array(v))), key=len, reverse=True)
-    return _correlation(a, v[::-1], mode)
+    a, v = _vectors(*np.atleast_1d(as_array(a), as_array(v)))
+    return _correlation(a, v[::-1], mode) if a.size >= v.size else _correlation(v, a[::-1], mode)
 
 
 def _horner(total: Any, x: Any, coefficients: Any) -> Any:
     """`total * x + c` for each row `c` in turn."""
-    for coefficient in coefficients[: 1 if len(coefficients) > _UNROLLED else None]:
-        total = total * x + coefficient
-    if len(coefficients) <= _UNROLLED:
-        return total
+    count = coefficients.length()
+    if type(count) is int and count <= _UNROLLED:
+        return functools.reduce(lambda total, coefficient: total * x + coefficient, coefficients, total)
+    if not count:
+        return cast(total, promoted(total, coefficients))
+    total = total * x + coefficients[0]
     trace, rest = current(), value_of(coefficients[1:])
 
     def step(k: Value, carried: Value) -> list[Value]:
         return [value_of(wrap(carried) * x + wrap(trace.read(rest, Window.row(rest.type.shape), k)))]
 
-    return wrap(trace.loop(len(coefficients) - 1, [value_of(total)], step)[1])
+    return wrap(trace.loop(rest.type.shape[0], [value_of(total)], step)[1])
 
 
 @implements(np.polyval)
@@ -187,14 +191,15 @@ def _ascending_polyval(x: Any, c: Any, tensor: Any = True) -> Any:
     c, x = np.atleast_1d(copied(c, inexact(c))), x if is_python_number(x) else as_array(x)
     if static(tensor, "tensor"):
         c = c[(..., *[None] * len(shape_of(x)))]
-    return _horner(c[-1] + x * 0, x, c[-2::-1] if len(c) > 1 else c[:0])
+    return _horner(c[-1] + x * 0, x, c[:-1][::-1])
 
 
 @variant(np.polyadd, combine=operator.add)
 @variant(np.polysub, combine=operator.sub)
 def _termwise(combine: Any, a1: Any, a2: Any) -> Any:
     both = np.atleast_1d(as_array(a1), as_array(a2))
-    return combine(*(np.pad(p, (max(map(len, both)) - len(p), 0)) for p in both))
+    longest = larger(*(p.length() for p in both))
+    return combine(*(np.pad(p, (longest - p.length(), 0)) for p in both))
 
 
 @implements(np.polymul)
@@ -219,7 +224,7 @@ def _polyder(p: Any, m: Any = 1) -> Any:
     if m < 0:
         raise ValueError("Order of derivative must be positive (see polyint)")
     for _ in range(m):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+        p = p[:-1] * arange(p.length())[:0:-1]
     return p
 
 
@@ -230,7 +235,7 @@ def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     if m < 0 or 1 != len(constants) < m:
         raise ValueError("the order must not be negative, and k must be a scalar or have an entry for each")
     for order in range(m):
-        p = np.append(p / np.arange(len(p), 0, -1), constants[order % len(constants)])
+        p = np.append(p / (arange(p.length())[::-1] + 1), constants[order % len(constants)])
     return p
 
 
@@ -240,7 +245,7 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: 
     x, y, deg = as_array(x) + 0.0, as_array(y) + 0.0, int(static(deg, "the degree"))
     if deg < 0:
         raise ValueError("expected deg >= 0")
-    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or len(y) != len(x):
+    if x.ndim != 1 or not x.size or y.ndim not in (1, 2) or y.length() != x.size:
         raise TypeError("x must be a vector that is not empty, and y a vector or matrix of its length")
     powers = np.vander(x, deg + 1)
     if w is not None:
@@ -249,5 +254,5 @@ def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: 
         powers, y = powers * as_array(w)[:, None], (y.T * as_array(w)).T
     # Columns of one length make the problem better conditioned.
     lengths = np.sqrt(np.sum(powers * powers, axis=0))
-    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    rcond = x.size * float(np.finfo(x.dtype).eps) if rcond is None else rcond
     return (np.linalg.lstsq(powers / lengths, y, rcond)[0].T / lengths).T

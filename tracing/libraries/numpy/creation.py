@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ....base.forms import Kind
-from ....base.types import INT64, DType, Shape, Type
+from ....base.types import FLOAT64, INT64, DType, Shape, Type
 from ....ir.ops import Iota
 from ....ir.program import Const
-from ...core.known import distance
+from ....ir.window import Window, along
+from ...capture.control.loops import for_loop
+from ...capture.python.folds import collect
+from ...core.dispatch import dispatch, run_plainly
+from ...core.known import distance, evaluate
 from ...core.operands import (
     as_array,
     dtype_of,
     ensure,
+    extents_of,
     fitting,
     promoted,
     reshaped,
     shape_of,
     static,
-    static_shape,
     stretched,
     value_of,
 )
-from ...core.registry import implements
+from ...core.registry import F, implements
+from ...core.sizes import Size, bounds, extent, extents, integer, larger, require, sizes_in
 from ...core.storage import Layout
 from ...core.trace import current
-from ...core.traced import Traced, TracedArray, wrap
+from ...core.traced import Traced, TracedArray, size_of, stand_ins, substitute, wrap
 from ...core.trees import supported
 from ..common import cast, only, static_int, variant
-from .shapes import contiguous, diagonal_window, transpose
+from .shapes import contiguous, transpose
 
 
 def copied(x: Any, dtype: Any = None, order: str | None = "K") -> Any:
@@ -46,22 +52,20 @@ def copied(x: Any, dtype: Any = None, order: str | None = "K") -> Any:
     return result
 
 
-def arange(size: int) -> Any:
+def arange(size: Size) -> Any:
     """`np.arange(size)`, which costs no memory however long it is."""
-    value = current().one(Iota(size))
-    current().bounds[value] = (0, size - 1)
+    value = current().one(Iota(extent(size)))
+    current().bounds[value] = (0, bounds(size)[1] - 1)
     return wrap(value)
 
 
 def grids(shape: Shape) -> list[Any]:
     """`np.indices(shape)`, likewise."""
-    return [wrap(current().iota(shape, axis)) for axis in range(len(shape))]
+    return [wrap(current().iota(extents(shape), axis)) for axis in range(len(shape))]
 
 
 def zeros(shape: Shape, dtype: Any) -> Any:
-    if min(shape, default=0) < 0:
-        raise ValueError("negative dimensions are not allowed")
-    return wrap(Const(Type(supported(np.dtype(dtype)), shape), 0), Kind.ARRAY)
+    return wrap(Const(Type(supported(np.dtype(dtype)), extents(shape)), 0), Kind.ARRAY)
 
 
 @implements(np.array)
@@ -103,7 +107,7 @@ def _in_order(order: str, a: Any, dtype: Any = None) -> Any:
 
 
 def _converted(dtype: DType, x: Any, /) -> Any:
-    return _asarray(x, dtype) if shape_of(x) else cast(x, dtype)
+    return _asarray(x, dtype) if extents_of(x) else cast(x, dtype)
 
 
 for _code in "?bBhHiIlLqQfd":  # two classes may have equal dtypes, as np.intc and np.int32 do on Windows
@@ -135,13 +139,72 @@ def _item(a: Any, *args: Any) -> Any:
 
 @implements(np.ndarray.tolist)
 def _tolist(a: Any) -> Any:
+    if a.ndim and type(a.shape[0]) is not int:
+        return collect(lambda emit: for_loop(a, lambda row: emit(row.tolist()), None))
     return [row.tolist() for row in a] if a.ndim else _item(a)
 
 
 @implements(np.full)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
-    result = zeros(static_shape(shape), dtype_of(fill_value) if dtype is None else dtype)
-    return copied(wrap(stretched("full", value_of(fill_value, result.dtype), result.shape)), None, order)
+    result = zeros(sizes_in(shape), dtype_of(fill_value) if dtype is None else dtype)
+    return copied(wrap(stretched("full", value_of(fill_value, result.dtype), result.extents)), None, order)
+
+
+def taking_sizes(callee: Any) -> Callable[[F], F]:
+    """`implements`, for a function of sizes alone. NumPy runs it if tracing knows them."""
+
+    def register(general: F) -> F:
+        @implements(callee)
+        def made(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = substitute((args, kwargs), lambda x: integer(x) if type(x) is Traced else x)
+            is_known = all(isinstance(x, Traced) and x.is_constant for x in stand_ins((args, kwargs), []))
+            return run_plainly(callee, args, kwargs) if is_known else general(*args, **kwargs)
+
+        return general
+
+    return register
+
+
+@taking_sizes(np.zeros)
+def _zeros(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    return _full(shape, 0, np.dtype(dtype), order)
+
+
+@taking_sizes(np.ones)
+def _ones(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    return _full(shape, 1, np.dtype(dtype), order)
+
+
+@taking_sizes(np.eye)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None, order: str = "C") -> Any:
+    row, column = grids((N, N if M is None else M))
+    return copied(column == row + k, np.dtype(dtype), order)
+
+
+@taking_sizes(np.identity)
+def _identity(n: Any, dtype: Any = None) -> Any:
+    return _eye(n, dtype=dtype)
+
+
+@taking_sizes(np.tri)
+def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Any:
+    row, column = grids((larger(N, 0), larger(N if M is None else M, 0)))
+    return copied(column <= row + k, np.dtype(dtype))
+
+
+@taking_sizes(np.tril_indices)
+def _tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(_tri(n, m, k, bool))
+
+
+@taking_sizes(np.triu_indices)
+def _triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~_tri(n, m, k - 1, bool))
+
+
+@taking_sizes(np.indices)
+def _indices(dimensions: Any, dtype: Any = int) -> Any:
+    return copied(grids(sizes_in(dimensions)), dtype)
 
 
 @implements(np.full_like)
@@ -165,15 +228,37 @@ def _filled_like(
 
 @implements(np.arange)
 def _arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    """The length must be known. The start need not be, in `np.arange(i, i + k)`."""
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
-    step = static(1 if step is None else step, "the step of arange")
-    if all(isinstance(end, Traced) and end.dtype.kind == "i" and not end.shape for end in (start, stop)):
+    step = 1 if step is None else _known(step)
+    are_ints = all(dtype_of(x).kind in "biu" for x in (start, stop, step))
+    if are_ints and type(start) is type(stop) is Traced and not isinstance(step, Traced):  # as in (i, i + k)
         span = distance(value_of(start, INT64), value_of(stop, INT64))
-        if span is not None and isinstance(step, int | np.integer):
+        if span is not None:
             return copied(cast(start, INT64) + arange(len(range(0, span, step))) * step, dtype)
-    start, stop = static((start, stop), "the length of arange")
-    return as_array(np.arange(start, stop, step, dtype=dtype))
+    start, stop = _known(start), _known(stop)
+    if not stand_ins((start, stop, step), []):
+        return as_array(np.arange(start, stop, step, dtype=dtype))
+    require(step != 0, ZeroDivisionError, "division by zero")
+    if are_ints:
+        start, stop, step = map(integer, (start, stop, step))
+        count = larger(stop - start if type(step) is int and step == 1 else -((start - stop) // step), 0)
+    else:
+        steps = np.ceil(cast((stop - start) / step, FLOAT64))
+        require(steps == steps, ValueError, "arange: cannot compute length")
+        count = larger(integer(cast(np.clip(steps, 0, 2.0**62), INT64)), 0)
+    if are_ints and dtype is None and type(start) is type(step) is int and (start, step) == (0, 1):
+        return arange(count)
+    dtype = np.dtype(dtype or (INT64 if are_ints else FLOAT64))
+    first, second = cast(start, dtype), cast(start + step, dtype)  # NumPy steps by the difference of these
+    return as_array(first + cast(arange(count), dtype) * (second - first))
+
+
+def _known(x: Any) -> Any:
+    """The plain value of a number, if it follows from Python numbers."""
+    if not isinstance(x, Traced):
+        return x
+    is_known = evaluate(x.read(), floats=True, unroll=current().is_fixed(x.read())) is not None
+    return x.known(floats=True) if is_known else x
 
 
 @implements(np.linspace)
@@ -186,17 +271,17 @@ def _linspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
-    num, endpoint = static_int(num, "the number of samples"), bool(static(endpoint, "endpoint"))
-    if num < 0:
-        raise ValueError(f"Number of samples, {num}, must be non-negative.")
+    num, endpoint = integer(num), bool(static(endpoint, "endpoint"))
+    num = size_of(extent(num, "Number of samples, {}, must be non-negative."))
     working = promoted(start, stop, 1.0)
     start, stop, gaps = cast(start, working), cast(stop, working), num - endpoint
     span = stop - start
     positions = arange(num)[(..., *[None] * span.ndim)]
-    step = span / gaps if gaps > 0 else np.nan
-    samples = cast(positions, working) * (step if gaps > 0 else span) + start
-    if endpoint and num > 1:
-        samples = np.where(positions == gaps, stop, samples)
+    step = span / larger(gaps, 1)
+    samples = cast(positions, working) * step + start
+    if endpoint:
+        samples = np.where(positions == larger(gaps, 1), stop, samples)
+    step = np.where(gaps > 0, step, np.nan)[()] if isinstance(gaps, Traced) else step if gaps > 0 else np.nan
     if dtype is not None and np.dtype(dtype).kind in "iu":
         samples = np.floor(samples)
     samples = np.moveaxis(copied(samples, dtype), 0, axis)
@@ -251,8 +336,9 @@ def _diag(v: Any, k: Any = 0) -> Any:
         raise ValueError("Input must be 1- or 2-d.")
     if v.ndim == 2:
         return np.diagonal(v, k)
-    empty = Const(Type(v.dtype, (v.size + abs(k),) * 2), 0)
-    return wrap(current().write(empty, diagonal_window(empty.type.shape, k, 0, 1), v.read()))
+    empty = Const(Type(v.dtype, extents((v.size + abs(k),) * 2)), 0)
+    window = Window.of(v.extents, [along(0, max(-k, 0)), along(0, max(k, 0))])
+    return wrap(current().write(empty, window, v.read()))
 
 
 @implements(np.diagflat)
@@ -277,7 +363,7 @@ def _indices_from(indices: Any, arr: Any, k: Any = 0) -> Any:
     if len(shape_of(arr)) != 2:
         raise ValueError("input array must be 2-d")
     rows, columns = shape_of(arr)
-    return tuple(map(as_array, indices(rows, static_int(k, "the offset of a diagonal"), columns)))
+    return tuple(map(as_array, dispatch(indices, (rows, k, columns), {})))
 
 
 @implements(np.diag_indices_from)

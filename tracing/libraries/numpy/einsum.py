@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....base.errors import ErrorCode
+from ....base.types import Extent, Length, most
 from ....ir.program import Value
 from ....ir.window import Coordinate, Window, along
 from ...core.dispatch import deliver
-from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, value_of, view
+from ...core.operands import as_array, dtype_of, extents_of, mismatch, shape_of, static, value_of, view
 from ...core.registry import implements
+from ...core.sizes import common_shape, may_equal, spread
 from ...core.trace import current
 from ...core.traced import wrap
 from ..common import only, require_cast
@@ -25,6 +27,7 @@ from .products import contract
 from .reductions import reduced
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # an ellipsis takes the labels after these
+_LONG = 1000  # what a run-time length counts for
 _SEARCHED = 5  # up to this many operands every order is tried
 
 
@@ -70,19 +73,21 @@ def _labelled(ranks: list[int], terms: list[list[Any]], output: list[Any] | None
     ]
 
 
-def _window(labels: list[int], kept: list[int], extents: dict[int, int]) -> Window:
+def _window(labels: list[int], kept: list[int], extents: dict[int, Extent]) -> Window:
     """A repeated label is a diagonal, and one that is not kept is a unit axis."""
     coordinates = [along(kept.index(k)) if k in kept else Coordinate() for k in labels]
     return Window.of([extents[k] for k in kept], coordinates)
 
 
 def _cheapest(
-    groups: list[set[int]], output: set[int], extents: dict[int, int]
+    groups: list[set[int]], output: set[int], extents: dict[int, Extent]
 ) -> tuple[int, tuple[int, int]]:
     """The multiplications of the best order found, and the pair it begins with."""
 
     def size(labels: set[int]) -> int:
-        return math.prod(extents[k] for k in labels)
+        return math.prod(
+            min(most(extents[k]), _LONG) if type(extents[k]) is Length else extents[k] for k in labels
+        )
 
     def cost(pair: tuple[int, int]) -> int:
         rest = [group for k, group in enumerate(groups) if k not in pair]
@@ -102,7 +107,7 @@ def _alone(factor: _Factor, needed: set[int]) -> _Factor:
     return _Factor(total, [label for label in factor.labels if label in needed])
 
 
-def _product(factors: list[_Factor], output: list[int], extents: dict[int, int]) -> Value:
+def _product(factors: list[_Factor], output: list[int], extents: dict[int, Extent]) -> Value:
     def needed(others: list[_Factor]) -> set[int]:
         return set(output).union(*(other.labels for other in others))
 
@@ -129,15 +134,24 @@ def _einsum(
     """The order of the products is always chosen by cost, which satisfies every value of `optimize`."""
     only("numpy.einsum", "order", order, "K", "C")
     arrays, terms, given = _parsed(operands)
-    shapes = [shape_of(x) for x in arrays]
+    shapes = [extents_of(x) for x in arrays]
     *labels, output = _labelled([len(shape) for shape in shapes], terms, given)
-    extents: dict[int, int] = {}
+    extents: dict[int, Extent] = {}
     for shape, term in zip(shapes, labels):
         own = dict(zip(term, shape))
-        if any(own[k] != n or (n != 1 and extents.get(k, 1) not in (1, n)) for k, n in zip(term, shape)):
+        fit = [
+            may_equal(own[k], n) and (1 in (n, extents.get(k, 1)) or may_equal(extents[k], n))
+            for k, n in zip(term, shape)
+        ]
+        if not all(fit):
             hint = "axes with the same subscript must have the same extent"
             raise mismatch(ErrorCode.SHAPE_MISMATCH, "einsum", [value_of(x).type for x in arrays], hint)
-        extents |= {k: n for k, n in own.items() if n != 1 or k not in extents}
+        extents |= {k: common_shape((n,), (extents.get(k, 1),))[0] for k, n in own.items()}
+    wanted = [tuple(n if n == 1 else extents[k] for k, n in zip(*pair)) for pair in zip(labels, shapes)]
+    arrays = [
+        x if old == new else wrap(spread(value_of(x), new)) for x, old, new in zip(arrays, shapes, wanted)
+    ]
+    shapes = wanted
     if len(arrays) == 1 and set(labels[0]) == set(output) and output and out is None and dtype is None:
         return view(arrays[0], _window(labels[0], output, extents))
     everyone = [*arrays, *([] if out is None else [out])]

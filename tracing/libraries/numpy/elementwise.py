@@ -12,8 +12,8 @@ from ....base.forms import Kind
 from ....base.types import BOOL, FLOAT64, INT64, DType, Type
 from ....ir.program import Const
 from ....ir.terms import Term, call, where
-from ...core.dispatch import deliver, dispatch
-from ...core.operands import as_array, dtype_of, promoted, shape_of, static, value_of
+from ...core.dispatch import deliver
+from ...core.operands import as_array, dtype_of, extents_of, promoted, static, value_of
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, is_python_number, wrap
@@ -110,7 +110,7 @@ def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, ne
     if static(copy, "copy") or not isinstance(x, TracedArray):
         return wrap(result.value)
     x.write(result.value)
-    return x if x.shape else x[()]
+    return x if x.ndim else x[()]
 
 
 @implements(np.sinc)
@@ -135,8 +135,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any 
 
 @implements(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
-    close = dispatch(np.isclose, (a, b, rtol, atol, equal_nan), {})  # not `_isclose`: they may be selections
-    return wrap(value_of(np.all(close)), Kind.PYTHON)
+    return wrap(value_of(np.all(_isclose(a, b, rtol, atol, equal_nan))), Kind.PYTHON)
 
 
 @variant(np.isposinf, infinity=np.inf)
@@ -152,5 +151,5 @@ def _real(val: Any) -> Any:
 
 @implements(np.imag, np.ndarray.imag)
 def _imag(val: Any) -> Any:
-    zeros = Const(Type(dtype_of(val), shape_of(val)), 0)
+    zeros = Const(Type(dtype_of(val), extents_of(val)), 0)
     return wrap(zeros, val.kind if isinstance(val, Traced) else None)

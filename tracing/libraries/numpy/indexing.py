@@ -8,33 +8,34 @@ from typing import Any
 import numpy as np
 
 from ....base.forms import Kind
-from ....base.types import BOOL, INT64, Shape, broadcast_shapes
+from ....base.types import BOOL, INT64, Extent, Shape, is_static
+from ....ir.ops import Iota
 from ....ir.program import Const, Value
 from ....ir.window import Coordinate, Window, along
-from ...core.known import bounds_here, distance
 from ...core.operands import (
     as_array,
     checked_index,
     dtype_of,
+    extents_of,
+    fits,
     fitting,
-    shape_of,
-    static,
     stretched,
     value_of,
     view,
 )
 from ...core.registry import implements
+from ...core.sizes import at, common_shape, extent, integer, require_equal, sliced, spread
 from ...core.storage import View
-from ...core.trace import Raises, current
-from ...core.traced import Traced, TracedArray, cannot_write, wrap
-from ..common import dynamic_shape, static_int
-from .selection import Selection, assign, needs_length, select
+from ...core.trace import Raises, current, here
+from ...core.traced import Traced, TracedArray, cannot_write, size_of, wrap
+from ..common import bounded, static_int
+from .masks import nonzero
 
 
 def is_basic(part: Any) -> bool:
     if part is None or part is ... or type(part) in (slice, int):
         return True
-    return not isinstance(part, Selection) and not shape_of(part) and dtype_of(part).kind != "b"
+    return not extents_of(part) and dtype_of(part).kind != "b"
 
 
 def basic_view(shape: Shape, key: tuple[Any, ...]) -> View:
@@ -48,7 +49,7 @@ def basic_view(shape: Shape, key: tuple[Any, ...]) -> View:
     if len(ellipses) > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
     gap = ellipses[0] if ellipses else len(key)
-    extents: list[int] = []
+    extents: list[Extent] = []
     coordinates: list[Coordinate] = []
     indices: list[Value] = []
     for part in (*key[:gap], *[slice(None)] * (len(shape) - used), *key[gap + 1 :]):
@@ -56,76 +57,43 @@ def basic_view(shape: Shape, key: tuple[Any, ...]) -> View:
         if part is None:
             extents.append(1)
             continue
+        size = size_of(shape[axis])
         if type(part) is slice:
-            start, step, length = _sliced(part, shape[axis])
-            coordinate = along(len(extents), 0, step)
-            extents.append(length)
+            start, step, length = sliced(part, size)
+            coordinate, offsets = at(start, len(extents), static_int(step, "the step of a slice"))
+            extents.append(extent(length))
+        elif type(part) is int and type(size) is int and -size <= part < size:
+            coordinate, offsets = Coordinate(part % size), ()
         else:
-            in_range = type(part) is int and -shape[axis] <= part < shape[axis]
-            start = part % shape[axis] if in_range else checked_index(part, shape[axis], axis)
-            coordinate = Coordinate()
-        start = int(start.data) if isinstance(start, Const) else start
-        if isinstance(start, int):
-            coordinates.append(coordinate._replace(start=start))
-        else:
-            coordinates.append(coordinate._replace(indexed=True))
-            indices.append(start)
+            coordinate, offsets = at(wrap(checked_index(part, size, axis)), 0, 0)
+        coordinates.append(coordinate)
+        indices += offsets
     return View(Window.of(extents, coordinates), tuple(indices))
 
 
-def _sliced(part: slice, extent: int) -> tuple[Value | int, int, int]:
-    """The first position, the step and the length. `x[i:i + k]` has a fixed length although `i` is traced."""
-    step = 1 if part.step is None else static_int(part.step, "the step of a slice")
-    if isinstance(part.start, Traced) and isinstance(part.stop, Traced) and step:
-        start, stop = (_position(end) for end in (part.start, part.stop))
-        span = distance(start, stop)
-        if span is not None and 0 < span * np.sign(step) <= extent and _stays_inside(start, span, extent):
-            return _checked_start(start, span, extent), step, len(range(0, span, step))
-    first, last = static((part.start, part.stop), "the length of a slice")
-    first, last, step = slice(first, last, step).indices(extent)
-    length = len(range(first, last, step))
-    return (first if length else 0), step, length
-
-
-def _position(end: Traced) -> Value:
-    if end.dtype.kind == "f" or end.shape:
-        raise TypeError("slice indices must be integers or None or have an __index__ method")
-    return value_of(end, INT64)
-
-
-def _limits(span: int, extent: int) -> tuple[int, int]:
-    """The non-negative starts for which a slice has its full length."""
-    return (0, extent - span) if span > 0 else (-span, extent - 1)
-
-
-def _stays_inside(start: Value, span: int, extent: int) -> bool:
-    """False if a fixed-count loop moves the slice over an end: its length changes, so it is unrolled."""
-    (low, high), (first, last) = bounds_here(start), _limits(span, extent)
-    return high - low > 2**62 or first <= low <= high <= last
-
-
-def _checked_start(start: Value, span: int, extent: int) -> Value:
-    trace = current()
-    (low, high), (first, last) = trace.bounds_of(start), _limits(span, extent)
-    if first <= low and high <= last:
-        return start
-    negative = trace.apply("less", start, min(0, -span))  # both ends count from the back
-    start = trace.select(negative, trace.apply("add", start, extent), start)
-    outside = trace.apply("bitwise_or", trace.apply("less", start, first), trace.apply("less", last, start))
-    hint = "keep a slice with traced ends inside the array, for instance by padding the array"
-    message = f"a slice of {abs(span)} entries from {{}} is cut short by an axis of size {extent}"
-    return trace.check(outside, Raises(dynamic_shape(hint), message), start)[0]
+def _with_positions(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, tuple[Any, ...]]:
+    """A window has no traced step. So such a slice becomes an index array into a view by the rest."""
+    steps = [k for k, part in enumerate(key) if type(part) is slice and isinstance(part.step, Traced)]
+    if len(steps) != 1 or not all(map(is_basic, key)) or type(integer(key[steps[0]].step)) is int:
+        return array, key
+    before, part, after = key[: steps[0]], key[steps[0]], key[steps[0] + 1 :]
+    whole = array.through(basic_view(array.extents, (*before, slice(None), *after)))
+    earlier, later = (sum(x is None or type(x) is slice for x in side) for side in (before, after))
+    axis = whole.ndim - 1 - later if any(x is ... for x in before) else earlier
+    start, step, length = sliced(part, whole.shape[axis])
+    positions = wrap(current().one(Iota(extent(length)))) * step + start
+    return whole, (*[slice(None)] * axis, bounded(positions, whole.shape[axis]))
 
 
 def parts_of(key: Any) -> tuple[Any, ...]:
-    """A key as a tuple in which every index array is a traced array or a Selection."""
+    """A key as a tuple in which every index array is a traced array."""
 
     def converted(part: Any) -> Any:
-        if isinstance(part, Selection) or is_basic(part):
+        if is_basic(part):
             return part
         is_listed = isinstance(part, list | tuple | range) or (dtype_of(part) == BOOL and np.ndim(part) == 1)
-        is_empty = is_listed and 0 in shape_of(part)
-        return as_array(np.zeros(shape_of(part), INT64) if is_empty else part)
+        is_empty = is_listed and 0 in extents_of(part)
+        return as_array(np.zeros(extents_of(part), INT64) if is_empty else part)
 
     return tuple(map(converted, key if isinstance(key, tuple) else (key,)))
 
@@ -137,10 +105,6 @@ def _is_mask(part: Any) -> bool:
 def _width(part: Any) -> int:
     """How many axes of the array a part of a key takes."""
     return part.ndim if _is_mask(part) else int(part is not None and part is not ...)
-
-
-def is_dynamic(part: Any) -> bool:
-    return isinstance(part, Selection) or (_is_mask(part) and not part.is_constant)
 
 
 def _opened(shape: Shape, key: tuple[Any, ...]) -> tuple[View, dict[int, Any], int]:
@@ -166,16 +130,21 @@ def _opened(shape: Shape, key: tuple[Any, ...]) -> tuple[View, dict[int, Any], i
         axis += _width(arrays[axis])
     opened = basic_view(shape, tuple(basic))
     for start, mask in arrays.items():
-        if _is_mask(mask) and mask.shape != opened.shape[start : start + mask.ndim]:
-            extents = opened.shape[start : start + mask.ndim]
-            raise IndexError(f"boolean index did not match indexed array: shapes {mask.shape} and {extents}")
+        extents, message = (
+            opened.shape[start : start + mask.ndim],
+            "boolean index did not match indexed array",
+        )
+        if _is_mask(mask) and not fits(mask.extents, extents):
+            raise IndexError(f"{message}: shapes {mask.extents} and {extents}")
+        for pair in zip(mask.extents, extents) if _is_mask(mask) else ():
+            require_equal(*pair, Raises(IndexError, f"{message}: lengths {{}} and {{}}"))
     together = advanced[-1] - advanced[0] == len(advanced) - 1
     return opened, arrays, first if together and first else 0
 
 
 def _progression(index: Value, first_axis: int) -> Coordinate | None:
     """Evenly spaced constant positions, such as an `arange`, are steps rather than an index array."""
-    if not isinstance(index, Const):
+    if not isinstance(index, Const) or not index.type.is_static:
         return None
     if index.is_uniform:
         return Coordinate(int(index.data))
@@ -185,18 +154,28 @@ def _progression(index: Value, first_axis: int) -> Coordinate | None:
     return along(first_axis + shape.index(line.size), line[0], line[1] - line[0])
 
 
+def _whole_range(part: TracedArray, size: Extent, first_axis: int) -> Coordinate | None:
+    """Likewise `arange(n)` along an axis of that very length, as in `x[np.arange(len(x)), labels]`."""
+    stmt = current().definitions.get(part.cell.value)
+    if not (stmt and stmt.op == Iota(size)) or [n for n in part.extents if n != 1] != [size]:
+        return None
+    axis = part.extents.index(size)
+    is_plain = all(step == View(Window.of(part.extents, [along(axis)])) for step in part.path)
+    return along(first_axis + axis) if is_plain else None
+
+
 def located(shape: Shape, key: tuple[Any, ...]) -> tuple[Window, tuple[Value, ...]]:
-    """Where a key without a traced mask points. The indices are scalars, or arrays of the window's shape."""
+    """Where a key points. The indices are scalars, or arrays of the window's shape."""
     if all(map(is_basic, key)):
         return basic_view(shape, key)
     trace, (opened, arrays, place) = current(), _opened(shape, key)
     positions: dict[int, Any] = {}
     for axis, part in arrays.items():
-        positions.update(enumerate(np.nonzero(part.constant()) if _is_mask(part) else [part], axis))
+        positions.update(enumerate(nonzero(part) if _is_mask(part) else [part], axis))
     try:
-        common = broadcast_shapes(*(index.shape for index in positions.values()))
+        common = common_shape(*(index.extents for index in positions.values()))
     except ValueError:
-        shapes = " ".join(str(index.shape) for index in positions.values())
+        shapes = " ".join(str(index.extents) for index in positions.values())
         raise IndexError(f"shape mismatch: indexing arrays of shapes {shapes} do not broadcast") from None
     rest = [axis for axis in range(len(opened.shape)) if axis not in positions]
     extents = [opened.shape[axis] for axis in rest]
@@ -204,8 +183,14 @@ def located(shape: Shape, key: tuple[Any, ...]) -> tuple[Window, tuple[Value, ..
     coordinates = {axis: along(k if k < place else k + len(common)) for k, axis in enumerate(rest)}
     gathered: dict[int, Value] = {}
     for axis, part in positions.items():
-        index = checked_index(part, opened.shape[axis], axis) if all(common) else value_of(part, INT64)
-        start = place + len(common) - part.ndim
+        start, size = place + len(common) - part.ndim, opened.shape[axis]
+        own = tuple(n if n == 1 else m for n, m in zip(part.extents, common[len(common) - part.ndim :]))
+        if own == part.extents and not is_static([size]) and (steps := _whole_range(part, size, start)):
+            coordinates[axis] = steps
+            continue
+        is_trusted = arrays.get(axis) is not part or not all(common)  # those of a mask are in range
+        index = value_of(part, INT64) if is_trusted else checked_index(part, size_of(size), axis)
+        index = spread(index, own)
         coordinates[axis] = _progression(index, start) or Coordinate(indexed=True)
         if coordinates[axis].indexed:
             gathered[axis] = trace.broadcast(index, result, range(start, start + part.ndim))
@@ -221,23 +206,11 @@ def located(shape: Shape, key: tuple[Any, ...]) -> tuple[Window, tuple[Value, ..
     return Window(window.shape, tuple(merged)), tuple(indices)
 
 
-def _masked(array: TracedArray, key: tuple[Any, ...]) -> tuple[TracedArray, list[Any], int]:
-    """For a traced mask or selected positions: a view with their axes first, them, and their place."""
-    opened, arrays, place = _opened(array.shape, key)
-    parts = list(arrays.values())
-    if not (len(parts) == 1 or all(isinstance(part, Selection) for part in parts)):
-        raise needs_length("indexing with a traced mask beside another index array")
-    axes = [axis for start, part in arrays.items() for axis in range(start, start + _width(part))]
-    whole: Any = array.through(opened)
-    return np.moveaxis(whole, axes, range(len(axes))), parts, place
-
-
 @implements(operator.getitem)
 def getitem(a: Any, key: Any) -> Any:
-    array, key = as_array(a), parts_of(key)
-    if any(map(is_dynamic, key)):
-        return select(*_masked(array, key))
-    window, indices = located(array.shape, key)
+    given = parts_of(key)
+    array, key = _with_positions(as_array(a), given)
+    window, indices = located(array.extents, key)
     if all(map(is_basic, key)):
         selected = view(array, window, *indices)
         if not window.shape and not any(part is ... for part in key):
@@ -246,6 +219,8 @@ def getitem(a: Any, key: Any) -> Any:
         return wrap(selected.read(), Kind.ARRAY) if any(isinstance(x, np.ndarray) for x in key) else selected
     result = wrap(current().read(array.read(), window, *indices))
     result.cell.inherit(not is_basic(key[0]) and array.is_c_ordered)  # NumPy lays index axes outermost
+    if key is not given:  # NumPy gives a view
+        result.cell.entangle([array.cell, *array.cell.twins], here())
     return result
 
 
@@ -268,20 +243,34 @@ def writable(a: Any) -> TracedArray:
 def setitem(a: Any, key: Any, value: Any) -> None:
     array, key = writable(a), parts_of(key)
     fitting(value, array.dtype, casts_scalars=not all(map(is_basic, key)))
-    if any(map(is_dynamic, key)):
-        return assign(*_masked(array, key), value)
+    array, key = _with_positions(array, key)
     if not all(map(is_basic, key)):
-        return scatter(array, key, value)
-    target = array.through(basic_view(array.shape, key))
+        return None if _blended(array, key, value) else scatter(array, key, value)
+    target = array.through(basic_view(array.extents, key))
     is_itself = isinstance(value, TracedArray) and value.cell is target.cell and value.path == target.path
     if is_itself and not target.read_only:
         return None  # the second half of `a[key] += x`
-    return target.write(stretched("assign", value_of(value, a.dtype), target.shape))
+    return target.write(stretched("assign", value_of(value, a.dtype), target.extents))
+
+
+def _blended(array: TracedArray, key: tuple[Any, ...], value: Any) -> bool:
+    """`a[mask] = value` as an `np.where`, if all that the mask selects gets the same value."""
+    mask, *others = (part for part in key if not is_basic(part))
+    if others or not _is_mask(mask) or mask.is_constant:
+        return False
+    trace, (opened, arrays, _) = current(), _opened(array.extents, key)
+    ((axis, mask),), whole = arrays.items(), array.through(opened)
+    if len(extents_of(value)) > whole.ndim - axis - mask.ndim:
+        return False
+    chosen = trace.broadcast(mask.read(), whole.extents, range(axis, axis + mask.ndim))
+    update = stretched("assign", value_of(value, array.dtype), whole.extents)
+    whole.write(trace.select(chosen, update, whole.read()))
+    return True
 
 
 def scatter(a: Any, key: Any, value: Any, combine: str | None = None) -> None:
-    """`a[key] = value`, or with a combiner `ufunc.at(a, key, value)`. The key holds no traced mask."""
+    """`a[key] = value`, or with a combiner `ufunc.at(a, key, value)`."""
     array, key = writable(a), parts_of(key)
-    window, indices = located(array.shape, key)
+    window, indices = located(array.extents, key)
     update = stretched("assign", value_of(value, array.dtype), window.shape)
     array.write(current().write(array.read(), window, update, *indices, combine=combine))

@@ -10,15 +10,16 @@ from numpy.linalg import LinAlgError, _linalg  # type: ignore[attr-defined,unuse
 
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
-from ....base.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Type, broadcast_shapes
+from ....base.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Length, Type, most
 from ....ir import linalg as ops
 from ....ir.program import Const, Value
-from ...core.operands import as_array, dtype_of, mismatch, shape_of, static, value_of
+from ...core.operands import as_array, dtype_of, extents_of, mismatch, shape_of, static, value_of
 from ...core.registry import implements, unsupported
+from ...core.sizes import common_shape, larger, matched, may_equal, require, smaller, spread
 from ...core.trace import Raises, current, refusal
-from ...core.traced import wrap
-from ..common import NOT_GIVEN, cast, primitive, static_int, variant
-from .creation import grids
+from ...core.traced import size_of, wrap
+from ..common import NOT_GIVEN, cast, dynamic_shape, primitive, static_int, variant
+from .creation import grids, zeros
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -35,17 +36,21 @@ def result_dtype(*operands: Any) -> DType:
 
 def matrices(name: str, a: Any, square: bool = True) -> Any:
     """A stack of matrices, in float64."""
-    shape = shape_of(a)
-    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+    shape = extents_of(a)
+    if len(shape) < 2 or (square and not may_equal(*shape[-2:])):
         code = ErrorCode.RANK_MISMATCH if len(shape) < 2 else ErrorCode.SHAPE_MISMATCH
         hint = f"pass a {'square ' * square}matrix, or a stack of them along leading axes"
         raise refusal(code, f"{name}<{dtype_of(a)}>: the operand has shape {shape}", hint)
-    return cast(a, FLOAT64)
+    return wrap(matched(name, value_of(a, FLOAT64), (*shape[:-1], shape[-2]) if square else shape))
 
 
 def run(op: ops.MatrixOp, *operands: Any, dtype: DType = FLOAT64) -> list[Any]:
     """The op's results, after a check of its flag."""
-    trace = current()
+    trace, sides = current(), extents_of(operands[0])[-2:]
+    if isinstance(op, ops.Svd | ops.Qr) and Length in map(type, sides):
+        error = dynamic_shape("test the shape with `if`, or pad the matrix with zeros")
+        shorter, longer = map(size_of, sides[:: 1 if ops.is_wide(*sides) else -1])
+        require(shorter <= longer, error, "a side of run-time length, {}, is the shorter one", longer)
     results = list(trace.emit(op, *map(value_of, operands)))
     if results[-1].type.dtype == FLAG.dtype:
         trace.check(results.pop(), Raises(LinAlgError, _FAILURES[type(op)]))
@@ -58,7 +63,7 @@ def transposed(a: Any) -> Any:
 
 def lower_triangle(a: Any) -> Any:
     """Which entries of a square matrix are on or below the diagonal."""
-    trace, shape = current(), a.shape[-2:]
+    trace, shape = current(), extents_of(a)[-2:]
     return wrap(trace.apply("less_equal", trace.iota(shape, 1), trace.iota(shape, 0)))
 
 
@@ -70,23 +75,24 @@ def symmetric(name: str, a: Any) -> Any:
 
 def solved(name: str, op: ops.MatrixOp, a: Any, b: Any) -> Any:
     """Apply a solver to a stack of square matrices. A b of rank 1 is one column, and stacks broadcast."""
-    trace, given = current(), [Type(a.dtype, a.shape), Type(dtype_of(b), shape_of(b))]
+    given = [Type(dtype_of(x), extents_of(x)) for x in (a, b)]
     if not shape_of(b):
         raise mismatch(ErrorCode.RANK_MISMATCH, name, given, "the right side is a vector or a matrix")
     is_vector, b = len(shape_of(b)) == 1, cast(b, FLOAT64)
     b = b[:, None] if is_vector else b
-    stacks = a.shape[:-2], b.shape[:-2]
-    if b.shape[-2] != a.shape[-1] or any(m != n and 1 not in (m, n) for m, n in zip(*map(reversed, stacks))):
+    stacks, n, width = (a.extents[:-2], b.extents[:-2]), a.extents[-1], b.extents[-1]
+    can_stack = all(may_equal(*pair) or 1 in pair for pair in zip(*map(reversed, stacks)))
+    if not (can_stack and may_equal(b.extents[-2], n)):
         hint = (
             "the right side needs a row for each row of the matrix; write b[..., None] for a stack of vectors"
         )
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, given, hint)
-    stack, (n, width) = broadcast_shapes(*stacks), b.shape[-2:]
-    if a.ndim == 2 and math.prod(stack) > 1:  # one factorisation serves the whole stack
+    stack, b = common_shape(*stacks), wrap(matched(name, b.read(), (*stacks[1], n, width)))
+    if a.ndim == 2 and math.prod(map(most, stack)) > 1:  # one factorisation serves the whole stack
         wide = np.swapaxes(b, 0, -2)
-        (x,) = run(op, a, wide.reshape(n, math.prod(stack) * width))
+        (x,) = run(op, a, wide.reshape(wide.length(), math.prod(wide.shape[1:])))
         return np.swapaxes(x.reshape(wide.shape), 0, -2).copy()
-    (x,) = run(op, *(wrap(trace.broadcast(value_of(y), stack + y.shape[-2:])) for y in (a, b)))
+    (x,) = run(op, *(wrap(spread(value_of(y), stack + y.extents[-2:])) for y in (a, b)))
     return x[..., 0] if is_vector else x
 
 
@@ -163,7 +169,7 @@ def _fixed(x: Any) -> Any:
 def largest(x: Any) -> Any:
     """The maximum of non-negative entries along the last axis, which may be empty."""
     if not x.shape[-1]:
-        return wrap(Const(Type(x.dtype, x.shape[:-1]), 0))
+        return wrap(Const(Type(x.dtype, x.extents[:-1]), 0))
     return np.max(x, axis=-1)
 
 
@@ -179,7 +185,7 @@ class _Truncation:
     def pseudo_inverse(self) -> Any:
         value = transposed(self.vh) @ (self.reciprocals * transposed(self.u))
         ratio = largest(np.where(self.cut, self.s, 0.0)) * largest(self.reciprocals[..., 0])
-        a = wrap(current().broadcast(value_of(self.a), value.shape[:-2] + self.a.shape[-2:]))
+        a = wrap(current().broadcast(value_of(self.a), value.extents[:-2] + self.a.extents[-2:]))
         return run(ops.PseudoInverse(self.precision), value, a, ratio)[0]
 
     def solve(self, b: Any) -> Any:
@@ -195,28 +201,34 @@ def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = NOT_
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
         rcond = (
-            1e-15 if rtol is NOT_GIVEN else max(x.shape[-2:]) * np.finfo(dtype).eps if rtol is None else rtol
+            1e-15
+            if rtol is NOT_GIVEN
+            else larger(*x.shape[-2:]) * np.finfo(dtype).eps
+            if rtol is None
+            else rtol
         )
-    return cast(_Truncation(x, rcond, dtype).pseudo_inverse(), dtype if x.size else dtype_of(a))
+    return cast(_Truncation(x, rcond, dtype).pseudo_inverse(), dtype if x.ir_type.size else dtype_of(a))
 
 
 @implements(np.linalg.lstsq)
 def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
-    dtype, given = result_dtype(a, b), [Type(dtype_of(x), shape_of(x)) for x in (a, b)]
+    dtype, given = result_dtype(a, b), [Type(dtype_of(x), extents_of(x)) for x in (a, b)]
     if given[0].rank != 2 or given[1].rank not in (1, 2):
         raise mismatch(ErrorCode.RANK_MISMATCH, "lstsq", given, "pass one matrix, and a vector or a matrix")
-    if given[0].shape[0] != given[1].shape[0]:
+    if not may_equal(given[0].shape[0], given[1].shape[0]):
         raise mismatch(ErrorCode.SHAPE_MISMATCH, "lstsq", given, "both operands need the same number of rows")
-    a, b, (m, n), eps = cast(a, FLOAT64), cast(b, FLOAT64), given[0].shape, np.finfo(FLOAT64).eps
-    rcond = eps * max(m, n) if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
+    a, b, (m, n), eps = cast(a, FLOAT64), cast(b, FLOAT64), shape_of(a), np.finfo(FLOAT64).eps
+    if type(m) is not int:  # rows of zeros change nothing, and make the matrix tall
+        b = wrap(matched("lstsq", b.read(), a.extents[:1] + b.extents[1:]))
+        a, b = (np.concatenate([x, zeros((larger(n - m, 0), *x.shape[1:]), FLOAT64)]) for x in (a, b))
+    rcond = eps * larger(m, n) if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     svd, sides = _Truncation(a, rcond, dtype), b[:, None] if b.ndim == 1 else b
     x, rank = svd.solve(sides), np.sum(~svd.cut)
-    # NumPy gives no residuals for a deficient rank. Shapes cannot depend on values here, so they are NaN.
-    residuals = (
-        np.sum((sides - a @ x) ** 2, axis=0) * np.where(rank == n, 1.0, np.nan) if m > n else np.zeros(0)
-    )
+    # NumPy gives no residuals for a deficient rank. They are NaN instead, so that the shape stays static.
+    residuals = np.sum((sides - a @ x) ** 2, axis=0) * np.where(rank == n, 1.0, np.nan)
+    residuals = residuals[: (m > n) * residuals.size]
     values: Value = current().emit(ops.Svd(False), value_of(a))[0]  # unchecked, so dropped if unused
-    results = x[:, 0] if b.ndim == 1 else x, residuals, rank, wrap(values)
+    results = x[:, 0] if b.ndim == 1 else x, residuals, rank, wrap(values)[: smaller(m, n)]
     return tuple(map(cast, results, (dtype, dtype, np.dtype(np.intc), dtype)))
 
 
@@ -228,7 +240,9 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
         return wrap(value_of(np.sum(cast(A, FLOAT64) != 0) > 0, INT64), Kind.PYTHON)
     s = _svd(A, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = largest(s) * (max(shape_of(A)[-2:]) * np.finfo(s.dtype).eps if rtol is None else as_array(rtol))
+        tol = largest(s) * (
+            larger(*shape_of(A)[-2:]) * np.finfo(s.dtype).eps if rtol is None else as_array(rtol)
+        )
     return np.sum(s > as_array(tol)[..., None], axis=-1)
 
 
@@ -258,9 +272,9 @@ def _multi_dot(arrays: Any) -> Any:
         hint = "all operands are matrices, but the first and the last may be vectors"
         raise mismatch(ErrorCode.RANK_MISMATCH, "multi_dot", [x.ir_type for x in factors], hint)
     extents = [
-        math.prod(factors[0].shape[:-1]),
-        *(x.shape[0] for x in factors[1:]),
-        math.prod(factors[-1].shape[1:]),
+        math.prod(map(most, factors[0].extents[:-1])),
+        *(most(x.extents[0]) for x in factors[1:]),
+        math.prod(map(most, factors[-1].extents[1:])),
     ]
 
     # For each run of factors, the fewest multiplications it can take and where that splits it.

@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from ....base.types import BOOL, Shape
-from ...capture.control import rows
+from ...capture.control.list_arrays import as_arrays
 from ...capture.control.loops import for_loop
+from ...capture.control.sequences import MAKERS
 from ...capture.python.calls import call
 from ...core.operands import as_array, axis_of, dtype_of, shape_of
 from ...core.registry import implements, unsupported
+from ...core.sizes import require
+from ..common import dynamic_shape
 from .creation import copied, zeros
 
 
@@ -36,16 +39,16 @@ def _mapped(function: Callable[[tuple[Any, ...]], Any], stack: Shape) -> Any:
 
     def applied(number: Any) -> Any:
         at = tuple(number // math.prod(stack[k + 1 :]) % n for k, n in enumerate(stack))
-        return as_array(rows.as_arrays(function(at)))
+        return as_array(as_arrays(function(at)))
 
-    results = [(copied(applied(0)),)]
-    dtype, shape = results[0][0].ir_type
+    results = [copied(applied(0))]
+    dtype, shape = results[0].dtype, results[0].shape
 
     def trip(number: Any) -> None:
-        results.append((copied(np.broadcast_to(applied(number), shape), dtype),))
+        results.append(copied(np.broadcast_to(applied(number), shape), dtype))
 
-    for_loop(range(1, math.prod(stack)), trip, None)
-    return rows.column(results, 0).reshape(stack + shape)
+    for_loop(MAKERS[id(range)](1, math.prod(stack)), trip, None)
+    return as_array(as_arrays(results)).reshape(stack + shape)
 
 
 @implements(np.apply_along_axis)
@@ -54,8 +57,7 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     axis = axis_of(axis, arr.ndim)
     lines = np.moveaxis(arr, axis, -1)
     stack = lines.shape[:-1]
-    if 0 in stack:
-        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    require(math.prod(stack) > 0, ValueError, "Cannot apply_along_axis when any iteration dimensions are 0")
 
     joined = _mapped(lambda at: call(func1d, lines[at], *args, **kwargs), stack)
     return np.moveaxis(joined, range(len(stack), joined.ndim), range(axis, axis + joined.ndim - len(stack)))
@@ -69,10 +71,10 @@ def _vectorized(wrapper: np.vectorize, /, *args: Any) -> Any:
     arrays = np.broadcast_arrays(*map(as_array, args))
     shape = arrays[0].shape
     dtype: Any = wrapper.otypes and wrapper.otypes[0]
-    if 0 in shape:
-        if not dtype:
-            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    if dtype and 0 in arrays[0].extents:
         return zeros(shape, dtype)
+    error = dynamic_shape("test for it with `if`") if dtype else ValueError
+    require(math.prod(shape) > 0, error, "cannot call `vectorize` on size 0 inputs unless `otypes` is set")
     dtype = dtype or dtype_of(call(wrapper.pyfunc, *(x[(0,) * x.ndim] for x in arrays)))
 
     def entry(at: tuple[Any, ...]) -> Any:

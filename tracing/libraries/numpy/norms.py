@@ -66,7 +66,7 @@ def _matrix_norm_over(x: Any, ord: Any, axes: tuple[int, ...], keepdims: Any) ->
         norm = largest(sums) if ord > 0 else np.min(sums, axis=-1)
     else:
         raise ValueError("Invalid norm order for matrices.")
-    return wrap(with_keepdims(value_of(norm), x.shape, axes, keepdims))
+    return wrap(with_keepdims(value_of(norm), x.extents, axes, keepdims))
 
 
 @implements(np.linalg.matrix_norm)

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operands import as_array, static
+from ...core.operands import as_array, dtype_of, shape_of
 from ...core.registry import implements, unsupported
+from ...core.sizes import Size, extent, integer, larger
+from ...core.traced import size_of
 from ..common import cast, only
-from .creation import copied
+from .creation import arange, copied
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
 _COPYING = ("edge", "reflect", "symmetric", "wrap")
@@ -54,20 +56,30 @@ def _pad(
 
 def _widths(pad_width: Any, rank: int) -> Any:
     """A pair of Python ints for each axis."""
-    widths = np.broadcast_to(static(pad_width, "the width of the padding"), (rank, 2))
-    if widths.dtype.kind != "i":
+    if dtype_of(pad_width).kind != "i":
         raise TypeError("`pad_width` must be of integral type.")
-    if np.any(widths < 0):
-        raise ValueError("index can't contain negative values")
-    return widths.tolist()
+    widths = [pad_width]
+    for _ in shape_of(pad_width):
+        widths = [part for parts in widths for part in parts]
+    places = np.broadcast_to(np.arange(len(widths)).reshape(shape_of(pad_width)), (rank, 2))
+    return [[size_of(extent(integer(widths[k]))) for k in pair] for pair in places]
 
 
-def _ends(array: Any, axis: int, before: int, after: int, mode: Any, fills: Any) -> list[Any]:
+def _source(places: Any, size: Size, mode: str) -> Any:
+    """The entries that are copied to places outside the array."""
+    if mode in ("edge", "wrap"):
+        return np.clip(places, 0, size - 1) if mode == "edge" else places % size
+    repeats = int(mode == "symmetric")  # whether the entry at the end is there twice
+    period = larger(2 * (size - 1 + repeats), 1)
+    return np.minimum(places % period, period - repeats - places % period)
+
+
+def _ends(array: Any, axis: int, before: Size, after: Size, mode: Any, fills: Any) -> list[Any]:
     """What goes before the array along an axis, and what after it."""
     size = array.shape[axis]
     if mode in _COPYING:
-        sources = np.pad(np.arange(size), (before, after), mode)
-        return [np.take(array, part, axis) for part in (sources[:before], sources[before + size :])]
+        places = arange(before) - before, arange(after) + size
+        return [np.take(array, _source(part, size, mode), axis) for part in places]
     if mode == "constant":
         levels = list(np.broadcast_to(fills, (array.ndim, 2))[axis])
     else:

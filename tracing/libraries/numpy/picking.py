@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ....base.errors import ErrorCode
-from ....base.types import BOOL, INT64
+from ....base.types import BOOL, INT64, Shape
 from ...core.dispatch import deliver, dispatch
 from ...core.operands import (
     as_array,
@@ -17,50 +17,43 @@ from ...core.operands import (
     checked_index,
     dtype_of,
     ensure,
+    extents_of,
     promoted,
     shape_of,
-    static,
-    static_shape,
     value_of,
 )
 from ...core.registry import implements, unsupported
+from ...core.sizes import Size, bounds, sizes_in, smaller
 from ...core.trace import current, refusal
 from ...core.traced import StandIn, is_python_number, substitute, wrap
 from ..common import bounded, cast, flat_or_along, only, require_cast
-from .creation import arange, copied, grids
+from .creation import arange, copied
 from .indexing import getitem, setitem, writable
-from .selection import Selection
+from .masks import nonzero, unravelled
 
 
-def _positions(indices: Any, extent: int, mode: str, axis: int = 0) -> Any:
+def _positions(indices: Any, extent: Size, mode: str, axis: int = 0) -> Any:
     """Indices brought into `range(extent)` as a mode says."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
-    if dtype_of(indices).kind == "f" and 0 not in shape_of(indices):
+    if dtype_of(indices).kind == "f" and 0 not in extents_of(indices):
         raise TypeError(f"Cannot cast array data from {dtype_of(indices)!r} to dtype('int64') for indices")
     indices = indices if dtype_of(indices).kind in "iu" else cast(indices, INT64)
-    if mode == "raise" or not extent:
+    if mode == "raise" or not bounds(extent)[1]:
         return bounded(wrap(checked_index(indices, extent, axis)), extent)
     indices = cast(indices, INT64)
+    if bounds(extent)[0] < 1:
+        ensure(np.broadcast_to(extent > 0, shape_of(indices)), IndexError, "cannot take from an empty axis")
     return bounded(
         indices % extent if mode == "wrap" else np.minimum(np.maximum(indices, 0), extent - 1), extent
     )
-
-
-def _unravelled(flat: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
-    """The coordinates of flat positions that are in range."""
-    coordinates = []
-    for extent in reversed(shape[1:]):
-        coordinates.append(bounded(flat % (extent or 1), extent))
-        flat = flat // (extent or 1)
-    return (bounded(flat, shape[0]), *reversed(coordinates))
 
 
 @implements(np.take, np.ndarray.take)
 def _take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
     a = np.atleast_1d(as_array(a))
     if axis is None:
-        key = _unravelled(_positions(indices, a.size, mode), a.shape)
+        key = unravelled(_positions(indices, a.size, mode), a.shape)
     else:
         axis = axis_of(axis, a.ndim)
         key = (*[slice(None)] * axis, _positions(indices, a.shape[axis], mode, axis))
@@ -72,7 +65,7 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     target: Any = np.atleast_1d(writable(a))
     positions, values = np.ravel(as_array(_positions(ind, target.size, mode))), copied(v, a.dtype)
     if values.size:
-        setitem(target, _unravelled(positions, target.shape), np.resize(values, positions.shape))
+        setitem(target, unravelled(positions, target.shape), np.resize(values, positions.shape))
 
 
 @implements(np.ndarray.put)
@@ -80,13 +73,19 @@ def _put_method(a: Any, indices: Any, values: Any, mode: str = "raise") -> None:
     _put(a, indices, values, mode)
 
 
-def _key_along(shape: tuple[int, ...], indices: Any, axis: Any) -> tuple[Any, ...]:
+def _lines(shape: Shape) -> list[Any]:
+    """An index array for each axis, which runs along it."""
+    lines = [np.arange(n) if type(n) is int else arange(n) for n in shape]
+    return [line[(*[None] * k, ..., *[None] * (len(shape) - 1 - k))] for k, line in enumerate(lines)]
+
+
+def _key_along(shape: Shape, indices: Any, axis: Any) -> tuple[Any, ...]:
     if dtype_of(indices).kind not in "iu":
         raise IndexError("`indices` must be an integer array")
     if len(shape_of(indices)) != len(shape):
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
     axis = axis_of(axis, len(shape))
-    return tuple(indices if k == axis else line for k, line in enumerate(np.ix_(*map(np.arange, shape))))
+    return tuple(indices if k == axis else line for k, line in enumerate(_lines(shape)))
 
 
 @implements(np.take_along_axis)
@@ -122,7 +121,7 @@ class Flat(StandIn):
 
     def _indices(self, key: Any) -> Any:
         is_listed = type(key) is not slice and key is not ... and dtype_of(key) != BOOL
-        return key if is_listed else arange(len(self))[key]
+        return key if is_listed else arange(self.base.size)[key]
 
     def __getitem__(self, key: Any) -> Any:
         return _take(self.base, self._indices(key))
@@ -179,7 +178,7 @@ def _entries_for(a: Any, values: Any) -> Any:
 def _putmask(a: Any, /, mask: Any, values: Any) -> None:
     mask, values = _mask_for(a, mask), _entries_for(a, values)
     if values.size:
-        _copyto(a, values if values.shape in ((), a.shape) else np.resize(values, a.shape), where=mask)
+        _copyto(a, values if values.extents in ((), a.extents) else np.resize(values, a.shape), where=mask)
 
 
 @implements(np.place)
@@ -194,9 +193,9 @@ def _place(arr: Any, mask: Any, vals: Any) -> None:
 @implements(np.fill_diagonal)
 def _fill_diagonal(a: Any, val: Any, wrap: Any = False) -> None:
     only("numpy.fill_diagonal", "wrap", wrap, False)
-    if writable(a).ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+    if writable(a).ndim < 2 or (a.ndim > 2 and any(n != a.shape[0] for n in a.shape)):
         raise ValueError("the array must be a matrix, or have three or more axes of equal length")
-    line, values = np.arange(min(a.shape)), copied(val, a.dtype)
+    (line,), values = _lines((smaller(*a.shape[:2]),)), copied(val, a.dtype)
     if values.size:
         setitem(a, (line,) * a.ndim, np.resize(values, line.shape) if values.ndim else values)
 
@@ -206,8 +205,8 @@ def _compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     (a, axis), mask = flat_or_along(a, axis), copied(condition, BOOL)
     if mask.ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    extent, before = min(len(mask), a.shape[axis]), [slice(None)] * axis
-    ensure(~mask[extent:], IndexError, f"the condition selects beyond axis {axis} with size {extent}")
+    extent, before = smaller(mask.length(), a.shape[axis]), [slice(None)] * axis
+    ensure(~mask[extent:], IndexError, f"the condition selects beyond axis {axis}")
     return deliver(getitem(getitem(a, (*before, slice(extent))), (*before, mask[:extent])), out)
 
 
@@ -219,28 +218,6 @@ def _compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) 
 @implements(np.extract)
 def _extract(condition: Any, arr: Any) -> Any:
     return _compress(np.ravel(as_array(condition)), arr)
-
-
-@implements(np.nonzero, np.ndarray.nonzero)
-def nonzero(a: Any) -> tuple[Selection, ...]:
-    trace, mask = current(), value_of(a, BOOL)
-    shape, flat = mask.type.shape, (mask.type.size,)
-    if not shape:
-        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
-    mask = trace.reshape(mask, flat)
-    return tuple(Selection(grid.reshape(flat), mask) for grid in grids(shape))
-
-
-@implements(np.flatnonzero)
-def _flatnonzero(a: Any) -> Selection:
-    return nonzero(np.ravel(as_array(a)))[0]
-
-
-@implements(np.argwhere)
-def _argwhere(a: Any) -> Selection:
-    columns = nonzero(np.atleast_1d(as_array(a)))
-    table = np.stack([column.candidates for column in columns], axis=1)
-    return Selection(table[:, : len(shape_of(a))], columns[0].mask)
 
 
 @implements(np.select)
@@ -258,27 +235,27 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @implements(np.choose, np.ndarray.choose)
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    a, count = as_array(a), len(choices)
+    a, count = as_array(a), len(choices) if isinstance(choices, list | tuple) else shape_of(choices)[0]
     if mode == "raise":
         ensure((a >= 0) & (a < count), ValueError, "invalid entry in choice array")
     if isinstance(choices, list | tuple):
         dtype = promoted(*choices)
         choices = np.stack(np.broadcast_arrays(*(copied(choice, dtype) for choice in choices)))
     index = _positions(a, count, "clip" if mode == "raise" else mode)
-    lines = np.ix_(*map(np.arange, shape_of(choices)[1:]))
+    lines = _lines(shape_of(choices)[1:])
     return deliver(getitem(choices, (index, *lines)), out)
 
 
 @implements(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     only("numpy.unravel_index", "order", order, "C")
-    indices, shape = as_array(indices), static_shape(shape)
+    indices, shape = as_array(indices), sizes_in(shape)
     if indices.dtype.kind == "f":
         raise TypeError("only int indices permitted")
     indices, size = cast(indices, INT64), math.prod(shape)
-    message = f"index {{}} is out of bounds for array with size {size}"
-    (indices,) = ensure((indices >= 0) & (indices < size), ValueError, message, indices)
-    return _unravelled(indices, shape)
+    message = "index {} is out of bounds for array with size {}"
+    indices, _ = ensure((indices >= 0) & (indices < size), ValueError, message, indices, size)
+    return unravelled(indices, shape)
 
 
 @implements(np.ravel_multi_index)
@@ -286,7 +263,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: 
     only("numpy.ravel_multi_index", "order", order, "C")
     only("numpy.ravel_multi_index", "mode", mode, "raise", "wrap", "clip")
     flat = 0
-    for index, extent in zip(map(as_array, multi_index), static_shape(dims), strict=True):
+    for index, extent in zip(map(as_array, multi_index), sizes_in(dims), strict=True):
         if mode == "raise":
             ensure((index >= 0) & (index < extent), ValueError, "invalid entry in coordinates array")
         flat = flat * extent + _positions(index, extent, "clip" if mode == "raise" else mode)
@@ -295,7 +272,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: 
 
 @implements(np.ix_)
 def _ix(*args: Any) -> tuple[Any, ...]:
-    lines = [as_array(np.flatnonzero(static(x, "np.ix_")) if dtype_of(x) == BOOL else x) for x in args]
+    lines = [nonzero(x)[0] if dtype_of(x) == BOOL and np.ndim(x) == 1 else as_array(x) for x in args]
     if any(line.ndim != 1 for line in lines):
         raise ValueError("Cross index must be 1 dimensional")
     return np.meshgrid(*lines, indexing="ij", sparse=True, copy=False)  # type: ignore[return-value,unused-ignore]

@@ -9,12 +9,24 @@ import numpy as np
 
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
-from ....base.types import BOOL, INT64, broadcast_shapes
+from ....base.types import BOOL, INT64
 from ....ir.ops import Contract
 from ....ir.program import Value
 from ...core.dispatch import deliver
-from ...core.operands import as_array, axes_of, dtype_of, mismatch, promoted, shape_of, static, value_of
+from ...core.operands import (
+    as_array,
+    axes_of,
+    dtype_of,
+    extents_of,
+    fits,
+    mismatch,
+    promoted,
+    shape_of,
+    static,
+    value_of,
+)
 from ...core.registry import implements
+from ...core.sizes import common_shape, extents, matched, may_equal, spread
 from ...core.trace import current
 from ...core.traced import wrap
 from ..common import require_cast, variant
@@ -24,6 +36,8 @@ from .shapes import ndim
 def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[int]) -> Value:
     """A Contract, also of booleans."""
     trace, dtype = current(), a.type.dtype
+    known = dict(zip(left, a.type.shape))
+    b = matched("product", b, tuple(known.get(label, n) for label, n in zip(right, b.type.shape)))
     if dtype == BOOL:
         a, b = trace.cast(a, INT64), trace.cast(b, INT64)
     return trace.cast(trace.one(Contract(tuple(left), tuple(right), tuple(out)), a, b), dtype)
@@ -38,16 +52,18 @@ def _matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
     if not a.type.shape or not b.type.shape:
         raise mismatch(ErrorCode.RANK_MISMATCH, "matmul", [a.type, b.type], "use * to scale by a scalar")
     stacks = a.type.shape[:-2], b.type.shape[:-2]
-    fits = all(m == n or 1 in (m, n) for m, n in zip(*map(reversed, stacks)))
-    if not fits or a.type.shape[-1] != b.type.shape[-2:][0]:
+    can_stack = all(may_equal(m, n) or 1 in (m, n) for m, n in zip(*map(reversed, stacks)))
+    if not can_stack or not may_equal(a.type.shape[-1], b.type.shape[-2:][0]):
         hint = "the left operand's last axis must match the right operand's rows, and stacks must broadcast"
         raise mismatch(ErrorCode.SHAPE_MISMATCH, "matmul", [a.type, b.type], hint)
-    stack = broadcast_shapes(*stacks)
+    stack = common_shape(*stacks)
     row, inner, column = range(len(stack), len(stack) + 3)
 
     def labelled(x: Value, core: list[int]) -> tuple[Value, list[int]]:
         """Without the stack axes along which it is only repeated."""
         own = x.type.shape[:-2]
+        own = tuple(n if n == 1 else m for n, m in zip(own, stack[len(stack) - len(own) :]))
+        x = spread(x, own + x.type.shape[-2:])
         labels = [k for k, n in enumerate(own, len(stack) - len(own)) if n == stack[k]]
         return trace.reshape(x, (*(stack[k] for k in labels), *x.type.shape[-2:])), labels + core
 
@@ -59,14 +75,14 @@ def _matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Any:
 
 def _into_stack(result: Any, out: Any, core: int) -> Any:
     """A generalised ufunc broadcasts to the stack axes of `out`, and not to the last `core` axes."""
-    return deliver(result, out, broadcasts=shape_of(out)[::-1][:core] == result.shape[::-1][:core])
+    return deliver(result, out, broadcasts=extents_of(out)[::-1][:core] == extents_of(result)[::-1][:core])
 
 
 def _summed_over(name: str, a: Any, b: Any, left: Sequence[int], right: Sequence[int]) -> Value:
     """The product that sums a's axes `left` against b's axes `right`, and keeps all others in order."""
     dtype = np.result_type(dtype_of(a), dtype_of(b))
     x, y = value_of(a, dtype), value_of(b, dtype)
-    if [x.type.shape[k] for k in left] != [y.type.shape[k] for k in right]:
+    if not fits(tuple(x.type.shape[k] for k in left), tuple(y.type.shape[k] for k in right)):
         hint = f"axes {list(left)} of the left operand must match axes {list(right)} of the right"
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, [x.type, y.type], hint)
     if not left:
@@ -99,7 +115,7 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 
 @implements(np.vdot)
 def _vdot(a: Any, b: Any, /) -> Any:
-    if shape_of(a) != shape_of(b):
+    if extents_of(a) != extents_of(b):
         a, b = np.ravel(as_array(a)), np.ravel(as_array(b))
     return wrap(_summed_over("vdot", a, b, range(ndim(a)), range(ndim(b))))
 
@@ -122,7 +138,7 @@ def _stacked_product(name: str, subscripts: str, summed: int, x1: Any, x2: Any, 
     *cores, kept = (len(term.strip(".")) for term in subscripts.replace("->", ",").split(","))
     if any(x.rank < core for x, core in zip(types, cores)):
         raise mismatch(ErrorCode.RANK_MISMATCH, name, types, f"the operands need {cores} axes at least")
-    if types[0].shape[-1] != types[1].shape[summed]:
+    if shape_of(x1)[-1] != shape_of(x2)[summed]:
         raise mismatch(ErrorCode.SHAPE_MISMATCH, name, types, "the summed axes must match")
     return _into_stack(np.einsum(subscripts, as_array(x1), as_array(x2)), out, kept)
 
@@ -139,7 +155,7 @@ def _kron(a: Any, b: Any) -> Any:
     left, right = ((1,) * (rank - ndim(x)) + shape_of(x) for x in (a, b))
     blocks = as_array(a).reshape([k for n in left for k in (n, 1)])
     product = blocks * as_array(b).reshape([k for n in right for k in (1, n)])
-    return wrap(current().reshape(value_of(product), tuple(m * n for m, n in zip(left, right))))
+    return wrap(current().reshape(value_of(product), extents([m * n for m, n in zip(left, right)])))
 
 
 @implements(np.cross)

@@ -8,13 +8,14 @@ import numpy as np
 
 from ....base.types import FLOAT32, INT64
 from ...core.dispatch import deliver
-from ...core.operands import as_array, axes_of, ensure, shape_of, static, value_of
+from ...core.operands import as_array, axes_of, ensure, extents_of, shape_of, static, value_of
 from ...core.traced import is_python_number, wrap
 from .. import versions
 from ..common import cast, in_rows, inexact, only, primitive, variant
+from .creation import zeros
 
 
-def quantile_where(
+def _quantile_where(
     a: Any,
     where: Any,
     q: Any,
@@ -35,9 +36,9 @@ def quantile_where(
         raise TypeError("a quantile cannot interpolate between booleans: cast them to float")
     dtype = a.dtype if picks_one else inexact(a) if is_weak else np.result_type(inexact(a), q.dtype)
     rows = wrap(in_rows(a.read(), axes))
-    count, has_nan = len(rows), np.any(a != a, axes, where=where)
+    count, has_nan = rows.length(), np.any(a != a, axes, where=where)
     if not count:
-        rows, count, has_nan = as_array(np.zeros((1, *rows.shape[1:]), a.dtype)), 1, True
+        rows, count, has_nan = zeros((1, *rows.shape[1:]), a.dtype), 1, True
     elif where is not True:
         counted = wrap(in_rows(value_of(np.broadcast_to(as_array(where), a.shape)), axes))
         last = np.nan if a.dtype.kind == "f" else True if a.dtype.kind == "b" else np.iinfo(a.dtype).max
@@ -46,7 +47,7 @@ def quantile_where(
     ordered = np.sort(rows, 0)
 
     def entry(rank: Any) -> Any:
-        rank = np.minimum(cast(rank, INT64), len(rows) - 1)  # a float32 rank may round up past the end
+        rank = np.minimum(cast(rank, INT64), rows.length() - 1)  # a float32 rank may round up past the end
         ranks = np.broadcast_to(as_array(rank), (q.size, *rows.shape[1:]))
         return cast(np.take_along_axis(ordered, ranks, 0), dtype)
 
@@ -71,7 +72,7 @@ def quantile_where(
     return cast(result.reshape((*q.shape, *(rows.shape[1:] if kept is None else kept))), dtype)
 
 
-def share(q: Any, whole: int) -> Any:
+def _share(q: Any, whole: int) -> Any:
     """Quantiles as fractions. A Python number stays weak."""
     return q if whole == 1 else (q if is_python_number(q) else as_array(q)) / whole
 
@@ -91,7 +92,7 @@ def _median(
     keepdims: Any = False,
 ) -> Any:
     return deliver(
-        quantile_where(a, _counted(a, skip_nans), 0.5, axis, keepdims=keepdims, is_median=True), out
+        _quantile_where(a, _counted(a, skip_nans), 0.5, axis, keepdims=keepdims, is_median=True), out
     )
 
 
@@ -111,9 +112,9 @@ def _quantile(
     keepdims: Any = False,
 ) -> Any:
     shape = shape_of(a)
-    if skip_nans and 0 in shape:
+    if skip_nans and 0 in extents_of(a):
         return np.nanmean(as_array(a), axis, out=out, keepdims=keepdims)
-    if any(shape[k] == 0 for k in axes_of(axis, len(shape))):
+    if not skip_nans and any(shape[k] == 0 for k in axes_of(axis, len(shape))):
         raise IndexError("an empty axis has no quantile")
     counted = _counted(a, skip_nans)
-    return deliver(quantile_where(a, counted, share(q, whole), axis, False, method, keepdims), out)
+    return deliver(_quantile_where(a, counted, _share(q, whole), axis, False, method, keepdims), out)

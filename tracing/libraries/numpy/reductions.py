@@ -24,8 +24,9 @@ from ...core.operands import (
     value_of,
 )
 from ...core.registry import implements
+from ...core.sizes import require
 from ...core.trace import current
-from ...core.traced import is_python_number, wrap
+from ...core.traced import is_python_number, size_of, wrap
 from .. import versions
 from ..common import accumulator, bounded, cast, inexact, primitive, variant, with_keepdims
 
@@ -55,8 +56,9 @@ def reduced(
     trace, value = current(), value_of(a, dtype)
     dtype, shape = value.type
     axes = _reduced_axes(axis, len(shape))
-    if combine in ("maximum", "minimum") and initial is None and any(shape[k] == 0 for k in axes):
-        raise ValueError(f"zero-size array to reduction operation {combine} which has no identity")
+    for k in axes if combine in ("maximum", "minimum") and initial is None else ():
+        message = f"zero-size array to reduction operation {combine} which has no identity"
+        require(size_of(shape[k]) > 0, ValueError, message)
     combine = _ON_BOOLEANS.get(combine, combine) if dtype == BOOL else combine
     if where is not True:
         value = trace.select(_mask(where, shape), value, Const(value.type, identity(combine, dtype)))
@@ -227,24 +229,23 @@ def _position(
     trace, a = current(), as_array(a)
     axes = _reduced_axes(axis if axis is None else axis_of(axis, max(a.ndim, 1)), a.ndim)
     count = math.prod(a.shape[k] for k in axes)
-    if not count:
-        raise ValueError(f"attempt to get arg{combine[:3]} of an empty sequence")
+    require(count > 0, ValueError, f"attempt to get arg{combine[:3]} of an empty sequence")
     if skip_nans and a.dtype.kind == "f":
         ensure(np.any(a == a, axes), ValueError, "All-NaN slice encountered")
         a = without_nans(a, identity(combine, a.dtype))
     hit = a == reduced(combine, a, axes, True)
-    flat: Value = trace.iota(a.shape, axes[0]) if axes else Const(Type(INT64), 0)
+    flat = wrap(trace.iota(a.extents, axes[0])) if axes else 0
     for k in axes[1:]:
-        flat = trace.apply("add", trace.apply("multiply", flat, a.shape[k]), trace.iota(a.shape, k))
+        flat = flat * a.shape[k] + wrap(trace.iota(a.extents, k))
     hit = hit | (a != a) if a.dtype.kind == "f" else hit
-    first = reduced("minimum", np.where(hit, wrap(flat), count - 1), axes, keepdims)
+    first = reduced("minimum", np.where(hit, flat, count - 1), axes, keepdims)
     return deliver(bounded(first, count), out)
 
 
 def scanned(combine: str, a: Any, axis: Any, dtype: DType) -> Any:
     trace, value = current(), value_of(a, dtype)
     if axis is None or not value.type.shape:
-        value = trace.reshape(value, (value.type.size,))
+        value = trace.reshape(value, (trace.size_of(value.type.shape),))
     combine = _ON_BOOLEANS.get(combine, combine) if dtype == BOOL else combine
     return wrap(trace.one(Scan(combine, axis_of(0 if axis is None else axis, value.type.rank)), value))
 
@@ -277,7 +278,7 @@ def _cumulative(
     result = scanned(combine, x, axis, accumulator(x, dtype, out))
     if static(include_initial, "include_initial"):
         axis = axis_of(axis or 0, result.ndim)
-        edge = Type(result.dtype, (*result.shape[:axis], 1, *result.shape[axis + 1 :]))
+        edge = Type(result.dtype, (*result.extents[:axis], 1, *result.extents[axis + 1 :]))
         start = wrap(Const(edge, identity(combine, result.dtype)), Kind.ARRAY)
         result = np.concatenate([start, result], axis)
     return deliver(result, out)

@@ -10,14 +10,16 @@ import numpy as np
 
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
-from ....base.types import BOOL, Shape, Type, broadcast_shapes
+from ....base.types import BOOL, Shape, Type
 from ....ir.program import Const
 from ....ir.window import Coordinate, Window, along
 from ...core.operands import (
     as_array,
     axes_of,
     axis_of,
+    can_stretch,
     dtype_of,
+    extents_of,
     mismatch,
     promoted,
     reshaped,
@@ -29,9 +31,21 @@ from ...core.operands import (
     view_or_copy,
 )
 from ...core.registry import implements, unsupported
-from ...core.trace import refusal
-from ...core.traced import StandIn, Traced, TracedArray, wrap
-from ..common import only, static_int, variant
+from ...core.sizes import (
+    Size,
+    bounds,
+    common_shape,
+    extents,
+    larger,
+    require,
+    sizes_in,
+    smaller,
+    spread,
+    stretchable,
+)
+from ...core.trace import here, refusal
+from ...core.traced import StandIn, Traced, TracedArray, size_of, wrap
+from ..common import dynamic_shape, only, static_int, variant
 
 
 @implements(np.shape)
@@ -45,7 +59,7 @@ def ndim(a: Any) -> int:
 
 
 @implements(np.size)
-def _size(a: Any, axis: Any = None) -> int:
+def _size(a: Any, axis: Any = None) -> Any:
     shape = shape_of(a)
     return math.prod(shape[k] for k in axes_of(axis, len(shape)))
 
@@ -67,7 +81,7 @@ def _of_the_dtype(answer: bool, x: Any) -> bool:
 @variant(np.isreal, answer=True)
 @variant(np.iscomplex, answer=False)
 def _of_each_entry(answer: bool, x: Any) -> Any:
-    return wrap(Const(Type(BOOL, shape_of(x)), answer))
+    return wrap(Const(Type(BOOL, extents_of(x)), answer))
 
 
 def _like(a: Any, result: Any) -> Any:
@@ -79,15 +93,25 @@ def _like(a: Any, result: Any) -> Any:
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     only("reshape", "order", order, "C", "F")
     only("reshape", "copy", copy, None, True)
-    old, new = shape_of(a), static_shape(shape)
-    size, given = math.prod(old), math.prod(n for n in new if n >= 0)
-    if sum(n < 0 for n in new) == 1 and given:
-        new = tuple(n if n >= 0 else size // given for n in new)
-    if math.prod(new) != size or min(new, default=0) < 0:
-        message = f"reshape<{dtype_of(a)}>: cannot turn shape {old} into {static_shape(shape)}"
+    old, new = shape_of(a), sizes_in(shape)
+    unknown = [k for k, n in enumerate(new) if (bounds(n)[0] < 0 and n < 0)]
+    size, given = math.prod(old), math.prod(n for k, n in enumerate(new) if k not in unknown)
+    fits = len(unknown) < 2 and (given != 0) & (size % larger(given, 1) == 0) if unknown else given == size
+    if fits is False:
+        message = f"reshape<{dtype_of(a)}>: cannot turn shape {extents_of(a)} into {new}"
         raise refusal(ErrorCode.SHAPE_MISMATCH, message, "both shapes must have the same number of entries")
+    require(fits, ValueError, "cannot reshape array of size {} into this shape", size)
+    new = tuple(_quotient(old, given) if k in unknown else n for k, n in enumerate(new))
     result = reshaped(a, new) if order == "C" else transpose(reshaped(transpose(a), new[::-1]))
     return _like(a, wrap(result.read(), Kind.ARRAY) if copy else result)
+
+
+def _quotient(shape: Shape, divisor: Size) -> Size:
+    """Run-time lengths keep their names where the plain extents alone can be divided."""
+    known = math.prod(n for n in shape if type(n) is int)
+    if type(divisor) is int and known % divisor == 0:
+        return math.prod([n for n in shape if type(n) is not int], start=known // divisor)
+    return math.prod(shape) // larger(divisor, 1)
 
 
 @implements(np.ndarray.reshape)
@@ -114,7 +138,7 @@ def _flatten(a: Any, order: str = "C") -> Any:
 
 @implements(np.transpose, np.ndarray.T)
 def transpose(a: Any, axes: Any = None) -> Any:
-    shape = shape_of(a)
+    shape = extents_of(a)
     order = axes_of(axes, len(shape))[:: -1 if axes is None else 1]
     if len(order) != len(shape):
         raise ValueError("axes don't match array")
@@ -161,7 +185,9 @@ def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
 @implements(np.squeeze, np.ndarray.squeeze)
 def _squeeze(a: Any, axis: Any = None) -> Any:
     shape = shape_of(a)
-    axes = [k for k, n in enumerate(shape) if n == 1] if axis is None else axes_of(axis, len(shape))
+    for n in [n for n in shape if isinstance(n, Traced) and axis is None]:  # the rank must be known
+        require(n != 1, dynamic_shape("name the axes that go"), "np.squeeze met a run-time length of 1")
+    axes = [k for k, n in enumerate(extents_of(a)) if n == 1] if axis is None else axes_of(axis, len(shape))
     if any(shape[k] != 1 for k in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return _like(a, reshaped(a, tuple(n for k, n in enumerate(shape) if k not in axes)))
@@ -188,18 +214,22 @@ def _at_least(shapes: Callable[[Shape], list[Shape]], *arys: Any) -> Any:
 
 @implements(np.broadcast_to)
 def _broadcast_to(array: Any, shape: Any, subok: Any = False) -> Any:
-    old, new = shape_of(array), static_shape(shape)
-    spare = len(new) - len(old)
-    if spare < 0 or min(new, default=0) < 0 or any(n not in (1, m) for n, m in zip(old, new[spare:])):
+    old, new = extents_of(array), extents(sizes_in(shape))
+    if not can_stretch(old, new):
         types = [Type(dtype_of(array), old), Type(dtype_of(array), new)]
         raise mismatch(ErrorCode.SHAPE_MISMATCH, "broadcast_to", types, "only extents of 1 can be stretched")
-    return view(array, Window.spread(old, new, range(spare, len(new))), read_only=True)
+    if stretchable(old, new):  # no window shows that
+        copy, source = wrap(spread(value_of(array), new)), as_array(array).cell
+        copy.cell.entangle([source, *source.twins], here())
+        return view(copy, Window.whole(new), read_only=True)
+    return view(array, Window.spread(old, new, range(len(new) - len(old), len(new))), read_only=True)
 
 
 @implements(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any, subok: Any = False) -> Any:
-    shape = broadcast_shapes(*map(shape_of, args))
-    return tuple(as_array(x) if shape_of(x) == shape else _broadcast_to(x, shape) for x in args)
+    shape = common_shape(*map(extents_of, args))
+    sizes = tuple(map(size_of, shape))
+    return tuple(as_array(x) if extents_of(x) == shape else _broadcast_to(x, sizes) for x in args)
 
 
 @implements(np.flip)
@@ -228,13 +258,13 @@ def diagonal_window(shape: Shape, offset: Any, axis1: Any, axis2: Any) -> Window
     row, column = axes_of((axis1, axis2), len(shape))
     offset = static_int(offset, "the offset of a diagonal")
     starts = {row: max(-offset, 0), column: max(offset, 0)}
-    length = max(0, min(shape[k] - start for k, start in starts.items()))
+    length = larger(smaller(*(shape[k] - start for k, start in starts.items())), 0)
     rest = [k for k in range(len(shape)) if k not in starts]
     coordinates = [
-        along(len(rest), starts[k] * bool(length)) if k in starts else along(rest.index(k))
+        along(len(rest), starts[k] * (bounds(length)[1] > 0)) if k in starts else along(rest.index(k))
         for k in range(len(shape))
     ]
-    return Window.of([*(shape[k] for k in rest), length], coordinates)
+    return Window.of(extents([*(shape[k] for k in rest), length]), coordinates)
 
 
 @implements(np.diagonal, np.ndarray.diagonal)
@@ -246,17 +276,17 @@ def _diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
 def _sliding_window_view(
     x: Any, window_shape: Any, axis: Any = None, *, subok: Any = False, writeable: Any = False
 ) -> Any:
-    shape, widths = list(shape_of(x)), static_shape(window_shape)
+    shape, widths = list(shape_of(x)), sizes_in(window_shape)
     axes = range(len(shape)) if axis is None else [axis_of(k, len(shape)) for k in static_shape(axis)]
     if len(axes) != len(widths):
         raise ValueError(f"window_shape has {len(widths)} entries for {len(axes)} axes")
     steps = [[(k, 1)] for k in range(len(shape))]
     for inner, (k, width) in enumerate(zip(axes, widths), len(shape)):
-        if not 0 <= width <= shape[k]:
-            raise ValueError("window shape cannot be negative or larger than input array shape")
+        message = "window shape cannot be negative or larger than input array shape"
+        require((width >= 0) & (width <= shape[k]), ValueError, message)
         shape[k] -= width - 1
         steps[k].append((inner, 1))
-    window = Window.of([*shape, *widths], [Coordinate(0, tuple(pairs)) for pairs in steps])
+    window = Window.of(extents([*shape, *widths]), [Coordinate(0, tuple(pairs)) for pairs in steps])
     return view(x, window, read_only=not static(writeable, "writeable"))
 
 

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from ....base.forms import Kind
-from ....base.types import FLOAT64, INDEX, INT64, Type
+from ....base.types import FLOAT64, INT64, Type
 from ....ir.program import Const, Value
 from ....ir.sorting import ArgSort
 from ...core.operands import as_array, axis_of, dtype_of, ensure, shape_of, static, value_of
 from ...core.registry import implements
+from ...core.sizes import bounds
 from ...core.trace import current
 from ...core.traced import wrap
 from ..common import bounded, cast, flat_or_along, only
+from .creation import copied
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")  # a stable sort satisfies them all
 
@@ -49,8 +51,8 @@ def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", o
     kth, extent = as_array(kth), a.shape[axis]
     if kth.dtype.kind not in "iu":
         raise TypeError("Partition index must be integer")
-    if a.size:
-        ensure((-extent <= kth) & (kth < extent), ValueError, f"kth(={{}}) out of bounds ({extent})", kth)
+    is_inside = ((-extent <= kth) & (kth < extent)) | (a.size == 0)
+    ensure(is_inside, ValueError, "kth(={}) out of bounds ({})", kth, extent)
     return _argsort(a, axis, None, order)
 
 
@@ -92,17 +94,21 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
         raise ValueError("searchsorted needs a table of one axis")
     dtype = np.result_type(dtype_of(a), dtype_of(v))
     table, v = cast(a if sorter is None else as_array(a)[sorter], dtype), as_array(cast(v, dtype))
-    trace, size = current(), len(table)
+    trace, size = current(), as_array(table).length()
+    bits = size.bit_length() if type(size) is int else cast(np.floor(np.log2(size + 0.5)), INT64) + 1
+    highest = value_of(np.left_shift(1, np.maximum(bits - 1, 0)), INT64)
 
     def narrow(trip: Value, found: Value) -> list[Value]:
-        stride = trace.apply("right_shift", Const(INDEX, 1 << size.bit_length() - 1), trip)
+        stride = trace.apply("right_shift", highest, trip)
         probe = wrap(found, Kind.ARRAY) + wrap(stride)
         entry = table[bounded(np.minimum(probe, size) - 1, size)]
         passed = _precedes(entry, v) if side == "left" else ~_precedes(v, entry)
         return [value_of(np.where(passed & (probe <= size), probe, wrap(found)))]
 
-    start = Const(Type(INT64, v.shape), 0)
-    return bounded(wrap(trace.loop(size.bit_length(), [start], narrow)[1] if size else start), size + 1)
+    start = Const(Type(INT64, v.extents), 0)
+    return bounded(
+        wrap(trace.loop(value_of(bits), [start], narrow)[1] if bounds(size)[1] else start), size + 1
+    )
 
 
 @implements(np.digitize)
@@ -111,7 +117,7 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     rising, falling = np.all(bins[:-1] <= bins[1:]), np.all(bins[:-1] >= bins[1:])
     ensure(rising | falling, ValueError, "bins must be monotonically increasing or decreasing")
     found = _searchsorted(np.where(rising, bins, bins[::-1]), x, side)
-    return cast(np.where(rising, found, len(bins) - found), INT64)
+    return cast(np.where(rising, found, bins.length() - found), INT64)
 
 
 @implements(np.interp)
@@ -121,7 +127,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError("xp and fp must be vectors of one length")
     if not xp.size:  # an error, except that NumPy 2.5 lets it pass for an empty x
-        return as_array(np.interp(np.zeros(x.shape), [], []))
+        np.interp([0.0] * bool(x.size), [], [])
+        return copied(x)
     if period is not None:
         ensure(period != 0, ValueError, "period must be a non-zero value")
         x, xp, left, right = x % abs(period), xp % abs(period), None, None
@@ -130,8 +137,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         xp = np.concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     inside = fp[0]
-    if len(xp) > 1:
-        segment = bounded(_searchsorted(xp[1:-1], x, "right"), len(xp) - 1)
+    if xp.size > 1:
+        segment = bounded(_searchsorted(xp[1:-1], x, "right"), xp.size - 1)
         x0, x1, f0, f1 = (ends[segment] for ends in (xp[:-1], xp[1:], fp[:-1], fp[1:]))
         slope = (f1 - f0) / (x1 - x0)
         inside = slope * (x - x0) + f0
@@ -151,5 +158,5 @@ def _isin(
     if table.size:
         found = np.take(table, _searchsorted(table, element), mode="clip") == element
     else:
-        found = np.zeros(element.shape, bool)
+        found = np.zeros_like(element, bool)
     return as_array(found != bool(static(invert, "invert")))

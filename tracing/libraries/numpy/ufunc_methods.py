@@ -16,13 +16,25 @@ from ....ir.ops import COMBINERS, Scan, identity
 from ....ir.program import Const, Value
 from ....ir.terms import Term
 from ....ir.window import Coordinate, Window
-from ...core.operands import as_array, axes_of, dtype_of, reshaped, shape_of, static, stretched, value_of
+from ...core.dispatch import deliver
+from ...core.operands import (
+    as_array,
+    axes_of,
+    dtype_of,
+    extents_of,
+    reshaped,
+    shape_of,
+    static,
+    stretched,
+    value_of,
+)
 from ...core.registry import implementation_of, implements, name_of, unsupported
+from ...core.sizes import require
 from ...core.trace import current
-from ...core.traced import wrap
+from ...core.traced import size_of, wrap
 from ...core.trees import supported
 from ..common import NOT_GIVEN, in_rows, with_keepdims
-from .indexing import is_dynamic, located, parts_of, writable
+from .indexing import located, parts_of, writable
 from .ufuncs import Ufunc, mask_of
 
 
@@ -52,7 +64,7 @@ def _rehearse(method: Any, array: Any, dtype: Any, out: Any, **keywords: Any) ->
     """Call the real method on a tiny array, to raise NumPy's errors and to learn the result's dtype."""
     own = dtype_of(array) if out is None else np.result_type(dtype_of(array), dtype_of(out))
     with np.errstate(all="ignore"):
-        result = method(np.ones([min(n, 1) for n in shape_of(array)], own), dtype=dtype, **keywords)
+        result = method(np.ones([int(n != 0) for n in extents_of(array)], own), dtype=dtype, **keywords)
     return supported(np.asarray(result).dtype)
 
 
@@ -60,10 +72,7 @@ def _stored(result: Value, out: Any) -> Any:
     """Unlike a call, these methods cast to `out` freely, and never broadcast to it."""
     if out is None:
         return wrap(result)
-    if writable(out).shape != result.type.shape:
-        raise ValueError(f"the output has shape {out.shape}, and the result {result.type.shape}")
-    out.write(current().cast(result, out.dtype))
-    return out
+    return deliver(wrap(current().cast(result, writable(out).dtype)), out)
 
 
 @implements(np.ufunc.reduce)
@@ -77,7 +86,7 @@ def _reduce(
     initial: Any = NOT_GIVEN,
     where: Any = True,
 ) -> Any:
-    trace, ufunc, shape = current(), _implementation(original, "reduce"), shape_of(array)
+    trace, ufunc, shape = current(), _implementation(original, "reduce"), extents_of(array)
     axis, out = static(axis, "the axis"), out[0] if isinstance(out, tuple) else out
     given = {} if initial is NOT_GIVEN else {"initial": None if initial is None else 1}
     dtype = _rehearse(original.reduce, array, dtype, out, axis=axis, where=where is True, **given)
@@ -88,6 +97,9 @@ def _reduce(
     start = (
         None if initial is NOT_GIVEN or initial is None else trace.broadcast(value_of(initial, dtype), rest)
     )
+    if start is None and (original.identity is None or initial is None):
+        message = f"zero-size array to reduction operation {ufunc.name} which has no identity"
+        require(math.prod(size_of(shape[k]) for k in axes) > 0, ValueError, message)
     if combine:
         result = trace.reduce(combine, trace.select(mask, x, identity(combine, dtype)) if mask else x, axes)
         result = trace.apply(combine, start, result) if start else result
@@ -107,7 +119,7 @@ def _folded(ufunc: Ufunc, start: Value | None, rows: Value, mask: Value | None) 
         return [trace.select(trace.read(mask, row, i), combined, total) if mask else combined]
 
     start = start or trace.read(rows, row, Const.of(0))
-    count = rows.type.shape[0] - skipped
+    count = trace.shortened(rows.type.shape[0]) if skipped else rows.type.shape[0]
     return trace.loop(count, [start], step)[1] if count else start
 
 
@@ -119,7 +131,7 @@ def _accumulate(original: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None
     (axis,) = axes_of(axis, x.type.rank)
     if combine := _combiner(ufunc, x.type.dtype):
         return _stored(trace.one(Scan(combine, axis), x), out)
-    if not x.type.size:
+    if not wrap(x).size:
         return _stored(x, out)
     rows = in_rows(x, [axis])
     row = Window.row(rows.type.shape)
@@ -129,7 +141,9 @@ def _accumulate(original: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None
         total = _combined(ufunc, total, trace.read(rows, row, i))
         return [total, trace.write(totals, row, total, i)]
 
-    totals = trace.loop(rows.type.shape[0] - 1, [trace.read(rows, row, Const.of(0)), rows], step)[2]
+    totals = trace.loop(
+        trace.shortened(rows.type.shape[0]), [trace.read(rows, row, Const.of(0)), rows], step
+    )[2]
     return _stored(trace.transpose(totals, [*range(1, axis + 1), 0, *range(axis + 1, x.type.rank)]), out)
 
 
@@ -160,11 +174,8 @@ def _at(original: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             f"{original.__name__}.at takes an array, indices and {original.nin - 1} more operands"
         )
     a, key, others = writable(a), parts_of(indices), [] if b is None else [as_array(b)]
-    if any(map(is_dynamic, key)):
-        a[key] = original(a[key], *others)  # a mask names no entry twice
-        return
     dtypes = ufunc.dtypes([a, *others], [None], casting="unsafe")
-    window, offsets = located(a.shape, key)
+    window, offsets = located(a.extents, key)
     updates = [stretched("at", value_of(x, own), window.shape) for x, own in zip(others, dtypes[1:])]
     combine = "add" if ufunc.name == "subtract" else _combiner(ufunc, a.dtype)
     if not combine or dtypes[0] != a.dtype or ("logical" in ufunc.name and a.dtype != BOOL):
@@ -190,7 +201,7 @@ def _positions(window: Window, offsets: Sequence[Value]) -> list[Value]:
 def _entry_by_entry(
     ufunc: Ufunc, dtype: DType, array: Value, window: Window, offsets: Sequence[Value], updates: list[Value]
 ) -> Value:
-    trace, size, rank = current(), math.prod(window.shape), array.type.rank
+    trace, size, rank = current(), current().size_of(window.shape), array.type.rank
     entry = Window((), (Coordinate(indexed=True),) * rank)
     lists = [trace.reshape(x, (size,)) for x in _positions(window, offsets) + updates]
 

@@ -14,7 +14,7 @@ from ....base.types import BOOL, FLOAT32, FLOAT64, INT64, DType, Type
 from ....ir.program import Value
 from ....ir.terms import Term
 from ...core.dispatch import deliver
-from ...core.operands import broadcast_together, dtype_of, mismatch, shape_of, value_of
+from ...core.operands import broadcast_together, dtype_of, extents_of, fits, mismatch, stretched, value_of
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import Traced, is_python_number, wrap
@@ -113,15 +113,17 @@ class Ufunc:
         return arguments[: ufunc.nin], outs + (None,) * (ufunc.nout - len(outs))
 
     def _delivered(self, values: Sequence[Value], outs: Sequence[Any]) -> Any:
-        shapes = [shape_of(target) for target in outs if target is not None]
+        shapes = [extents_of(target) for target in outs if target is not None]
         for target in outs:
-            if target is not None and (shapes[0] != target.shape or values[0].type.rank > target.ndim):
-                types = [Type(target.dtype, target.shape), values[0].type]
+            if target is not None and (
+                not fits(shapes[0], extents_of(target)) or values[0].type.rank > target.ndim
+            ):
+                types = [Type(target.dtype, extents_of(target)), values[0].type]
                 raise mismatch(ErrorCode.SHAPE_MISMATCH, self.name, types, "the result must fit `out`")
         results = []
         for value, target in zip(values, outs):
             if target is None:
-                results.append(wrap(current().broadcast(value, shapes[0]) if shapes else value))
+                results.append(wrap(stretched(self.name, value, shapes[0]) if shapes else value))
             else:
                 update = wrap(current().cast(value, dtype_of(target)))
                 results.append(deliver(update, target, broadcasts=True))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from ....base.types import FLOAT32, FLOAT64, DType
 from ....ir.linalg import TriangularSolve
-from ....ir.window import Coordinate, Window
+from ....ir.window import Window
 from ...core.operands import as_array, dtype_of, shape_of, static, value_of, view
 from ...core.registry import implements, unsupported
+from ...core.sizes import at
 from ...core.trace import Raises, current
 from .. import versions
 from ..common import cast, only
@@ -54,10 +55,10 @@ def _solve_triangular(
     flipped = trans not in (0, "N")
     op = TriangularSolve(_is_lower(lower) != flipped, bool(static(unit_diagonal, "unit_diagonal")))
     result = solved("solve_triangular", op, transposed(x) if flipped else x, b)
-    if result.size and not op.unit:
+    if result.ir_type.size and not op.unit:
         diagonal: Any = view(x, diagonal_window(x.shape, 0, -2, -1))
         error = Raises(np.linalg.LinAlgError, "singular matrix: resolution failed at diagonal {}")
-        trace.check(value_of(diagonal == 0), error, trace.iota(diagonal.shape, x.ndim - 2))
+        trace.check(value_of(diagonal == 0), error, trace.iota(diagonal.extents, x.ndim - 2))
     return cast(result, dtype)
 
 
@@ -122,8 +123,10 @@ def _toeplitz(c: Any, r: Any = None) -> Any:
     column, row = (np.atleast_1d(as_array(x)) for x in (c, c if r is None else r))
     if column.ndim > 1 or row.ndim > 1:
         raise unsupported("a stack of Toeplitz or circulant matrices", "use gf.Vmap")
-    entries, shape = np.concatenate([row[:0:-1], column]), (len(column), len(row))
-    return copied(view(entries, Window.of(shape, [Coordinate(len(row) - 1, ((0, 1), (1, -1)))])), None, "C")
+    entries, shape = np.concatenate([row[:0:-1], column]), column.extents + row.extents
+    first, indices = at(row.size - 1, 0)
+    window = Window.of(shape, [first._replace(steps=((0, 1), (1, -1)))])
+    return copied(view(entries, window, *indices), None, "C")
 
 
 @implements("scipy.linalg.circulant")
@@ -136,7 +139,7 @@ def _circulant(c: Any) -> Any:
 def _block_diag(*arrs: Any) -> Any:
     blocks = [np.atleast_2d(as_array(x)) for x in arrs]
     only("block_diag", "np.ndim(block)", max(x.ndim for x in blocks), 2)
-    corners = [(0, 0), *np.cumsum([x.shape for x in blocks], axis=0).tolist()]
+    corners = list(zip(*(accumulate(sides, initial=0) for sides in zip(*(x.shape for x in blocks)))))
     result = zeros(tuple(corners[-1]), np.result_type(*(x.dtype for x in blocks)))
     for x, ((top, left), (bottom, right)) in zip(blocks, pairwise(corners)):
         result[top:bottom, left:right] = x

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....base.types import FLOAT64
+from ...core.dispatch import dispatch
 from ...core.registry import implements
 from ..common import only
 from ..numpy.creation import copied
@@ -41,5 +42,5 @@ def _cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Any:
 @implements("scipy.spatial.distance.pdist")
 def _pdist(X: Any, metric: Any = "euclidean") -> Any:
     points = _points(X)
-    first, second = np.triu_indices(len(points), 1)
+    first, second = dispatch(np.triu_indices, (points.length(), 1), {})
     return _distances("pdist", points[first], points[second], metric)

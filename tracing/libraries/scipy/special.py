@@ -14,6 +14,7 @@ from ...core.registry import implements
 from ..common import inexact, primitive
 from ..numpy.creation import copied
 from ..numpy.formulas import Formula, isnan
+from ..numpy.reductions import reduced
 from ..numpy.ufuncs import Ufunc
 
 
@@ -42,7 +43,7 @@ def _logsumexp(
     a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
     counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
     # The result does not depend on the shift, so it carries no gradient.
-    shift = primitive("stop_gradient", (np.max if a.size else np.sum)(counted, axis, keepdims=True))
+    shift = primitive("stop_gradient", reduced("maximum", counted, axis, True, initial=_lowest(a)))
     shift = np.where(np.isfinite(shift), shift, 0)
     powers, signed = np.exp(a - shift), static(return_sign, "return_sign")
     if weights:  # a weight of zero hides an infinite power, and keeps its slope for a finite one
@@ -54,10 +55,15 @@ def _logsumexp(
         excess = np.sum(powers - ones, axis, keepdims=keepdims) + (np.sum(ones, axis, keepdims=keepdims) - 1)
         total, logarithm = excess + 1, np.log1p(excess)
     result = logarithm + shift.reshape(total.shape)
-    if not weights and a.size:  # infinities take the whole gradient, as in logaddexp
-        top = np.max(a, axis, keepdims=keepdims)
+    if not weights:  # infinities take the whole gradient, as in logaddexp
+        top = reduced("maximum", a, axis, keepdims, initial=_lowest(a))
         result = np.where(np.isinf(top), top, result)[()]
     return (result, np.sign(total)) if signed else result
+
+
+def _lowest(a: Any) -> float | None:
+    """The start of a maximum, which it needs only if there may be no entries."""
+    return None if a.ir_type.is_static and a.size else -np.inf
 
 
 @implements("scipy.special.softplus")

@@ -38,8 +38,6 @@ T = TypeVar("T")
 
 @overrides(sum)
 def _sum(iterable: Any, /, start: Any = 0) -> Any:
-    if isinstance(iterable, StandIn) and not isinstance(iterable, Traced):  # a selection has no length
-        return start + dispatch(np.sum, (iterable, 0, iterable.dtype if iterable.dtype != bool else None), {})
     return accumulated(each(iterable), added, start)
 
 
@@ -114,7 +112,7 @@ def _converting(builtin: Any, traced: Callable[..., Any] | None = None) -> None:
     @overrides(builtin)
     def convert(*args: Any, **kwargs: Any) -> Any:
         if traced and len(args) == 1 and isinstance(args[0], Traced) and not args[0].is_constant:
-            if args[0].shape:
+            if args[0].ndim:
                 raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
             return traced(args[0])
         return applied(builtin, f"__{builtin.__name__}__", *args, **kwargs) if args else builtin(**kwargs)
@@ -186,12 +184,14 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 
 @overrides(len)
 def _len(x: Any) -> Any:
-    return rows.live_length(x) if rows.has_markers(x) else applied(len, "__len__", x)
+    if isinstance(x, TracedArray):
+        return x.length()
+    return rows.length(x) if rows.has_markers(x) else applied(len, "__len__", x)
 
 
 @overrides(list)
 def _list(x: Any = ()) -> Any:
-    if isinstance(x, TracedArray) and x.ndim == 1:
+    if isinstance(x, TracedArray) and (x.ndim == 1 or type(x.length()) is not int):
         return collect(each(x))
     return list(x if type(x) is list else iterate(x))
 

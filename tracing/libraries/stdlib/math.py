@@ -169,7 +169,7 @@ def _fsum(numbers: Iterable[Any], /) -> Any:
         return high.value, middle.value, (low + lost).value
 
     _, high, middle, low = (
-        Term(trace, x) for x in trace.loop(entries.type.size, [_float(0).value] * 3, step)
+        Term(trace, x) for x in trace.loop(entries.type.shape[0], [_float(0).value] * 3, step)
     )
     total, lost = _two_sum(high, middle)
     plain = Term(trace, trace.reduce("add", entries, [0]))

@@ -58,6 +58,9 @@ def _raise_if(failed: Any, error: Raises) -> None:
 def _arithmetic(name: str, a: Any, b: Any) -> Any:
     if _any_float(a, b):
         return _on_floats(name, a, b)
+    for kept, other in [(a, b), (b, a)][: 1 + (name != "subtract")]:  # so that a length keeps its name
+        if type(other) is int and other == (name == "multiply") and kept.__class__ is int:
+            return kept
     x, y = value_of(a, INT64), value_of(b, INT64)
     result, (low, high) = current().apply(name, x, y), _exact(name, a, b)
     if low < LOWEST or high > HIGHEST:
@@ -214,6 +217,8 @@ def _rounding_error(whole: Any, rounded: Value) -> Value:
 @variant(operator.ge, name="less_equal", swapped=True)
 def _comparison(name: str, swapped: bool, a: Any, b: Any) -> Any:
     if not _any_float(a, b):
+        if type(a) is type(b) is Traced and a.read() is b.read():
+            return _RELATIONS[name](0, 0)
         (low, high), (least, most) = map(_bounds, (b, a) if swapped else (a, b))
         holds = _RELATIONS[name]
         if high < least or most < low or (name.startswith("less") and holds(low, most) == holds(high, least)):

@@ -13,9 +13,11 @@ from ....base.forms import Kind
 from ....base.types import INT64
 from ...capture.control import rows
 from ...capture.control.branches import Exit, branch, proceed, result_of
+from ...capture.control.list_arrays import as_arrays, number_form
 from ...capture.control.loops import for_loop
+from ...capture.control.picking import are_alike, item_at
 from ...capture.control.raising import raised
-from ...capture.control.sequences import MAKERS, item_reader
+from ...capture.control.sequences import MAKERS
 from ...capture.python.calls import OVERRIDES, call, overrides
 from ...capture.python.containers import LIST_METHODS
 from ...capture.python.folds import collect
@@ -31,8 +33,8 @@ def _vector(items: Any) -> Any:
     """A sequence of numbers as an array; None if it is anything else."""
     if isinstance(items, TracedArray):
         return items if items.ndim == 1 else None
-    form = rows.number_form(items) if type(items) in (list, tuple) else None
-    return form and wrap(value_of(rows.as_arrays(items), form.type.dtype), Kind.ARRAY)
+    form = number_form(items) if type(items) in (list, tuple) else None
+    return form and wrap(value_of(as_arrays(items), form.type.dtype), Kind.ARRAY)
 
 
 @overrides(sorted)
@@ -40,8 +42,8 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[
     items = call(list, iterable)
     keys = items if key is None else collect(lambda emit: for_loop(items, lambda x: emit(call(key, x)), None))
     is_unknown = any(not isinstance(x, Traced) or x.known() is None for x in stand_ins(keys, []))
-    vector, at = (_vector(keys), item_reader(items)) if is_unknown else (None, None)
-    if vector is None or at is None:
+    vector = _vector(keys) if is_unknown and are_alike(items) else None
+    if vector is None:
         items, keys = rows.written_out(items), rows.written_out(keys)
         Exposure(keys, methods=("__lt__", "__gt__", "__eq__"))
         return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
@@ -49,10 +51,10 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[
     current().at = here()
     current().check(failed, Raises(ValueError, "Python gives NaN no place in a sorted list; use np.sort"))
     if reverse:  # equal items still keep their order
-        order = len(vector) - 1 - np.argsort(vector[::-1], stable=True)[::-1]
+        order = vector.size - 1 - np.argsort(vector[::-1], stable=True)[::-1]
     else:
         order = np.argsort(vector, stable=True)
-    return collect(lambda emit: for_loop(order, lambda k: emit(at(k)), None))
+    return collect(lambda emit: for_loop(order, lambda k: emit(item_at(items, k)), None))
 
 
 def _sort(items: list[Any], **options: Any) -> None:

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from ....base.errors import ErrorCode, Location, TransformError
-from ....base.types import FLOAT64, DType
+from ....base.types import FLOAT64, DType, is_static
 from ....ir import linalg as ops
 from ....ir.builder import Builder
 from ....ir.ops import Check
@@ -87,7 +87,7 @@ def _cholesky(op: Op, operands: list[Term], results: list[Term], da: Term) -> li
 
 def _det(op: Op, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     (a,), (det,) = operands, results
-    adjugate = _small_adjugate(a) if shape_of(a)[-1] <= 3 else _large_adjugate(a, det)
+    adjugate = _small_adjugate(a) if shape_of(a)[-1] in (0, 1, 2, 3) else _large_adjugate(a, det)
     return [folded("add", transposed(adjugate) * da, -2, -1)]
 
 
@@ -160,7 +160,7 @@ def _pseudo_inverse(
     """The derivative among matrices of the same rank (Golub and Pereyra)."""
     (_value, a, cut), (p,) = operands, results
     emit(Check(_Truncated(a.builder.at)), cut > math.sqrt(np.finfo(op.precision).eps))
-    wide = shape_of(a)[-2] < shape_of(a)[-1]
+    wide = ops.is_wide(*shape_of(a)[-2:])
     if wide:  # so that every square product is the smaller one
         a, p, da = transposed(a), transposed(p), transposed(da)
     inner = dot(p, da)
@@ -197,6 +197,10 @@ def _basis_tangent(basis: Term, tangent: Term, undetermined: Term, deficient: Te
     undetermined = per_column(undetermined, tangent)
     if given == total:
         return _spoiled(tangent, undetermined)
+    if not is_static((given, total)):
+        message = "a full basis of run-time size has no derivative"
+        hint = "pass full_matrices=False, or mode='reduced'"
+        raise TransformError(ErrorCode.DYNAMIC_SHAPE, message, basis.builder.at, hint)
     if total == given + 1:
         further = -dot(columns(basis, 0, given), dot(transposed(tangent), columns(basis, given, total)))
         free = per_matrix(folded("bitwise_or", deficient, -1), further)
@@ -243,7 +247,7 @@ def _svd(op: ops.Svd, operands: list[Term], results: list[Term], da: Term) -> li
 
 def _qr(op: ops.Qr, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     """A column that depends on earlier ones leaves its own vector undetermined, and so the whole of q."""
-    (whole_q, whole_r), k = results, min(shape_of(da)[-2:])
+    (whole_q, whole_r), k = results, shape_of(da)[-2 if ops.is_wide(*shape_of(da)[-2:]) else -1]
     q, r = columns(whole_q, 0, k), transposed(columns(transposed(whole_r), 0, k))
     square = columns(r, 0, k)
     dependent = abs(diagonal(square)) <= _noise(FLOAT64) * folded("maximum", abs(square), -2)
@@ -254,7 +258,7 @@ def _qr(op: ops.Qr, operands: list[Term], results: list[Term], da: Term) -> list
     turn = below - transposed(below)
     dq = transposed(scaled) + dot(q, turn - change)
     dr = dot(transposed(q), da) - dot(turn, r)
-    if shape_of(whole_r)[-2] > k:
+    if shape_of(whole_r)[-2] != k and is_static(shape_of(whole_r)):
         zeros = columns(transposed(whole_r), k, shape_of(whole_r)[-2]).full(0)
         dr = transposed(side_by_side(transposed(dr), zeros))
     return [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from ....base.types import Shape, Type
+from ....base.types import Extent, Shape, Type
 from ....ir.ops import Contract
 from ....ir.program import Const, Op
 from ....ir.terms import Term, where
@@ -42,11 +42,12 @@ def transposed(x: Term) -> Term:
 
 
 def diagonal(x: Term) -> Term:
-    return view(x, (min(shape_of(x)[-2:]),), along(0), along(0))
+    """Of a square matrix."""
+    return view(x, shape_of(x)[-1:], along(0), along(0))
 
 
-def columns(x: Term, start: int, stop: int) -> Term:
-    return view(x, (shape_of(x)[-2], stop - start), along(0), along(1, start))
+def columns(x: Term, start: int, stop: Extent) -> Term:
+    return view(x, (shape_of(x)[-2], stop - start if start else stop), along(0), along(1, start))
 
 
 def side_by_side(left: Term, right: Term) -> Term:

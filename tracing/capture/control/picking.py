@@ -1,0 +1,116 @@
+"""The item of a list at a position that may be traced. See Note [Rows]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from ....base.types import INT64
+from ...core.known import distance, expanded, once
+from ...core.operands import checked_index, value_of
+from ...core.sizes import Size, integer
+from ...core.trace import current, here
+from ...core.traced import Traced, wrap
+from ...policy.objects import ATOMS
+from ..state.exposure import Exposure
+from ..state.session import session
+from ..state.snapshots import UNCHANGED, Snapshot, contents
+from ..state.templates import Conflict, Rows, slots
+from .branches import choose
+from .joins import FEW_TRIPS, Aliasing, Joiner
+from .list_arrays import number_form
+from .rows import length, row, span, written_out
+from .slots import Pile
+
+SHORT = 8  # a loop of no more trips is unrolled, unless its body is large
+_LIGHT = 4096  # bytes of an item; copying few larger ones into columns is slower than unrolling their loop
+_OUTSIDE = "list index out of range"
+
+
+def item_at(items: Sequence[Any], index: Size, exact: bool = False) -> Any:
+    """`items[index]`. If `exact`, numbers of different types are not brought to a common one."""
+    if isinstance(index, Traced):
+        index = _from_the_end(items, index) or index
+    if type(index) is int:
+        rest = index if index >= 0 else -1 - index
+        for item in items if index >= 0 else reversed(items):
+            if type(item) is Rows and index < 0 and rest < len(item.recent):
+                return item.recent[-1 - rest]
+            if type(count := span(item)) is not int:
+                break
+            if rest < count:
+                return row(item, rest if index >= 0 else count - 1 - rest) if type(item) is Rows else item
+            rest -= count
+        else:
+            raise IndexError(_OUTSIDE)
+    if not items:
+        raise IndexError(_OUTSIDE)
+    current().at = here()
+    runs = [list(run) for _, run in groupby(items, lambda x: type(span(x)) is not int and id(x))]
+    runs = [run for run in runs if type(length(run)) is not int or length(run)]
+    columns = [_in_columns(run, index, exact) for run in runs]
+    if any(found is None for found in columns):
+        return written_out(items)[index]
+    position = integer(wrap(checked_index(index, length(items), 0, _OUTSIDE)), specialise=False)
+    return _among(runs, columns, position)
+
+
+def _among(runs: list[list[Any]], columns: list[Any], position: Size) -> Any:
+    def first() -> Any:
+        return runs[0][0] if type(runs[0][0]) is not Rows and len(runs[0]) == 1 else row(columns[0], position)
+
+    if len(runs) == 1:
+        return first()
+    count = length(runs[0])
+    return choose(position < count, first, lambda: _among(runs[1:], columns[1:], position - count), runs)
+
+
+def _from_the_end(items: Sequence[Any], index: Traced) -> int | None:
+    """A position in a growing list as one from its end: `i - 1` is -1 where it has `i` items."""
+    if index.dtype != INT64 or not any(type(x) is Rows and x.recent and x.count is not None for x in items):
+        return None
+    back = distance(value_of(length(items)), index.read(), specialise=False)
+    return back if back is not None and back < 0 else None
+
+
+def _in_columns(items: list[Any], index: Size, exact: bool) -> Any:
+    """Rows for all these items, or a lone item's list. None if they are not alike, or better left apart."""
+    if len(items) == 1:
+        return items[0] if type(items[0]) is Rows else items
+    trace, outside, are_numbers = current(), session().outside, number_form(items)
+    if not are_numbers and isinstance(index, Traced) and type(integer(index)) is int:
+        return None
+    site, may_unroll = (
+        [*trace.loops.values(), *[(here(), None)] * (not trace.loops)][-1][0],
+        _counts_trips(index),
+    )
+    Exposure(x for x in items if type(x) not in ATOMS and x in outside)
+    joiner = Joiner(site, Snapshot(()), exact=exact or (may_unroll and not are_numbers))
+    item, count = joiner.of_items(items, UNCHANGED), length(items)
+    if isinstance(item, Conflict):
+        return None
+    nbytes = [form.type.size * form.type.dtype.itemsize for form in slots(item) if form.type.rank]
+    if may_unroll and nbytes and (count <= SHORT or (count <= FEW_TRIPS and sum(nbytes) > _LIGHT)):
+        return None
+    pile = Pile(item, items, UNCHANGED)
+    _, values = once(pile.key, lambda: (pile, pile.columns))
+    columns = [wrap(value) for value in values]
+    Aliasing(pile.leaves).impose(columns, site)
+    own = [x for x in pile.objects if x not in outside and id(x) not in session().given]
+    session().watched += [(x, contents(x), site) for x in own]
+    return Rows(item, count, columns, site)
+
+
+def _counts_trips(index: Size) -> bool:
+    """Whether unrolling the loops that are being tried would make it known."""
+    trace, met = current(), dict[int, Any]()
+    if not (session().attempts and isinstance(index, Traced)):
+        return False
+    expanded(index.read(), met)
+    return all(trace.is_fixed(var) or var in trace.loops or var in trace.numbers for var in met.values())
+
+
+def are_alike(items: Sequence[Any]) -> bool:
+    """Whether one of them can be taken at a traced position."""
+    return not isinstance(Joiner(here(), Snapshot(())).of_items(items, UNCHANGED), Conflict)
