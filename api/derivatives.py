@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from .base.errors import ErrorCode, TransformError
 from .base.forms import Form
-from .base.types import FLAG
+from .base.types import BOOL, FLAG, Type
 from .ir import calls
 from .ir.builder import Builder
 from .ir.program import Block, Const, Value
-from .tracing.core.operands import mismatch, value_of
+from .tracing.core.operands import extents_of, fits, mismatch, value_of
+from .tracing.core.sizes import as_arguments, matched, require_no_expectation
 from .tracing.core.trace import current, refusal
 from .tracing.core.traced import wrap
-from .tracing.core.trees import flatten, leaf_forms
+from .tracing.core.trees import flatten, leaf_forms, resized
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .transformed import Transformed
 from .transformed.differentiating import (
@@ -100,10 +101,10 @@ def _seeds(form: Form, tree: Any, role: str) -> list[Value | None]:
         None if x is None or not y.type.is_float else value_of(x, y.type.dtype) for x, y in zip(parts, leaves)
     ]
     for seed, leaf in zip(seeds, leaves):
-        if seed and seed.type != leaf.type:
+        if seed and not fits(seed.type.shape, leaf.type.shape):
             code = ErrorCode.SHAPE_MISMATCH if seed.type.rank == leaf.type.rank else ErrorCode.RANK_MISMATCH
             raise mismatch(code, role, [leaf.type, seed.type], f"a {role} has the shape of its value")
-    return seeds
+    return [seed and matched(role, seed, leaf.type.shape) for seed, leaf in zip(seeds, leaves)]
 
 
 def _float_outputs(result: Form) -> list[int]:
@@ -142,9 +143,16 @@ class Vjp(Transformed):
         both = pull_back(gated, range(len(varied)), range(count, len(gated.results)))
         both = replace(both, results=both.results[:count] + both.results[len(gated.results) :])
         first, second = split(simplify(both), len(call.block.params), count)
+        require_no_expectation(second)
         value, residuals = run_with_derivatives(call, first)
         finish = _backward(second, call.result, arguments._replace(leaves=[]), positions)
-        return value, Pullback(tuple(map(wrap, residuals)), Transformed(finish))
+        types = [leaf.type for leaf in leaf_forms(flatten(value, []))] if _has_lengths(call.result) else []
+        shapes = [Const(Type(BOOL, (0, *type.shape)), 0) for type in types]  # empty, but they show lengths
+        return value, Pullback(tuple(map(wrap, (*shapes, *residuals))), Transformed(finish))
+
+
+def _has_lengths(form: Form) -> bool:
+    return not all(leaf.type.is_static for leaf in leaf_forms(form))
 
 
 def _gated(function: Block, outputs: Sequence[int]) -> Block:
@@ -163,16 +171,20 @@ def _backward(
     block: Block, result: Form, arguments: Arguments, positions: Sequence[int]
 ) -> Callable[[Any, Any], tuple[Any, ...]]:
     """What runs the second half of a split function: (*residuals, *flags, *adjoints) -> gradients."""
-    leaves, outputs = leaf_forms(result), _float_outputs(result)
+    outputs, shown = _float_outputs(result), len(leaf_forms(result)) * _has_lengths(result)
 
     def pullback(residuals: Any, cotangent: Any) -> tuple[Any, ...]:
-        seeds = _seeds(result, cotangent, "cotangent")
-        operands = [value_of(x) for x in residuals]
+        sizes = [n for x in residuals[:shown] for n in extents_of(x)[1:]]
+        form = resized(result, sizes) if shown else result
+        leaves, seeds = leaf_forms(form), _seeds(form, cotangent, "cotangent")
+        operands = [value_of(x) for x in residuals[shown:]]
         operands += [Const(FLAG, seeds[k] is not None) for k in outputs]
         operands += [seeds[k] or Const(leaves[k].type, 0) for k in outputs]
-        if tuple(x.type for x in operands) != block.param_types:
+        pairs = zip((x.type for x in operands), block.param_types, strict=True)
+        if not all(own.dtype == type.dtype and fits(own.shape, type.shape) for own, type in pairs):
             message = "a pullback cannot be carried out of the Vmap that made it"
             raise refusal(ErrorCode.BATCH_MISMATCH, message, "call it inside the mapped function")
+        operands = as_arguments("pullback", operands, block.param_types)
         return gradient_trees(arguments, positions, current().inline(block, operands))
 
     return pullback
@@ -194,6 +206,8 @@ class _Matrix(ByArgument):
 def _cheaper_jacobian(call: TracedCall) -> Block:
     block, wrt, outputs = simplify(call.block), range(len(call.varied)), _float_outputs(call.result)
     forwards = sum(block.params[k].type.size for k in wrt) <= sum(block.results[k].type.size for k in outputs)
+    if replace(block, results=tuple(block.results[k] for k in outputs)).found_lengths:
+        return jacobian(block, wrt, outputs, forwards=True)  # how many rows there are is not known before
     try:
         return jacobian(block, wrt, outputs, forwards)
     except TransformError as error:
@@ -232,6 +246,7 @@ class Checkpoint(Transformed):
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
         call = trace_call(self._function, Arguments.of(args, kwargs), {})
-        return call.finish(
-            current().emit(calls.Checkpoint(), *call.operands(), regions=[simplify(call.block)])
-        )
+        body, trace = simplify(call.block), current()
+        if body.found_lengths:  # these cannot leave a region
+            return call.finish(trace.inline(body, call.operands()))
+        return call.finish(trace.emit(calls.Checkpoint(), *call.operands(), regions=[body]))

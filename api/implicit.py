@@ -154,6 +154,8 @@ class _Equation:
             message = f"the residual returns {describe(call.result)}, which is not made of floats"
             hint = "return the difference of the two sides of each equation, which is zero at the root"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint, call.returned_at)
+        if not all(leaf.type.is_static for leaf in (*results, *unknowns)):
+            raise _unknown_count(call.returned_at)
         sizes = [sum(leaf.type.size for leaf in part if leaf.type.is_float) for part in (results, unknowns)]
         if sizes[0] != sizes[1]:
             message = (
@@ -174,6 +176,13 @@ class _Equation:
                 if isinstance(error := errors[0], TransformError) and error.code is ErrorCode.ESCAPED_VALUE:
                     raise error  # whatever x is
         return None
+
+
+def _unknown_count(at: Location) -> TransformError:
+    message = "the number of unknowns or equations is known only at run time"
+    return refusal(
+        ErrorCode.DYNAMIC_SHAPE, message, "solve for each entry with Vmap, or pad to a fixed size", at
+    )
 
 
 def _require_pure(function: Any, call: TracedCall) -> None:
@@ -212,7 +221,9 @@ def _at_run_time(
             raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, f"mend that, or {_DECLARE}", at) from error
     else:
         form = flatten(float(returned) if type(returned) is int else returned, [])  # as after `return 0`
-    if not {(), *(x.shape for x in inputs)}.issuperset(leaf.type.shape for leaf in leaf_forms(form)):
+    if trace.root in trace.lengths.values() and any(leaf.type.shape for leaf in leaf_forms(form)):
+        raise _unknown_count(at)  # one trial cannot tell whether the root grows with the arguments
+    if not {(), *(x.extents for x in inputs)}.issuperset(leaf.type.shape for leaf in leaf_forms(form)):
         for x in inputs:  # a Python int may be where the shape comes from
             if x.kind is Kind.PYTHON:
                 x.known()
@@ -230,13 +241,13 @@ class _OpaqueSolver(Opaque):
 
     casting = "safe"
 
-    def conformed(self, returned: Any) -> Sequence[Array]:
+    def conformed(self, returned: Any, form: Form) -> Sequence[Array]:
         ours, theirs = (
             [x for x in tips(f) if isinstance(x, Static)] for f in (self.result, flatten(returned, []))
         )
         if set(ours) != set(theirs):
             raise self.broken("a part that is no number or array has changed")
-        return super().conformed(returned)
+        return super().conformed(returned, form)
 
     def broken(self, what: str) -> TransformError:
         message = f"{self.name} was expected to return {describe(self.result)} in every call: {what}"

@@ -7,6 +7,7 @@ from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from .base import forks
+from .base.errors import TransformError
 from .runtime.entry import vectorcall
 from .tracing.core.trace import current
 from .tracing.functions import Arguments, trace_call
@@ -29,11 +30,19 @@ class Jit(Transformed, Generic[P, R]):
 
     >>> Jit(lambda x: np.sum(x * x))(np.arange(4.0))
     np.float64(14.0)
+
+    With `dynamic=True`, an axis whose size has changed between calls gets a run-time length, so that one
+    compilation serves many sizes.
     """
+
+    _dynamic = False  # as in a pickle that lacks it
+
+    def __init__(self, function: Callable[P, R], *, dynamic: bool = False) -> None:
+        super().__init__(function)
+        self._dynamic = bool(dynamic)
 
     if TYPE_CHECKING:  # the signature is the function's; a `__call__` here would bypass the native entry
 
-        def __init__(self, function: Callable[P, R]) -> None: ...
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
         @overload
         def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -57,6 +66,7 @@ class Jit(Transformed, Generic[P, R]):
         found = self._inspect(args, kwargs)
         restarts = "".join(sorted(f"traced again to {decision}\n" for decision in found.decisions))
         kernels = _backend().explain(found.function)
+        restarts += "".join(f"kept the shapes static: {why}\n" for why in {*self._cache.kept_static.values()})
         return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"
 
     def cache_info(self) -> CacheInfo:
@@ -74,6 +84,30 @@ class Jit(Transformed, Generic[P, R]):
         while isinstance(inner, Jit):  # no recursion, so that too deep a nest gets its own error
             inner = inner._function
         return inner._prepared(args) if isinstance(inner, Transformed) else args
+
+    def _spelling(self, function: str) -> str:
+        return f"({function}, dynamic=True)" if self._dynamic else f"({function})"
+
+    def _specialise(self, arguments: Arguments) -> Specialisation:
+        """What cannot be traced with run-time lengths is compiled for each shape."""
+        if not self._dynamic:
+            return super()._specialise(arguments)
+        with self._cache.lock:
+            loose, kept_static = self._cache.history.loosened(arguments), self._cache.kept_static
+            key = loose.forms, loose.keywords
+            if loose.forms == arguments.forms or key in kept_static:
+                return super()._specialise(arguments)
+            try:
+                return super()._specialise(loose)
+            except Exception as error:
+                why = (
+                    f"{error.message} at {error.location}"
+                    if isinstance(error, TransformError)
+                    else repr(error)
+                )
+            found = super()._specialise(arguments)  # if this fails too, the lengths were not at fault
+            kept_static[key] = why
+            return found
 
     def _load(self, specialisation: Specialisation) -> Runner:
         runner: Runner = _backend().load(self, specialisation)

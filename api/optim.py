@@ -22,9 +22,10 @@ import numpy as np
 from . import tree
 from .base.forms import Static
 from .tracing import capture
+from .tracing.core.operands import extents_of
 from .tracing.core.trees import flatten, parts_of, tips
 from .transformed.hidden import Hidden
-from .values import cast_like, form_of, require
+from .values import cast_like, form_of, require, same_shape
 
 __all__ = [
     "SGD",
@@ -349,8 +350,8 @@ def _map(function: Callable[..., Any], first: Tree, *rest: Any) -> Tree:
         if not form_of(leaf).type.is_float:
             raise TypeError(f"a parameter or gradient is {form_of(leaf).type}, not a float: pass 3.0, not 3")
         for other in others:
-            if np.shape(other) != np.shape(leaf):
-                raise ValueError(f"the trees differ in a shape: {np.shape(leaf)} and {np.shape(other)}")
+            ours, theirs = extents_of(leaf), extents_of(other)
+            require(same_shape(ours, theirs), f"the trees differ in a shape: {ours} and {theirs}")
         return cast_like(function(leaf, *others), leaf)
 
     mapped: Tree = tree.map(apply, first, *rest)

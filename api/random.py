@@ -20,7 +20,9 @@ from numpy.typing import DTypeLike
 
 from .base.types import FLOAT32, FLOAT64, Array, DType, Shape
 from .tracing.core.operands import static_shape
-from .values import count_to, form_of, require
+from .tracing.core.sizes import extents, sizes_in
+from .tracing.core.trace import thread
+from .values import count_to, form_of, require, same_shape
 
 __all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "permutation", "split", "uniform"]
 
@@ -222,9 +224,10 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Any:
 
 
 def _shape(shape: Any) -> Shape:
-    extents = static_shape(shape)
-    require(min(extents, default=0) >= 0, f"the shape {extents} has a negative extent")
-    return extents
+    sizes = sizes_in(shape) if thread.trace else static_shape(shape)
+    for n in sizes:
+        require(n >= 0, "the shape has a negative extent")
+    return sizes
 
 
 def _float(dtype: DTypeLike) -> DType:
@@ -235,6 +238,10 @@ def _float(dtype: DTypeLike) -> DType:
 
 def _require_fit(shape: Shape, *parameters: Any) -> None:
     """A parameter larger than the result would make entries share one random number."""
+    wanted = extents(shape)
     for given in (form_of(parameter).type.shape for parameter in parameters):
-        fits = len(given) <= len(shape) and all(n in (1, m) for n, m in zip(given[::-1], shape[::-1]))
-        require(fits, f"a parameter of shape {given} does not broadcast to the shape {shape}")
+        fitting = tuple(1 if n == 1 else m for n, m in zip(given[::-1], wanted[::-1]))[::-1]
+        require(
+            same_shape(given, fitting),
+            f"a parameter of shape {given} does not broadcast to the shape {wanted}",
+        )

@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from .base.errors import ErrorCode
 from .base.forms import Entries, Form, Leaf, Registered, Static
 from .tracing import capture
 from .tracing.core import trees
 from .tracing.core.operands import value_of
+from .tracing.core.trace import refusal
 from .tracing.core.traced import StandIn, Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
@@ -126,7 +128,9 @@ def zeros_like(tree: Any) -> Any:
         if isinstance(part, Static):
             return part.value
         if isinstance(part, Leaf):
-            next(rest)
+            x = next(rest)
+            if not part.type.is_static:
+                return np.zeros_like(x)
             return capture.fresh(plain(np.zeros(part.type.shape, part.type.dtype), part.kind))
         if make := _ZEROS.get(getattr(part, "cls", dict)):  # copied, as it may hand back the value's arrays
             return map(copy.copy, capture.call(make, trees.unflatten(part, rest)))
@@ -141,6 +145,9 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     form, own = flattened(tree)
     forms = trees.leaf_forms(form)
     floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
+    if not all(forms[k].type.is_static for k in floats):
+        message = "ravel needs leaves whose lengths are known while tracing"
+        raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "join them with np.concatenate")
     ends = np.cumsum([0, *(forms[k].type.size for k in floats)]).tolist()
     dtype = np.result_type(*(forms[k].type.dtype for k in floats)) if floats else np.dtype(float)
     taped = [x for x in own if isinstance(x, StandIn) and not isinstance(x, Traced)]

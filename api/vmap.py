@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
-from .base.errors import ErrorCode
+from .base.errors import ErrorCode, Location, TransformError
 from .base.forms import Form, Items, Kind, Leaf, Static
-from .base.types import Type
+from .base.types import Extent, Length, Type
 from .ir.program import Value
 from .tracing.capture.state.snapshots import Moment
-from .tracing.core.operands import as_array, shape_of, value_of
-from .tracing.core.trace import current, refusal
+from .tracing.core.operands import as_array, extents_of, value_of
+from .tracing.core.sizes import require_equal
+from .tracing.core.trace import current, here, refusal
 from .tracing.core.traced import stand_ins
 from .tracing.core.trees import REGISTERED, flatten, leaf_forms, unflatten
 from .tracing.functions import Arguments, trace_call
@@ -23,6 +25,7 @@ from .transforms.batching import batch
 from .tree import flattened
 
 Axes = int | Sequence[int | None] | None
+_ONE_SIZE = "map arrays of one length, and give None in in_axes for the rest"
 
 
 class Vmap(Transformed):
@@ -87,6 +90,9 @@ class Vmap(Transformed):
             message = f"every example changes {what} from outside the call"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "return the new value instead", call.returned_at)
         batches = [_move(value_of(arguments.leaves[k]), axis, 0) for k, axis in mapped.items()]
+        for k, x in enumerate(batches):
+            require_equal(size, x.type.shape[0], partial(_sizes_differ, here()))
+            batches[k] = current().broadcast(x, (size, *x.type.shape[1:]))
         block = batch(call.block, [True] * len(batches) + [False] * len(call.captures), size)
         results = current().inline(block, [*batches, *call.captures])
         places = self._result_axes(call.result) + [mapped[k] for k in call.written_leaves]
@@ -111,6 +117,12 @@ def _mismatch(message: str, hint: str) -> Exception:
     return refusal(ErrorCode.BATCH_MISMATCH, message, hint)
 
 
+def _sizes_differ(at: Location, *sizes: int) -> Exception:
+    return TransformError(
+        ErrorCode.BATCH_MISMATCH, "batch sizes differ: {} and {}".format(*sizes), at, _ONE_SIZE
+    )
+
+
 def _is_numbers(x: Any) -> bool:
     return type(x) is list and all(isinstance(item, int | float | np.number | np.bool_) for item in x)
 
@@ -132,10 +144,10 @@ def _as_batch(x: Any) -> Any:
     return x
 
 
-def _mapped_leaves(arguments: Arguments, axes: Sequence[int | None]) -> tuple[dict[int, int], int]:
+def _mapped_leaves(arguments: Arguments, axes: Sequence[int | None]) -> tuple[dict[int, int], Extent]:
     """The batch axis of each mapped leaf, and the batch size."""
     mapped: dict[int, int] = {}
-    sizes: dict[int, int] = {}
+    sizes: dict[Extent, int] = {}
     for k, (owner, leaf) in enumerate(zip(arguments.owners, arguments.leaf_forms)):
         axis = axes[owner]
         if axis is not None:
@@ -144,11 +156,12 @@ def _mapped_leaves(arguments: Arguments, axes: Sequence[int | None]) -> tuple[di
                 raise _mismatch(f"argument {owner} is {leaf.type}, which has no axis {axis} to map", hint)
             mapped[k] = axis % leaf.type.rank
             sizes.setdefault(leaf.type.shape[axis], owner)
-    if len(sizes) != 1:
+    known = [size for size in sizes if not isinstance(size, Length)]
+    if not sizes or len(known) > 1:
         found = ", ".join(f"{size} in argument {owner}" for size, owner in sizes.items())
         message = f"batch sizes differ: {found}" if sizes else "no mapped argument holds an array"
-        raise _mismatch(message, "map arrays of one length, and give None in in_axes for the rest")
-    return mapped, next(iter(sizes))
+        raise _mismatch(message, _ONE_SIZE)
+    return mapped, next(iter(known or sizes))
 
 
 def _example(leaf: Leaf, axis: int) -> Leaf:
@@ -165,7 +178,7 @@ def _move(value: Value, source: int, destination: int) -> Value:
 def unbatch(result: Any) -> list[Any]:
     """The list of per-example results in a result of Vmap, whose batch is on axis 0."""
     form, leaves = flattened(result)
-    sizes = {shape_of(leaf)[:1] for leaf in leaves}
+    sizes = {extents_of(leaf)[:1] for leaf in leaves}
     if len(sizes) != 1 or () in sizes:
         raise _mismatch("unbatch needs arrays with one leading extent", "pass the result of a Vmap")
     return [unflatten(form, (leaf[k] for leaf in leaves)) for k in range(len(leaves[0]))]

@@ -81,6 +81,14 @@ class MismatchError(TransformError, ValueError):
     """Ranks or shapes that do not fit. A ValueError too, as it is in NumPy."""
 
 
+class Misjudged(Exception):
+    """A running program has met a length that tracing did not expect at this line. The call starts over."""
+
+    def __init__(self, site: Location) -> None:
+        super().__init__(site)
+        self.site = site
+
+
 class InvalidIR(Exception):
     """A broken invariant of the IR: a fault of gradfuse, never of the user's program."""
 

@@ -14,13 +14,23 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .types import Array, Type
+from .types import Array, Length, Type
 
 
 class Kind(Enum):
     ARRAY = auto()  # an ndarray, of rank 0 too
     SCALAR = auto()  # a NumPy scalar
     PYTHON = auto()  # a float, int or bool, held as f64, i64 or bool
+
+
+def ceiling(size: int) -> int:
+    """Code for an argument's run-time length is tuned to its order of magnitude: up to this power of 8."""
+    return 1 << -(-(size - 1).bit_length() // 3) * 3
+
+
+def least(length: Length) -> int:
+    """The least size with the ceiling of this one."""
+    return length.most // 8 + 1
 
 
 @dataclass(frozen=True)

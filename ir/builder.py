@@ -66,6 +66,11 @@ class Builder:
         """Append a copy of a block with fresh variables. `names` may replace captures, and is filled in."""
         names = Renaming() if names is None else names
         names.bind(block.params, arguments)
+        for param in block.params:
+            if not param.type.is_static and names[param].type.shape != (
+                shape := names.shape(param.type.shape)
+            ):
+                names[param] = self.broadcast(names[param], shape)  # the same extents, under another name
         outer = self.at, self.derived
         for stmt in block.stmts:
             self.copy(stmt, names)

@@ -175,6 +175,12 @@ class Block:
         read += [result for result in self.results if isinstance(result, Var)] + lengths_of(self.results)
         return tuple(var for var in dict.fromkeys(read) if var not in defined)
 
+    @property
+    def found_lengths(self) -> list[Var]:
+        """Those of the results that no parameter shows."""
+        given = lengths_of(self.params)
+        return [length for length in lengths_of(self.results) if length not in given]
+
     def closed(self) -> Block:
         """A function that takes the captures last, but for the lengths that its arguments will show."""
         shown = lengths_of(self.params + self.captures)

@@ -15,7 +15,7 @@ import numpy as np
 from .elementwise import PRIMITIVES, Elementwise, Select
 from .interpreter import interpret
 from .ops import Contract, Read, Reduce
-from .program import Block, Const, Stmt, Value
+from .program import Block, Const, Stmt, Value, lengths_of
 
 _OPERATORS: dict[str, Callable[..., Any]] = {  # on NumPy scalars these skip the ufunc machinery
     "add": operator.add,
@@ -30,7 +30,8 @@ _OPERATORS: dict[str, Callable[..., Any]] = {  # on NumPy scalars these skip the
 
 
 def straight_runner(function: Block) -> Callable[[list[Any]], Sequence[Any]]:
-    if any(s.regions or s.has_effect or len(s.results) != 1 or not s.is_static for s in function.stmts):
+    is_hard = any(s.regions or s.has_effect or len(s.results) != 1 or not s.is_static for s in function.stmts)
+    if is_hard or lengths_of(function.params + function.results):
         return partial(interpret, function)
     slots: dict[Value, int] = {param: k for k, param in enumerate(function.params)}
     rest: list[Any] = []

@@ -59,16 +59,16 @@ def aligned(nbytes: int) -> int:
 
 def with_lengths(function: Block) -> Block:
     """The function, with the lengths of its parameters and results among them."""
-    given = lengths_of(function.params)
-    found = [length for length in lengths_of(function.results) if length not in given]
+    given, found = lengths_of(function.params), function.found_lengths
     return replace(function, params=(*function.params, *given), results=(*function.results, *found))
 
 
 def buffer_types(function: Block) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
     """Of the kernel's parameters and of its results."""
-    function = with_lengths(function)
-    values = function.params + function.results
-    numbers = {x: k for k, x in reversed(list(enumerate(values)))}
+    whole = with_lengths(function)
+    values, count = whole.params + whole.results, len(whole.params)
+    added = [*range(len(function.params), count), *range(count + len(function.results), len(values))]
+    numbers = {values[k]: k for k in added}
 
     def extent(n: int | Length) -> int | Length:
         if not isinstance(n, Length):
@@ -76,7 +76,7 @@ def buffer_types(function: Block) -> tuple[tuple[Type, ...], tuple[Type, ...]]:
         return Length(numbers[n.value], n.most) if n.value in numbers else int(n.value)
 
     types = tuple(Type(x.type.dtype, tuple(map(extent, x.type.shape))) for x in values)
-    return types[: len(function.params)], types[len(function.params) :]
+    return types[:count], types[count:]
 
 
 @dataclass(frozen=True, eq=False)

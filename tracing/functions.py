@@ -5,21 +5,23 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
-from ..base.forms import Form, Interface, Items, Kind, Leaf, Static
-from ..base.types import Array, most
+from ..base.forms import Form, Interface, Items, Kind, Leaf, Static, least
+from ..base.types import Array, Length, most
 from ..ir.builder import Builder
+from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
 from .capture.state.snapshots import reachable
 from .core.decisions import Decision, Restart
 from .core.operands import extents_of, value_of
+from .core.sizes import require_no_expectation
 from .core.storage import Cell, Layout, View, undo
 from .core.trace import Scope, Trace, current, here, refusal, thread
 from .core.traced import TracedArray, cannot_write, wrap
@@ -246,10 +248,12 @@ class Program(NamedTuple):
     decisions: set[Decision]
 
 
-def trace_program(function: Callable[..., Any], arguments: Arguments) -> Program:
+def trace_program(
+    function: Callable[..., Any], arguments: Arguments, decided: Iterable[Decision] = ()
+) -> Program:
     """Trace a call on plain arguments, in a trace of its own."""
     libraries.load()
-    decisions: set[Decision] = set()
+    decisions = set(decided)
     while True:
         outer, trace = thread.trace, capture.new_trace(decisions)
         thread.trace, earlier = trace, set(decisions)
@@ -278,11 +282,18 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     forms = arguments.leaf_forms
     params = [Var(leaf.type) for leaf in forms]
     trace.numbers = {p: x for p, leaf, x in zip(params, forms, arguments.leaves) if leaf.kind is Kind.PYTHON}
+    for leaf, x in zip(forms, arguments.leaves):
+        for n, size in zip(leaf.type.shape, np.shape(x)) if not leaf.type.is_static else ():
+            if isinstance(n, Length):
+                trace.lengths[n.value], trace.bounds[n.value] = trace.root, (least(n), n.most)
+                trace.examples[n.value] = size, None
     capture.begin(function, Items(tuple, arguments.forms))
     call = _trace_call(function, arguments, dict(enumerate(forms)), params)
     guards = capture.end(call.result, call.returned_at)
     if call.captures:  # values of another thread's trace, or of one that this call interrupts
         raise refusal(ErrorCode.ESCAPED_VALUE, "a traced value from another call is used", "pass it in")
+    if any(type(stmt.op) is Callback for stmt in call.block.walk()):
+        require_no_expectation(call.block)
     pinned = {k: Static(arguments.leaves[k]) for k, param in enumerate(params) if param in trace.pinned}
     kept = [k for k in range(len(params)) if k not in pinned]
     block = call.block

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from ..base.types import Array
-from ..ir.interpreter import interpret
+from ..ir.interpreter import Frame, interpret
 from ..ir.ops import Check, Loop
-from ..ir.program import Block, Const, Stmt, Value, Var, number_in
+from ..ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
 from .capture.state.session import session
 from .core.boundaries import untraced
 from .core.trace import Trace, current
@@ -71,26 +71,26 @@ def tried(function: Callable[..., Any], inputs: Sequence[Traced]) -> Any:
     raise errors[0]
 
 
-class _Examples:
+class _Examples(Frame):
     """Works out values from the statements that define them."""
 
     def __init__(self, trace: Trace, fill: float) -> None:
+        super().__init__()
         self.trace, self.fill, self.are_real = trace, fill, True
-        self.arrays: dict[Value, Array] = {}
 
     def of(self, values: Sequence[Value]) -> list[Array]:
-        pending = list(values)
+        pending = [*values, *lengths_of(values)]
         while pending:
             if isinstance(var := pending.pop(), Var) and var not in self.arrays:
                 stmt = None if var in self.trace.examples else self.trace.definitions.get(var)
-                waiting = [x for x in stmt.reads if x not in self.arrays] if stmt else []
+                waiting = [x for x in (stmt.reads if stmt else lengths_of([var])) if x not in self.arrays]
                 if waiting:
                     pending += [var, *waiting]
                 elif stmt:
                     self.arrays.update(zip(stmt.results, self._run(stmt)))
                 else:
                     self.arrays[var] = self._given(var)
-        return [x.array if isinstance(x, Const) else self.arrays[x] for x in values]
+        return [self.look(x) for x in values]
 
     def reach_here(self) -> bool:
         """Whether they take the open branches, and pass the assertions of this block."""
@@ -105,7 +105,7 @@ class _Examples:
         if array is not None and (axis is None or array.shape[axis]):
             return np.asarray(array if axis is None else np.take(array, 0, axis), var.type.dtype)
         self.are_real = False
-        return np.array(Const(var.type, self.fill if var.type.is_float else 0).array)
+        return np.array(self.look(Const(var.type, self.fill if var.type.is_float else 0)))
 
     def _run(self, stmt: Stmt) -> Sequence[Array]:
         if isinstance(stmt.op, Loop) and (number_in(stmt.operands[0]) or np.inf) > _MOST_TRIPS:

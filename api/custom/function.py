@@ -149,6 +149,10 @@ class Custom:
         if call.written:
             message = f"{self!r} writes to an argument, which its rules cannot describe"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() and return it", call.returned_at)
+        if call.block.found_lengths:
+            message = f"the length of a result of {self!r} is not that of an argument, and depends on values"
+            hint = "return a fixed shape or that of an argument, and cut it after the call"
+            raise refusal(ErrorCode.DYNAMIC_SHAPE, message, hint, call.returned_at)
         site = CallSite.of(self._function, rules, arguments, list(varied), call, at)
         operands = [*(value_of(arguments.leaves[k]) for k in site.passed), *call.captures]
         # A rule may call this very function, so normally it is traced only when a derivative needs it.

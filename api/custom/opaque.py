@@ -13,7 +13,7 @@ from ..base.forms import Form, Leaf
 from ..base.types import Array
 from ..tracing.core import boundaries
 from ..tracing.core.traced import plain
-from ..tracing.core.trees import leaf_forms
+from ..tracing.core.trees import leaf_forms, resized
 from ..tracing.functions import Arguments
 from ..transformed.signatures import Spelling
 from ..tree import aligned
@@ -43,14 +43,17 @@ class Opaque:
         if before != [array.tobytes() for array in arrays]:
             message = f"the opaque {self.name} writes to an argument, which is only a copy"
             raise TransformError(ErrorCode.SIDE_EFFECT, message, self.at, "have it change a .copy() instead")
-        return self.conformed(returned)
+        extents = (n for leaf in self.varied.values() for n in leaf.type.shape)
+        sizes = dict(zip(extents, (n for array in arrays for n in array.shape)))
+        declared = (n for leaf in leaf_forms(self.result) for n in leaf.type.shape)
+        return self.conformed(returned, resized(self.result, (sizes.get(n, n) for n in declared)))
 
-    def conformed(self, returned: Any) -> Sequence[Array]:
+    def conformed(self, returned: Any, form: Form) -> Sequence[Array]:
         try:
-            parts = aligned(self.result, returned)
+            parts = aligned(form, returned)
         except ValueError as error:
             raise self.broken(str(error)) from None
-        return [self._checked(part, leaf) for part, leaf in zip(parts, leaf_forms(self.result))]
+        return [self._checked(part, leaf) for part, leaf in zip(parts, leaf_forms(form))]
 
     def _checked(self, part: Any, leaf: Leaf) -> Array:
         array = np.asarray(part)

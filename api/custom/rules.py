@@ -19,8 +19,9 @@ from ..tracing import capture
 from ..tracing.capture.state.session import session
 from ..tracing.capture.state.snapshots import Moment, is_local
 from ..tracing.core.boundaries import rule_template
-from ..tracing.core.operands import value_of
+from ..tracing.core.operands import fits, value_of
 from ..tracing.core.registry import name_of
+from ..tracing.core.sizes import matched
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import Traced, is_python_number, stand_ins, wrap
 from ..tracing.core.trees import leaf_forms, leaf_of, unflatten
@@ -275,9 +276,13 @@ class CallSite:
                 values.append(Const(leaf.type, 0))
                 continue
             weak = is_python_number(part) or (leaf.kind is Kind.PYTHON and found.type.is_float)
-            if found.type.shape != leaf.type.shape or (found.type.dtype != leaf.type.dtype and not weak):
+            if not fits(found.type.shape, leaf.type.shape) or (
+                found.type.dtype != leaf.type.dtype and not weak
+            ):
                 raise self._bad(which, f"returns a {role} of type {found.type} for a {leaf.type}", at)
-            values.append(value_of(part, leaf.type.dtype))
+            values.append(
+                matched(f"the {which} of {self.name}", value_of(part, leaf.type.dtype), leaf.type.shape)
+            )
         return values
 
     def _template(self, which: str) -> str:

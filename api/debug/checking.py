@@ -18,6 +18,7 @@ from ..grad import Grad
 from ..ir.ops import Loop
 from ..ir.program import Const
 from ..tracing import capture
+from ..tracing.core.decisions import EXPECT_NOTHING
 from ..tracing.core.trace import refusal
 from ..tracing.core.traced import plain
 from ..tracing.core.trees import leaf_forms, parts_of
@@ -161,7 +162,7 @@ class _Point:
 
     @cached_property
     def _program(self) -> Program:
-        return trace_program(self._total, Arguments.of([self._rebuilt(self.copies())], {}))
+        return trace_program(self._total, Arguments.of([self._rebuilt(self.copies())], {}), [EXPECT_NOTHING])
 
     def _parting(self, others: Sequence[list[Any]]) -> Location | None:
         """Where the path for any of the other arguments leaves that for ours."""

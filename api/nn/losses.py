@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..values import form_of, require
+from ..tracing.core.operands import extents_of, fits
+from ..values import count_to, form_of, require, same_shape
 from .activations import log_softmax, softplus
 
 
@@ -40,14 +41,16 @@ def cross_entropy(logits: Any, targets: Any) -> Any:
     >>> float(cross_entropy(np.array([[0.0, -1000.0]]), np.array([1])))
     1000.0
     """
-    shape, given = np.shape(logits), form_of(targets).type
-    if shape and given.shape == shape:
+    shape, given = extents_of(logits), form_of(targets).type
+    if shape and fits(given.shape, shape):
+        _require_same_shape(logits, targets)
         return np.mean(np.sum(_weighted(_in_dtype_of(logits, targets), -log_softmax(logits)), axis=-1))
-    if not shape or given.shape != shape[:-1] or given.is_float:
-        wanted = f"integer labels of shape {shape[:-1]} or probabilities of shape {shape}"
-        raise ValueError(f"logits of shape {shape} need {wanted}, not {given}")
-    require((targets >= 0) & (targets < shape[-1]), f"a label lies outside range({shape[-1]})")
-    chosen = np.expand_dims(targets, -1) == np.arange(shape[-1])
+    wanted = f"integer labels of shape {shape[:-1]} or probabilities of shape {shape}"
+    are_labels = bool(shape) and not given.is_float and same_shape(given.shape, shape[:-1])
+    require(are_labels, f"logits of shape {shape} need {wanted}, not {given}")
+    classes = np.shape(logits)[-1]
+    require((targets >= 0) & (targets < classes), f"a label lies outside range({shape[-1]})")
+    chosen = np.expand_dims(targets, -1) == count_to(classes)
     return -np.mean(np.sum(np.where(chosen, log_softmax(logits), 0), axis=-1))
 
 
@@ -58,10 +61,12 @@ def _weighted(probability: Any, surprise: Any) -> Any:
 
 def _in_dtype_of(logits: Any, targets: Any) -> Any:
     """Integer targets would make the loss of a float32 model float64."""
-    model, given = form_of(logits).type, form_of(targets).type
-    return np.reshape(targets, given.shape).astype(model.dtype) if model.is_float else targets
+    model = form_of(logits).type
+    return np.reshape(targets, np.shape(targets)).astype(model.dtype) if model.is_float else targets
 
 
 def _require_same_shape(predictions: Any, targets: Any) -> None:
     ours, theirs = form_of(predictions).type.shape, form_of(targets).type.shape
-    require(ours == theirs, f"the predictions have shape {ours}, but the targets have shape {theirs}")
+    require(
+        same_shape(ours, theirs), f"the predictions have shape {ours}, but the targets have shape {theirs}"
+    )

@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 from ..base.errors import ErrorCode, TransformError
 from ..base.forms import Guard, Static
 from ..base.guards import holds
+from ..base.types import INDEX
 from ..ir.builder import Builder
 from ..ir.calls import Custom
-from ..ir.program import Block, Value
+from ..ir.program import Block, Value, Var
 from ..ir.renaming import Renaming
 from ..ir.straight import straight_runner
+from ..tracing.core.decisions import EXPECT_NOTHING
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import refusal
 from ..tracing.core.traced import StandIn
@@ -62,7 +64,7 @@ def _given_results(both: Block, function: Block) -> Block:
     b, arity, count = Builder(), len(function.params), len(function.results)
 
     def body(*params: Value) -> list[Value]:
-        given = dict(zip(both.results[:count], params[arity:]))
+        given = {y: x for y, x in zip(both.results[:count], params[arity:]) if y.type.is_static}
         names = Renaming(zip(both.params, params[:arity] + params[arity + count :]))
         for stmt in both.stmts:
             if not (stmt.results and all(result in given for result in stmt.results)):
@@ -70,7 +72,10 @@ def _given_results(both: Block, function: Block) -> Block:
             names.update({result: given[result] for result in stmt.results if result in given})
         return [names[x] for x in both.results[count:]]
 
-    return b.block([*function.param_types, *function.result_types, *both.param_types[arity:]], body)
+    unnamed = Renaming({length: Var(INDEX) for length in function.found_lengths})
+    return b.block(
+        [*function.param_types, *map(unnamed.type, function.result_types), *both.param_types[arity:]], body
+    )
 
 
 def inside_a_trace(work: Callable[[], T]) -> tuple[T, tuple[Guard, ...]]:
@@ -80,7 +85,7 @@ def inside_a_trace(work: Callable[[], T]) -> tuple[T, tuple[Guard, ...]]:
     def run() -> None:
         done[None] = work()
 
-    guards = trace_program(run, Arguments.of((), {})).interface.guards
+    guards = trace_program(run, Arguments.of((), {}), [EXPECT_NOTHING]).interface.guards
     return done[None], guards
 
 
@@ -116,7 +121,9 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
         args, kwargs = arguments.rebuild([given.get(k, x) for k, x in enumerate(values)])
         return dispatch(callee, args, kwargs) if is_library else callee(*args, **kwargs)
 
-    block, interface, pinned, *_ = trace_program(call, Arguments.of([values[k] for k in free], {}))
+    block, interface, pinned, *_ = trace_program(
+        call, Arguments.of([values[k] for k in free], {}), [EXPECT_NOTHING]
+    )
     params = [k for number, k in enumerate(free) if number not in pinned]
     variables = [number for number, k in enumerate(params) if isinstance(arguments.leaves[k], StandIn)]
     if any(isinstance(arguments.leaves[free[number]], StandIn) for number in pinned):

@@ -16,6 +16,7 @@ from ..ir.program import Block
 from ..tracing.core.assumptions import Assumptions
 from ..tracing.core.decisions import Decision
 from ..tracing.core.trace import here
+from .lengths import History
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
 MAX_SPECIALISATIONS = 256
@@ -52,6 +53,9 @@ class SpecialisationCache:
     def __init__(self) -> None:
         self.by_key: dict[object, list[Specialisation]] = {}
         self.kept_whole: set[object] = set()  # the keys of calls whose subclasses must be static values
+        self.history = History()
+        self.kept_static: dict[object, str] = {}  # the keys with lengths that could not be traced, and why
+        self.misjudged: dict[object, set[Decision]] = {}  # what runs have shown, by key
         self.hits = self.misses = self.traces = 0
         self.last_reason = ""  # for which the function was last traced
         self.lock = threading.RLock()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import ErrorCode, TransformError
+from ..base.errors import ErrorCode, Misjudged, TransformError
 from ..base.once import cached_property
 from ..base.types import Array
 from ..ir.interpreter import interpret
@@ -18,6 +18,7 @@ from ..ir.printer import format_function
 from ..ir.program import Block
 from ..tracing import capture
 from ..tracing.core.assumptions import collecting
+from ..tracing.core.decisions import EXPECT_NOTHING, Generalise
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import escaped, here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, plain, stand_ins, unboxed
@@ -119,7 +120,17 @@ class Transformed(metaclass=_Indexable):
         for arg in (*args, *kwargs.values()):
             require_assumed(specialisation.assumptions, arg)
         watched = debugger.get()
-        results = watched(specialisation.function, leaves) if watched else specialisation.run(leaves)
+        try:
+            results = watched(specialisation.function, leaves) if watched else specialisation.run(leaves)
+        except Misjudged as error:  # see Note [Expected lengths]
+            with cache.lock:
+                decisions = cache.misjudged.setdefault(specialisation.key, set())
+                made = Generalise(error.site)
+                decisions.add(EXPECT_NOTHING if made in specialisation.decisions else made)
+                self._forget(specialisation)
+            results = None
+        if results is None:
+            return self._call(args, kwargs)
         forms = leaf_forms(interface.result)
         for position, contents in zip(interface.written, results[len(forms) :]):
             leaves[position][...] = contents
@@ -161,7 +172,8 @@ class Transformed(metaclass=_Indexable):
             if not isinstance(found, str):
                 return found
             with collecting(arguments.leaves) as assumed:
-                block, interface, pinned, c_order_from, decisions = trace_program(self._apply, arguments)
+                program = trace_program(self._apply, arguments, cache.misjudged.get(key, ()))
+            block, interface, pinned, c_order_from, decisions = program
             made = Specialisation(finalise(block), interface, key, pinned, c_order_from, assumed, decisions)
             cache.count_trace(self, reason=found)
             cache.add(made, self._forget)

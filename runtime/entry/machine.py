@@ -11,7 +11,8 @@ from functools import cache
 
 import numpy as np
 
-from ...lowering.llvm import Val
+from ...base.errors import Misjudged
+from ...lowering.llvm import Val, i64
 from .. import layout, native, support
 from ..cpython import WORD, keep_forever
 from ..native import Writer
@@ -34,16 +35,22 @@ def _follow(c: Writer, frame: Val, first: Val) -> None:
         c.leave_if(c.differ(c.call(c.get(step), frame, c.at(step, 2 * WORD)), 0), FAILED)
 
 
+def _left_to_python(c: Writer, errors: str) -> Val:
+    """Clear the exception that is set, if it is of this class. Any other is the outcome of the call."""
+    c.leave_if(c.equal(c.call("PyErr_ExceptionMatches", c.symbol(errors), returns="i32"), 0))
+    c.call("PyErr_Clear")
+    return i64(_MISSED)
+
+
 def _outcome(c: Writer, plan: Val, frame: Val, hits: Val) -> Val:
     """The result, null with an exception set, or _MISSED."""
     with c.when(c.differ(c.call("follow", frame, c.at(plan, MATCH)), 0)):
         c.leave_if(c.equal(c.call("PyErr_Occurred"), 0), _MISSED)
         # Python will meet an ordinary error again and know what it means, but Ctrl-C comes only once.
-        c.leave_if(c.equal(c.call("PyErr_ExceptionMatches", c.symbol("gf_exception"), returns="i32"), 0))
-        c.call("PyErr_Clear")
-        c.leave(_MISSED)
+        c.leave(_left_to_python(c, "gf_exception"))
     c.put(hits, 0, c.at(c.get(hits), 1))
-    c.leave_if(c.differ(c.call("follow", frame, c.at(plan, c.get(plan, FINISH))), 0))
+    with c.when(c.differ(c.call("follow", frame, c.at(plan, c.get(plan, FINISH))), 0)):
+        c.leave(_left_to_python(c, "gf_misjudged"))
     result = evaluate(c, frame, c.at(plan, RESULT))
     c.call("Py_IncRef", result)
     return result
@@ -107,6 +114,7 @@ FUNCTIONS: dict[str, native.Definition] = {
 @cache
 def addresses() -> dict[str, int]:
     objects = {"gf_list": list, "gf_memmap": np.memmap, "gf_exception": Exception, "gf_call_name": "__call__"}
+    objects["gf_misjudged"] = Misjudged
     keep_forever(objects)
     imports = {name: id(x) for name, x in objects.items()} | layout.numpy_api()
     return native.load(FUNCTIONS, imports | {"gf_run": support.addresses()["gf_run"]}, thorough=True)

@@ -32,9 +32,10 @@ from ...base.forms import (
     Registered,
     Static,
     context_key,
+    least,
 )
 from ...base.guards import ABSENCES, holds
-from ...base.types import BOOL, DTYPES, INDEX, Array, DType, Type
+from ...base.types import BOOL, DTYPES, INDEX, Array, DType, Length, Type
 from .. import layout
 from ..cpython import WORD, python_api, python_function
 from ..executable import Executable
@@ -113,12 +114,14 @@ class _Planner:
         self.kept: list[object] = [executable]
         self.arrays: dict[int, tuple[StepOperand, Type]] = {}  # the array arguments, by parameter number
         self.params_matched = 0
+        self.lengths_matched: set[int] = set()
 
         # The frame: arguments, buffers, a word of room for each, a spare buffer, the spans, then the stack.
         buffers = len(kernel.params) + len(kernel.results) + len(kernel.constants)
         self.frame_bytes = steps.ARGUMENTS
         self.arguments = self.claim(len(interface.arguments))
         self.buffers, self.rooms, self.spare = self.claim(buffers + 1), self.claim(buffers), self.claim(1)[0]
+        self.slots = iter(self.claim(2 * sum(map(kernel.takes_slot, kernel.results)))[::2])
         self.spans = self.claim(2 * (buffers + len(interface.guards)) if interface.written else 0)[::2]
         self.words[machine.STACK // WORD] = self.frame_bytes
 
@@ -156,13 +159,17 @@ class _Planner:
             self.check_written()
         results = self.allocate()
         for buffer, constant in zip(
-            self.buffers[len(kernel.params) + len(results) :], self.executable.constants
+            self.buffers[len(kernel.params) + len(kernel.results) :], self.executable.constants
         ):
             self.step(steps.point, buffer, constant.ctypes.data)
         words.append(0)
 
         words[machine.FINISH // WORD] = len(words) * WORD
         self.step(steps.run, self.executable.job, self.buffers[0])
+        for k, type in enumerate(kernel.results):
+            if kernel.takes_slot(type):
+                slot, results[k] = results[k], self.new_array(self.spare, type)
+                self.step(steps.fill, results[k], slot, type.dtype.itemsize)
         for param, contents in zip(interface.written, results[len(results) - len(interface.written) :]):
             self.step(
                 steps.perform, layout.numpy_api()["PyArray_CopyInto"], self.arrays[param][0], contents, 0
@@ -225,6 +232,7 @@ class _Planner:
         self.params_matched += 1
         if leaf.kind is Kind.ARRAY:
             self.match_array(x, self.buffers[param], leaf.type, leaf.type.rank < self.c_order_from)
+            self.match_lengths(x, self.executable.kernel.params[param])
             self.arrays[param] = x, leaf.type
         elif leaf.kind is Kind.SCALAR:
             self.step(steps.number, x, self.known(dtype.type), self.buffers[param])
@@ -237,7 +245,20 @@ class _Planner:
 
     def match_array(self, x: StepOperand, buffer: StepOperand, type: Type, convert: bool = True) -> None:
         dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
-        self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *type.shape)
+        shape = [-1 if isinstance(n, Length) else n for n in type.shape]
+        self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *shape)
+
+    def match_lengths(self, x: StepOperand, type: Type) -> None:
+        for axis, n in enumerate(type.shape):
+            if isinstance(n, Length):
+                bounds = least(n), n.most
+                room = self.rooms[n.value]
+                if n.value in self.lengths_matched:
+                    bounds = room, room
+                else:
+                    self.step(steps.reserve, self.buffers[n.value], room)
+                self.lengths_matched.add(n.value)
+                self.step(steps.length, x, axis, *bounds, room)
 
     def match_static(self, x: StepOperand, static: Static) -> None:
         value, how = static.value, 0
@@ -303,20 +324,29 @@ class _Planner:
     def allocate(self) -> list[StepOperand]:
         kernel = self.executable.kernel
         kinds = [*_leaf_kinds(self.interface.result), *[Kind.ARRAY] * len(self.interface.written)]
-        leaves = [Leaf(kind, type) for kind, type in zip(kinds, kernel.results, strict=True)]
-        return [self.allocate_leaf(leaf, k) for k, leaf in enumerate(leaves, len(kernel.params))]
+        every = zip(kinds + [Kind.PYTHON] * kernel.found_lengths, kernel.results, strict=True)
+        return [self.allocate_leaf(Leaf(*x), k) for k, x in enumerate(every, len(kernel.params))][
+            : len(kinds)
+        ]
 
     def allocate_leaf(self, leaf: Leaf, position: int) -> StepOperand:
-        """The object of a result, or the word that will hold its number."""
+        """The object of a result, or the word that will hold its number or the address of its entries."""
         buffer, dtype = self.buffers[position], np.dtype(leaf.type.dtype.str)
         if _is_boxed_later(leaf):
             self.step(steps.reserve, buffer, self.rooms[position])
             return self.rooms[position]
+        if self.executable.kernel.takes_slot(leaf.type):
+            self.push(steps.new_slot, buffer, slot := next(self.slots), machine.addresses()["gf_empty_slot"])
+            return slot
         if leaf.kind is Kind.ARRAY:
-            return self.push(steps.new_array, buffer, self.known(dtype), leaf.type.rank, *leaf.type.shape)
+            return self.new_array(buffer, leaf.type)
         if leaf.kind is Kind.SCALAR:
             return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(leaf.type.dtype.type))
         return self.push(steps.new_float, buffer)
+
+    def new_array(self, buffer: StepOperand, type: Type) -> StepOperand:
+        shape = [self.rooms[n.value] if isinstance(n, Length) else n for n in type.shape]
+        return self.push(steps.new_array, buffer, self.known(np.dtype(type.dtype.str)), type.rank, *shape)
 
     def build(self, form: Form, results: Iterator[StepOperand]) -> StepOperand:
         if isinstance(form, Leaf):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...base.types import MAX_RANK
 from ...lowering.llvm import Val, constant
 from .. import layout, native
 from ..cpython import WORD
@@ -186,14 +187,18 @@ def integer(s: StepWriter) -> Val:
 
 @_step
 def array(s: StepWriter) -> None:
-    """(x, buffer, dtype, a bit for each type number that will do, rank, *shape): push its copy, or null."""
+    """(x, buffer, dtype, a bit for each type number that will do, rank, *shape): push its copy, or null.
+
+    A negative extent is left to `length`.
+    """
     x, dtype, rank = s.value(0), s.literal(2), s.literal(4)
     cls = s.get(x, layout.TYPE)
     s.require(s.op("or", s.equal(cls, s.symbol("PyArray_Type")), s.equal(cls, s.symbol("gf_memmap"))))
     s.require(s.equal(s.get(x, layout.RANK, "i32"), rank))
     with s.loop(0, rank) as axis:
         extent = s.get(s.index(s.get(x, layout.SHAPE), axis))
-        s.require(s.equal(extent, s.get(s.index(s.operands, axis), 5 * WORD)))
+        wanted = s.get(s.index(s.operands, axis), 5 * WORD)
+        s.require(s.op("or", s.equal(extent, wanted), s.op("icmp slt", wanted, 0)))
     ready, actual = layout.C_CONTIGUOUS | layout.ALIGNED, s.get(x, layout.DTYPE)
     with s.when(s.op("and", s.equal(actual, dtype), s.has_flags(x, ready))):
         s.push(0)
@@ -203,6 +208,14 @@ def array(s: StepWriter) -> None:
     s.require(s.differ(s.op("and", s.op("lshr", s.literal(3), type_number), 1), 0))
     copy = s.push_new(s.call("PyArray_FromArray", x, s.share(dtype), ready))  # this steals the dtype
     s.put(s.place(1), 0, s.get(copy, layout.DATA))
+
+
+@_step
+def length(s: StepWriter) -> None:
+    """(array, axis, least, most, room): note an extent, which lies between these."""
+    extent = s.get(s.index(s.get(s.value(0), layout.SHAPE), s.literal(1)))
+    s.require(s.op("and", s.op("icmp sge", extent, s.value(2)), s.op("icmp sle", extent, s.value(3))))
+    s.put(s.place(4), 0, extent)
 
 
 @_step
@@ -268,9 +281,37 @@ def new_scalar(s: StepWriter) -> None:
 @_step
 def new_array(s: StepWriter) -> None:
     """(buffer, dtype, rank, *shape): push a new array."""
-    cls, dtype, shape = s.symbol("PyArray_Type"), s.share(s.literal(1)), s.at(s.operands, 3 * WORD)
+    cls, dtype, shape = s.symbol("PyArray_Type"), s.share(s.literal(1)), s.local(MAX_RANK)
+    with s.loop(0, s.literal(2)) as k:
+        s.put(s.index(shape, k), 0, evaluate(s, s.frame, s.index(s.at(s.operands, 3 * WORD), k)))
     x = s.push_new(s.call("PyArray_NewFromDescr", cls, dtype, s.literal(2), shape, 0, 0, 0, 0))
     s.put(s.place(0), 0, s.get(x, layout.DATA))
+
+
+@_step
+def new_slot(s: StepWriter) -> None:
+    """(buffer, pair, destructor): an empty slot for the kernel to fill. Push what will free its contents."""
+    s.put(s.place(1), 0, 0)
+    s.put(s.place(1), WORD, 0)
+    s.put(s.place(0), 0, s.place(1))
+    s.push_new(s.call("PyCapsule_New", s.place(1), 0, s.literal(2)))
+
+
+def _empty_slot(c: Writer, capsule: Val) -> None:
+    c.call("PyMem_RawFree", c.get(c.call("PyCapsule_GetPointer", capsule, 0)))
+
+
+FUNCTIONS["gf_empty_slot"] = _empty_slot
+
+
+@_step
+def fill(s: StepWriter) -> None:
+    """(array, data, itemsize)"""
+    x = s.value(0)
+    size = s.holding(s.literal(2))
+    with s.loop(0, s.get(x, layout.RANK, "i32")) as axis:
+        s.put(size, 0, s.op("mul", s.get(size), s.get(s.index(s.get(x, layout.SHAPE), axis))))
+    s.call("memcpy", s.get(x, layout.DATA), s.value(1), s.get(size))
 
 
 @_step

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...base.errors import ErrorCode, Location, TransformError
+from ...base.errors import NOWHERE, Location
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,7 @@ class Generalise(Decision):
     what = "allow for a slice that is cut short, or a run-time length of 1 that is stretched,"
 
 
-class Misjudged(TransformError):
-    """Raised by a running program. The call makes the decision, and starts over."""
-
-    decision: Generalise
-
-    @staticmethod
-    def of(site: Location) -> Misjudged:
-        message, hint = "a length is not what tracing expected", "call the function itself"
-        error = Exception.__new__(Misjudged)
-        TransformError.__init__(error, ErrorCode.DYNAMIC_SHAPE, message, site, hint)
-        error.decision = Generalise(site)
-        return error
+EXPECT_NOTHING = Generalise(NOWHERE)  # for a program that cannot start over
 
 
 class Restart(BaseException):

@@ -17,21 +17,23 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...base.errors import Location
+from ...base.errors import Location, Misjudged
 from ...base.forms import Kind
 from ...base.types import INT64, LONGEST, Extent, Length, Shape, Type, is_static, most
 from ...ir.intervals import INTERVALS, Interval
-from ...ir.program import Const, Value, Var
+from ...ir.ops import Check
+from ...ir.program import Block, Const, Value, Var
 from ...ir.renaming import value_of_extent
 from ...ir.window import Coordinate, Window, along
-from .decisions import Generalise, Misjudged
+from .decisions import EXPECT_NOTHING, Generalise
 from .known import bounds_here, distance, evaluate, expanded, once
-from .trace import Raises, current
+from .trace import Raises, Unhandled, current
 from .traced import MAX_ENTRIES, Traced, size_of, wrap
 
 Size: TypeAlias = Any  # an int, or a traced Python int
@@ -183,7 +185,7 @@ def require(holds: Any, error: Callable[[str], BaseException], message: str, *si
 
 def may_expect() -> bool:
     """See Note [Expected lengths]."""
-    return Generalise(current().at) not in current().decisions
+    return current().decisions.isdisjoint((Generalise(current().at), EXPECT_NOTHING))
 
 
 def expect(failed: Value, *details: Value) -> tuple[Value, ...]:
@@ -245,7 +247,14 @@ class _Unexpected:
 
     def __call__(self, *lengths: Any) -> BaseException:
         is_wrong = self.message and 1 not in lengths
-        return ValueError(self.message.format(*lengths)) if is_wrong else Misjudged.of(self.site)
+        return ValueError(self.message.format(*lengths)) if is_wrong else Misjudged(self.site)
+
+
+def require_no_expectation(block: Block) -> None:
+    """Of code that cannot start over."""
+    errors = [stmt.op.error for stmt in block.walk() if isinstance(stmt.op, Check)]
+    if any(isinstance(x.error if isinstance(x, Unhandled) else x, _Unexpected) for x in errors):
+        current().retry_with(EXPECT_NOTHING)
 
 
 def may_equal(a: Extent, b: Extent) -> bool:
@@ -262,11 +271,25 @@ def require_equal(a: Extent, b: Extent, error: Callable[..., BaseException]) -> 
         )
 
 
+def _unequal(name: str, *lengths: int) -> ValueError:
+    return ValueError("{}: the lengths {} and {} must be equal".format(name, *lengths))
+
+
 def matched(name: str, value: Value, shape: Shape) -> Value:
     """The value under extents that `may_equal` its own. Where one does not, ValueError is raised."""
     for own, wanted in zip(value.type.shape, shape, strict=True):
-        require_equal(own, wanted, Raises(ValueError, f"{name}: the lengths {{}} and {{}} must be equal"))
+        require_equal(own, wanted, partial(_unequal, name))
     return current().broadcast(value, shape)
+
+
+def as_arguments(name: str, values: Sequence[Value], params: Sequence[Type]) -> list[Value]:
+    """Values that `fit` the parameters of a block, checked to agree wherever those name one length."""
+    lengths: dict[Length, Extent] = {}
+
+    def wanted(n: Extent, own: Extent) -> Extent:
+        return lengths.setdefault(n, own) if type(n) is Length and type(n.value) is Var else n
+
+    return [matched(name, x, tuple(map(wanted, p.shape, x.type.shape))) for x, p in zip(values, params)]
 
 
 def _is_general(*lengths: Extent) -> bool:

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ...base.detours import Detour, detours
-from ...base.errors import NOWHERE, ErrorCode, InLibrary, Location, TransformError
+from ...base.errors import NOWHERE, ErrorCode, InLibrary, Location, Misjudged, TransformError
 from ...base.types import Array
 from ...ir.builder import Builder
 from ...ir.intervals import Interval, interval_of
@@ -54,7 +54,7 @@ class Unhandled:
     def __call__(self, *details: Any) -> BaseException:
         error = self.error(*details)
         for classes, at in self.handlers:
-            if isinstance(error, classes) and not isinstance(error, TransformError):
+            if isinstance(error, classes) and not isinstance(error, TransformError | Misjudged):
                 message = f"this line might handle {error!r}, which was not known while tracing"
                 return TransformError(ErrorCode.CONTROL_FLOW, message, at, "test for the condition with `if`")
         return error

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Entries, Fields, Form, Items, Kind, Leaf, Registered, Static
-from ...base.types import BOOL, DTYPES, FLOAT64, INT64, DType, Type
+from ...base.types import BOOL, DTYPES, FLOAT64, INT64, DType, Extent, Type
 from ..policy.code import CONVERSIONS
 from . import shells
 from .boundaries import is_constant_class
@@ -257,3 +257,15 @@ def map_tips(form: Form, change: Callable[[Leaf | Static], Form]) -> Form:
     if isinstance(form, Leaf | Static):
         return change(form)
     return dataclasses.replace(form, children=tuple([map_tips(child, change) for child in form.children]))
+
+
+def resized(form: Form, extents: Iterable[Extent]) -> Form:
+    """The form with these extents for the axes of its leaves, in order."""
+    rest = iter(extents)
+
+    def change(tip: Leaf | Static) -> Form:
+        if isinstance(tip, Static):
+            return tip
+        return Leaf(tip.kind, Type(tip.type.dtype, tuple([next(rest) for _ in tip.type.shape])))
+
+    return map_tips(form, change)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 
-from ...base.types import Type
+from ...base.types import Extent, Length, Type, is_static, most
 from ...ir.builder import Builder
 from ...ir.ops import Contract, CoreOp
 from ...ir.program import Block, Const, Value
+from ...ir.renaming import value_of_extent
 from ...ir.window import Coordinate, Window, along
 from ..batching import batch
 from ..simplify import simplify
@@ -23,40 +25,50 @@ def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwar
     """params -> (*results, a block per output and then per input). Blocks have the input's dtype."""
     inputs, images = [function.params[k].type for k in wrt], [function.results[k].type for k in outputs]
     seeded = inputs if forwards else images
-    starts = list(accumulate((type.size for type in seeded), initial=0))
-    total, count, mode = starts[-1], len(function.results), push_forward if forwards else pull_back
+    count, mode = len(function.results), push_forward if forwards else pull_back
     one_row = simplify(mode(function, wrt, outputs, sparse=True))
     mapped = [False] * len(function.params) + [True] * len(seeded)
-    rows = (_row_by_row if _is_worth_unrolling(one_row, total) else batch)(one_row, mapped, max(total, 1))
     b = Builder(function.at, derived=True)
 
-    def basis(type: Type, start: int) -> Value:
-        shape = (max(total, 1), type.size)
-        hit = b.apply("equal", b.iota(shape, 0), b.apply("add", b.iota(shape, 1), start))
-        return b.reshape(b.cast(hit, type.dtype), (shape[0], *type.shape))
+    def basis(type: Type, size: Extent, start: Extent, total: Extent) -> Value:
+        shape = (total, size)
+        places = b.apply("add", b.iota(shape, 1), b.broadcast(value_of_extent(start), shape))
+        return b.reshape(b.cast(b.apply("equal", b.iota(shape, 0), places), type.dtype), (total, *type.shape))
 
-    def part(stacks: Sequence[Value], i: int, j: int) -> Value:
-        stack, k = (stacks[i], j) if forwards else (stacks[j], i)
-        shape, rank = stack.type.shape[1:], seeded[k].rank
-        window = Window.of(
-            (seeded[k].size, *shape), [along(a, 0 if a else starts[k]) for a in range(len(shape) + 1)]
+    def rows(stack: Value, type: Type, size: Extent, start: Extent) -> Value:
+        shape, indices = stack.type.shape[1:], [value_of_extent(start)] * isinstance(start, Length)
+        first = along(0, 0 if indices else start)._replace(indexed=bool(indices))
+        window = Window.of((size, *shape), [first, *map(along, range(1, len(shape) + 1))])
+        block = b.reshape(b.read(stack, window, *indices), type.shape + shape)
+        return (
+            b.transpose(block, [*range(type.rank, block.type.rank), *range(type.rank)]) if forwards else block
         )
-        block = b.cast(b.reshape(b.read(stack, window), seeded[k].shape + shape), inputs[j].dtype)
-        return b.transpose(block, [*range(rank, block.type.rank), *range(rank)]) if forwards else block
+
+    def combined(name: str, m: Extent, n: Extent) -> Extent:
+        if is_static((m, n)):
+            return m + n if name == "add" else max(m, n)
+        return b.length(b.apply(name, *map(value_of_extent, (m, n))), most(m) + most(n))
 
     def body(*params: Value) -> list[Value]:
-        stacks = b.inline(rows, [*params, *map(basis, seeded, starts)])
-        firsts = [b.read(stack, _row(stack.type, 0)) for stack in stacks[:count]]
-        return firsts + [part(stacks[count:], i, j) for i in range(len(images)) for j in range(len(inputs))]
+        sizes = [b.size_of(type.shape) for type in seeded]
+        starts = list(accumulate(sizes, partial(combined, "add"), initial=0))
+        total, parts = combined("maximum", starts[-1], 1), list(zip(seeded, sizes, starts))
+        every_row = (_row_by_row if _is_worth_unrolling(one_row, total) else batch)(one_row, mapped, total)
+        stacks = b.inline(every_row, [*params, *(basis(*part, total) for part in parts)])
+        blocks = [[rows(stack, *part) for part in parts] for stack in stacks[count:]]
+        return [b.read(stack, _row(stack.type, 0)) for stack in stacks[:count]] + [
+            b.cast(blocks[i][j] if forwards else blocks[j][i], inputs[j].dtype)
+            for i in range(len(images))
+            for j in range(len(inputs))
+        ]
 
     return b.block(function.param_types, body)
 
 
-def _is_worth_unrolling(one_row: Block, rows: int) -> bool:
+def _is_worth_unrolling(one_row: Block, rows: Extent) -> bool:
     """With a few rows, a copy of the code for each lets the zeros of the basis fold away."""
-    is_light = not any(
-        s.regions or s.has_effect or isinstance(s.op, Contract | CoreOp) for s in one_row.stmts
-    )
+    is_heavy = (s.regions or s.has_effect or isinstance(s.op, Contract | CoreOp) for s in one_row.stmts)
+    is_light = not (isinstance(rows, Length) or one_row.found_lengths or any(is_heavy))
     return is_light and rows <= _MOST_UNROLLED_ROWS and rows * len(one_row.stmts) <= _MOST_UNROLLED_STMTS
 
 

@@ -16,7 +16,7 @@ from ...ir.calls import Checkpoint
 from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
-from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of
+from ...ir.program import Block, Const, Stmt, Value, Var
 from ...ir.renaming import Renaming
 from ...ir.window import Window
 from ..simplify import simplify
@@ -48,8 +48,7 @@ def pull_back(
         return [sweep.dense(sweep.flows.get(function.params[k]), function.params[k].type) for k in wrt]
 
     # A parameter cannot name a length that the function computes. The caller sees to it that they are equal.
-    computed = set(lengths_of(function.results)).difference(lengths_of(function.params))
-    given = Renaming({length: Var(INDEX) for length in computed})
+    given = Renaming({length: Var(INDEX) for length in function.found_lengths})
     undoing = sweep.block([given.type(function.results[k].type) for k in outputs], backward)
     return join_passes(function, undoing, sweep.mirrors)
 

@@ -87,7 +87,7 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
     if not any(map(is_hedge, function.walk())):
         return function
     function, b = drop_dead_code(function), Builder()
-    parts, live = list[tuple[Block, set[Node]]](), set[Value](function.results)
+    parts, live = list[tuple[Block, set[Node]]](), {*function.results, *function.found_lengths}
     for stmts, doubtful in reversed(list(_stretches(function.stmts))):
         made = [y for stmt in stmts for y in stmt.results]
         part = Block((), tuple(stmts), tuple(y for y in made if y in live and y in doubtful))
