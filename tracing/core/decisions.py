@@ -27,6 +27,12 @@ class Unroll(Decision):
     what = "unroll the loop, or decide the branch,"
 
 
+class Keep(Decision):
+    """A short loop is kept only once a trip has proved large. In a nest, those first trips add up."""
+
+    what = "keep from its first trip the loop"
+
+
 class FixCount(Decision):
     what = "specialise on how many items are appended by the loop"
 

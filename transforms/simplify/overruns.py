@@ -12,10 +12,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...base.types import INDEX, LONGEST
+from ...base.types import FLAG, INDEX, LONGEST
 from ...ir.builder import Builder
 from ...ir.ops import Check, Loop
-from ...ir.program import Block, Stmt, Value
+from ...ir.program import Block, Const, Stmt, Value
 from ...ir.renaming import Renaming
 from .rewriter import Rewriter
 
@@ -29,13 +29,23 @@ class Overrun(NamedTuple):
     offset: int  # of the position from the loop's counter
 
 
+def _first_effect(r: Rewriter, body: Block) -> Stmt | None:
+    """It may lie in an inner loop that is sure to run."""
+    stmt = next((stmt for stmt in body.stmts if stmt.has_effect), None)
+    if stmt and stmt.op == Loop() and r.ranges.interval(stmt.operands[0])[0] > 0:
+        return _first_effect(r, stmt.regions[0])
+    return stmt
+
+
 def first_overrun(r: Rewriter, body: Block) -> Overrun | None:
-    check = next((stmt for stmt in body.stmts if stmt.has_effect), None)
+    check = _first_effect(r, body)
     if not (check and isinstance(check.op, Check) and (pair := r.made_by("less_equal", check.operands[0]))):
         return None
     limit, position = pair
     outer = [limit, *(x for x in check.operands[1:] if x is not position)]
     if position.type != INDEX or not all(map(r.is_visible, outer)):
+        return None
+    if not any(check.operands[0] in stmt.results for stmt in body.stmts):  # it changes in an inner loop, or never
         return None
     low, high = r.ranges.difference(position, body.params[0])
     is_tame = all(abs(end) <= LONGEST for end in (low, *r.ranges.interval(limit)))  # so nothing wraps
@@ -51,10 +61,9 @@ def up_to_overrun(
     def unchecked(*params: Value) -> list[Value]:
         names.bind(body.params, params)
         for stmt in body.stmts:
-            if stmt is check:
-                names.update(zip(check.results, names.all(check.operands[1:])))
-            else:
-                b.copy(stmt, names)
+            b.copy(stmt, names)
+            if check.operands[0] in stmt.results:  # the next sweep drops every check of it
+                names[check.operands[0]] = Const(FLAG, False)
         return names.all(body.results)
 
     safe = r.apply("maximum", r.apply("subtract", limit, offset), 0)

@@ -15,7 +15,7 @@ from typing import Any
 
 from ....base.errors import ErrorCode, Location, TransformError
 from ....ir.ops import ENDLESS
-from ...core.decisions import Restart, Unroll
+from ...core.decisions import Keep, Restart, Unroll
 from ...core.operands import value_of
 from ...core.trace import control_refusal, current, here, refusal
 from ...core.traced import Traced
@@ -161,16 +161,20 @@ def _iterator(iterable: Any) -> Iterator[Any]:
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: _Attempts) -> Exit:
     trace, flow, items = current(), FALL, None
     emitted, count = len(trace.definitions), 0 if sequence is None else sequence.count
+    large, is_kept = session().large, Keep(attempts.site) in trace.decisions
+    earlier = len(large)
     listed = [(x, contents(x)) for x in (sequence.lists if sequence else ())]
     for trips in itertools.count():
         if trips <= _PEELED and any(differences(x, old, contents(x)) for x, old in listed):
             attempts.allowed, count = False, 0  # a peeled trip has changed the list, and so the count
         if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
             is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
-            session().large.update([attempts.site] * is_large)  # or a nest would double at each level
-            if count - trips > 1 and (count > SHORT or attempts.site in session().large):
+            if count - trips > 1 and (count > SHORT or is_large or is_kept or attempts.site in large):
                 roll = partial(_roll, sequence, trips, body, attempts.site, trips < _PEELED)
                 if (rolled := attempts.make(flow, roll, [body])) is not None:
+                    large += [attempts.site] * (is_large and count <= SHORT)
+                    if trips and count <= SHORT and len(large) > earlier + 1:
+                        trace.retry_with(*map(Keep, large[earlier:]))
                     return rolled
         if trips > MAX_UNROLLED or (trips > _PEELED and MAX_UNROLLED < count != ENDLESS):
             raise attempts.too_long()

@@ -50,7 +50,7 @@ class Session(Trace):
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails
-        self.large: set[Location] = set()  # the short loops whose first trip was worth no more copies
+        self.large: list[Location] = []  # the short loops whose first trip was worth no more copies
         self.is_spoilt = False  # whether a region has made a change that could not be undone
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None

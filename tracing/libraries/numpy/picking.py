@@ -127,7 +127,7 @@ class Flat(StandIn):
         return _take(self.base, self._indices(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _put(self.base, self._indices(key), value)
+        dispatch(np.put, (self.base, self._indices(key), value), {})
 
     @property
     def kind(self) -> None:
