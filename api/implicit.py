@@ -221,7 +221,7 @@ def _at_run_time(
             raise refusal(ErrorCode.NOT_SPECIALIZABLE, message, f"mend that, or {_DECLARE}", at) from error
     else:
         form = flatten(float(returned) if type(returned) is int else returned, [])  # as after `return 0`
-    if trace.root in trace.lengths.values() and any(leaf.type.shape for leaf in leaf_forms(form)):
+    if trace.has_dynamic_arguments and any(leaf.type.shape for leaf in leaf_forms(form)):
         raise _unknown_count(at)  # one trial cannot tell whether the root grows with the arguments
     if not {(), *(x.extents for x in inputs)}.issuperset(leaf.type.shape for leaf in leaf_forms(form)):
         for x in inputs:  # a Python int may be where the shape comes from

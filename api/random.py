@@ -19,9 +19,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .base.types import FLOAT32, FLOAT64, Array, DType, Shape
-from .tracing.core.operands import static_shape
 from .tracing.core.sizes import extents, sizes_in
-from .tracing.core.trace import thread
 from .values import count_to, form_of, require, same_shape
 
 __all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "permutation", "split", "uniform"]
@@ -132,11 +130,11 @@ def permutation(key: Array, x: Any) -> Any:
     [0, 1, 2, 3]
     """
     rank = np.ndim(x)
-    order = np.argsort(_wide_words(key, _shape(len(x) if rank else x)), stable=True)
+    order = np.argsort(_wide_words(key, _shape(np.shape(x)[0] if rank else x)), stable=True)
     if not rank:
         return order
     rows = np.stack(x) if isinstance(x, list | tuple | range) else x
-    return np.take_along_axis(rows, order.reshape(len(x), *[1] * (rank - 1)), axis=0)
+    return np.take_along_axis(rows, order.reshape(order.size, *[1] * (rank - 1)), axis=0)
 
 
 def _threefry(key: Array, x: Array, y: Array) -> tuple[Array, Array]:
@@ -224,7 +222,7 @@ def _polynomial(x: Array, coefficients: Sequence[float]) -> Any:
 
 
 def _shape(shape: Any) -> Shape:
-    sizes = sizes_in(shape) if thread.trace else static_shape(shape)
+    sizes = sizes_in(shape)
     for n in sizes:
         require(n >= 0, "the shape has a negative extent")
     return sizes

@@ -1,13 +1,39 @@
-"""Arrays of any length, one after another in a growing vector. See Note [Lengths]."""
+"""Arrays of any length, one after another in a vector. See Note [Lengths]."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
-from ..base.types import GROWING, DType, Length, Shape, Type
+import numpy as np
+
+from ..base.types import GROWING, Array, DType, Length, Shape, Type
 from .builder import Builder
-from .program import Const, Value
-from .window import Coordinate, Window
+from .program import Block, Const, Op, Value, require
+from .window import Coordinate, Window, along
+
+
+class Pack(Op):
+    """The entries of all the operands, end to end. Its code does not grow with their number."""
+
+    def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
+        dtype = operands[0].dtype
+        require(all(x.dtype == dtype and x.is_static and not x.is_growing for x in operands), self, *operands)
+        return (Type(dtype, (sum(x.size for x in operands),)),)
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        return (np.concatenate(operands, axis=None),)
+
+
+def as_writes(b: Builder, op: Pack, *operands: Value) -> Value:
+    """The same in ops that have derivatives and batching rules."""
+    (type,), start = op.infer([x.type for x in operands], ()), 0
+    result: Value = Const(type, 0)
+    for x in (x for x in operands if x.type.size):
+        window = Window.of((x.type.size,), [along(0, start)])
+        result, start = b.write(result, window, b.reshape(x, window.shape)), start + x.type.size
+    return result
 
 
 def empty_store(dtype: DType) -> Const:

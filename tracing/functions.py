@@ -27,6 +27,9 @@ from .core.trace import Scope, Trace, current, here, refusal, thread
 from .core.traced import TracedArray, cannot_write, wrap
 from .core.trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
 
+MAX_WASTED = 50_000  # statements in the traces that were given up
+_FREE_RESTARTS = 3  # so that a large program can have some
+
 
 class Arguments(NamedTuple):
     """The arguments of a call, taken apart: the positional ones, then those passed by keyword."""
@@ -253,7 +256,7 @@ def trace_program(
 ) -> Program:
     """Trace a call on plain arguments, in a trace of its own."""
     libraries.load()
-    decisions = set(decided)
+    decisions, restarts, wasted = set(decided), 0, 0
     while True:
         outer, trace = thread.trace, capture.new_trace(decisions)
         thread.trace, earlier = trace, set(decisions)
@@ -264,7 +267,9 @@ def trace_program(
                 if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt):
                     raise Restart  # code written in C may have swallowed the first
         except Restart:
-            continue
+            restarts, wasted = restarts + 1, wasted + len(trace.definitions) - trace.inlined
+            if restarts > _FREE_RESTARTS and wasted > MAX_WASTED:
+                raise _too_many_restarts(restarts, min(decisions - earlier, key=str)) from None
         except RecursionError:
             hint = "write the recursion as a loop, or raise sys.setrecursionlimit"
             raise refusal(ErrorCode.LIMIT_EXCEEDED, "calls are nested too deeply to trace", hint) from None
@@ -276,6 +281,14 @@ def trace_program(
             raise trace.failure from None
         finally:
             thread.trace, trace.root.open = outer, False
+
+
+def _too_many_restarts(count: int, last: Decision) -> TransformError:
+    message = (
+        f"tracing has started over {count} times, after {MAX_WASTED:,} operations in all, lastly to {last}"
+    )
+    hint = "keep what changes in loops and branches in numbers and arrays, so that they need no unrolling"
+    return TransformError(ErrorCode.LIMIT_EXCEEDED, message, last.site, hint)
 
 
 def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Arguments) -> Program:

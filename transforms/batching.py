@@ -17,6 +17,7 @@ from ..ir.dataflow import Node, carries_of, downstream, graph_of
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.packing import Pack, as_writes
 from ..ir.program import Block, Const, Stmt, Value, Var, lengths_of
 from ..ir.renaming import Renaming
 from ..ir.window import Window
@@ -154,6 +155,10 @@ class _Batcher(Builder):
                 return self.emit(op, *map(self.stacked, operands))
             case Reshape(shape):
                 return [self.reshape(self.stacked(operands[0]), (self.size, *shape))]
+            case Pack():
+                writes = self.block([x.type for x in operands], lambda *xs: [as_writes(self, op, *xs)])
+                mapped = [x in self.varying for x in operands]
+                return self.inline(batch(writes, mapped, self.size), self.names.all(operands))
             case Reduce(combine, axes):
                 return self.emit(Reduce(combine, tuple(axis + 1 for axis in axes)), self.stacked(operands[0]))
             case Scan(combine, axis):

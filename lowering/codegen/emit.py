@@ -40,6 +40,7 @@ from ..loops import (
     loads_in,
     walk,
 )
+from ..routine import Routine
 from ..schedule.cost import MICROSECOND, Costs, executions, trips
 from ..schedule.memory import Memory, Stretch, plan_memory
 from .access import Accessor, Environment, LaneAxes
@@ -114,9 +115,18 @@ def _strides(step: Product) -> list[tuple[Load, Load]]:
 def _scratch_bytes(step: Step, costs: Costs) -> int:
     if isinstance(step, Product):
         return _matmul(step).scratch_bytes(costs.target)
-    if isinstance(step, ExternalCall) and not isinstance(step.callee, Stmt):
-        return step.callee.scratch_bytes
-    return 0
+    if _takes_table(step):
+        return 8 * (len(step.inputs) + len(step.outputs))
+    return (
+        step.callee.scratch_bytes
+        if isinstance(step, ExternalCall) and isinstance(step.callee, Routine)
+        else 0
+    )
+
+
+def _takes_table(step: Step) -> bool:
+    """The table lies in the scratch memory, since a thread's stack may be small."""
+    return isinstance(step, ExternalCall) and (isinstance(step.callee, Stmt) or step.callee.takes_table)
 
 
 class _Emitter(Accessor):
@@ -335,19 +345,36 @@ class _Emitter(Accessor):
         fn, scratch = self.fn, self.in_arena(self.scratch)
         inputs = step.inputs[:2] if isinstance(step, Product) else step.inputs
         places = [p for p in (*inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
-        pointers = [self.locate(place)[0][0] for place in places]
+        pointers = (
+            [self.table(places)] if _takes_table(step) else [self.locate(place)[0][0] for place in places]
+        )
         if isinstance(step, Product):
             share = (i64(self.axes[step.share]), self.shares) if step.share else (i64(0), i64(1))
             lengths = [self.value(count) for count in step.inputs[2:]]
             strides = [i64(self.index(entry.address)[0]) for pair in _strides(step) for entry in pair]
             _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share, lengths, strides)
         elif isinstance(step.callee, Stmt):
-            number, table = i64(self.numbers[step.callee]), fn.array("ptr", pointers)
-            self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, table))
+            number = i64(self.numbers[step.callee])
+            self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, *pointers))
         elif starved := step.callee.emit(fn, pointers, scratch):
             with fn.when(starved, rare=True):
                 self.claim_status(abi.OUT_OF_MEMORY)
                 fn.leave()
+
+    def table(self, places: Sequence[Load]) -> Val:
+        """The addresses of whole buffers. A loop copies those of the kernel's own, which may be thousands."""
+        fn = self.fn
+        slots = [p.buffer.slot if p.buffer.read_only else None for p in places]
+        table, numbers = self.in_arena(self.scratch), fn.module.table([i64(k or 0) for k in slots])
+        with fn.loop(0, len(places) * any(k is not None for k in slots)) as k:
+            slot = fn.load("i64", fn.offset(numbers, k, "i64"), 8)
+            fn.store(
+                fn.load("ptr", fn.offset(self.env.buffers, slot, "ptr"), 8), fn.offset(table, k, "ptr"), 8
+            )
+        for position, place in enumerate(places):
+            if slots[position] is None:
+                fn.store(self.locate(place)[0][0], fn.offset(table, position, "ptr"), 8)
+        return table
 
     def allocate(self, buffer: Buffer) -> None:
         fn, slot = self.fn, self.slot(buffer)

@@ -26,6 +26,7 @@ from ...ir.ops import (
     Write,
     identity,
 )
+from ...ir.packing import Pack
 from ...ir.program import Block, Stmt, Value, Var, lengths_of, number_in
 from ...ir.window import Window
 from ..abi import with_lengths
@@ -51,7 +52,7 @@ from ..loops import (
     typical_size,
     whole,
 )
-from ..routine import Routine
+from ..routine import Routine, end_to_end
 from .coverage import fully_written
 from .fusion import fuse
 from .products import contract
@@ -158,6 +159,8 @@ class _BlockLowerer:
                 return self.check(stmt)
             case CoreOp():
                 return self.routine(op, stmt)
+            case Pack():
+                return self.pack(stmt)
             case Callback():
                 return self.callback(stmt)
             case Rerun():
@@ -275,6 +278,18 @@ class _BlockLowerer:
             axes, ExternalCall(inputs=inputs, outputs=blocks(results + rooms), callee=routine, at=stmt.at)
         )
         return [Lazy.of(buffer) for buffer in results]
+
+    def pack(self, stmt: Stmt) -> list[Lazy]:
+        parts = [self.storage.stored(x) for x in stmt.operands if x.type.size]
+        result = Buffer(*stmt.results[0].type)
+        for buffer in (*parts, result):
+            buffer.pinned = True
+        routine = end_to_end([part.nbytes for part in parts])
+        call = ExternalCall(
+            inputs=tuple(map(whole, parts)), outputs=(whole(result),), callee=routine, at=stmt.at
+        )
+        self.storage.add((), call)
+        return [Lazy.of(result)]
 
     def callback(self, stmt: Stmt) -> list[Lazy]:
         storage = self.storage

@@ -12,9 +12,11 @@ import pytest
 
 import gradfuse as gf
 from gradfuse.base.types import MAX_RANK
+from gradfuse.tracing import functions
 from gradfuse.tracing.capture.control import branches, loops
 from gradfuse.tracing.core import trace, trees
 from gradfuse.transformed import Transformed, cache
+from tests.helpers.sources import load
 
 
 def nested(depth):
@@ -28,7 +30,7 @@ def unrolled(x):
 
 
 def unrolled_within_unrolled(x):
-    for _ in [np.sin] * 10_000:
+    for _ in [np.sin, np.cos] * 5000:
         for f in [np.sin, np.tanh] * 500:
             x = f(x)
     return x
@@ -45,9 +47,14 @@ def recursive(x, depth=10**6):
     return recursive(x, depth - 1) + 1 if depth else x
 
 
+def branching(x, depth=40):
+    return x if depth < 2 else branching(x / 2, depth - 1) + branching(x + 1, depth - 2)
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        branching,
         unrolled,
         unrolled_within_unrolled,
         long_list,
@@ -84,6 +91,17 @@ def test_derivatives_count_only_towards_the_larger_limit(monkeypatch):
         gf.Jit(derivatives[12])(1.0)
 
 
+def test_restarts_are_bounded(monkeypatch, tmp_path):
+    loop = (
+        "    items = []\n    for i in range(12):\n        items.append(last := [x * i])\n    last.append(x)\n"
+    )
+    f = load(f"def f(x):\n{loop * 12}    return items", tmp_path / "loops.py")["f"]
+    assert gf.Jit(f)(1.0) == f(1.0)
+    monkeypatch.setattr(functions, "MAX_WASTED", 200)
+    with pytest.raises(gf.TransformError, match="LIMIT_EXCEEDED: tracing has started over"):
+        gf.Jit(f)(1.0)
+
+
 def test_a_tree_may_be_as_deep_as_stated_and_no_deeper():
     f, deepest, cycle = gf.Jit(lambda tree: tree), nested(trees.MAX_DEPTH - 1), []
     assert f(deepest) == f(deepest) == deepest
@@ -99,6 +117,7 @@ def test_the_page_of_limits_gives_the_real_values():
     limits = (
         trace.MAX_TRACED,
         trace.MAX_STATEMENTS,
+        functions.MAX_WASTED,
         loops.MAX_UNROLLED,
         trees.MAX_DEPTH,
         branches.MAX_RECURSION,

@@ -16,6 +16,7 @@ from . import hooks
 from .control import rows
 from .control.joins import require_unwatched
 from .control.raising import require_unhandled
+from .control.returned_lists import Spliced, spliced
 from .python.calls import call
 from .state import identity
 from .state.access import load
@@ -51,11 +52,13 @@ def enter(
     state = session()
     state.returned_at = None
     identity.note(function, (*args, *kwargs.values()))
-    result = rows.as_tree(call(function, *args, **kwargs))
+    result = rows.as_tree(spliced(call(function, *args, **kwargs)))
     return substitute(result, _returned), state.returned_at or here()
 
 
 def _returned(x: Any) -> Any:
+    if type(x) is Spliced:
+        return Spliced(x.runs, substitute(x.parts, _returned))
     if hasattr(type(x), "__dataclass_fields__") and x not in session().outside:
         for name, value in contents(x).items():
             if (new := substitute(value, _returned)) is not value:

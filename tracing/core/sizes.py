@@ -23,7 +23,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...base.errors import Location, Misjudged
+from ...base.errors import ErrorCode, Location, Misjudged, TransformError
 from ...base.forms import Kind
 from ...base.types import INT64, LONGEST, Extent, Length, Shape, Type, is_static, most
 from ...ir.intervals import INTERVALS, Interval
@@ -33,7 +33,7 @@ from ...ir.renaming import value_of_extent
 from ...ir.window import Coordinate, Window, along
 from .decisions import EXPECT_NOTHING, Generalise
 from .known import bounds_here, distance, evaluate, expanded, once
-from .trace import Raises, Unhandled, current
+from .trace import Raises, Unhandled, current, refusal
 from .traced import MAX_ENTRIES, Traced, size_of, wrap
 
 Size: TypeAlias = Any  # an int, or a traced Python int
@@ -181,6 +181,15 @@ def require(holds: Any, error: Callable[[str], BaseException], message: str, *si
         current().check(failed, Raises(error, message), *map(_value, sizes))
     elif not holds:
         raise error(message.format(*(n if type(n) is int else "?" for n in sizes)))
+
+
+def assume(holds: Any, hint: str, message: str, *sizes: Size) -> None:
+    """A condition on sizes, without which the result would have another rank or type."""
+    if isinstance(holds, Traced) and current().has_dynamic_arguments:  # those can be made static instead
+        raise refusal(ErrorCode.DYNAMIC_SHAPE, message.format(*"?" * len(sizes)), hint)
+    require(
+        holds, partial(TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint=hint), message, *sizes
+    )
 
 
 def may_expect() -> bool:

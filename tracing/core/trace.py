@@ -120,6 +120,10 @@ class Trace(Builder):
             self.require_room(0)
         return results
 
+    @property
+    def has_dynamic_arguments(self) -> bool:
+        return self.root in self.lengths.values()
+
     def is_fixed(self, value: object) -> bool:
         return self.fixed.issuperset(lengths_of([value])) if type(value) is Const else value in self.fixed
 

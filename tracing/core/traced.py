@@ -267,7 +267,7 @@ class TracedArray(Traced):
         if not self.scope.open and not self.is_constant:
             raise escaped(self.scope)
         if not is_static(step.shape):
-            _admit(step.shape)
+            admit(step.shape)
         return TracedArray(Kind.ARRAY, self.cell, path, read_only or self.read_only)
 
     def write(self, update: Value) -> None:
@@ -329,7 +329,7 @@ def wrap(value: Value, kind: Kind | None = None) -> Any:
                 n.value if type(n) is Length and type(n.value) is int else n for n in value.type.shape
             )
             value = current().broadcast(value, shape)
-            _admit(shape)
+            admit(shape)
         return TracedArray(kind, Cell(value, storage.present_scope()))
     if isinstance(value, Const):
         return plain(value.data, kind)
@@ -346,8 +346,8 @@ def size_of(extent: Extent) -> Any:
     return wrap(value_of_extent(extent), Kind.PYTHON)
 
 
-def _admit(shape: Shape) -> None:
-    """Note the lengths of a new array, and raise at run time if it is impossibly large."""
+def admit(shape: Shape, is_known: bool = False) -> None:
+    """Note the lengths of a new array, and raise at run time if it is impossibly large, unless `is_known`."""
     trace, lengths = current(), [n for n in shape if type(n) is Length]
     for n in lengths:
         if not (n.value in trace.lengths and trace.lengths[n.value].open):
@@ -360,7 +360,10 @@ def _admit(shape: Shape) -> None:
         trace.check(trace.apply("less", float(MAX_ENTRIES), entries), error, entries)
 
     if lengths and math.prod(map(most, shape)) > MAX_ENTRIES:
-        once(("entries", frozenset(Counter(n for n in shape if n != 1).items())), check)
+        once(
+            ("entries", frozenset(Counter(n for n in shape if n != 1).items())),
+            (lambda: None) if is_known else check,
+        )
 
 
 def plain(array: Array, kind: Kind) -> Any:

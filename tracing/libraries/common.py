@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from ...base.errors import ErrorCode, TransformError
 from ...base.types import FLOAT64, INT64, DType, Shape
 from ...ir.program import Const, Value
 from ..core.operands import as_array, axis_of, dtype_of, static, value_of
@@ -41,11 +40,6 @@ def only(function: str, keyword: str, given: Any, *allowed: Any) -> None:
     if np.ndim(given) or given not in allowed:
         choices = " or ".join(map(repr, allowed))
         raise unsupported(f"{function} with `{keyword}={given!r}`", f"`{keyword}` can be {choices}")
-
-
-def dynamic_shape(hint: str) -> Callable[[str], BaseException]:
-    """The error of a run-time check that a result has the shape which the trace assumed."""
-    return partial(TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint=hint)
 
 
 def bounded(positions: Any, extent: Size) -> Any:

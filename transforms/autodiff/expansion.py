@@ -1,4 +1,4 @@
-"""Spells scans and writes that do not add in simpler ops, which both modes then differentiate."""
+"""Spells packs, and scans and writes that do not add in simpler ops, which both modes then differentiate."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ...base.types import INT64, Length, Type
 from ...ir.builder import Builder
 from ...ir.dataflow import Node
 from ...ir.ops import Scan, Write
+from ...ir.packing import Pack, as_writes
 from ...ir.program import Block, Const, Stmt, Value
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.terms import Term, call, where
@@ -38,14 +39,15 @@ def prepared(
 
 
 def _needs_expanding(stmt: Stmt, active: set[Node]) -> bool:
-    return isinstance(stmt.op, Scan | Write) and stmt.op.combine not in (None, "add") and stmt in active
+    combines = isinstance(stmt.op, Scan | Write) and stmt.op.combine not in (None, "add")
+    return (combines or isinstance(stmt.op, Pack)) and stmt in active
 
 
 def _expanded(active: set[Node], b: Builder, stmt: Stmt, names: Renaming) -> list[Value] | None:
     if not _needs_expanding(stmt, active):
         return None
-    expand: Callable[..., Value] = _recurrence if isinstance(stmt.op, Scan) else _combined_write
-    return [expand(b, names.op(stmt), *names.all(stmt.operands))]
+    ways: dict[type, Callable[..., Value]] = {Scan: _recurrence, Write: _combined_write, Pack: as_writes}
+    return [ways[type(stmt.op)](b, names.op(stmt), *names.all(stmt.operands))]
 
 
 def _recurrence(b: Builder, op: Scan, x: Value) -> Value:

@@ -45,7 +45,9 @@ def first_overrun(r: Rewriter, body: Block) -> Overrun | None:
     outer = [limit, *(x for x in check.operands[1:] if x is not position)]
     if position.type != INDEX or not all(map(r.is_visible, outer)):
         return None
-    if not any(check.operands[0] in stmt.results for stmt in body.stmts):  # it changes in an inner loop, or never
+    if not any(
+        check.operands[0] in stmt.results for stmt in body.stmts
+    ):  # it changes in an inner loop, or never
         return None
     low, high = r.ranges.difference(position, body.params[0])
     is_tame = all(abs(end) <= LONGEST for end in (low, *r.ranges.interval(limit)))  # so nothing wraps

@@ -230,7 +230,9 @@ class Joiner:
             return Static(first)
         opened = [self._opened(x, ending) for x in samples.values()]
         if all(isinstance(form, Leaf) for form in opened):
-            forms = [self._lasting(form, is_item=True) for form in opened if isinstance(form, Leaf)]
+            forms = [
+                self._lasting(form, is_item=True) for form in dict.fromkeys(opened) if isinstance(form, Leaf)
+            ]
             return reduce(partial(self.merged, reshapes=True), forms)
         parts = [x for x in opened if isinstance(x, Parts)]
         if len(parts) < len(opened):

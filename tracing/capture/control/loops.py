@@ -184,7 +184,7 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
         if may_be_shared and flow.falls is not True:
             message = "how far this iterator is advanced depends on traced values"
             raise control_refusal(message, "make a list of its items first")
-        if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > SHORT:
+        if (so_far := len(trace.definitions) - emitted) > _LARGE and trips > 1:
             trace.require_room(so_far * operator.length_hint(items) // trips)
         item = next(items, attempts)
         if item is attempts:

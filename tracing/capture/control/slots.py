@@ -12,14 +12,14 @@ import numpy as np
 from ....base.forms import Kind, Leaf
 from ....base.once import cached_property
 from ....base.types import GROWING, INT64, Length, Shape, Type, most
-from ....ir.packing import packed, unpacked
-from ....ir.program import Const, Value
+from ....ir.packing import Pack, packed, unpacked
+from ....ir.program import Const, Value, Var
 from ....ir.renaming import value_of_extent
 from ...core.operands import extents_of, stacked, value_of
 from ...core.sizes import Size, concatenated
 from ...core.storage import Cell
 from ...core.trace import Raises, current
-from ...core.traced import Traced, size_of, wrap
+from ...core.traced import Traced, TracedArray, admit, size_of, wrap
 from ...policy.objects import is_record
 from ..state.exposure import Exposure
 from ..state.markers import ABSENT, Marker, MaybeBound
@@ -27,6 +27,7 @@ from ..state.session import session
 from ..state.snapshots import Ending
 from ..state.templates import Listed, Parts, Rows, Template, open_axes, slots
 
+_MOST_WRITES = 16
 _SMALL_STORE = 64  # entries; an array with open extents that may have more is passed in a growing one
 
 
@@ -125,6 +126,8 @@ class Pile:
     def _by_slot(self, template: Template, items: Sequence[Any], ending: Ending) -> list[Sequence[Any]]:
         if isinstance(template, Leaf) and template.type.is_static:
             return [items]
+        if isinstance(template, Leaf) and all(type(x) is TracedArray and x.ir_type.is_static for x in items):
+            return [*([x.extents[axis] for x in items] for axis in open_axes(template)), items]
         if isinstance(template, Parts):
             self.objects += items if not issubclass(template.cls, tuple | Marker) else ()
             children = zip(*(children_of(template, x, ending) for x in items))
@@ -179,13 +182,14 @@ class Pile:
                     entries.append(value_of(parts[k + 1], dtype))
                     used += parts[k + 1].size
                     continue
-                offsets = []
+                offsets, values = [], []
                 for x in parts[k]:
-                    value = Const(Type(dtype, (0,)), 0) if x is ABSENT else value_of(made(x), dtype)
-                    entries.append(trace.reshape(value, (trace.size_of(value.type.shape),)))
+                    values.append(Const(Type(dtype, (0,)), 0) if x is ABSENT else value_of(made(x), dtype))
                     offsets.append(used)
-                    used += size_of(entries[-1].type.shape[0])
+                    used += size_of(trace.size_of(values[-1].type.shape))
                 starts.append(value_of(offsets, INT64))
+                flat = (trace.reshape(x, (trace.size_of(x.type.shape),)) for x in values)
+                entries += [trace.one(Pack(), *values)] if _are_many(values) else flat
             for blocks, own in ((starts, INT64), (entries, dtype)):
                 columns.append(concatenated(blocks or [Const(Type(own, (0,)), 0)]))
         return columns
@@ -195,7 +199,15 @@ def _block(part: Any, form: Leaf) -> Value:
     """Some rows of a column."""
     if isinstance(part, Traced) or set(map(type, part)) <= {int, float, bool}:
         return value_of(part, form.type.dtype)
-    return stacked([_in_slot(x, form) for x in part])
+    rows = [_in_slot(x, form) for x in part]
+    if form.type.rank and _are_many(rows):
+        return current().reshape(current().one(Pack(), *rows), (len(rows), *form.type.shape))
+    return stacked(rows)
+
+
+def _are_many(values: Sequence[Value]) -> bool:
+    """Whether a write for each would be slow to compile."""
+    return sum(type(x) is Var for x in values) > _MOST_WRITES and all(x.type.is_static for x in values)
 
 
 def slot_type(form: Leaf) -> Type:
@@ -243,6 +255,7 @@ def leaves_of(values: Sequence[Value], forms: Sequence[Leaf]) -> list[Any]:
     for value, form in zip(values, forms):
         if open_axes(form):
             value = unpacked(current(), value, closed_shape(form, leaves), value_of(0))
+            admit(value.type.shape, is_known=True)
         leaves.append(wrap(value, form.kind))
     return leaves
 

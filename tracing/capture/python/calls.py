@@ -85,10 +85,18 @@ def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any
     closure = tuple(cells[name] for name in code.co_freevars)
     hooked = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     hooked.__kwdefaults__, hooked.__qualname__ = function.__kwdefaults__, function.__qualname__
-    if session().quiet and not (args and isinstance(args[0], BaseException)):
-        outcome = quietly(lambda: hooked(*args, **kwargs), False)  # its own strings may be more than shown
-    else:
-        outcome = hooked(*args, **kwargs)
+    state = session()
+    (recursion := state.recursions[id(original)]).starts.append(len(state.definitions))
+    try:
+        if state.quiet and not (args and isinstance(args[0], BaseException)):
+            outcome = quietly(
+                lambda: hooked(*args, **kwargs), False
+            )  # its own strings may be more than shown
+        else:
+            outcome = hooked(*args, **kwargs)
+    finally:
+        start = recursion.starts.pop()
+    recursion.returned(state, start)
     return outcome if code.co_flags & inspect.CO_GENERATOR else result_of(outcome, session().returned_at)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -15,6 +15,7 @@ from ...core.trace import Trace, current, thread
 from ...core.traced import Traced
 from .loans import Loans
 from .outside import Outside
+from .recursion import Recursion
 
 PLACEHOLDER = "<traced "
 
@@ -51,6 +52,7 @@ class Session(Trace):
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails
         self.large: list[Location] = []  # the short loops whose first trip was worth no more copies
+        self.recursions = defaultdict[int, Recursion](Recursion)  # by the id of the code
         self.is_spoilt = False  # whether a region has made a change that could not be undone
         self.has_rows = False  # whether any list holds a marker in place of its items
         self.returned_at: Location | None = None

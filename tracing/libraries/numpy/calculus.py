@@ -16,17 +16,16 @@ from ...core.operands import (
     axes_of,
     axis_of,
     dtype_of,
-    ensure,
     promoted,
     shape_of,
     static,
     value_of,
 )
 from ...core.registry import implements
-from ...core.sizes import larger
+from ...core.sizes import expect, integer, larger, may_expect
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
-from ..common import cast, cut, dynamic_shape, inexact, only, variant
+from ..common import cast, cut, inexact, only, variant
 from .creation import arange, copied, grids, zeros
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop
@@ -204,18 +203,19 @@ def _termwise(combine: Any, a1: Any, a2: Any) -> Any:
 
 @implements(np.polymul)
 def _polymul(a1: Any, a2: Any) -> Any:
-    """NumPy drops leading zeros, so a traced factor must have none."""
+    """NumPy drops leading zeros, which a factor seldom has. See Note [Expected lengths]."""
 
     def trimmed(p: Any) -> Any:
         p = np.atleast_1d(as_array(p))
         if p.is_constant:
             return np.poly1d(p.constant()).coeffs
-        if p.size > 1:
-            message = "np.polymul met a leading zero, which would make its result shorter"
-            ensure(p[0] != 0, dynamic_shape("use np.convolve, which keeps it"), message)
+        if p.size > 1 and may_expect():
+            expect(value_of(p[0] == 0))
+        elif p.size > 1:
+            return p[integer(np.argmax(np.append(p[:-1] != 0, True))) :]
         return p if p.size else zeros((1,), p.dtype)
 
-    return _convolve(trimmed(a1), trimmed(a2))
+    return np.convolve(trimmed(a1), trimmed(a2))
 
 
 @implements(np.polyder)

@@ -15,10 +15,10 @@ from ....ir import linalg as ops
 from ....ir.program import Const, Value
 from ...core.operands import as_array, dtype_of, extents_of, mismatch, shape_of, static, value_of
 from ...core.registry import implements, unsupported
-from ...core.sizes import common_shape, larger, matched, may_equal, require, smaller, spread
+from ...core.sizes import assume, common_shape, larger, matched, may_equal, smaller, spread
 from ...core.trace import Raises, current, refusal
 from ...core.traced import size_of, wrap
-from ..common import NOT_GIVEN, cast, dynamic_shape, primitive, static_int, variant
+from ..common import NOT_GIVEN, cast, primitive, static_int, variant
 from .creation import grids, zeros
 
 _FAILURES: dict[type, str] = {
@@ -48,9 +48,9 @@ def run(op: ops.MatrixOp, *operands: Any, dtype: DType = FLOAT64) -> list[Any]:
     """The op's results, after a check of its flag."""
     trace, sides = current(), extents_of(operands[0])[-2:]
     if isinstance(op, ops.Svd | ops.Qr) and Length in map(type, sides):
-        error = dynamic_shape("test the shape with `if`, or pad the matrix with zeros")
+        hint = "test the shape with `if`, or pad the matrix with zeros"
         shorter, longer = map(size_of, sides[:: 1 if ops.is_wide(*sides) else -1])
-        require(shorter <= longer, error, "a side of run-time length, {}, is the shorter one", longer)
+        assume(shorter <= longer, hint, "a side of run-time length, {}, is the shorter one", longer)
     results = list(trace.emit(op, *map(value_of, operands)))
     if results[-1].type.dtype == FLAG.dtype:
         trace.check(results.pop(), Raises(LinAlgError, _FAILURES[type(op)]))

@@ -15,8 +15,7 @@ from ...capture.control.sequences import MAKERS
 from ...capture.python.calls import call
 from ...core.operands import as_array, axis_of, dtype_of, shape_of
 from ...core.registry import implements, unsupported
-from ...core.sizes import require
-from ..common import dynamic_shape
+from ...core.sizes import assume, require
 from .creation import copied, zeros
 
 
@@ -73,8 +72,11 @@ def _vectorized(wrapper: np.vectorize, /, *args: Any) -> Any:
     dtype: Any = wrapper.otypes and wrapper.otypes[0]
     if dtype and 0 in arrays[0].extents:
         return zeros(shape, dtype)
-    error = dynamic_shape("test for it with `if`") if dtype else ValueError
-    require(math.prod(shape) > 0, error, "cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    if dtype:
+        assume(math.prod(shape) > 0, "test for it with `if`", "np.vectorize met a run-time length of 0")
+    require(
+        math.prod(shape) > 0, ValueError, "cannot call `vectorize` on size 0 inputs unless `otypes` is set"
+    )
     dtype = dtype or dtype_of(call(wrapper.pyfunc, *(x[(0,) * x.ndim] for x in arrays)))
 
     def entry(at: tuple[Any, ...]) -> Any:

@@ -33,6 +33,7 @@ from ...core.operands import (
 from ...core.registry import implements, unsupported
 from ...core.sizes import (
     Size,
+    assume,
     bounds,
     common_shape,
     extents,
@@ -45,7 +46,7 @@ from ...core.sizes import (
 )
 from ...core.trace import here, refusal
 from ...core.traced import StandIn, Traced, TracedArray, size_of, wrap
-from ..common import dynamic_shape, only, static_int, variant
+from ..common import only, static_int, variant
 
 
 @implements(np.shape)
@@ -186,7 +187,7 @@ def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
 def _squeeze(a: Any, axis: Any = None) -> Any:
     shape = shape_of(a)
     for n in [n for n in shape if isinstance(n, Traced) and axis is None]:  # the rank must be known
-        require(n != 1, dynamic_shape("name the axes that go"), "np.squeeze met a run-time length of 1")
+        assume(n != 1, "name the axes that go", "np.squeeze met a run-time length of 1")
     axes = [k for k, n in enumerate(extents_of(a)) if n == 1] if axis is None else axes_of(axis, len(shape))
     if any(shape[k] != 1 for k in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")

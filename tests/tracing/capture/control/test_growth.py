@@ -1,8 +1,10 @@
-"""Lists that a loop appended to on only some of its trips."""
+"""Lists whose lengths depend on traced values."""
 
 import numpy as np
+import pytest
 
-from tests.helpers.agreement import agrees, is_refused
+import gradfuse as gf
+from tests.helpers.agreement import VECTORS, agrees, assert_agrees, assert_same, program_size, refusal
 
 
 @agrees
@@ -134,7 +136,7 @@ def test_array_of_filtered_list(x):
     return a.sum() + sum(items)
 
 
-@is_refused
+@agrees
 def test_length_while_filtering(x):
     items = []
     for i in range(12):
@@ -143,13 +145,52 @@ def test_length_while_filtering(x):
     return sum(items)
 
 
-@is_refused
+@agrees
 def test_copy_of_filtered_list(x):
     items = [v for v in x if v > 0]
     return len(items + items), len(list(items)), len(items[:])
 
 
-@is_refused
+@agrees
 def test_list_of_unknown_length(x):
     kept = [v for v in x if v > 3]
-    return kept[1:]  # here
+    return kept[1:]
+
+
+def halvings(x):
+    history, size = [(0, x[:1], None)], np.sum(x * x)
+    while size > 1:
+        size, x = size / 2, x / 2
+        history.append((len(history), x[x > 0.1], None))
+    return size, history
+
+
+def test_such_a_list_can_be_returned():
+    assert_agrees(halvings, *VECTORS, (np.zeros(12),))
+    (x,) = VECTORS[0]
+    found = gf.Jit(gf.Grad(halvings, aux=True))(x).value
+    assert_same(found, halvings(x))
+    assert type(found[1]) is list and type(found[1][-1]) is tuple and type(found[1][-1][0]) is int
+
+
+def test_but_not_in_a_batch():
+    def f(x, n):
+        return [x * k for k in range(n[0])]
+
+    refusal("DYNAMIC_SHAPE", f, np.ones(3), np.array([2]), transform=lambda f: gf.Vmap(f, (0, None)))
+
+
+@pytest.mark.parametrize("sizes", [[3] * 40, [0, 1, 2, 5] * 10])
+def test_a_long_list_of_arrays_is_packed_by_one_statement(sizes):
+    def g(groups, w):
+        total = 0.0
+        for group in groups:
+            total += np.sum(np.sin(group @ w))
+        return total
+
+    groups, w = [np.random.default_rng(k).normal(size=(n, 2)) for k, n in enumerate(sizes)], np.ones(2)
+    assert program_size(g, groups, w) == program_size(g, groups * 2, w) < 40
+    assert_agrees(g, (groups, w))
+    assert_same(gf.Jit(gf.Grad(g))(groups, w).grads, [np.outer(np.cos(x @ w), w) for x in groups])
+    both = tuple(np.stack([x, 2 * x]) for x in groups)
+    assert_same(gf.Jit(gf.Vmap(g, (0, None)))(both, w), np.array([g(groups, w), g(groups, 2 * w)]))

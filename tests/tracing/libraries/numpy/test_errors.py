@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 
 import gradfuse as gf
-from tests.helpers.agreement import refusal, tracing_engines
+from tests.helpers.agreement import assert_agrees, assert_same, refusal, tracing_engines
 
 X = np.array([[0.5, -1.0, 2.0, 3.5], [-2.5, 4.0, 1.5, -0.25], [6.0, -3.0, 0.75, 5.0]])
 
@@ -22,7 +22,6 @@ X = np.array([[0.5, -1.0, 2.0, 3.5], [-2.5, 4.0, 1.5, -0.25], [6.0, -3.0, 0.75, 
         (lambda x: np.fill_diagonal(x, 0, wrap=True), "wrap"),
         (lambda x: np.polyfit(x[0], x[1], 1, cov=True), "cov"),
         (lambda x: x.view(np.int64), "dtype"),
-        (lambda x: np.unique(x), "unique"),
         (lambda x: x.strides, "strides"),
         (lambda x: setattr(x, "shape", (12,)), "shape"),
         (lambda x: x.flat, "flat"),
@@ -65,26 +64,26 @@ def test_what_is_not_supported_is_refused_by_name(f, named):
         lambda x: np.repeat(x[0], x[1].astype(int)),
         lambda x: np.bincount(np.argsort(x[0])),
         lambda x: np.bincount(np.argsort(x[0]), minlength=3),
-        lambda x: np.histogram(x, "auto"),
     ],
 )
-def test_a_length_that_depends_on_values_is_refused(f):
-    error = refusal("DYNAMIC_SHAPE", f, X, transform=gf.Jit)
-    assert error.location == (__file__, f.__code__.co_firstlineno)
-
-
 @tracing_engines
-def test_polymul_refuses_to_keep_a_leading_zero(run):
-    with pytest.raises(gf.TransformError, match="DYNAMIC_SHAPE"):
-        run(lambda p: np.polymul(p, p))(np.array([0.0, 1.0]))
+def test_a_length_that_depends_on_values_gives_numpys_answer_or_error(f, run):
+    try:
+        expected = f(X)
+    except (ValueError, IndexError) as error:
+        with pytest.raises(type(error)):
+            run(f)(X)
+    else:
+        assert_same(run(f)(X), expected)
 
 
-def test_a_selection_cannot_fill_a_slice():
-    def f(v):
-        v[:3] = v[v > 0]
+def test_a_number_of_bins_that_depends_on_values_is_refused():
+    refusal("DYNAMIC_SHAPE", lambda x: np.histogram(x, "auto"), X)
 
-    with pytest.raises(gf.TransformError, match="DYNAMIC_SHAPE"):
-        gf.Jit(f)(np.ones(3))
+
+def test_polymul_drops_leading_zeros():
+    calls = [(np.array(p),) for p in ([1.0, 0, 2], [0.0, 0, 1], [0.0, 1, 0], [0.0, 0, 0])]
+    assert_agrees(lambda p: np.polymul(p, p), *calls, traces=2)
 
 
 @tracing_engines
