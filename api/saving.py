@@ -256,7 +256,7 @@ def _compare(manifest: dict[str, Any], outline: _Outline) -> None:
 def _read_array(archive: zipfile.ZipFile, name: str, path: str, wanted: Type) -> Array:
     with archive.open(name) as member:
         shape, _, dtype = _HEADERS[np.lib.format.read_magic(member)](member)  # before anything is allocated
-        if (dtype.newbyteorder("="), shape) != wanted:
+        if Type(dtype.newbyteorder("="), shape) != wanted:
             raise _Unreadable(
                 f"{path} is {dtype} of shape {shape} in the file, but {_words(wanted)} in `like`"
             )

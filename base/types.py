@@ -50,7 +50,7 @@ class Length:
 
 def most(extent: Extent) -> int:
     """The extent, or a bound on it."""
-    return extent.most if type(extent) is Length else extent  # type: ignore[no-any-return]
+    return extent.most if type(extent) is Length else extent
 
 
 def is_static(extents: Iterable[Extent]) -> bool:

@@ -30,7 +30,7 @@ class Count(NamedTuple):
 
 
 def count_of(extent: Extent) -> Expr:
-    return extent.value.of if type(extent) is Length else Literal(INT64, extent)  # type: ignore[no-any-return]
+    return extent.value.of if type(extent) is Length else Literal(INT64, extent)
 
 
 def typical(extent: Extent) -> int:

@@ -70,10 +70,8 @@ def test_unsupported_types(make):
 
 
 def test_dynamic_shape():
-    refusal("DYNAMIC_SHAPE", lambda x: np.zeros(np.argmax(x)), X)
-    refusal("DYNAMIC_SHAPE", lambda x: x[: np.argmax(x)], X)
-    refusal("DYNAMIC_SHAPE", lambda x: 2 * x[: np.argmax(x)], X)
-    refusal("DYNAMIC_SHAPE", lambda x, i: x[i : i + 3], X, 10)
+    refusal("DYNAMIC_SHAPE", lambda x: np.outer(x, x).sum(np.argmax(x) % 2), X)
+    refusal("DYNAMIC_SHAPE", lambda x: gf.Vmap(lambda row: row[row > 0])(np.outer(x, x)), X)
 
 
 def recursion_on_data(x):

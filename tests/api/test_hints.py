@@ -144,12 +144,9 @@ for phrase, *programs in [
 
 # Shapes that depend on data.
 for phrase, *programs in [
-    ("keep the full shape", lambda x: np.cumsum(x[x > 0])[-1], lambda x: np.sum(x[x > 0]),
-     lambda x: np.cumsum(np.where(x > 0, x, 0))[-1]),
-    ("derive it from shapes", lambda x: np.tile(x, np.sum(x < 9)), lambda x: np.tile(x, len(x))),
-    ("positions in Python containers", lambda x: x * len("ab" * np.sum(x < 9)), lambda x: x * len("ab" * 3)),
-    ("`minlength`", lambda x: np.bincount(np.argsort(x), x * x),
-     lambda x: np.bincount(np.argsort(x), x * x, minlength=3)),
+    ("must follow from Python numbers", lambda x: x * len("ab" * np.sum(x < 9)), lambda x: x * len("ab" * 3)),
+    ("reduce them inside", lambda x: gf.Vmap(lambda v: x[x > v])(x).sum(1),
+     lambda x: gf.Vmap(lambda v: x[x > v].sum())(x)),
     ("number of bins", lambda x: x * np.histogram(x, "sturges")[0], lambda x: x * np.histogram(x, 3)[0],
      lambda x: x * np.histogram(x, [-2, 0, 1, 3])[0]),
 ]:
@@ -455,8 +452,6 @@ call("UNSUPPORTED_OP", "leave it out", 2.5,
 call("UNSUPPORTED_OP", "or wrap it in gf.Custom", scipy.special.j0(X),
      lambda: gf.Jit(bessel)(X), lambda: opaque(bessel, X))
 call("UNSUPPORTED_OP", "use .ravel()", M, lambda: gf.Jit(lambda x: x.flat)(M), lambda: gf.Jit(np.ravel)(M))
-call("DYNAMIC_SHAPE", "padding the array", 2, lambda: gf.Jit(lambda x, k: x[k : k + 2].sum())(X, 2),
-     lambda: gf.Jit(lambda x, k: np.pad(x, (0, 1))[k : k + 2].sum())(X, 2))
 solved, L = gf.Jit(lambda c, lower: scipy.linalg.cho_solve((np.stack(c), lower), X)), np.linalg.cholesky(M)
 call("UNSUPPORTED_OP", "transpose one kind", [np.linalg.solve(M, X)] * 2,
      lambda: solved([L, L.T], [True, False]), lambda: solved([L, L], True))
@@ -630,7 +625,7 @@ def _(way):
     def f(x):
         total = 0
         for _ in range(10**6) if way == 1 else iter(range(0 if way else 10**4)):
-            total = total + x if way else reduce(np.add, [x] * 100, total)
+            total = total + x if way else reduce(np.add, iter([x] * 100), total)
         return np.tile(x, (10**6, 1)).sum(0) if way == 2 else total
 
     return gf.Jit(f)(X)

@@ -30,7 +30,9 @@ def test_random_ir_neither_strays_nor_races():
 
 
 @pytest.mark.parametrize("shift", [-1, 1])
-@pytest.mark.parametrize("kind", ["buffer.slot == 0", "buffer in self.memory.arena", "buffer.is_growing"])
+@pytest.mark.parametrize(
+    "kind", ["buffer.slot == 0", "buffer in self.memory.arena", "buffer in self.memory.growing"]
+)
 def test_one_entry_outside_a_buffer_hits_a_guard_page(kind, shift):
     source = f"""
         from tools.fuzzing.arrays import guards

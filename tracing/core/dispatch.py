@@ -91,8 +91,12 @@ def _by_cases(run: Callable[[], Any], traced: list[Traced], roots: Any, answer: 
         flag = question.args[0]
         if any(x.cell.contents is not contents for x, contents in zip(traced, held)):
             raise unsupported("this write to an array of run-time length") from None
-        arms = (partial(_by_cases, run, traced, roots, [(token(flag.read()), x)]) for x in (True, False))
-        return trace.either(wrap(trace.cast(flag.read(), np.dtype(bool)), Kind.PYTHON), *arms, roots)
+        then, otherwise = (
+            partial(_by_cases, run, traced, roots, [(token(flag.read()), x)]) for x in (True, False)
+        )
+        return trace.either(
+            wrap(trace.cast(flag.read(), np.dtype(bool)), Kind.PYTHON), then, otherwise, roots
+        )
     except Exception as error:
         if answer and isinstance(error, MismatchError):
             trace.failure = failure

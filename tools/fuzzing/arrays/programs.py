@@ -79,6 +79,17 @@ PRODUCTS = _forms("""
     np.tensordot(A, B, ([0], [0])); np.convolve(A, B); np.kron(A, B); np.linalg.solve($definite, A)
     np.linalg.cholesky($definite); np.linalg.inv($definite); np.linalg.slogdet($definite)[1]
 """)
+LENGTHS = _forms("""
+    A[$cut]; A[$cut]; A[..., $cut]; A[$cut].sum(0); A[$cut] * B[$cut].sum(); A[$mask]; A[$mask]; A[B > $level]
+    A[$mask].sum(); np.sort(A[$mask])[$cut]; np.cumsum(A[$mask])[::-1]; A[$mask] * A[$mask][::-1]
+    A[A.reshape(len(A), -1)[:, 0] > $level]; np.nonzero($mask)[0]; np.argwhere($mask); len(A[$mask])
+    np.concatenate([A[$mask], B.ravel()[$cut]]); np.outer(A[$mask][:9], B[B > $level][:9]); A[$cut].T @ A[$cut]
+    np.unique($labels); np.unique($labels, return_counts=True)[1]; np.bincount($labels.ravel(), A.ravel())
+    np.setdiff1d($labels, [1, n]); np.repeat(A.ravel(), $labels.ravel()); np.delete(A, np.arange($few), 0)
+    np.split(A, [$few])[1]; np.arange($few); np.linspace(0, s, $few); np.zeros(($few, 2)); np.tile(A, $few)
+    np.array([v * 2 for v in A.ravel()[:40] if v > $level]); sum((v for v in A[$mask][:40]), np.float64(s))
+    np.concatenate([A.ravel()[:j] for j in range($few + 1)]); np.array([A[j:][:2].sum() for j in range($few)])
+""")
 NUMBERS = _forms("float(A.sum()); math.tanh(A.mean()); n * 3 - 1; s * n; 7 // n; max(s, float(A.max()))")
 WRITES = _forms("""
     A[$key] = P; A[$key] += P; A[$key] *= P; A[$key] = B[$key]; A[$key] = A[$key]; A += P; A -= B; A *= P
@@ -86,12 +97,14 @@ WRITES = _forms("""
     A[$indices] += P; np.add.at(A, $indices, P); np.maximum.at(A, $indices, P); np.multiply(A, B, out=A)
     np.copyto(A, B, where=B > 0); A.T[$small] = P; A.reshape(-1)[::2] = P; A[..., 0] = A.sum(-1); A.sort()
     np.fill_diagonal(A, 2); A[$position] = A[$position] + A[$position]; A[$position] += P
+    A[$cut] = P; A[$cut] += s; A[$cut][::2] *= P; A[$mask] = A[$mask][::-1]; A[:$few] = A[1:][:$few]
 """)
 UPDATES = _forms("""
     A = (A * 0.5 + np.sin(B * 1.0).mean()).astype(A.dtype); A = np.where(B > 0, A, A[::-1]); A = A + A
     A = np.tanh(A + B); A = np.roll(A, 1); A = np.maximum(A, B); A = np.sin(A @ $square); A = A * np.cos(A)
 """)
 EXPRESSIONS = [UNARY, UNARY, BINARY, BINARY, BINARY, REDUCTIONS, REDUCTIONS, VIEWS, VIEWS, MOVES, PRODUCTS]
+EXPRESSIONS += [LENGTHS] * 3
 
 
 def entries(rng, shape, dtype):
@@ -210,6 +223,24 @@ class Writer:
             str(self.position(extent)) if self.chance(0.25) else self.pick(slices)
             for extent in self.subject[: self.random.randint(1, len(self.subject))]
         )
+
+    def level(self):
+        return self.pick([0.137, 0.137, -0.61, 1.3, 99.5])
+
+    def mask(self):
+        return f"({self.name} > {self.level()})"
+
+    def labels(self):
+        return f"(np.floor(np.sin(np.nan_to_num({self.name}) * 1.0) * 1.7 + 1.9).astype(int))"
+
+    def few(self):
+        """A count that only the run shows, and that is often 0."""
+        return self.pick([f"int(np.sum({self.variable()} > {self.level()}) % 4)", "n", *self.counters])
+
+    def cut(self):
+        start, stop = (self.pick(["", self.few(), f"-{self.few()}", f"{self.few()} * 3"]) for _ in range(2))
+        stop = f"{start} + 2" if start and self.chance(0.25) else stop
+        return f"{start}:{stop}:{self.pick(['', '', '', 2, -1, f'{self.few()} * 2 - 3'])}"
 
     def captured(self, array):
         name = f"C{len(self.constants)}"

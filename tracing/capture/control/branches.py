@@ -174,9 +174,8 @@ def _appended(joiner: Joiner, place: Place, endings: Sequence[Ending]) -> tuple[
     if len(first) == len(second) and Rows not in map(type, first + second):
         return None
     joiner.name = joiner.before.name(place)
-    item = joiner.merged(
-        *map(joiner.of_items, added, endings), reshapes=Rows not in map(type, first + second)
-    )
+    ours, theirs = map(joiner.of_items, added, endings)
+    item = joiner.merged(ours, theirs, reshapes=Rows not in map(type, first + second))
     return joiner.listed(tuple, item, common_extent(*map(count_of, added))), added
 
 

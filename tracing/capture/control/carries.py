@@ -345,7 +345,7 @@ class Rolling:
         is_known = [runs and isinstance(x, Const) and not x.type.is_growing for x in results]
         leaves = leaves_of([x if known else y for x, y, known in zip(results, outputs, is_known)], forms)
         flow, values, made = self._install(leaves, outputs[len(forms) :])
-        columns, stores = [], iter(outputs[len(last.params) - 1 :])
+        columns, stores = list[Any](), iter(outputs[len(last.params) - 1 :])
         for place, growth in self.growth.items():
             own = list(islice(stores, len(last.stores[place])))
             count = self._appended(growth, own[-1], carries, body, outputs.index(own[-1]))

@@ -187,14 +187,13 @@ class Joiner:
             return None
         if template.cls not in (list, tuple):
             return None
-        items = ending.contents(x)[None] if type(x) is list else x
+        items: Any = ending.contents(x)[None] if type(x) is list else x
         if isinstance(template, Listed):
             ours, count = template.item, template.count
-        elif [*map(_layout, template.children)] == [*map(_layout, map(Static, items))] or not any(
-            map(_layout, (*template.children, *map(Static, items)))
-        ):
-            return None
         else:
+            layouts = [[*map(_layout, parts)] for parts in (template.children, [*map(Static, items)])]
+            if layouts[0] == layouts[1] or not any(layouts[0] + layouts[1]):
+                return None
             values = [child.value for child in template.children if isinstance(child, Static)]
             others = [child for child in template.children if not isinstance(child, Static)]
             runs = [_layout(child) or (child, 1) for child in others]

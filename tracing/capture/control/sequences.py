@@ -69,7 +69,7 @@ def _range(*args: Any) -> Any:
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
     start, stop, step = integer(start, specialise=False), integer(stop, specialise=False), integer(step)
     if isinstance(step, Traced):
-        require(step != 0, ValueError, "range() arg 3 must not be zero")
+        require(operator.ne(step, 0), ValueError, "range() arg 3 must not be zero")
         count = larger(-((start - stop) // step), 0)
         return Indexed(count, lambda k: start + k * step, lambda: range(start, stop, step))
     step = range(0, 0, step).step

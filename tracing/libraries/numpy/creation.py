@@ -281,7 +281,8 @@ def _linspace(
     samples = cast(positions, working) * step + start
     if endpoint:
         samples = np.where(positions == larger(gaps, 1), stop, samples)
-    step = np.where(gaps > 0, step, np.nan)[()] if isinstance(gaps, Traced) else step if gaps > 0 else np.nan
+    spaced: Any = gaps > 0
+    step = np.where(spaced, step, np.nan)[()] if isinstance(spaced, Traced) else step if spaced else np.nan
     if dtype is not None and np.dtype(dtype).kind in "iu":
         samples = np.floor(samples)
     samples = np.moveaxis(copied(samples, dtype), 0, axis)

@@ -67,7 +67,7 @@ def _vectorized(wrapper: np.vectorize, /, *args: Any) -> Any:
     """The function is given Python numbers, and its first result sets the dtype, as in NumPy."""
     if wrapper.signature or wrapper.excluded or len(wrapper.otypes or "d") != 1:
         raise unsupported("np.vectorize with `signature`, `excluded` or several `otypes`", "use gf.Vmap")
-    arrays = np.broadcast_arrays(*map(as_array, args))
+    arrays: Any = np.broadcast_arrays(*map(as_array, args))
     shape = arrays[0].shape
     dtype: Any = wrapper.otypes and wrapper.otypes[0]
     if dtype and 0 in arrays[0].extents:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -187,7 +188,7 @@ def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Any:
 def _squeeze(a: Any, axis: Any = None) -> Any:
     shape = shape_of(a)
     for n in [n for n in shape if isinstance(n, Traced) and axis is None]:  # the rank must be known
-        assume(n != 1, "name the axes that go", "np.squeeze met a run-time length of 1")
+        assume(operator.ne(n, 1), "name the axes that go", "np.squeeze met a run-time length of 1")
     axes = [k for k, n in enumerate(extents_of(a)) if n == 1] if axis is None else axes_of(axis, len(shape))
     if any(shape[k] != 1 for k in axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")

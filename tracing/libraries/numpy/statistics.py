@@ -70,7 +70,7 @@ def _cov(
     tables = [x.T if flipped and x.ndim == 2 and x.extents[0] != 1 else x for x in given]
     if flipped and given[0].extents[:-1] == (1,) and versions.cov_transposes_one_row():
         tables[0] = given[0].T
-    rows = np.vstack(tables, dtype=dtype)
+    rows: Any = np.vstack(tables, dtype=dtype)
     if rows.extents[0] == 0:
         return zeros((0, 0), FLOAT64)
     ddof = int(not static(bias, "bias")) if ddof is None else ddof
@@ -125,7 +125,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         cast(x, INT64) >= 0, ValueError, "bincount takes no negative entry, such as {}", cast(x, INT64)
     )
     if type(length) is int and length and not x.is_constant and may_expect():
-        bins = wrap(*expect(value_of(bins >= length), value_of(bins)))
+        bins = wrap(expect(value_of(bins >= length), value_of(bins))[0])
     else:
         length = larger(integer(np.minimum(np.max(bins, initial=-1), 2**62) + 1), length)
     is_weighted = weights is not None and x.ir_type.size

@@ -10,7 +10,7 @@ import numpy as np
 from ....base.types import FLOAT32, FLOAT64, DType
 from ....ir.linalg import TriangularSolve
 from ....ir.window import Window
-from ...core.operands import as_array, dtype_of, shape_of, static, value_of, view
+from ...core.operands import as_array, dtype_of, extents_of, shape_of, static, value_of, view
 from ...core.registry import implements, unsupported
 from ...core.sizes import at
 from ...core.trace import Raises, current
@@ -123,7 +123,7 @@ def _toeplitz(c: Any, r: Any = None) -> Any:
     column, row = (np.atleast_1d(as_array(x)) for x in (c, c if r is None else r))
     if column.ndim > 1 or row.ndim > 1:
         raise unsupported("a stack of Toeplitz or circulant matrices", "use gf.Vmap")
-    entries, shape = np.concatenate([row[:0:-1], column]), column.extents + row.extents
+    entries, shape = np.concatenate([row[:0:-1], column]), extents_of(column) + extents_of(row)
     first, indices = at(row.size - 1, 0)
     window = Window.of(shape, [first._replace(steps=((0, 1), (1, -1)))])
     return copied(view(entries, window, *indices), None, "C")
