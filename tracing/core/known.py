@@ -138,7 +138,8 @@ def token(value: Value) -> int:
     trace, pending = current(), [value]
     tokens = trace.tokens
     while pending:
-        x, spelling = _unchecked(pending[-1]), None
+        x = _unchecked(pending[-1])
+        spelling: Hashable = None
         stmt = trace.definitions.get(x)
         if x in tokens:
             tokens[pending.pop()] = tokens[x]

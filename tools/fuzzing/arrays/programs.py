@@ -83,7 +83,8 @@ LENGTHS = _forms("""
     A[$cut]; A[$cut]; A[..., $cut]; A[$cut].sum(0); A[$cut] * B[$cut].sum(); A[$mask]; A[$mask]; A[B > $level]
     A[$mask].sum(); np.sort(A[$mask])[$cut]; np.cumsum(A[$mask])[::-1]; A[$mask] * A[$mask][::-1]
     A[A.reshape(len(A), -1)[:, 0] > $level]; np.nonzero($mask)[0]; np.argwhere($mask); len(A[$mask])
-    np.concatenate([A[$mask], B.ravel()[$cut]]); np.outer(A[$mask][:9], B[B > $level][:9]); A[$cut].T @ A[$cut]
+    np.concatenate([A[$mask], B.ravel()[$cut]]); np.outer(A[$mask][:9], B[B > $level][:9])
+    A[$cut].T @ A[$cut]
     np.unique($labels); np.unique($labels, return_counts=True)[1]; np.bincount($labels.ravel(), A.ravel())
     np.setdiff1d($labels, [1, n]); np.repeat(A.ravel(), $labels.ravel()); np.delete(A, np.arange($few), 0)
     np.split(A, [$few])[1]; np.arange($few); np.linspace(0, s, $few); np.zeros(($few, 2)); np.tile(A, $few)

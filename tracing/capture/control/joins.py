@@ -229,7 +229,7 @@ class Joiner:
             return Static(first)
         opened = [self._opened(x, ending) for x in samples.values()]
         if all(isinstance(form, Leaf) for form in opened):
-            forms = [
+            forms: list[Template] = [
                 self._lasting(form, is_item=True) for form in dict.fromkeys(opened) if isinstance(form, Leaf)
             ]
             return reduce(partial(self.merged, reshapes=True), forms)
