@@ -20,6 +20,7 @@ from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
 from .capture.state.snapshots import reachable
 from .core.decisions import Decision, Restart
+from .core.known import require_small_sizes
 from .core.operands import extents_of, value_of
 from .core.sizes import require_no_expectation
 from .core.storage import Cell, Layout, View, undo
@@ -301,8 +302,14 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
                 trace.lengths[n.value], trace.bounds[n.value] = trace.root, (least(n), n.most)
                 trace.examples[n.value] = size, None
     capture.begin(function, Items(tuple, arguments.forms))
-    call = _trace_call(function, arguments, dict(enumerate(forms)), params)
-    guards = capture.end(call.result, call.returned_at)
+    try:
+        call = _trace_call(function, arguments, dict(enumerate(forms)), params)
+        guards = capture.end(call.result, call.returned_at)
+    except TransformError:
+        trace.retry_without(*trace.ragged)  # plain lengths may do
+        raise
+    if trace.has_dynamic_arguments:
+        require_small_sizes(call.block)
     if call.captures:  # values of another thread's trace, or of one that this call interrupts
         raise refusal(ErrorCode.ESCAPED_VALUE, "a traced value from another call is used", "pass it in")
     if any(type(stmt.op) is Callback for stmt in call.block.walk()):

@@ -55,13 +55,18 @@ def _varying(function: Block, roots: Sequence[Value]) -> tuple[set[Node], slice]
         hard = [k for k, stmt in enumerate(function.stmts) if _is_hard(stmt, varying)]
         span = slice(hard[0], hard[-1] + 1) if hard else slice(0, 0)
         stacked = {y for stmt in function.stmts[span] if _varies(stmt, varying) for y in stmt.results}
+        changing = (
+            stmt for stmt in function.stmts[span] if _varies(stmt, varying) and type(stmt.op) is not Read
+        )
+        stacked |= {x for stmt in changing for x in stmt.operands if x.type.is_growing and type(x) is Var}
         if stacked <= varying:
             return varying, span
         varying = downstream(graph, varying | stacked)
 
 
 def _varies(stmt: Stmt, varying: set[Node]) -> bool:
-    return not varying.isdisjoint(stmt.reads)
+    """Each example makes its own copy of a growing array that it changes, as those have no sum."""
+    return not varying.isdisjoint(stmt.reads) or any(y in varying for y in stmt.results if y.type.is_growing)
 
 
 def _is_hard(stmt: Stmt, varying: set[Node]) -> bool:

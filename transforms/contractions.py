@@ -73,7 +73,8 @@ def with_shared_factors(function: Block, varying: set[Node]) -> Block:
             return None
         op, k, shared, blankings = found[stmt]
         other = stmt.operands[1 - k]
-        masks = [Labelled(b.read(names[x.hedge], x.window), x.labels) for x in blankings]
+        windows = [Window.of(names.shape(x.window.shape), x.window.coordinates) for x in blankings]
+        masks = [Labelled(b.read(names[x.hedge], window), x.labels) for x, window in zip(blankings, windows)]
         return [_with_rows(b, op, k, names[shared], names[other], masks)]
 
     return replaced(function, rewritten) if found else function

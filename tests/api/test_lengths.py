@@ -168,6 +168,7 @@ def test_dynamic_raises_what_the_plain_function_does():
         lambda x: np.squeeze(x[1:]),
         lambda x: np.linalg.svd(np.outer(x, [1.0, 2.0, 3.0]) + np.eye(len(x), 3), compute_uv=False),
         lambda x: f"{len(x)} entries",
+        lambda x: x / 2 ** (20 * len(x)),
     ],
 )
 def test_dynamic_keeps_shapes_static_where_it_must(f):

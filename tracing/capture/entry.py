@@ -14,12 +14,11 @@ from ..core.trees import tips
 from ..policy.objects import CONTAINERS, is_iterator, is_record
 from . import hooks
 from .control import rows
-from .control.joins import require_unwatched
 from .control.raising import require_unhandled
 from .control.returned_lists import Spliced, spliced
 from .python.calls import call
 from .state import identity
-from .state.access import load
+from .state.access import load, require_unwatched
 from .state.markers import Marker
 from .state.session import PLACEHOLDER, Session, session
 from .state.snapshots import Snapshot, contents

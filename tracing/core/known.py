@@ -7,14 +7,14 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
 from typing import TypeAlias, TypeVar
 
-from ...base.errors import Location
+from ...base.errors import ErrorCode, Location
 from ...base.types import INDEX, Array
-from ...ir.dataflow import Graph, upstream
+from ...ir.dataflow import Graph, downstream, graph_of, upstream
 from ...ir.elementwise import Elementwise
 from ...ir.interpreter import interpret
 from ...ir.ops import Callback, Check, Loop
 from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
-from .trace import current
+from .trace import current, refusal
 
 _MOST_COUNTED = 1 << 20
 _SMALL = 1 << 14  # the most entries of a constant that is compared by its contents
@@ -38,7 +38,7 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
         var, ready = pending.pop()
         stmt = trace.definitions.get(var)
         is_data = var in trace.unknowable or (not stmt and type(var) is Var and var not in trace.numbers)
-        if is_data and not unroll:
+        if var in trace.hopeless or (is_data and not unroll):
             trace.unknowable.add(value)
             return None
         remedies += [trace.remedies[var]] if var in trace.remedies else []
@@ -101,6 +101,15 @@ def may_overflow(stmts: Sequence[Stmt]) -> bool:
     growing = [Elementwise(name) for name in ("multiply", "power", "left_shift")]
     may_grow = (s.op in growing and s.results[0].type == INDEX for s in stmts)
     return bool(_overflow_checks(stmts)) and any(may_grow)
+
+
+def require_small_sizes(function: Block) -> None:
+    """With static shapes, ints that follow from sizes alone would be Python's own, and not overflow."""
+    data = downstream(graph_of(function.walk()), function.params)
+    stmts = [stmt for stmt in function.walk() if data.isdisjoint(stmt.operands)]
+    if may_overflow(stmts):
+        message = "an int that is computed from a size may not fit in 64 bits"
+        raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "use a float", _overflow_checks(stmts)[0].at)
 
 
 def will_overflow(count: Value, carries: Sequence[Value], body: Block) -> bool:

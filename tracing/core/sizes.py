@@ -185,7 +185,9 @@ def require(holds: Any, error: Callable[[str], BaseException], message: str, *si
 
 def assume(holds: Any, hint: str, message: str, *sizes: Size) -> None:
     """A condition on sizes, without which the result would have another rank or type."""
-    if isinstance(holds, Traced) and current().has_dynamic_arguments:  # those can be made static instead
+    trace = current()
+    if isinstance(holds, Traced) and (trace.has_dynamic_arguments or trace.is_fixed(holds.read())):
+        # The sizes can be made plain instead, by a static shape or by unrolling.
         raise refusal(ErrorCode.DYNAMIC_SHAPE, message.format(*"?" * len(sizes)), hint)
     require(
         holds, partial(TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint=hint), message, *sizes

@@ -81,9 +81,11 @@ class Trace(Builder):
         self.bounds: dict[Value, Interval] = {}  # where known for an integer
         self.fixed: set[Value] = set()  # see Note [Fixed values]
         self.lengths: dict[Value, Scope] = {}  # the variables that types name, and where each can be used
+        self.masks: dict[Value, Any] = {}  # what some of those count: see `unselected`
         self.tokens: dict[Hashable, int] = {}  # see `known.token`
         self.made: dict[Hashable, Any] = {}  # see `known.once`
         self.unknowable: set[Value] = set()  # some of the values that depend on the contents of arrays
+        self.hopeless: set[Value] = set()  # those among them that no unrolling would make known
         self.remedies: dict[Value, Decision] = {}  # what may make a value known
         self.answers: dict[int, bool] | None = None  # see Note [Cases]
         self.loops: dict[Value, tuple[Location, Value]] = {}  # the site and count of the open ones, by index
@@ -97,6 +99,7 @@ class Trace(Builder):
         self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
         self.decisions = decisions  # these outlive a restart
         self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
+        self.ragged: set[Location] = set()  # those short enough to unroll that made run-time lengths
         self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
         self.caller: Location | None = None  # the user's line, while an installed package is followed
 

@@ -240,7 +240,6 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     result, *values = [build(template, remaining, made) for template, _ in joining]
     for place, value in zip(places, values):
         if place in appends:
-            session().has_rows = True
             value = (
                 *joiner.before.value(place),
                 *([Rows.lost(value)] if isinstance(value, Clash) else value),

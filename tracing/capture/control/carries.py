@@ -31,14 +31,28 @@ from ...core.storage import Cell, Stale
 from ...core.trace import Scope, control_refusal, current
 from ...core.traced import MAX_ENTRIES, Traced, TracedArray, stand_ins, wrap
 from ...policy.objects import ATOMS
+from ..state.access import require_unwatched
 from ..state.identity import doubt
 from ..state.markers import Clash
 from ..state.session import session
 from ..state.snapshots import UNCHANGED, Ending, Place, Snapshot, put
-from ..state.templates import Conflict, Parts, Rows, Template, build, leaf_form, slots, statics
+from ..state.templates import (
+    Conflict,
+    Listed,
+    Parts,
+    Rows,
+    Template,
+    build,
+    leaf_form,
+    open_axes,
+    open_extent,
+    slots,
+    statics,
+)
 from .branches import FALL, Exit
 from .growth import Growth, last_items
-from .joins import Aliasing, Joiner, count_of, require_unwatched
+from .joins import Aliasing, Joiner, count_of
+from .list_arrays import number_form
 from .raising import require_unhandled
 from .slots import (
     Later,
@@ -289,6 +303,8 @@ class Rolling:
             del self.tails[place], self.growth[place]
             reason = f"the length of a list depends on the trips of the loop at {self.site}"
             self.templates[place] = Conflict.of(Clash(reason, Unroll(self.site)))
+            if form := number_form([*old, *new]):  # a stack or a queue, which each trip hands on whole
+                self.templates[place] = Listed(list, form, open_extent(MAX_ENTRIES), self.site)
 
     def _growth(self, place: Place, last: _Pass) -> Growth:
         added = self.before.value(place, last.ending)[
@@ -341,6 +357,10 @@ class Rolling:
         if trace.is_fixed(self.count):
             trace.fixed.update(compress(outputs, ends_fixed))
 
+        appended = [form for growth in self.growth.values() for form in slots(growth.item)]
+        if (self.joiner.trips or ENDLESS) <= _MOST_TRIED and any(map(open_axes, forms + appended)):
+            trace.ragged.add(self.site)
+
         runs = self.start.falls is True and trace.bounds_of(self.count)[0] > 0
         is_known = [runs and isinstance(x, Const) and not x.type.is_growing for x in results]
         leaves = leaves_of([x if known else y for x, y, known in zip(results, outputs, is_known)], forms)
@@ -379,6 +399,7 @@ class Rolling:
             return count
         part = Block(body.params[: position + 2], body.stmts, body.results[: position + 1])
         known = last_carry(self.count, carries[: position + 1], part, self._stoppable)
+        current().hopeless.update([count] * (known is None))
         return count if known is None else Const(INDEX, known)
 
     def _require_small_ints(self, last: _Pass) -> None:

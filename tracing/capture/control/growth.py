@@ -16,7 +16,6 @@ from ...core.sizes import box
 from ...core.storage import Cell, View
 from ...core.trace import current
 from ...core.traced import MAX_ENTRIES, TracedArray, size_of, wrap
-from ..state.session import session
 from ..state.templates import Rows, Template, slots
 from .slots import Pile
 
@@ -64,7 +63,6 @@ class Growth:
                 (length.value if type(length.value) is int else length, *store.type.shape[1:])
             )
             columns.append(TracedArray(Kind.ARRAY, Cell(store, trace.scope), (View(window),)))
-        session().has_rows = True
         known = None if self.most is None else size_of(trace.length(count, longest))
         return Rows(self.item, known, columns, site, recent)
 

@@ -22,17 +22,17 @@ from functools import partial, reduce
 from typing import Any
 
 from ....base.errors import ErrorCode, Location
-from ....base.forms import Leaf, Static
+from ....base.forms import Kind, Leaf, Static
 from ....base.types import Extent, Length, Type, most
 from ...core.decisions import Decision, Unroll
 from ...core.sizes import bounds
 from ...core.storage import Cell, Layout, Stale
-from ...core.trace import control_refusal, current
+from ...core.trace import current
 from ...core.traced import MAX_ENTRIES, Traced, TracedArray, is_plain_array
 from ..state.identity import doubt
 from ..state.markers import ABSENT, Clash, MaybeBound
 from ..state.session import session
-from ..state.snapshots import UNCHANGED, Ending, Snapshot, contents, differences
+from ..state.snapshots import UNCHANGED, Ending, Snapshot, contents
 from ..state.templates import (
     Conflict,
     Listed,
@@ -161,9 +161,17 @@ class Joiner:
         return self.conflict(f"is {_described(template)} on one path and {_described(other)} on another")
 
     def _leaf(self, a: Leaf, b: Leaf) -> Leaf | None:
-        """Plain extents that differ are mostly a mistake, unless an empty array grows."""
+        """Plain extents that differ are mostly a mistake, unless they start at 0 or change in a loop."""
+        is_looping = (
+            bool(current().loops) if self.trips == 1 else self.trips is None or self.trips > FEW_TRIPS
+        )
         for n, m in zip(a.type.shape, b.type.shape):
-            if type(n) is int and type(m) is int and n != m and not (n == 0 and self.trips is None):
+            if (
+                type(n) is int
+                and type(m) is int
+                and n != m
+                and not (is_looping or (self.trips == 1 and not n * m))
+            ):
                 return None
             is_counted = type(n) is int and type(m) is Length and current().is_fixed(m.value)
             if is_counted and 1 < (self.trips or 0) <= FEW_TRIPS:  # unrolled, the loop has plain extents
@@ -192,7 +200,8 @@ class Joiner:
             ours, count = template.item, template.count
         else:
             layouts = [[*map(_layout, parts)] for parts in (template.children, [*map(Static, items)])]
-            if layouts[0] == layouts[1] or not any(layouts[0] + layouts[1]):
+            is_stack = self.trips is None and type(x) is list and len(layouts[0]) != len(items)
+            if layouts[0] == layouts[1] or not (is_stack or any(layouts[0] + layouts[1])):
                 return None
             values = [child.value for child in template.children if isinstance(child, Static)]
             others = [child for child in template.children if not isinstance(child, Static)]
@@ -200,9 +209,14 @@ class Joiner:
             ours = reduce(self.merged, [run[0] for run in runs], self.of_items(values, earlier))
             counts = [count_of(values), *(run[1] or open_extent(MAX_ENTRIES) for run in runs)]
             count = sum(counts) if Length not in map(type, counts) else open_extent(sum(map(most, counts)))
-        if count != count_of(items) and Length not in (type(count), type(count_of(items))):
+        is_plain = count != count_of(items) and Length not in (type(count), type(count_of(items)))
+        if is_plain and self.trips is not None:
             return None
         item = self.merged(ours, self.of_items(items, ending))
+        if is_plain and not (
+            isinstance(item, Leaf) and item.kind is not Kind.ARRAY
+        ):  # only numbers can be popped
+            return None
         return self.listed(template.cls, item, common_extent(count, count_of(items)))
 
     def listed(self, cls: type, item: Template, count: Extent) -> Template:
@@ -367,11 +381,3 @@ class Aliasing:
                 x.cell.layout = max((one for j, one in self.layouts if j == k), default=Layout.INHERITED)
             if x.read_only or not isinstance(x, TracedArray):  # see Note [Scalar or array]
                 x.cell.sites |= {site}
-
-
-def require_unwatched(start: int = 0, loop: Location | None = None) -> None:
-    """See Note [Joined objects]. A loop asks for what was joined at its own site, and may be unrolled."""
-    for holder, held, site in session().watched[start:]:
-        if loop in (None, site) and differences(holder, held, contents(holder)):
-            message = f"a {type(holder).__name__} is changed that may or may not be the one chosen here"
-            raise control_refusal(message, "make a new one instead of changing it", site, [site] * (not loop))

@@ -10,7 +10,7 @@ import numpy as np
 from ....base.forms import Kind, Leaf
 from ....base.types import Shape
 from ....ir.program import Value
-from ...core.operands import fits, value_of
+from ...core.operands import checked_index, fits, value_of
 from ...core.sizes import concatenated, extent, extents, integer, require
 from ...core.trace import current, here
 from ...core.traced import Traced, size_of, wrap
@@ -134,11 +134,32 @@ def number_form(items: Sequence[Any]) -> Leaf | None:
 
 def store(items: list[Any], index: Any, x: Any) -> bool:
     """`items[index] = x` without writing the list out. False unless all of them are numbers."""
-    form = number_form([*items, x])
-    if form is None or not items or type(x) is Rows:
+    if not (items and number_form([*items, x])) or type(x) is Rows:
         return False
-    array = wrap(value_of(as_arrays(items), form.type.dtype), Kind.ARRAY)
+    form, array = _numbers(items, x)
     array[index] = x
-    session().has_rows = True
     items[:] = [Rows(form, array.length(), [array], here())]
     return True
+
+
+def _numbers(items: list[Any], *others: Any) -> tuple[Leaf, Any]:
+    """The form that the items share with some other numbers, and their array."""
+    form = number_form([*items, *others])
+    assert form is not None
+    return form, wrap(value_of(as_arrays(items), form.type.dtype), Kind.ARRAY)
+
+
+def popped(items: list[Any], index: Any = -1) -> Any:
+    """`items.pop(index)`, for numbers whose count or index is traced."""
+    form, array = _numbers(items)
+    position = wrap(checked_index(index, array.length(), 0, "pop index out of range"), Kind.PYTHON)
+    rest = np.concatenate([array[:position], array[position + 1 :]])
+    items[:] = [Rows(form, rest.size, [rest], here())]
+    return wrap(array[position].read(), form.kind)
+
+
+def inserted(items: list[Any], index: Any, x: Any) -> None:
+    """`items.insert(index, x)`, likewise."""
+    form, array = _numbers(items, x)
+    longer = np.concatenate([array[:index], [x], array[index:]], dtype=form.type.dtype, casting="unsafe")
+    items[:] = [Rows(form, longer.size, [longer], here())]

@@ -49,6 +49,7 @@ def item_at(items: Sequence[Any], index: Size, exact: bool = False) -> Any:
     current().at = here()
     runs = [list(run) for _, run in groupby(items, lambda x: type(span(x)) is not int and id(x))]
     runs = [run for run in runs if type(length(run)) is not int or length(run)]
+    runs = runs if len(runs) <= SHORT else [list(items)]
     columns = [_in_columns(run, index, exact) for run in runs]
     if any(found is None for found in columns):
         return written_out(items)[index]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -61,17 +62,14 @@ def children_of(template: Parts, x: Any, ending: Ending) -> Sequence[Any]:
     return parts[2] if parts[1] == template.keys else [ending.contents(x)[key] for key in template.keys]
 
 
+@dataclass(eq=False)
 class Later:
     """A leaf that takes statements to make, which must wait until its block is open again."""
 
-    def __init__(
-        self, make: Callable[[], Any], sources: Sequence[Any] = (), objects: Sequence[Any] = ()
-    ) -> None:
-        self.make, self.sources, self.objects = (
-            make,
-            sources,
-            objects,
-        )  # the leaves and objects that it copies
+    make: Callable[[], Any]
+    sources: Sequence[Any] = ()  # the leaves that it copies
+    objects: Sequence[Any] = ()
+    is_flat: bool = False  # whether it is just the vector of its sources
 
 
 def made(x: Any) -> Any:
@@ -97,7 +95,9 @@ def take_apart(template: Template, x: Any, ending: Ending, leaves: list[Any], ob
             leaves += [Later(int) if form.kind is Kind.PYTHON else ABSENT for form in slots(template)]
         else:
             pile = Pile(template.item, ending.contents(x)[None] if type(x) is list else x, ending)
-            leaves += [Later(lambda: pile.count, (), pile.objects)] * (type(template.count) is Length)
+            leaves += [Later(lambda: pile.count, [count for count, _ in pile.runs], pile.objects)] * (
+                type(template.count) is Length
+            )
             for form, column in zip(template.columns, pile.leaves):
                 take_apart(form, column, ending, leaves, objects)
         objects += [x] * (template.cls is list)
@@ -153,10 +153,9 @@ class Pile:
         found = []
         for k, is_copy in enumerate(copies):
             parts = [parts[k] for _, parts in self.runs if is_copy]
-            sources = sources_of(
-                [x for part in parts for x in ([part] if isinstance(part, Traced) else part)]
-            )
-            found.append(Later(lambda k=k: wrap(self.columns[k]), sources, self.objects))  # type: ignore[misc]
+            sources = sources_of([x for part in parts for x in _each(part)])
+            is_flat = is_copy and all(type(x) is Traced for part in parts for x in _each(part))
+            found.append(Later(lambda k=k: wrap(self.columns[k]), sources, self.objects, is_flat))  # type: ignore[misc]
         return found
 
     @property
@@ -183,10 +182,13 @@ class Pile:
                     used += parts[k + 1].size
                     continue
                 offsets, values = [], []
+                are_flat = all(type(x) is Later and x.is_flat for x in parts[k])
                 for x in parts[k]:
-                    values.append(Const(Type(dtype, (0,)), 0) if x is ABSENT else value_of(made(x), dtype))
+                    pieces = [] if x is ABSENT else x.sources if are_flat else [made(x)]
                     offsets.append(used)
-                    used += size_of(trace.size_of(values[-1].type.shape))
+                    for piece in pieces:
+                        values.append(value_of(piece, dtype))
+                        used += size_of(trace.size_of(values[-1].type.shape))
                 starts.append(value_of(offsets, INT64))
                 flat = (trace.reshape(x, (trace.size_of(x.type.shape),)) for x in values)
                 entries += [trace.one(Pack(), *values)] if _are_many(values) else flat
@@ -195,19 +197,24 @@ class Pile:
         return columns
 
 
+def _each(part: Any) -> Sequence[Any]:
+    return [part] if isinstance(part, Traced) else part  # type: ignore[no-any-return]
+
+
 def _block(part: Any, form: Leaf) -> Value:
     """Some rows of a column."""
     if isinstance(part, Traced) or set(map(type, part)) <= {int, float, bool}:
         return value_of(part, form.type.dtype)
     rows = [_in_slot(x, form) for x in part]
-    if form.type.rank and _are_many(rows):
+    if _are_many(rows) and (form.type.rank or current().definitions.keys().isdisjoint(rows)):
         return current().reshape(current().one(Pack(), *rows), (len(rows), *form.type.shape))
     return stacked(rows)
 
 
 def _are_many(values: Sequence[Value]) -> bool:
     """Whether a write for each would be slow to compile."""
-    return sum(type(x) is Var for x in values) > _MOST_WRITES and all(x.type.is_static for x in values)
+    count = sum(type(x) is Var for x in values)
+    return count > max(_MOST_WRITES, len(values) // 2) and all(x.type.is_static for x in values)
 
 
 def slot_type(form: Leaf) -> Type:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ...core.sizes import integer
 from ...core.traced import Traced
 from ...policy.objects import ATOMS
 from ..control import rows
+from ..control.list_arrays import inserted, number_form, popped
 from ..state import identity
 from ..state.access import keyed, require_own
 from ..state.session import session
@@ -40,6 +42,10 @@ def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     is_plain = name in LIST_METHODS and name != "sort" and all(type(x) in ATOMS for x in (*args, *owner))
     if name in LIST_METHODS and not is_plain and (type(owner) is list or name in ("index", "count")):
         return LIST_METHODS[name](owner if type(owner) is list else list(owner), *args, **kwargs)
+    may_pack = name in ("pop", "insert") and (rows.has_markers(owner) or Traced in map(type, args[:1]))
+    is_packed = may_pack and type(owner) is list and number_form([*owner, *args[1:]])
+    if is_packed and any(isinstance(integer(n), Traced) for n in (rows.length(owner), *args[:1])):
+        return (popped if name == "pop" else inserted)(owner, *args)
     if name not in ("clear", "copy"):
         rows.write_out(owner)
     if name in ("extend", "extendleft") and args:

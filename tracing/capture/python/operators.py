@@ -14,7 +14,7 @@ from ....base.forms import Kind
 from ....base.types import BOOL
 from ...core.operands import value_of
 from ...core.registry import unsupported
-from ...core.sizes import require
+from ...core.sizes import integer, require
 from ...core.storage import Stale
 from ...core.trace import current, here
 from ...core.traced import StandIn, Traced, TracedArray, is_python_number, wrap
@@ -29,7 +29,9 @@ from ...policy.objects import (
 )
 from ..control import rows
 from ..control.branches import Flag, any_of, choose, negation
-from ..control.list_arrays import as_arrays
+from ..control.list_arrays import as_arrays, number_form
+from ..control.loops import for_loop
+from ..control.sequences import MAKERS
 from ..state import identity
 from ..state.access import keyed, load, require_own, shown, special
 from ..state.exposure import Exposure
@@ -118,6 +120,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return negation(truth(binary("eq", a, b)))
     elif name in ("eq", "ne") and type(a) is type(b) and compares_by_identity(a):
         return identity.same(a, b) is (name == "eq")
+    for items, count in ((a, b), (b, a)) if name == "mul" else ():
+        if type(items) is list and type(count) is Traced and isinstance(integer(count), Traced):
+            return _repeated(load(items), count)
     if name == "mod" and type(a) in (str, Text):
         return formatted(a, shown(b))
     function = getattr(operator, f"__{name}__")
@@ -134,6 +139,12 @@ def binary(name: str, a: Any, b: Any) -> Any:
         if isinstance(x, Marker):
             x.refuse()
     return run(function, (a, b), {}, lends=True)
+
+
+def _repeated(items: list[Any], count: Traced) -> list[Any]:
+    out: list[Any] = []
+    for_loop(MAKERS[id(range)](count), lambda _: out.extend(items), None)
+    return out
 
 
 def _as_operand(x: Any, other: Any, method: str) -> Any:
@@ -219,6 +230,8 @@ def _contains(container: Any, x: Any) -> Flag:
             return truth(run(operator.contains, (container, keyed(x)), {}, lends=True))
         container = iterate(container)  # and the search stops at the first match
         return any(bool(equal(item, x)) for item in container)
+    if rows.has_markers(container) and (form := number_form([*container, x])) and not form.type.is_float:
+        return truth(np.any(as_arrays(container) == x))
     container = iterate(container) if type(container) is list else container
     is_range = type(container) is range and container.step == 1
     if is_range and isinstance(x, Traced) and isinstance(x, int | np.integer):

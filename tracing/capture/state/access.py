@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
+from ....base.errors import Location
+from ...core.trace import control_refusal
 from ...core.traced import StandIn, Traced, TracedArray, is_plain_array
 from ...policy.code import is_users, is_users_class
 from ...policy.objects import ATOMS
@@ -13,6 +16,7 @@ from .exposure import AS_KEY, AS_TEXT, Exposure
 from .markers import Clash, MaybeBound
 from .outside import side_effect
 from .session import session
+from .snapshots import contents, differences
 
 
 def settled(x: Any) -> Any:
@@ -49,6 +53,19 @@ def require_own(x: Any, hint: str = "") -> None:
     """Only what the call has made may be changed."""
     if x in session().outside or id(x) in session().given or isinstance(x, ModuleType | type):
         raise side_effect(f"a {type(x).__name__}", hint=hint)
+    _require_as_joined(entry for entry in session().watched if entry[0] is x)  # this change might undo one
+
+
+def require_unwatched(start: int = 0, loop: Location | None = None) -> None:
+    """See Note [Joined objects]. A loop asks for what was joined at its own site, and may be unrolled."""
+    _require_as_joined((entry for entry in session().watched[start:] if loop in (None, entry[2])), not loop)
+
+
+def _require_as_joined(watched: Iterable[tuple[Any, dict[Any, Any], Location]], restart: bool = True) -> None:
+    for holder, held, site in watched:
+        if differences(holder, held, contents(holder)):
+            message = f"a {type(holder).__name__} is changed that may or may not be the one chosen here"
+            raise control_refusal(message, "make a new one instead of changing it", site, [site] * restart)
 
 
 def keyed(key: Any) -> Any:

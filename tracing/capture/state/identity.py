@@ -29,7 +29,7 @@ from ....base.guards import members
 from ....base.types import BOOL
 from ...core import trees
 from ...core.assumptions import assumed
-from ...core.operands import value_of
+from ...core.operands import extents_of, fits, value_of
 from ...core.trace import Raises, control_refusal, current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.objects import ATOMS, CONTAINERS, compares_by_identity, is_record
@@ -117,6 +117,10 @@ def _refuse_where(condition: Any, code: ErrorCode, message: str, hint: str) -> N
     current().check(value_of(condition), Raises(partial(TransformError, code, at=here(), hint=hint), message))
 
 
+def _may_match(a: Any, b: Any) -> bool:
+    return a.dtype == b.dtype and fits(a.extents, extents_of(b))
+
+
 def same(a: Any, b: Any) -> bool:
     """`a is b`."""
     a, b = original(a), original(b)
@@ -131,7 +135,7 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, TracedArray) and isinstance(b, TracedArray):
         if b.cell in a.cell.twins:
             _refuse(a.cell.sites | b.cell.sites)
-        if a.ir_type == b.ir_type and (sites := _sites(*(x for x in (a, b) if x.path))):  # rows of a list
+        if _may_match(a, b) and (sites := _sites(*(x for x in (a, b) if x.path))):  # rows of a list
             _refuse(sites)
     elif _are_alike(a, b) and (sites := _sites(a, b)):
         _refuse(sites)
@@ -221,7 +225,7 @@ def require_searchable(x: Any, items: Iterable[Any]) -> None:
 
 def _require_distinct(a: Any, b: Any) -> None:
     """For two objects that differ here."""
-    if a.__class__ is not b.__class__ or (type(a) is TracedArray and a.ir_type != b.ir_type):
+    if a.__class__ is not b.__class__ or (type(a) is TracedArray and not _may_match(a, b)):
         return
     for x, other in (a, b), (b, a):
         if (copy := session().copies.get(id(x))) and _may_be_original(copy, other):

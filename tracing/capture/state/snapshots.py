@@ -66,7 +66,6 @@ def contents(holder: Any) -> dict[Any, Any]:
 def put(holder: Any, key: Any, value: Any) -> None:
     if isinstance(holder, list | deque):
         if isinstance(value, Clash):
-            session().has_rows = True
             value = [Rows.lost(value)]
             if type(holder) is not list:  # the hooks look for markers in no other sequence
                 value[0].refuse()

@@ -27,6 +27,7 @@ from ...core.trace import here
 from ...core.traced import MAX_ENTRIES, PYTHON_TYPES, Traced, is_plain_array
 from ...core.trees import leaf_of
 from .markers import UNBOUND, Clash, Marker, MaybeBound
+from .session import session
 
 COUNT = Leaf(Kind.PYTHON, INDEX)
 
@@ -90,6 +91,7 @@ class Rows(Marker):
         self, item: Template, count: Size, columns: Sequence[Any], site: Location, recent: Sequence[Any] = ()
     ) -> None:
         self.item, self.count, self.columns, self.site, self.recent = item, count, columns, site, recent
+        session().has_rows = True
 
     @staticmethod
     def lost(clash: Clash) -> Rows:

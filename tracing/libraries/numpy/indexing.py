@@ -12,6 +12,7 @@ from ....base.types import BOOL, INT64, Extent, Shape, is_static
 from ....ir.ops import Iota
 from ....ir.program import Const, Value
 from ....ir.window import Coordinate, Window, along
+from ...core.known import token
 from ...core.operands import (
     as_array,
     checked_index,
@@ -30,6 +31,7 @@ from ...core.trace import Raises, current, here
 from ...core.traced import Traced, TracedArray, cannot_write, size_of, wrap
 from ..common import bounded, static_int
 from .masks import nonzero
+from .unselected import selecting, unselected
 
 
 def is_basic(part: Any) -> bool:
@@ -254,16 +256,23 @@ def setitem(a: Any, key: Any, value: Any) -> None:
 
 
 def _blended(array: TracedArray, key: tuple[Any, ...], value: Any) -> bool:
-    """`a[mask] = value` as an `np.where`, if all that the mask selects gets the same value."""
+    """`a[mask] = value` as an `np.where`, if all get the same value, or one that was selected likewise."""
     mask, *others = (part for part in key if not is_basic(part))
     if others or not _is_mask(mask) or mask.is_constant:
         return False
     trace, (opened, arrays, _) = current(), _opened(array.extents, key)
     ((axis, mask),), whole = arrays.items(), array.through(opened)
-    if len(extents_of(value)) > whole.ndim - axis - mask.ndim:
+    update: Value | None = None
+    if len(extents_of(value)) <= whole.ndim - axis - mask.ndim:
+        update = stretched("assign", value_of(value, array.dtype), whole.extents)
+    elif isinstance(value, Traced) and whole.extents == mask.extents:
+        selected = selecting(entries := value_of(value, array.dtype))
+        update = (
+            unselected(entries, selected) if selected and token(selected.mask) == token(mask.read()) else None
+        )
+    if update is None:
         return False
     chosen = trace.broadcast(mask.read(), whole.extents, range(axis, axis + mask.ndim))
-    update = stretched("assign", value_of(value, array.dtype), whole.extents)
     whole.write(trace.select(chosen, update, whole.read()))
     return True
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ....base.types import BOOL, INT64, Type, most
+from ....base.types import BOOL, INT64, Length, Type, most
 from ....ir.ops import Scan
-from ....ir.program import Const, Value
+from ....ir.program import Const, Value, lengths_of
 from ....ir.window import Coordinate, Window
 from ...core.known import once, token
 from ...core.operands import as_array, shape_of, value_of
@@ -17,6 +17,7 @@ from ...core.sizes import Size, extent, integer, larger
 from ...core.trace import current
 from ...core.traced import wrap
 from ..common import bounded
+from .unselected import Selecting
 
 
 def _chosen(mask: Value) -> Value:
@@ -49,7 +50,13 @@ def nonzero(a: Any) -> tuple[Any, ...]:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     if isinstance(mask, Const) and mask.type.is_static:
         return tuple(map(as_array, np.nonzero(mask.array)))
-    return unravelled(wrap(once(("nonzero", token(mask)), lambda: _chosen(mask))), shape_of(a))
+    flat = once(("nonzero", token(mask)), lambda: _chosen(mask))
+    trace, coordinates = current(), unravelled(wrap(flat), shape_of(a))
+    if type(length := flat.type.shape[0]) is Length and length.value not in lengths_of([mask]):
+        chosen = trace.masks.setdefault(length.value, Selecting(mask, trace.scope))
+        if token(chosen.mask) == token(mask):
+            chosen.axes.update((x.read(), axis) for axis, x in enumerate(coordinates))
+    return coordinates
 
 
 @implements(np.flatnonzero)

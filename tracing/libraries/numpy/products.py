@@ -31,6 +31,7 @@ from ...core.trace import current
 from ...core.traced import wrap
 from ..common import require_cast, variant
 from .shapes import ndim
+from .unselected import combined, selecting
 
 
 def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[int]) -> Value:
@@ -40,6 +41,8 @@ def contract(a: Value, b: Value, left: list[int], right: list[int], out: list[in
     b = matched("product", b, tuple(known.get(label, n) for label, n in zip(right, b.type.shape)))
     if dtype == BOOL:
         a, b = trace.cast(a, INT64), trace.cast(b, INT64)
+    if left == right and not out and selecting(a):
+        return trace.cast(combined("add", trace.apply("multiply", a, b), [0]), dtype)
     return trace.cast(trace.one(Contract(tuple(left), tuple(right), tuple(out)), a, b), dtype)
 
 

@@ -29,6 +29,7 @@ from ...core.trace import current
 from ...core.traced import is_python_number, size_of, wrap
 from .. import versions
 from ..common import accumulator, bounded, cast, inexact, primitive, variant, with_keepdims
+from .unselected import combined
 
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
 
@@ -62,7 +63,7 @@ def reduced(
     combine = _ON_BOOLEANS.get(combine, combine) if dtype == BOOL else combine
     if where is not True:
         value = trace.select(_mask(where, shape), value, Const(value.type, identity(combine, dtype)))
-    result = trace.reduce(combine, value, axes)
+    result = combined(combine, value, axes)
     if initial is not None:
         start = trace.broadcast(stretched("initial", value_of(initial, dtype), ()), result.type.shape)
         result = trace.apply(combine, start, result)

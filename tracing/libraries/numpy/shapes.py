@@ -36,6 +36,7 @@ from ...core.sizes import (
     Size,
     assume,
     bounds,
+    chosen,
     common_shape,
     extents,
     larger,
@@ -96,7 +97,15 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Any:
     only("reshape", "order", order, "C", "F")
     only("reshape", "copy", copy, None, True)
     old, new = shape_of(a), sizes_in(shape)
-    unknown = [k for k, n in enumerate(new) if (bounds(n)[0] < 0 and n < 0)]
+    unknown = [k for k, n in enumerate(new) if bounds(n)[1] < 0]
+    doubtful = [k for k, n in enumerate(new) if bounds(n)[0] < 0]
+    for k in () if unknown else doubtful:  # any of them may be the -1
+        rest = math.prod(new[:k] + new[k + 1 :])
+        new = (
+            *new[:k],
+            chosen((new[k] < 0) & (rest > 0), math.prod(old) // larger(rest, 1), new[k]),
+            *new[k + 1 :],
+        )
     size, given = math.prod(old), math.prod(n for k, n in enumerate(new) if k not in unknown)
     fits = len(unknown) < 2 and (given != 0) & (size % larger(given, 1) == 0) if unknown else given == size
     if fits is False:

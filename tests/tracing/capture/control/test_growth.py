@@ -1,5 +1,7 @@
 """Lists whose lengths depend on traced values."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -194,3 +196,63 @@ def test_a_long_list_of_arrays_is_packed_by_one_statement(sizes):
     assert_same(gf.Jit(gf.Grad(g))(groups, w).grads, [np.outer(np.cos(x @ w), w) for x in groups])
     both = tuple(np.stack([x, 2 * x]) for x in groups)
     assert_same(gf.Jit(gf.Vmap(g, (0, None)))(both, w), np.array([g(groups, w), g(groups, 2 * w)]))
+
+
+@agrees
+def test_a_stack(x):
+    stack = []
+    for v in x:
+        while stack and stack[-1] < v:
+            stack.pop()
+        stack.append(v)
+    return stack
+
+
+@agrees
+def test_a_queue(x):
+    queue, total = [0], 0.0
+    while queue:
+        k = queue.pop(0)
+        total += x[k]
+        if x[k] > -0.5 and k < 5:
+            queue += [2 * k + 1, 2 * k + 2]
+    return total
+
+
+@agrees
+def test_insertion_search_and_repetition(x):
+    ordered, seen, repeated = [np.float64(0)], [], []
+    for v in x:
+        ordered.insert(np.sum(np.array(ordered) < v), v)
+        if (k := int(v)) not in seen:
+            seen.append(k)
+        repeated.extend([v] * k)
+    return ordered, seen, repeated, sorted([v for v in np.tile(x, 4) if v > 0])
+
+
+@agrees
+def test_an_array_grows_like_a_list(x):
+    history, table = np.ones(1), np.empty((0, 2))
+    while history[-1] < 20:
+        history = np.append(history, history[-1] + np.abs(x).max())
+    for row in x.reshape(6, 2):
+        if row[0] > 0:
+            table = np.vstack([table, row])
+    return history, table
+
+
+class Log:
+    def __init__(self):
+        self.items = []
+
+    @property
+    def count(self):
+        return len(self.items)
+
+
+@agrees
+def test_a_property_that_a_library_calls_sees_the_items(x):
+    log = Log()
+    for v in x:
+        log.items.append(v)
+    return x[0] * operator.attrgetter("count")(log)

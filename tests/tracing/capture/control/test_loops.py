@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from tests.helpers.agreement import Interpreted, assert_agrees, assert_same, is_refused, program_size
+from tests.helpers.agreement import Interpreted, agrees, assert_agrees, assert_same, program_size
+from tests.helpers.loop_counts import Loops
 from tests.programs.python import elimination, first_assigned_in_a_while
 
 
@@ -68,8 +69,23 @@ def test_a_variable_of_a_loop_that_did_not_run_is_unbound():
         function(np.full(1, np.nan))
 
 
-@is_refused
+@agrees
 def test_grows_in_a_while(x):
-    while x.sum() < 1000:
-        x = np.concatenate([x, x])  # here
+    while abs(x).sum() < 1000:
+        x = np.concatenate([x, x])
     return x
+
+
+def test_a_count_that_is_an_argument_leaves_no_check_in_the_loops():
+    def annuities(rates, count):
+        prices = np.zeros(len(rates))
+        for i in range(count):
+            for _ in range(60):
+                prices[i] = (prices[i] + 1) / (1 + rates[i])
+        return prices
+
+    rates = np.linspace(0, 0.1, 400)
+    assert_agrees(annuities, (rates, 400), (rates, 7), (rates, -1))
+    assert any(loop.lane and loop.inputs for loop in Loops(annuities, rates, 400).loops)
+    with pytest.raises(IndexError, match="index 400 "):
+        gf.Jit(annuities)(rates, 500)
