@@ -250,11 +250,12 @@ class Rolling:
         """Widen the carries to cover what a pass did. True if the body has to be traced again."""
         ending, joiner = last.ending, self.joiner
         known = self._carried()
-        joiner.name = "the result"
+        joiner.name, joiner.in_list = "the result", False
         self.flow = joiner.widen(self.flow, ending.result, ending)
         self.makes_all &= not self._stoppable or self.is_recounted
         for place in dict.fromkeys([*self.templates, *ending.places]):
-            if type(self.before.holder(place)) is list:
+            joiner.in_list = type(self.before.holder(place)) is list
+            if joiner.in_list:
                 self._note_growth(place, last)
             joiner.name, conflict = self.before.name(place), joiner.fresh_conflict
             template = self.templates.get(place, Static(self._value(place, UNCHANGED)))
@@ -304,7 +305,7 @@ class Rolling:
             reason = f"the length of a list depends on the trips of the loop at {self.site}"
             self.templates[place] = Conflict.of(Clash(reason, Unroll(self.site)))
             if form := number_form([*old, *new]):  # a stack or a queue, which each trip hands on whole
-                self.templates[place] = Listed(list, form, open_extent(MAX_ENTRIES), self.site)
+                self.templates[place] = Listed(tuple, form, open_extent(MAX_ENTRIES), self.site)
 
     def _growth(self, place: Place, last: _Pass) -> Growth:
         added = self.before.value(place, last.ending)[

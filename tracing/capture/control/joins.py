@@ -73,6 +73,7 @@ class Joiner:
     trips: int | None = 1  # of a loop, if they are known; what a branch yields has bounds that hold
     exact: bool = False  # whether the items of a list must all be of one type
     name: str = "a value"  # of what is being joined, for errors
+    in_list: bool = False  # whether that is the contents of a list, which come as a tuple
     fresh_conflict: bool = False  # whether two usable values have clashed
 
     def conflict(self, reason: str, code: ErrorCode = ErrorCode.CONTROL_FLOW) -> Conflict:
@@ -145,7 +146,9 @@ class Joiner:
             return other
         if isinstance(template, Leaf) and isinstance(other, Leaf) and (both := self._leaf(template, other)):
             return both
-        if listed := self._listed(template, x, ending, earlier):
+        if listed := self._listed(
+            template, x, ending, earlier, type(x) is list or (self.in_list and not depth)
+        ):
             return listed
         if isinstance(template, Parts) and isinstance(other, Parts) and _fits(template, other):
             pairs = list(zip(template.children, children_of(template, x, ending)))
@@ -189,7 +192,9 @@ class Joiner:
 
         return Leaf(form.kind, Type(form.type.dtype, tuple(map(lasting, form.type.shape))))
 
-    def _listed(self, template: Template, x: Any, ending: Ending, earlier: Ending) -> Template | None:
+    def _listed(
+        self, template: Template, x: Any, ending: Ending, earlier: Ending, is_list: bool
+    ) -> Template | None:
         """Lists are joined in columns once either is kept in some, unless their markers correspond."""
         if not isinstance(template, Parts | Listed) or type(x) is not template.cls:
             return None
@@ -200,7 +205,7 @@ class Joiner:
             ours, count = template.item, template.count
         else:
             layouts = [[*map(_layout, parts)] for parts in (template.children, [*map(Static, items)])]
-            is_stack = self.trips is None and type(x) is list and len(layouts[0]) != len(items)
+            is_stack = self.trips is None and is_list and len(layouts[0]) != len(items)
             if layouts[0] == layouts[1] or not (is_stack or any(layouts[0] + layouts[1])):
                 return None
             values = [child.value for child in template.children if isinstance(child, Static)]
@@ -213,9 +218,8 @@ class Joiner:
         if is_plain and self.trips is not None:
             return None
         item = self.merged(ours, self.of_items(items, ending))
-        if is_plain and not (
-            isinstance(item, Leaf) and item.kind is not Kind.ARRAY
-        ):  # only numbers can be popped
+        are_numbers = isinstance(item, Leaf) and item.kind is not Kind.ARRAY  # only those can be popped
+        if is_plain and not are_numbers:
             return None
         return self.listed(template.cls, item, common_extent(count, count_of(items)))
 

@@ -198,7 +198,7 @@ class Pile:
 
 
 def _each(part: Any) -> Sequence[Any]:
-    return [part] if isinstance(part, Traced) else part  # type: ignore[no-any-return]
+    return [part] if isinstance(part, Traced) else part
 
 
 def _block(part: Any, form: Leaf) -> Value:
