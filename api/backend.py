@@ -23,7 +23,7 @@ from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
 from .transformed.preconditions import repeated
 
-_NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, bool, type(None)}
+_NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, complex, bool, type(None)}
 
 host()  # asks LLVM once, so it is done here, under the importer's lock
 

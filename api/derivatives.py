@@ -6,18 +6,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import Signature
+from itertools import islice
 from typing import Any, NamedTuple
 
 from .base.errors import ErrorCode, TransformError
-from .base.forms import Form
+from .base.forms import Form, Leaf
 from .base.types import BOOL, FLAG, Type
 from .ir import calls
 from .ir.builder import Builder
+from .ir.complex.ops import paired, unpaired
 from .ir.program import Block, Const, Value
 from .tracing.core.operands import extents_of, fits, mismatch, value_of
 from .tracing.core.sizes import as_arguments, matched, require_no_expectation
 from .tracing.core.trace import current, refusal
-from .tracing.core.traced import wrap
+from .tracing.core.traced import wrap, wrap_as
 from .tracing.core.trees import flatten, leaf_forms, resized
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .transformed import Transformed
@@ -81,7 +83,7 @@ class Jvp(Transformed):
         outputs = _float_outputs(call.result)
         block = push_forward(simplify(call.block), range(len(seeds)), outputs)
         value, slopes = run_with_derivatives(call, block, *seeds.values())
-        return JvpResult(value, per_float(call.result, lambda y: wrap(next(slopes), y.kind)))
+        return JvpResult(value, per_float(call.result, lambda y: wrap_as(next(slopes), y)))
 
 
 def _not_two_tuples() -> TransformError:
@@ -98,17 +100,20 @@ def _seeds(form: Form, tree: Any, role: str) -> list[Value | None]:
         hint = f"give the {role} the structure of its value"
         raise refusal(ErrorCode.SHAPE_MISMATCH, f"the {role} does not fit: {error}", hint) from None
     seeds = [
-        None if x is None or not y.type.is_float else value_of(x, y.type.dtype) for x, y in zip(parts, leaves)
+        None if x is None or not y.type.is_inexact else value_of(x, y.type.dtype)
+        for x, y in zip(parts, leaves)
     ]
     for seed, leaf in zip(seeds, leaves):
         if seed and not fits(seed.type.shape, leaf.type.shape):
             code = ErrorCode.SHAPE_MISMATCH if seed.type.rank == leaf.type.rank else ErrorCode.RANK_MISMATCH
             raise mismatch(code, role, [leaf.type, seed.type], f"a {role} has the shape of its value")
-    return [seed and matched(role, seed, leaf.type.shape) for seed, leaf in zip(seeds, leaves)]
+    return [
+        seed and paired(current(), matched(role, seed, leaf.type.shape)) for seed, leaf in zip(seeds, leaves)
+    ]
 
 
 def _float_outputs(result: Form) -> list[int]:
-    return [k for k, leaf in enumerate(leaf_forms(result)) if leaf.type.is_float]
+    return [k for k, leaf in enumerate(leaf_forms(result)) if leaf.type.is_inexact]
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +184,7 @@ def _backward(
         leaves, seeds = leaf_forms(form), _seeds(form, cotangent, "cotangent")
         operands = [value_of(x) for x in residuals[shown:]]
         operands += [Const(FLAG, seeds[k] is not None) for k in outputs]
-        operands += [seeds[k] or Const(leaves[k].type, 0) for k in outputs]
+        operands += [seeds[k] or Const(leaves[k].type.paired, 0) for k in outputs]
         pairs = zip((x.type for x in operands), block.param_types, strict=True)
         if not all(own.dtype == type.dtype and fits(own.shape, type.shape) for own, type in pairs):
             message = "a pullback cannot be carried out of the Vmap that made it"
@@ -195,12 +200,31 @@ class _Matrix(ByArgument):
         function, arguments = self._arguments(function, args, kwargs)
         positions = self._positions(arguments)
         varied = float_leaves(arguments, positions)
+        if any(leaf.type.is_complex for leaf in varied.values()):
+            message = f"{type(self).__name__} takes real arguments only"
+            raise refusal(
+                ErrorCode.UNSUPPORTED_TYPE, message, "pass the real and imaginary parts, or use Jvp or Vjp"
+            )
         call = trace_differentiated(function, arguments, varied, hidden_in(arguments, positions))
         if not _float_outputs(call.result):
             message = f"the function returns {describe(call.result)}, which has no float to differentiate"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "return floats", call.returned_at)
         _, blocks = run_with_derivatives(call, _cheaper_jacobian(call))
-        return per_float(call.result, lambda _: self._pack(gradient_trees(arguments, positions, blocks)))
+
+        def row(y: Leaf) -> Any:
+            own = (
+                _of_complex(block, y.type) if y.type.is_complex else block
+                for block in islice(blocks, len(varied))
+            )
+            return self._pack(gradient_trees(arguments, positions, own))
+
+        return per_float(call.result, row)
+
+
+def _of_complex(block: Value, output: Type) -> Value:
+    """The axis of an output's pairs lies in front of the argument's axes."""
+    order = [*range(output.rank), *range(output.rank + 1, block.type.rank), output.rank]
+    return unpaired(current(), current().transpose(block, order), output)
 
 
 def _cheaper_jacobian(call: TracedCall) -> Block:

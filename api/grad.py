@@ -115,7 +115,7 @@ class GradAll(_Gradient):
         forms = arguments.forms[self._skipped : split][: self._count or None]
         named = dict(zip(arguments.keywords, arguments.forms[split:]))
         for name in () if self._count else unplaced(self._function, named):
-            if any(leaf.type.is_float for leaf in leaf_forms(named[name])):
+            if any(leaf.type.is_inexact for leaf in leaf_forms(named[name])):
                 message = f"a decorator hides the position of `{name}`, so it would get no gradient"
                 hint = "pass it by position, or leave it out with GradAll[K]"
                 raise refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, hint)

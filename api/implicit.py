@@ -20,7 +20,7 @@ from .tracing.core.trace import current, here, refusal
 from .tracing.core.traced import StandIn, Traced, wrap
 from .tracing.core.trees import flatten, leaf_forms, tips
 from .tracing.detached import Detached
-from .tracing.functions import Arguments, TracedCall, trace_call
+from .tracing.functions import Arguments, TracedCall, closed_over, trace_call
 from .tracing.trials import attempt, tried
 from .transformed import Transformed, require_function
 from .transformed.differentiating import describe
@@ -150,13 +150,16 @@ class _Equation:
             raise
         _require_pure(self.residual, call)
         results = leaf_forms(call.result)
-        if not results or not all(leaf.type.is_float for leaf in results):
+        if not results or not all(leaf.type.is_inexact for leaf in results):
             message = f"the residual returns {describe(call.result)}, which is not made of floats"
             hint = "return the difference of the two sides of each equation, which is zero at the root"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint, call.returned_at)
         if not all(leaf.type.is_static for leaf in (*results, *unknowns)):
             raise _unknown_count(call.returned_at)
-        sizes = [sum(leaf.type.size for leaf in part if leaf.type.is_float) for part in (results, unknowns)]
+        sizes = [
+            sum(leaf.type.paired.size for leaf in part if leaf.type.is_inexact)
+            for part in (results, unknowns)
+        ]
         if sizes[0] != sizes[1]:
             message = (
                 f"the residual has {sizes[0]} entries, as {describe(call.result)}, "
@@ -169,7 +172,7 @@ class _Equation:
     def guess(self) -> Form | None:
         """A form of x that fits: a float, or else that of an argument."""
         for x in (Leaf(Kind.PYTHON, Type(FLOAT64)), *Arguments.of(self.after, self.keywords).forms):
-            if any(leaf.type.is_float for leaf in leaf_forms(x)):
+            if any(leaf.type.is_inexact for leaf in leaf_forms(x)):
                 with attempt() as errors:
                     self.traced(x)
                     return x
@@ -201,7 +204,7 @@ def _solver(solve: Any, args: tuple[Any, ...], kwargs: dict[str, Any], equation:
     call = call or _at_run_time(detached, inputs, name_of(solve), equation, at)
     _require_pure(solve, call)
     is_report = getattr(call.result, "cls", dict).__module__.startswith("scipy")
-    if is_report or not any(leaf.type.is_float for leaf in leaf_forms(call.result)):
+    if is_report or not any(leaf.type.is_inexact for leaf in leaf_forms(call.result)):
         message = f"{name_of(solve)} returns {describe(call.result)}, which is not made of floats"
         hint = "return the root itself, as floats, arrays or a tree of them; of SciPy's result, return `.x`"
         raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint, call.returned_at)
@@ -233,7 +236,8 @@ def _at_run_time(
     run = _OpaqueSolver(detached, name, blank, spelling, varied, form, at)
     op, trace.at = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), at
     body = trace.block([], lambda: trace.emit(op, *values))
-    return TracedCall(Block(body.captures, body.stmts, body.results), [], body.captures, form, [], [], at)
+    closed, captures = closed_over(body)
+    return TracedCall(closed, [], captures, form, [], [], at)
 
 
 class _OpaqueSolver(Opaque):

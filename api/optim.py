@@ -121,13 +121,13 @@ class Adam:
 
     def init(self, params: Any) -> AdamState:
         """The state before the first step."""
-        return AdamState(0, _zeros(params), _zeros(params))
+        return AdamState(0, zeros := _zeros(params), _zeros(tree.map(np.real, zeros)))
 
     def update(self, grads: Tree, state: AdamState, params: Any = None) -> tuple[Tree, AdamState]:
         """What to add to the parameters, and the next state."""
         b1, b2, eps, step = _weak(self.b1), _weak(self.b2), _weak(self.eps), state.step + 1
         mean = _blend(state.mean, b1, grads, lambda g: (1 - b1) * g)
-        square = _blend(state.square, b2, grads, lambda g: (1 - b2) * g * g)
+        square = _blend(state.square, b2, grads, lambda g: _weighted_square(1 - b2, g))
         # Both means start at zero, and these factors undo that bias.
         rate = _weak(_rate_at(self.learning_rate, state.step) / (1 - b1**step))
         unbias = _weak(1 / (1 - b2**step))
@@ -205,10 +205,10 @@ def _shrunk_norm(grads: Any) -> tuple[Any, Any]:
     leaves = tree.leaves(grads)
     is_huge: Any = np.False_
     for g in leaves:
-        if form_of(g).type.dtype == np.float64:
+        if form_of(g).type.dtype in (np.float64, np.complex128):
             is_huge = is_huge | np.any(abs(g) > 2.0**480)
     shrink = np.where(is_huge, 2.0**-600, 1.0)[()]
-    return np.sqrt(sum(np.sum(np.square(g * shrink)) for g in leaves)), shrink
+    return np.sqrt(sum(np.sum(_weighted_square(1, g * shrink)) for g in leaves)), shrink
 
 
 def clip_by_global_norm(grads: Tree, max_norm: float) -> Tree:
@@ -330,15 +330,20 @@ def _weak(number: Any) -> Any:
     return cast_like(number, 0.0)
 
 
+def _weighted_square(weight: Any, g: Any) -> Any:
+    """Of the modulus."""
+    return weight * (g.real * g.real + g.imag * g.imag) if form_of(g).type.is_complex else weight * g * g
+
+
 def _rate_at(rate: Rate, step: int) -> Any:
     return _weak(capture.call(rate, step) if callable(rate) else rate)
 
 
 def _zeros(params: Any) -> Any:
     def zero(p: Any) -> Any:
-        return cast_like(np.zeros_like(p), p) if form_of(p).type.is_float else None
+        return cast_like(np.zeros_like(p), p) if form_of(p).type.is_inexact else None
 
-    if not any(form_of(p).type.is_float for p in tree.leaves(params)):
+    if not any(form_of(p).type.is_inexact for p in tree.leaves(params)):
         raise TypeError("the parameters hold no float: pass 3.0, not 3, and see gf.tree.register for a class")
     return tree.map(zero, params)
 
@@ -347,7 +352,7 @@ def _map(function: Callable[..., Any], first: Tree, *rest: Any) -> Tree:
     """`tree.map` that keeps the first tree's types, and broadcasts nothing."""
 
     def apply(leaf: Any, *others: Any) -> Any:
-        if not form_of(leaf).type.is_float:
+        if not form_of(leaf).type.is_inexact:
             raise TypeError(f"a parameter or gradient is {form_of(leaf).type}, not a float: pass 3.0, not 3")
         for other in others:
             ours, theirs = extents_of(leaf), extents_of(other)

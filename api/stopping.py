@@ -57,7 +57,7 @@ def _stop_gradient(x: Any) -> Any:
 
 
 def _stopped(value: Value) -> Value:
-    return current().apply("stop_gradient", value) if value.type.is_float else value
+    return current().apply("stop_gradient", value) if value.type.is_inexact else value
 
 
 def _require_nothing_hidden(form: Form) -> None:
@@ -78,7 +78,7 @@ def _holds_varying_float(holder: Any) -> bool:
         seen.add(id(x))
         if not isinstance(x, StandIn):
             waiting += gc.get_referents(x)
-        elif not isinstance(x, Traced) or (x.ir_type.is_float and not x.is_constant):
+        elif not isinstance(x, Traced) or (x.ir_type.is_inexact and not x.is_constant):
             return True
     return False
 
@@ -95,5 +95,5 @@ def _relu(x: Any) -> Any:
     value, trace = value_of(x), current()
     if value.type.dtype == BOOL:
         return wrap(trace.cast(value, INT64))
-    result = trace.apply("relu", value) if value.type.is_float else trace.apply("maximum", value, 0)
+    result = trace.apply("relu", value) if value.type.is_inexact else trace.apply("maximum", value, 0)
     return wrap(result, x.kind if type(x) is Traced else None)

@@ -144,7 +144,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The float leaves as one vector, and the function that makes such a vector a tree again."""
     form, own = flattened(tree)
     forms = trees.leaf_forms(form)
-    floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
+    floats = [k for k, leaf in enumerate(forms) if leaf.type.is_inexact]
     if not all(forms[k].type.is_static for k in floats):
         message = "ravel needs leaves whose lengths are known while tracing"
         raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "join them with np.concatenate")
@@ -156,7 +156,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     )
     for k, start, stop in zip(floats, ends, ends[1:]):
         vector[start:stop] = np.reshape(own[k], -1)
-    kept = [None if leaf.type.is_float else x for x, leaf in zip(own, forms)]
+    kept = [None if leaf.type.is_inexact else x for x, leaf in zip(own, forms)]
 
     def unravel(vector: Any) -> Any:
         if np.shape(vector) != (ends[-1],):
@@ -165,6 +165,7 @@ def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
         for k, start, stop in zip(floats, ends, ends[1:]):
             (dtype, shape), kind = forms[k].type, forms[k].kind
             part = np.reshape(vector[start:stop], shape)
+            part = part if dtype.kind == "c" else part.real
             parts[k] = (
                 wrap(value_of(part, dtype), kind)
                 if isinstance(part, Traced)

@@ -13,7 +13,7 @@ from .base.forms import Form, Items, Kind, Leaf, Static
 from .base.types import Extent, Length, Type
 from .ir.program import Value
 from .tracing.capture.state.snapshots import Moment
-from .tracing.core.operands import as_array, extents_of, value_of
+from .tracing.core.operands import as_array, extents_of, pairs_of
 from .tracing.core.sizes import require_equal
 from .tracing.core.trace import current, here, refusal
 from .tracing.core.traced import stand_ins
@@ -89,7 +89,7 @@ class Vmap(Transformed):
         if what := before.changed():
             message = f"every example changes {what} from outside the call"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "return the new value instead", call.returned_at)
-        batches = [_move(value_of(arguments.leaves[k]), axis, 0) for k, axis in mapped.items()]
+        batches = [_move(pairs_of(arguments.leaves[k]), axis, 0) for k, axis in mapped.items()]
         for k, x in enumerate(batches):
             require_equal(size, x.type.shape[0], partial(_sizes_differ, here()))
             batches[k] = current().broadcast(x, (size, *x.type.shape[1:]))
@@ -124,7 +124,9 @@ def _sizes_differ(at: Location, *sizes: int) -> Exception:
 
 
 def _is_numbers(x: Any) -> bool:
-    return type(x) is list and all(isinstance(item, int | float | np.number | np.bool_) for item in x)
+    return type(x) is list and all(
+        isinstance(item, int | float | complex | np.number | np.bool_) for item in x
+    )
 
 
 def _as_batch(x: Any) -> Any:

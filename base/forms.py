@@ -20,7 +20,7 @@ from .types import Array, Length, Type
 class Kind(Enum):
     ARRAY = auto()  # an ndarray, of rank 0 too
     SCALAR = auto()  # a NumPy scalar
-    PYTHON = auto()  # a float, int or bool, held as f64, i64 or bool
+    PYTHON = auto()  # a float, complex, int or bool, held as f64, c128, i64 or bool
 
 
 def ceiling(size: int) -> int:
@@ -53,7 +53,7 @@ class Static:
         value = self.value
         if type(value) in (str, bytes, int):
             return type(value), value
-        if type(value) is float or issubclass(type(value), np.number):
+        if type(value) in (float, complex) or issubclass(type(value), np.number):
             return type(value), np.asarray(value).dtype.str, np.asarray(value).tobytes()  # with a time's unit
         if type(value) is MethodType:  # a new object each time it is looked up
             return id(value.__self__), id(value.__func__)
@@ -110,7 +110,11 @@ def context_key(context: Hashable) -> Hashable:
     """Contexts match by ==, except that 1, 1.0 and True would each give another program."""
     if isinstance(context, tuple):
         return type(context), tuple(map(context_key, context))
-    return Static(context) if isinstance(context, int | float | np.number) else (type(context), context)
+    return (
+        Static(context)
+        if isinstance(context, int | float | complex | np.number)
+        else (type(context), context)
+    )
 
 
 Form: TypeAlias = Leaf | Static | Items | Entries | Fields | Registered

@@ -19,7 +19,8 @@ BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
+COMPLEX128: DType = np.dtype(np.complex128)
+DTYPES = frozenset([np.dtype(kind + size) for kind in "iu" for size in "1248"] + [*map(np.dtype, "?fdFD")])
 
 MAX_RANK = 64  # as in NumPy
 
@@ -79,6 +80,20 @@ class Type(NamedTuple):
         return self.dtype.kind == "f"
 
     @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it can have a derivative."""
+        return self.dtype.kind in "fc"
+
+    @property
+    def paired(self) -> Type:
+        """See Note [Pairs]."""
+        return Type(real_dtype(self.dtype), (*self.shape, 2)) if self.is_complex else self
+
+    @property
     def is_growing(self) -> bool:
         return self.shape[:1] == (GROWING,)
 
@@ -86,6 +101,26 @@ class Type(NamedTuple):
         name = "bool" if self.dtype.kind == "b" else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
         extents = ", ".join("..." if extent == GROWING else str(extent) for extent in self.shape)
         return f"{name}[{extents}]" if self.shape else name
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return np.dtype(dtype.char.upper()) if dtype.kind == "f" else dtype
+
+
+def as_pairs(x: Any) -> Any:
+    """Complex numbers as pairs, and any others as they are. See Note [Pairs]."""
+    if not np.iscomplexobj(x):
+        return x
+    array = np.asarray(x, np.result_type(x).newbyteorder("="))
+    return array[..., None].view(real_dtype(array.dtype))
+
+
+def as_complex(pairs: Any) -> Array:
+    return np.ascontiguousarray(pairs).view(complex_dtype(pairs.dtype))[..., 0]
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base.types import BOOL, Array, DType, Type
+from ..base.types import BOOL, Array, DType, Type, real_dtype
 from . import special
 from .program import Block, Op, require
 
@@ -69,6 +69,13 @@ PRIMITIVES: dict[str, Primitive] = {
     # True, until a pass differentiates the operand: Note [Constant entries]
     "undifferentiated": Primitive(lambda x: np.ones(np.shape(x), BOOL), 1, "f", BOOL, cost=0),
 }
+_ON_COMPLEX = """
+    add subtract multiply divide power negative absolute sign rint maximum minimum stop_gradient surrogate
+    equal not_equal less less_equal sqrt exp expm1 log log1p log2 log10
+    sin cos tan sinh cosh tanh arcsin arccos arcsinh arccosh arctanh
+"""
+for _name in _ON_COMPLEX.split():
+    PRIMITIVES[_name] = PRIMITIVES[_name]._replace(kinds=PRIMITIVES[_name].kinds + "c")
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,8 @@ class Elementwise(Op):
         primitive, first = PRIMITIVES[self.name], operands[0]
         fits = len(operands) == primitive.arity == operands.count(first) and not first.is_growing
         require(fits and first.dtype.kind in primitive.kinds, self, *operands)
+        if self.name == "absolute":
+            return (Type(real_dtype(first.dtype), first.shape),)
         return (first if primitive.result is None else Type(primitive.result, first.shape),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:

@@ -1,4 +1,4 @@
-"""Factorisations and solvers. They take float64, in which NumPy too does all of its linear algebra.
+"""Factorisations and solvers. They take float64 or complex128, in which NumPy too does its linear algebra.
 
 An op that can fail gives a flag as its last result, for a Check to raise on; its other results are then NaN.
 """
@@ -11,7 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from ..base.types import FLAG, FLOAT64, Array, DType, Extent, Length, Shape, Type
+from ..base.types import (
+    COMPLEX128,
+    FLAG,
+    FLOAT64,
+    Array,
+    DType,
+    Extent,
+    Length,
+    Shape,
+    Type,
+    as_complex,
+    as_pairs,
+)
 from .ops import CoreOp
 from .program import require
 
@@ -23,8 +35,11 @@ class MatrixOp(CoreOp):
         return (2,)
 
     def infer_core(self, *operands: Type) -> tuple[Type, ...]:
-        require(all(x.dtype == FLOAT64 for x in operands), self, *operands)
-        return self.result_types(*(x.shape for x in operands))
+        dtype = operands[0].dtype
+        require(dtype in (FLOAT64, COMPLEX128), self, *operands)
+        require(all(x.dtype == (dtype if x.rank else FLOAT64) for x in operands), self, *operands)
+        results = self.result_types(*(x.shape for x in operands))
+        return tuple(Type(dtype, y.shape) if y.dtype is _LIKE else y for y in results)
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         raise NotImplementedError
@@ -44,7 +59,7 @@ class MatrixOp(CoreOp):
         try:
             return *function(*operands), failed
         except np.linalg.LinAlgError:
-            results = [np.full(type.shape, np.nan) for type in types[:-1]]
+            results = [np.full(type.shape, np.nan, type.dtype) for type in types[:-1]]
         for index in np.ndindex(failed.shape):
             try:
                 for result, part in zip(results, function(*(x[index] for x in operands))):
@@ -59,6 +74,13 @@ def is_wide(rows: Extent, columns: Extent) -> bool:
     return type(rows) is not Length and (type(columns) is Length or rows < columns)
 
 
+_LIKE = np.dtype(object)  # stands for the dtype of the operands
+
+
+def _like(*shape: Extent) -> Type:
+    return Type(_LIKE, shape)
+
+
 def _real(*shape: Extent) -> Type:
     return Type(FLOAT64, shape)
 
@@ -70,7 +92,7 @@ class Solve(MatrixOp):
         return (2, 2)
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
-        return _real(self.order(*shapes), shapes[1][1]), FLAG
+        return _like(self.order(*shapes), shapes[1][1]), FLAG
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return self.attempt(lambda a, b: [np.linalg.solve(a, b)], *operands)
@@ -87,7 +109,7 @@ class TriangularSolve(MatrixOp):
         return (2, 2)
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
-        return (_real(self.order(*shapes), shapes[1][1]),)
+        return (_like(self.order(*shapes), shapes[1][1]),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         a, x = operands[0], np.array(operands[1], order="C")
@@ -107,7 +129,7 @@ class Inverse(MatrixOp):
     """a -> (its inverse, singular)."""
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
-        return _real(self.order(*shapes), self.order(*shapes)), FLAG
+        return _like(self.order(*shapes), self.order(*shapes)), FLAG
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return self.attempt(lambda a: [np.linalg.inv(a)], *operands)
@@ -118,7 +140,7 @@ class Det(MatrixOp):
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         self.order(*shapes)
-        return (_real(),)
+        return (_like(),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return (np.linalg.det(operands[0]),)
@@ -129,7 +151,7 @@ class LogDet(MatrixOp):
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         self.order(*shapes)
-        return _real(), _real()
+        return _like(), _real()
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return np.linalg.slogdet(operands[0])
@@ -139,7 +161,7 @@ class Cholesky(MatrixOp):
     """a -> (lower, indefinite), where lower @ lower.T == a. Reads the lower triangle."""
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
-        return _real(self.order(*shapes), self.order(*shapes)), FLAG
+        return _like(self.order(*shapes), self.order(*shapes)), FLAG
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return self.attempt(lambda a: [np.linalg.cholesky(a)], *operands)
@@ -155,12 +177,31 @@ class Eigh(MatrixOp):
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         n = self.order(*shapes)
-        return (_real(n), _real(n, n), FLAG) if self.vectors else (_real(n), FLAG)
+        return (_real(n), _like(n, n), FLAG) if self.vectors else (_real(n), FLAG)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         def decompose(a: Array) -> Sequence[Array]:
             triangle: Any = "L" if self.lower else "U"
             return np.linalg.eigh(a, triangle) if self.vectors else [np.linalg.eigvalsh(a, triangle)]
+
+        return self.attempt(decompose, *operands)
+
+
+@dataclass(frozen=True)
+class Eig(MatrixOp):
+    """a -> (eigenvalues, eigenvectors in columns if `vectors`, failed), complex even if a is real."""
+
+    vectors: bool
+    precision: DType = FLOAT64  # as in Eigh
+
+    def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
+        n = self.order(*shapes)
+        return Type(COMPLEX128, (n,)), *[Type(COMPLEX128, (n, n))] * self.vectors, FLAG
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        def decompose(a: Array) -> Sequence[Array]:
+            results = np.linalg.eig(a) if self.vectors else [np.linalg.eigvals(a)]
+            return [x.astype(COMPLEX128) for x in results]
 
         return self.attempt(decompose, *operands)
 
@@ -179,7 +220,7 @@ class Svd(MatrixOp):
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         ((m, n),) = shapes
         k = m if is_wide(m, n) else n
-        u, vh = (_real(m, m), _real(n, n)) if self.full else (_real(m, k), _real(k, n))
+        u, vh = (_like(m, m), _like(n, n)) if self.full else (_like(m, k), _like(k, n))
         return (u, _real(k), vh, FLAG) if self.vectors else (_real(k), FLAG)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
@@ -203,7 +244,7 @@ class Qr(MatrixOp):
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         ((m, n),) = shapes
         k = m if self.full or is_wide(m, n) else n
-        return _real(m, k), _real(k, n)
+        return _like(m, k), _like(k, n)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return np.linalg.qr(operands[0], "complete" if self.full else "reduced")
@@ -221,7 +262,7 @@ class Known(MatrixOp):
 
     def result_types(self, *shapes: Shape) -> tuple[Type, ...]:
         require(shapes[0] == shapes[1][::-1], self, *shapes)
-        return (_real(*shapes[0]),)
+        return (_like(*shapes[0]),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
         return (np.array(operands[0]),)
@@ -239,3 +280,27 @@ class PseudoInverse(Known):
 
     def core_ranks(self) -> tuple[int, ...]:
         return (2, 2, 0)
+
+
+@dataclass(frozen=True)
+class OnPairs(CoreOp):
+    """An op with pairs for its complex operands and results. See Note [Pairs]."""
+
+    op: MatrixOp
+    are_complex: tuple[bool, ...]  # of the operands
+
+    def unpaired(self, operands: Sequence[Type]) -> list[Type]:
+        return [Type(COMPLEX128, x.shape[:-1]) if flag else x for x, flag in zip(operands, self.are_complex)]
+
+    def core_ranks(self) -> tuple[int, ...]:
+        return tuple(rank + flag for rank, flag in zip(self.op.core_ranks(), self.are_complex))
+
+    def infer_core(self, *operands: Type) -> tuple[Type, ...]:
+        return tuple(y.paired for y in self.op.infer_core(*self.unpaired(operands)))
+
+    def evaluate(self, *operands: Array) -> Sequence[Any]:
+        arrays = (as_complex(x) if flag else x for x, flag in zip(operands, self.are_complex))
+        return list(map(as_pairs, self.op.evaluate(*arrays)))
+
+    def __str__(self) -> str:
+        return f"complex {self.op}"

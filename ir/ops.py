@@ -36,7 +36,8 @@ ENDLESS = 2**63 - 1  # the count of a loop that only its flag stops
 def identity(combine: str, dtype: DType) -> Any:
     """The number that `combine` ignores."""
     if combine in ("maximum", "minimum"):
-        low, high = (-np.inf, np.inf) if dtype.kind == "f" else limits(dtype)
+        top = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
+        low, high = (-top, top) if dtype.kind in "fc" else limits(dtype)
         return dtype.type(low if combine == "maximum" else high)
     return ~dtype.type(0) if combine == "bitwise_and" else dtype.type(combine == "multiply")
 
@@ -147,6 +148,7 @@ class Write(Op):
         require(update == Type(base.dtype, self.window.shape), self, base, update)
         if self.combine:
             _require_combiner(self, self.combine, base)
+            require(self.combine == "add" or not base.is_complex, self, base)
         return (base,)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:

@@ -40,8 +40,10 @@ class Const:
         if array.ndim and array.size <= 1:
             array = array.reshape(()) if array.size else np.zeros((), type.dtype)
         elif array.ndim:
-            bits = array.reshape(-1).view(f"u{array.itemsize}")  # bits tell 0.0 from -0.0 and match NaNs
-            if bits[0] == bits[-1] and (bits == bits[0]).all():
+            bits = array.reshape(-1, 1).view(
+                f"u{min(array.itemsize, 8)}"
+            )  # they tell 0.0 from -0.0, and match NaNs
+            if (bits[0] == bits[-1]).all() and (bits == bits[0]).all():
                 array = np.array(array.reshape(-1)[0])
         array.flags.writeable = False
         self.type = type
@@ -144,6 +146,11 @@ class Stmt:
     def has_effect(self) -> bool:
         return self.op.has_effect or any(region.has_effect for region in self.regions)
 
+    @property
+    def has_complex(self) -> bool:
+        is_own = any(x.type.dtype.kind == "c" for x in self.operands + self.results)
+        return is_own or any(region.has_complex for region in self.regions)
+
     def map_regions(self, change: Callable[[Block], Block]) -> Stmt:
         return replace(self, regions=tuple(map(change, self.regions))) if self.regions else self
 
@@ -189,6 +196,11 @@ class Block:
     @cached_property
     def has_effect(self) -> bool:
         return any(stmt.has_effect for stmt in self.stmts)
+
+    @cached_property
+    def has_complex(self) -> bool:
+        is_own = any(x.type.is_complex for x in self.params + self.results)
+        return is_own or any(stmt.has_complex for stmt in self.stmts)
 
     @cached_property
     def last_uses(self) -> tuple[tuple[Var, ...], ...]:

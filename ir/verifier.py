@@ -17,7 +17,9 @@ def verify(function: Block) -> Block:
         for var in variables:
             require(var not in defined, var, "is defined twice")
             require(
-                var.type.dtype in DTYPES and min(map(most, var.type.shape[1:]), default=0) >= 0,
+                var.type.dtype in DTYPES
+                and not var.type.is_complex
+                and min(map(most, var.type.shape[1:]), default=0) >= 0,
                 "bad type",
                 var,
             )

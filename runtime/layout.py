@@ -86,6 +86,7 @@ def _python_facts() -> Iterator[bool]:
     yield list.__basicsize__ == LIST_ITEMS + 16 and 3 <= word_at(id(items) + LIST_ITEMS + 8) <= 8  # capacity
     yield word_at(word_at(id(items) + LIST_ITEMS) + 8) == id(...)
     yield ctypes.c_double.from_address(id(number) + PAYLOAD).value == number
+    yield ctypes.string_at(id(pair := complex(number, 1)) + PAYLOAD, 16) == np.array(pair).tobytes()
 
 
 def _numpy_facts() -> Iterator[bool]:

@@ -13,19 +13,21 @@ import numpy as np
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..base.forms import Form, Interface, Items, Kind, Leaf, Static, least
-from ..base.types import Array, Length, most
+from ..base.types import Array, Length, as_pairs, most
 from ..ir.builder import Builder
+from ..ir.complex.ops import paired, unpaired
+from ..ir.complex.splitting import split
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
 from .capture.state.snapshots import reachable
 from .core.decisions import Decision, Restart
 from .core.known import require_small_sizes
-from .core.operands import extents_of, value_of
+from .core.operands import extents_of, pairs_of, value_of
 from .core.sizes import require_no_expectation
 from .core.storage import Cell, Layout, View, undo
 from .core.trace import Scope, Trace, current, here, refusal, thread
-from .core.traced import TracedArray, cannot_write, wrap
+from .core.traced import TracedArray, cannot_write, wrap, wrap_as
 from .core.trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
 
 MAX_WASTED = 50_000  # statements in the traces that were given up
@@ -82,14 +84,14 @@ class TracedCall:
 
     def operands(self) -> list[Value]:
         """What to pass for the block's parameters to repeat the call as it was made."""
-        return [*map(value_of, self.varied), *self.captures]
+        return [*map(pairs_of, self.varied), *self.captures]
 
     def finish(self, results: Sequence[Value]) -> Any:
         """Given values for the block's results, write to the caller's arrays and return the Python result."""
         leaves = leaf_forms(self.result)
         for array, value in zip(self.written, results[len(leaves) :], strict=True):
-            array.write(value)
-        return unflatten(self.result, (wrap(value, leaf.kind) for value, leaf in zip(results, leaves)))
+            array.write(unpaired(current(), value, array.ir_type))
+        return unflatten(self.result, map(wrap_as, results, leaves))
 
 
 def trace_call(
@@ -154,10 +156,18 @@ def _trace_call(
     written = copied + [TracedArray(Kind.ARRAY, cell) for cell in shared]
     inner = Block(tuple(params), tuple(scope.stmts), tuple(results))
     _require_uncaptured(copied, function, arguments, inner.captures, at)
-    closed = inner.closed()
+    closed, captures = closed_over(inner)
     trace.at = here()
     sources = [arguments.leaves[k] for k in varied]
-    return TracedCall(closed, sources, closed.params[len(params) :], result, written, changed, at)
+    return TracedCall(closed, sources, captures, result, written, changed, at)
+
+
+def closed_over(block: Block) -> tuple[Block, tuple[Var, ...]]:
+    """The block as a function in real arithmetic, and what to pass for its captures. See Note [Pairs]."""
+    closed, trace = block.closed(), current()
+    own = [Var(x.type.paired) if x.type.is_complex else x for x in block.params]
+    captures: Any = tuple(paired(trace, x) for x in closed.params[len(own) :])
+    return split(closed, [*own, *captures]), captures
 
 
 def _lay_out(cell: Cell, x: Any, axis: int) -> None:
@@ -318,13 +328,13 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     kept = [k for k in range(len(params)) if k not in pinned]
     block = call.block
     if pinned:
-        builder = Builder()
+        builder, types = Builder(), block.param_types
 
         def specialised(*rest: Value) -> list[Value]:
-            given = dict(zip(kept, rest)) | {k: Const(params[k].type, x.value) for k, x in pinned.items()}
+            given = dict(zip(kept, rest)) | {k: Const(types[k], as_pairs(x.value)) for k, x in pinned.items()}
             return builder.inline(call.block, [given[k] for k in range(len(params))])
 
-        block = builder.block([params[k].type for k in kept], specialised)
+        block = builder.block([types[k] for k in kept], specialised)
     replaced = iter([pinned.get(k, leaf) for k, leaf in enumerate(forms)])
     tops = [
         map_tips(f, lambda tip: next(replaced) if isinstance(tip, Leaf) else tip) for f in arguments.forms

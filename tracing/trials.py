@@ -105,7 +105,7 @@ class _Examples(Frame):
         if array is not None and (axis is None or array.shape[axis]):
             return np.asarray(array if axis is None else np.take(array, 0, axis), var.type.dtype)
         self.are_real = False
-        return np.array(self.look(Const(var.type, self.fill if var.type.is_float else 0)))
+        return np.array(self.look(Const(var.type, self.fill if var.type.is_inexact else 0)))
 
     def _run(self, stmt: Stmt) -> Sequence[Array]:
         if isinstance(stmt.op, Loop) and (number_in(stmt.operands[0]) or np.inf) > _MOST_TRIPS:

@@ -19,12 +19,12 @@ from ..tracing import capture
 from ..tracing.capture.state.session import session
 from ..tracing.capture.state.snapshots import Moment
 from ..tracing.core import boundaries
-from ..tracing.core.operands import value_of
+from ..tracing.core.operands import pairs_of
 from ..tracing.core.registry import name_of
 from ..tracing.core.trace import current, here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, TracedArray, stand_ins
 from ..tracing.core.trees import leaf_forms
-from ..tracing.functions import Arguments, TracedCall, trace_call
+from ..tracing.functions import Arguments, TracedCall, closed_over, trace_call
 from ..transformed import pickling
 from ..transformed.living import forget_all
 from ..transformed.signatures import Spelling, true_signature
@@ -143,7 +143,7 @@ class Custom:
             varied = {
                 k: leaf
                 for k, (x, leaf) in enumerate(zip(arguments.leaves, arguments.leaf_forms))
-                if leaf.type.is_float and _is_data(x)
+                if leaf.type.is_inexact and _is_data(x)
             }
             call = trace_call(functools.partial(self._watched_body, views, spelling), arguments, varied)
         if call.written:
@@ -154,7 +154,7 @@ class Custom:
             hint = "return a fixed shape or that of an argument, and cut it after the call"
             raise refusal(ErrorCode.DYNAMIC_SHAPE, message, hint, call.returned_at)
         site = CallSite.of(self._function, rules, arguments, list(varied), call, at)
-        operands = [*(value_of(arguments.leaves[k]) for k in site.passed), *call.captures]
+        operands = [*(pairs_of(arguments.leaves[k]) for k in site.passed), *call.captures]
         # A rule may call this very function, so normally it is traced only when a derivative needs it.
         reads_traced = call.captures or site.moment.holds_traced or rules.capture_traced_values()
         if reads_traced and not boundaries.is_inside(rules):
@@ -202,7 +202,9 @@ class Custom:
         session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
         body: Block = trace.block([leaf.type for leaf in varied.values()], lambda *xs: trace.emit(op, *xs))
-        return TracedCall(body, [arguments.leaves[k] for k in varied], (), form, [], [], self._at)
+        return TracedCall(
+            closed_over(body)[0], [arguments.leaves[k] for k in varied], (), form, [], [], self._at
+        )
 
     def _require_unchanged(self, moment: Moment, at: Location) -> None:
         if what := moment.changed():
@@ -218,4 +220,4 @@ def _forget_derivatives() -> None:
 
 def _is_data(x: Any) -> bool:
     """Whether a leaf is passed at run time. A Python number written in the program stays one."""
-    return type(x) not in (int, float, bool)
+    return type(x) not in (int, float, complex, bool)

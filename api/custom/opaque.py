@@ -60,7 +60,7 @@ class Opaque:
         if array.shape != leaf.type.shape or not np.can_cast(array.dtype, leaf.type.dtype, self.casting):
             raise self.broken(f"{array.dtype} of shape {array.shape} in place of {leaf.type}")
         cast = np.asarray(array, leaf.type.dtype, order="C")
-        if not (leaf.type.is_float or cast.dtype == array.dtype or np.array_equal(cast, array)):
+        if not (leaf.type.is_inexact or cast.dtype == array.dtype or np.array_equal(cast, array)):
             raise self.broken(f"an integer that does not fit {leaf.type}")
         return cast
 

@@ -14,6 +14,7 @@ from ..base.forms import Form, Items, Kind, Leaf, Missing
 from ..base.guards import look_up
 from ..base.types import Type
 from ..ir.calls import Call
+from ..ir.complex.ops import paired
 from ..ir.program import Block, Const, Value, Var
 from ..tracing import capture
 from ..tracing.capture.state.session import session
@@ -23,7 +24,7 @@ from ..tracing.core.operands import fits, value_of
 from ..tracing.core.registry import name_of
 from ..tracing.core.sizes import matched
 from ..tracing.core.trace import current, refusal
-from ..tracing.core.traced import Traced, is_python_number, stand_ins, wrap
+from ..tracing.core.traced import Traced, is_python_number, stand_ins, wrap, wrap_as
 from ..tracing.core.trees import leaf_forms, leaf_of, unflatten
 from ..tracing.functions import Arguments, TracedCall, trace_call
 from ..transformed.differentiating import per_float
@@ -104,7 +105,7 @@ class CallSite:
     @property
     def operand_types(self) -> list[Type]:
         forms = self.arguments.leaf_forms
-        return [*(forms[k].type for k in self.passed), *self.captured, *self.for_rules]
+        return [*(forms[k].type.paired for k in self.passed), *self.captured, *self.for_rules]
 
     @property
     def name(self) -> str:
@@ -186,7 +187,7 @@ class CallSite:
         self.traced[which] = _as_derived(simplify(rule))
 
     def _trace(self, which: str) -> TracedCall:
-        results, position = [leaf.type for leaf in leaf_forms(self.result)], current().at
+        results, position = [leaf.type.paired for leaf in leaf_forms(self.result)], current().at
         seeds = self.operand_types if which == "pushforward" else results
         forms = [Leaf(Kind.SCALAR, type) for type in (*self.operand_types, *results, *seeds)]
         blanks = Arguments(tuple(forms), (), [None] * len(forms))
@@ -211,15 +212,15 @@ class CallSite:
         rule, forms, outputs = getattr(self.rules, which), self.arguments.leaf_forms, leaf_forms(self.result)
         count, at = len(self.operand_types), _line_of(rule, self.at)
         results, seeds = values[count : count + len(outputs)], values[count + len(outputs) :]
-        leaves = {k: wrap(value, forms[k].kind) for k, value in zip(self.passed, values)}
+        leaves = {k: wrap_as(value, forms[k]) for k, value in zip(self.passed, values)}
         args, kwargs = self.arguments.rebuild([leaves.get(k, x) for k, x in enumerate(self.arguments.leaves)])
         if _wants_result(rule):
-            kwargs["result"] = unflatten(self.result, (wrap(y, x.kind) for y, x in zip(results, outputs)))
+            kwargs["result"] = unflatten(self.result, map(wrap_as, results, outputs))
         whole = Items(tuple, self.arguments.forms[: len(args)])
         if which == "pushforward":
             tangents = dict(zip(self.passed, seeds))
             args += _derivative_tree(
-                whole, [tangents.get(k) or Const(x.type, 0) for k, x in enumerate(forms)]
+                whole, [tangents.get(k) or Const(x.type.paired, 0) for k, x in enumerate(forms)]
             )
         else:
             args += (_derivative_tree(self.result, seeds),)
@@ -272,10 +273,11 @@ class CallSite:
         values: list[Value] = []
         for part, leaf in ((parts[k], leaves[k]) for k in numbers):
             found = leaf_of(part)
-            if found is None or not leaf.type.is_float:
+            if found is None or not leaf.type.is_inexact:
                 values.append(Const(leaf.type, 0))
                 continue
-            weak = is_python_number(part) or (leaf.kind is Kind.PYTHON and found.type.is_float)
+            weak = is_python_number(part) or (leaf.kind is Kind.PYTHON and found.type.is_inexact)
+            weak &= leaf.type.is_complex or not found.type.is_complex
             if not fits(found.type.shape, leaf.type.shape) or (
                 found.type.dtype != leaf.type.dtype and not weak
             ):
@@ -283,7 +285,7 @@ class CallSite:
             values.append(
                 matched(f"the {which} of {self.name}", value_of(part, leaf.type.dtype), leaf.type.shape)
             )
-        return values
+        return [paired(current(), value) for value in values]
 
     def _template(self, which: str) -> str:
         forms, keywords, _ = self.arguments
@@ -325,7 +327,7 @@ def _fits(form: Form, tree: Any) -> bool:
 def _derivative_tree(form: Form, values: Sequence[Value]) -> Any:
     """Given a value for every leaf, those of integers included."""
     floats = (value for value in values if value.type.is_float)
-    return per_float(form, lambda leaf: wrap(next(floats), leaf.kind))
+    return per_float(form, lambda leaf: wrap_as(next(floats), leaf))
 
 
 def _wants_result(rule: Callable[..., Any]) -> bool:

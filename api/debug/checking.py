@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from .. import tree
 from ..base.errors import ErrorCode, Location
 from ..base.forms import Leaf
 from ..base.once import cached_property
+from ..base.types import as_pairs
 from ..grad import Grad
 from ..ir.ops import Loop
 from ..ir.program import Const
@@ -24,6 +26,7 @@ from ..tracing.core.traced import plain
 from ..tracing.core.trees import leaf_forms, parts_of
 from ..tracing.functions import Arguments, Program, trace_program
 from ..transformed import require_function
+from ..values import cast_like
 from .paths import parting
 
 MultiIndex: TypeAlias = tuple[int, ...]
@@ -65,6 +68,7 @@ def grad_check(
     The step is `eps`, by default 1e-6, and `tolerance` is by default 1e-5. With float32 among the arguments
     or results both default to 1e-2. An entry above 1 that fails with the default step is tried again with
     a step in proportion to it, as rounding may have swallowed the first.
+    A complex number counts as two floats.
 
     Where a branch, a trip count or a kink explains a difference, the report names its line.
     """
@@ -74,8 +78,11 @@ def grad_check(
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance must not be negative, and is {tolerance}")
     arguments = Arguments.of(args, {})
+    if any(leaf.type.is_complex for leaf in arguments.leaf_forms):
+        function = partial(_on_pairs, function, arguments._replace(leaves=[]))
+        arguments = Arguments.of(tree.map(as_pairs, args), {})
     forms = arguments.leaf_forms
-    floats = [k for k, leaf in enumerate(forms) if leaf.type.is_float]
+    floats = [k for k, leaf in enumerate(forms) if leaf.type.is_inexact]
     if not any(forms[k].type.size for k in floats):
         raise refusal(ErrorCode.NOT_DIFFERENTIABLE, "no argument holds a float to check", "pass 3.0, not 3")
     point = _Point(function, arguments)
@@ -105,13 +112,24 @@ def grad_check(
     return report
 
 
+def _on_pairs(function: Callable[..., Any], like: Arguments, /, *args: Any) -> Any:
+    """The function, with a last axis for the real and the imaginary part of each complex argument."""
+    leaves = [
+        cast_like(x[..., 0] + 1j * x[..., 1], plain(np.zeros(leaf.type.shape, leaf.type.dtype), leaf.kind))
+        if leaf.type.is_complex
+        else x
+        for x, leaf in zip(tree.leaves(args), like.leaf_forms)
+    ]
+    return capture.call(function, *like.rebuild(leaves)[0])
+
+
 class _Point:
     """The sum of a function's float outputs, near some arguments. Each call gets copies of them."""
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments) -> None:
         self.function, self.arguments, self.forms = function, arguments, arguments.leaf_forms
         forms = enumerate(arguments.forms)
-        floats = [k for k, form in forms if any(x.type.is_float for x in leaf_forms(form))]
+        floats = [k for k, form in forms if any(x.type.is_inexact for x in leaf_forms(form))]
         self._gradient = Grad[tuple(floats)](lambda *inputs: self._total(inputs))
 
     def gradients(self, arrays: list[Any]) -> list[Any]:
@@ -141,7 +159,7 @@ class _Point:
         loops = (stmt for stmt in self._program.block.walk() if isinstance(stmt.op, Loop))
         if not any(stmt.op == Loop(stoppable=True) or type(stmt.operands[0]) is not Const for stmt in loops):
             return ""
-        floats = [k for k, leaf in enumerate(self.forms) if leaf.type.is_float]
+        floats = [k for k, leaf in enumerate(self.forms) if leaf.type.is_inexact]
         high, _, low = points = [self.copies() for _ in range(3)]
         for k in floats:
             high[k] *= 1 + _WIDE
@@ -186,7 +204,9 @@ class _Point:
         return self.arguments.rebuild([plain(x, leaf.kind) for x, leaf in zip(arrays, self.forms)])[0]
 
     def _outputs(self, inputs: tuple[Any, ...]) -> list[Any]:
-        return [y for y in tree.leaves(capture.call(self.function, *inputs)) if _is_float(y)]
+        outputs = tree.leaves(capture.call(self.function, *inputs))
+        parts = ((y.real, y.imag) if np.iscomplexobj(y) else (y,) for y in outputs)
+        return [y for part in parts for y in part if _is_float(y)]
 
 
 def _is_float(y: Any) -> bool:

@@ -21,6 +21,7 @@ from ..tracing.core.decisions import EXPECT_NOTHING
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import refusal
 from ..tracing.core.traced import StandIn
+from ..tracing.core.trees import leaf_forms
 from ..tracing.functions import Arguments, trace_program
 from ..transforms.autodiff.reverse import pull_back
 from ..transforms.simplify import finalise, simplify
@@ -41,6 +42,7 @@ class PullbackPlan:
     pinned: dict[int, Static]
     guards: tuple[Guard, ...]
     is_library: bool
+    has_complex: bool  # which the function takes and gives as pairs
 
     def holds(self, values: Sequence[Any]) -> bool:
         if not (self.pinned or self.guards):
@@ -130,9 +132,19 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
         message = "a variable is used where a plain number is needed"
         raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "pass x.value")
     written = [params[number] for number in interface.written]
+    has_complex = any(
+        x.type.is_complex for form in (*interface.arguments, interface.result) for x in leaf_forms(form)
+    )
     fixes = {free[number]: x for number, x in pinned.items()}
     return PullbackPlan(
-        simplify(block), params, variables, written, fixes, interface.guards, is_library or callee is put
+        simplify(block),
+        params,
+        variables,
+        written,
+        fixes,
+        interface.guards,
+        is_library or callee is put,
+        has_complex,
     )
 
 

@@ -80,7 +80,7 @@ class _TapedArguments:
         for k, (x, value) in enumerate(zip(self.leaves, values)):
             if type(x) is Variable and np.may_share_memory(result._node.value, value):
                 take: Callable[[Any], Any] = partial(self._view_again, k, position)
-                if is_composite(self.callee):
+                if is_composite(self.callee) or result.dtype != x.dtype:  # as from `.real`
                     take = partial(_stale_view, self.callee)
                 elif result._node.value is value:  # as from `astype`, which must not be applied to positions
                     take = np.asarray
@@ -92,7 +92,7 @@ class _TapedArguments:
 
 
 def _stale_view(callee: Any, _: Any) -> Any:
-    message = f"{callee!r} returned a view, and its rules cannot describe a write to that memory"
+    message = f"{callee!r} returned a view, and a tape cannot follow a write to that memory"
     raise refusal(ErrorCode.SIDE_EFFECT, message, "take a .copy() of the view")
 
 
@@ -149,12 +149,12 @@ def _require_flat(callee: Any, result: Any) -> None:
     is_other = type(result) is np.ndarray and result.dtype.kind not in "biu"
     if callee in _REREADING or (is_other and callee not in _LIKE):
         message = f"{name_of(callee)} gives values of {result.dtype}, which a tape cannot follow"
-        hint = "compute with real floats; if no gradient should pass this way, call it on x.value"
+        hint = "compute with floats; if no gradient should pass this way, call it on x.value"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)
 
 
 def _is_float(x: Any) -> bool:
-    return type(x) is float or (type(x) not in (int, bool) and x.dtype.kind == "f")
+    return type(x) in (float, complex) or (type(x) not in (int, bool) and x.dtype.kind in "fc")
 
 
 def _has_gaps(values: Sequence[Any]) -> bool:
@@ -169,5 +169,5 @@ def _invoke(callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call on plain values. An ndarray's method or property is also a scalar's."""
     if getattr(callee, "__objclass__", None) is not np.ndarray:
         return callee(*args, **kwargs)
-    member = getattr(np.float64(args[0]) if type(args[0]) is float else args[0], callee.__name__)
+    member = getattr(np.array(args[0])[()] if type(args[0]) in (float, complex) else args[0], callee.__name__)
     return member(*args[1:], **kwargs) if callable(callee) else member

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..base.errors import Location
-from ..base.types import INT64, Type
+from ..base.types import INT64, Type, as_complex, as_pairs
 from ..ir.builder import Builder
 from ..ir.interpreter import interpret
 from ..ir.program import Const, Value
@@ -37,6 +37,9 @@ class TapeNode:
     def zeros(self) -> Any:
         return np.zeros(np.shape(self.value), np.result_type(self.value))
 
+    def unpaired(self, gradient: Any) -> Any:
+        return as_complex(gradient) if np.iscomplexobj(self.value) else gradient
+
     def gradient(self) -> Any:
         array = self.zeros() if self.adjoint is None else np.array(self.adjoint, order="C")
         return array if type(self.value) is np.ndarray else type(self.value)(array)
@@ -60,14 +63,18 @@ class CallStep:
             y = results[k]
             operands.append(y.zeros() if y.adjoint is None else y.adjoint)
             y.adjoint = None
-        for x, gradient in zip(self.sources, plan.pullback(operands)):
+        gradients = plan.pullback(list(map(as_pairs, operands)) if plan.has_complex else operands)
+        for x, gradient in zip(self.sources, gradients):
+            gradient = x.unpaired(gradient) if plan.has_complex else gradient
             x.adjoint = gradient if x.adjoint is None else x.adjoint + gradient
 
     def emit(self, b: Builder, names: dict[TapeNode, Value]) -> None:
         function, plan = self.plan.function, self.plan
         if self.at and plan.is_library:
             function = replace(function, stmts=tuple(replace(s, at=self.at) for s in function.stmts))
-        operands: list[Value] = [Const(x.type, self.values[k]) for x, k in zip(function.params, plan.params)]
+        operands: list[Value] = [
+            Const(x.type, as_pairs(self.values[k])) for x, k in zip(function.params, plan.params)
+        ]
         for number, source in zip(plan.variables, self.sources):
             operands[number] = names[source]
         names.update(zip(self.results, b.inline(function, operands)))
@@ -101,7 +108,9 @@ class IndexStep:
 
     def emit(self, b: Builder, names: dict[TapeNode, Value]) -> None:
         x = names[self.source]
-        positions = np.asarray(np.arange(x.type.size).reshape(x.type.shape)[self.key])
+        value = self.source.value
+        positions = np.asarray(np.arange(np.size(value)).reshape(np.shape(value))[self.key])
+        positions = 2 * positions[..., None] + [0, 1] if np.iscomplexobj(value) else positions
         window = Window(positions.shape, (Coordinate(indexed=True),))
         index = Const(Type(INT64, positions.shape), positions)
         names[self.result] = b.read(b.reshape(x, (x.type.size,)), window, index)
@@ -120,9 +129,9 @@ def differentiate_whole(steps: Sequence[TapeStep], inputs: Sequence[TapeNode], l
             step.emit(b, names)
         return [names[last]]
 
-    function = simplify(b.block([Const.of(x.value).type for x in inputs], body))
+    function = simplify(b.block([Const.of(x.value).type.paired for x in inputs], body))
     both, _ = inside_a_trace(lambda: pull_back(function, range(len(inputs)), [0]))
     run = debugger.get() or interpret
-    _, *gradients = run(finalise(both), [*(x.value for x in inputs), last.zeros() + 1])
+    _, *gradients = run(finalise(both), [*(as_pairs(x.value) for x in inputs), last.zeros() + 1])
     for node, gradient in zip(inputs, gradients):
-        node.adjoint = gradient
+        node.adjoint = node.unpaired(gradient)

@@ -53,7 +53,7 @@ class Tape:
         if any(isinstance(x, StandIn) for x in leaves):
             message = "tape.var takes plain values, and was given a variable or a traced value"
             raise refusal(ErrorCode.ESCAPED_VALUE, message, "pass x.value")
-        floats = [leaf.type.is_float for leaf in leaf_forms(form)]
+        floats = [leaf.type.is_inexact for leaf in leaf_forms(form)]
         if not any(floats):
             message = f"tape.var was given {type(value).__name__} with no float to differentiate"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, "pass 3.0, not 3")
@@ -83,6 +83,8 @@ class Tape:
             hint = "compute the result from tape.var(...) without going through .value"
             raise refusal(ErrorCode.NOT_DIFFERENTIABLE, message, hint)
         result._require_on(self)
+        if result.dtype.kind == "c":
+            raise refusal(ErrorCode.NOT_SCALAR, "backward needs a real result", "take .real or abs() of it")
         steps, last = self._recording(), result._current()
         self._steps = None
         last.adjoint = np.ones(result.shape, result.dtype)[()]

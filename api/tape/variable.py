@@ -81,7 +81,9 @@ class Variable(StandIn):
 
     @property
     def kind(self) -> Kind:
-        return {np.ndarray: Kind.ARRAY, float: Kind.PYTHON}.get(type(self._node.value), Kind.SCALAR)
+        return {np.ndarray: Kind.ARRAY, float: Kind.PYTHON, complex: Kind.PYTHON}.get(
+            type(self._node.value), Kind.SCALAR
+        )
 
     @property
     def _owner(self) -> Variable:

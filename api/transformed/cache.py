@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..base.forms import Contents, Interface, Static
 from ..base.guards import holds
+from ..base.once import cached_property
 from ..base.types import Array
 from ..ir.program import Block
 from ..tracing.core.assumptions import Assumptions
 from ..tracing.core.decisions import Decision
 from ..tracing.core.trace import here
+from ..tracing.core.trees import leaf_forms
 from .lengths import History
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
@@ -41,6 +43,10 @@ class Specialisation:
     assumptions: Assumptions
     decisions: set[Decision]
     run: Runner | None = None  # loaded on the first call
+
+    @cached_property
+    def takes_complex(self) -> bool:
+        return any(leaf.type.is_complex for form in self.interface.arguments for leaf in leaf_forms(form))
 
     @property
     def captured(self) -> list[Contents]:

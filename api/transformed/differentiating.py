@@ -12,7 +12,7 @@ from ..base.errors import ErrorCode, TransformError
 from ..base.forms import Form, Leaf, Static
 from ..ir.program import Block, Value
 from ..tracing.core.trace import current, refusal
-from ..tracing.core.traced import wrap
+from ..tracing.core.traced import wrap_as
 from ..tracing.core.trees import leaf_forms, map_tips, unflatten
 from ..tracing.functions import Arguments, TracedCall
 from .function import Transformed
@@ -97,7 +97,7 @@ def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Le
     varied = {
         k: leaf
         for k, leaf in enumerate(arguments.leaf_forms)
-        if owners[k] in positions and leaf.type.is_float
+        if owners[k] in positions and leaf.type.is_inexact
     }
     for position in set(positions).difference(owners[k] for k in varied):
         raise refusal(
@@ -121,7 +121,7 @@ def run_with_derivatives(call: TracedCall, block: Block, *seeds: Value) -> tuple
 def per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:
     """A tree of this form with `make(leaf)` for each float leaf, in order, and None for all else."""
     bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
-    return unflatten(bare, (make(leaf) if leaf.type.is_float else None for leaf in leaf_forms(form)))
+    return unflatten(bare, (make(leaf) if leaf.type.is_inexact else None for leaf in leaf_forms(form)))
 
 
 def gradient_trees(
@@ -129,7 +129,7 @@ def gradient_trees(
 ) -> tuple[Any, ...]:
     """For each position, a tree like that argument. The values are in the order of `float_leaves`."""
     rest = iter(values)
-    trees = {k: per_float(arguments.forms[k], lambda x: wrap(next(rest), x.kind)) for k in sorted(positions)}
+    trees = {k: per_float(arguments.forms[k], lambda x: wrap_as(next(rest), x)) for k in sorted(positions)}
     return tuple(trees[k] for k in positions)
 
 

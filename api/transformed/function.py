@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..base.errors import ErrorCode, Misjudged, TransformError
 from ..base.once import cached_property
-from ..base.types import Array
+from ..base.types import Array, as_complex, as_pairs
 from ..ir.interpreter import interpret
 from ..ir.printer import format_function
 from ..ir.program import Block
@@ -21,7 +21,7 @@ from ..tracing.core.assumptions import collecting
 from ..tracing.core.decisions import EXPECT_NOTHING, Generalise
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import escaped, here, refusal, thread
-from ..tracing.core.traced import StandIn, Traced, plain, stand_ins, unboxed
+from ..tracing.core.traced import StandIn, Traced, plain_as, stand_ins, unboxed
 from ..tracing.core.trees import Subclasses, leaf_forms, unflatten
 from ..tracing.functions import Arguments, trace_program
 from ..transforms.simplify import finalise
@@ -121,7 +121,8 @@ class Transformed(metaclass=_Indexable):
             require_assumed(specialisation.assumptions, arg)
         watched = debugger.get()
         try:
-            results = watched(specialisation.function, leaves) if watched else specialisation.run(leaves)
+            operands = list(map(as_pairs, leaves)) if specialisation.takes_complex else leaves
+            results = watched(specialisation.function, operands) if watched else specialisation.run(operands)
         except Misjudged as error:  # see Note [Expected lengths]
             with cache.lock:
                 decisions = cache.misjudged.setdefault(specialisation.key, set())
@@ -133,8 +134,8 @@ class Transformed(metaclass=_Indexable):
             return self._call(args, kwargs)
         forms = leaf_forms(interface.result)
         for position, contents in zip(interface.written, results[len(forms) :]):
-            leaves[position][...] = contents
-        return unflatten(interface.result, (plain(x, form.kind) for x, form in zip(results, forms)))
+            leaves[position][...] = as_complex(contents) if leaves[position].dtype.kind == "c" else contents
+        return unflatten(interface.result, map(plain_as, results, forms))
 
     def _call_on_stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Outside a trace, they are a tape's variables or have escaped."""

@@ -235,7 +235,8 @@ class Hidden:
 
 
 def _is_leaf(x: Any) -> bool:
-    return type(x) in (float, np.float64, np.float32) or issubclass(type(x), StandIn) or is_plain_array(x)
+    is_array = issubclass(type(x), StandIn) or is_plain_array(x)
+    return type(x) in (float, np.float64, np.float32) or (is_array and x.dtype.kind != "c")
 
 
 def trace_differentiated(

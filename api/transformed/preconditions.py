@@ -62,7 +62,7 @@ def _differ(a: Any, b: Any) -> bool:
 
 def _is_close(a: Any, b: Any) -> bool:
     dtype = np.result_type(b)
-    if dtype.kind != "f":
+    if dtype.kind not in "fc":
         return np.array_equal(a, b)
     scale = np.max(np.abs(b), where=np.isfinite(b), initial=0)
     return np.allclose(a, b, rtol=0, atol=16 * np.finfo(dtype).eps * scale, equal_nan=True)

@@ -43,7 +43,7 @@ from . import machine, steps
 
 StepOperand = int  # a number or an address, or the complement of a byte offset in the frame
 
-_PYTHON_CLASSES = {"f": float, "i": int, "b": bool}
+_PYTHON_CLASSES = {"f": float, "c": complex, "i": int, "b": bool}
 _TP_ALLOC = 47  # the number of that slot in the stable ABI
 _api = cache(python_api)
 
@@ -79,15 +79,13 @@ def _field_address(guard: Binding) -> int | None:
 @cache
 def _type_numbers(dtype: DType) -> int:
     """A bit for each C type that is this dtype under another name, as `long` and `long long` may be."""
-    return sum({1 << np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype})
+    return sum({1 << np.dtype(code).num for code in "?bBhHiIlLqQfdFD" if np.dtype(code) == dtype})
 
 
 @cache
-def _allocator(dtype: DType) -> int:
+def _allocator(cls: type) -> int:
     return int(
-        python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
-            dtype.type, _TP_ALLOC
-        )
+        python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(cls, _TP_ALLOC)
     )
 
 
@@ -166,7 +164,7 @@ class _Planner:
 
         words[machine.FINISH // WORD] = len(words) * WORD
         self.step(steps.run, self.executable.job, self.buffers[0])
-        for k, type in enumerate(kernel.results):
+        for k, type in enumerate(leaf.type for leaf in self.result_leaves()):
             if kernel.takes_slot(type):
                 slot, results[k] = results[k], self.new_array(self.spare, type)
                 self.step(steps.fill, results[k], slot, type.dtype.itemsize)
@@ -236,8 +234,8 @@ class _Planner:
             self.arrays[param] = x, leaf.type
         elif leaf.kind is Kind.SCALAR:
             self.step(steps.number, x, self.known(dtype.type), self.buffers[param])
-        elif dtype.kind == "f":
-            self.step(steps.number, x, id(float), self.buffers[param])
+        elif leaf.type.is_inexact:
+            self.step(steps.number, x, id(_PYTHON_CLASSES[dtype.kind]), self.buffers[param])
         else:
             self.step(
                 steps.integer, x, id(_PYTHON_CLASSES[dtype.kind]), self.buffers[param], self.rooms[param]
@@ -264,7 +262,7 @@ class _Planner:
         value, how = static.value, 0
         if type(value) in (str, bytes, int):
             how = steps.BY_EQUALITY
-        elif type(value) is float or (isinstance(value, np.number) and value.dtype in DTYPES):
+        elif type(value) in (float, complex) or (isinstance(value, np.number) and value.dtype in DTYPES):
             how = np.asarray(value).itemsize
         self.step(steps.same, x, self.known(value), how)
 
@@ -321,13 +319,23 @@ class _Planner:
         for k in range(len(written)):
             self.step(steps.apart, self.spans[k], len(arrays) - k - 1)
 
+    def result_leaves(self) -> list[Leaf]:
+        """Of the kernel's results, with its names for their lengths. It gives complex ones as pairs."""
+        kernel = self.executable.kernel
+        leaves = [
+            *_leaves(self.interface.result),
+            *(Leaf(Kind.ARRAY, self.arrays[k][1]) for k in self.interface.written),
+        ]
+        leaves += [Leaf(Kind.PYTHON, INDEX)] * kernel.found_lengths
+        pairs = zip(leaves, kernel.results, strict=True)
+        return [Leaf(x.kind, Type(x.type.dtype, type.shape[: x.type.rank])) for x, type in pairs]
+
     def allocate(self) -> list[StepOperand]:
         kernel = self.executable.kernel
-        kinds = [*_leaf_kinds(self.interface.result), *[Kind.ARRAY] * len(self.interface.written)]
-        every = zip(kinds + [Kind.PYTHON] * kernel.found_lengths, kernel.results, strict=True)
-        return [self.allocate_leaf(Leaf(*x), k) for k, x in enumerate(every, len(kernel.params))][
-            : len(kinds)
+        every = [
+            self.allocate_leaf(leaf, k) for k, leaf in enumerate(self.result_leaves(), len(kernel.params))
         ]
+        return every[: len(every) - kernel.found_lengths]
 
     def allocate_leaf(self, leaf: Leaf, position: int) -> StepOperand:
         """The object of a result, or the word that will hold its number or the address of its entries."""
@@ -340,8 +348,9 @@ class _Planner:
             return slot
         if leaf.kind is Kind.ARRAY:
             return self.new_array(buffer, leaf.type)
-        if leaf.kind is Kind.SCALAR:
-            return self.push(steps.new_scalar, buffer, _allocator(dtype), self.known(leaf.type.dtype.type))
+        if leaf.kind is Kind.SCALAR or leaf.type.is_complex:
+            cls = dtype.type if leaf.kind is Kind.SCALAR else complex
+            return self.push(steps.new_scalar, buffer, _allocator(cls), self.known(cls))
         return self.push(steps.new_float, buffer)
 
     def new_array(self, buffer: StepOperand, type: Type) -> StepOperand:
@@ -388,9 +397,9 @@ class _Planner:
         return self.push(steps.new_sequence, *constructor, count, *children)
 
 
-def _leaf_kinds(form: Form) -> Iterator[Kind]:
+def _leaves(form: Form) -> Iterator[Leaf]:
     if isinstance(form, Leaf):
-        yield form.kind
+        yield form
     elif not isinstance(form, Static):
         for child in form.children:
-            yield from _leaf_kinds(child)
+            yield from _leaves(child)

@@ -145,8 +145,6 @@ for phrase, *programs in [
 # Shapes that depend on data.
 for phrase, *programs in [
     ("must follow from Python numbers", lambda x: x * len("ab" * np.sum(x < 9)), lambda x: x * len("ab" * 3)),
-    ("reduce them inside", lambda x: gf.Vmap(lambda v: x[x > v])(x).sum(1),
-     lambda x: gf.Vmap(lambda v: x[x > v].sum())(x)),
     ("number of bins", lambda x: x * np.histogram(x, "sturges")[0], lambda x: x * np.histogram(x, 3)[0],
      lambda x: x * np.histogram(x, [-2, 0, 1, 3])[0]),
 ]:
@@ -452,6 +450,8 @@ call("UNSUPPORTED_OP", "leave it out", 2.5,
 call("UNSUPPORTED_OP", "or wrap it in gf.Custom", scipy.special.j0(X),
      lambda: gf.Jit(bessel)(X), lambda: opaque(bessel, X))
 call("UNSUPPORTED_OP", "use .ravel()", M, lambda: gf.Jit(lambda x: x.flat)(M), lambda: gf.Jit(np.ravel)(M))
+call("DYNAMIC_SHAPE", "reduce them inside", [2, 2.5, 0], lambda: gf.Vmap(lambda v: np.array(X)[v < X])(X),
+     lambda: gf.Vmap(lambda v: np.array(X)[v < X].sum())(X))
 solved, L = gf.Jit(lambda c, lower: scipy.linalg.cho_solve((np.stack(c), lower), X)), np.linalg.cholesky(M)
 call("UNSUPPORTED_OP", "transpose one kind", [np.linalg.solve(M, X)] * 2,
      lambda: solved([L, L.T], [True, False]), lambda: solved([L, L], True))

@@ -3,9 +3,10 @@
 import numpy as np
 
 import gradfuse as gf
-from tests.programs import function_table, function_table_math
+from tests.programs import function_table, function_table_complex, function_table_math
 
-ROWS = function_table.ROWS + function_table_math.ROWS
+RAGGED = function_table.RAGGED
+ROWS = function_table.ROWS + function_table_math.ROWS + function_table_complex.ROWS + RAGGED
 
 
 def label(row):

@@ -50,14 +50,6 @@ REDUCTIONS = [
     *each(lambda f, x, y: scipy.spatial.distance.cdist(x, y, f), "euclidean", "sqeuclidean", "cityblock"),
     lambda x: (scipy.spatial.distance.pdist(x), scipy.spatial.distance.pdist(x, "chebyshev")),
     lambda x, v: (np.histogram_bin_edges(x, 3), np.array_equiv(x, v), np.array_equiv(v, [v, v])),
-    *each(lambda f, n: f(n), *named(np, "unique unique_all unique_counts unique_inverse")),
-    lambda n: np.sort(np.unique_values(n)),
-    lambda x: np.unique(np.floor(x), True, True, True),
-    lambda j: np.unique(np.stack([j // 2, j * 0]), axis=1, return_inverse=True),
-    *each(lambda f, i, j: f(i, j), *named(np, "union1d intersect1d setdiff1d setxor1d")),
-    lambda v: np.trim_zeros(np.where(v > 0, v, 0)),
-    *each(lambda f, k: f(k + 1), np.zeros, np.ones, np.eye, np.identity, np.tri),
-    lambda k: (np.empty(k).shape, np.indices((k, 2))),
     lambda n, x: (np.bincount(n.ravel(), minlength=4), np.bincount(n.ravel(), x.ravel(), 3)),
     lambda x, y: (np.histogram(x, 4, (-1.5, 1.5), weights=y), np.histogram(x, 3)),
     lambda x, r, m: (np.histogram(x, r, density=True), np.histogram(x, 2, (-1, 1), weights=m)),
@@ -295,3 +287,16 @@ PRODUCTS = [
 ]
 
 ROWS = REDUCTIONS + SHAPES + INDEXING + MASKS + SORTING + PRODUCTS
+
+# The lengths of their results depend on values.
+RAGGED = [
+    *each(lambda f, n: f(n), *named(np, "unique unique_all unique_counts unique_inverse")),
+    lambda n: np.sort(np.unique_values(n)),
+    lambda x: np.unique(np.floor(x), True, True, True),
+    lambda j: np.unique(np.stack([j // 2, j * 0]), axis=1, return_inverse=True),
+    *each(lambda f, i, j: f(i, j), *named(np, "union1d intersect1d setdiff1d setxor1d")),
+    lambda v: np.trim_zeros(np.atleast_1d(np.where(v > 0, v, 0))),
+    *each(lambda f, k: f(k + 1), np.zeros, np.ones, np.eye, np.identity, np.tri),
+    lambda k: (np.empty(k).shape, np.indices((k, 2))),
+    *each(lambda f, k: f(k + 1), np.tril_indices, np.triu_indices),
+]

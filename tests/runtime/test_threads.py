@@ -203,7 +203,7 @@ def test_a_section_of_unknown_length_polls_as_it_starts():
         while y < 2:
             while y < n:
                 y = y + 1
-            for step in [lambda y: y * 0.5 + 0.25] * 900:
+            for step in iter([lambda y: y * 0.5 + 0.25] * 900):
                 y = step(y)
         return y
 

@@ -47,10 +47,10 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
         elif ready:
             stmts[stmt] = None
         elif stmt not in stmts:
-            if isinstance(stmt.op, Loop) and stmt.at in trace.rolled and not var.type.is_float:
+            if isinstance(stmt.op, Loop) and stmt.at in trace.rolled and not var.type.is_inexact:
                 counting.add(stmt.at)
             pending += [(var, True), *((read, False) for read in stmt.reads)]
-    if not all(var in trace.numbers and (floats or not var.type.is_float) for var in inputs):
+    if not all(var in trace.numbers and (floats or not var.type.is_inexact) for var in inputs):
         trace.retry_with(*remedies if unroll else ())
         trace.retry_without(*counting if unroll else ())
         return None

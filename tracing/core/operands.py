@@ -18,6 +18,7 @@ import numpy as np
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Kind
 from ...base.types import BOOL, INT64, DType, Shape, Type, is_static
+from ...ir.complex.ops import paired
 from ...ir.program import Const, Value
 from ...ir.window import Coordinate, Window
 from . import storage
@@ -44,9 +45,16 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
         return stacked([value_of(fitting(item, dtype), dtype) for item in x])
     if not isinstance(x, list | tuple | range | int):
         leaf_of(x)  # refuses what only looks like an array
+    if dtype is not None and type(x) not in (int, float, bool, range) and np.iscomplexobj(x):
+        current().require_whole(dtype)
     array = np.asarray(x, dtype)
     supported(array.dtype)
     return Const.of(array)
+
+
+def pairs_of(x: Any, dtype: DType | None = None) -> Value:
+    """`value_of`, as a function that has been traced takes it. See Note [Pairs]."""
+    return paired(current(), value_of(x, dtype))
 
 
 def fitting(x: Any, dtype: DType, casts_scalars: bool = False) -> Any:

@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from ...base.forms import Kind
 from .dispatch import call_method, dispatch
-from .traced import StandIn, Traced, TracedArray, is_python_number, stand_ins
+from .operands import value_of
+from .traced import StandIn, Traced, TracedArray, is_python_number, stand_ins, wrap
 
 ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
@@ -78,7 +80,7 @@ def _binary(python: Any, ufunc: np.ufunc, reflected: bool = False) -> Callable[[
     def method(self: Any, other: Any) -> Any:
         args = (other, self) if reflected else (self, other)
         if is_python_number(self) and is_python_number(other) and ufunc is not np.matmul:
-            return dispatch(python, args, {})
+            return _on_numbers(python, ufunc, *args)
         if python is operator.mul and type(self) is Traced and isinstance(other, list | tuple | str):
             return other * operator.index(self)
         if not isinstance(other, _OPERANDS):
@@ -92,7 +94,17 @@ def _binary(python: Any, ufunc: np.ufunc, reflected: bool = False) -> Callable[[
 
 
 def _unary(python: Any, numpy: Any) -> Callable[[Any], Any]:
-    return lambda self: dispatch(python if is_python_number(self) else numpy, (self,), {})
+    return lambda self: (
+        _on_numbers(python, numpy, self) if is_python_number(self) else dispatch(numpy, (self,), {})
+    )
+
+
+def _on_numbers(python: Any, numpy: Any, *numbers: Any) -> Any:
+    """What Python defines for its complex numbers, it computes as NumPy does."""
+    if not any(isinstance(x, complex) for x in numbers):
+        return dispatch(python, numbers, {})
+    python(*(x.__class__(1) for x in numbers))  # raises Python's own TypeError
+    return wrap(value_of(dispatch(numpy, numbers, {})), Kind.PYTHON)
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
@@ -110,9 +122,19 @@ def _assign_flat(array: TracedArray, values: Any) -> None:
     array.flat[...] = values
 
 
+def _assign_part(name: str, array: TracedArray, values: Any) -> None:
+    if name == "imag" and array.dtype.kind != "c":
+        raise TypeError("array does not have imaginary part to set")
+    getattr(array, name)[...] = values
+
+
 def install() -> None:
     methods: dict[str, Any] = dict(inspect.getmembers(_Protocols, inspect.isfunction))
     of_arrays: dict[str, Any] = {"flat": property(partial(call_method, np.ndarray.flat), _assign_flat)}
+    for name in ("real", "imag"):
+        of_arrays[name] = property(
+            partial(call_method, getattr(np.ndarray, name)), partial(_assign_part, name)
+        )
     for name, ufunc in ARITHMETIC.items():
         python = getattr(operator, f"__{name}__", divmod)
         methods[f"__{name}__"] = _binary(python, ufunc)

@@ -42,7 +42,7 @@ _NEGATIVE = "negative dimensions are not allowed"
 
 def integer(x: Any, specialise: bool = True) -> Size:
     """`operator.index`, but it stays traced if tracing cannot know it."""
-    if not isinstance(x, Traced) or x.is_constant or x.dtype.kind == "f" or x.ndim:
+    if not isinstance(x, Traced) or x.is_constant or x.dtype.kind in "fc" or x.ndim:
         return operator.index(x)
     trace, value = current(), x.read()
     if specialise and (known := evaluate(value, floats=True, unroll=trace.is_fixed(value))) is not None:

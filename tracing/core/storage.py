@@ -29,6 +29,7 @@ from weakref import WeakSet
 
 from ...base.errors import ErrorCode, Location
 from ...base.types import Array, Length, Shape, is_static
+from ...ir.complex.ops import FromParts, Part
 from ...ir.program import Value
 from ...ir.window import Window
 from .trace import Scope, control_refusal, current, here, refusal, thread
@@ -165,10 +166,21 @@ class Reshaped(NamedTuple):
     made_on: frozenset[Guess | None] = frozenset()
 
 
-ViewChain: TypeAlias = tuple[View | Reshaped, ...]
+class OfParts(NamedTuple):
+    """A step to the real or the imaginary parts."""
+
+    shape: Shape
+    imaginary: bool
 
 
-def extended(path: ViewChain, step: View | Reshaped) -> ViewChain:
+ViewChain: TypeAlias = tuple[View | Reshaped | OfParts, ...]
+
+
+def extended(path: ViewChain, step: View | Reshaped | OfParts) -> ViewChain:
+    if path and isinstance(
+        last := path[-1], OfParts
+    ):  # it stays last, so that a write costs only its entries
+        return (*extended(path[:-1], step), last._replace(shape=step.shape))
     if path and isinstance(path[-1], View) and isinstance(step, View):
         window, indices = path[-1]
         if step.indices:
@@ -184,6 +196,8 @@ def read(value: Value, path: ViewChain) -> Value:
     for step in path:
         if isinstance(step, View):
             value = current().read(value, step.window, *step.indices)
+        elif isinstance(step, OfParts):
+            value = current().one(Part(step.imaginary), value)
         else:
             value = current().reshape(value, step.shape)
     return value
@@ -198,6 +212,9 @@ def written(value: Value, path: ViewChain, update: Value) -> Value:
         update = written(read(value, path[:1]), path[1:], update)
     if isinstance(step, Reshaped):
         return trace.reshape(update, value.type.shape)
+    if isinstance(step, OfParts):
+        kept = trace.one(Part(not step.imaginary), value)
+        return trace.one(FromParts(), *((kept, update) if step.imaginary else (update, kept)))
     if step.window == Window.whole(value.type.shape):
         return update
     return trace.write(value, step.window, update, *step.indices)
@@ -206,7 +223,7 @@ def written(value: Value, path: ViewChain, update: Value) -> Value:
 def strides(shape: Shape, path: ViewChain) -> list[int] | None:
     """In entries, at the end of a path from an array in C order. None if NumPy would have had to copy."""
     found = _packed(shape)
-    for step in path:
+    for step in (step for step in path if not isinstance(step, OfParts)):
         if isinstance(step, View):
             found = step.window.strides(found)
         elif not is_static(shape + step.shape):  # such a step is taken only from packed entries

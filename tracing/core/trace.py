@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from ...base.detours import Detour, detours
-from ...base.errors import NOWHERE, ErrorCode, InLibrary, Location, Misjudged, TransformError
-from ...base.types import Array
+from ...base.errors import NOWHERE, ErrorCode, InLibrary, InvalidIR, Location, Misjudged, TransformError
+from ...base.types import Array, DType
 from ...ir.builder import Builder
 from ...ir.intervals import Interval, interval_of
 from ...ir.ops import Callback, Check
@@ -106,7 +106,12 @@ class Trace(Builder):
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
         if self.handlers and type(op) is Check:
             op = Check(Unhandled(op.error, tuple(self.handlers)))
-        results = super().emit(op, *operands, regions=regions)
+        try:
+            results = super().emit(op, *operands, regions=regions)
+        except InvalidIR:
+            if any(x.type.is_complex for x in operands):
+                raise _only_real() from None
+            raise
         stmt = self.stmts[-1]
         if Var not in map(type, operands) and op.folds and not regions and stmt.is_static:
             constants = [x for x in operands if isinstance(x, Const)]
@@ -126,6 +131,16 @@ class Trace(Builder):
     @property
     def has_dynamic_arguments(self) -> bool:
         return self.root in self.lengths.values()
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if x.type.is_complex:
+            self.require_whole(dtype)
+        return super().cast(x, dtype)
+
+    def require_whole(self, dtype: DType) -> None:
+        """A function that was written for real numbers must not drop imaginary parts in silence."""
+        if dtype.kind not in "bc":
+            raise _only_real()
 
     def is_fixed(self, value: object) -> bool:
         return self.fixed.issuperset(lengths_of([value])) if type(value) is Const else value in self.fixed
@@ -258,6 +273,13 @@ def control_refusal(
     if without:
         current().retry_without(*without)
     return refusal(ErrorCode.CONTROL_FLOW, message, hint, at)
+
+
+def _only_real() -> TransformError:
+    message = "this operation is not supported on complex values"
+    return refusal(
+        ErrorCode.UNSUPPORTED_OP, message, "apply it to x.real and x.imag, or wrap it in gf.Custom"
+    )
 
 
 def escaped(scope: Scope | None = None) -> TransformError:

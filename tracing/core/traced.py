@@ -15,19 +15,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...base.errors import ErrorCode, Location, TransformError
-from ...base.forms import Kind
-from ...base.types import DTYPES, FLOAT64, Array, DType, Extent, Length, Shape, Type, is_static, most
+from ...base.forms import Kind, Leaf
+from ...base.types import (
+    DTYPES,
+    FLOAT64,
+    Array,
+    DType,
+    Extent,
+    Length,
+    Shape,
+    Type,
+    as_complex,
+    is_static,
+    most,
+    real_dtype,
+)
+from ...ir.complex.ops import unpaired
 from ...ir.program import Const, Value, Var
 from ...ir.renaming import value_of_extent
 from . import storage
 from .known import evaluate, once, token
 from .registry import unsupported
 from .shells import with_items
-from .storage import Cell, Layout, Reshaped, View, ViewChain
+from .storage import Cell, Layout, OfParts, Reshaped, View, ViewChain
 from .trace import Raises, control_refusal, current, escaped, refusal, thread
 from .unfollowed import culprit
 
-PYTHON_TYPES: dict[str, type] = {"f": float, "i": int, "b": bool}
+PYTHON_TYPES: dict[str, type] = {"f": float, "c": complex, "i": int, "b": bool}
 MAX_ENTRIES = 2**38  # of an array with run-time lengths; work on one that is never stored must end too
 
 
@@ -96,7 +110,8 @@ class Traced(StandIn):
 
     @property
     def dtype(self) -> DType:
-        return self.cell.type.dtype
+        dtype = self.cell.type.dtype
+        return real_dtype(dtype) if dtype.kind == "c" and OfParts in map(type, self.path) else dtype
 
     @property
     def extents(self) -> Shape:
@@ -155,8 +170,10 @@ class Traced(StandIn):
         for step in self.path:
             if isinstance(step, Reshaped):
                 array = array.reshape(step.shape)
+            elif isinstance(step, OfParts):
+                array = array.imag if step.imaginary else array.real
             elif 0 in step.shape:
-                array = np.zeros(step.shape, self.dtype)
+                array = np.zeros(step.shape, array.dtype)
             else:
                 array = step.window.strided(array, ())
         return plain(np.array(array, order="C"), self.kind)
@@ -199,7 +216,7 @@ class Traced(StandIn):
         return bool(self._needed(ErrorCode.CONTROL_FLOW, "this branch", hint))
 
     def __index__(self) -> int:
-        if self.dtype.kind == "f" or self.ndim:
+        if self.dtype.kind in "fc" or self.ndim:
             raise TypeError(f"'{self.__class__.__name__}' object cannot be interpreted as an integer")
         hint = "here it must follow from Python numbers and from the shapes of the arguments"
         return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
@@ -262,7 +279,7 @@ class TracedArray(Traced):
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
 
-    def through(self, step: View | Reshaped, read_only: bool = False) -> TracedArray:
+    def through(self, step: View | Reshaped | OfParts, read_only: bool = False) -> TracedArray:
         path = storage.extended(self.path, step)
         if not self.scope.open and not self.is_constant:
             raise escaped(self.scope)
@@ -300,6 +317,8 @@ class TracedArray(Traced):
         """Whether the array is C-contiguous if its cell is."""
         if not self.path:
             return True
+        if OfParts in map(type, self.path):
+            return self.ir_type.size <= 1
         found = storage.strides(self.cell.type.shape, self.path)
         packed = storage.strides(self.extents, ()) or []
         return found is not None and all(n == 1 or s == p for n, s, p in zip(self.extents, found, packed))
@@ -336,6 +355,11 @@ def wrap(value: Value, kind: Kind | None = None) -> Any:
     return Traced(kind, Cell(value, storage.present_scope()))
 
 
+def wrap_as(value: Value, leaf: Leaf) -> Any:
+    """Of a value that a function gave for this leaf, and so as pairs if that is complex. See Note [Pairs]."""
+    return wrap(unpaired(current(), value, leaf.type), leaf.kind)
+
+
 def size_of(extent: Extent) -> Any:
     """An extent as a Python int, which is traced for a run-time length. See Note [Sizes]."""
     if type(extent) is not Length:
@@ -370,14 +394,19 @@ def plain(array: Array, kind: Kind) -> Any:
     return array if kind is Kind.ARRAY else array[()] if kind is Kind.SCALAR else array.item()
 
 
+def plain_as(array: Array, leaf: Leaf) -> Any:
+    """See `wrap_as`."""
+    return plain(as_complex(array) if leaf.type.is_complex else array, leaf.kind)
+
+
 def is_python_number(x: Any) -> bool:
     """Whether NumPy promotes it as a weak scalar."""
-    return x.kind is Kind.PYTHON if type(x) is Traced else type(x) in (float, int, bool)
+    return x.kind is Kind.PYTHON if type(x) is Traced else type(x) in (float, int, bool, complex)
 
 
 def is_plain_array(x: Any) -> bool:
     is_array = type(x) in (np.ndarray, np.memmap)
-    return is_array and x.dtype.kind in "biuf" and x.dtype.newbyteorder("=") in DTYPES
+    return is_array and x.dtype.kind in "biufc" and x.dtype.newbyteorder("=") in DTYPES
 
 
 def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:

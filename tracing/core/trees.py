@@ -12,7 +12,7 @@ import numpy as np
 
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Entries, Fields, Form, Items, Kind, Leaf, Registered, Static
-from ...base.types import BOOL, DTYPES, FLOAT64, INT64, DType, Extent, Type
+from ...base.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType, Extent, Type
 from ..policy.code import CONVERSIONS
 from . import shells
 from .boundaries import is_constant_class
@@ -25,7 +25,7 @@ REGISTERED: dict[type, tuple[Callable[[Any], tuple[Sequence[Any], Hashable]], Ca
 
 NodeType: TypeAlias = Items | Entries | Fields | Registered
 
-_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
+_DTYPES = {float: FLOAT64, complex: COMPLEX128, int: INT64, bool: BOOL}
 _NUMBERS = {cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in _DTYPES.items()}
 
 
@@ -39,9 +39,8 @@ def supported(dtype: Any) -> DType:
         return dtype  # type: ignore[no-any-return]
     native: DType = np.dtype(dtype).newbyteorder("=")
     if native not in DTYPES:
-        parts = "x.real and x.imag as two real arrays"
-        wide = "np.float32" if native == np.float16 else "np.float64"
-        raise _unsupported(f"the dtype {native}", parts if native.kind == "c" else f"x.astype({wide})")
+        wide = "float32" if native == np.float16 else "complex128" if native.kind == "c" else "float64"
+        raise _unsupported(f"the dtype {native}", f"x.astype(np.{wide})")
     return native
 
 
@@ -58,15 +57,15 @@ def leaf_of(x: Any) -> Leaf | None:
         return Leaf(x.kind, x.ir_type)
     if isinstance(x, str | bytes | Enum | type) or x is None:
         return None
-    if isinstance(x, np.generic | complex):
+    if isinstance(x, np.generic):
         return Leaf(Kind.SCALAR, Type(supported(np.asarray(x).dtype)))
     for module, conversion in CONVERSIONS.items():
         if f"{cls.__module__}.".startswith(f"{module}."):
             raise _unsupported(f"the type {cls.__name__}", conversion)
     if isinstance(x, np.ndarray) or hasattr(cls, "__array__"):
         raise _unsupported(f"the type {cls.__name__}", "np.asarray(x)")
-    if isinstance(x, float):
-        raise _unsupported(f"the type {cls.__name__}", "float(x)")
+    if isinstance(x, float | complex):
+        raise _unsupported(f"the type {cls.__name__}", "float(x)" if isinstance(x, float) else "complex(x)")
     return None
 
 

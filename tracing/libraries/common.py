@@ -59,7 +59,7 @@ def accumulator(a: Any, dtype: Any, out: Any = None) -> DType:
 
 def inexact(a: Any, dtype: Any = None, out: Any = None) -> DType:
     """Means of integers are taken in float64."""
-    return accumulator(a, FLOAT64 if dtype is None and dtype_of(a).kind != "f" else dtype, out)
+    return accumulator(a, FLOAT64 if dtype is None and dtype_of(a).kind not in "fc" else dtype, out)
 
 
 def cast(x: Any, dtype: Any) -> Any:

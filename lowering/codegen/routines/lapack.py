@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.types import Shape
+from ....base.types import Array, Shape, Type
 from ...llvm import Function, Val, i64
 
 _INVALID = 8  # NPY_FPE_INVALID, the floating-point flag by which a loop reports failure
@@ -36,13 +36,13 @@ def is_marked(fn: Function, result: Val) -> Val:
     return fn.op("icmp eq", fn.load("i64", result, 8), _MARK)
 
 
-def call(fn: Function, name: str, pointers: Sequence[Val], shapes: Sequence[Shape]) -> Val:
-    """Apply a ufunc once to C-contiguous float64 operands and then results. Gives whether it failed."""
-    name = _spelling(name, shapes[0])
-    loop, flags = f"numpy_{name}", "numpy_take_float_flags"
-    fn.module.imports.update({loop: _checked_loop(name), flags: _take_flags()})
+def call(fn: Function, name: str, pointers: Sequence[Val], types: Sequence[Type]) -> Val:
+    """Apply a ufunc once to C-contiguous operands and then results. Gives whether it failed."""
+    name, codes = _spelling(name, types[0].shape), "".join(x.dtype.char for x in types)
+    loop, flags = f"numpy_{name}_{types[0].dtype}", "numpy_take_float_flags"
+    fn.module.imports.update({loop: _checked_loop(name, codes), flags: _take_flags()})
     arguments = fn.array("ptr", pointers)
-    extents, steps = (fn.module.table([i64(x) for x in numbers]) for numbers in _layout(name, shapes))
+    extents, steps = (fn.module.table([i64(x) for x in numbers]) for numbers in _layout(name, types))
     fn.call("i32", flags)
     fn.call("void", loop, arguments, extents, steps, Val("ptr", "null"))
     return fn.op("icmp ne", fn.op("and", fn.call("i32", flags), _INVALID), 0)
@@ -60,12 +60,12 @@ def _spelling(name: str, shape: Shape) -> str:
     return name.replace("svd", "svd" + side) if name.startswith("svd") else name + side
 
 
-def _layout(name: str, shapes: Sequence[Shape]) -> tuple[list[int], list[int]]:
+def _layout(name: str, types: Sequence[Type]) -> tuple[list[int], list[int]]:
     """The `dimensions` and `steps` of a loop that makes one trip."""
     labels = re.findall(r"\w+", _ufunc(name).signature)
-    extents = dict(zip(labels, (extent for shape in shapes for extent in shape), strict=True))
-    strides = [stride for shape in shapes for stride in (8 * max((1, *shape[1:])), 8)[2 - len(shape) :]]
-    return [1, *extents.values()], [0] * len(shapes) + strides
+    extents = dict(zip(labels, (extent for x in types for extent in x.shape), strict=True))
+    strides = [x.dtype.itemsize * step for x in types for step in (max((1, *x.shape[1:])), 1)[2 - x.rank :]]
+    return [1, *extents.values()], [0] * len(types) + strides
 
 
 class _UfuncFields(ctypes.Structure):
@@ -80,24 +80,35 @@ class _UfuncFields(ctypes.Structure):
     )
 
 
-@cache
-def _checked_loop(name: str) -> int:
-    """The address of a ufunc's float64 loop."""
-    ufunc = _ufunc(name)
-    _expect(isinstance(ufunc, np.ufunc), name)
-    fields, types = _UfuncFields.from_address(id(ufunc)), "d" * ufunc.nin + "->" + "d" * ufunc.nout
-    _expect((fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes), name)
-    _expect(types in ufunc.types, name)
-    address: int = fields.functions[ufunc.types.index(types)]
+def loop_of(ufunc: Any, types: str) -> int | None:
+    """The address of a ufunc's loop for types such as "dd->d", if the ufunc is laid out as expected."""
+    if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
+        return None
+    fields = _UfuncFields.from_address(id(ufunc))
+    is_known = (fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes)
+    return int(fields.functions[ufunc.types.index(types)]) if is_known else None
 
-    sample = np.array([[2.0, 0.5], [0.25, 3.0]])
-    operands = [sample, sample[0] / 2 if name.startswith("qr") else sample.T][: ufunc.nin]
-    results = ufunc(*(x.copy() for x in operands))
-    expected = results if ufunc.nout > 1 else [results]
-    arrays = [x.copy() for x in operands] + [np.zeros(np.shape(x)) for x in expected]
-    words = [[x.ctypes.data for x in arrays], *_layout(name, [x.shape for x in arrays]), [0]]
+
+def run_loop(address: int, arrays: Sequence[Array], extents: list[int], steps: list[int]) -> None:
+    words = [x.ctypes.data for x in arrays], extents, steps, [0]
     loop = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(address)
     loop(*((ctypes.c_int64 * len(numbers))(*numbers) for numbers in words))
+
+
+@cache
+def _checked_loop(name: str, codes: str) -> int:
+    ufunc = _ufunc(name)
+    _expect(isinstance(ufunc, np.ufunc), name)
+    types = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
+    address = loop_of(ufunc, types) or 0
+    _expect(bool(address), name)
+
+    sample = np.array([[2.0, 0.5], [0.25, 3.0]], codes[0])
+    operands = [sample, sample[0] / 2 if name.startswith("qr") else sample.T][: ufunc.nin]
+    results = ufunc(*(x.copy() for x in operands), signature=types)
+    expected = results if ufunc.nout > 1 else [results]
+    arrays = [x.copy() for x in operands] + [np.zeros(np.shape(x), x.dtype) for x in expected]
+    run_loop(address, arrays, *_layout(name, [Type(x.dtype, x.shape) for x in arrays]))
     _expect(all(map(np.allclose, arrays[ufunc.nin :], expected)), name)
     return address
 

@@ -18,15 +18,18 @@ from . import lapack, tiny, triangular
 
 def matrix_routine(op: ops.MatrixOp, operands: Sequence[Type], target: Target) -> Routine:
     results = op.infer_core(*operands)
-    shapes = [x.shape for x in (*operands, *results) if x != FLAG]
+    types = [x for x in (*operands, *results) if x != FLAG]
+    shapes, words = [x.shape for x in types], types[0].dtype.itemsize // 8
     (m, n), width = shapes[0], shapes[-1][-1] if shapes[-1] else 0
-    name = ".".join([*re.findall(r"\w+", repr(op)), *("x".join(map(str, shape)) for shape in shapes)])
+    name = ".".join(
+        [*re.findall(r"\w+", repr(op)), str(words), *("x".join(map(str, shape)) for shape in shapes)]
+    )
     filled = [k for k in range(len(operands), len(shapes)) if math.prod(shapes[k])]
     may_starve = bool(filled) and not isinstance(op, ops.Known | ops.TriangularSolve)
 
     def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> Val | None:
         arguments = [scratch, *pointers[: len(shapes)]]
-        fn.module.define(name, "i1", ["ptr"] * len(arguments), lambda *params: _body(op, shapes, *params))
+        fn.module.define(name, "i1", ["ptr"] * len(arguments), lambda *params: _body(op, types, *params))
         if may_starve:
             lapack.mark(fn, pointers[filled[0]])
         failed = fn.call("i1", name, *arguments)
@@ -42,19 +45,20 @@ def matrix_routine(op: ops.MatrixOp, operands: Sequence[Type], target: Target) -
         case ops.Solve():
             return Routine(emit, triangular.scratch_bytes(n, width, target), n * n * (n + 2 * width))
         case ops.Qr():
-            return Routine(emit, aligned(8 * (m + 1) * n), 4 * m * n * min(m, n) + 2000)
-        case ops.Eigh() | ops.Svd():
+            return Routine(emit, aligned(8 * words * (m + 1) * n), 4 * m * n * min(m, n) + 2000)
+        case ops.Eigh() | ops.Eig() | ops.Svd():
             return Routine(emit, 0, 30 * m * n * min(m, n) + 2000)
     return Routine(emit, 0, 2 * n**3)
 
 
-def _body(op: ops.MatrixOp, shapes: list[Shape], fn: Function, scratch: Val, *pointers: Val) -> Val:
+def _body(op: ops.MatrixOp, types: list[Type], fn: Function, scratch: Val, *pointers: Val) -> Val:
     """Fill the results, and give whether the op failed."""
+    shapes, is_real = [x.shape for x in types], types[0].is_float
     m, n = shapes[0]
-    is_tiny = 0 < n <= tiny.LARGEST
+    is_tiny = is_real and 0 < n <= tiny.LARGEST
     match op:
         case ops.Known():
-            fn.copy(pointers[-1], pointers[0], 8 * m * n)
+            fn.copy(pointers[-1], pointers[0], types[0].dtype.itemsize * m * n)
             return FALSE
         case ops.TriangularSolve(lower, unit):
             a, b, x = pointers
@@ -64,7 +68,7 @@ def _body(op: ops.MatrixOp, shapes: list[Shape], fn: Function, scratch: Val, *po
             a, b, x = pointers
             if is_tiny:
                 tiny.solve(fn, n, shapes[1][1], a, b, x)
-            else:
+            elif is_real:
                 triangular.solve_if_triangular(fn, n, shapes[1][1], a, b, x, scratch)
             name = "solve"
         case ops.Inverse() | ops.Det() | ops.LogDet() | ops.Cholesky():
@@ -73,14 +77,17 @@ def _body(op: ops.MatrixOp, shapes: list[Shape], fn: Function, scratch: Val, *po
                 shortcut(fn, n, *pointers)
         case ops.Eigh(vectors, lower):
             name = ("eigh" if vectors else "eigvalsh") + ("_lo" if lower else "_up")
+        case ops.Eig(vectors):
+            name = "eig" if vectors else "eigvals"
+            _leave_unless_finite(fn, pointers, [x.paired.shape for x in types])
         case ops.Svd(vectors, full):
-            _leave_unless_finite(fn, pointers, shapes)
+            _leave_unless_finite(fn, pointers, [x.paired.shape for x in types])
             name = "svd" if not vectors else "svd_f" if full else "svd_s"
         case ops.Qr():
-            return _qr(fn, shapes, scratch, *pointers)
+            return _qr(fn, types, scratch, *pointers)
         case _:
             raise InvalidIR(f"no routine computes {op}")
-    return lapack.call(fn, name, pointers, shapes)
+    return lapack.call(fn, name, pointers, types)
 
 
 _SQUARE: dict[type, tuple[str, Callable[..., None]]] = {
@@ -105,21 +112,21 @@ def _leave_unless_finite(fn: Function, pointers: Sequence[Val], shapes: Sequence
         fn.leave(fn.op("icmp ugt", bits, infinity))
 
 
-def _qr(fn: Function, shapes: Sequence[Shape], reflectors: Val, a: Val, q: Val, r: Val) -> Val:
+def _qr(fn: Function, types: Sequence[Type], reflectors: Val, a: Val, q: Val, r: Val) -> Val:
     """LAPACK overwrites a copy of a with r, and below its diagonal the reflections that make up q."""
-    (m, n), (_, k), _ = shapes
-    factors = fn.offset(reflectors, m * n, "double")
-    fn.copy(reflectors, a, 8 * m * n)
+    (dtype, (m, n)), (_, (_, k)), _ = types
+    words, raw = dtype.itemsize // 8, [types[0], Type(dtype, (min(m, n),))]
+    factors = fn.offset(reflectors, words * m * n, "double")
+    fn.copy(reflectors, a, 8 * words * m * n)
     if m and n:
         lapack.mark(fn, factors)
-        lapack.call(fn, "qr_r_raw", [reflectors, factors], [(m, n), (min(m, n),)])
+        lapack.call(fn, "qr_r_raw", [reflectors, factors], raw)
         with fn.when(lapack.is_marked(fn, factors), rare=True):
             fn.leave(FALSE)  # q keeps its own mark
-    with fn.loop(0, k) as i, fn.loop(0, n) as j:
-        index = fn.op("add", fn.op("mul", i, n), j)
+    with fn.loop(0, k) as i, fn.loop(0, words * n) as j:
+        index = fn.op("add", fn.op("mul", i, words * n), j)
         entry = fn.load("double", fn.offset(reflectors, index, "double"))
-        fn.store(
-            fn.select(fn.op("icmp sle", i, j), entry, constant("double", 0.0)), fn.offset(r, index, "double")
-        )
+        is_kept = fn.op("icmp sle", fn.op("mul", i, words), j)
+        fn.store(fn.select(is_kept, entry, constant("double", 0.0)), fn.offset(r, index, "double"))
     name = "qr_complete" if k > n else "qr_reduced"
-    return lapack.call(fn, name, [reflectors, factors, q], [(m, n), (min(m, n),), (m, k)])
+    return lapack.call(fn, name, [reflectors, factors, q], [*raw, types[1]])

@@ -13,7 +13,7 @@ from gradfuse.tracing import libraries
 from gradfuse.tracing.core import registry
 from tests.programs import function_table_math
 from tests.programs.function_inputs import LAYOUTS, arguments
-from tests.programs.function_rows import ROWS, label, loss_of, outputs
+from tests.programs.function_rows import RAGGED, ROWS, label, loss_of, outputs
 
 TOLERANCE = {np.float32: 2e-5, np.float64: 1e-11}
 TOLERANCES = (1e-10, 1e-9, 5e-4, 1e-11)  # of gradients, second order, float32 gradients and batches
@@ -100,16 +100,20 @@ def check_derivatives_and_batching(row):
     def slope(args):
         return sum(np.sum(grad * directions[k]) for k, grad in zip(floats, gradient(args)))
 
+    def alike(args):
+        """Under Vmap, only the results may not be ragged."""
+        return [np.sum(y) if row in RAGGED else y for y in outputs(row, args)]
+
     def everything(args, singles, batch):
         second = gf.Grad(slope)(args).grads if floats else ()
-        batched = gf.Vmap(lambda *one: outputs(row, one))(*batch)
+        batched = gf.Vmap(lambda *one: alike(one))(*batch)
         return gradient(args), [second[k] for k in floats], gradient(singles), batched
 
     batch = [np.stack(pair) for pair in zip(args, other)]
     first, second, single, batched = native = gf.Jit(everything)(args, singles, batch)
     for ours, theirs, tolerance in zip(native, interpreted(everything)(args, singles, batch), TOLERANCES):
         assert_same(ours, theirs, tolerance, "native code against the interpreter")
-    looped = [np.stack(pair) for pair in zip(outputs(row, args), outputs(row, other))]
+    looped = [np.stack(pair) for pair in zip(alike(args), alike(other))]
     assert_same(batched, looped, TOLERANCE[np.float64], "Vmap")
     if not floats:
         return
@@ -138,7 +142,8 @@ def test_row(row):
 
 # The rest of stdlib only passes on the table's own calls.
 IMPLEMENTING = tuple(
-    f"gradfuse.tracing.libraries.{name}" for name in ("numpy", "scipy", "stdlib.math", "stdlib.numbers")
+    f"gradfuse.tracing.libraries.{name}"
+    for name in ("numpy", "scipy", "stdlib.math", "stdlib.cmath", "stdlib.numbers")
 )
 
 

@@ -110,7 +110,7 @@ def raise_where(condition: Value, error: BaseException) -> None:
     state = substitute((error.args, attributes | vars(error)), as_text)
     mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
     fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape]
-    del fields[Check.MAX_DETAILS :]
+    del fields[Check.MAX_DETAILS // (1 + any(x.ir_type.is_complex for _, x, _ in fields)) :]
     again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
     trace.at = _origin(error.__traceback__) or here()
     trace.check(condition, again, *(x.read() for _, x, _ in fields))

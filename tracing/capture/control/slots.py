@@ -203,7 +203,7 @@ def _each(part: Any) -> Sequence[Any]:
 
 def _block(part: Any, form: Leaf) -> Value:
     """Some rows of a column."""
-    if isinstance(part, Traced) or set(map(type, part)) <= {int, float, bool}:
+    if isinstance(part, Traced) or set(map(type, part)) <= {int, float, complex, bool}:
         return value_of(part, form.type.dtype)
     rows = [_in_slot(x, form) for x in part]
     if _are_many(rows) and (form.type.rank or current().definitions.keys().isdisjoint(rows)):

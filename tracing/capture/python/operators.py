@@ -43,7 +43,7 @@ from .watching import fresh, require_unadvanced, run
 
 _BUILT_IN = frozenset({*ATOMS, *CONTAINERS, tuple, frozenset, Text})  # their operators run no other code
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-_NUMERIC = frozenset({Traced, TracedArray, int, float, bool, np.float64})
+_NUMERIC = frozenset({Traced, TracedArray, int, float, complex, bool, np.float64})
 
 
 def applied(builtin: Callable[..., Any], name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -230,7 +230,7 @@ def _contains(container: Any, x: Any) -> Flag:
             return truth(run(operator.contains, (container, keyed(x)), {}, lends=True))
         container = iterate(container)  # and the search stops at the first match
         return any(bool(equal(item, x)) for item in container)
-    if rows.has_markers(container) and (form := number_form([*container, x])) and not form.type.is_float:
+    if rows.has_markers(container) and (form := number_form([*container, x])) and not form.type.is_inexact:
         return truth(np.any(as_arrays(container) == x))
     container = iterate(container) if type(container) is list else container
     is_range = type(container) is range and container.step == 1

@@ -25,7 +25,7 @@ from ..state.session import session
 from ..state.text import marked
 from .domains import raise_as_python
 
-_PLAIN = frozenset({Traced, TracedArray, int, float, bool, str, type(None), np.float64})
+_PLAIN = frozenset({Traced, TracedArray, int, float, complex, bool, str, type(None), np.float64})
 
 
 def fresh(x: Any) -> Any:

@@ -167,7 +167,7 @@ def _as_passed(a: Any, b: Any) -> bool | None:
 
 def _are_alike(a: Any, b: Any) -> bool:
     """A joined number may have had another class on its path."""
-    numbers = [x for x in (a, b) if type(x) is Traced or isinstance(x, int | float | np.number)]
+    numbers = [x for x in (a, b) if type(x) is Traced or isinstance(x, int | float | complex | np.number)]
     return type(a) is type(b) or len(numbers) == 2
 
 

@@ -64,7 +64,7 @@ class Session(Trace):
 
     def describe(self, x: Traced, spec: str) -> str:
         if (
-            x.kind is Kind.PYTHON and x.dtype.kind != "f" and not self.quiet and self.answers is None
+            x.kind is Kind.PYTHON and not x.ir_type.is_inexact and not self.quiet and self.answers is None
         ):  # it may be a key
             low, high = self.bounds_of(x.read())
             known = static(x, "a string") if high - low < 2**62 else x.known()

@@ -107,7 +107,7 @@ class Rows(Marker):
 def leaf_form(x: Any) -> Leaf | None:
     if type(x) is int and not -(2**63) <= x < 2**63:
         return None
-    is_number = type(x) in (int, float, bool) or isinstance(x, np.integer | np.floating | np.bool_)
+    is_number = type(x) in (int, float, complex, bool) or isinstance(x, np.number | np.bool_)
     is_number &= not isinstance(x, np.timedelta64)
     return leaf_of(x) if isinstance(x, Traced) or is_number or is_plain_array(x) else None
 

@@ -26,6 +26,7 @@ from ...core.sizes import expect, integer, larger, may_expect
 from ...core.trace import current
 from ...core.traced import is_python_number, wrap
 from ..common import cast, cut, inexact, only, variant
+from .complex import conjugated
 from .creation import arange, copied, grids, zeros
 
 _UNROLLED = 24  # a polynomial with more coefficients is evaluated by a loop
@@ -153,7 +154,7 @@ def _vectors(a: Any, v: Any) -> list[Any]:
 
 @implements(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = _vectors(a, v)
+    a, v = _vectors(a, conjugated(v))
     return _correlation(a, v, mode) if a.size >= v.size else copied(_correlation(v, a, mode)[::-1])
 
 

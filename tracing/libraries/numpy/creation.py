@@ -36,6 +36,7 @@ from ...core.trace import current
 from ...core.traced import Traced, TracedArray, size_of, stand_ins, substitute, wrap
 from ...core.trees import supported
 from ..common import cast, only, static_int, variant
+from .complex import storable
 from .shapes import contiguous, transpose
 
 
@@ -78,7 +79,7 @@ def _array(
             raise ValueError("Unable to avoid copy while creating an array as requested.")
         if dtype is not None:
             fitting(object, np.dtype(dtype), casts_scalars=True)
-        result = copied(object, dtype, order)
+        result = copied(storable(object, dtype), dtype, order)
     elif order == "C":
         result = contiguous(object, object.shape)
     elif order == "F":
@@ -107,10 +108,10 @@ def _in_order(order: str, a: Any, dtype: Any = None) -> Any:
 
 
 def _converted(dtype: DType, x: Any, /) -> Any:
-    return _asarray(x, dtype) if extents_of(x) else cast(x, dtype)
+    return _asarray(x, dtype) if extents_of(x) else cast(storable(x, dtype), dtype)
 
 
-for _code in "?bBhHiIlLqQfd":  # two classes may have equal dtypes, as np.intc and np.int32 do on Windows
+for _code in "?bBhHiIlLqQfdFD":  # two classes may have equal dtypes, as np.intc and np.int32 do on Windows
     variant(np.dtype(_code).type, dtype=np.dtype(_code))(_converted)
 
 

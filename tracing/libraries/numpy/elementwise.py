@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from ....base.forms import Kind
-from ....base.types import BOOL, FLOAT64, INT64, DType, Type
-from ....ir.program import Const
+from ....base.types import BOOL, FLOAT64, INT64, DType
+from ....ir.complex.formulas import by_parts
 from ....ir.terms import Term, call, where
 from ...core.dispatch import deliver
-from ...core.operands import as_array, dtype_of, extents_of, promoted, static, value_of
+from ...core.operands import as_array, dtype_of, promoted, static, value_of
 from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, is_python_number, wrap
 from ...core.trees import supported
 from .. import versions
-from ..common import static_int, variant
+from ..common import require_cast, static_int, variant
+from .complex import from_parts, is_complex, storable
 from .formulas import isfinite, isnan
 from .ufuncs import terms
 
@@ -42,10 +43,13 @@ def _where(condition: Any, *choices: Any) -> Any:
 @implements(np.ndarray.astype, np.astype)
 def _astype(a: Any, dtype: Any, *, casting: Any = "unsafe", copy: Any = True) -> Any:
     dtype = static(dtype, "the dtype")
-    np.empty(0, a.dtype).astype(dtype, casting=casting)  # raises NumPy's errors
+    require_cast(a.dtype, np.dtype(dtype), casting)
     if not static(copy, "copy") and a.dtype == dtype:
         return a
-    return wrap(value_of(a, np.dtype(dtype)), Kind.ARRAY if isinstance(a, TracedArray) else Kind.SCALAR)
+    return wrap(
+        value_of(storable(a, dtype), np.dtype(dtype)),
+        Kind.ARRAY if isinstance(a, TracedArray) else Kind.SCALAR,
+    )
 
 
 @implements(np.clip)
@@ -86,6 +90,8 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     decimals, dtype = static_int(decimals, "the number of decimals"), dtype_of(a)
     if dtype.kind == "b":
         supported(np.dtype(np.float16))
+    if dtype.kind == "c":
+        return deliver(from_parts(_round(a.real, decimals), _round(a.imag, decimals)), out, broadcasts=True)
     x = _term(a)
     if dtype.kind == "f" or decimals < 0:
         x, scale = x if dtype.kind == "f" else x.cast(FLOAT64), math.prod([10.0] * min(abs(decimals), 400))
@@ -101,12 +107,13 @@ def _fix(x: Any, out: Any = None) -> Any:
 
 @implements(np.nan_to_num)
 def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    result = term = _term(x)
-    if term.dtype.kind == "f":
+    def filled(term: Term) -> Term:
         largest = np.finfo(term.dtype).max
         fills = [nan, largest if posinf is None else posinf, -largest if neginf is None else neginf]
         _, undefined, high, low = terms("nan_to_num", [term.value, *(value_of(v, term.dtype) for v in fills)])
-        result = where(isfinite(term), term, where(isnan(term), undefined, where(term < 0, low, high)))
+        return where(isfinite(term), term, where(isnan(term), undefined, where(term < 0, low, high)))
+
+    result = by_parts(_term(x), filled) if dtype_of(x).kind in "fc" else _term(x)
     if static(copy, "copy") or not isinstance(x, TracedArray):
         return wrap(result.value)
     x.write(result.value)
@@ -117,11 +124,11 @@ def _nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, ne
 def _sinc(x: Any) -> Any:
     """Near 0 it is Taylor's series, as the slope of the quotient cancels there."""
     dtype = dtype_of(x)
-    angle = math.pi * _term(x, dtype if dtype.kind == "f" else FLOAT64)
+    angle = math.pi * _term(x, dtype if dtype.kind in "fc" else FLOAT64)
     square, series = angle * angle, angle.full(0)
     for k in reversed(range(11)):
         series = series * square + (-1) ** k / math.factorial(2 * k + 1)
-    return wrap(where(square < 1, series, call("sin", angle) / angle).value)
+    return wrap(where(abs(square) < 1, series, call("sin", angle) / angle).value)
 
 
 @implements(np.isclose)
@@ -141,15 +148,6 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any
 @variant(np.isposinf, infinity=np.inf)
 @variant(np.isneginf, infinity=-np.inf)
 def _is_infinity(infinity: float, x: Any, out: Any = None) -> Any:
+    if is_complex(x):
+        raise TypeError("This operation is not supported for complex values because it would be ambiguous.")
     return np.equal(x, infinity, out=out)
-
-
-@implements(np.real, np.ndarray.real, np.ndarray.conj, np.ndarray.conjugate)
-def _real(val: Any) -> Any:
-    return val if isinstance(val, Traced) else as_array(val)
-
-
-@implements(np.imag, np.ndarray.imag)
-def _imag(val: Any) -> Any:
-    zeros = Const(Type(dtype_of(val), extents_of(val)), 0)
-    return wrap(zeros, val.kind if isinstance(val, Traced) else None)

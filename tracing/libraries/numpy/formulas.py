@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....base.types import BOOL, DType
+from ....ir.complex.formulas import Z, arctanh, conjugate
 from ....ir.elementwise import PRIMITIVES
 from ....ir.terms import Term, call, where
 from ...core.trace import Raises, current
@@ -26,10 +27,14 @@ def isnan(x: Term) -> Term:
 
 
 def isinf(x: Term) -> Term:
+    if x.dtype.kind == "c":
+        return call("bitwise_or", *map(isinf, Z.of(x)))
     return abs(x).equals(np.inf) if x.dtype.kind == "f" else x.differs(x)
 
 
 def isfinite(x: Term) -> Term:
+    if x.dtype.kind == "c":
+        return call("bitwise_and", *map(isfinite, Z.of(x)))
     return abs(x) < np.inf if x.dtype.kind == "f" else x.equals(x)
 
 
@@ -80,7 +85,11 @@ def _power(base: Term, exponent: Term) -> Term:
 
 
 def _reciprocal(x: Term) -> Term:
-    return 1 / x if x.dtype.kind == "f" else (1 / x.cast(np.dtype("f8"))).cast(x.dtype)
+    return 1 / x if x.dtype.kind in "fc" else (1 / x.cast(np.dtype("f8"))).cast(x.dtype)
+
+
+def _arctan(x: Term) -> Term:
+    return arctanh(Z.of(x).turned).turned_back.joined() if x.dtype.kind == "c" else call("arctan2", x, 1)
 
 
 def _ignoring_nan(name: str) -> Formula:
@@ -149,14 +158,14 @@ UFUNCS: dict[str, Formula] = {
     "absolute": _except_on("b", _same, "absolute"),
     "fabs": abs,
     "positive": _same,
-    "conjugate": _same,
+    "conjugate": conjugate,
     "square": lambda x: x * x,
     "reciprocal": _reciprocal,
     "power": _power,
     "float_power": lambda base, exponent: base**exponent,
     "exp2": lambda x: call("power", 2, x),
     "logaddexp2": _logaddexp2,
-    "arctan": lambda x: call("arctan2", x, 1),
+    "arctan": _arctan,
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (x.dtype.type(np.pi) / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / x.dtype.type(np.pi))),
     "divmod": lambda a, b: (call("floor_divide", a, b), call("remainder", a, b)),

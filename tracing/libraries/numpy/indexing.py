@@ -28,8 +28,9 @@ from ...core.registry import implements
 from ...core.sizes import at, common_shape, extent, integer, require_equal, sliced, spread
 from ...core.storage import View
 from ...core.trace import Raises, current, here
-from ...core.traced import Traced, TracedArray, cannot_write, size_of, wrap
+from ...core.traced import Traced, TracedArray, cannot_write, is_python_number, size_of, wrap
 from ..common import bounded, static_int
+from .complex import storable
 from .masks import nonzero
 from .unselected import selecting, unselected
 
@@ -210,6 +211,8 @@ def located(shape: Shape, key: tuple[Any, ...]) -> tuple[Window, tuple[Value, ..
 
 @implements(operator.getitem)
 def getitem(a: Any, key: Any) -> Any:
+    if is_python_number(a):
+        raise TypeError(f"'{a.__class__.__name__}' object is not subscriptable")
     given = parts_of(key)
     array, key = _with_positions(as_array(a), given)
     window, indices = located(array.extents, key)
@@ -244,6 +247,7 @@ def writable(a: Any) -> TracedArray:
 @implements(operator.setitem)
 def setitem(a: Any, key: Any, value: Any) -> None:
     array, key = writable(a), parts_of(key)
+    value = storable(value, array.dtype)
     fitting(value, array.dtype, casts_scalars=not all(map(is_basic, key)))
     array, key = _with_positions(array, key)
     if not all(map(is_basic, key)):

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError, _linalg  # type: ignore[attr-defined,unused-ignore]
 
-from ....base.errors import ErrorCode
+from ....base.errors import ErrorCode, TransformError
 from ....base.forms import Kind
-from ....base.types import FLAG, FLOAT32, FLOAT64, INT64, DType, Length, Type, most
+from ....base.types import (
+    COMPLEX128,
+    FLAG,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    Length,
+    Type,
+    complex_dtype,
+    most,
+    real_dtype,
+)
 from ....ir import linalg as ops
 from ....ir.program import Const, Value
-from ...core.operands import as_array, dtype_of, extents_of, mismatch, shape_of, static, value_of
+from ...core.operands import as_array, dtype_of, ensure, extents_of, mismatch, shape_of, static, value_of
 from ...core.registry import implements, unsupported
 from ...core.sizes import assume, common_shape, larger, matched, may_equal, smaller, spread
 from ...core.trace import Raises, current, refusal
 from ...core.traced import size_of, wrap
 from ..common import NOT_GIVEN, cast, primitive, static_int, variant
+from .complex import conjugated, is_complex, squared_modulus
 from .creation import grids, zeros
 
 _FAILURES: dict[type, str] = {
@@ -26,22 +40,29 @@ _FAILURES: dict[type, str] = {
     ops.Inverse: "Singular matrix",
     ops.Cholesky: "Matrix is not positive definite",
     ops.Eigh: "Eigenvalues did not converge",
+    ops.Eig: "Eigenvalues did not converge",
     ops.Svd: "SVD did not converge",
 }
 
 
 def result_dtype(*operands: Any) -> DType:
-    return FLOAT32 if all(dtype_of(x) == FLOAT32 for x in operands) else FLOAT64
+    dtype = FLOAT32 if all(real_dtype(dtype_of(x)) == FLOAT32 for x in operands) else FLOAT64
+    return complex_dtype(dtype) if is_complex(*operands) else dtype
+
+
+def widened(x: Any, *others: Any) -> Any:
+    """In float64, or in complex128 if any of them is complex."""
+    return cast(x, COMPLEX128 if is_complex(x, *others) else FLOAT64)
 
 
 def matrices(name: str, a: Any, square: bool = True) -> Any:
-    """A stack of matrices, in float64."""
+    """A stack of matrices, widened."""
     shape = extents_of(a)
     if len(shape) < 2 or (square and not may_equal(*shape[-2:])):
         code = ErrorCode.RANK_MISMATCH if len(shape) < 2 else ErrorCode.SHAPE_MISMATCH
         hint = f"pass a {'square ' * square}matrix, or a stack of them along leading axes"
         raise refusal(code, f"{name}<{dtype_of(a)}>: the operand has shape {shape}", hint)
-    return wrap(matched(name, value_of(a, FLOAT64), (*shape[:-1], shape[-2]) if square else shape))
+    return wrap(matched(name, value_of(widened(a)), (*shape[:-1], shape[-2]) if square else shape))
 
 
 def run(op: ops.MatrixOp, *operands: Any, dtype: DType = FLOAT64) -> list[Any]:
@@ -54,11 +75,16 @@ def run(op: ops.MatrixOp, *operands: Any, dtype: DType = FLOAT64) -> list[Any]:
     results = list(trace.emit(op, *map(value_of, operands)))
     if results[-1].type.dtype == FLAG.dtype:
         trace.check(results.pop(), Raises(LinAlgError, _FAILURES[type(op)]))
-    return [wrap(trace.cast(result, dtype)) for result in results]
+    dtypes = real_dtype(dtype), complex_dtype(dtype)
+    return [wrap(trace.cast(result, dtypes[result.type.is_complex])) for result in results]
 
 
 def transposed(a: Any) -> Any:
     return np.swapaxes(a, -1, -2)
+
+
+def adjoint(a: Any) -> Any:
+    return conjugated(transposed(a))
 
 
 def lower_triangle(a: Any) -> Any:
@@ -70,7 +96,10 @@ def lower_triangle(a: Any) -> Any:
 def symmetric(name: str, a: Any) -> Any:
     """The matrix that NumPy takes a Hermitian argument for."""
     a = matrices(name, a)
-    return np.where(lower_triangle(a), a, transposed(a))
+    whole = np.where(lower_triangle(a), a, adjoint(a))
+    return (
+        np.where(transposed(lower_triangle(a)) & lower_triangle(a), a.real, whole) if is_complex(a) else whole
+    )
 
 
 def solved(name: str, op: ops.MatrixOp, a: Any, b: Any) -> Any:
@@ -78,7 +107,7 @@ def solved(name: str, op: ops.MatrixOp, a: Any, b: Any) -> Any:
     given = [Type(dtype_of(x), extents_of(x)) for x in (a, b)]
     if not shape_of(b):
         raise mismatch(ErrorCode.RANK_MISMATCH, name, given, "the right side is a vector or a matrix")
-    is_vector, b = len(shape_of(b)) == 1, cast(b, FLOAT64)
+    is_vector, a, b = len(shape_of(b)) == 1, widened(a, b), widened(b, a)
     b = b[:, None] if is_vector else b
     stacks, n, width = (a.extents[:-2], b.extents[:-2]), a.extents[-1], b.extents[-1]
     can_stack = all(may_equal(*pair) or 1 in pair for pair in zip(*map(reversed, stacks)))
@@ -120,7 +149,7 @@ def _slogdet(a: Any) -> Any:
 def cholesky(a: Any, /, *, upper: Any = False) -> Any:
     x = matrices("cholesky", a)
     if static(upper, "upper"):
-        return cast(transposed(run(ops.Cholesky(), transposed(x))[0]), result_dtype(a))
+        return cast(adjoint(run(ops.Cholesky(), adjoint(x))[0]), result_dtype(a))
     return run(ops.Cholesky(), x, dtype=result_dtype(a))[0]
 
 
@@ -129,9 +158,33 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Any:
 def _eigen(vectors: bool, a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError("UPLO argument must be 'L' or 'U'")
-    op = ops.Eigh(vectors, UPLO.upper() == "L", result_dtype(a))
+    op = ops.Eigh(vectors, UPLO.upper() == "L", real_dtype(result_dtype(a)))
     results = run(op, matrices("eigh" if vectors else "eigvalsh", a), dtype=op.precision)
     return _linalg.EighResult(*results) if vectors else results[0]
+
+
+@variant(np.linalg.eig, vectors=True)
+@variant(np.linalg.eigvals, vectors=False)
+def _general_eigen(vectors: bool, a: Any) -> Any:
+    """The results are always complex, where NumPy's are real if they can be."""
+    op, x = ops.Eig(vectors, real_dtype(result_dtype(a))), matrices("eig" if vectors else "eigvals", a)
+    ensure(np.isfinite(x), LinAlgError, "Array must not contain infs or NaNs")
+    results = run(op, x, dtype=op.precision)
+    return _linalg.EigResult(*results) if vectors else results[0]
+
+
+@implements(np.roots)
+def _roots(p: Any) -> Any:
+    p = np.atleast_1d(as_array(p))
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    p, degree = as_array(cast(p, result_dtype(p))), larger(p.size - 1, 0)
+    error = partial(
+        TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint="drop it with np.trim_zeros"
+    )
+    ensure(p[:-1][:1] != 0, error, "np.roots met a leading zero, which would lose a root")
+    row, column = grids((degree, degree))
+    return _general_eigen(False, np.where(row == 0, -p[1:] / p[:1], cast(row == column + 1, p.dtype)))
 
 
 @implements(np.linalg.qr)
@@ -148,7 +201,7 @@ def _general(name: str, a: Any, hermitian: Any) -> Any:
 
 @implements(np.linalg.svd)
 def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
-    dtype, x = result_dtype(a), _general("svd", a, hermitian)
+    dtype, x = real_dtype(result_dtype(a)), _general("svd", a, hermitian)
     if not static(compute_uv, "compute_uv"):
         return run(ops.Svd(False, precision=dtype), x, dtype=dtype)[0]
     if static(hermitian, "hermitian"):
@@ -163,7 +216,7 @@ def svdvals(x: Any, /) -> Any:
 
 
 def _fixed(x: Any) -> Any:
-    return primitive("stop_gradient", cast(x, FLOAT64))
+    return primitive("stop_gradient", widened(x))
 
 
 def largest(x: Any) -> Any:
@@ -177,20 +230,20 @@ class _Truncation:
     """The singular value decomposition of a, without the values up to `rcond` times the largest."""
 
     def __init__(self, a: Any, rcond: Any, precision: DType) -> None:
-        self.a, self.precision = a, precision
+        self.a, self.precision = a, real_dtype(precision)
         self.u, self.s, self.vh = run(ops.Svd(True), _fixed(a))
         self.cut = self.s <= as_array(_fixed(rcond) * largest(self.s))[..., None]
         self.reciprocals = np.where(self.cut, 0.0, 1 / self.s)[..., None]
 
     def pseudo_inverse(self) -> Any:
-        value = transposed(self.vh) @ (self.reciprocals * transposed(self.u))
+        value = adjoint(self.vh) @ (self.reciprocals * adjoint(self.u))
         ratio = largest(np.where(self.cut, self.s, 0.0)) * largest(self.reciprocals[..., 0])
         a = wrap(current().broadcast(value_of(self.a), value.extents[:-2] + self.a.extents[-2:]))
         return run(ops.PseudoInverse(self.precision), value, a, ratio)[0]
 
     def solve(self, b: Any) -> Any:
         """Applying the factors in turn leaves a smaller residual than their product would."""
-        value = transposed(self.vh) @ (self.reciprocals * (transposed(self.u) @ _fixed(b)))
+        value = adjoint(self.vh) @ (self.reciprocals * (adjoint(self.u) @ _fixed(b)))
         return primitive("surrogate", value, self.pseudo_inverse() @ b)
 
 
@@ -217,19 +270,19 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         raise mismatch(ErrorCode.RANK_MISMATCH, "lstsq", given, "pass one matrix, and a vector or a matrix")
     if not may_equal(given[0].shape[0], given[1].shape[0]):
         raise mismatch(ErrorCode.SHAPE_MISMATCH, "lstsq", given, "both operands need the same number of rows")
-    a, b, (m, n), eps = cast(a, FLOAT64), cast(b, FLOAT64), shape_of(a), np.finfo(FLOAT64).eps
+    a, b, (m, n), eps = widened(a, b), widened(b, a), shape_of(a), np.finfo(FLOAT64).eps
     if type(m) is not int:  # rows of zeros change nothing, and make the matrix tall
         b = wrap(matched("lstsq", b.read(), a.extents[:1] + b.extents[1:]))
-        a, b = (np.concatenate([x, zeros((larger(n - m, 0), *x.shape[1:]), FLOAT64)]) for x in (a, b))
+        a, b = (np.concatenate([x, zeros((larger(n - m, 0), *x.shape[1:]), x.dtype)]) for x in (a, b))
     rcond = eps * larger(m, n) if rcond is None else np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     svd, sides = _Truncation(a, rcond, dtype), b[:, None] if b.ndim == 1 else b
     x, rank = svd.solve(sides), np.sum(~svd.cut)
     # NumPy gives no residuals for a deficient rank. They are NaN instead, so that the shape stays static.
-    residuals = np.sum((sides - a @ x) ** 2, axis=0) * np.where(rank == n, 1.0, np.nan)
+    residuals = np.sum(squared_modulus(sides - a @ x), axis=0) * np.where(rank == n, 1.0, np.nan)
     residuals = residuals[: (m > n) * residuals.size]
     values: Value = current().emit(ops.Svd(False), value_of(a))[0]  # unchecked, so dropped if unused
     results = x[:, 0] if b.ndim == 1 else x, residuals, rank, wrap(values)[: smaller(m, n)]
-    return tuple(map(cast, results, (dtype, dtype, np.dtype(np.intc), dtype)))
+    return tuple(map(cast, results, (dtype, real_dtype(dtype), np.dtype(np.intc), real_dtype(dtype))))
 
 
 @implements(np.linalg.matrix_rank)
@@ -237,7 +290,7 @@ def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any =
     if tol is not None and rtol is not None:
         raise ValueError("`tol` and `rtol` can't be both set.")
     if len(shape_of(A)) < 2:
-        return wrap(value_of(np.sum(cast(A, FLOAT64) != 0) > 0, INT64), Kind.PYTHON)
+        return wrap(value_of(np.sum(as_array(A) != 0) > 0, INT64), Kind.PYTHON)
     s = _svd(A, compute_uv=False, hermitian=hermitian)
     if tol is None:
         tol = largest(s) * (

@@ -10,6 +10,7 @@ from ...core.operands import axes_of, static, value_of
 from ...core.registry import implements, unsupported
 from ...core.traced import wrap
 from ..common import cast, inexact, primitive, with_keepdims
+from .complex import squared_modulus
 from .creation import copied
 from .linalg import largest, svdvals
 
@@ -40,11 +41,11 @@ def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord in (2, None):
-        return primitive("root", total(x * x))
+        return primitive("root", total(squared_modulus(x)))
     if ord == 1 or (ord == np.inf and not x.size):
         return total(abs(x))
     if ord == 0:
-        return total(cast(x != 0, x.dtype))
+        return total(cast(x != 0, x.real.dtype))
     if abs(ord) == np.inf:
         return (np.max if ord > 0 else np.min)(abs(x), axis=axes, keepdims=keepdims)
     powers = total(abs(x) ** float(ord))

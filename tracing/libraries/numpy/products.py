@@ -30,6 +30,7 @@ from ...core.sizes import common_shape, extents, matched, may_equal, spread
 from ...core.trace import current
 from ...core.traced import wrap
 from ..common import require_cast, variant
+from .complex import conjugated
 from .shapes import ndim
 from .unselected import combined, selecting
 
@@ -120,7 +121,7 @@ def _outer(a: Any, b: Any, out: Any = None) -> Any:
 def _vdot(a: Any, b: Any, /) -> Any:
     if extents_of(a) != extents_of(b):
         a, b = np.ravel(as_array(a)), np.ravel(as_array(b))
-    return wrap(_summed_over("vdot", a, b, range(ndim(a)), range(ndim(b))))
+    return wrap(_summed_over("vdot", conjugated(a), b, range(ndim(a)), range(ndim(b))))
 
 
 @implements(np.tensordot)
@@ -137,6 +138,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @variant("numpy.vecmat", name="vecmat", subscripts="...i,...ij->...j", summed=-2)
 def _stacked_product(name: str, subscripts: str, summed: int, x1: Any, x2: Any, /, out: Any = None) -> Any:
     """An einsum in which the stacks broadcast, but the last axis of x1 must match x2's axis `summed`."""
+    x1 = x1 if name == "matvec" else conjugated(x1)
     types = [value_of(x1).type, value_of(x2).type]
     *cores, kept = (len(term.strip(".")) for term in subscripts.replace("->", ",").split(","))
     if any(x.rank < core for x, core in zip(types, cores)):

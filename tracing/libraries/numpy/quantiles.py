@@ -32,6 +32,8 @@ def _quantile_where(
     if method == "linear" and q.dtype.kind in "iu":  # 0 or 1, for which NumPy keeps the dtype
         method = "lower"
     axes, picks_one = axes_of(axis, a.ndim), method in ("lower", "higher", "nearest")
+    if a.dtype.kind == "c" and not is_median:
+        raise TypeError("a must be an array of real numbers")
     if a.dtype.kind == "b" and not (picks_one or is_median):
         raise TypeError("a quantile cannot interpolate between booleans: cast them to float")
     dtype = a.dtype if picks_one else inexact(a) if is_weak else np.result_type(inexact(a), q.dtype)
@@ -41,7 +43,7 @@ def _quantile_where(
         rows, count, has_nan = zeros((1, *rows.shape[1:]), a.dtype), 1, True
     elif where is not True:
         counted = wrap(in_rows(value_of(np.broadcast_to(as_array(where), a.shape)), axes))
-        last = np.nan if a.dtype.kind == "f" else True if a.dtype.kind == "b" else np.iinfo(a.dtype).max
+        last = np.nan if a.dtype.kind in "fc" else True if a.dtype.kind == "b" else np.iinfo(a.dtype).max
         rows, count = np.where(counted, rows, last), np.sum(counted, 0)
         has_nan = has_nan | (count == 0)
     ordered = np.sort(rows, 0)
@@ -66,7 +68,7 @@ def _quantile_where(
         gap = high - low  # exactly on a rank, the neighbour is discarded
         gap = np.where(part == 0, primitive("stop_gradient", gap), gap)
         result = np.where(part < 0.5, low + gap * part, high - gap * (1 - part))
-    if dtype.kind == "f":
+    if dtype.kind in "fc":
         result = np.where(has_nan, np.nan, result)
     kept = [1 if k in axes else n for k, n in enumerate(a.shape)] if static(keepdims, "keepdims") else None
     return cast(result.reshape((*q.shape, *(rows.shape[1:] if kept is None else kept))), dtype)

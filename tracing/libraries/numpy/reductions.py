@@ -29,6 +29,7 @@ from ...core.trace import current
 from ...core.traced import is_python_number, size_of, wrap
 from .. import versions
 from ..common import accumulator, bounded, cast, inexact, primitive, variant, with_keepdims
+from .complex import squared_modulus
 from .unselected import combined
 
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
@@ -72,13 +73,13 @@ def reduced(
 
 def without_nans(a: Any, number: Any) -> Any:
     a = as_array(a)
-    return np.where(a != a, number, a) if a.dtype.kind == "f" else a
+    return np.where(a != a, number, a) if a.dtype.kind in "fc" else a
 
 
 def _present(a: Any, where: Any) -> Any:
     """The `where` that also leaves out NaNs."""
     a = as_array(a)
-    return where if a.dtype.kind != "f" else a == a if where is True else (a == a) & where
+    return where if a.dtype.kind not in "fc" else a == a if where is True else (a == a) & where
 
 
 @variant(np.sum, np.ndarray.sum, combine="add", skip_nans=False)
@@ -206,13 +207,12 @@ def _spread(
         ddof = correction
     a, where = as_array(a), _present(a, where) if skip_nans else where
     deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
-    squares = reduced(
-        "add", deviation * deviation, axis, keepdims, inexact(deviation, dtype, out), None, where
-    )
+    squares = squared_modulus(deviation)
+    squares = reduced("add", squares, axis, keepdims, inexact(squares, dtype, out), None, where)
     ddof = ddof if is_python_number(ddof) else cast(ddof, FLOAT64)  # a small integer type would wrap
     freedom = np.maximum(_count(a.shape, axis, keepdims, where) - ddof, 0)
     result = _share(squares, freedom)
-    if skip_nans and a.dtype.kind == "f":
+    if skip_nans and a.dtype.kind in "fc":
         result = np.where(freedom > 0, result, np.nan)[()]
     if root:
         result = cast(primitive("root", cast(result, inexact(result))), result.dtype)
@@ -231,14 +231,14 @@ def _position(
     axes = _reduced_axes(axis if axis is None else axis_of(axis, max(a.ndim, 1)), a.ndim)
     count = math.prod(a.shape[k] for k in axes)
     require(count > 0, ValueError, f"attempt to get arg{combine[:3]} of an empty sequence")
-    if skip_nans and a.dtype.kind == "f":
+    if skip_nans and a.dtype.kind in "fc":
         ensure(np.any(a == a, axes), ValueError, "All-NaN slice encountered")
         a = without_nans(a, identity(combine, a.dtype))
     hit = a == reduced(combine, a, axes, True)
     flat = wrap(trace.iota(a.extents, axes[0])) if axes else 0
     for k in axes[1:]:
         flat = flat * a.shape[k] + wrap(trace.iota(a.extents, k))
-    hit = hit | (a != a) if a.dtype.kind == "f" else hit
+    hit = hit | (a != a) if a.dtype.kind in "fc" else hit
     first = reduced("minimum", np.where(hit, flat, count - 1), axes, keepdims)
     return deliver(bounded(first, count), out)
 

@@ -23,7 +23,7 @@ def _starts_a_run(ordered: Any, equal_nan: bool) -> Any:
     places = arange(ordered.length())
     before = ordered[bounded(np.maximum(places - 1, 0), ordered.length())]
     differs = ordered != before
-    differs = differs & (before == before) if equal_nan and ordered.dtype.kind == "f" else differs
+    differs = differs & (before == before) if equal_nan and ordered.dtype.kind in "fc" else differs
     return np.any(differs, tuple(range(1, ordered.ndim))) | (places == 0)
 
 

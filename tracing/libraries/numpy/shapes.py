@@ -11,8 +11,7 @@ import numpy as np
 
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
-from ....base.types import BOOL, Shape, Type
-from ....ir.program import Const
+from ....base.types import Shape, Type
 from ....ir.window import Coordinate, Window, along
 from ...core.operands import (
     as_array,
@@ -73,18 +72,6 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
         return np.empty(0, x) if isinstance(x, str | type | np.dtype) else x
 
     return promoted(*map(example, arrays_and_dtypes))
-
-
-@variant(np.isrealobj, answer=True)
-@variant(np.iscomplexobj, answer=False)
-def _of_the_dtype(answer: bool, x: Any) -> bool:
-    return answer
-
-
-@variant(np.isreal, answer=True)
-@variant(np.iscomplex, answer=False)
-def _of_each_entry(answer: bool, x: Any) -> Any:
-    return wrap(Const(Type(BOOL, extents_of(x)), answer))
 
 
 def _like(a: Any, result: Any) -> Any:

@@ -16,6 +16,7 @@ from ...core.sizes import bounds
 from ...core.trace import current
 from ...core.traced import wrap
 from ..common import bounded, cast, flat_or_along, only
+from .complex import from_parts, is_complex
 from .creation import copied
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")  # a stable sort satisfies them all
@@ -26,6 +27,8 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, sta
     only("argsort", "kind", kind, *_KINDS)
     only("argsort", "order", order, None)
     a, axis = flat_or_along(np.atleast_1d(as_array(a)), axis)
+    if is_complex(a):  # those with a NaN come last
+        return _lexsort([a.imag, a.real, 2 * np.isnan(a.real) + np.isnan(a.imag)], axis)
     positions = wrap(current().one(ArgSort(), value_of(np.moveaxis(a, axis, -1))))
     return bounded(np.moveaxis(positions, -1, axis), a.shape[axis])
 
@@ -82,7 +85,7 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
 
 def _precedes(a: Any, b: Any) -> Any:
     """The order of a sort, in which NaNs come last."""
-    return (a < b) | ((b != b) & (a == a)) if a.dtype.kind == "f" else a < b
+    return (a < b) | ((b != b) & (a == a)) if a.dtype.kind in "fc" else a < b
 
 
 @implements(np.searchsorted, np.ndarray.searchsorted)
@@ -123,6 +126,11 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
 @implements(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """At a knot the slope is that of the segment to its right."""
+    if is_complex(fp):
+        sides = (
+            [y if y is None else part(y) for y in (as_array(fp), left, right)] for part in (np.real, np.imag)
+        )
+        return from_parts(*(_interp(x, xp, *side, period) for side in sides))
     x, xp, fp = (as_array(cast(part, FLOAT64)) for part in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError("xp and fp must be vectors of one length")

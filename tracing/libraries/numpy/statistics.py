@@ -9,6 +9,8 @@ import numpy as np
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
 from ....base.types import BOOL, FLOAT64, INT64, Shape
+from ....ir.complex.formulas import by_parts
+from ....ir.terms import Term
 from ...core.operands import as_array, axes_of, dtype_of, ensure, fits, promoted, shape_of, static, value_of
 from ...core.registry import implements
 from ...core.sizes import Size, expect, integer, larger, matched, may_expect, require
@@ -16,7 +18,9 @@ from ...core.trace import current, refusal
 from ...core.traced import wrap
 from .. import versions
 from ..common import bounded, cast, inexact, primitive, require_cast
+from .complex import conjugated
 from .creation import copied, zeros
+from .formulas import clamped
 from .indexing import scatter
 
 
@@ -88,7 +92,7 @@ def _cov(
     mean, total = _average(rows, 1, weights, True, keepdims=True)
     lost = ddof if aweights is None else ddof * np.sum(weights * copied(aweights, FLOAT64)) / total[0, 0]
     centred = rows - cast(mean, dtype)
-    products = centred @ (centred if weights is None else centred * weights).T
+    products = centred @ conjugated(centred if weights is None else centred * weights).T
     return np.squeeze(copied(products * (1 / np.maximum(total[0, 0] - lost, 0)), products.dtype))
 
 
@@ -100,10 +104,11 @@ def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -
 def _correlations(covariance: Any) -> Any:
     if not covariance.ndim:
         return covariance / covariance
-    deviations = np.sqrt(np.diagonal(covariance))
+    deviations = np.sqrt(np.diagonal(covariance).real)
     ratios = covariance / deviations[:, None] / deviations
     # The clip only removes rounding error, so it must not stop the gradient.
-    return primitive("surrogate", np.minimum(np.maximum(ratios, -1), 1), ratios)
+    clipped = by_parts(Term(current(), value_of(ratios)), lambda part: clamped(part, -1, 1))
+    return primitive("surrogate", wrap(clipped.value), ratios)
 
 
 def _tally(bins: Any, weights: Any, count: Size) -> Any:

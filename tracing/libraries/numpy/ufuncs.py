@@ -19,6 +19,7 @@ from ...core.registry import implements
 from ...core.trace import current
 from ...core.traced import Traced, is_python_number, wrap
 from ...core.trees import supported
+from .complex import storable
 from .formulas import UFUNCS, Formula
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -125,7 +126,7 @@ class Ufunc:
             if target is None:
                 results.append(wrap(stretched(self.name, value, shapes[0]) if shapes else value))
             else:
-                update = wrap(current().cast(value, dtype_of(target)))
+                update = wrap(value_of(storable(wrap(value), dtype_of(target)), dtype_of(target)))
                 results.append(deliver(update, target, broadcasts=True))
         return results[0] if len(results) == 1 else tuple(results)
 

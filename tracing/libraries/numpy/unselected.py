@@ -50,7 +50,7 @@ def unselected(x: Value, chosen: Selecting) -> Value | None:
             return False
         if isinstance(op, Elementwise):  # a negative power of an integer raises
             cost += PRIMITIVES[op.name].cost
-            is_safe = (op.name != "power" or value.type.is_float) and all(map(visit, stmt.operands))
+            is_safe = (op.name != "power" or value.type.is_inexact) and all(map(visit, stmt.operands))
         else:
             is_safe = _whole(stmt, chosen) is not None or (
                 isinstance(op, Select | Cast) and all(map(visit, stmt.operands))

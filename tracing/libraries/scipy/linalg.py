@@ -16,8 +16,9 @@ from ...core.sizes import at
 from ...core.trace import Raises, current
 from .. import versions
 from ..common import cast, only
+from ..numpy.complex import conjugated
 from ..numpy.creation import copied, zeros
-from ..numpy.linalg import cholesky, lower_triangle, matrices, solved, transposed
+from ..numpy.linalg import adjoint, cholesky, lower_triangle, matrices, solved, transposed
 from ..numpy.shapes import diagonal_window
 
 
@@ -25,7 +26,7 @@ def _checked_dtype(check_finite: Any, *operands: Any) -> DType:
     """The dtype that SciPy works in, after its check of the entries."""
     if static(check_finite, "check_finite"):
         for x in operands:
-            failed = ~(abs(cast(x, FLOAT64)) < np.inf)
+            failed = ~np.isfinite(as_array(x))
             current().check(value_of(failed), Raises(ValueError, "array must not contain infs or NaNs"))
     return np.result_type(*(np.promote_types(FLOAT32, dtype_of(x)) for x in operands))
 
@@ -54,7 +55,9 @@ def _solve_triangular(
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     flipped = trans not in (0, "N")
     op = TriangularSolve(_is_lower(lower) != flipped, bool(static(unit_diagonal, "unit_diagonal")))
-    result = solved("solve_triangular", op, transposed(x) if flipped else x, b)
+    result = solved(
+        "solve_triangular", op, adjoint(x) if trans in (2, "C") else transposed(x) if flipped else x, b
+    )
     if result.ir_type.size and not op.unit:
         diagonal: Any = view(x, diagonal_window(x.shape, 0, -2, -1))
         error = Raises(np.linalg.LinAlgError, "singular matrix: resolution failed at diagonal {}")
@@ -82,12 +85,12 @@ def _cho_factor(a: Any, lower: Any = False, overwrite_a: Any = False, check_fini
 def _cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: Any = True) -> Any:
     c, lower = c_and_lower
     factor, dtype = matrices("cho_solve", c), _checked_dtype(check_finite, c, b)
-    factor, is_vector = factor if _is_lower(lower) else transposed(factor), len(shape_of(b)) == 1
+    factor, is_vector = factor if _is_lower(lower) else adjoint(factor), len(shape_of(b)) == 1
     halfway = solved("cho_solve", TriangularSolve(lower=True), factor, b)
     x = solved(
         "cho_solve",
         TriangularSolve(lower=False),
-        transposed(factor),
+        adjoint(factor),
         halfway[..., None] if is_vector else halfway,
     )
     return cast(x[..., 0] if is_vector else x, dtype)
@@ -105,7 +108,7 @@ def _solve(
 ) -> Any:
     only("scipy.linalg.solve", "assume_a", assume_a, None, "gen", "general", "pos", "positive definite")
     dtype = _checked_dtype(check_finite, a, b)
-    if dtype_of(a).kind != "f" and dtype_of(b).kind != "f":
+    if dtype_of(a).kind not in "fc" and dtype_of(b).kind not in "fc":
         dtype = FLOAT64  # even for small integers, which SciPy's other solvers take in float32
     a, b = np.atleast_2d(copied(a, dtype)), np.atleast_1d(copied(b, dtype))
     if assume_a in ("pos", "positive definite"):
@@ -120,7 +123,7 @@ def _inv(a: Any, overwrite_a: Any = False, check_finite: Any = True) -> Any:
 
 @implements("scipy.linalg.toeplitz")
 def _toeplitz(c: Any, r: Any = None) -> Any:
-    column, row = (np.atleast_1d(as_array(x)) for x in (c, c if r is None else r))
+    column, row = (np.atleast_1d(as_array(x)) for x in (c, conjugated(c) if r is None else r))
     if column.ndim > 1 or row.ndim > 1:
         raise unsupported("a stack of Toeplitz or circulant matrices", "use gf.Vmap")
     entries, shape = np.concatenate([row[:0:-1], column]), extents_of(column) + extents_of(row)

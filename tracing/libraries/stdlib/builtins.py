@@ -32,6 +32,7 @@ from ...core.trace import Raises, current, here
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins, wrap
 from ...policy.code import is_users_class
 from ...policy.objects import is_record
+from ..numpy.complex import is_complex, storable
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ def _asking(builtin: Any) -> None:
 
 def _seen(x: Any, answer: T) -> T:
     """What the program has learnt of a number's class. See Note [The first trip]."""
-    if isinstance(x, int | float | np.generic):
+    if isinstance(x, int | float | complex | np.generic):
         session().classes_seen.add((here(), answer))
     return answer
 
@@ -119,7 +120,7 @@ def _converting(builtin: Any, traced: Callable[..., Any] | None = None) -> None:
 
 
 def _int(x: Any) -> Any:
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         return dispatch(math.trunc, (_float(x),), {})
     value = value_of(x, INT64)
     if x.dtype == np.uint64:
@@ -130,7 +131,7 @@ def _int(x: Any) -> Any:
 
 
 def _float(x: Any) -> Any:
-    return x if x.__class__ is float else wrap(value_of(x, FLOAT64), Kind.PYTHON)
+    return x if x.__class__ is float else wrap(value_of(storable(x, FLOAT64), FLOAT64), Kind.PYTHON)
 
 
 _converting(float, _float)
@@ -149,8 +150,8 @@ def _index(x: Any) -> Any:
 
 @implements(round)
 def _round(x: Any, digits: Any = None) -> Any:
-    if isinstance(x, TracedArray):
-        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if isinstance(x, TracedArray) or is_complex(x):
+        raise TypeError(f"type {x.__class__.__name__} doesn't define __round__ method")
     if digits is None:
         return _int(np.rint(x) if dtype_of(x).kind == "f" else x)
     digits = operator.index(static(digits, "the number of digits"))

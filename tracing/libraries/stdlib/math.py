@@ -38,7 +38,7 @@ def _float(x: Any) -> Term:
 def _int(x: Any) -> Term:
     if not isinstance(x, Traced):
         return Term(current(), value_of(operator.index(x), INT64))
-    if x.dtype.kind == "f" or x.shape:
+    if x.dtype.kind in "fc" or x.shape:
         raise TypeError(f"'{x.__class__.__name__}' object cannot be interpreted as an integer")
     term = Term(current(), value_of(x, INT64))
     if x.dtype == "u8":

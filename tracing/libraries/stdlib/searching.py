@@ -34,6 +34,8 @@ def _vector(items: Any) -> Any:
     if isinstance(items, TracedArray):
         return items if items.ndim == 1 else None
     form = number_form(items) if type(items) in (list, tuple) else None
+    if form and form.type.is_complex:  # Python gives its own no order
+        return None
     return form and wrap(value_of(as_arrays(items), form.type.dtype), Kind.ARRAY)
 
 

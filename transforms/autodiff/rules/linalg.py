@@ -8,6 +8,10 @@ The vectors of a repeated eigenvalue can turn freely in their plane, so they hav
 turn as zero is the usual trick, and it is silently wrong: for the matrix logarithm at the identity it drops
 every slope off the diagonal. Here the tangent of such a vector is multiplied by NaN, as the very last step.
 A vector that the program discards then costs the others nothing, in either mode, and one it uses shows.
+
+Note [Phases]
+A complex vector of a decomposition is fixed only up to its phase. LAPACK makes one entry real, the *anchor*,
+and the tangent keeps it so. If the anchor is 0 the phase has no derivative, and is taken as constant.
 """
 
 from __future__ import annotations
@@ -20,20 +24,24 @@ from typing import Any
 import numpy as np
 
 from ....base.errors import ErrorCode, Location, TransformError
-from ....base.types import FLOAT64, DType, is_static
+from ....base.types import FLOAT64, DType, Type, is_static
 from ....ir import linalg as ops
 from ....ir.builder import Builder
+from ....ir.complex.formulas import conjugate, real
 from ....ir.ops import Check
 from ....ir.program import Const, Op, Value
 from ....ir.terms import Term, call, where
 from ....ir.window import Coordinate, along
 from .matrices import (
+    adjoint,
     columns,
     diagonal,
     dot,
     emit,
     folded,
     height,
+    imaginary,
+    over,
     per_column,
     per_matrix,
     per_row,
@@ -41,6 +49,7 @@ from .matrices import (
     shape_of,
     side_by_side,
     symmetric,
+    times,
     transposed,
     triangle,
     view,
@@ -65,8 +74,12 @@ def _push_solve(
 
 def _pull_solve(op: _Solver, operands: list[Term], results: list[Term], dx: Term, *_: None) -> list[Term]:
     flipped = ops.TriangularSolve(not op.lower, op.unit) if isinstance(op, ops.TriangularSolve) else op
-    db = emit(flipped, transposed(operands[0]), dx)[0]
-    return [_read_by(op, dot(-db, transposed(results[0]))), db]
+    db = emit(flipped, adjoint(operands[0]), dx)[0]
+    return [_read_by(op, dot(-db, adjoint(results[0]))), db]
+
+
+def _is_complex(x: Term) -> bool:
+    return x.value.type.is_complex
 
 
 def _inverse(op: Op, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
@@ -74,13 +87,14 @@ def _inverse(op: Op, operands: list[Term], results: list[Term], da: Term) -> lis
 
 
 def _log_det(op: Op, operands: list[Term], results: list[Term], da: Term) -> list[Term | None]:
-    return [None, folded("add", transposed(emit(ops.Inverse(), *operands)[0]) * da, -2, -1)]
+    change = folded("add", transposed(emit(ops.Inverse(), *operands)[0]) * da, -2, -1)
+    return [results[0] * imaginary(change) if _is_complex(da) else None, real(change)]
 
 
 def _cholesky(op: Op, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     lower, solve = results[0], ops.TriangularSolve(lower=True)
     (half,) = emit(solve, lower, symmetric(da))
-    (whitened,) = emit(solve, lower, transposed(half))
+    (whitened,) = emit(solve, lower, adjoint(half))
     factor = where(height(lower).equals(0), 0.5 * whitened, triangle(whitened, lower=True))
     return [triangle(dot(lower, factor), lower=True)]
 
@@ -111,6 +125,8 @@ def _small_adjugate(a: Term) -> Term:
 
 def _large_adjugate(a: Term, det: Term) -> Term:
     """det(a) * inv(a) is accurate even for a nearly singular matrix, as long as both can be represented."""
+    if _is_complex(a):
+        return per_matrix(det, a) * emit(ops.Inverse(), a)[0]
     fixed, det = call("stop_gradient", a), per_matrix(call("stop_gradient", det), a)
     quick = det * emit(ops.Inverse(), fixed)[0]
     usable = (abs(quick) < math.inf) & (abs(det) >= float(np.finfo(FLOAT64).tiny))
@@ -162,12 +178,12 @@ def _pseudo_inverse(
     emit(Check(_Truncated(a.builder.at)), cut > math.sqrt(np.finfo(op.precision).eps))
     wide = ops.is_wide(*shape_of(a)[-2:])
     if wide:  # so that every square product is the smaller one
-        a, p, da = transposed(a), transposed(p), transposed(da)
+        a, p, da = adjoint(a), adjoint(p), adjoint(da)
     inner = dot(p, da)
-    from_rows = transposed(inner) - dot(p, a, transposed(inner))
-    from_columns = dot(p, transposed(p), transposed(da) - dot(transposed(da), a, p))
+    from_rows = adjoint(inner) - dot(p, a, adjoint(inner))
+    from_columns = dot(p, adjoint(p), adjoint(da) - dot(adjoint(da), a, p))
     dp = dot(from_rows - inner, p) + from_columns
-    return [transposed(dp) if wide else dp]
+    return [adjoint(dp) if wide else dp]
 
 
 def _noise(dtype: DType) -> float:
@@ -185,13 +201,16 @@ def _gaps(values: Term, like: Term, precision: DType) -> tuple[Term, Term]:
 
 def _spoiled(tangent: Term, undetermined: Term) -> Term:
     """See Note [Undetermined vectors]."""
-    return tangent * where(undetermined, math.nan, tangent.full(1))
+    return times(
+        tangent,
+        where(undetermined, math.nan, Term(tangent.builder, Const(Type(FLOAT64, shape_of(tangent)), 1))),
+    )
 
 
 def _basis_tangent(basis: Term, tangent: Term, undetermined: Term, deficient: Term) -> Term:
     """The tangent of orthonormal columns, given that of the leading ones and which of them are undetermined.
 
-    A single further column is fixed by being orthogonal to a matrix of full rank. Several are not.
+    A single further real column is fixed by being orthogonal to a matrix of full rank. Several are not.
     """
     given, total = shape_of(tangent)[-1], shape_of(basis)[-1]
     undetermined = per_column(undetermined, tangent)
@@ -201,7 +220,7 @@ def _basis_tangent(basis: Term, tangent: Term, undetermined: Term, deficient: Te
         message = "a full basis of run-time size has no derivative"
         hint = "pass full_matrices=False, or mode='reduced'"
         raise TransformError(ErrorCode.DYNAMIC_SHAPE, message, basis.builder.at, hint)
-    if total == given + 1:
+    if total == given + 1 and not _is_complex(basis):
         further = -dot(columns(basis, 0, given), dot(transposed(tangent), columns(basis, given, total)))
         free = per_matrix(folded("bitwise_or", deficient, -1), further)
     else:  # any linear function of the tangent will do, as it only has to carry the NaN
@@ -212,55 +231,98 @@ def _basis_tangent(basis: Term, tangent: Term, undetermined: Term, deficient: Te
 
 def _eigh(op: ops.Eigh, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     w, v, _ = results if op.vectors else emit(replace(op, vectors=True), *operands)
-    moved = dot(symmetric(da if op.lower else transposed(da)), v)
-    dw = folded("add", v * moved, -2)
+    moved = dot(symmetric(da if op.lower else adjoint(da)), v)
+    dw = real(folded("add", conjugate(v) * moved, -2))
     if not op.vectors:
         return [dw]
     gaps, tied = _gaps(w, v, op.precision)
-    return [dw, _spoiled(dot(v, dot(transposed(v), moved) / gaps), per_column(tied, v))]
+    dv = dot(v, over(dot(adjoint(v), moved), gaps))
+    if _is_complex(v):
+        dv -= v * per_column(_turn(v, dv, _in_row(v, first=op.lower)), v)
+    return [dw, _spoiled(dv, per_column(tied, v))]
+
+
+def _in_row(x: Term, first: bool) -> Term:
+    rows = position(x, -2)
+    return rows.equals(0 if first else per_column(folded("maximum", rows, -2), x))
+
+
+def _turn(vectors: Term, tangent: Term, anchors: Term) -> Term:
+    """How fast the phase of each column changes, times i. See Note [Phases]."""
+    size = folded("add", where(anchors, real(vectors) * real(vectors), 0), -2)
+    change = folded("add", where(anchors, times(imaginary(tangent), real(vectors)), 0), -2)
+    return over(change, where(size > float(np.finfo(FLOAT64).eps), size, math.inf))
+
+
+def _eig(op: ops.Eig, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
+    w, v, _ = results if op.vectors else emit(replace(op, vectors=True), *operands)
+    change = emit(ops.Solve(), v, dot(da.cast(v.dtype), v))[0]
+    gaps = per_column(w, v) - per_row(w, v)
+    largest = per_matrix(folded("maximum", abs(w), -1), v)
+    are_tied = abs(gaps) <= _noise(op.precision) * abs(per_column(w, v)) + _noise(FLOAT64) * largest
+    tied = folded("bitwise_or", are_tied & height(v).differs(0), -2)
+    dw = _spoiled(diagonal(change), tied)
+    if not op.vectors:
+        return [dw]
+    dv = dot(v, change * where(are_tied, 0, 1 / where(are_tied, 1, gaps)))
+    dv -= times(v, per_column(real(folded("add", conjugate(v) * dv, -2)), v))  # they keep the length 1
+    sizes = where(imaginary(v).equals(0), abs(v), 0)
+    anchors = sizes.equals(per_column(folded("maximum", sizes, -2), v))
+    return [dw, _spoiled(dv - v * per_column(_turn(v, dv, anchors), v), per_column(tied, v))]
 
 
 def _svd(op: ops.Svd, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     whole_u, s, vh, _ = results if op.vectors else emit(replace(op, vectors=True, full=False), *operands)
-    whole_v, k = transposed(vh), shape_of(s)[-1]
+    whole_v, k = adjoint(vh), shape_of(s)[-1]
     u, v = columns(whole_u, 0, k), columns(whole_v, 0, k)
     moved = dot(da, v)
-    ds = folded("add", u * moved, -2)
+    ds = real(folded("add", conjugate(u) * moved, -2))
     if not op.vectors:
         return [ds]
-    change = dot(transposed(u), moved)
+    change = dot(adjoint(u), moved)
     gaps, tied = _gaps(s, change, op.precision)
     zero = s <= _noise(FLOAT64) * per_matrix(folded("maximum", s, -1), s)
     sums = where(gaps.equals(math.inf), math.inf, per_column(s, change) + per_row(s, change))
-    together, apart = 0.5 * (change + transposed(change)) / gaps, 0.5 * (change - transposed(change)) / sums
+    together, apart = over(change + adjoint(change), 2 * gaps), over(change - adjoint(change), 2 * sums)
+    divisors = where(zero, math.inf, s)
 
-    def tangent(whole: Term, thin: Term, turn: Term, moved: Term, change: Term) -> Term:
+    def tangent(thin: Term, turn: Term, moved: Term, change: Term) -> Term:
         if shape_of(thin)[-2] == k:
-            return _basis_tangent(whole, dot(thin, turn), tied, zero)
-        outwards = (moved - dot(thin, change)) / per_column(where(zero, math.inf, s), thin)
-        return _basis_tangent(whole, dot(thin, turn) + outwards, tied | zero, zero)
+            return dot(thin, turn)
+        return dot(thin, turn) + over(moved - dot(thin, change), per_column(divisors, thin))
 
-    du = tangent(whole_u, u, together + apart, moved, change)
-    dv = tangent(whole_v, v, together - apart, dot(transposed(da), u), transposed(change))
-    return [du, ds, transposed(dv)]
+    def finished(whole: Term, thin: Term) -> Term:
+        is_fixed = shape_of(thin)[-2] == k and not _is_complex(thin)  # by the others, even if its value is 0
+        return _basis_tangent(whole, thin, tied if is_fixed else tied | zero, zero)
+
+    du = tangent(u, together + apart, moved, change)
+    dv = tangent(v, together - apart, dot(adjoint(da), u), adjoint(change))
+    if _is_complex(u):
+        du += u * per_column(over(imaginary(diagonal(change)), divisors), u)
+        anchored, slope = (u, du) if ops.is_wide(*shape_of(da)[-2:]) else (v, dv)
+        turn = _turn(anchored, slope, _in_row(anchored, first=True))
+        du, dv = du - u * per_column(turn, u), dv - v * per_column(turn, v)
+    return [finished(whole_u, du), ds, adjoint(finished(whole_v, dv))]
 
 
 def _qr(op: ops.Qr, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     """A column that depends on earlier ones leaves its own vector undetermined, and so the whole of q."""
     (whole_q, whole_r), k = results, shape_of(da)[-2 if ops.is_wide(*shape_of(da)[-2:]) else -1]
-    q, r = columns(whole_q, 0, k), transposed(columns(transposed(whole_r), 0, k))
+    q, r = columns(whole_q, 0, k), adjoint(columns(adjoint(whole_r), 0, k))
     square = columns(r, 0, k)
     dependent = abs(diagonal(square)) <= _noise(FLOAT64) * folded("maximum", abs(square), -2)
     deficient = folded("bitwise_or", dependent, -1)
-    (scaled,) = emit(ops.TriangularSolve(lower=True), transposed(square), transposed(columns(da, 0, k)))
-    change = transposed(dot(scaled, q))
+    (scaled,) = emit(ops.TriangularSolve(lower=True), adjoint(square), adjoint(columns(da, 0, k)))
+    change = adjoint(dot(scaled, q))
     below = triangle(change, lower=True, strict=True)
-    turn = below - transposed(below)
-    dq = transposed(scaled) + dot(q, turn - change)
-    dr = dot(transposed(q), da) - dot(turn, r)
+    turn = below - adjoint(below)
+    if _is_complex(da):  # the diagonal of r stays real
+        turn += where(height(change).equals(0), imaginary(change), 0)
+    dq = adjoint(scaled) + dot(q, turn - change)
+    dr = dot(adjoint(q), da) - dot(turn, r)
     if shape_of(whole_r)[-2] != k and is_static(shape_of(whole_r)):
-        zeros = columns(transposed(whole_r), k, shape_of(whole_r)[-2]).full(0)
-        dr = transposed(side_by_side(transposed(dr), zeros))
+        zeros = columns(adjoint(whole_r), k, shape_of(whole_r)[-2]).full(0)
+        dr = adjoint(side_by_side(adjoint(dr), zeros))
     return [
         _basis_tangent(whole_q, dq, per_matrix(deficient, dependent), dependent),
         triangle(_spoiled(dr, per_matrix(deficient, dr)), lower=False),
@@ -295,6 +357,7 @@ _TANGENTS: dict[type[Op], Callable[..., Sequence[Term | None]]] = {
     ops.Adjugate: _adjugate,
     ops.PseudoInverse: _pseudo_inverse,
     ops.Eigh: _eigh,
+    ops.Eig: _eig,
     ops.Svd: _svd,
     ops.Qr: _qr,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 from ....base.types import Extent, Shape, Type
+from ....ir.complex.formulas import by_parts, conjugate, real
 from ....ir.ops import Contract
 from ....ir.program import Const, Op
 from ....ir.terms import Term, where
@@ -39,6 +40,24 @@ def view(x: Term, core: Shape, *coordinates: Coordinate) -> Term:
 
 def transposed(x: Term) -> Term:
     return view(x, shape_of(x)[:-3:-1], along(1), along(0))
+
+
+def adjoint(x: Term) -> Term:
+    return conjugate(transposed(x))
+
+
+def times(x: Term, factor: Term) -> Term:
+    """By a real factor, which may be infinite or NaN."""
+    return by_parts(x, lambda part: part * factor)
+
+
+def over(x: Term, divisor: Term) -> Term:
+    return by_parts(x, lambda part: part / divisor)
+
+
+def imaginary(x: Term) -> Term:
+    """x less its real part."""
+    return x - real(x).cast(x.dtype) if x.value.type.is_complex else x.full(0)
 
 
 def diagonal(x: Term) -> Term:
@@ -93,5 +112,6 @@ def triangle(x: Term, lower: bool, strict: bool = False) -> Term:
 
 
 def symmetric(x: Term) -> Term:
-    """The symmetric matrix that has x's lower triangle."""
-    return where(height(x) <= 0, x, transposed(x))
+    """The symmetric or Hermitian matrix that has x's lower triangle."""
+    whole = where(height(x) <= 0, x, adjoint(x))
+    return where(height(x).equals(0), real(x).cast(x.dtype), whole) if x.value.type.is_complex else whole

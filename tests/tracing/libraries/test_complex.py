@@ -1,0 +1,89 @@
+"""Every row of the function table, on complex arguments."""
+
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from tests.programs.function_inputs import arguments
+from tests.programs.function_rows import RAGGED, ROWS, label, outputs
+
+STEP = 1e-6
+# NumPy or SciPy takes complex values in these, and gradfuse refuses them.
+REAL_ONLY = set()
+
+
+def complex_arguments(row, dtype, seed=0):
+    def joined(name, x, y):
+        if x.dtype.kind != "f" or name == "r":
+            return x
+        return np.asarray(x + 0.5j * (y - y.T + np.triu(y) - np.triu(y).T if name == "S" else y), dtype)
+
+    first, second = (arguments(row, "plain", np.finfo(dtype).dtype, seed + k) for k in (0, 7))
+    return list(map(joined, inspect.signature(row).parameters, first, second))
+
+
+def assert_same(actual, expected, tolerance, case):
+    assert len(actual) == len(expected), case
+    for position, (ours, theirs) in enumerate(zip(actual, expected)):
+        where = f"output {position} for {case}"
+        assert type(ours) is type(theirs), where
+        scale = np.max(np.abs(np.asarray(theirs, complex)), initial=1, where=np.isfinite(theirs))
+        np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg=where, strict=True)
+
+
+def check_derivatives_and_batching(row, args):
+    rng, other = np.random.default_rng(0), complex_arguments(row, np.complex128, 1)
+    moved = [k for k, x in enumerate(args) if x.dtype.kind == "c"]
+    directions = [rng.normal(size=args[k].shape) + 1j * rng.normal(size=args[k].shape) for k in moved]
+
+    def loss(*given):
+        total, whole = np.float64(0), [dict(zip(moved, given)).get(k, x) for k, x in enumerate(args)]
+        for y in outputs(row, whole):
+            if np.result_type(y).kind in "fc":
+                y = np.where(np.isfinite(y), y, 0)
+                weights = np.exp(1j * np.arange(1, 1 + np.size(y))).reshape(np.shape(y))
+                total = total + np.sum(np.real(weights * y * (1 + np.conj(y) / 8)))
+        return total
+
+    def slope(*given):
+        gradients = gf.Grad[tuple(range(len(moved)))](loss)(*given).grads
+        return sum(np.sum(np.real(np.conj(g) * d)) for g, d in zip(gradients, directions))
+
+    def everything(point, batch):
+        mapped = [] if row in RAGGED else gf.Vmap(lambda *one: outputs(row, one))(*batch)
+        return *gf.Jvp(slope)(point, directions), gf.Jvp(loss)(point, directions).tangent, mapped
+
+    point = [args[k] for k in moved]
+    first, second, forwards, mapped = gf.Jit(everything)(point, [np.stack(pair) for pair in zip(args, other)])
+    looped = (
+        [] if row in RAGGED else [np.stack(pair) for pair in zip(outputs(row, args), outputs(row, other))]
+    )
+    assert_same(mapped, looped, 1e-10, "Vmap")
+    ahead, behind = ([np.asarray(x + step * d) for x, d in zip(point, directions)] for step in (STEP, -STEP))
+    for ours, f in (first, loss), (forwards, loss), (second, gf.NoGrad(slope)):
+        np.testing.assert_allclose(ours, (f(*ahead) - f(*behind)) / (2 * STEP), 1e-5, 1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=label)
+def test_row(row, restore_settings):
+    gf.configure(cache=False)
+    args, singles = (complex_arguments(row, dtype) for dtype in (np.complex128, np.complex64))
+    if all(x.dtype.kind != "c" for x in args):
+        return
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            expected = outputs(row, args)
+        except (TypeError, ValueError):
+            with pytest.raises((TypeError, ValueError, gf.TransformError)):
+                gf.NoGrad(outputs)(row, args)
+            return
+        try:
+            assert_same(gf.NoGrad(outputs)(row, args), expected, 1e-10, "complex128")
+        except gf.TransformError as error:
+            assert error.code == "UNSUPPORTED_OP" and REAL_ONLY & set(label(row).split("-")), error
+            return
+        assert_same(gf.NoGrad(outputs)(row, singles), outputs(row, singles), 1e-4, "complex64")
+        check_derivatives_and_batching(row, args)

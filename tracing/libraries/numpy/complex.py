@@ -1,0 +1,89 @@
+"""The functions that take complex numbers apart, and put them together."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ....base.forms import Kind
+from ....base.types import Type
+from ....ir.complex.ops import FromParts, Part
+from ....ir.program import Const
+from ...core.operands import as_array, broadcast_together, dtype_of, extents_of, static, value_of
+from ...core.registry import implements
+from ...core.storage import OfParts
+from ...core.trace import current
+from ...core.traced import Traced, TracedArray, wrap
+from ..common import variant
+
+
+def is_complex(*operands: Any) -> bool:
+    return any(dtype_of(x).kind == "c" for x in operands)
+
+
+def from_parts(real: Any, imaginary: Any, kind: Kind | None = None) -> Any:
+    parts = broadcast_together("complex", [value_of(real), value_of(imaginary, dtype_of(real))])
+    return wrap(current().one(FromParts(), *parts), kind)
+
+
+def conjugated(x: Any) -> Any:
+    """A real array is not copied."""
+    return np.conjugate(as_array(x)) if is_complex(x) else x
+
+
+def squared_modulus(x: Any) -> Any:
+    """Unlike `abs(x) ** 2`, it is smooth at 0."""
+    return x.real * x.real + x.imag * x.imag if is_complex(x) else x * x
+
+
+def storable(x: Any, dtype: Any) -> Any:
+    """What the user casts to a dtype. NumPy drops imaginary parts with a warning, but not Python's."""
+    if dtype is None or np.dtype(dtype).kind in "bc" or not is_complex(x):
+        return x
+    if x.__class__ is complex:
+        raise TypeError(f"a complex number cannot be converted to {np.dtype(dtype)}")
+    message = "Casting complex values to real discards the imaginary part"
+    warnings.warn_explicit(message, np.exceptions.ComplexWarning, *current().at)
+    return _part(False, x)
+
+
+@variant(np.real, np.ndarray.real, imaginary=False)
+@variant(np.imag, np.ndarray.imag, imaginary=True)
+def _part(imaginary: bool, val: Any) -> Any:
+    val = val if isinstance(val, Traced) else as_array(val)
+    if not is_complex(val):
+        return wrap(Const(Type(val.dtype, extents_of(val)), 0), val.kind) if imaginary else val
+    if isinstance(val, TracedArray):
+        return val.through(OfParts(val.extents, imaginary))
+    return wrap(current().one(Part(imaginary), val.read()), val.kind)
+
+
+@implements(np.ndarray.conj, np.ndarray.conjugate)
+def _conjugate(a: Any) -> Any:
+    return wrap(value_of(np.conjugate(a)), a.kind if a.kind is Kind.PYTHON else None) if is_complex(a) else a
+
+
+@implements(np.angle)
+def _angle(z: Any, deg: Any = False) -> Any:
+    z = as_array(z)
+    angle = np.arctan2(z.imag if is_complex(z) else 0, z.real)
+    return angle * (180 / np.pi) if static(deg, "deg") else angle
+
+
+@variant(np.isrealobj, of_complex=False)
+@variant(np.iscomplexobj, of_complex=True)
+def _of_the_dtype(of_complex: bool, x: Any) -> bool:
+    return is_complex(x) == of_complex
+
+
+@variant(np.isreal, compare=np.equal)
+@variant(np.iscomplex, compare=np.not_equal)
+def _of_each_entry(compare: Any, x: Any) -> Any:
+    return compare(as_array(x).imag, 0)
+
+
+@implements(np.sort_complex)
+def _sort_complex(a: Any) -> Any:
+    return np.sort(as_array(a)).astype(np.sort_complex(np.zeros(1, dtype_of(a))).dtype)
