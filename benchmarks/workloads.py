@@ -263,3 +263,46 @@ def heat(kit, scale=1):
         return np.sum(kit.fold(step, start, rates) ** 2)
 
     return kit.grad(misfit), (normal(64, 64), numpy.full(200 * scale, 0.1))
+
+
+# The arguments are real, since JAX's gradient for a complex one is the conjugate of ours.
+
+
+@workload("complex")
+def impedance(kit, scale=1):
+    np = kit.np
+
+    def misfit(parts, omega, measured):
+        s = 1j * omega
+        z = parts[0] + s * parts[1] + 1 / (1 / parts[2] + s * parts[3]) + parts[4] / np.sqrt(s)
+        return np.sum((np.abs((z - 1) / (z + 1) * np.exp(-s * parts[5])) - measured) ** 2)
+
+    omega = numpy.linspace(0.1, 10, 100_000 * scale)
+    return kit.grad(misfit), (numpy.linspace(0.3, 0.8, 6), omega, numpy.cos(omega) ** 2)
+
+
+@workload("complex")
+def hologram(kit, scale=1):
+    np = kit.np
+
+    def misfit(phase, target):
+        far = np.fft.fft2(np.exp(1j * phase), norm="ortho")
+        return np.sum((np.abs(far) - target) ** 2)
+
+    return kit.grad(misfit), (normal(256 * scale, 256), abs(normal(256 * scale, 256, seed=1)))
+
+
+@workload("complex")
+def gate(kit, scale=1):
+    np = kit.np
+
+    def infidelity(pulses, drift, drive):
+        def step(u, pulse):
+            h = -0.01j * (drift + pulse * drive)
+            turn = h @ u
+            return u + turn + 0.5 * (h @ turn)
+
+        return 1 - np.abs(np.sum(kit.fold(step, drive, pulses) * drift) / 16) ** 2
+
+    drift, drive = (normal(4, 4, seed=k) + 1j * normal(4, 4, seed=k + 2) for k in (1, 2))
+    return kit.grad(infidelity), (normal(500 * scale), drift + drift.conj().T, drive + drive.conj().T)

@@ -159,6 +159,8 @@ class Accessor:
             return fn.pure(type, f"load {type}, {pointer}, align {align}", (buffer, self.writes[buffer]))
 
         value = fn.pack([load(pointer) for pointer in pointers])
+        if width & (width - 1):  # or LLVM's x86 back end may abort, where one lane is negated and spread
+            value = fn.pure(type, f"freeze {value}")
         value = fn.shuffle(value, range(width)[::-1]) if stride < 0 else value
         return fn.op("icmp ne", value, 0) if buffer.dtype == BOOL else value
 

@@ -47,7 +47,7 @@ _IMMUTABLE = """
     builtins.object builtins.PyCapsule builtins.fortran builtins.frame builtins.traceback builtins.super
     collections.tuplegetter contextvars.ContextVar ctypes.CField datetime decimal.Decimal fractions
     functools.lru_cache_wrapper gradfuse logging numba pathlib re scipy.sparse.linalg.SuperLU builtins.SuperLU
-    struct.Struct thread.RLock thread.lock typing zoneinfo"""
+    struct.Struct thread.RLock thread.lock typing uarray.Function zoneinfo"""
 _RECORDS = """
     argparse.Namespace collections.ChainMap collections.UserDict collections.UserList queue.LifoQueue
     queue.PriorityQueue queue.Queue thread.local types.SimpleNamespace"""

@@ -18,14 +18,17 @@ from . import lapack
 
 def fourier(op: Fourier, operand: Type) -> Routine | None:
     """None if this NumPy's loops fail their test."""
-    if not (address := _checked_loop(op.inverse, op.real_size and 4 + op.real_size % 2, operand.dtype)):
+    if not (loop := _checked_loop(op.inverse, op.real_size and 4 + op.real_size % 2, operand.dtype)):
         return None
     (result,), name = op.infer_core(operand), f"numpy_{_name(op)}_{operand.dtype}"
 
     def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> Val | None:
         if not result.size:
             return None
-        fn.module.imports[name] = address
+        fn.module.imports[name], data = loop[0], Val("ptr", f"@{name}_data" if loop[1] else "null")
+        if loop[1]:  # it holds the direction
+            fn.module.imports[f"{name}_data"] = loop[1]
+            fn.module.globals[f"{name}_data"] = f"{data.name} = external global i8"
         factor = fn.module.table([constant("double" if operand.dtype.itemsize == 8 else "float", 1.0)])
         extents, steps = (fn.module.table([*map(i64, numbers)]) for numbers in _layout(op, operand))
         is_marked = result.size * result.dtype.itemsize >= 8  # see Note [No workspace]
@@ -37,7 +40,7 @@ def fourier(op: Fourier, operand: Type) -> Routine | None:
             fn.array("ptr", [pointers[0], factor, pointers[1]]),
             extents,
             steps,
-            Val("ptr", "null"),
+            data,
         )
         return lapack.is_marked(fn, pointers[1]) if is_marked else None
 
@@ -60,7 +63,7 @@ def _layout(op: Fourier, operand: Type) -> tuple[list[int], list[int]]:
 
 
 @cache
-def _checked_loop(inverse: bool, real_size: int | None, dtype: DType) -> int | None:
+def _checked_loop(inverse: bool, real_size: int | None, dtype: DType) -> tuple[int, int] | None:
     op = Fourier(inverse, 0, real_size)
     shape = (real_size // 2 + 1 if real_size and inverse else real_size or 4, 3, 2)[: op.core_ranks()[0]]
     kinds = dtype.char, complex_dtype(dtype).char
@@ -69,11 +72,11 @@ def _checked_loop(inverse: bool, real_size: int | None, dtype: DType) -> int | N
         ufunc = getattr(importlib.import_module("numpy.fft._pocketfft_umath"), _name(op))
     except (ImportError, AttributeError):
         return None
-    address = lapack.loop_of(ufunc, types)
-    if not address or ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
+    loop = lapack.loop_of(ufunc, types)
+    if not loop or ufunc.signature not in ("(n),()->(m)", "(m),()->(n)"):
         return None
     sample = np.cos(np.arange(math.prod(shape), dtype=dtype) ** 2).reshape(shape)
     (expected,) = op.evaluate(sample)
     arrays = sample, np.ones((), dtype), np.zeros(expected.shape, dtype)
-    lapack.run_loop(address, arrays, *_layout(op, Type(dtype, shape)))
-    return address if np.allclose(arrays[2], expected, 1e-4, 1e-4) else None
+    lapack.run_loop(loop, arrays, *_layout(op, Type(dtype, shape)))
+    return loop if np.allclose(arrays[2], expected, 1e-4, 1e-4) else None

@@ -75,24 +75,25 @@ class _UfuncFields(ctypes.Structure):
         ("head", ctypes.c_char * object.__basicsize__),
         *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
         ("functions", ctypes.POINTER(ctypes.c_void_p)),
-        ("data", ctypes.c_void_p),
+        ("data", ctypes.POINTER(ctypes.c_void_p)),
         ("ntypes", ctypes.c_int),
     )
 
 
-def loop_of(ufunc: Any, types: str) -> int | None:
-    """The address of a ufunc's loop for types such as "dd->d", if the ufunc is laid out as expected."""
+def loop_of(ufunc: Any, types: str) -> tuple[int, int] | None:
+    """The addresses of the loop for types such as "dd->d" and of its data, if the ufunc is as expected."""
     if not isinstance(ufunc, np.ufunc) or types not in ufunc.types:
         return None
     fields = _UfuncFields.from_address(id(ufunc))
     is_known = (fields.nin, fields.nout, fields.ntypes) == (ufunc.nin, ufunc.nout, ufunc.ntypes)
-    return int(fields.functions[ufunc.types.index(types)]) if is_known else None
+    k = ufunc.types.index(types)
+    return (fields.functions[k], (fields.data and fields.data[k]) or 0) if is_known else None
 
 
-def run_loop(address: int, arrays: Sequence[Array], extents: list[int], steps: list[int]) -> None:
-    words = [x.ctypes.data for x in arrays], extents, steps, [0]
-    loop = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(address)
-    loop(*((ctypes.c_int64 * len(numbers))(*numbers) for numbers in words))
+def run_loop(loop: tuple[int, int], arrays: Sequence[Array], extents: list[int], steps: list[int]) -> None:
+    words = [x.ctypes.data for x in arrays], extents, steps
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(loop[0])
+    function(*((ctypes.c_int64 * len(numbers))(*numbers) for numbers in words), loop[1])
 
 
 @cache
@@ -100,7 +101,7 @@ def _checked_loop(name: str, codes: str) -> int:
     ufunc = _ufunc(name)
     _expect(isinstance(ufunc, np.ufunc), name)
     types = f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}"
-    address = loop_of(ufunc, types) or 0
+    address, _ = loop_of(ufunc, types) or (0, 0)
     _expect(bool(address), name)
 
     sample = np.array([[2.0, 0.5], [0.25, 3.0]], codes[0])
@@ -108,7 +109,7 @@ def _checked_loop(name: str, codes: str) -> int:
     results = ufunc(*(x.copy() for x in operands), signature=types)
     expected = results if ufunc.nout > 1 else [results]
     arrays = [x.copy() for x in operands] + [np.zeros(np.shape(x), x.dtype) for x in expected]
-    run_loop(address, arrays, *_layout(name, [Type(x.dtype, x.shape) for x in arrays]))
+    run_loop((address, 0), arrays, *_layout(name, [Type(x.dtype, x.shape) for x in arrays]))
     _expect(all(map(np.allclose, arrays[ufunc.nin :], expected)), name)
     return address
 

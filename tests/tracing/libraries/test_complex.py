@@ -12,7 +12,7 @@ from tests.programs.function_rows import RAGGED, ROWS, label, outputs
 
 STEP = 1e-6
 # NumPy or SciPy takes complex values in these, and gradfuse refuses them.
-REAL_ONLY = set()
+REAL_ONLY = {"erf", "ndtr", "gamma", "psi", "xlogy", "xlog1py", "logsumexp", "at", "relu"}
 
 
 def complex_arguments(row, dtype, seed=0):

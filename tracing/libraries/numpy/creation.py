@@ -33,7 +33,7 @@ from ...core.registry import F, implements
 from ...core.sizes import Size, bounds, extent, extents, integer, larger, require, sizes_in
 from ...core.storage import Layout
 from ...core.trace import current
-from ...core.traced import Traced, TracedArray, size_of, stand_ins, substitute, wrap
+from ...core.traced import PYTHON_TYPES, Traced, TracedArray, size_of, stand_ins, substitute, wrap
 from ...core.trees import supported
 from ..common import cast, only, static_int, variant
 from .complex import storable
@@ -135,7 +135,7 @@ def _item(a: Any, *args: Any) -> Any:
         raise ValueError("incorrect number of indices for array")
     if a.dtype == np.uint64:
         ensure(entry < 2**63, OverflowError, "the Python int {} does not fit in 64 bits", entry)
-    return wrap(value_of(entry, np.dtype({"f": float, "b": bool}.get(a.dtype.kind, int))), Kind.PYTHON)
+    return wrap(value_of(entry, np.dtype(PYTHON_TYPES.get(a.dtype.kind, int))), Kind.PYTHON)
 
 
 @implements(np.ndarray.tolist)
@@ -148,7 +148,11 @@ def _tolist(a: Any) -> Any:
 @implements(np.full)
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     result = zeros(sizes_in(shape), dtype_of(fill_value) if dtype is None else dtype)
-    return copied(wrap(stretched("full", value_of(fill_value, result.dtype), result.extents)), None, order)
+    return copied(
+        wrap(stretched("full", value_of(storable(fill_value, result.dtype), result.dtype), result.extents)),
+        None,
+        order,
+    )
 
 
 def taking_sizes(callee: Any) -> Callable[[F], F]:
@@ -312,7 +316,7 @@ def _geomspace(
     start, stop = cast(start, working), cast(stop, working)
     ensure((start != 0) & (stop != 0), ValueError, "Geometric sequence cannot include zero")
     sign = np.sign(start)
-    samples = as_array(sign * _logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint))
+    samples = as_array(sign * _logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint))
     samples[-1:] = stop if static(endpoint, "endpoint") else samples[-1:]
     samples[:1] = start
     return np.moveaxis(copied(samples, dtype), 0, axis)

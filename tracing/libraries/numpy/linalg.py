@@ -184,7 +184,8 @@ def _roots(p: Any) -> Any:
     )
     ensure(p[:-1][:1] != 0, error, "np.roots met a leading zero, which would lose a root")
     row, column = grids((degree, degree))
-    return _general_eigen(False, np.where(row == 0, -p[1:] / p[:1], cast(row == column + 1, p.dtype)))
+    roots = _general_eigen(False, np.where(row == 0, -p[1:] / p[:1], cast(row == column + 1, p.dtype)))
+    return roots[np.argsort(roots == 0)]  # NumPy puts those last
 
 
 @implements(np.linalg.qr)

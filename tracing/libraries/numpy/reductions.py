@@ -29,7 +29,7 @@ from ...core.trace import current
 from ...core.traced import is_python_number, size_of, wrap
 from .. import versions
 from ..common import accumulator, bounded, cast, inexact, primitive, variant, with_keepdims
-from .complex import squared_modulus
+from .complex import squared_modulus, storable
 from .unselected import combined
 
 _ON_BOOLEANS = {"add": "maximum", "multiply": "minimum"}
@@ -55,7 +55,7 @@ def reduced(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    trace, value = current(), value_of(a, dtype)
+    trace, value = current(), value_of(storable(a, dtype), dtype)
     dtype, shape = value.type
     axes = _reduced_axes(axis, len(shape))
     for k in axes if combine in ("maximum", "minimum") and initial is None else ():

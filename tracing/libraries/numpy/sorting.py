@@ -116,6 +116,8 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 
 @implements(np.digitize)
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
+    if is_complex(x, bins):
+        raise TypeError("x may not be complex")
     bins, side = as_array(bins), "left" if static(right, "right") else "right"
     rising, falling = np.all(bins[:-1] <= bins[1:]), np.all(bins[:-1] >= bins[1:])
     ensure(rising | falling, ValueError, "bins must be monotonically increasing or decreasing")

@@ -14,7 +14,7 @@ import numpy as np
 from ...core.operands import as_array, axis_of, static
 from ...core.registry import implements
 from ...core.sizes import integer, require
-from ..common import cast, static_int
+from ..common import cast, only, static_int
 from ..numpy.complex import from_parts, is_complex
 from ..numpy.creation import arange
 from ..numpy.fourier import along, distinct, precision, resized, scaled, sizes_and_axes, transformed
@@ -47,6 +47,7 @@ def _along_axis(name: str, type: int, x: Any, axis: int, orthogonal: bool) -> tu
 
 def _transform(name: str, inverse: bool, x: Any, type: Any, where: Any, norm: Any, orthogonalize: Any) -> Any:
     if is_complex(x):
+        only(f"{name} of complex values", "orthogonalize", orthogonalize, None)  # SciPy ignores it
         return from_parts(
             *(_transform(name, inverse, y, type, where, norm, orthogonalize) for y in (x.real, x.imag))
         )

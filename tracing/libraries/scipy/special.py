@@ -11,7 +11,7 @@ import numpy as np
 from ....ir.terms import Term, call, where
 from ...core.operands import promoted, static
 from ...core.registry import implements
-from ..common import inexact, primitive
+from ..common import inexact, only, primitive
 from ..numpy.creation import copied
 from ..numpy.formulas import Formula, isnan
 from ..numpy.reductions import reduced
@@ -40,6 +40,7 @@ def _logsumexp(
 ) -> Any:
     given = [x for x in (a, b) if x is not None]
     dtype = promoted(*given, 1.0)
+    only("logsumexp", "np.iscomplexobj(a)", dtype.kind == "c", False)
     a, *weights = np.broadcast_arrays(*(np.atleast_1d(copied(x, dtype)) for x in given))
     counted = np.where(weights[0] == 0, -np.inf, a) if weights else a
     # The result does not depend on the shift, so it carries no gradient.

@@ -12,10 +12,10 @@ from ....base.forms import Kind
 from ....base.types import COMPLEX128, FLOAT64
 from ...capture.python.calls import overrides
 from ...capture.python.operators import applied
-from ...core.operands import shape_of, value_of
+from ...core.operands import dtype_of, shape_of, value_of
 from ...core.registry import implements
 from ...core.traced import Traced, wrap
-from ..numpy.complex import from_parts, is_complex
+from ..numpy.complex import from_parts, is_complex, storable
 
 
 def _number(x: Any, dtype: Any = None) -> Any:
@@ -71,6 +71,11 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 def _made(real: Any = 0.0, imag: Any = None) -> Any:
     if imag is None:
         return _number(real, COMPLEX128)
-    if is_complex(real, imag):
-        return _number(real, COMPLEX128) + 1j * _number(imag, COMPLEX128)
-    return from_parts(_number(real, FLOAT64), _number(imag, FLOAT64), Kind.PYTHON)
+    a, b = _as_python(real), _as_python(imag)
+    parts = a.real - b.imag if is_complex(b) else a.real, b.real + a.imag if is_complex(a) else b.real
+    return from_parts(*parts, Kind.PYTHON)
+
+
+def _as_python(x: Any) -> Any:
+    """Python sees only the real part of a complex64, which is no subclass of its own class."""
+    return _number(x, COMPLEX128) if dtype_of(x) == COMPLEX128 else _number(storable(x, FLOAT64), FLOAT64)
