@@ -17,6 +17,7 @@ from tests.generators import random_python
 LARGEST = 300_000  # entries
 FLOATS = ["float64", "float64", "float32"]
 DTYPES = [*FLOATS * 3, "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+DTYPES += ["complex128", "complex128", "complex64"]
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33]
 LONG_EXTENTS = [63, 64, 65, 100, 129, 257, 515, 1025, 4099, 70_001]
 
@@ -91,6 +92,11 @@ LENGTHS = _forms("""
     np.array([v * 2 for v in A.ravel()[:40] if v > $level]); sum((v for v in A[$mask][:40]), np.float64(s))
     np.concatenate([A.ravel()[:j] for j in range($few + 1)]); np.array([A[j:][:2].sum() for j in range($few)])
 """)
+COMPLEX = _forms("""
+    A * 1j + B; np.exp(1j * np.sin(A * 1.0)); np.real(A); np.imag(A * (1 + 2j)); np.conj(A); abs(A + 0.5j)
+    np.angle(A + (0.1 + 0.37j)); A / (np.real(B) + 2j); np.fft.fft(A, axis=$axis); np.fft.ifft(A, $extent, $axis)
+    np.fft.rfft(np.real(A), axis=$axis); np.fft.irfft(A, $extent, $axis, "ortho"); np.fft.fft2(A); np.vdot(A, B)
+""")
 NUMBERS = _forms("float(A.sum()); math.tanh(A.mean()); n * 3 - 1; s * n; 7 // n; max(s, float(A.max()))")
 WRITES = _forms("""
     A[$key] = P; A[$key] += P; A[$key] *= P; A[$key] = B[$key]; A[$key] = A[$key]; A += P; A -= B; A *= P
@@ -105,21 +111,22 @@ UPDATES = _forms("""
     A = np.tanh(A + B); A = np.roll(A, 1); A = np.maximum(A, B); A = np.sin(A @ $square); A = A * np.cos(A)
 """)
 EXPRESSIONS = [UNARY, UNARY, BINARY, BINARY, BINARY, REDUCTIONS, REDUCTIONS, VIEWS, VIEWS, MOVES, PRODUCTS]
-EXPRESSIONS += [LENGTHS] * 3
+EXPRESSIONS += [LENGTHS] * 3 + [COMPLEX]
 
 
 def entries(rng, shape, dtype):
     dtype = np.dtype(dtype)
-    if dtype.kind == "f":
-        return rng.normal(size=shape).astype(dtype)
+    if dtype.kind in "fc":
+        parts = rng.normal(size=(1 + (dtype.kind == "c"), *shape))
+        return np.asarray(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0], dtype)
     return rng.integers(0 if dtype.kind != "i" else -9, 2 if dtype.kind == "b" else 10, shape).astype(dtype)
 
 
 def shake(x, rng):
     """Moves floats by a few roundings, in place so that views stay views."""
-    if np.asarray(x).dtype.kind != "f":
+    if (dtype := np.asarray(x).dtype).kind not in "fc":
         return x
-    factor = 1 + 4 * np.finfo(np.asarray(x).dtype).eps * rng.normal(size=np.shape(x))
+    factor = 1 + 4 * np.finfo(dtype).eps * entries(rng, np.shape(x), np.promote_types(dtype, float))
     if not isinstance(x, np.ndarray):
         return type(x)(x * factor)
     if x.flags.writeable:
@@ -176,7 +183,7 @@ class Writer:
         while math.prod(shape) >= LARGEST:
             shape = [self.pick(self.extents) for _ in range(self.pick([0, 1, 1, 2, 2, 2, 2, 3, 3, 4]))]
         x = entries(self.rng, shape, "float64" if self.smooth and position == 0 else self.dtype())
-        if x.size and not self.smooth and x.dtype.kind != "b" and self.chance(0.15):
+        if x.size and not self.smooth and x.dtype.kind not in "bc" and self.chance(0.15):
             limits = np.iinfo(x.dtype) if x.dtype.kind != "f" else None
             for value in (limits.min, limits.max) if limits else (np.nan, np.inf, -np.inf, 0.0):
                 x.flat[self.random.randrange(x.size)] = value
@@ -186,7 +193,7 @@ class Writer:
 
     def dtype(self):
         dtype = self.pick(DTYPES)
-        return "float64" if self.smooth and dtype == "float32" else dtype
+        return {"float32": "float64", "complex64": "complex128"}.get(dtype, dtype) if self.smooth else dtype
 
     def integer(self):
         return self.pick([name for name in DTYPES if "int" in name])
@@ -312,7 +319,7 @@ class Writer:
             except Exception:
                 continue
             new, old = np.asarray(changed[target or self.name]), np.asarray(self.values[self.name])
-            refused = ["float16", "object", *["float32"] * self.smooth]
+            refused = ["float16", "object", *["float32", "complex64"] * self.smooth]
             same_class = type(changed.get(self.name)) is type(self.values[self.name])
             fits = target or (same_class and (new.dtype, new.shape) == (old.dtype, old.shape))
             if fits and new.dtype.name not in refused and new.size <= LARGEST and new.ndim < 6:
@@ -330,7 +337,7 @@ class Writer:
         ranks = [np.ndim(self.values[x]) for x in re.findall(r"\b[xvC]\d+", text)]
         if ".at(" in template and ranks == [1, 2, 1]:
             return True
-        has_floats = "f" in kinds or re.search(r"\d\.\d", text)
+        has_floats = "f" in kinds or "c" in kinds or re.search(r"\d\.\d", text)
         is_integer = np.asarray(self.values[self.name]).dtype.kind in "iu"
         if template.startswith("A.astype"):
             return has_floats and "int" in text

@@ -4,6 +4,7 @@ Vmap's referee is a loop, and a derivative's is central differences.
 """
 
 import random
+import re
 
 import numpy as np
 
@@ -41,7 +42,7 @@ def laid_out(x, layout):
 
 
 def is_float(x):
-    return np.result_type(x).kind == "f"
+    return np.result_type(x).kind in "fc"
 
 
 def outcome(function, arguments, layouts):
@@ -59,7 +60,9 @@ def distance(x, y):
     """The largest difference between entries; infinite if only one of a pair is NaN or infinite."""
     x, y = np.asarray(x), np.asarray(y)
     differ = (x != y) & ((x == x) | (y == y))
-    gaps = np.abs(x[differ].astype(float) - y[differ].astype(float))
+    if x.dtype.kind == "c":  # which part is infinite or NaN is not promised
+        differ &= np.isfinite(x) | np.isfinite(y)
+    gaps = np.abs(x[differ].astype(complex) - y[differ].astype(complex))
     return (
         np.inf if np.isnan(gaps).any() else max(gaps.max(initial=0), float(differ.any() and not is_float(x)))
     )
@@ -83,7 +86,8 @@ def compare(who, actual, expected, shaken, roundoff):
         raise Disagreement(f"{who} gave {said[0]} for {said[1]}") from cause
     for k, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         types = [
-            (np.asarray(x).dtype.name, np.shape(x), type(x) in (bool, int, float)) for x in (ours, theirs)
+            (np.asarray(x).dtype.name, np.shape(x), type(x) in (bool, int, float, complex))
+            for x in (ours, theirs)
         ]
         if types[0] != types[1]:
             raise Disagreement(f"{who}: output {k} is {types[0]}, not {types[1]}")
@@ -124,7 +128,7 @@ def as_loss(function):
         total = np.float64(0)
         for result in function(*[x.copy() if isinstance(x, np.ndarray) else x for x in arguments]):
             if is_float(result):
-                total = total + np.sum(np.arctan(result + 0.3))
+                total = total + np.sum(np.arctan(np.real(result) + np.imag(result) / 2 + 0.3))
         return total
 
     return loss
@@ -140,8 +144,9 @@ class Trial:
         self.function = self.referee = program.function()
         self.shaken_referee = program.function(shaken=True)
         self.doubt = None
-        single = "float32" in program.source or any(
-            np.result_type(x).name == "float32" for x in [*self.arguments, *program.constants.values()]
+        single = re.search("float32|complex64", program.source) or any(
+            np.result_type(x).name in ("float32", "complex64")
+            for x in [*self.arguments, *program.constants.values()]
         )
         longest = max(max(np.shape(x), default=0) for x in self.arguments)
         drift = 1 + longest / 2000  # along an outer axis, NumPy sums one entry after another
@@ -172,13 +177,20 @@ class Trial:
 
     def differentiate(self, transform):
         """Checks the interpreter's derivative, which is the referee from then on."""
-        directions = [self.rng.normal(size=np.shape(x)) if is_float(x) else None for x in self.arguments]
+        directions = [
+            entries(self.rng, np.shape(x), np.result_type(x, np.float64)) if is_float(x) else None
+            for x in self.arguments
+        ]
         chosen = tuple(k for k, direction in enumerate(directions) if direction is not None)
         loss = as_loss(self.function)
 
         def reverse(*arguments):
             value, grads = gf.Grad[chosen](loss)(*arguments)
-            return value, sum([np.sum(g * directions[k]) for k, g in zip(chosen, grads)]), *grads
+            return (
+                value,
+                sum([np.sum(np.real(np.conj(g) * directions[k])) for k, g in zip(chosen, grads)]),
+                *grads,
+            )
 
         def forward(*arguments):
             return tuple(gf.Jvp(loss)(arguments, tuple(directions)))
