@@ -15,7 +15,7 @@ MARK = "<!-- Written by tools/list_functions.py from here on. -->\n"
 
 # The modules of tracing/libraries under each heading. Any other gets a heading of its own.
 TOPICS = {
-    "Elementwise": "numpy.ufuncs numpy.ufunc_methods numpy.elementwise",
+    "Elementwise": "numpy.ufuncs numpy.ufunc_methods numpy.elementwise numpy.complex",
     "Reductions and scans": "numpy.reductions scipy.special",
     "Statistics": "numpy.statistics scipy.spatial",
     "Sorting, quantiles and searching": "numpy.sorting numpy.quantiles",
@@ -27,7 +27,9 @@ TOPICS = {
     "Products": "numpy.products numpy.einsum",
     "Differences, convolutions and polynomials": "numpy.calculus scipy.integrate",
     "Linear algebra": "numpy.linalg numpy.linalg_aliases numpy.norms scipy.linalg",
+    "Fourier transforms": "numpy.fourier scipy.fft",
     "`math`": "stdlib.math",
+    "`cmath`": "stdlib.cmath",
 }
 # Python's own operators and builtins, which other pages describe.
 UNLISTED = ["numpy.indexing", "stdlib.numbers", "stdlib.operator", "stdlib.builtins", "stdlib.searching"]

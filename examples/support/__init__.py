@@ -8,7 +8,7 @@ from tqdm import tqdm
 def plot_file(description):
     """Reads the command line."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--plot", metavar="FILE", help="draw the loss to an image file; needs matplotlib")
+    parser.add_argument("--plot", metavar="FILE", help="draw the run to an image file; needs matplotlib")
     return parser.parse_args().plot
 
 

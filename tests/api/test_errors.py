@@ -56,7 +56,7 @@ def test_mixed_parameter_types():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: 1j,
+        lambda: np.clongdouble(1j),
         lambda: X.astype("f2"),
         lambda: X.astype(object),
         lambda: np.ma.array(X),
@@ -85,7 +85,7 @@ def test_control_flow():
 def test_a_swallowed_refusal_still_fails():
     def swallows(x):
         with contextlib.suppress(Exception):
-            np.fft.fft(x)  # here
+            np.i0(x)  # here
         return x
 
     refusal("UNSUPPORTED_OP", swallows, X)

@@ -782,9 +782,9 @@ for code, phrase, expected, *programs in [
     ("UNSUPPORTED_OP", "np.exp for math.exp", (np.exp(2), [0, 0, np.exp(2)]), lambda x: math.exp(x[2]),
      lambda x: np.exp(x[2]), lambda x: gf.Jit(lambda y: math.exp(y))(x[2])),
     ("UNSUPPORTED_OP", "np.stack for np.array", SQUARE, lambda x: np.array([x, x]), filled),
-    ("UNSUPPORTED_TYPE", "compute with real floats", (1, ONES), lambda x: np.fft.fft(x)[0].real, np.sum),
+    ("UNSUPPORTED_TYPE", "compute with floats", (1, ONES), lambda x: x.view(int).sum(), np.sum),
     ("UNSUPPORTED_TYPE", "call it on x.value", (1, ONES),
-     lambda x: np.sum(x) * np.fft.fft(x)[0].real, lambda x: np.sum(x) * np.fft.fft(x.value)[0].real),
+     lambda x: np.sum(x) * x.view(int).any(), lambda x: np.sum(x) * x.value.view(int).any()),
 ]:
     call(code, phrase, expected, *(partial(taped, f, X) for f in programs))
 # fmt: on
@@ -910,7 +910,7 @@ SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
 SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
 OPAQUE = [  # each with what fills the blanks of its hint
     (lambda x: scipy.special.sindg(x), "x", "return np.radians(np.cos(np.radians(x))) * dy,"),
-    (lambda x: np.fft.fftshift(x), "x", "return np.roll(dy, -1),"),
+    (lambda x: np.i0(x), "x", "return scipy.special.i1(x) * dy,"),
     (lambda x: PARABOLA(x), "x", "return None, 2 * x * dy"),
     (lambda x: scipy.stats.norm.logpdf(x, loc=1.0), "x", "return None, (loc - x) * dy"),
     (lambda x: SINE(x[0]), "0.0", "return np.cos(x0) * dy,"),
@@ -921,7 +921,7 @@ OPAQUE = [  # each with what fills the blanks of its hint
 def test_an_opaque_call_is_traced_once_its_hint_is_pasted(f, like, rule):
     hint = refusal_at(f).hint
     assert "nondifferentiable" not in hint  # the call would be as opaque as before
-    pasted(hint, like, rule, numpy=np, sin=SINE)
+    pasted(hint, like, rule, numpy=np, sin=SINE, scipy=scipy)
     assert_same(f, f)
 
 

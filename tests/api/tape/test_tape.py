@@ -308,10 +308,10 @@ def test_zero_times_an_infinite_slope_is_not_zero():
     assert np.isnan(taped(lambda x: np.sqrt(x) ** 2, 0.0)[1])
 
 
-def test_a_result_that_turns_complex_is_refused_and_the_hint_works():
-    for f in (np.emath.sqrt, np.fft.fft, lambda x: x * 1j, np.frompyfunc(abs, 1, 1), lambda x: x.view(int)):
+def test_a_result_that_holds_no_numbers_is_refused_and_the_hint_works():
+    for f in (np.frompyfunc(abs, 1, 1), lambda x: x.view(int)):
         assert refused(taped, f, np.array([-4.0])).code == "UNSUPPORTED_TYPE"
-    assert taped(lambda x: x * abs(np.fft.fft(x.value)), np.array([-4.0]))[1] == 4.0
+    assert taped(lambda x: x * (x.value.view(int) < 0), np.array([-4.0]))[1] == 1.0
 
 
 def test_isinstance_answers_as_for_the_value():

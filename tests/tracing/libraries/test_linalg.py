@@ -281,7 +281,7 @@ def test_failures_name_the_line_and_leave_the_function_usable(transform, f, bad,
     [
         (lambda a: la.det(a[0]), "RANK_MISMATCH"),
         (lambda a: la.solve(a @ a.T, a[0]), "SHAPE_MISMATCH"),
-        (lambda a: la.eig(a @ a.T), "UNSUPPORTED_OP"),
+        (lambda a: la.qr(a, mode="raw"), "UNSUPPORTED_OP"),
     ],
 )
 def test_refusals(f, code):

@@ -94,8 +94,9 @@ LENGTHS = _forms("""
 """)
 COMPLEX = _forms("""
     A * 1j + B; np.exp(1j * np.sin(A * 1.0)); np.real(A); np.imag(A * (1 + 2j)); np.conj(A); abs(A + 0.5j)
-    np.angle(A + (0.1 + 0.37j)); A / (np.real(B) + 2j); np.fft.fft(A, axis=$axis); np.fft.ifft(A, $extent, $axis)
-    np.fft.rfft(np.real(A), axis=$axis); np.fft.irfft(A, $extent, $axis, "ortho"); np.fft.fft2(A); np.vdot(A, B)
+    np.angle(A + (0.1 + 0.37j)); A / (np.real(B) + 2j); np.fft.fft(A, axis=$axis)
+    np.fft.ifft(A, $extent, $axis); np.fft.rfft(np.real(A), axis=$axis)
+    np.fft.irfft(A, $extent, $axis, "ortho"); np.fft.fft2(A); np.vdot(A, B)
 """)
 NUMBERS = _forms("float(A.sum()); math.tanh(A.mean()); n * 3 - 1; s * n; 7 // n; max(s, float(A.max()))")
 WRITES = _forms("""
