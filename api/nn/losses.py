@@ -18,7 +18,8 @@ def mean_squared_error(predictions: Any, targets: Any) -> Any:
     2.0
     """
     _require_same_shape(predictions, targets)
-    return np.mean(np.square(np.multiply(predictions, 1.0) - targets))
+    errors = np.multiply(predictions, 1.0) - targets
+    return np.mean(np.real(errors * np.conj(errors)))
 
 
 def binary_cross_entropy(logits: Any, targets: Any) -> Any:

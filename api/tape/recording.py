@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import ErrorCode
+from ..jit import Jit
 from ..tracing.core.registry import name_of
 from ..tracing.core.trace import here, refusal
 from ..tracing.core.traced import cannot_write, unboxed
@@ -24,6 +25,8 @@ from .variable import Recorder, Variable
 _LEAVES = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)  # these read no entry
 _REREADING = (np.ndarray.view, np.ndarray.getfield)  # their integers are a float's very bits
+# NumPy's results may be real, or in another order, where those that we differentiate are not.
+_AS_TRACED = {id(f): Jit(f) for f in (np.linalg.eig, np.linalg.eigvals, np.roots)}
 
 
 class _TapedArguments:
@@ -111,6 +114,7 @@ def record(
     plan: PullbackPlan | None = None,
 ) -> Any:
     """Run a call on real values, and note it on the tape. One that may write to them gets copies."""
+    callee = _AS_TRACED.get(id(callee), callee)
     steps, call = tape._recording(), _TapedArguments(tape, callee, args, kwargs)
     plan, is_ufunc = plan or plans.get(call.key), type(callee) is np.ufunc
     plan = plan if plan and plan.holds(call.values) else None

@@ -328,7 +328,7 @@ class _Planner:
         ]
         leaves += [Leaf(Kind.PYTHON, INDEX)] * kernel.found_lengths
         pairs = zip(leaves, kernel.results, strict=True)
-        return [Leaf(x.kind, Type(x.type.dtype, type.shape[: x.type.rank])) for x, type in pairs]
+        return [Leaf(x.kind, Type(x.type.dtype, t.shape[:-1]) if x.type.is_complex else t) for x, t in pairs]
 
     def allocate(self) -> list[StepOperand]:
         kernel = self.executable.kernel
@@ -339,7 +339,7 @@ class _Planner:
 
     def allocate_leaf(self, leaf: Leaf, position: int) -> StepOperand:
         """The object of a result, or the word that will hold its number or the address of its entries."""
-        buffer, dtype = self.buffers[position], np.dtype(leaf.type.dtype.str)
+        buffer, dtype = self.buffers[position], leaf.type.dtype
         if _is_boxed_later(leaf):
             self.step(steps.reserve, buffer, self.rooms[position])
             return self.rooms[position]
@@ -349,7 +349,7 @@ class _Planner:
         if leaf.kind is Kind.ARRAY:
             return self.new_array(buffer, leaf.type)
         if leaf.kind is Kind.SCALAR or leaf.type.is_complex:
-            cls = dtype.type if leaf.kind is Kind.SCALAR else complex
+            cls: Any = dtype.type if leaf.kind is Kind.SCALAR else complex
             return self.push(steps.new_scalar, buffer, _allocator(cls), self.known(cls))
         return self.push(steps.new_float, buffer)
 

@@ -4,6 +4,7 @@ import cmath
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.optimize
 
 import gradfuse as gf
@@ -165,6 +166,7 @@ def test_training(run, tmp_path):
     np.testing.assert_allclose(updates["z"], -0.1 * Z / abs(Z), 1e-6)
     assert state.square["w"] == pytest.approx(0.025) and state.square["z"].dtype == np.float32
     assert gf.optim.global_norm([3j, 4.0]) == 5
+    assert gf.nn.mean_squared_error(Z + 2j, Z) == 4
     vector, unravel = gf.tree.ravel(params)
     assert_same(unravel(vector), params)
     gf.save(tmp_path / "state.npz", (params, state))
@@ -175,4 +177,52 @@ def test_a_simple_eigenvalue_has_a_slope_beside_repeated_ones():
     a = np.diag([3.0, 1.0, 1.0])
     assert_same(gf.Jit(gf.Grad(lambda a: abs(np.linalg.eigvals(a)).max()))(a).grads, np.diag([1.0, 0, 0]))
     assert np.isnan(gf.Grad(lambda a: np.linalg.eigvals(a)[1].real)(a).grads).any()
-    assert_same(gf.Jit(np.roots)(np.array([1.0, -3, 2, 0])), np.array([2, 1, 0], complex))
+    assert_same(np.sort(gf.Jit(np.roots)(np.array([1.0, -3, 2, 0]))), np.array([0, 1, 2], complex))
+
+
+@engines
+@pytest.mark.parametrize("a", [[[3.0, 1, 1], [0, 0, 1], [0, 0, 0]], [[3.0, 1, 1], [0, 1, 1], [0, 0, 1]]])
+def test_a_simple_eigenvalue_has_a_slope_beside_a_defective_one(run, a):
+    a = np.array(a)
+    left = np.linalg.svd(a - 3 * np.eye(3)).U[:, -1]
+    found = run(gf.Grad(lambda a: abs(np.linalg.eigvals(a)).max()))(a).grads
+    np.testing.assert_allclose(found, np.outer(left, [1, 0, 0]) / left[0], atol=1e-12)
+    assert np.isnan(run(gf.Grad(lambda a: np.linalg.eig(a)[1][1, 0].real))(a).grads).any()
+
+
+def test_a_tape_follows_real_eigenvalues():
+    def f(x):
+        return abs(np.roots([1, x[0], x[1], 0, 0])).max() + 3 * np.linalg.eigvals(np.diag(x)).real.max()
+
+    assert_same(taped(f, np.array([-3.0, 2.0]))[1], np.array([-2.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda z: 1j * z.real[0] * z.astype(np.complex64),
+        lambda z: complex(np.complex64(z[0]), 1),
+        lambda z: z.view(float),
+        lambda z: z.real.repeat(2).view(complex),
+        lambda z: np.fft.rfftn(np.outer(z.real, z.imag), axes=(1, 1)),
+        lambda z: scipy.fft.irfftn(z[:, None]),
+        lambda z: np.var(z.real, mean=z[0], dtype=complex),
+    ],
+)
+def test_corners_of_promotion_and_shape(f):
+    assert_same(gf.Jit(f)(Z), f(Z))
+
+
+def test_what_shares_memory_with_other_parts_is_not_written():
+    def writes_to_the_base(z):
+        pairs = z.view(float)
+        z[0] = 1
+        return pairs
+
+    def writes_to_zeros(z):
+        z.real.imag[0] = 1
+
+    with pytest.raises(gf.TransformError):
+        gf.Jit(writes_to_the_base)(Z.copy())
+    with pytest.raises(ValueError, match="read-only"):
+        gf.Jit(writes_to_zeros)(Z)

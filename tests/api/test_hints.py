@@ -387,7 +387,6 @@ call("RANK_MISMATCH", "use * to scale", 2 * X,
 for phrase, x, convert in [
     ("x.astype(np.float32)", X.astype(np.float16), lambda x: x.astype(np.float32)),
     ("x.astype(np.float64)", X.astype(object), lambda x: x.astype(np.float64)),
-    ("x.real and x.imag", X + 0j, lambda x: x.real + x.imag),
     ("x.filled(", np.ma.array(X), lambda x: x.filled(0)),
     ("use x.to_numpy()", SERIES, lambda x: x.to_numpy()),
     ("use x.toarray()", scipy.sparse.csr_array([X]), lambda x: x.toarray()),
@@ -910,7 +909,11 @@ SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
 SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
 OPAQUE = [  # each with what fills the blanks of its hint
     (lambda x: scipy.special.sindg(x), "x", "return np.radians(np.cos(np.radians(x))) * dy,"),
-    (lambda x: np.i0(x), "x", "return scipy.special.i1(x) * dy,"),
+    (
+        lambda x: np.i0(x),
+        "x",
+        "c = np.cos(np.c_[:32] * np.pi / 16); return (c * np.exp(c * x)).mean(0) * dy,",
+    ),
     (lambda x: PARABOLA(x), "x", "return None, 2 * x * dy"),
     (lambda x: scipy.stats.norm.logpdf(x, loc=1.0), "x", "return None, (loc - x) * dy"),
     (lambda x: SINE(x[0]), "0.0", "return np.cos(x0) * dy,"),
@@ -921,7 +924,7 @@ OPAQUE = [  # each with what fills the blanks of its hint
 def test_an_opaque_call_is_traced_once_its_hint_is_pasted(f, like, rule):
     hint = refusal_at(f).hint
     assert "nondifferentiable" not in hint  # the call would be as opaque as before
-    pasted(hint, like, rule, numpy=np, sin=SINE, scipy=scipy)
+    pasted(hint, like, rule, numpy=np, sin=SINE)
     assert_same(f, f)
 
 

@@ -79,7 +79,7 @@ def _listed(x: Any) -> Any:
 def _binary(python: Any, ufunc: np.ufunc, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
         args = (other, self) if reflected else (self, other)
-        if is_python_number(self) and is_python_number(other) and ufunc is not np.matmul:
+        if (all(map(is_python_number, args)) or _complex_takes(*args)) and ufunc is not np.matmul:
             return _on_numbers(python, ufunc, *args)
         if python is operator.mul and type(self) is Traced and isinstance(other, list | tuple | str):
             return other * operator.index(self)
@@ -91,6 +91,11 @@ def _binary(python: Any, ufunc: np.ufunc, reflected: bool = False) -> Callable[[
         return dispatch(ufunc, args, {})
 
     return method
+
+
+def _complex_takes(a: Any, b: Any) -> bool:
+    """Python's complex takes an np.float64 on its right for a float."""
+    return Traced in (type(a), type(b)) and (a.__class__, b.__class__) == (complex, np.float64)
 
 
 def _unary(python: Any, numpy: Any) -> Callable[[Any], Any]:

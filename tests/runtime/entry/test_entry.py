@@ -156,7 +156,7 @@ def test_what_only_resembles_an_accepted_argument_is_refused(entry):
     for lookalike in (
         np.ma.array(x),
         np.matrix(x),
-        x.astype(np.complex64),
+        x.astype(np.clongdouble),
         x.astype(object),
         x.view("m8[s]"),
     ):

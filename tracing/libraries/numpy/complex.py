@@ -11,10 +11,12 @@ from ....base.forms import Kind
 from ....base.types import Type
 from ....ir.complex.ops import FromParts, Part
 from ....ir.program import Const
-from ...core.operands import as_array, broadcast_together, dtype_of, extents_of, static, value_of
+from ....ir.window import Window
+from ...core.operands import as_array, broadcast_together, dtype_of, extents_of, static, value_of, view
 from ...core.registry import implements
+from ...core.sizes import require
 from ...core.storage import OfParts
-from ...core.trace import current
+from ...core.trace import current, here
 from ...core.traced import Traced, TracedArray, wrap
 from ..common import variant
 
@@ -54,10 +56,26 @@ def storable(x: Any, dtype: Any) -> Any:
 def _part(imaginary: bool, val: Any) -> Any:
     val = val if isinstance(val, Traced) else as_array(val)
     if not is_complex(val):
-        return wrap(Const(Type(val.dtype, extents_of(val)), 0), val.kind) if imaginary else val
+        return _read_only_zeros(val) if imaginary else val
     if isinstance(val, TracedArray):
         return val.through(OfParts(val.extents, imaginary))
     return wrap(current().one(Part(imaginary), val.read()), val.kind)
+
+
+def _read_only_zeros(like: Any) -> Any:
+    zeros = wrap(Const(Type(like.dtype, extents_of(like)), 0), like.kind)
+    return view(zeros, Window.whole(zeros.extents), read_only=True) if like.kind is Kind.ARRAY else zeros
+
+
+def reinterpreted(a: Any) -> Any:
+    """Complex entries as twice as many reals, or the reverse. Neither array may be written afterwards."""
+    if is_complex(a):
+        result: Any = np.stack([a.real, a.imag], -1).reshape(*a.shape[:-1], 2 * a.shape[-1])
+    else:
+        require(a.shape[-1] % 2 == 0, ValueError, "the last axis must hold whole pairs")
+        result = from_parts(a[..., ::2], a[..., 1::2])
+    result.cell.entangle([a.cell, *a.cell.twins], here())
+    return result
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)

@@ -95,11 +95,11 @@ def _fft(kind: str, inverse: bool, a: Any, sizes: Sequence[Any], axes: Sequence[
         return x
     x = as_array(cast(x, precision(x) if halves and not to_real else complex_dtype(precision(x))))
     x = np.conjugate(x) if kind == "h" and to_real else x
-    steps, count = list(enumerate(zip(sizes, axes))), 1
+    steps, count, shape = list(enumerate(zip(sizes, axes))), 1, x.shape
     for k, (n, axis) in steps if to_real else steps[::-1]:
         is_halved = halves and k == len(axes) - 1
         if n is None:
-            n = 2 * (x.shape[axis] - 1) if is_halved and to_real else x.shape[axis]
+            n = 2 * (shape[axis] - 1) if is_halved and to_real else shape[axis]
         require(n > 0, ValueError, "Invalid number of FFT data points ({}) specified.", n)
         count *= n
         if is_halved and to_real:
@@ -157,7 +157,10 @@ def _register(prefix: str, kind: str, inverse: bool) -> None:
             overwrite_x: Any = False,
             workers: Any = None,
         ) -> Any:
-            return _fft(kind, inverse, x, *distinct(*sizes_and_axes(as_array(x), s, axes)), norm)
+            sizes, axes = distinct(*sizes_and_axes(x := as_array(x), s, axes))
+            if s is None and axes and kind != "c" and inverse == (kind == "r"):
+                sizes[-1] = larger(2 * (x.shape[axes[-1]] - 1), 1)  # NumPy would raise for one entry
+            return _fft(kind, inverse, x, sizes, axes, norm)
 
         if kind != "h":
             implements(getattr(np.fft, f"{prefix}fft{suffix}"))(numpy_many)

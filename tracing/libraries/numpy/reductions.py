@@ -207,7 +207,7 @@ def _spread(
         ddof = correction
     a, where = as_array(a), _present(a, where) if skip_nans else where
     deviation = a - (_mean(a, axis, dtype, True, where) if mean is None else mean)
-    squares = squared_modulus(deviation)
+    squares = squared_modulus(deviation) if a.dtype.kind == "c" else deviation * deviation
     squares = reduced("add", squares, axis, keepdims, inexact(squares, dtype, out), None, where)
     ddof = ddof if is_python_number(ddof) else cast(ddof, FLOAT64)  # a small integer type would wrap
     freedom = np.maximum(_count(a.shape, axis, keepdims, where) - ddof, 0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....base.errors import ErrorCode
 from ....base.forms import Kind
-from ....base.types import Shape, Type
+from ....base.types import Shape, Type, real_dtype
 from ....ir.window import Coordinate, Window, along
 from ...core.operands import (
     as_array,
@@ -48,6 +48,7 @@ from ...core.sizes import (
 from ...core.trace import here, refusal
 from ...core.traced import StandIn, Traced, TracedArray, size_of, wrap
 from ..common import only, static_int, variant
+from .complex import reinterpreted
 
 
 @implements(np.shape)
@@ -291,5 +292,7 @@ def _sliding_window_view(
 @implements(np.ndarray.view)
 def _view(a: Any, dtype: Any = None) -> Any:
     if dtype is not None and dtype is not np.ndarray and np.dtype(dtype) != a.dtype:
+        if a.ndim and real_dtype(np.dtype(dtype)) == real_dtype(a.dtype):
+            return reinterpreted(a)
         raise unsupported("ndarray.view with another `dtype`", "convert the values with astype")
     return _like(a, reshaped(a, a.shape))

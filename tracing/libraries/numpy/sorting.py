@@ -132,7 +132,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
         sides = (
             [y if y is None else part(y) for y in (as_array(fp), left, right)] for part in (np.real, np.imag)
         )
-        return from_parts(*(_interp(x, xp, *side, period) for side in sides))
+        return from_parts(*(_interp(x, xp, ys, a, b, period) for ys, a, b in sides))
     x, xp, fp = (as_array(cast(part, FLOAT64)) for part in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError("xp and fp must be vectors of one length")

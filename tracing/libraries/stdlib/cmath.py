@@ -71,11 +71,11 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
 def _made(real: Any = 0.0, imag: Any = None) -> Any:
     if imag is None:
         return _number(real, COMPLEX128)
-    a, b = _as_python(real), _as_python(imag)
+    a, b = _number(real, COMPLEX128 if is_complex(real) else FLOAT64), _as_python(imag)
     parts = a.real - b.imag if is_complex(b) else a.real, b.real + a.imag if is_complex(a) else b.real
     return from_parts(*parts, Kind.PYTHON)
 
 
 def _as_python(x: Any) -> Any:
-    """Python sees only the real part of a complex64, which is no subclass of its own class."""
+    """Of a second argument of complex64, which is no subclass of `complex`, Python sees the real part."""
     return _number(x, COMPLEX128) if dtype_of(x) == COMPLEX128 else _number(storable(x, FLOAT64), FLOAT64)

@@ -256,19 +256,27 @@ def _turn(vectors: Term, tangent: Term, anchors: Term) -> Term:
 
 def _eig(op: ops.Eig, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
     w, v, _ = results if op.vectors else emit(replace(op, vectors=True), *operands)
-    change = emit(ops.Solve(), v, dot(da.cast(v.dtype), v))[0]
+    # The inverse of v would give the left vectors only if no eigenvalue is defective.
+    left_w, left, _ = emit(replace(op, vectors=True), transposed(operands[0]))
+    distances = abs(per_row(left_w, v) - per_column(w, v))
+    are_paired = distances.equals(per_column(folded("minimum", distances, -2), v))
+    moved, overlaps = dot(da.cast(v.dtype), v), dot(transposed(left), v)
+    slopes = dot(transposed(left), moved) * (1 / where(are_paired & overlaps.differs(0), overlaps, 1))
     gaps = per_column(w, v) - per_row(w, v)
     largest = per_matrix(folded("maximum", abs(w), -1), v)
     are_tied = abs(gaps) <= _noise(op.precision) * abs(per_column(w, v)) + _noise(FLOAT64) * largest
     tied = folded("bitwise_or", are_tied & height(v).differs(0), -2)
-    dw = _spoiled(diagonal(change), tied)
+    dw = _spoiled(folded("add", where(are_paired, slopes, 0), -2), tied)
     if not op.vectors:
         return [dw]
+    change = emit(ops.Solve(), v, moved)[0]
+    defective = folded("bitwise_or", folded("maximum", abs(overlaps), -2) < _noise(FLOAT64), -1)
     dv = dot(v, change * where(are_tied, 0, 1 / where(are_tied, 1, gaps)))
     dv -= times(v, per_column(real(folded("add", conjugate(v) * dv, -2)), v))  # they keep the length 1
     sizes = where(imaginary(v).equals(0), abs(v), 0)
     anchors = sizes.equals(per_column(folded("maximum", sizes, -2), v))
-    return [dw, _spoiled(dv - v * per_column(_turn(v, dv, anchors), v), per_column(tied, v))]
+    undetermined = per_column(tied, v) | per_matrix(defective, v)
+    return [dw, _spoiled(dv - v * per_column(_turn(v, dv, anchors), v), undetermined)]
 
 
 def _svd(op: ops.Svd, operands: list[Term], results: list[Term], da: Term) -> list[Term]:
