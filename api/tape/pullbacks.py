@@ -42,7 +42,7 @@ class PullbackPlan:
     pinned: dict[int, Static]
     guards: tuple[Guard, ...]
     is_library: bool
-    has_complex: bool  # which the function takes and gives as pairs
+    has_complex: bool = False  # which the function takes and gives as pairs
 
     def holds(self, values: Sequence[Any]) -> bool:
         if not (self.pinned or self.guards):

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import ErrorCode
-from ..jit import Jit
 from ..tracing.core.registry import name_of
 from ..tracing.core.trace import here, refusal
 from ..tracing.core.traced import cannot_write, unboxed
 from ..tracing.core.trees import flatten, unflatten
 from ..tracing.functions import Arguments, require_unshared
 from ..transformed import debugger
+from ..transformed.function import Transformed
 from ..tree import leaves as leaves_of
 from .object_arrays import is_object_array
 from .pullbacks import PullbackPlan, is_composite, plan_for, plans
@@ -26,7 +26,7 @@ _LEAVES = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.in
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)  # these read no entry
 _REREADING = (np.ndarray.view, np.ndarray.getfield)  # their integers are a float's very bits
 # NumPy's results may be real, or in another order, where those that we differentiate are not.
-_AS_TRACED = {id(f): Jit(f) for f in (np.linalg.eig, np.linalg.eigvals, np.roots)}
+_AS_TRACED = {id(f): Transformed(f) for f in (np.linalg.eig, np.linalg.eigvals, np.roots)}
 
 
 class _TapedArguments:

@@ -12,7 +12,7 @@ from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
 from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, define_map, optimised, run_native
 
-ALL_DTYPES = sorted(DTYPES, key=str)
+ALL_DTYPES = sorted((x for x in DTYPES if x.kind != "c"), key=str)  # lowering meets no complex value
 
 
 def edge_values(dtype):

@@ -45,7 +45,7 @@ def native(op, *types):
     return run
 
 
-@pytest.mark.parametrize("dtype", sorted(DTYPES, key=str), ids=str)
+@pytest.mark.parametrize("dtype", sorted((x for x in DTYPES if x.kind != "c"), key=str), ids=str)
 def test_argsort_is_stable_with_nans_last(dtype):
     rng = np.random.default_rng(0)
     for n in (0, 1, 7, 25, 47, 1000):
