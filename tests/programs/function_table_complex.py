@@ -20,11 +20,13 @@ def parts(z):
 
 
 def lines(f, x):
-    return parts((f(x), f(x, 5, 0, "ortho"), f(x, 3, norm="forward"), f(x, 8)))
+    y = np.pad(x, (0, 1))  # NumPy's irfft reads memory that is not its own if it lengthens an empty axis
+    return parts((f(x), f(y, 5, 0, "ortho"), f(y, 3, norm="forward"), f(y, 8)))
 
 
 def planes(f, T):
-    return parts((f(T), f(T, (5, 3), (2, 0), "ortho"), f(T, (2, 6), (0, 1), "forward")))
+    U = np.pad(T, (0, 1))
+    return parts((f(T), f(U, (6, 3), (2, 0), "ortho"), f(U, (2, 6), (0, 1), "forward")))
 
 
 def waves(f, x):

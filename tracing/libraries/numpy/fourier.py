@@ -159,7 +159,7 @@ def _register(prefix: str, kind: str, inverse: bool) -> None:
         ) -> Any:
             sizes, axes = distinct(*sizes_and_axes(x := as_array(x), s, axes))
             if s is None and axes and kind != "c" and inverse == (kind == "r"):
-                sizes[-1] = larger(2 * (x.shape[axes[-1]] - 1), 1)  # NumPy would raise for one entry
+                sizes[-1] = larger(2 * ((n := x.shape[axes[-1]]) - 1), n)  # NumPy would raise for 1
             return _fft(kind, inverse, x, sizes, axes, norm)
 
         if kind != "h":

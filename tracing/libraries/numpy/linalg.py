@@ -175,7 +175,8 @@ def _general_eigen(vectors: bool, a: Any) -> Any:
 
 @implements(np.roots)
 def _roots(p: Any) -> Any:
-    p = np.atleast_1d(as_array(p))
+    if not (p := as_array(p)).ndim:
+        raise TypeError("the coefficients must be a sequence")
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
     p, degree = as_array(cast(p, result_dtype(p))), larger(p.size - 1, 0)
