@@ -9,6 +9,7 @@ import pytest
 import gradfuse as gf
 from tests.programs.function_inputs import arguments
 from tests.programs.function_rows import RAGGED, ROWS, label, outputs
+from tests.tracing.libraries.test_functions import assert_same
 
 STEP = 1e-6
 # NumPy or SciPy takes complex values in these, and gradfuse refuses them.
@@ -23,15 +24,6 @@ def complex_arguments(row, dtype, seed=0):
 
     first, second = (arguments(row, "plain", np.finfo(dtype).dtype, seed + k) for k in (0, 7))
     return list(map(joined, inspect.signature(row).parameters, first, second))
-
-
-def assert_same(actual, expected, tolerance, case):
-    assert len(actual) == len(expected), case
-    for position, (ours, theirs) in enumerate(zip(actual, expected)):
-        where = f"output {position} for {case}"
-        assert type(ours) is type(theirs), where
-        scale = np.max(np.abs(np.asarray(theirs, complex)), initial=1, where=np.isfinite(theirs))
-        np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg=where, strict=True)
 
 
 def check_derivatives_and_batching(row, args):

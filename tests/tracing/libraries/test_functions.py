@@ -51,7 +51,7 @@ def assert_same(actual, expected, tolerance, case):
     for position, (ours, theirs) in enumerate(zip(actual, expected)):
         where = f"output {position} for {case}"
         assert type(ours) is type(theirs), where
-        scale = np.max(np.abs(np.asarray(theirs, float)), initial=1, where=np.isfinite(theirs))
+        scale = np.max(np.abs(np.asarray(theirs, complex)), initial=1, where=np.isfinite(theirs))
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg=where, strict=True)
 
 
