@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from . import libraries as _libraries  # noqa: F401 (it tells tracing where SciPy's functions are)
 from . import moved as _moved  # noqa: F401 (it lets released pickles load)
 from . import tree
 from .base.errors import ErrorCode, TransformError

@@ -234,7 +234,7 @@ def _at_run_time(
     varied, values = dict(enumerate(arguments.leaf_forms)), [x.read() for x in inputs]
     blank, spelling = arguments._replace(leaves=[None] * len(inputs)), Spelling(len(inputs), (), ())
     run = _OpaqueSolver(detached, name, blank, spelling, varied, form, at)
-    op, trace.at = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), at
+    op, trace.at = Callback(run, tuple(leaf.type for leaf in leaf_forms(form)), name), at
     body = trace.block([], lambda: trace.emit(op, *values))
     closed, captures = closed_over(body)
     return TracedCall(closed, [], captures, form, [], [], at)

@@ -331,6 +331,7 @@ class Callback(Op):
 
     function: Callable[..., Sequence[Array]]
     results: tuple[Type, ...]
+    name: str = ""  # for `.explain`
     has_effect = True
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:

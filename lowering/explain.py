@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..base.errors import NOWHERE
+from ..ir.ops import Callback
 from ..ir.program import Stmt
 from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, points, walk
 from .schedule.cost import Costs
@@ -61,7 +62,9 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
             sides = ("?" if x[0].counts else str(points(x)) for x in (step.rows, step.summed, step.columns))
             facts.append(f"matrix product {' x '.join(sides)}")
         elif isinstance(step, ExternalCall):
-            facts.append("Python callback" if isinstance(step.callee, Stmt) else "library routine")
+            op = step.callee.op if isinstance(step.callee, Stmt) else None
+            what = f"Python callback {op.name}".strip() if isinstance(op, Callback) else "library routine"
+            facts.append(what)
     if largest:
         facts.append(f"vector width {max(step.width for step, _ in steps if isinstance(step, For))}")
     used = min(threads, max((step.axis.extent for step, _ in steps if isinstance(step, Parallel)), default=1))

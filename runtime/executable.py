@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -13,9 +14,7 @@ import numpy as np
 from ..base import forks
 from ..base.errors import locate
 from ..base.types import INDEX, Array, Length, Type
-from ..ir.ops import Callback, Check
-from ..ir.program import Const
-from ..ir.renaming import Renaming
+from ..ir.ops import Check
 from ..lowering import abi
 from ..lowering.abi import Kernel
 from . import layout, settings, support, threads
@@ -25,6 +24,8 @@ from .support import Request
 
 _LARGEST_HEAP_BLOCK = 31 * 2**20  # glibc's mark ignores blocks from 32 MiB up
 _IMPOSSIBLE_BYTES = 2**52  # more than any system grants, yet times the thread count it fits a word
+# All addresses but null as one buffer, since making a buffer for each array would take a microsecond.
+_MEMORY = memoryview((ctypes.c_char * 2**62).from_address(WORD)).cast("B")
 _Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -126,17 +127,16 @@ def _conform(x: Any, type: Type) -> Array:
 
 
 def _view(address: int, type: Type) -> Array:
-    if not type.size:  # it may have no memory at all
+    if address < WORD:  # an empty array may have no memory at all
         return np.empty(type.shape, type.dtype)
-    memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
-    return np.ndarray(type.shape, type.dtype, memoryview(memory))
+    return np.ndarray(type.shape, type.dtype, _MEMORY, address - WORD)
 
 
 class _Helper:
     """Does for a running kernel what takes Python. See `support.Request`."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel = kernel
+        self.kernel, self.calls = kernel, list(map(_call_plan, kernel.callbacks))
 
     def __call__(self, request: int, word: int) -> int:
         if request == Request.POOL:
@@ -164,24 +164,26 @@ class _Helper:
         return locate(stmt.op.error(*details), stmt.at)
 
     def call_back(self, number: int, buffers: int) -> None:
-        stmt = self.kernel.callbacks[number]
-        assert isinstance(stmt.op, Callback)
-        count, inputs = len(stmt.operands), len(stmt.operands) + len(stmt.lengths)
-        addresses = list((ctypes.c_size_t * (inputs + len(stmt.results))).from_address(buffers))
-        names = Renaming((n, Const.of(_view(at, INDEX))) for n, at in zip(stmt.lengths, addresses[count:]))
-        types = [
-            Type(
-                x.type.dtype,
-                tuple(n.value if isinstance(n, Length) else n for n in names.shape(x.type.shape)),
-            )
-            for x in stmt.operands + stmt.results
-        ]
+        stmt, read_addresses, operands, results = self.calls[number]
+        addresses = read_addresses(_MEMORY, buffers - WORD)
+        if not stmt.is_static:
+            named = [n.value for _, x in operands + results for n in x.shape if isinstance(n, Length)]
+            lengths: dict[Any, Any] = {n: n for n in named}  # a pass may have made some of them numbers
+            lengths |= {n: _view(at, INDEX) for n, at in zip(stmt.lengths, addresses[len(operands) :])}
+            operands, results = ([(k, sized(x, lengths)) for k, x in part] for part in (operands, results))
         # No view of the arena gets a name here: a traceback would keep it after the memory has gone.
-        operands = [_view(address, type).copy() for address, type in zip(addresses, types[:count])]
+        arrays = [_view(addresses[k], type).copy() for k, type in operands]
         try:
-            results = stmt.op.function(*operands)
-            for address, type, result in zip(addresses[inputs:], types[count:], results, strict=True):
-                _view(address, type)[...] = _conform(result, type)
+            for (k, type), result in zip(results, stmt.op.function(*arrays), strict=True):
+                _view(addresses[k], type)[...] = _conform(result, type)
         except Exception as error:
             locate(error, stmt.at)
             raise
+
+
+def _call_plan(stmt: Any) -> tuple[Any, Callable[..., tuple[int, ...]], list[Any], list[Any]]:
+    """A callback, what reads the addresses of its buffers, and the place and type of those in and out."""
+    inputs = len(stmt.operands) + len(stmt.lengths)
+    operands, results = ([x.type for x in values] for values in (stmt.operands, stmt.results))
+    read = struct.Struct(f"{inputs + len(results)}N").unpack_from
+    return stmt, read, list(enumerate(operands)), list(enumerate(results, inputs))

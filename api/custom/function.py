@@ -200,7 +200,7 @@ class Custom:
         run = Opaque(function, name, arguments._replace(leaves=fixed), spelling, varied, form, self._at)
         moment = Moment(run.function, *arguments.statics)
         session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
-        op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form))), current()
+        op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form)), name), current()
         body: Block = trace.block([leaf.type for leaf in varied.values()], lambda *xs: trace.emit(op, *xs))
         return TracedCall(
             closed_over(body)[0], [arguments.leaves[k] for k in varied], (), form, [], [], self._at

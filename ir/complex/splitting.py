@@ -145,7 +145,7 @@ class _Splitter(Builder):
                 return self.on_pairs(OnPairs(op, tuple(y.type.is_complex for y in operands)), stmt)
             case Callback():
                 function = _Unpaired(op.function, tuple(y.type.is_complex for y in operands))
-                return self.on_pairs(Callback(function, tuple(y.paired for y in op.results)), stmt)
+                return self.on_pairs(Callback(function, tuple(y.paired for y in op.results), op.name), stmt)
         # The rest move or add entries, so they treat the two parts alike.
         sides = (
             [self.of(y)[k].value if y.type.is_complex else self.names[y] for y in operands] for k in (0, 1)

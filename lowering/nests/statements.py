@@ -263,7 +263,8 @@ class _BlockLowerer:
         storage = self.storage
         stack, cores = op.split([storage.type(x) for x in stmt.operands])
         if not (routine := self.routine_for(op, cores)):
-            return self.callback(replace(stmt, op=Callback(op.evaluate, tuple(y.type for y in stmt.results))))
+            types = tuple(y.type for y in stmt.results)
+            return self.callback(replace(stmt, op=Callback(op.evaluate, types, str(op))))
         operands, axes = [storage.stored(operand) for operand in stmt.operands], axes_for(stack)
         results = [Buffer(*storage.type(result)) for result in stmt.results]
         rooms = [Buffer(INT64, stack + routine.room)] if routine.room else []

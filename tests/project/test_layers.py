@@ -20,11 +20,11 @@ MAY_IMPORT = {
 }
 # In each of these folders, a part may import only those to its right. `*` stands for the modules not named.
 ORDERS = {
-    "api": "moved nn debug * custom tape transformed tree",
+    "api": "moved libraries nn debug * custom tape transformed tree",
     "api/tape": "tape recording variable steps *",
     "api/transformed": "differentiating hidden function preconditions *",
     "tracing": "* libraries capture core policy",
-    "tracing/libraries": "* scipy stdlib numpy common versions",
+    "tracing/libraries": "* stdlib numpy common versions",
     "tracing/capture": "* python control state syntax",
     "transforms": "autodiff batching contractions simplify *",
     "transforms/autodiff": "* rules",
@@ -113,4 +113,5 @@ def test_numpy_and_llvmlite_are_the_only_packages_needed():
         packages = {
             name.partition(".")[0] for name in imported_names(tree, dotted(path.parent / "__init__.py"))
         }
+        packages -= set(path.parts[2:3] if path.is_relative_to("api/libraries") else ())  # its own library
         assert packages <= {"gradfuse", "numpy", "llvmlite", *sys.stdlib_module_names}, path

@@ -21,18 +21,24 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...base.errors import ErrorCode, TransformError
+from ..policy.code import is_users_class
 from .trace import refusal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 BY_NAME: dict[str, Callable[..., Any]] = {}
+LOADERS: list[Callable[[str], None]] = []  # each registers what it has for the module of this name
+_unresolved: dict[str, Callable[..., Any]] = {}
 
 
 def implements(*callees: Any) -> Callable[[F], F]:
     def register(implementation: F) -> F:
         for callee in callees:
-            (BY_NAME if isinstance(callee, str) else IMPLEMENTATIONS)[callee] = implementation
+            if isinstance(callee, str):
+                BY_NAME[callee] = _unresolved[callee] = implementation
+            else:
+                IMPLEMENTATIONS[callee] = implementation
         return implementation
 
     return register
@@ -44,11 +50,25 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
     except TypeError:  # an unhashable callable
         return None
     except KeyError:
-        for name, implementation in BY_NAME.items():
-            module, _, attribute = name.rpartition(".")
-            if module in sys.modules and getattr(sys.modules[module], attribute, name) is callee:
-                return implementation
-        return None
+        load_for(callee)
+    for name, implementation in list(_unresolved.items()):
+        module, _, attribute = name.rpartition(".")
+        if module in sys.modules and (found := getattr(sys.modules[module], attribute, None)):
+            IMPLEMENTATIONS[found] = implementation
+            _unresolved.pop(name, None)
+    return IMPLEMENTATIONS.get(callee)
+
+
+def load_for(callee: Any) -> None:
+    """Have the part of a library registered that a function or a class is from."""
+    if type(callee) is np.ufunc:  # SciPy's do not know their module
+        is_special = any(callee is x for x in vars(sys.modules.get("scipy.special", sys)).values())
+        module = "scipy.special" if is_special else None
+    else:
+        module = None if is_users_class(type(callee)) else getattr(callee, "__module__", None)
+    if type(module) is str:
+        for load in LOADERS:
+            load(module)
 
 
 def name_of(callee: Any) -> str:

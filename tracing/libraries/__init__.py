@@ -1,4 +1,4 @@
-"""The functions that can be traced: a folder for each library. Importing a module registers its functions."""
+"""The functions that can be traced: NumPy's and Python's own. Importing a module registers its functions."""
 
 import ast
 from functools import cache

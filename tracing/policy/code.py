@@ -36,7 +36,7 @@ class Code(Enum):
 
 _ROWS = {
     Code.OURS: "gradfuse",
-    Code.BUNDLED: "gradfuse.nn gradfuse.optim gradfuse.random",
+    Code.BUNDLED: "gradfuse.libraries.scipy gradfuse.nn gradfuse.optim gradfuse.random",
     Code.NUMERIC: """
         numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator
         numpy.random.RandomState numpy.random.SeedSequence numpy.random.MT19937 numpy.random.PCG64""",

@@ -143,7 +143,7 @@ def test_row(row):
 # The rest of stdlib only passes on the table's own calls.
 IMPLEMENTING = tuple(
     f"gradfuse.tracing.libraries.{name}"
-    for name in ("numpy", "scipy", "stdlib.math", "stdlib.cmath", "stdlib.numbers")
+    for name in ("numpy", "stdlib.math", "stdlib.cmath", "stdlib.numbers")
 )
 
 
@@ -168,7 +168,8 @@ class Recording(dict):
 def test_every_registered_function_is_in_the_table(monkeypatch):
     libraries.load()
     registered = {callee for callee, f in registry.IMPLEMENTATIONS.items() if is_built_in(f)}
-    for module, _, name in (name.rpartition(".") for name in registry.BY_NAME):
+    named = [name for name, f in registry.BY_NAME.items() if is_built_in(f)]
+    for module, _, name in (name.rpartition(".") for name in named):
         registered.add(getattr(importlib.import_module(module), name, None))
     recording = Recording(registry.IMPLEMENTATIONS)
     monkeypatch.setattr(registry, "IMPLEMENTATIONS", recording)
@@ -180,6 +181,8 @@ def test_every_registered_function_is_in_the_table(monkeypatch):
 
 def is_built_in(implementation):
     """Other tests register rules of their own."""
-    return getattr(implementation, "func", implementation).__module__.startswith(
-        ("gradfuse.tracing", "gradfuse.grad")
-    )
+    module = getattr(implementation, "func", implementation).__module__
+    is_optional = getattr(implementation, "module", "").startswith(
+        "scipy"
+    )  # SciPy's have tables of their own
+    return module.startswith(("gradfuse.tracing", "gradfuse.grad")) and not is_optional

@@ -12,7 +12,8 @@ from gradfuse.tracing.core import registry
 
 def test_the_list_of_functions_is_current():
     tool = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "list_functions.py"))
-    assert tool["PAGE"].read_text() == tool["page"](), "run python tools/list_functions.py"
+    for path, text in tool["pages"]().items():
+        assert path.read_text("utf-8") == text, "run python tools/list_functions.py"
 
 
 def test_positional_parameters_stand_where_numpys_do():

@@ -12,6 +12,7 @@ import numpy as np
 
 from ....base.forms import Missing, Static
 from ....base.guards import look_up
+from ...core.ports import Twin, refuse_member
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users, is_users_class
 from ...policy.objects import ATOMS, is_record, is_sealed
@@ -96,6 +97,8 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             outside.bind(own if by_item else x, name, by_item)
     if member is not _MISSING:
         return _described(member, x, cls, name)
+    if issubclass(cls, Twin):  # the library's object may have it
+        refuse_member(x, name)
     if _inherited(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
         if x in outside and own is not None and not isinstance(x, type):
             outside.bind(own, name, True)

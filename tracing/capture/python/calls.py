@@ -24,6 +24,7 @@ from ..state.text import quietly
 from ..syntax import source
 from ..syntax.statements import rewrite
 from . import foreign
+from .ported import stand_in_for
 from .watching import dispatched
 
 OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that each takes the place of
@@ -48,6 +49,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             session().outside.read(function.keywords)
         named = {name: load(x) for name, x in function.keywords.items()}
         return call(function.func, *map(load, function.args), *args, **named | kwargs)
+    if not is_users(function) and (port := stand_in_for(function, args, kwargs)):
+        return call(port, *args, **kwargs)
     if implementation_of(function) is not None and stand_ins((args, kwargs), []):
         return dispatched(function, args, kwargs)
     if cls in BY_CLASS:

@@ -14,9 +14,10 @@ import numpy as np
 
 from ....base.errors import ErrorCode
 from ...core import boundaries
+from ...core.ports import Twin
 from ...core.registry import name_of, unsupported
 from ...core.trace import current, here, refusal
-from ...core.traced import stand_ins
+from ...core.traced import stand_ins, substitute
 from ...policy.code import RANDOM_STARTS, SEEDING, Code, code_of, is_users
 from ...policy.objects import is_container, is_random, is_terminal
 from ..control import rows
@@ -62,12 +63,19 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if code is Code.UNKNOWN and not stand_ins((args, kwargs), []):
         hint = "call it before or after the transformed function, and pass its result in"
         raise unsupported(f"{name_of(function)}, which may read or change what cannot be checked,", hint)
+    substitute((args, kwargs), partial(_require_no_twin, function))
     if code in (Code.NUMERIC, Code.FILE):
         with readings.files_checked(function, args, kwargs):
             return _numeric(function, args, kwargs)
     if code is Code.UNKNOWN or any(is_unknown(x) for x in stand_ins((args, kwargs), [])):
         return boundaries.opaque_call(function, args, kwargs)
     return run(partial(readings.repeated, function, code is Code.COMPILED), args, kwargs, lends=True)
+
+
+def _require_no_twin(function: Any, x: Any) -> Any:
+    if issubclass(type(x), Twin):
+        raise unsupported(f"{name_of(function)} of a {x.__class__.__name__} with traced values")
+    return x
 
 
 def _numeric(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -26,6 +26,7 @@ from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special
 from ..state.session import follow, session
 from .operators import applied, binary, truth
+from .ported import beside
 from .watching import run
 
 
@@ -36,7 +37,7 @@ class Subscripts:
         self.x = settled(x)
 
     def __getitem__(self, key: Any) -> Any:
-        x, outside = self.x, session().outside
+        x, outside = beside(self.x, key), session().outside
         if getter := special(x, "__getitem__"):
             return follow(getter, x, key)
         if isinstance(x, StandIn):

@@ -39,6 +39,7 @@ from ..state.markers import Marker
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
 from .domains import raise_as_python
+from .ported import beside
 from .watching import fresh, require_unadvanced, run
 
 _BUILT_IN = frozenset({*ATOMS, *CONTAINERS, tuple, frozenset, Text})  # their operators run no other code
@@ -107,6 +108,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             session().python_lines.add(here())
             raise_as_python(function, (a, b), result)
         return result
+    a, b = beside(a, b), beside(b, a)
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
     attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
     if special(a, attempts[0][1]) or special(b, mirrored):

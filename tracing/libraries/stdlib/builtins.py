@@ -27,6 +27,7 @@ from ...capture.state.markers import Clash
 from ...capture.state.session import session
 from ...core.dispatch import dispatch
 from ...core.operands import dtype_of, static, value_of
+from ...core.ports import Twin
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, here
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins, wrap
@@ -207,7 +208,7 @@ def _ndenumerate(arr: Any) -> Any:
 def _type(*args: Any, **kwargs: Any) -> Any:
     _guard_class(args[0])
     Exposure(args[1:])  # of a new class, whose bases may have `__init_subclass__`
-    is_ours = len(args) == 1 and isinstance(args[0], StandIn)
+    is_ours = len(args) == 1 and isinstance(args[0], StandIn | Twin)
     return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ....base.types import FLOAT64
-from ...core.dispatch import dispatch
-from ...core.registry import implements
-from ..common import only
-from ..numpy.creation import copied
+from ....tracing.core.dispatch import dispatch
+from ....tracing.core.registry import implements
+from ....tracing.libraries.common import only
+from ....tracing.libraries.numpy.creation import copied
 
 
 def _points(x: Any) -> Any:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ....base.types import FLOAT32, FLOAT64, DType
-from ....ir.linalg import TriangularSolve
-from ....ir.window import Window
-from ...core.operands import as_array, dtype_of, extents_of, shape_of, static, value_of, view
-from ...core.registry import implements, unsupported
-from ...core.sizes import at
-from ...core.trace import Raises, current
-from .. import versions
-from ..common import cast, only
-from ..numpy.complex import conjugated
-from ..numpy.creation import copied, zeros
-from ..numpy.linalg import adjoint, cholesky, lower_triangle, matrices, solved, transposed
-from ..numpy.shapes import diagonal_window
+from ...base.types import FLOAT32, FLOAT64, DType
+from ...ir.linalg import TriangularSolve
+from ...ir.window import Window
+from ...tracing.core.operands import as_array, dtype_of, extents_of, shape_of, static, value_of, view
+from ...tracing.core.registry import implements, unsupported
+from ...tracing.core.sizes import at
+from ...tracing.core.trace import Raises, current
+from ...tracing.libraries import versions
+from ...tracing.libraries.common import cast, only
+from ...tracing.libraries.numpy.complex import conjugated
+from ...tracing.libraries.numpy.creation import copied, zeros
+from ...tracing.libraries.numpy.linalg import adjoint, cholesky, lower_triangle, matrices, solved, transposed
+from ...tracing.libraries.numpy.shapes import diagonal_window
 
 
 def _checked_dtype(check_finite: Any, *operands: Any) -> DType:

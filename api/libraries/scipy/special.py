@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.terms import Term, call, where
-from ...core.operands import promoted, static
-from ...core.registry import implements
-from ..common import inexact, only, primitive
-from ..numpy.creation import copied
-from ..numpy.formulas import Formula, isnan
-from ..numpy.reductions import reduced
-from ..numpy.ufuncs import Ufunc
+from ...ir.terms import Term, call, where
+from ...tracing.core.operands import promoted, static
+from ...tracing.core.registry import implements
+from ...tracing.libraries.common import inexact, only, primitive
+from ...tracing.libraries.numpy.creation import copied
+from ...tracing.libraries.numpy.formulas import Formula, isnan
+from ...tracing.libraries.numpy.reductions import reduced
+from ...tracing.libraries.numpy.ufuncs import Ufunc
 
 
 @implements("scipy.special.softmax")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operands import axis_of, shape_of, static
-from ...core.registry import implements
-from ..numpy.calculus import strips, trapezoid
+from ....tracing.core.operands import axis_of, shape_of, static
+from ....tracing.core.registry import implements
+from ....tracing.libraries.numpy.calculus import strips, trapezoid
 
 
 @implements("scipy.integrate.cumulative_trapezoid")

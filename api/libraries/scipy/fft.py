@@ -11,13 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from ...core.operands import as_array, axis_of, static
-from ...core.registry import implements
-from ...core.sizes import integer, require
-from ..common import cast, only, static_int
-from ..numpy.complex import from_parts, is_complex
-from ..numpy.creation import arange
-from ..numpy.fourier import along, distinct, precision, resized, scaled, sizes_and_axes, transformed
+from ...tracing.core.operands import as_array, axis_of, static
+from ...tracing.core.registry import implements
+from ...tracing.core.sizes import integer, require
+from ...tracing.libraries.common import cast, only, static_int
+from ...tracing.libraries.numpy.complex import from_parts, is_complex
+from ...tracing.libraries.numpy.creation import arange
+from ...tracing.libraries.numpy.fourier import (
+    along,
+    distinct,
+    precision,
+    resized,
+    scaled,
+    sizes_and_axes,
+    transformed,
+)
 
 _SHIFTS = {  # by name and type: a, b, and m less the number of entries
     "dct": {1: (0, 0, -1), 2: (0.5, 0, 0), 3: (0, 0.5, 0), 4: (0.5, 0.5, 0)},

@@ -1,0 +1,1 @@
+"""SciPy. Each name here is that of the subpackage which it serves."""

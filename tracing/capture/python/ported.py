@@ -1,0 +1,62 @@
+"""When a call or an operator goes to a port or a twin: see `core.ports`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+from ...core.known import evaluate
+from ...core.ports import Twin, method_name, port_of, require_supported, twin_class
+from ...core.registry import name_of, unsupported
+from ...core.trace import current
+from ...core.traced import StandIn, Traced
+from ..state.session import follow
+from ..state.snapshots import reachable
+
+
+def holds_unknown(roots: Any) -> bool:
+    """Whether these reach a value that the library cannot be given. It is given ints, by specialising."""
+    trace, found = current(), [x for x in reachable([roots]) if issubclass(type(x), StandIn | Twin)]
+    pinned = set(trace.pinned)
+    for x in found:
+        if not isinstance(x, Traced) or not (x.is_constant or evaluate(x.read(), False, False) is not None):
+            trace.pinned = pinned
+            return True
+    return False
+
+
+def as_twin(x: Any) -> Any:
+    """The twin of a library's object if it has one, and otherwise `x`."""
+    cls = twin_class(x)
+    return follow(cls.of, x) if cls else x
+
+
+def beside(x: Any, other: Any) -> Any:
+    """An operand, as its twin if the other one is traced."""
+    return as_twin(x) if twin_class(x) and holds_unknown(other) else x
+
+
+def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
+    """What to follow in place of a library's function, class, method or callable object."""
+    is_bound = type(function) in (MethodType, BuiltinMethodType)
+    owner = function.__self__ if is_bound else function
+    if is_bound and issubclass(type(owner), Twin) and not function.__name__.startswith("_"):
+        require_supported(f"{owner.__class__.__name__}.{function.__name__}", function, args, kwargs)
+    elif issubclass(type(owner), Twin) and not is_bound and callable(owner):
+        require_supported(f"a call of a {owner.__class__.__name__}", owner.__call__, args, kwargs)
+    takes_owner = type(function) is MethodType
+    if port := port_of(function.__func__ if takes_owner else function):
+        port = partial(port, owner) if takes_owner else port
+    elif not (cls := twin_class(owner)):
+        return None
+    if not holds_unknown((args, kwargs)):
+        return None
+    if not port:
+        assert cls is not None
+        if (name := method_name(function) if is_bound else "__call__") in cls._changing:
+            raise unsupported(f"{name_of(function)}, which would store a traced value in a plain object,")
+        port = follow(getattr, as_twin(owner), name)
+    require_supported(name_of(function), port, args, kwargs)
+    return port

@@ -1,0 +1,118 @@
+"""Plain Python that is followed in place of a library's function or object.
+
+    @ports(scipy.optimize.bisect)
+    def _bisect(f, a, b, args=(), xtol=2e-12): ...
+
+A *port* is traced as the user's own code is, so it may branch, loop, mutate and use the transforms. It is
+called only if a traced value can be reached from the arguments, through closures and objects too. Otherwise
+the library's own function runs. As in the registry, the signature lists what is supported.
+
+A *twin* is the same for an object: it holds traced values where the library's object could not.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ClassVar, NoReturn
+
+from ..policy.objects import is_sealed
+from .registry import F, load_for, unsupported
+
+PORTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # the callee and its port, by the id of the callee
+TWINS: dict[type, type[Twin]] = {}
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
+_OPERATORS = [
+    *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
+    *(
+        f"__{name}__"
+        for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert", "round", "bool")
+    ),
+    *(f"__{name}__" for name in ("len", "iter", "contains", "getitem", "setitem", "call")),
+]
+
+
+def ports(*callees: Any) -> Callable[[F], F]:
+    """None stands for a function that the installed release lacks. A class method's port takes the class."""
+
+    def register(port: F) -> F:
+        for callee in filter(None, callees):
+            callee = callee.__func__ if inspect.ismethod(callee) else callee
+            PORTS[id(callee)] = callee, port
+        return port
+
+    return register
+
+
+def port_of(callee: Any) -> Callable[..., Any] | None:
+    load_for(callee)
+    return PORTS[id(callee)][1] if id(callee) in PORTS else None
+
+
+def require_supported(name: str, port: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Refuse by name the arguments that a port does not take."""
+    parameters = inspect.signature(port).parameters.values()
+    kinds, names = [p.kind for p in parameters], [p.name for p in parameters]
+    unknown = [] if inspect.Parameter.VAR_KEYWORD in kinds else [key for key in kwargs if key not in names]
+    places = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    if unknown or (len(args) > places and inspect.Parameter.VAR_POSITIONAL not in kinds):
+        what = f"the keyword `{unknown[0]}`" if unknown else f"{len(args)} positional arguments"
+        raise unsupported(f"{name} with {what}", "leave it out, or get its effect in a separate step")
+
+
+class Twin:
+    """`class Spline(Twin, of=[CubicSpline, PPoly])` stands for instances of exactly those classes.
+
+    It answers `isinstance` and `type` as its `_original` would, and refuses by name whatever it does not
+    define. When a method or an operator of a plain instance meets a traced value, it is called on the twin
+    that `of` makes, unless it is among those `_changing` the object, as that change would be lost.
+    """
+
+    _original: type
+    _changing: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, of: Any = ()) -> None:
+        originals = [x for x in of if x is not None]
+        TWINS.update(dict.fromkeys(originals, cls))
+        for name in _OPERATORS:
+            inherited = getattr(object, name, None)
+            if any(_member(x, name) is not inherited for x in originals) and _member(cls, name) is inherited:
+                setattr(cls, name, _refusing(name))
+
+    @classmethod
+    def of(cls, plain: Any) -> Any:
+        """The twin of one of the library's own objects."""
+        raise unsupported(f"a {type(plain).__name__} that meets a traced value")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override,unused-ignore]
+        return vars(self).get("_original") or getattr(type(self), "_original", type(self))  # type: ignore[no-any-return,unused-ignore]
+
+
+def _member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    return lambda self, *args, **kwargs: refuse_member(self, name)
+
+
+def refuse_member(twin: Twin, name: str) -> NoReturn:
+    raise unsupported(f"`{name}` of a {twin.__class__.__name__} with traced values")
+
+
+def twin_class(x: Any) -> type[Twin] | None:
+    """For one of a library's own objects."""
+    if not is_sealed(x):
+        return None
+    load_for(type(x))
+    return TWINS.get(type(x))
+
+
+def method_name(method: Any) -> str:
+    """The name under which a bound method was found, which a decorator or an alias may hide."""
+    function, cls = getattr(method, "__func__", None), type(method.__self__)
+    if type(function) is not FunctionType or _member(cls, method.__name__) is function:
+        return str(method.__name__)
+    return next((name for name in dir(cls) if _member(cls, name) is function), str(method.__name__))
