@@ -30,8 +30,7 @@ host()  # asks LLVM once, so it is done here, under the importer's lock
 
 def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
-    block = specialisation.function
-    executable = Executable(lower(replace(block, stmts=tuple(map(_native, block.stmts)))))
+    executable = compiled(specialisation.function)
     assumed = specialisation.assumptions  # a plan cannot ask which object a leaf is
     if vectorcall.has_call_slot(function) and layout.holds() and not (assumed.pairs or assumed.markers):
         interface = specialisation.interface
@@ -44,12 +43,16 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
     return executable.run
 
 
+def compiled(function: Block) -> Executable:
+    return Executable(lower(replace(function, stmts=tuple(map(_native, function.stmts)))))
+
+
 def _native(stmt: Stmt) -> Stmt:
     """A rerun compiles its function when it is first needed."""
     if not isinstance(op := stmt.op, Rerun):
         return stmt
-    compiled = cache(lambda: Executable(lower(op.body())))
-    return replace(stmt, op=replace(op, run=lambda *arrays: compiled().run(arrays)))
+    executable = cache(lambda: Executable(lower(op.body())))
+    return replace(stmt, op=replace(op, run=lambda *arrays: executable().run(arrays)))
 
 
 def llvm(function: Block) -> str:
