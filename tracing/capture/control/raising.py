@@ -77,7 +77,7 @@ class _Again:
 
     cls: type[BaseException]
     state: tuple[tuple[Any, ...], dict[str, Any]]
-    fields: tuple[tuple[str, str, Kind], ...]  # a placeholder, its format and the kind of its value
+    fields: tuple[tuple[str, Any, Kind], ...]  # a placeholder, its format and the kind of its value
 
     def __call__(self, *details: Any) -> BaseException:
         def filled(x: Any) -> Any:
@@ -85,7 +85,8 @@ class _Again:
                 value = detail.item() if kind is Kind.PYTHON else detail
                 if x == text and spec == "object":
                     return value
-                x = x.replace(text, format(value, spec)) if text in x else x
+                if text in x:
+                    x = x.replace(text, spec[value] if type(spec) is tuple else format(value, spec))
             return x
 
         args, attributes = substitute(self.state, filled)

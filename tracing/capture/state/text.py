@@ -55,6 +55,15 @@ for _name in _PUBLIC.difference(_LAYING_OUT.split()).union(f"__{name}__" for nam
     setattr(Text, _name, _only_shown(getattr(str, _name)))
 
 
+def one_of(index: Any, texts: tuple[str, ...]) -> str:
+    """`texts[index]`, for an index that may be traced."""
+    if not stand_ins(index, []):
+        return texts[index]
+    text = f"{PLACEHOLDER}text #{len(session().described)}>"
+    session().described[text] = index, texts
+    return Text(text)
+
+
 def marked(x: Any) -> Any:
     """The result of something that may have made a string."""
     return Text(x) if type(x) is str and PLACEHOLDER in x else x

@@ -1,0 +1,292 @@
+"""`quad` and its kin, by adaptive Gauss-Kronrod rules. Slopes come from a second run: see Note [Probes].
+
+Each stretch between the limits and break points is mapped onto [0, 1], so a limit is one more captured value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.integrate
+from numpy.polynomial import legendre
+
+from ....custom import Custom
+from ....stopping import NoGrad
+from ....tracing.core.operands import static
+from ....tracing.core.ports import ports
+from ....tracing.libraries.common import only
+from ...runtime import compiled
+from ...staging import Staged, held, is_differentiated, require_smooth, with_slopes_of
+from .jumps import has_moving_jump
+
+_MOST_INTERVALS = 500  # for the slopes
+_TOLERATED = 1e-5  # relative error of a slope, where rounding keeps it from the tolerance
+
+
+def _kronrod(n: int) -> tuple[Any, Any, Any]:
+    """The 2 n + 1 nodes on [0, 1], their weights, and the weights of Gauss's n among them."""
+    gauss, gauss_weights = legendre.leggauss(n)
+    x, w = legendre.leggauss(2 * n + 2)
+    basis = legendre.legvander(x, n + 1)
+    moments = basis[:, : n + 1].T @ ((w * basis[:, n])[:, None] * basis)
+    added = legendre.legroots(
+        [*np.linalg.solve(moments[:, :-1], -moments[:, -1]), 1]
+    )  # Stieltjes' polynomial
+    nodes, coarse = np.sort([*gauss, *added]), np.zeros(2 * n + 1)
+    coarse[1::2] = gauss_weights
+    return (
+        (nodes + 1) / 2,
+        np.linalg.solve(legendre.legvander(nodes, 2 * n).T, np.eye(2 * n + 1)[0]),
+        coarse / 2,
+    )
+
+
+_NODES, _WEIGHTS, _COARSE = _kronrod(10)
+
+
+class Mesh(NamedTuple):
+    """Intervals of [0, 1], each in one stretch, of which `count` are in use."""
+
+    count: Any
+    stretches: Any
+    lows: Any
+    widths: Any
+    total: Any
+    error: Any
+    mass: Any  # the integral of the absolute value
+
+
+def _estimates(f: Callable[..., Any], like: Any, stretch: Any, low: Any, width: Any) -> Any:
+    """The integral, its error as QUADPACK judges it, and the integral of the absolute value."""
+    samples = np.empty((*like.shape, len(_NODES)))
+    for k in range(len(_NODES)):
+        samples[..., k] = f(stretch, low + width * _NODES[k])
+    mean, mass = np.sum(samples * _WEIGHTS, -1), np.sum(abs(samples) * _WEIGHTS, -1)
+    gap, spread = (
+        abs(mean - np.sum(samples * _COARSE, -1)),
+        np.sum(abs(samples - mean[..., None]) * _WEIGHTS, -1),
+    )
+    ratio = np.minimum(200 * gap / spread, 1)
+    error = np.maximum(np.where(spread > 0, spread * ratio * np.sqrt(ratio), gap), 1.1e-14 * mass)
+    return np.stack([mean, error, mass]) * width
+
+
+def _adapt(f: Callable[..., Any], like: Any, count: Any, limit: int, allowed: Callable[..., Any]) -> Mesh:
+    """Halve the worst interval until each entry's error is what `allowed(total, mass)` gives, or less."""
+    stretches, lows, widths = np.arange(limit), np.zeros(limit), np.ones(limit)
+    found, urgency = np.zeros((limit, 3, *like.shape)), np.zeros(limit)
+    sums, pending, done, worst = np.zeros((3, *like.shape)), count, 0, -1
+    while pending > 0:  # each trip measures one interval, so that there is one copy of the function
+        k = worst if worst >= 0 else done
+        found[k] = _estimates(f, like, stretches[k], lows[k], widths[k])
+        pending, done, worst = pending - 1, max(done, k + 1), -1
+        if pending == 0:
+            sums = np.sum(found[:done], 0)
+            bound = allowed(sums[0], sums[2]) + 1e-300
+            urgency[:done] = np.max((found[:done, 1] / bound).reshape(done, like.size), 1)
+            if done < limit and np.any(sums[1] > bound):
+                worst, pending = int(np.argmax(urgency[:done])), 2
+                widths[worst] = widths[done] = widths[worst] / 2
+                stretches[done], lows[done] = stretches[worst], lows[worst] + widths[worst]
+    return Mesh(done, stretches, lows, widths, sums[0], sums[1], sums[2])
+
+
+def _mapped(f: Staged, edges: Any, softens: bool, stretch: Any, u: Any) -> Any:
+    """The integrand over [0, 1]. Softening makes a singularity like 1 / sqrt(x) at an end disappear."""
+    rest, rate = 1 - u, 1.0
+    if softens:
+        u, rest, rate = u * u * (1 + 2 * rest), rest * rest * (1 + 2 * u), 6 * u * rest
+    a, b = edges[stretch], edges[stretch + 1]
+    from_far, to_far = np.isinf(a), np.isinf(b)
+    start, stop = np.where(from_far, 0, a), np.where(to_far, 0, b)
+    near = np.where(u < rest, start + (stop - start) * u, stop - (stop - start) * rest)
+    far = start + stop + np.where(to_far, u / rest, 0) - np.where(from_far, rest / u, 0)
+    far_rate = np.where(to_far, 1 / (rest * rest), 0) + np.where(from_far, 1 / (u * u), 0)
+    x, width = np.where(from_far | to_far, far, near), np.where(from_far | to_far, far_rate, stop - start)
+    is_empty = (a == b) & (from_far | (not softens))  # an empty finite stretch still has slopes
+    return np.where(is_empty, 0, f.at(float(x)) * (width * rate))[()]
+
+
+def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, limit: int) -> Any:
+    """The value with its slopes, the first run's error, and whether that is within the tolerance."""
+    sign, low, high = np.where(b < a, -1.0, 1.0), np.where(b < a, b, a), np.where(b < a, a, b)
+    inner = np.zeros(0) if points is None else np.sort(np.ravel(np.asarray(points, float)))
+    edges = np.concatenate([[low], np.where(inner < low, low, np.where(inner > high, high, inner)), [high]])
+    count, zero = len(edges) - 1, np.float64(0)
+    plain, soft = [Staged(name, partial(_mapped, f, edges, x), np.int64(0), zero) for x in (False, True)]
+    like = np.zeros(plain.shape)
+
+    def allowed(total: Any, mass: Any) -> Any:
+        return np.maximum(epsabs, epsrel * abs(total))
+
+    def allowed_with_probe(total: Any, mass: Any) -> Any:
+        return np.clip(epsrel, 1e-12, _TOLERATED) * mass
+
+    def with_probe(stretch: Any, u: Any) -> Any:
+        return np.stack([held(soft.at(stretch, u)), soft.probe(zero, stretch, u)])
+
+    first = _adapt(lambda k, u: held(plain.at(k, u)), like, count, max(limit, count), allowed)
+    wanted = count if is_differentiated(*soft.captures) else 0
+    mesh = _adapt(with_probe, np.stack([like, like]), wanted, _MOST_INTERVALS + count, allowed_with_probe)
+    smooth = like
+    for k in range(mesh.count):
+        part = like
+        for j in range(len(_NODES)):
+            part = part + _WEIGHTS[j] * soft.at(mesh.stretches[k], mesh.lows[k] + mesh.widths[k] * _NODES[j])
+        smooth = smooth + part * mesh.widths[k]
+        if f.may_jump:
+            _require_no_jump(soft, mesh.stretches[k], mesh.lows[k], mesh.widths[k])
+    flaw = np.where(np.all(mesh.error <= _TOLERATED * mesh.mass), sign, np.nan)
+    is_sound = np.all(first.error <= allowed(first.total, first.mass))
+    return smooth * flaw, first.total * sign, np.max(first.error), is_sound
+
+
+def _require_no_jump(f: Staged, stretch: Any, low: Any, width: Any) -> None:
+    """Inside an interval, or at its start, which the nodes never reach."""
+    for part in range(1 + int(low > 0)):
+        start, length = (
+            (low + 1e-4 * width, 0.9998 * width) if part == 0 else (low - 1e-4 * width, 2e-4 * width)
+        )
+        is_moving = has_moving_jump(lambda s, by: f.moved(by, stretch, start + s * length))  # noqa: B023
+        message = "the integrand jumps, at a place that depends on what is differentiated"
+        require_smooth(
+            not is_moving, message, "list that place in `points`, or integrate each side on its own"
+        )
+
+
+def _called(func: Any, args: tuple[Any, ...], part: Callable[[Any], Any], x: Any) -> Any:
+    return part(func(x, *args))
+
+
+def _as_real(y: Any) -> Any:
+    if np.iscomplexobj(y) or np.size(y) != 1:
+        raise TypeError("the integrand must give one real number")
+    return np.asarray(y, float).reshape(())[()]
+
+
+def _by_scipy(
+    integrand: Any, limit: int, a: Any, b: Any, points: Any, tolerances: Any, *captures: Any
+) -> Any:
+    options = {"epsabs": tolerances[0], "epsrel": tolerances[1], "limit": limit, "points": points}
+    return scipy.integrate.quad(integrand.bind(*captures), a, b, **options)
+
+
+_by_scipy.__module__, _by_scipy.__qualname__ = "scipy.integrate", "quad"
+_BY_SCIPY = Custom(_by_scipy, result_like=lambda *_: (0.0, 0.0))
+
+
+@ports(scipy.integrate.quad)
+def _quad(
+    func: Any,
+    a: Any,
+    b: Any,
+    args: Any = (),
+    full_output: Any = 0,
+    epsabs: Any = 1.49e-8,
+    epsrel: Any = 1.49e-8,
+    limit: Any = 50,
+    points: Any = None,
+    *,
+    complex_func: Any = False,
+) -> tuple[Any, Any]:
+    only("quad", "full_output", full_output, 0)
+    args, limit = args if isinstance(args, tuple) else (args,), static(limit, "limit")
+    if static(complex_func, "complex_func"):
+        parts = [partial(_called, func, args, part) for part in (np.real, np.imag)]
+        real, imaginary = [_quad(f, a, b, (), 0, epsabs, epsrel, limit, points) for f in parts]
+        return real[0] + 1j * imaginary[0], real[1] + 1j * imaginary[1]
+    a, b = _as_real(a), _as_real(b)
+    if points is not None and (np.isinf(a) or np.isinf(b)):
+        raise ValueError("Infinity inputs cannot be used with break points.")
+    if limit < 1 or (epsabs <= 0 and epsrel < 50 * np.finfo(float).eps):
+        raise ValueError("`limit` must be at least 1, and without `epsabs`, `epsrel` at least 50 epsilons.")
+    f = Staged("quad", partial(_called, func, args, _as_real), 0.0)
+    smooth, value, error, is_sound = _integral("quad", f, a, b, points, epsabs, epsrel, limit)
+    value, error = float(value), float(error)
+    if not is_sound:  # QUADPACK may still get there, by extrapolating, and otherwise warns
+        integrand, captures = compiled(f.at, 0.0)
+        value, error = NoGrad(_BY_SCIPY)(integrand, limit, a, b, points, (epsabs, epsrel), *captures)
+    return float(with_slopes_of(smooth, value)), error
+
+
+def _as_reals(y: Any) -> Any:
+    y = np.asarray(y)
+    return np.stack([y.real, y.imag]).astype(float) if np.iscomplexobj(y) else y.astype(float)[None]
+
+
+@ports(scipy.integrate.quad_vec)
+def _quad_vec(
+    f: Any, a: Any, b: Any, epsabs: Any = 1e-200, epsrel: Any = 1e-8, *, points: Any = None, args: Any = ()
+) -> tuple[Any, Any]:
+    staged = Staged(
+        "quad_vec", partial(_called, f, args if isinstance(args, tuple) else (args,), _as_reals), 0.0
+    )
+    smooth, value, error, _ = _integral(
+        "quad_vec", staged, _as_real(a), _as_real(b), points, epsabs, epsrel, 1000
+    )
+    parts = with_slopes_of(smooth, value)
+    return parts[0] + 1j * parts[1] if len(parts) == 2 else parts[0], float(error)
+
+
+def _nested(func: Any, ranges: list[Any], options: list[dict[str, Any]], *outer: Any) -> tuple[Any, Any]:
+    """The last range is the outermost. Each may depend on the variables outside it."""
+    a, b = ranges[-1](*outer) if callable(ranges[-1]) else ranges[-1]
+    if len(ranges) == 1:
+        return _quad(func, a, b, outer, **options[-1])
+    return _quad(lambda x: _nested(func, ranges[:-1], options[:-1], x, *outer)[0], a, b, **options[-1])
+
+
+@ports(scipy.integrate.nquad)
+def _nquad(func: Any, ranges: Any, args: Any = None, opts: Any = None) -> tuple[Any, Any]:
+    options = list(opts) if isinstance(opts, list | tuple) else [opts or {}] * len(ranges)
+    for given in options:
+        only("nquad", "callable(opts)", callable(given), False)
+        for name in given:
+            only("nquad", "opts", name, "epsabs", "epsrel", "limit", "points")
+    return _nested(func, list(ranges), options, *(args or ()))
+
+
+def _limits(low: Any, high: Any, count: int, *outer: Any) -> list[Any]:
+    return [x(*outer[:count][::-1]) if callable(x) else x for x in (low, high)]
+
+
+@ports(scipy.integrate.dblquad)
+def _dblquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    args: Any = (),
+    epsabs: Any = 1.49e-8,
+    epsrel: Any = 1.49e-8,
+) -> tuple[Any, Any]:
+    return _nquad(func, [partial(_limits, gfun, hfun, 1), (a, b)], args, {"epsabs": epsabs, "epsrel": epsrel})
+
+
+@ports(scipy.integrate.tplquad)
+def _tplquad(
+    func: Any,
+    a: Any,
+    b: Any,
+    gfun: Any,
+    hfun: Any,
+    qfun: Any,
+    rfun: Any,
+    args: Any = (),
+    epsabs: Any = 1.49e-8,
+    epsrel: Any = 1.49e-8,
+) -> tuple[Any, Any]:
+    ranges = [partial(_limits, qfun, rfun, 2), partial(_limits, gfun, hfun, 1), (a, b)]
+    return _nquad(func, ranges, args, {"epsabs": epsabs, "epsrel": epsrel})
+
+
+@ports(scipy.integrate.fixed_quad)
+def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> tuple[Any, None]:
+    if np.isinf(a) or np.isinf(b):
+        raise ValueError("Gaussian quadrature is only available for finite limits.")
+    nodes, weights = legendre.leggauss(static(n, "n"))
+    return (b - a) / 2 * np.sum(weights * func(a + (b - a) * (nodes + 1) / 2, *args), -1), None

@@ -1,0 +1,145 @@
+"""The user's function inside a solver that is written in plain Python, and what such a solver asks of a trace.
+
+Note [Probes]
+A solver picks its steps for the values. They may be far too long for the slopes: at rest, y' = -k y allows any
+step, though its slope in y0 decays. So slopes come from a second run, whose error control also watches a
+*probe*: the change of the solution when all that is differentiated moves in one arbitrary direction.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import ErrorCode, TransformError
+from ..base.types import Type
+from ..ir.elementwise import Cast, Elementwise
+from ..ir.program import Block, Stmt, Value
+from ..tracing.capture.state.snapshots import Moment
+from ..tracing.core.operands import as_array, ensure, pairs_of, value_of
+from ..tracing.core.sizes import expect, may_expect
+from ..tracing.core.trace import current, here, refusal
+from ..tracing.core.traced import Traced, wrap
+from ..tracing.core.trees import leaf_forms
+from ..tracing.functions import Arguments, trace_call
+from ..tracing.libraries.common import primitive
+from ..tracing.trials import attempt
+from ..transforms.autodiff.forward import push_forward
+from ..transforms.simplify import simplify
+
+_SWITCHES = "less less_equal sign step copysign floor ceil rint trunc remainder fmod floor_divide".split()  # noqa: SIM905
+
+
+class Staged:
+    """A function of numbers and arrays that gives one array. It is traced once, and each call is a copy."""
+
+    def __init__(self, name: str, function: Callable[..., Any], *examples: Any) -> None:
+        arguments, before = Arguments.of(examples, {}), Moment(function)
+        call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
+        if what := "an argument" if call.written else before.changed():
+            message = (
+                f"the function that {name} calls changes {what}, so its result would depend on the steps"
+            )
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy(), or compute it from the result")
+        self._call, self._block = call, simplify(call.block)
+        self.captures = tuple(map(wrap, call.captures))
+        self.shape = leaf_forms(call.result)[0].type.shape
+        self.may_jump = any(map(_switches, self._block.walk()))
+        self._linear = self._linearised()
+
+    def at(self, *args: Any) -> Any:
+        return self._inlined(self._block, args, self._call.captures)
+
+    def moved(self, by: Any, *args: Any) -> Any:
+        """With the captured values moved so far in the probe's direction. No slope passes."""
+        values = [x + by * nudge(x, k) if x.dtype.kind == "f" else x for k, x in enumerate(self.captures)]
+        return held(
+            self._inlined(self._block, args, [value_of(y, x.dtype) for x, y in zip(self.captures, values)])
+        )
+
+    def probe(self, tangent: Any, *args: Any) -> Any:
+        """The slope in the probe's direction, where the last argument has this tangent. See Note [Probes]."""
+        block, moving = self._linear
+        captures = [value_of(held(x)) for x in self.captures]
+        tangents = [value_of(nudge(self.captures[k], k), self.captures[k].dtype) for k in moving]
+        return held(self._inlined(block, [*map(held, args)], [*captures, pairs_of(held(tangent)), *tangents]))
+
+    def _inlined(self, block: Block, args: Sequence[Any], rest: Sequence[Value]) -> Any:
+        current().at = here()
+        return self._call.finish(current().inline(block, [*map(pairs_of, args), *rest]))
+
+    def _linearised(self) -> tuple[Block, list[int]]:
+        """What has no derivative is left out, as it will be refused if it is ever differentiated."""
+        last = len(self._call.varied) - 1
+
+        def along(captured: list[int]) -> Block | None:
+            with attempt():
+                both = push_forward(self._block, [last, *(last + 1 + k for k in captured)], [0])
+                return simplify(replace(both, results=both.results[1:]))
+            return None
+
+        moving = [k for k, x in enumerate(self.captures) if x.dtype.kind == "f"]
+        block = along(moving) or along(moving := [k for k in moving if along([k])])
+        types: list[Type] = [*self._block.param_types, self._block.param_types[last]]
+        return block or current().block(types, lambda *xs: self._zeros()), moving
+
+    def _zeros(self) -> list[Value]:
+        return [value_of(np.zeros(x.shape, x.dtype)) for x in self._block.result_types]
+
+
+def _switches(stmt: Stmt) -> bool:
+    if not stmt.operands or not stmt.operands[0].type.is_float:
+        return False
+    if isinstance(stmt.op, Cast):
+        return stmt.op.dtype.kind in "iu"
+    return isinstance(stmt.op, Elementwise) and stmt.op.name in _SWITCHES
+
+
+def held(x: Any) -> Any:
+    """`stop_gradient` of one number or array."""
+    return primitive("stop_gradient", x) if isinstance(x, Traced) and x.dtype.kind in "fc" else x
+
+
+def with_slopes_of(smooth: Any, value: Any) -> Any:
+    return primitive("surrogate", *np.broadcast_arrays(as_array(value), as_array(smooth)))
+
+
+def is_differentiated(*values: Any) -> Any:
+    """A flag that becomes a constant once all transforms are done, so that a branch on it costs nothing."""
+    flag: Any = False
+    for x in values:
+        if isinstance(x, Traced) and x.dtype.kind in "fc" and not x.is_constant:
+            flag = flag | ~primitive("undifferentiated", np.sum(np.real(x) + np.imag(x)))
+    return flag
+
+
+def nudge(x: Any, number: int = -1) -> Any:
+    """The probe's direction for one input: of about its size, and zero unless it is differentiated."""
+    size = held(abs(as_array(x)))
+    count = np.arange(size.size).reshape(size.shape)
+    weights = 1 + 0.5 * np.cos(count * count + math.e * number)
+    return np.where(is_differentiated(x) & (size < np.inf), weights * np.where(size > 0, size, 1), 0)[()]
+
+
+def usually(count: Any, expected: Any) -> Any:
+    """`count`, as `expected` for as long as that holds. See Note [Expected lengths]."""
+    current().at = here()
+    if not may_expect():
+        return count
+    expect(value_of(count != expected))
+    return expected
+
+
+def require_smooth(holds: Any, message: str, hint: str) -> None:
+    """NOT_DIFFERENTIABLE, at run time."""
+    current().at = at = here()
+    ensure(holds, partial(_not_differentiable, at, hint), message)
+
+
+def _not_differentiable(at: Any, hint: str, message: str) -> TransformError:
+    return TransformError(ErrorCode.NOT_DIFFERENTIABLE, message, at, hint)
