@@ -1,9 +1,9 @@
-"""The user's function inside a solver that is written in plain Python, and what such a solver asks of a trace.
+"""The user's function inside a solver that is written in plain Python, and what else such a solver needs.
 
 Note [Probes]
-A solver picks its steps for the values. They may be far too long for the slopes: at rest, y' = -k y allows any
-step, though its slope in y0 decays. So slopes come from a second run, whose error control also watches a
-*probe*: the change of the solution when all that is differentiated moves in one arbitrary direction.
+A solver picks its steps for the values. They may be far too long for the slopes: at rest, y' = -k y allows
+any step, though its slope in y0 decays. So slopes come from a second run, whose error control also watches
+a *probe*: the change of the solution when all that is differentiated moves in one arbitrary direction.
 """
 
 from __future__ import annotations

@@ -33,7 +33,7 @@ class Trial(NamedTuple):
     slope: Any
     error: Any  # 1 is the tolerance
     powers: Any  # the coefficients of the interpolant, but for the constant one
-    stiffness: Any  # the step, in units of the fastest decay
+    is_stiff: Any  # whether the step was held back by a decay that the solution itself does not show
 
 
 def _tableau(method: Any) -> Tableau | None:
@@ -96,9 +96,11 @@ def explicit_step(
         rough = norm(_combined(tableau.errors[1], stages) * h / unit)
         error = np.where(error == 0, 0, error * error / np.sqrt(error * error + 0.01 * rough * rough))[()]
     apart = _combined(tableau.weights[last] - tableau.weights[last - 1], stages)  # two stages at the end
-    stiffness = norm(stages[last, :1] - stages[last - 1, :1]) / norm(apart[:1])
+    fastest = norm(stages[last, :1] - stages[last - 1, :1]) / norm(apart[:1])  # rates, per step
+    own = norm(stages[last, :1] - slope[:1]) / norm(slope[:1])
+    is_stiff = fastest > np.minimum(1.5, 30 * own)
     return Trial(
-        state, stages[last].copy(), error, np.tensordot(tableau.interpolant, stages, 1) * h, stiffness
+        state, stages[last].copy(), error, np.tensordot(tableau.interpolant, stages, 1) * h, is_stiff
     )
 
 

@@ -96,4 +96,4 @@ def radau_step(
     # The interpolant's defect at the start, damped so that stiff components do not dominate it.
     error = norm((slope - powers[0] / h) @ newton.real.T / scale(z, state))
     error = np.where(size <= 0.003, error, 2.0 ** (len(rises) + 1))[()]  # which halves the step
-    return Trial(state, f(t + h, state), error, powers, np.float64(np.inf)), count
+    return Trial(state, f(t + h, state), error, powers, np.True_), count

@@ -12,7 +12,7 @@ from . import radau
 from .explicit import Trial, explicit_step, norm, tableau_of
 
 FAILED, FINISHED, STOPPED, RUNNING = -1, 0, 1, 2
-_STIFF_STEPS = 15  # in a row, near the edge of stability, after which an explicit method gives way
+_STIFF_STEPS = 15  # after which an explicit method gives way
 
 
 class Settings(NamedTuple):
@@ -155,7 +155,7 @@ class _Stepper:
         if self.rule is None or (self.tableau is not None and self.stiff_steps < _STIFF_STEPS):
             trial = explicit_step(self.tableau, self.slope, self.scale, t, z, slope, h)  # type: ignore[arg-type]
             if self.rule is not None and trial.error < 1:
-                is_held_back = trial.stiffness > 1.5 and left > (100 + 5 * z.shape[1]) * abs(h)
+                is_held_back = trial.is_stiff and left > (100 + 5 * z.shape[1]) * abs(h)
                 self.stiff_steps = self.stiff_steps + 1 if is_held_back else max(self.stiff_steps - 2, 0)
             growth = _growth(trial.error, self.tableau.order, again)  # type: ignore[union-attr]
         else:
