@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from ....base.forms import Kind
+from ....base.forms import Kind, Leaf
 from ....base.types import INT64
 from ...capture.control import rows
 from ...capture.control.branches import Exit, branch, proceed, result_of
-from ...capture.control.list_arrays import as_arrays, number_form
+from ...capture.control.joins import Joiner
+from ...capture.control.list_arrays import as_arrays, column, number_form, popped
 from ...capture.control.loops import for_loop
 from ...capture.control.picking import are_alike, item_at
 from ...capture.control.raising import raised
@@ -24,6 +25,8 @@ from ...capture.python.folds import collect
 from ...capture.python.operators import equal, iterate
 from ...capture.python.watching import run
 from ...capture.state.exposure import Exposure
+from ...capture.state.snapshots import UNCHANGED, Snapshot
+from ...capture.state.templates import Parts
 from ...core.operands import value_of
 from ...core.trace import Raises, current, here
 from ...core.traced import Traced, TracedArray, stand_ins, wrap
@@ -39,23 +42,33 @@ def _vector(items: Any) -> Any:
     return form and wrap(value_of(as_arrays(items), form.type.dtype), Kind.ARRAY)
 
 
+def _vectors(items: list[Any]) -> list[Any]:
+    """For numbers their array, and for tuples of numbers that a loop made an array for each place."""
+    if (vector := _vector(items)) is not None or not rows.has_markers(items):
+        return [] if vector is None else [vector]
+    item = Joiner(here(), Snapshot(())).of_items(items, UNCHANGED)
+    parts = item.children if isinstance(item, Parts) and item.cls is tuple else ()
+    are_numbers = all(isinstance(x, Leaf) and not (x.type.rank or x.type.is_complex) for x in parts)
+    return [column(items, k) for k in range(len(parts) * are_numbers)]
+
+
 @overrides(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     items = call(list, iterable)
     keys = items if key is None else collect(lambda emit: for_loop(items, lambda x: emit(call(key, x)), None))
     is_unknown = any(not isinstance(x, Traced) or x.known() is None for x in stand_ins(keys, []))
-    vector = _vector(keys) if is_unknown and are_alike(items) else None
-    if vector is None:
+    vectors = _vectors(keys)[::-1] if is_unknown and are_alike(items) else []
+    if not vectors:
         items, keys = rows.written_out(items), rows.written_out(keys)
         Exposure(keys, methods=("__lt__", "__gt__", "__eq__"))
         return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
-    failed = value_of(np.any(vector != vector))
+    failed = value_of(reduce(np.logical_or, [np.any(x != x) for x in vectors]))
     current().at = here()
     current().check(failed, Raises(ValueError, "Python gives NaN no place in a sorted list; use np.sort"))
     if reverse:  # equal items still keep their order
-        order = vector.size - 1 - np.argsort(vector[::-1], stable=True)[::-1]
+        order = vectors[0].size - 1 - np.lexsort(tuple(x[::-1] for x in vectors))[::-1]
     else:
-        order = np.argsort(vector, stable=True)
+        order = np.lexsort(tuple(vectors))
     return collect(lambda emit: for_loop(order, lambda k: emit(item_at(items, k)), None))
 
 
@@ -79,6 +92,9 @@ def _index(items: list[Any], x: Any, *limits: Any) -> Any:
 
 
 def _remove(items: list[Any], x: Any) -> None:
+    if isinstance(rows.length(items), Traced) and number_form([*items, x]):
+        popped(items, _index(items, x))
+        return
     rows.write_out(items)
     for position, item in enumerate(items):
         if equal(item, x):  # which refuses a test that tracing cannot decide

@@ -256,3 +256,16 @@ def test_a_property_that_a_library_calls_sees_the_items(x):
     for v in x:
         log.items.append(v)
     return x[0] * operator.attrgetter("count")(log)
+
+
+def test_a_list_of_run_time_length_is_sorted_as_tuples_and_has_a_number_removed():
+    def f(x):
+        pairs, numbers = [(int(v) % 3, v) for v in x if v > 2], [v for v in x if v > 2]
+        numbers.remove(x[-1])
+        return sorted(pairs), sorted(numbers, key=lambda v: (v % 2, v % 3), reverse=True)
+
+    x, g = np.arange(20.0) * 7 % 11, gf.Jit(f)
+    x[-1] = 5
+    assert g(x) == f(x)
+    with pytest.raises(ValueError, match="not in"):
+        g(-x)
