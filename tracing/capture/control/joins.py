@@ -25,6 +25,7 @@ from ....base.errors import ErrorCode, Location
 from ....base.forms import Kind, Leaf, Static
 from ....base.types import Extent, Length, Type, most
 from ...core.decisions import Decision, Unroll
+from ...core.ports import TWINS
 from ...core.sizes import bounds
 from ...core.storage import Cell, Layout, Stale
 from ...core.trace import current
@@ -45,7 +46,7 @@ from ..state.templates import (
     open_axes,
     open_extent,
 )
-from .slots import children_of, parts_of, sources_of
+from .slots import children_of, joined_as, parts_of, sources_of
 
 FEW_TRIPS = 64
 _DEEPEST = 24
@@ -132,7 +133,7 @@ class Joiner:
                 return self.alone(*((template.value, earlier) if x is ABSENT else (x, ending)))
             if template == Static(x):
                 return template
-            template = self._opened(template.value, earlier)
+            template = self._opened(joined_as(type(x), template.value), earlier)
         if x is ABSENT or isinstance(template, Conflict):
             return template
         if depth > _DEEPEST:
@@ -141,7 +142,7 @@ class Joiner:
             x = x if type(x) is MaybeBound else MaybeBound(x, True)
         elif type(x) is MaybeBound:
             template = Parts(MaybeBound, None, (template, Static(True)))
-        other = self._opened(x, ending)
+        other = self._opened(joined_as(template.cls, x) if isinstance(template, Parts) else x, ending)
         if isinstance(other, Conflict):
             return other
         if isinstance(template, Leaf) and isinstance(other, Leaf) and (both := self._leaf(template, other)):
@@ -234,6 +235,8 @@ class Joiner:
         found = [self._opened(x, ending) for x in items if type(x) is Rows]
         found = [x.keys[0] if isinstance(x, Parts) else x for x in found]
         plain = [x for x in items if type(x) is not Rows]
+        for cls in {*map(type, plain), *(x.cls for x in found if isinstance(x, Parts))} & {*TWINS.values()}:
+            plain = [joined_as(cls, x) for x in plain]
         return reduce(self.merged, found, self._alike(plain, ending, above))
 
     def _alike(self, values: Sequence[Any], ending: Ending, above: frozenset[int]) -> Template:

@@ -18,9 +18,11 @@ from ....ir.ops import ENDLESS
 from ....ir.program import Value
 from ...core.known import distance
 from ...core.operands import value_of
+from ...core.ports import Twin, twin_class
 from ...core.sizes import integer, larger, require, smaller
 from ...core.trace import current
 from ...core.traced import Traced, TracedArray, wrap
+from ..state.session import follow
 from . import rows
 from .picking import item_at
 
@@ -44,7 +46,15 @@ def indexed(x: Any) -> Indexed | None:
     if type(x) in (list, tuple):
         at = partial(item_at, x, exact=True)
         return Indexed(rows.length(x), at, lambda: rows.walk(x) if rows.has_markers(x) else x, (x,))
+    if is_listing(x) or hasattr(cls := twin_class(x), "_item"):
+        twin = x if is_listing(x) else follow(cls.of, x)  # type: ignore[union-attr]
+        return Indexed(follow(len, twin), partial(follow, twin._item), lambda: x)
     return None
+
+
+def is_listing(x: Any) -> bool:
+    """Whether this is a twin whose items are `x._item(k)` for k in `range(len(x))`."""
+    return issubclass(type(x), Twin) and hasattr(type(x), "_item")
 
 
 def _progression(start: Any, step: int, low: int, high: int) -> Callable[[Any], Any]:

@@ -17,6 +17,7 @@ from ....ir.packing import Pack, packed, unpacked
 from ....ir.program import Const, Value, Var
 from ....ir.renaming import value_of_extent
 from ...core.operands import extents_of, stacked, value_of
+from ...core.ports import Twin, twin_class
 from ...core.sizes import Size, concatenated
 from ...core.storage import Cell
 from ...core.trace import Raises, current
@@ -53,9 +54,18 @@ def parts_of(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
     return None
 
 
+def joined_as(cls: type, x: Any) -> Any:
+    """x, or its twin if that is of this class and has a way to be `_joined` with a plain object."""
+    if not (issubclass(cls, Twin) and hasattr(cls, "_joined") and twin_class(x) is cls):
+        return x
+    Exposure([x])
+    return cls._joined(x)
+
+
 def children_of(template: Parts, x: Any, ending: Ending) -> Sequence[Any]:
     if x is ABSENT:
         return [ABSENT] * len(template.children)
+    x = joined_as(template.cls, x)
     is_bare = template.cls is MaybeBound and type(x) is not MaybeBound
     parts = parts_of(MaybeBound(x, True) if is_bare else x, ending)
     assert parts is not None

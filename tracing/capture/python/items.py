@@ -12,7 +12,8 @@ import numpy as np
 from ....base.errors import ErrorCode
 from ....base.guards import look_up
 from ...core.operands import value_of
-from ...core.registry import implementation_of
+from ...core.ports import twin_class
+from ...core.registry import implementation_of, unsupported
 from ...core.sizes import integer, sliced
 from ...core.trace import current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins
@@ -26,7 +27,7 @@ from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special
 from ..state.session import follow, session
 from .operators import applied, binary, truth
-from .ported import beside
+from .ported import beside, holds_unknown
 from .watching import run
 
 
@@ -72,6 +73,8 @@ class Subscripts:
             x[as_arrays(keyed(key))] = as_arrays(value)
         elif setter := special(x, "__setitem__"):
             follow(setter, x, key, value)
+        elif "__setitem__" in getattr(twin_class(x), "_changing", ()) and holds_unknown((key, value)):
+            raise unsupported(f"storing a traced value in a plain {type(x).__name__}")
         elif not is_container(x):
             run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
         elif not (

@@ -15,6 +15,7 @@ from ....base.forms import Kind
 from ....base.types import FLOAT64, INT64
 from ...capture.control import rows
 from ...capture.control.raising import swallowing
+from ...capture.control.sequences import is_listing
 from ...capture.python.attributes import delete_attribute, get_attribute, set_attribute
 from ...capture.python.calls import call, overrides
 from ...capture.python.folds import NOTHING, accumulated, added, collect, each, extreme, search
@@ -193,7 +194,7 @@ def _len(x: Any) -> Any:
 
 @overrides(list)
 def _list(x: Any = ()) -> Any:
-    if isinstance(x, TracedArray) and (x.ndim == 1 or type(x.length()) is not int):
+    if is_listing(x) or (isinstance(x, TracedArray) and (x.ndim == 1 or type(x.length()) is not int)):
         return collect(each(x))
     return list(x if type(x) is list else iterate(x))
 
