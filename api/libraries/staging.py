@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import ErrorCode, TransformError
+from ..base.once import cached_property
 from ..base.types import Type
 from ..ir.elementwise import Cast, Elementwise
 from ..ir.program import Block, Stmt, Value
@@ -27,7 +28,7 @@ from ..tracing.core.trace import current, here, refusal
 from ..tracing.core.traced import Traced, wrap
 from ..tracing.core.trees import leaf_forms
 from ..tracing.functions import Arguments, trace_call
-from ..tracing.libraries.common import primitive
+from ..tracing.libraries.common import cast, primitive
 from ..tracing.trials import attempt
 from ..transforms.autodiff.forward import push_forward
 from ..transforms.simplify import simplify
@@ -50,37 +51,45 @@ class Staged:
         self.captures = tuple(map(wrap, call.captures))
         self.shape = leaf_forms(call.result)[0].type.shape
         self.may_jump = any(map(_switches, self._block.walk()))
-        self._linear = self._linearised()
 
     def at(self, *args: Any) -> Any:
         return self._inlined(self._block, args, self._call.captures)
 
+    def value(self, *args: Any) -> Any:
+        """`at` with no slopes, and so without what a solver inside it does for them."""
+        return self._held(self._final, args, self.captures)
+
     def moved(self, by: Any, *args: Any) -> Any:
-        """With the captured values moved so far in the probe's direction. No slope passes."""
+        """`value`, with the captured values moved so far in the probe's direction."""
         values = [x + by * nudge(x, k) if x.dtype.kind == "f" else x for k, x in enumerate(self.captures)]
-        return held(
-            self._inlined(self._block, args, [value_of(y, x.dtype) for x, y in zip(self.captures, values)])
-        )
+        return self._held(self._final, args, [cast(y, x.dtype) for x, y in zip(self.captures, values)])
 
     def probe(self, tangent: Any, *args: Any) -> Any:
         """The slope in the probe's direction, where the last argument has this tangent. See Note [Probes]."""
         block, moving = self._linear
-        captures = [value_of(held(x)) for x in self.captures]
-        tangents = [value_of(nudge(self.captures[k], k), self.captures[k].dtype) for k in moving]
-        return held(self._inlined(block, [*map(held, args)], [*captures, pairs_of(held(tangent)), *tangents]))
+        tangents = [cast(nudge(self.captures[k], k), self.captures[k].dtype) for k in moving]
+        return self._held(block, args, [*self.captures, tangent, *tangents])
+
+    def _held(self, block: Block, args: Sequence[Any], rest: Sequence[Any]) -> Any:
+        return held(self._inlined(block, [*map(held, args)], [pairs_of(held(x)) for x in rest]))
+
+    @cached_property
+    def _final(self) -> Block:
+        return simplify(self._block, final=True)
 
     def _inlined(self, block: Block, args: Sequence[Any], rest: Sequence[Value]) -> Any:
         current().at = here()
         return self._call.finish(current().inline(block, [*map(pairs_of, args), *rest]))
 
-    def _linearised(self) -> tuple[Block, list[int]]:
+    @cached_property
+    def _linear(self) -> tuple[Block, list[int]]:
         """What has no derivative is left out, as it will be refused if it is ever differentiated."""
         last = len(self._call.varied) - 1
 
         def along(captured: list[int]) -> Block | None:
             with attempt():
                 both = push_forward(self._block, [last, *(last + 1 + k for k in captured)], [0])
-                return simplify(replace(both, results=both.results[1:]))
+                return simplify(replace(both, results=both.results[1:]), final=True)
             return None
 
         moving = [k for k, x in enumerate(self.captures) if x.dtype.kind == "f"]
@@ -101,8 +110,16 @@ def _switches(stmt: Stmt) -> bool:
 
 
 def held(x: Any) -> Any:
-    """`stop_gradient` of one number or array."""
-    return primitive("stop_gradient", x) if isinstance(x, Traced) and x.dtype.kind in "fc" else x
+    """`stop_gradient` of one number or array. What follows from it is never worked out while tracing."""
+    if not isinstance(x, Traced) or x.dtype.kind not in "fc" or x.is_constant:
+        return x
+    return _at_run_time(primitive("stop_gradient", x))
+
+
+def _at_run_time(x: Traced) -> Traced:
+    """Or a count of steps would specialise the trace on the floats that it follows from."""
+    current().hopeless.add(x.read())
+    return x
 
 
 def with_slopes_of(smooth: Any, value: Any) -> Any:
@@ -114,7 +131,7 @@ def is_differentiated(*values: Any) -> Any:
     flag: Any = False
     for x in values:
         if isinstance(x, Traced) and x.dtype.kind in "fc" and not x.is_constant:
-            flag = flag | ~primitive("undifferentiated", np.sum(np.real(x) + np.imag(x)))
+            flag = flag | ~_at_run_time(primitive("undifferentiated", np.sum(np.real(x) + np.imag(x))))
     return flag
 
 

@@ -196,7 +196,8 @@ def assume(holds: Any, hint: str, message: str, *sizes: Size) -> None:
 
 def may_expect() -> bool:
     """See Note [Expected lengths]."""
-    return current().decisions.isdisjoint((Generalise(current().at), EXPECT_NOTHING))
+    trace = current()
+    return not trace.calls_back and trace.decisions.isdisjoint((Generalise(trace.at), EXPECT_NOTHING))
 
 
 def expect(failed: Value, *details: Value) -> tuple[Value, ...]:

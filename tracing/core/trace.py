@@ -101,6 +101,7 @@ class Trace(Builder):
         self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
         self.ragged: set[Location] = set()  # those short enough to unroll that made run-time lengths
         self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
+        self.calls_back = False  # so that the program cannot start over: see Note [Expected lengths]
         self.caller: Location | None = None  # the user's line, while an installed package is followed
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
@@ -113,6 +114,7 @@ class Trace(Builder):
                 raise _only_real() from None
             raise
         stmt = self.stmts[-1]
+        self.calls_back |= type(op) is Callback
         if Var not in map(type, operands) and op.folds and not regions and stmt.is_static:
             constants = [x for x in operands if isinstance(x, Const)]
             if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):

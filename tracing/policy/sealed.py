@@ -17,14 +17,18 @@ from collections.abc import Callable
 from copy import copy
 from functools import partial
 from pathlib import Path
-from types import BuiltinMethodType, GeneratorType, MethodType, SimpleNamespace
+from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from ...base.forms import Binding, Contents, Guard, Members, Static
+from ...base.guards import members
+from .code import is_python_class
 from .objects import CONTAINERS, Holds, holds, is_random, is_terminal
 
 _ARRAYS = (np.ndarray, np.memmap)
+_OWN = ("__class__", "__dict__")
 _COMPARED_WHOLE = 1 << 20  # bytes of a file
 _BY_VALUE = ("numpy", "datetime", "decimal", "fractions", "pathlib", "builtins", "re", "zoneinfo")
 
@@ -207,6 +211,46 @@ def _sparse_entries(matrix: Any) -> Any:
 
 def fingerprint(x: Any) -> bytes:
     return SealedState(x).fingerprint
+
+
+def as_guards(x: Any) -> list[Guard] | None:
+    """Guards that native code can check, if an object of SciPy's is only attributes, containers and arrays.
+
+    A fingerprint would cost more than the call does, for a spline or a frozen distribution.
+    """
+    guards: list[Guard] = []
+    pending, seen = [x], {}
+    while pending:
+        part = pending.pop()
+        cls = type(part)
+        if id(part) in seen:
+            continue
+        seen[id(part)] = part
+        if cls is np.ndarray and not part.dtype.hasobject:
+            guards.append(Contents(part, np.array(part, order="C")))
+        elif cls in (tuple, list, dict):
+            guards += [Members(part, tuple(map(Static, members(part))))] * (cls is not tuple)
+            pending += members(part)
+        elif (state := _pickled_attributes(part)) is not None:
+            guards += [Binding(part, name, False, Static(getattr(part, name))) for name in _OWN]
+            guards.append(Members(vars(part), tuple(map(Static, members(vars(part))))))
+            pending += state.values()
+        elif cls is MethodType:
+            pending.append(part.__self__)
+        elif is_random(part) and part is not x:  # it is watched while tracing
+            continue
+        elif not (holds(cls) is Holds.NOTHING or isinstance(part, type | FunctionType | ModuleType)):
+            return None
+    return guards
+
+
+def _pickled_attributes(x: Any) -> dict[str, Any] | None:
+    cls = type(x)
+    if not str(cls.__module__).startswith("scipy.") or not all(map(is_python_class, cls.__mro__[:-1])):
+        return None
+    own, state = getattr(x, "__dict__", None), x.__getstate__() or {}
+    is_plain = type(state) is dict and own is not None and cls.__reduce__ is object.__reduce__
+    return state if is_plain and all(own.get(name, own) is state[name] for name in state) else None  # type: ignore[union-attr]
 
 
 def file_state(path: str) -> bytes:

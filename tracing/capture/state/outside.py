@@ -49,7 +49,7 @@ from ...policy.objects import (
     is_terminal,
     memory_of,
 )
-from ...policy.sealed import SealedState, fingerprint, refill
+from ...policy.sealed import SealedState, as_guards, fingerprint, refill
 from ..syntax.source import WRAPPER, all_codes
 
 _NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
@@ -306,6 +306,9 @@ class Outside:
         for key, question in self.asked.items():
             self.probe(key, question, question())
         for number, (state, _) in self.sealed.items():
+            if guards := as_guards(state.subject):
+                self.probes.update(((number, k), guard) for k, guard in enumerate(guards))
+                continue
             now = SealedState(state.subject)
             self.probe(number, partial(fingerprint, state.subject), now.fingerprint, now.references)
         return *self.guards.values(), *self.probes.values()

@@ -19,11 +19,11 @@ class Event:
         if terminal < 0 or int(terminal) != terminal:
             raise ValueError("The `terminal` attribute of each event must be a boolean or positive integer.")
         self.function, self.limit, self.direction = function, int(terminal), getattr(original, "direction", 0)
-        self.height, self.times = held(function.at(t0, y0)), list[Any]()
+        self.height, self.times = function.value(t0, y0), list[Any]()
 
     def crossing(self, t: Any, h: Any, y: Any, piece: Any) -> Any:
         """The fraction of a step that ends at `y`, or inf if there is none."""
-        before, self.height = self.height, held(self.function.at(t + h, y))
+        before, self.height = self.height, self.function.value(t + h, y)
         rises = (before <= 0) & (self.height >= 0) & (self.direction >= 0)
         falls = (before >= 0) & (self.height <= 0) & (self.direction <= 0)
         if not (rises | falls):
@@ -31,7 +31,7 @@ class Event:
         low, high = np.float64(0), np.where(before == 0, 0.0, 1.0)[()]
         while high - low > 2e-16:
             middle = (low + high) / 2
-            if self.function.at(t + middle * h, horner(piece, middle)) * np.sign(before) > 0:
+            if self.function.value(t + middle * h, horner(piece, middle)) * np.sign(before) > 0:
                 low = middle
             else:
                 high = middle

@@ -13,11 +13,12 @@ from ....tracing.core.operands import static
 from ....tracing.core.ports import Twin, ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
+from ...runtime import compiled
+from ...searches import search
 from ...staging import Staged, held, is_differentiated, nudge, require_smooth, usually, with_slopes_of
 from .events import Event, watch_all
 from .explicit import EXPLICIT
 from .jumps import has_moving_jump
-from .own_steps import steps_of_scipy
 from .radau import MOST_UNKNOWNS
 from .stepping import FAILED, FINISHED, STOPPED, Pieces, Settings, integrate
 
@@ -172,13 +173,25 @@ def _solve_ivp(
     else:
         steps = run.pieces.ends
         if method not in EXPLICIT:
-            options = {"rtol": rtol, "atol": atol, "max_step": max_step, "first_step": first_step}
-            steps = steps_of_scipy(rhs, method, t0, run.end, y0, options)
+            given = (
+                method,
+                *compiled(rhs.value, t0, y0),
+                (t0, run.end),
+                y0,
+                (rtol, atol, max_step, first_step),
+            )
+            (steps,) = search("scipy.integrate.solve_ivp", _own_steps, [(float, "steps")], *given)
         result.t = np.concatenate([[t0], held(steps[1:-1]), [last]])
     result.y = problem.solution(result.t)
     if method in ("RK23", "RK45"):
         result.nfev = 1 + (first_step is None) + run.attempts * (3 if method == "RK23" else 6)
     return result
+
+
+def _own_steps(method: str, slope: Any, captures: Any, span: Any, y0: Any, options: Any) -> list[Any]:
+    """Where one of SciPy's implicit methods steps, for a result that shows it."""
+    named = dict(zip(("rtol", "atol", "max_step", "first_step"), options))
+    return [scipy.integrate.solve_ivp(slope.bind(*captures), span, y0, method, **named).t]
 
 
 def _name_of(method: Any) -> str:

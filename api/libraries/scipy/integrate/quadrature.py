@@ -19,7 +19,7 @@ from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
 from ....tracing.libraries.common import only
 from ...runtime import compiled
-from ...staging import Staged, held, is_differentiated, require_smooth, with_slopes_of
+from ...staging import Staged, is_differentiated, require_smooth, with_slopes_of
 from .jumps import has_moving_jump
 
 _MOST_INTERVALS = 500  # for the slopes
@@ -77,18 +77,24 @@ def _estimates(f: Callable[..., Any], like: Any, stretch: Any, low: Any, width: 
 def _adapt(f: Callable[..., Any], like: Any, count: Any, limit: int, allowed: Callable[..., Any]) -> Mesh:
     """Halve the worst interval until each entry's error is what `allowed(total, mass)` gives, or less."""
     stretches, lows, widths = np.arange(limit), np.zeros(limit), np.ones(limit)
-    found, urgency = np.zeros((limit, 3, *like.shape)), np.zeros(limit)
-    sums, pending, done, worst = np.zeros((3, *like.shape)), count, 0, -1
+    found = np.zeros((limit, 3, *like.shape))
+    sums, pending, done, worst, halved = np.zeros((3, *like.shape)), count, 0, -1, 0
     while pending > 0:  # each trip measures one interval, so that there is one copy of the function
         k = worst if worst >= 0 else done
         found[k] = _estimates(f, like, stretches[k], lows[k], widths[k])
         pending, done, worst = pending - 1, max(done, k + 1), -1
         if pending == 0:
-            sums = np.sum(found[:done], 0)
+            before, sums = sums, np.sum(found[:done], 0)
+            was_good = done > count and np.sum(before[1]) < _TOLERATED * np.sum(before[2])
+            if was_good and not np.sum(sums[1]) < 2 * np.sum(before[1]):  # only rounding is left
+                done, sums = done - 1, before
+                widths[halved] *= 2
+                break
             bound = allowed(sums[0], sums[2]) + 1e-300
-            urgency[:done] = np.max((found[:done, 1] / bound).reshape(done, like.size), 1)
             if done < limit and np.any(sums[1] > bound):
-                worst, pending = int(np.argmax(urgency[:done])), 2
+                urgency = np.max(found[:done, 1] / bound, tuple(range(1, like.ndim + 1)))
+                worst = halved = int(np.argmax(urgency))
+                pending = 2
                 widths[worst] = widths[done] = widths[worst] / 2
                 stretches[done], lows[done] = stretches[worst], lows[worst] + widths[worst]
     return Mesh(done, stretches, lows, widths, sums[0], sums[1], sums[2])
@@ -107,7 +113,7 @@ def _mapped(f: Staged, edges: Any, softens: bool, stretch: Any, u: Any) -> Any:
     far_rate = np.where(to_far, 1 / (rest * rest), 0) + np.where(from_far, 1 / (u * u), 0)
     x, width = np.where(from_far | to_far, far, near), np.where(from_far | to_far, far_rate, stop - start)
     is_empty = (a == b) & (from_far | (not softens))  # an empty finite stretch still has slopes
-    return np.where(is_empty, 0, f.at(float(x)) * (width * rate))[()]
+    return np.where(is_empty, 0, (f.at if softens else f.value)(float(x)) * (width * rate))[()]
 
 
 def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, limit: int) -> Any:
@@ -123,12 +129,12 @@ def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, ep
         return np.maximum(epsabs, epsrel * abs(total))
 
     def allowed_with_probe(total: Any, mass: Any) -> Any:
-        return np.clip(epsrel, 1e-12, _TOLERATED) * mass
+        return np.clip(epsrel, 1e-12, _TOLERATED) * np.sum(mass, 0)
 
     def with_probe(stretch: Any, u: Any) -> Any:
-        return np.stack([held(soft.at(stretch, u)), soft.probe(zero, stretch, u)])
+        return np.stack([soft.value(stretch, u), soft.probe(zero, stretch, u)])
 
-    first = _adapt(lambda k, u: held(plain.at(k, u)), like, count, max(limit, count), allowed)
+    first = _adapt(plain.value, like, count, max(limit, count), allowed)
     wanted = count if is_differentiated(*soft.captures) else 0
     mesh = _adapt(with_probe, np.stack([like, like]), wanted, _MOST_INTERVALS + count, allowed_with_probe)
     smooth = like
@@ -139,7 +145,7 @@ def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, ep
         smooth = smooth + part * mesh.widths[k]
         if f.may_jump:
             _require_no_jump(soft, mesh.stretches[k], mesh.lows[k], mesh.widths[k])
-    flaw = np.where(np.all(mesh.error <= _TOLERATED * mesh.mass), sign, np.nan)
+    flaw = np.where(np.all(mesh.error <= _TOLERATED * np.sum(mesh.mass, 0)), sign, np.nan)
     is_sound = np.all(first.error <= allowed(first.total, first.mass))
     return smooth * flaw, first.total * sign, np.max(first.error), is_sound
 
@@ -207,7 +213,7 @@ def _quad(
     smooth, value, error, is_sound = _integral("quad", f, a, b, points, epsabs, epsrel, limit)
     value, error = float(value), float(error)
     if not is_sound:  # QUADPACK may still get there, by extrapolating, and otherwise warns
-        integrand, captures = compiled(f.at, 0.0)
+        integrand, captures = compiled(f.value, 0.0)
         value, error = NoGrad(_BY_SCIPY)(integrand, limit, a, b, points, (epsabs, epsrel), *captures)
     return float(with_slopes_of(smooth, value)), error
 

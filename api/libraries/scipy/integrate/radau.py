@@ -64,7 +64,7 @@ def matrices(
     for k in range(len(y)):
         moved = y.copy()
         moved[k] += steps[k]
-        jacobian[:, k] = (held(f(t, moved)) - slope) / steps[k]
+        jacobian[:, k] = (f(t, moved) - slope) / steps[k]
     jacobian, shift = np.where(np.isfinite(jacobian), jacobian, 0), np.eye(len(y)) / h
     real = np.linalg.inv(rule.roots[0].real * shift - jacobian)
     return Newton(h, real, np.linalg.inv(rule.roots[1:, None, None] * shift - jacobian))

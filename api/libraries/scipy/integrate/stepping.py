@@ -127,8 +127,9 @@ class _Stepper:
             self.newton = radau.no_matrices(self.rule, z.shape[1])
 
     def slope(self, t: Any, z: Any) -> Any:
-        rows = [self.rhs.at(t, z[0])]
-        return np.stack(rows if len(z) == 1 else [*rows, self.rhs.probe(z[1], t, z[0])])
+        if len(z) == 1:
+            return self.rhs.value(t, z[0])[None]
+        return np.stack([self.rhs.at(t, z[0]), self.rhs.probe(z[1], t, z[0])])
 
     def scale(self, z: Any, new: Any) -> Any:
         return held(self.atol + np.maximum(abs(z), abs(new)) * self.rtol)
@@ -160,7 +161,7 @@ class _Stepper:
             growth = _growth(trial.error, self.tableau.order, again)  # type: ignore[union-attr]
         else:
             if abs(h - self.newton.h) > 1e-6 * abs(h):
-                self.newton = radau.matrices(self.rule, self.rhs.at, t, z[0], slope[0], h, self.atol)
+                self.newton = radau.matrices(self.rule, self.rhs.value, t, z[0], slope[0], h, self.atol)
             trial, iterations = radau.radau_step(
                 self.rule, self.newton, self.slope, self.scale, t, z, slope, h
             )
