@@ -165,12 +165,12 @@ def _conditions(given: Any, k: int, shape: Any) -> list[tuple[int, Any]]:
         given = [(1 if given == "clamped" else 2, np.zeros(shape))]
     if given is None:
         return []
-    if not all([isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in given]):
+    if not all(isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2 for pair in given):
         raise ValueError("the derivatives at an end must be given as a list of (order, value)")
     pairs = [
         (static_int(order, "the order of a derivative"), np.reshape(value, shape)) for order, value in given
     ]
-    if not all([0 <= order <= k for order, _ in pairs]):
+    if not all(0 <= order <= k for order, _ in pairs):
         raise ValueError("Bad boundary conditions")
     return sorted(pairs, key=lambda pair: pair[0])
 

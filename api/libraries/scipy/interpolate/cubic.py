@@ -140,7 +140,7 @@ def _cubic_spline(x: Any, y: Any, axis: Any = 0, bc_type: Any = "not-a-knot", ex
             interpolate.CubicSpline, _periodic_slopes(h, m), policy(extrapolate, "periodic")
         )
     start, end = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
-    is_parabola = len(h) == 2 and all([isinstance(one, str) and one == "not-a-knot" for one in (start, end)])
+    is_parabola = len(h) == 2 and all(isinstance(one, str) and one == "not-a-knot" for one in (start, end))
     first, last = (
         _end_equation(start, h, m, -1, is_parabola),
         _end_equation(end, h[::-1], m[::-1], 1, is_parabola),

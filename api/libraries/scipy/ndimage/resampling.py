@@ -18,7 +18,8 @@ from ....tracing.libraries.common import static_int
 from ..stencils import folded, in_double, tensor_sum, trailing
 from .arguments import delivered, output_dtype, padding_of, per_axis
 
-_MARGIN = 12  # SciPy pads by this much where a mode has no exact prefilter
+_UNFOLDED = ("nearest", "grid-constant")  # the modes in which the spline runs on beyond the image
+_MARGIN = 12  # these have no exact prefilter, so SciPy pads the image by this much
 
 
 def _pieces(order: int) -> Any:
@@ -103,7 +104,7 @@ def _spline_filter(input: Any, order: Any = 3, output: Any = np.float64, mode: A
 
 def _inside(x: Any, n: Any, order: int, mode: str) -> Any:
     """The coordinate that stands for `x`, no further than a spline's width from the image."""
-    if mode in ("constant", "nearest", "grid-constant"):
+    if mode == "constant" or mode in _UNFOLDED:
         reach = order // 2 + 1
         return np.where(x >= -reach, np.where(x <= n - 1 + reach, x, n - 1 + reach), -reach)
     if n == 1:
@@ -126,7 +127,7 @@ class _Spline:
         if not image.ndim:
             raise RuntimeError("input and output rank must be > 0")
         if self.order > 1 and static(prefilter, "`prefilter`"):
-            if mode in ("nearest", "grid-constant"):
+            if mode in _UNFOLDED:
                 self.margin = _MARGIN
                 widths = [(_MARGIN * (k in axes),) * 2 for k in range(image.ndim)]
                 fill = {} if mode == "nearest" else {"constant_values": cval}
@@ -137,14 +138,18 @@ class _Spline:
     def taps(self, x: Any, axis: int) -> tuple[Any, Any, Any, Any]:
         """Their indices and weights, which of them lie in the image, and which points are not just `cval`."""
         n, order, mode, x = self.c.shape[axis], self.order, self.mode, x + self.margin
-        is_read = (x >= 0) & (x <= n - 1) if mode == "constant" else ~np.isnan(x)
-        x = _inside(x, n, order, mode) + 0.5 * (1 - order % 2)
+        is_finite = np.isfinite(x)
+        is_read = (x >= 0) & (x <= n - 1) if mode == "constant" else is_finite
+        x = _inside(np.where(is_finite, x, -n), n, order, mode) + 0.5 * (1 - order % 2)
         cell = np.floor(x)
+        within = x - cell
+        if mode in _UNFOLDED:
+            is_read, within = True, np.where(is_finite, within, np.nan)
         index = cell.astype(int) + trailing(np.arange(order + 1) - order // 2, x.ndim)
         table = trailing(_PIECES[order], x.ndim)
         weights = np.broadcast_to(table[order], index.shape)
         for j in reversed(range(order)):
-            weights = weights * (x - cell) + table[j]
+            weights = weights * within + table[j]
         padding = "reflect" if mode in ("constant", "wrap") else self.padding
         return folded(index, n, padding, n > order + 3), weights, (index >= 0) & (index < n), is_read
 
@@ -273,7 +278,7 @@ def _zoom(
     # With `grid_mode` the outer edges of the pixels are aligned, and otherwise their centres.
     half, gap = (0.5, 0) if static(grid_mode, "`grid_mode`") and image.dtype.kind != "c" else (0.0, 1)
     for n, factor in zip(image.shape, factors):
-        m = int(round(n * factor))
+        m = round(float(n * factor))
         lines.append((np.arange(m) + half) * ((n - gap) / (m - gap) if m != gap else 1.0) - half)
     return _rounded(spline.on_grid(lines), output, image)
 

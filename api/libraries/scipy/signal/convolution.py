@@ -15,6 +15,8 @@ from ..stencils import correlated, extended
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
+# When `correlate2d` swaps its inputs to put the larger first, it conjugates the wrong one.
+_CONJUGATES = bool(signal.correlate2d([[1j]], [[1, 1]], "valid")[0, 0] != 1j)
 
 
 def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
@@ -27,7 +29,7 @@ def _operands(in1: Any, in2: Any, mode: Any) -> tuple[Any, Any]:
 
 
 def _covers(x: Any, kernel: Any, axes: Any) -> Any:
-    return all([x.shape[axis] >= kernel.shape[axis] for axis in axes])
+    return all(x.shape[axis] >= kernel.shape[axis] for axis in axes)
 
 
 def _larger_first(x: Any, kernel: Any, axes: Any) -> tuple[Any, Any]:
@@ -132,7 +134,9 @@ def _convolve2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", 
 
 @ports(signal.correlate2d)
 def _correlate2d(in1: Any, in2: Any, mode: Any = "full", boundary: Any = "fill", fillvalue: Any = 0) -> Any:
-    return _planar(in1, np.flip(np.asarray(in2)).conj(), mode, boundary, fillvalue, late=1)
+    x, kernel = np.asarray(in1), np.flip(np.asarray(in2)).conj()
+    result = _planar(x, kernel, mode, boundary, fillvalue, late=1)
+    return result.conj() if _CONJUGATES and mode == "valid" and kernel.size > x.size else result
 
 
 @ports(signal.savgol_filter)

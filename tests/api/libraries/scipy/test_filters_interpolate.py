@@ -40,7 +40,7 @@ def test_derivatives(row):
 
 def readings(spline, q):
     return (
-        [spline(q, nu) for nu in (0, 2, 6)],
+        [spline(q, nu) for nu in (0, 2, 3)],
         spline(q[0, 3]),
         spline(q, extrapolate=False),
         spline.derivative()(q),

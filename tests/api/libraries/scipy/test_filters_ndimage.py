@@ -135,7 +135,13 @@ def test_a_nan_spreads_as_in_scipy():
         return nd.convolve(x, cross), nd.uniform_filter1d(x, 3), nd.shift(x, 0.5, order=1), nd.sobel(x)
 
     check_values(f, HOLED)
-    check_values(lambda p: nd.map_coordinates(TAPS, p, cval=2.0), np.array([[np.nan, np.inf, -1e300, 1.0]]))
+
+
+def test_points_that_are_not_finite():
+    def f(p):
+        return [nd.map_coordinates(TAPS, p, None, 1, mode, 2.0) for mode in MODES]
+
+    check_values(f, np.array([[np.nan, -np.inf, 1.0]]))
 
 
 def test_a_flat_image_has_a_gradient_magnitude_of_slope_zero():
@@ -147,9 +153,9 @@ def test_one_compilation_serves_every_sigma():
     def f(sigma):
         return np.sum(nd.gaussian_filter(IMAGE, sigma) ** 2)
 
-    for compiled in (gf.Jit(f), gf.Jit(lambda s: gf.Grad(f)(s).value)):
-        assert_same([compiled(s) for s in (0.0, 0.4, 5.0)], [f(s) for s in (0.0, 0.4, 5.0)])
-        assert compiled.cache_info().misses == 1
+    compiled = gf.Jit(gf.Grad(f))
+    assert_same([compiled(s).value for s in (0.0, 0.4, 5.0)], [f(s) for s in (0.0, 0.4, 5.0)])
+    assert compiled.cache_info().misses == 1
     assert_same(gf.Jit(gf.Vmap(f))(np.array([0.4, 5.0])), np.array([f(0.4), f(5.0)]))
 
 

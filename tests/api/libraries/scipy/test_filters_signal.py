@@ -104,7 +104,7 @@ VALUES = {
         sg.welch(x.T, 3.0, "hamming", 9, 2, 13, "linear", scaling="spectrum", axis=0, average="median"),
         sg.welch(x[0] + 1j * x[1], window=np.hanning(8), detrend=False),
         sg.periodogram(x, 2.0, nfft=31),
-        sg.csd(x, x[0, :30], nperseg=8),
+        sg.csd(x, x[::-1, :30], nperseg=8),
         sg.coherence(x[0], x[1], nperseg=8),
         sg.spectrogram(x.T, 2.0, nperseg=16, axis=0),
     ),
@@ -136,7 +136,7 @@ def test_the_program_does_not_grow_with_the_signal():
 ERRORS = {
     "valid": lambda x: sg.convolve2d(x[None], x[:, None], "valid"),
     "ranks": lambda x: sg.convolve(x, ROWS),
-    "leading zero": lambda x: sg.lfilter(TAPS, 0 * x[:2], x),
+    "leading zero": lambda x: sg.lfilter(TAPS, 0 * x[:2] ** 2, x),
     "state": lambda x: sg.lfilter(TAPS, A, x, zi=x),
     "sections": lambda x: sg.sosfilt(x[:6], X),
     "short": lambda x: sg.filtfilt(TAPS, A, x[:12]),
