@@ -7,8 +7,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -89,8 +89,8 @@ def scipy_rows() -> Iterator[Row]:
 
 
 def resolved(name: str) -> Any:
-    module, _, attribute = name.rpartition(".")
-    return getattr(import_module(module), attribute, None)
+    owner, _, attribute = name.rpartition(".")
+    return getattr(resolve_name(owner), attribute, None)
 
 
 @cache
