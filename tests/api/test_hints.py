@@ -904,7 +904,7 @@ def test_an_object_that_is_no_array_is_converted_or_used_at_run_time(f, package,
     assert_same(scope.wrapped, f)
 
 
-PARABOLA = scipy.interpolate.CubicSpline([-2, 0, 1, 3], [4, 0, 1, 9])
+PARABOLA = scipy.interpolate.BPoly([[0.0], [0.0], [1.0]], [0, 1])
 SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
 SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
 OPAQUE = [  # each with what fills the blanks of its hint

@@ -137,7 +137,7 @@ def test_registering_a_library_function_replaces_what_was_compiled(library):
 
 
 def test_the_hint_for_a_callable_object_can_be_followed():
-    spline = scipy.interpolate.CubicSpline([0, 1, 2, 3], [1, 2, 0, 1])
+    spline = scipy.interpolate.BPoly([[1.0], [2.0], [0.0], [1.0]], [0, 3])
 
     def total(x):
         return np.sum(spline(x))

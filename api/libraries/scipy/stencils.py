@@ -19,6 +19,11 @@ def trailing(x: Any, count: int) -> Any:
     return np.asarray(x)[(..., *[None] * count)]
 
 
+def floating(x: Any) -> Any:
+    x = np.asarray(x)
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
 def in_double(x: Any) -> Any:
     x = np.asarray(x)
     return np.asarray(x, complex if x.dtype.kind == "c" else float)

@@ -15,7 +15,7 @@ from .curves import Curve, interval, policy, solve_banded
 
 
 def basis(t: Any, k: int, x: Any, nu: int = 0) -> tuple[Any, Any]:
-    """The indices and values of the `k + 1` B-splines that are not zero at each point, by de Boor's recursion."""
+    """The indices and values of the `k + 1` B-splines that reach each point, by de Boor's recursion."""
     first = interval(t[k : len(t) - k], x)
     near = t[first + trailing(np.arange(1, 2 * k + 1), x.ndim)]
     values, zero = [np.full(x.shape, float(nu <= k))], np.zeros(x.shape)
@@ -158,7 +158,7 @@ def _periodic(x: Any, y: Any, k: int) -> tuple[Any, Any]:
 
 
 def _conditions(given: Any, k: int, shape: Any) -> list[tuple[int, Any]]:
-    """The derivatives that are prescribed at one end, lowest order first, which keeps the pivots from zero."""
+    """The derivatives given at one end, lowest order first, which keeps the pivots from zero."""
     if isinstance(given, str):
         if given not in ("clamped", "natural"):
             raise ValueError(f"Unknown boundary condition : {given}")

@@ -1,4 +1,4 @@
-"""FITPACK's interfaces to B-splines. Any of its splines can be read, and those that interpolate can be made."""
+"""FITPACK's interfaces to B-splines. Its splines can be read, and those that interpolate can be made."""
 
 from __future__ import annotations
 

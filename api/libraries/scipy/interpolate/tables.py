@@ -10,19 +10,14 @@ from scipy import interpolate
 from ....tracing.core.operands import axis_of, static
 from ....tracing.core.ports import Twin, ports
 from ....tracing.core.registry import unsupported
-from ....tracing.libraries.common import only
-from ..stencils import tensor_sum, trailing
+from ....tracing.libraries.common import bounded, only
+from ..stencils import floating, tensor_sum, trailing
 from .bsplines import tensor_spline
 from .curves import interval, placed
 
 _DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
 _LOCAL = ("linear", "nearest", "nearest-up", "previous", "next")
 _GRID_DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
-
-
-def _inexact(x: Any) -> Any:
-    x = np.asarray(x)
-    return x if x.dtype.kind in "fc" else x.astype(float)
 
 
 def _private_spline(plain: Any, point: Any) -> Any:
@@ -73,7 +68,7 @@ class Table(Twin, of=[getattr(interpolate, "interp1d", None)]):
         return isinstance(self.fill_value, str) and self.fill_value == "extrapolate"
 
     def __call__(self, x: Any) -> Any:
-        points, y, fill = _inexact(x), np.moveaxis(self.y, self.axis, 0), self.fill_value
+        points, y, fill = floating(x), np.moveaxis(self.y, self.axis, 0), self.fill_value
         values = np.asarray(self._inside(points, y))
         if not self._extrapolates():
             sides = points < self.x[0], points > self.x[-1]
@@ -100,7 +95,7 @@ def _interp1d(
     kind, copy, bounds_error, is_sorted = static((kind, copy, bounds_error, assume_sorted), "an option")
     if not isinstance(kind, int) and kind not in (*_LOCAL, *_DEGREES):
         raise NotImplementedError(f"{kind} is unsupported: Use fitpack routines for other types.")
-    x, y = np.array(x, copy=copy or None), _inexact(np.array(y, copy=copy or None))
+    x, y = np.array(x, copy=copy or None), floating(np.array(y, copy=copy or None))
     axis = axis_of(axis, y.ndim)
     if x.shape != (y.shape[axis],) or not len(x):
         raise ValueError("x and y arrays must be equal in length along interpolation axis.")
@@ -145,14 +140,16 @@ def _require_method(method: Any) -> None:
 
 
 class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
-    """Each axis of `grid` rises. `_spline` is the knots and coefficients for `method`, if that has any."""
+    """Each axis of `grid` rises. Where the given one fell, indices are flipped: that copies no table."""
 
     _original = interpolate.RegularGridInterpolator
 
     def __init__(self, grid: Any, values: Any, method: Any, bounds_error: Any, fill_value: Any) -> None:
-        self.grid, self.values, self.method = tuple(grid), values, method
+        self._falls = [line[0] > line[-1] for line in grid]
+        self.grid = tuple(np.where(falls, line[::-1], line) for falls, line in zip(self._falls, grid))
+        self._values, self.method = values, method
         self.bounds_error, self.fill_value = static(bounds_error, "`bounds_error`"), fill_value
-        self._splines: dict[str, Any] = {}
+        self._splines: dict[str, Any] = {}  # knots and coefficients, by method
 
     @classmethod
     def of(cls, plain: Any) -> Any:
@@ -161,6 +158,13 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
             spline = _private_spline(plain, [(line[0] + line[1]) / 2 for line in plain.grid])
             twin._splines[plain.method] = spline.t, spline.c
         return twin
+
+    @property
+    def values(self) -> Any:
+        values = self._values
+        for d in range(len(self.grid)):
+            values = np.where(self._falls[d], np.flip(values, d), values)
+        return values
 
     def _fitted(self, method: str) -> tuple[Any, Any]:
         knots, c = [], self.values
@@ -171,14 +175,17 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
 
     def _local(self, points: Any, method: str) -> Any:
         indices, weights = [], []
-        for line, x in zip(self.grid, points):
+        for line, falls, x in zip(self.grid, self._falls, points):
             i = interval(line, x) if len(line) > 1 else np.zeros(x.shape, int)
             j = i + (len(line) > 1)
             share = (x - line[i]) / (line[j] - line[i]) if len(line) > 1 else np.zeros(x.shape)
-            indices.append(np.where(share <= 0.5, i, j) if method == "nearest" else np.stack([i, j]))
+            index = np.where(share <= 0.5, i, j) if method == "nearest" else np.stack([i, j])
+            indices.append(bounded(np.where(falls, len(line) - 1 - index, index), len(line)))
             weights.append(np.stack([1 - share, share]))
         return (
-            self.values[tuple(indices)] if method == "nearest" else tensor_sum(self.values, indices, weights)
+            self._values[tuple(indices)]
+            if method == "nearest"
+            else tensor_sum(self._values, indices, weights)
         )
 
     def __call__(self, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
@@ -197,7 +204,7 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
             values = np.asarray(self._local(points, method))
         else:
             raise ValueError(f"Can only compute derivatives for spline methods, got {method=}.")
-        spare = self.values.ndim - rank
+        spare = self._values.ndim - rank
         if not self.bounds_error and self.fill_value is not None:
             values = np.where(
                 trailing(is_inside, spare), values, np.asarray(self.fill_value).astype(values.dtype)
@@ -210,18 +217,14 @@ def _grid(
     points: Any, values: Any, method: Any = "linear", bounds_error: Any = True, fill_value: Any = np.nan
 ) -> Any:
     _require_method(method)
-    grid, values = [np.asarray(line, float) for line in points], _inexact(values)
+    grid, values = [np.asarray(line, float) for line in points], floating(values)
     if [line.shape for line in grid] != [(n,) for n in values.shape[: len(grid)]]:
         raise ValueError("each axis of the grid must be a vector, as long as that axis of the values")
     if np.iscomplexobj(fill_value) and values.dtype.kind != "c":
         raise ValueError("fill_value must be either 'None' or of a type compatible with values")
-    for d in range(len(grid)):
-        line = grid[d]
-        if not np.all(line[1:] > line[:-1]):
-            if not np.all(line[1:] < line[:-1]):
-                raise ValueError(f"The points in dimension {d} must be strictly ascending or descending")
-            line, values = line[::-1].copy(), np.flip(values, d).copy()
-        grid[d] = line
+    for line in grid:
+        if not (np.all(line[1:] > line[:-1]) | np.all(line[1:] < line[:-1])):
+            raise ValueError("The points in each dimension must be strictly ascending or descending")
     twin = Grid(grid, values, method, bounds_error, fill_value)
     if method in _GRID_DEGREES:
         twin._splines[method] = twin._fitted(method)

@@ -19,7 +19,7 @@ from .arguments import chosen_axes, delivered, output_dtype, padding_of, per_axi
 
 
 def _truncated(function: Any, input: Any, kernel: Any, output: Any, **options: Any) -> Any:
-    """SciPy truncates an integer result, so one bit of a sum can change it by 1. Only SciPy has those bits."""
+    """SciPy truncates an integer result, so the last bit of a sum can change it by 1. So SciPy is called."""
     dtype = output_dtype(output, input)
     call = Custom(function, result_like=lambda input, *args, **kwargs: np.zeros(input.shape, dtype))
     return delivered(call(*stop_gradient((input, kernel)), output=dtype, **options), output, dtype)
@@ -81,7 +81,7 @@ def _weighted(input: Any, weights: Any, axes: Any) -> tuple[Any, Any, list[int]]
 
 
 def _origins(origin: Any, axes: list[int], rank: int) -> list[int]:
-    """SciPy gives the axes of the weights to the sorted `axes`, and the origins too if no axis is left out."""
+    """SciPy pairs the weights with the sorted `axes`, and the origins too if no axis is left out."""
     origins = per_axis(static(origin, "`origin`"), len(axes))
     return origins if len(axes) == rank else [origins[axes.index(axis)] for axis in sorted(axes)]
 

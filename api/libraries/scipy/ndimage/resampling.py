@@ -1,7 +1,7 @@
 """Reading an image between its pixels.
 
-The image is a sum of shifted B-splines. A recursive filter finds their coefficients, and each point then reads
-`order + 1` of those along each axis.
+The image is a sum of shifted B-splines. A recursive filter finds their coefficients, and each point then
+reads `order + 1` of those along each axis.
 """
 
 from __future__ import annotations

@@ -69,7 +69,7 @@ def _take_pair(roots: Any, free: Any, distance: Any) -> tuple[Any, Any]:
 
 
 def _second_order_sections(z: Any, p: Any, k: Any) -> Any:
-    """From the last section on, each gets the poles nearest to the unit circle, and the zeros nearest to those."""
+    """Last first, each gets the poles nearest to the unit circle, and the zeros nearest to those."""
     count = (len(p) + 1) // 2
     if not count:
         return np.array([[k, 0, 0, 1, 0, 0]])

@@ -15,7 +15,7 @@ from scipy import signal
 from ....tracing.core.operands import axis_of, static
 from ....tracing.core.ports import ports
 from ....tracing.libraries.common import only, static_int
-from ..stencils import correlated, extended, trailing
+from ..stencils import correlated, extended, floating, trailing
 
 _FEW = 8  # delays, which are separate variables up to this count, so that they stay in registers
 
@@ -92,7 +92,7 @@ def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
 
 @ports(signal.lfilter_zi)
 def _lfilter_zi(b: Any, a: Any) -> Any:
-    """In the steady state the input is 1 and the output is the gain, so each delay sums the terms behind it."""
+    """At rest the input is 1 and the output is the gain, and each delay sums the terms behind it."""
     b, a = _normalised(*_coefficients(b, a))
     if len(a) < 2:
         raise ValueError("a filter needs at least two coefficients to have a state")
@@ -209,7 +209,7 @@ def _decimate(
 ) -> Any:
     only("scipy.signal.decimate", "ftype", ftype if isinstance(ftype, str) else "a system", "iir", "fir")
     (x, axis), q, n = _signal(x, axis), static_int(q, "`q`"), static(n, "`n`")
-    x, zero_phase = x if x.dtype.kind in "fc" else x.astype(float), static(zero_phase, "`zero_phase`")
+    x, zero_phase = floating(x), static(zero_phase, "`zero_phase`")
     if ftype == "iir":
         sos = signal.cheby1(8 if n is None else n, 0.05, 0.8 / q, output="sos").astype(x.dtype)
         y = _sosfiltfilt(sos, x, axis) if zero_phase else _sosfilt(sos, x, axis)

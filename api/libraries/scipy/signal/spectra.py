@@ -11,11 +11,7 @@ from scipy import fft, signal
 from ....tracing.core.operands import axis_of, static
 from ....tracing.core.ports import ports
 from ....tracing.libraries.common import only, static_int
-
-
-def _inexact(x: Any) -> Any:
-    x = np.asarray(x)
-    return x if x.dtype.kind in "fc" else x.astype(float)
+from ..stencils import floating
 
 
 @ports(signal.detrend)
@@ -23,7 +19,7 @@ def _detrend(
     data: Any, axis: Any = -1, type: Any = "linear", bp: Any = 0, overwrite_data: Any = False
 ) -> Any:
     only("scipy.signal.detrend", "overwrite_data", overwrite_data, False)
-    x = _inexact(data)
+    x = floating(data)
     if type in ("constant", "c"):
         return x - np.mean(x, axis, keepdims=True)
     if type not in ("linear", "l"):
@@ -74,8 +70,8 @@ def _resample(x: Any, num: Any, t: Any = None, axis: Any = 0) -> Any:
 def _cross_spectra(
     x: Any, y: Any, fs: Any, window: Any, sizes: Any, detrend: Any, onesided: Any, scaling: Any, axis: Any
 ) -> tuple[Any, Any]:
-    """The frequencies, and `conj(X) * Y` with last axes for segments and frequencies. `y` may be None, for `x`."""
-    signals = [np.moveaxis(_inexact(one), axis, -1) for one in ([x] if y is None else [x, y])]
+    """The frequencies, and `conj(X) * Y` by segment and frequency. A `y` of None stands for `x`."""
+    signals = [np.moveaxis(floating(one), axis, -1) for one in ([x] if y is None else [x, y])]
     n = static_int(max([one.shape[-1] for one in signals]), "the length of a signal")
     length, overlap, nfft = static(sizes, "the size of a segment")
     if isinstance(window, str | tuple):

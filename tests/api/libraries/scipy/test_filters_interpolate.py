@@ -22,7 +22,7 @@ def closed(y, axis=0):
 
 SMOOTH = {
     "cubic": lambda x, y, q: ip.CubicSpline(x, y, bc_type=("not-a-knot", (2, y[0])))(q),
-    "periodic": lambda x, y, q: ip.CubicSpline(x, closed(y), bc_type="periodic").integrate(q[0], 30 + q[1]),
+    "periodic": lambda x, y, q: ip.PPoly(y[:10].reshape(2, 5), x[:6], "periodic").integrate(q[0], 30 + q[1]),
     "pchip": lambda x, y, q: ip.PchipInterpolator(x, y).derivative()(q),
     "akima": lambda x, y, q: ip.Akima1DInterpolator(x, y, method="makima")(q),
     "bspline": lambda x, y, q: ip.BSpline(x, y, 2).antiderivative()(q),
@@ -108,7 +108,7 @@ def test_grids(method):
     def f(x, z, q):
         loose = ip.RegularGridInterpolator((x, x[5::-1]), z, method, False, None)
         filled = ip.RegularGridInterpolator([x], z, method, False, 3.0)
-        return loose(q.T), loose((q[0, 0], q[0, 1])), loose(q[0, :2], "linear"), filled(q[1])
+        return loose(q.T), loose((q[0, 0], q[0, 1])), loose(q[0, :2], "linear"), filled(q[1]), loose.values
 
     check_interpreted(f, X, SURFACE, ALL, atol=1e-10 if method in ("linear", "nearest") else 1e-2)
 
@@ -146,7 +146,8 @@ SMOOTHED = ip.RectBivariateSpline(X, X[:6], SURFACE, s=3)
 
 
 def test_plain_objects_are_read_at_traced_points():
-    check(lambda q: ([spline(q) for spline in CAPTURED], SMOOTHED.ev(q, 1.0)), INSIDE)
+    check_interpreted(lambda q: ([spline(q) for spline in CAPTURED], SMOOTHED.ev(q, 1.0)), INSIDE)
+    check(lambda q: CAPTURED[0](q) * CAPTURED[3](q), INSIDE)
     check_values(lambda q, spline: spline.derivative()(q), INSIDE, CAPTURED[0])
 
 
@@ -156,6 +157,15 @@ def test_a_change_to_a_plain_object_is_seen():
     before = f(INSIDE)
     spline.c[...] *= 2
     assert_same(f(INSIDE), 2 * before)
+
+
+def test_a_write_to_the_coefficients_of_a_plain_spline_is_refused():
+    def f(y):
+        spline = ip.BSpline(X, np.zeros(11), 2)
+        spline.c[:] = y
+        return spline(INSIDE)
+
+    check_refusal(f, Y, "")
 
 
 def test_a_spline_in_a_loop():

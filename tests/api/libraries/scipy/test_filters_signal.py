@@ -75,7 +75,7 @@ VALUES = {
         sg.sosfilt(SOS, x.T, 0, x[:, :4].T.reshape(2, 2, 3)),
         sg.lfilter_zi(x[0, :4], A),
         sg.sosfilt_zi(np.c_[x[:, :3], [1, 1, 1], x[:, 3:5]]),
-        sg.lfiltic(TAPS, [1, 0.3, 0.1], x[0, :1], x[1, :5]),
+        sg.lfiltic(TAPS, A, x[0, :1], x[1, :5]),
     ),
     "padding": lambda x: (
         [sg.filtfilt(TAPS, A, x, padtype=kind) for kind in ("even", "constant", None)],
