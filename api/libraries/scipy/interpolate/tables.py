@@ -167,7 +167,7 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
         return values
 
     def _fitted(self, method: str) -> tuple[Any, Any]:
-        knots, c = [], self.values
+        knots, c = list[Any](), self.values
         for d in range(len(self.grid)):
             spline = interpolate.make_interp_spline(self.grid[d], c, _GRID_DEGREES[method], axis=d)
             knots, c = [*knots, spline.t], np.moveaxis(spline.c, 0, d)

@@ -18,6 +18,7 @@ from ....tracing.libraries.common import only, static_int
 from ..stencils import correlated, extended, floating, trailing
 
 _FEW = 8  # delays, which are separate variables up to this count, so that they stay in registers
+_LFILTIC_NORMALISES = bool(signal.lfiltic([1], [2, 1], [1])[0] != -1)  # SciPy 1.15 takes `a[0]` to be 1
 
 
 def _recurrence(b: Any, a: Any, x: Any, state: Any) -> tuple[Any, Any]:
@@ -103,12 +104,14 @@ def _lfilter_zi(b: Any, a: Any) -> Any:
 
 @ports(signal.lfiltic)
 def _lfiltic(b: Any, a: Any, y: Any, x: Any = None) -> Any:
-    b, a = _normalised(*_coefficients(b, a))
+    b, a = _coefficients(b, a)
+    scale = 1 if _LFILTIC_NORMALISES else a[0]
+    b, a = _normalised(b, a)
     count = len(a) - 1
 
     def pending(taps: Any, past: Any) -> Any:
         past = np.asarray(past)[:count]
-        return correlated(np.pad(taps[1:], (0, len(past))), past, [0])[:count]
+        return scale * correlated(np.pad(taps[1:], (0, len(past))), past, [0])[:count]
 
     return -pending(a, y) if x is None else pending(b, x) - pending(a, y)
 

@@ -46,7 +46,7 @@ def readings(spline, q):
         spline.derivative()(q),
         spline.antiderivative(2)(q),
         spline.integrate(q[1, 7], q[1, 8]),
-        spline.integrate(q[1, 2], q[0, 0], extrapolate=False),
+        spline.integrate(q[0, 5], q[0, 0], extrapolate=False),
         spline.c,
     )
 
@@ -165,7 +165,7 @@ def test_a_write_to_the_coefficients_of_a_plain_spline_is_refused():
         spline.c[:] = y
         return spline(INSIDE)
 
-    check_refusal(f, Y, "")
+    check_refusal(f, Y, "shares the memory")
 
 
 def test_a_spline_in_a_loop():
