@@ -19,20 +19,22 @@ import numpy as np
 from ..base.errors import ErrorCode, TransformError
 from ..base.once import cached_property
 from ..base.types import Type
-from ..ir.elementwise import Cast, Elementwise
-from ..ir.program import Block, Stmt, Value
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.ops import Read
+from ..ir.program import Block, Stmt, Value, Var
 from ..tracing.capture.state.snapshots import Moment
 from ..tracing.core.operands import as_array, ensure, pairs_of, value_of
 from ..tracing.core.sizes import expect, may_expect
 from ..tracing.core.trace import current, here, refusal
 from ..tracing.core.traced import Traced, wrap
 from ..tracing.core.trees import leaf_forms
-from ..tracing.functions import Arguments, trace_call
+from ..tracing.functions import Arguments, TracedCall, trace_call
 from ..tracing.libraries.common import cast, primitive
 from ..tracing.trials import attempt
 from ..transforms.autodiff.forward import push_forward
 from ..transforms.simplify import simplify
 
+_FEW = 32
 _SWITCHES = "less less_equal sign step copysign floor ceil rint trunc remainder fmod floor_divide".split()  # noqa: SIM905
 
 
@@ -47,6 +49,7 @@ class Staged:
                 f"the function that {name} calls changes {what}, so its result would depend on the steps"
             )
             raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy(), or compute it from the result")
+        call = _from_sources(call)
         self._call, self._block = call, simplify(call.block)
         self.captures = tuple(map(wrap, call.captures))
         self.shape = leaf_forms(call.result)[0].type.shape
@@ -99,6 +102,29 @@ class Staged:
 
     def _zeros(self) -> list[Value]:
         return [value_of(np.zeros(x.shape, x.dtype)) for x in self._block.result_types]
+
+
+def _from_sources(call: TracedCall) -> TracedCall:
+    """The call with the formulas of the numbers that it captures, so that a probe moves them together.
+
+    A limit of `sqrt(e)` must move with `e`, or it would cross the singularity of `1 / sqrt(e - x * x)`.
+    """
+    stmts: dict[Stmt, None] = {}
+
+    def include(var: Var, depth: int) -> None:
+        stmt = current().definitions.get(var)
+        if stmt and stmt not in stmts and depth and isinstance(stmt.op, Elementwise | Select | Cast | Read):
+            is_small = all(x.type.size <= _FEW for x in stmt.operands) and not var.type.shape
+            if is_small and stmt.is_static and not stmt.has_complex:
+                for read in stmt.reads:
+                    include(read, depth - 1)
+                stmts[stmt] = None
+
+    for var in call.captures:
+        include(var, _FEW)
+    own = call.block.params[: len(call.varied)]
+    closed = Block(own, (*stmts, *call.block.stmts), call.block.results).closed()
+    return replace(call, block=closed, captures=closed.params[len(own) :])
 
 
 def _switches(stmt: Stmt) -> bool:

@@ -17,6 +17,7 @@ from ....custom import Custom
 from ....stopping import NoGrad
 from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
+from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
 from ...runtime import compiled
 from ...staging import Staged, is_differentiated, require_smooth, with_slopes_of
@@ -100,12 +101,18 @@ def _adapt(f: Callable[..., Any], like: Any, count: Any, limit: int, allowed: Ca
     return Mesh(done, stretches, lows, widths, sums[0], sums[1], sums[2])
 
 
-def _mapped(f: Staged, edges: Any, softens: bool, stretch: Any, u: Any) -> Any:
+def _edges(a: Any, b: Any, points: Any) -> Any:
+    low, high = np.where(b < a, b, a), np.where(b < a, a, b)
+    inner = np.zeros(0) if points is None else np.sort(np.ravel(np.asarray(points, float)))
+    return np.concatenate([[low], np.where(inner < low, low, np.where(inner > high, high, inner)), [high]])
+
+
+def _mapped(f: Staged, edges: Callable[[], Any], softens: bool, stretch: Any, u: Any) -> Any:
     """The integrand over [0, 1]. Softening makes a singularity like 1 / sqrt(x) at an end disappear."""
     rest, rate = 1 - u, 1.0
     if softens:
         u, rest, rate = u * u * (1 + 2 * rest), rest * rest * (1 + 2 * u), 6 * u * rest
-    a, b = edges[stretch], edges[stretch + 1]
+    a, b = edges()[stretch], edges()[stretch + 1]
     from_far, to_far = np.isinf(a), np.isinf(b)
     start, stop = np.where(from_far, 0, a), np.where(to_far, 0, b)
     near = np.where(u < rest, start + (stop - start) * u, stop - (stop - start) * rest)
@@ -118,10 +125,9 @@ def _mapped(f: Staged, edges: Any, softens: bool, stretch: Any, u: Any) -> Any:
 
 def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, limit: int) -> Any:
     """The value with its slopes, the first run's error, and whether that is within the tolerance."""
-    sign, low, high = np.where(b < a, -1.0, 1.0), np.where(b < a, b, a), np.where(b < a, a, b)
-    inner = np.zeros(0) if points is None else np.sort(np.ravel(np.asarray(points, float)))
-    edges = np.concatenate([[low], np.where(inner < low, low, np.where(inner > high, high, inner)), [high]])
-    count, zero = len(edges) - 1, np.float64(0)
+    sign, zero = np.where(b < a, -1.0, 1.0), np.float64(0)
+    edges = partial(_edges, a, b, points)
+    count = len(edges()) - 1
     plain, soft = [Staged(name, partial(_mapped, f, edges, x), np.int64(0), zero) for x in (False, True)]
     like = np.zeros(plain.shape)
 
@@ -248,6 +254,7 @@ def _nested(func: Any, ranges: list[Any], options: list[dict[str, Any]], *outer:
 @ports(scipy.integrate.nquad)
 def _nquad(func: Any, ranges: Any, args: Any = None, opts: Any = None) -> tuple[Any, Any]:
     options = list(opts) if isinstance(opts, list | tuple) else [opts or {}] * len(ranges)
+    only("nquad", "len(ranges)", len(ranges), 1, 2)  # each level multiplies the time to compile
     for given in options:
         only("nquad", "callable(opts)", callable(given), False)
         for name in given:
@@ -255,8 +262,8 @@ def _nquad(func: Any, ranges: Any, args: Any = None, opts: Any = None) -> tuple[
     return _nested(func, list(ranges), options, *(args or ()))
 
 
-def _limits(low: Any, high: Any, count: int, *outer: Any) -> list[Any]:
-    return [x(*outer[:count][::-1]) if callable(x) else x for x in (low, high)]
+def _limits(low: Any, high: Any, outer: Any, *args: Any) -> list[Any]:
+    return [x(outer) if callable(x) else x for x in (low, high)]
 
 
 @ports(scipy.integrate.dblquad)
@@ -270,24 +277,12 @@ def _dblquad(
     epsabs: Any = 1.49e-8,
     epsrel: Any = 1.49e-8,
 ) -> tuple[Any, Any]:
-    return _nquad(func, [partial(_limits, gfun, hfun, 1), (a, b)], args, {"epsabs": epsabs, "epsrel": epsrel})
+    return _nquad(func, [partial(_limits, gfun, hfun), (a, b)], args, {"epsabs": epsabs, "epsrel": epsrel})
 
 
 @ports(scipy.integrate.tplquad)
-def _tplquad(
-    func: Any,
-    a: Any,
-    b: Any,
-    gfun: Any,
-    hfun: Any,
-    qfun: Any,
-    rfun: Any,
-    args: Any = (),
-    epsabs: Any = 1.49e-8,
-    epsrel: Any = 1.49e-8,
-) -> tuple[Any, Any]:
-    ranges = [partial(_limits, qfun, rfun, 2), partial(_limits, gfun, hfun, 1), (a, b)]
-    return _nquad(func, ranges, args, {"epsabs": epsabs, "epsrel": epsrel})
+def _tplquad(*args: Any, **kwargs: Any) -> Any:
+    raise unsupported("tplquad", "use fixed_quad, or a sum over Gauss's nodes, for one of the variables")
 
 
 @ports(scipy.integrate.fixed_quad)

@@ -185,8 +185,8 @@ def test_quad_with_traced_and_infinite_limits():
 
 
 def test_singular_integrands():
-    def period(top):
-        return integrate.quad(lambda x: 1 / np.sqrt(top * top - x * x), 0, top)[0] * top
+    def period(e):
+        return integrate.quad(lambda x: e / np.sqrt(e - x * x), 0, np.sqrt(e))[0]
 
     np.testing.assert_allclose(gf.Jit(gf.Grad(period))(0.7), [0.7 * math.pi / 2, math.pi / 2], 1e-6)
     power = gf.Jit(gf.Grad(lambda p: integrate.quad(lambda x: x**p, 0, 1)[0]))
@@ -209,11 +209,6 @@ def test_the_kin_of_quad():
     assert gf.Jit(gf.Grad(total))(0.8).grads == pytest.approx(
         (total(0.80001) - total(0.79999)) / 2e-5, rel=1e-7
     )
-
-    def volume(k):
-        return integrate.tplquad(lambda z, y, x: x * z + y, 0, k, 0, abs, 0, lambda x, y: 2 * x + y)[0]
-
-    assert gf.Jit(volume)(0.8) == pytest.approx(volume(0.8))
 
 
 @pytest.mark.parametrize("n", [2, 5, 6])
