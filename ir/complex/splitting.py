@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ...base.types import BOOL, Array, Type, as_complex, as_pairs, real_dtype
+from ...base.types import BOOL, Array, Shape, Type, as_complex, as_pairs, real_dtype
 from ..builder import Builder
 from ..elementwise import Cast, Elementwise, Select
-from ..linalg import MatrixOp, OnPairs, Solve, TriangularSolve
+from ..linalg import MatrixOp, OnPairs, TriangularSolve
 from ..ops import Callback, Check, Contract, Reduce, Scan, identity
 from ..program import Block, Const, Op, Stmt, Value, Var
 from ..renaming import Renaming
 from ..terms import Term
-from ..window import Coordinate, Window
+from ..window import Coordinate, Window, along
 from .formulas import FORMULAS, Z, chosen
 from .ops import FromPairs, FromParts, Pairs, Part
 
@@ -200,12 +200,30 @@ class _Splitter(Builder):
         return self.z(*(self.transpose(run, [order.index(k) for k in range(len(shape))]) for run in runs))
 
     def triangular(self, op: TriangularSolve, a: Z, b: Z) -> Z:
-        """NumPy's LAPACK offers no such routine, so it is a general solve."""
-        shape = a.re.value.type.shape
+        """With a diagonal of ones, the real system of the interleaved parts is triangular too."""
+        *stack, n, _ = shape = a.re.value.type.shape
         row, column = (Term(self, self.iota(shape, len(shape) + axis)) for axis in (-2, -1))
-        a = chosen(column <= row if op.lower else row <= column, a, a.full(0))
-        a = chosen(row.equals(column), a.full(1), a) if op.unit else a
-        return self.from_pairs(self.emit(OnPairs(Solve(), (True, True)), *map(self.to_pairs, (a, b)))[0])
+        beside = chosen(column < row if op.lower else row < column, a, a.full(0))
+
+        def read(z: Z, core: Shape, *coordinates: Coordinate) -> Z:
+            window = Window(core, coordinates).stacked(tuple(stack))
+            return z.map(lambda part: Term(self, self.read(part.value, window)))
+
+        if not op.unit:
+            diagonal = read(a, (n,), along(0), along(0))
+            scales = FORMULAS["divide"](diagonal.full(1), diagonal)
+            by_row = (read(scales, z.re.value.type.shape[-2:], along(0)) for z in (beside, b))
+            beside, b = map(FORMULAS["multiply"], (beside, b), by_row)
+        twice, swap = self.size_of((n, 2)), [*range(len(stack) + 1), len(stack) + 2, len(stack) + 1]
+
+        def in_rows(z: Z) -> Value:
+            width = z.re.value.type.shape[-1]
+            return self.reshape(self.transpose(self.to_pairs(z), swap), (*stack, twice, width))
+
+        halves = Z(beside.re, -beside.im), Z(beside.im, beside.re)
+        real = in_rows(self.z(*(self.reshape(self.to_pairs(z), (*stack, n, twice)) for z in halves)))
+        x = self.one(TriangularSolve(op.lower, unit=True), real, in_rows(b))
+        return self.from_pairs(self.transpose(self.reshape(x, (*stack, n, 2, x.type.shape[-1])), swap))
 
 
 def _side(pairs: Type, k: int) -> Window:

@@ -9,7 +9,7 @@ import numpy as np
 from ...ir.builder import Builder
 from ...ir.dataflow import Graph, Node, dependencies, downstream, graph_of, upstream
 from ...ir.elementwise import Cast, Elementwise, Select
-from ...ir.linalg import Solve, TriangularSolve
+from ...ir.linalg import OnPairs, Solve, TriangularSolve
 from ...ir.ops import Callback, Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, Var
 from ..inlining import inline_calls
@@ -121,7 +121,7 @@ def _is_linear(stmt: Stmt, seeded: list[bool]) -> bool:
             return not seeded[1]
         case Elementwise(name):
             return name in ("add", "subtract", "negative", "surrogate")
-        case Solve() | TriangularSolve():
+        case Solve() | TriangularSolve() | OnPairs(op=Solve()):
             return not seeded[0]
         case Reduce(combine) | Scan(combine) | Write(combine=combine):
             return combine in ("add", None)
