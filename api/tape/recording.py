@@ -26,7 +26,7 @@ _LEAVES = {Variable, np.ndarray, float, int, bool, np.float64, np.float32, np.in
 _LIKE = (np.zeros_like, np.ones_like, np.empty_like)  # these read no entry
 _REREADING = (np.ndarray.view, np.ndarray.getfield)  # their integers are a float's very bits
 # NumPy's results may be real, or in another order, where those that we differentiate are not.
-_AS_TRACED = {id(f): Transformed(f) for f in (np.linalg.eig, np.linalg.eigvals, np.roots)}
+_AS_TRACED = {id(f): Transformed(f) for f in (np.linalg.eig, np.linalg.eigvals, np.roots, np.poly)}
 
 
 class _TapedArguments:

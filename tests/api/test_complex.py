@@ -8,7 +8,16 @@ import scipy.fft
 import scipy.optimize
 
 import gradfuse as gf
-from tests.helpers.agreement import agrees, assert_agrees, assert_same, engines, refusal, taped
+from tests.helpers.agreement import (
+    agrees,
+    assert_agrees,
+    assert_same,
+    engines,
+    refusal,
+    taped,
+    tracing_engines,
+)
+from tests.helpers.calculus import check
 
 Z = np.array([1 + 2j, -0.5 + 0.25j, 3 - 1j])
 
@@ -188,6 +197,31 @@ def test_a_simple_eigenvalue_has_a_slope_beside_a_defective_one(run, a):
     found = run(gf.Grad(lambda a: abs(np.linalg.eigvals(a)).max()))(a).grads
     np.testing.assert_allclose(found, np.outer(left, [1, 0, 0]) / left[0], atol=1e-12)
     assert np.isnan(run(gf.Grad(lambda a: np.linalg.eig(a)[1][1, 0].real))(a).grads).any()
+
+
+@tracing_engines
+def test_roots_drop_leading_zeros_and_keep_numpys_order(run):
+    roots = run(np.roots)
+    for p in ([1.0, 2, -3, 5, 7, 0, 0], [2.0, -1, 3, 1, -4, 1, 0], [0, 0, 1.0, -3, 2, 4, 0], [0.0] * 7):
+        assert_same(roots(np.array(p)), np.roots(p).astype(complex))
+    smallest = run(gf.Grad(lambda p: abs(np.roots(p)).min()))
+    np.testing.assert_allclose(smallest(np.array([0.0, 1, -2])).grads, [-4, -2, -1])
+
+
+def test_poly_of_a_real_matrix_is_real():
+    check(np.poly, np.array([[1.0, -2, 0], [3, 1, 1], [0, 1, 4]]))
+
+
+def test_real_if_close_refuses_what_is_not():
+    with pytest.raises(gf.TransformError, match="not negligible"):
+        gf.Jit(np.real_if_close)(np.array([1 + 1e-3j]))
+
+
+def test_a_pushforward_with_a_complex_solve_is_transposed():
+    a = np.array([[2, 1j], [1, 3]])
+    solve = gf.Custom(lambda a, b: np.linalg.solve(a, b))
+    solve.pushforward(lambda a, b, da, db, *, result: (result, np.linalg.solve(a, db - da @ result)))
+    check(solve, a, a[0], order=1)
 
 
 def test_a_tape_follows_real_eigenvalues():

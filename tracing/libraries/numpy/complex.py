@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ....base.errors import ErrorCode, TransformError
 from ....base.forms import Kind
 from ....base.types import Type
 from ....ir.complex.ops import FromParts, Part
 from ....ir.program import Const
 from ....ir.window import Window
-from ...core.operands import as_array, broadcast_together, dtype_of, extents_of, static, value_of, view
+from ...core.operands import (
+    as_array,
+    broadcast_together,
+    dtype_of,
+    ensure,
+    extents_of,
+    static,
+    value_of,
+    view,
+)
 from ...core.registry import implements
 from ...core.sizes import require
 from ...core.storage import OfParts
@@ -100,6 +111,21 @@ def _of_the_dtype(of_complex: bool, x: Any) -> bool:
 @variant(np.iscomplex, compare=np.not_equal)
 def _of_each_entry(compare: Any, x: Any) -> Any:
     return compare(as_array(x).imag, 0)
+
+
+def require_real(holds: Any, message: str, hint: str) -> None:
+    """Where a library's result is real or complex according to the values, and ours is real."""
+    ensure(holds, partial(TransformError, ErrorCode.UNSUPPORTED_TYPE, at=current().at, hint=hint), message)
+
+
+@implements(np.real_if_close)
+def _real_if_close(a: Any, tol: Any = 100) -> Any:
+    if not is_complex(a := as_array(a)):
+        return a
+    bound = np.where(tol > 1, np.finfo(a.dtype).eps * tol, tol)
+    message = "np.real_if_close met an imaginary part that is not negligible, and its result must be real"
+    require_real(np.abs(a.imag) < bound, message, "leave the call out, or take .real")
+    return a.real
 
 
 @implements(np.sort_complex)

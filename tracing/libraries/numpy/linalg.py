@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError, _linalg  # type: ignore[attr-defined,unused-ignore]
 
-from ....base.errors import ErrorCode, TransformError
+from ....base.errors import ErrorCode
 from ....base.forms import Kind
 from ....base.types import (
     COMPLEX128,
@@ -28,12 +27,23 @@ from ....ir import linalg as ops
 from ....ir.program import Const, Value
 from ...core.operands import as_array, dtype_of, ensure, extents_of, mismatch, shape_of, static, value_of
 from ...core.registry import implements, unsupported
-from ...core.sizes import assume, common_shape, larger, matched, may_equal, smaller, spread
+from ...core.sizes import (
+    assume,
+    common_shape,
+    expect,
+    integer,
+    larger,
+    matched,
+    may_equal,
+    may_expect,
+    smaller,
+    spread,
+)
 from ...core.trace import Raises, current, refusal
 from ...core.traced import size_of, wrap
-from ..common import NOT_GIVEN, cast, primitive, static_int, variant
+from ..common import NOT_GIVEN, bounded, cast, primitive, static_int, variant
 from .complex import conjugated, is_complex, squared_modulus
-from .creation import grids, zeros
+from .creation import arange, grids, zeros
 
 _FAILURES: dict[type, str] = {
     ops.Solve: "Singular matrix",
@@ -77,6 +87,11 @@ def run(op: ops.MatrixOp, *operands: Any, dtype: DType = FLOAT64) -> list[Any]:
         trace.check(results.pop(), Raises(LinAlgError, _FAILURES[type(op)]))
     dtypes = real_dtype(dtype), complex_dtype(dtype)
     return [wrap(trace.cast(result, dtypes[result.type.is_complex])) for result in results]
+
+
+def inverse_or_nan(a: Any) -> Any:
+    """For an iteration that has another way to its result if a matrix turns out singular."""
+    return wrap(current().emit(ops.Inverse(), value_of(matrices("inv", a)))[0])
 
 
 def transposed(a: Any) -> Any:
@@ -179,14 +194,47 @@ def _roots(p: Any) -> Any:
         raise TypeError("the coefficients must be a sequence")
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
-    p, degree = as_array(cast(p, result_dtype(p))), larger(p.size - 1, 0)
-    error = partial(
-        TransformError, ErrorCode.DYNAMIC_SHAPE, at=current().at, hint="drop it with np.trim_zeros"
-    )
-    ensure(p[:-1][:1] != 0, error, "np.roots met a leading zero, which would lose a root")
-    row, column = grids((degree, degree))
-    roots = _general_eigen(False, np.where(row == 0, -p[1:] / p[:1], cast(row == column + 1, p.dtype)))
-    return roots[np.argsort(roots == 0)]  # NumPy puts those last
+    p = as_array(cast(p, result_dtype(p)))
+    if may_expect():  # see Note [Expected lengths]
+        expect(value_of(np.any(p[:-1][:1] == 0)))
+        return _companion_roots(p)
+    # NumPy drops leading zeros, but the roots move with them. Three Newton steps show that to order 7.
+    roots = moving = _companion_roots(_fixed(p)[integer(np.argmax(np.append(p != 0, True))) :])
+    for _ in range(3):
+        moving = moving - np.polyval(p, moving) / np.polyval(np.polyder(p), moving)
+    return cast(primitive("surrogate", roots, moving), complex_dtype(p.dtype))
+
+
+def _companion_roots(p: Any) -> Any:
+    """NumPy drops trailing zeros too. Here their rows come first, where LAPACK sets them aside in place."""
+    degree = larger(p.size - 1, 0)
+    places = arange(degree)
+    kept = np.max(places + 1, where=p[1:] != 0, initial=0)
+    order = bounded(np.where(places < degree - kept, degree - 1 - places, places - (degree - kept)), degree)
+    row, column = order[:, None], order[None, :]
+    companion = np.where(row == 0, -p[1:][order] / p[:1], cast(row == column + 1, p.dtype))
+    roots = _general_eigen(False, companion)
+    return roots[np.argsort(roots == 0)]
+
+
+@implements(np.poly)
+def _poly(seq_of_zeros: Any) -> Any:
+    """Complex zeros give a complex result, where NumPy's is real if they come in conjugate pairs."""
+    if not (given := as_array(seq_of_zeros)).ndim:
+        raise TypeError("the zeros must be a sequence")
+    if given.ndim > 2 or (given.ndim == 2 and not (given.shape[0] == given.shape[1] and given.size)):
+        raise ValueError("input must be 1d or non-empty square 2d array.")
+    if not given.size:
+        return 1.0
+    roots = _general_eigen(False, given) if given.ndim == 2 else as_array(cast(given, result_dtype(given)))
+
+    def trip(k: Value, product: Value) -> list[Value]:
+        p, root = wrap(product), roots[bounded(wrap(k), roots.size)]
+        return [value_of(np.concatenate([p[:1], p[1:] - root * p[:-1]]).reshape(p.shape))]
+
+    one = value_of(arange(roots.size + 1) == 0, roots.dtype)
+    p = wrap(current().loop(value_of(roots.size), [one], trip)[1])
+    return p if is_complex(given) else p.real.copy()
 
 
 @implements(np.linalg.qr)
