@@ -1,0 +1,1 @@
+"""scipy.linalg. `overwrite_a` and its like only permit, so nothing is overwritten."""
