@@ -1,0 +1,1 @@
+"""`scipy.stats`. A distribution is a row of formulas (`families`), which `univariate` shifts and scales."""
