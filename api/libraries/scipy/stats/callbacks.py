@@ -117,7 +117,7 @@ def _call(method: Formula, title: str, names: list[str], slopes: Slopes, *operan
 
 
 def _zeros(*operands: Any) -> Any:
-    return np.zeros(np.broadcast_arrays(*operands)[0].shape)[()]
+    return np.zeros(np.broadcast_arrays(0.0, *operands)[0].shape)[()]
 
 
 def _without_slope(x: Any, title: str, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Expressions that several distributions share, in forms whose values and slopes are right at their limits."""
+"""Expressions that distributions share, in forms whose values and slopes are right at their limits."""
 
 from __future__ import annotations
 

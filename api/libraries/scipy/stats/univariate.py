@@ -1,9 +1,10 @@
-"""Every distribution of one variable: location, scale, support, validity and freezing, around its `Family`."""
+"""Distributions of one variable: location, scale, support, validity and freezing, around a `Family`."""
 
 from __future__ import annotations
 
 import math
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,15 @@ def _is_ordinary(dist: Any) -> bool:
     return isinstance(dist, base) and type(dist).__call__ is base.__call__
 
 
-_NAMED = {x.name: x for x in vars(stats).values() if _is_ordinary(x)}
-_FAMILIES = {name: completed(dist) for name, dist in _NAMED.items()}
+_NAMED = [x for name, x in vars(stats).items() if _is_ordinary(x) and x.name == name]
+# Reading an attribute makes one guard, where reading from a dict would guard every entry.
+_FAMILIES = SimpleNamespace(**{dist.name: completed(dist) for dist in _NAMED})
 
 
 def _require_named(dist: Any) -> None:
     """A frozen distribution holds a copy of SciPy's instance, and a user may make one with other ends."""
-    own = _NAMED.get(dist.name)
-    if type(dist) is not type(own) or (dist.a, dist.b) != (own.a, own.b) or not math.isnan(dist.badvalue):  # type: ignore[union-attr]
+    own: Any = getattr(stats, dist.name) if hasattr(_FAMILIES, dist.name) else None
+    if type(dist) is not type(own) or (dist.a, dist.b) != (own.a, own.b) or not math.isnan(dist.badvalue):
         raise unsupported(f"the distribution {type(dist).__name__}(name={dist.name!r})")
 
 
@@ -62,7 +64,7 @@ class _Member:
     """A family and its parameters, as float64 arrays. No formula sees a point outside the support."""
 
     def __init__(self, dist: Any, *parameters: Any) -> None:
-        self.family: Any = _FAMILIES[dist.name]
+        self.family: Any = getattr(_FAMILIES, dist.name)
         self.is_discrete = isinstance(dist, stats.rv_discrete)
         *self.shapes, self.loc, self.scale = [real(x) for x in parameters]
         are_valid = self.family.valid(*self.shapes)
@@ -258,7 +260,7 @@ class Discrete(Frozen, of=[type(stats.poisson(1))]):
     def support(self) -> Any:
         """An end is an integer where SciPy's is. That cannot be NaN, so invalid parameters then raise."""
         ends, ones = list(super().support()), [np.ones((), np.asarray(x).dtype) for x in self._parameters]
-        support = _FAMILIES[self.dist.name].support
+        support = getattr(_FAMILIES, self.dist.name).support
         examples = support(*ones[:-2]) if support else (self.dist.a, self.dist.b)
         whole = [(x + ones[-2]).dtype.kind != "f" for x in examples]
         if any(whole) and np.any(np.isnan(ends[0])):
@@ -270,7 +272,7 @@ def _freeze(dist: Any, /, *args: Any, **kwds: Any) -> Any:
     return (Discrete if isinstance(dist, stats.rv_discrete) else Continuous)(dist, *args, **kwds)
 
 
-for _dist in _NAMED.values():
+for _dist in _NAMED:
     ports(_dist)(partial(_freeze, _dist))
 ports(stats.rv_continuous.freeze)(_freeze)
 unfrozen(stats.rv_continuous, _freeze, f"pdf logpdf {_COMMON}")
