@@ -133,3 +133,149 @@ def test_moments_and_entropy(name):
     for shapes in SHAPES[name]:
         args = [np.array(x, float) for x in shapes], 3.0
         assert_allclose(traced(*args), summary(*args), 2e-6, 1e-7, err_msg=str(shapes))
+
+
+def slopes_agree(f, args, tolerance=1e-6):
+    """Every partial derivative of every result, on the interpreter, which has no compile time."""
+    jacobian = gf.Jacobian(f)(args)
+    for k, step in enumerate(1e-4 * np.eye(len(args))):
+        near, far = f(args + step) - f(args - step), f(args + 2 * step) - f(args - 2 * step)
+        assert_allclose(jacobian[:, k], (8 * near - far) / 12e-4, tolerance, tolerance, err_msg=f"argument {k}")
+
+
+# The methods that have no derivative in the shapes, as SciPy computes them.
+TAILS = "cdf sf logcdf logsf ppf isf"
+FIXED = {"vonmises": f"{TAILS} stats", "vonmises_line": f"{TAILS} stats", "logser": TAILS}
+FIXED |= dict.fromkeys(["norminvgauss", "ncx2"], f"{TAILS} entropy")
+FIXED |= dict.fromkeys(["foldnorm", "rice", "zipf"], "entropy")
+
+
+@pytest.mark.parametrize("name", [name for name in SHAPES if name not in ("hypergeom", "randint")])
+@pytest.mark.filterwarnings("ignore")
+def test_slopes_in_every_parameter(name):
+    dist, shapes = getattr(stats, name), SHAPES[name][0]
+    free = [k for k, x in enumerate(shapes) if isinstance(x, float)]
+    place = [] if is_discrete(dist) else [0.3, 1.2]
+    x, q = dist.ppf(Q[::2], *shapes, *place), Q[::2]
+
+    def results(args):
+        given = [args[free.index(k)] if k in free else x for k, x in enumerate(shapes)]
+        frozen, held = dist(*given, *args[len(free) :]), dist(*shapes, *args[len(free) :])
+        operands = dict.fromkeys(["cdf", "sf", "logcdf", "logsf"], (x,)) | {"stats": ("mvsk",), "entropy": ()}
+        if is_discrete(dist):
+            operands |= {"pmf": (x,), "logpmf": (x,)}
+        else:
+            operands |= {"pdf": (x,), "logpdf": (x,), "ppf": (q,), "isf": (q,)}
+        if not np.isfinite(dist.stats(*shapes, moments="k")):
+            del operands["stats"]
+        fixed = FIXED.get(name, "").split()
+        return np.hstack([getattr(held if m in fixed else frozen, m)(*xs) for m, xs in operands.items()])
+
+    slopes_agree(results, np.array([*(shapes[k] for k in free), *place]), 2e-5 if name in FIXED else 1e-6)
+
+
+X, COUNTS = np.array([0.4, 1.3, 2.9]), np.array([0, 2, 5])
+PRIORS = stats.norm(0, 2.5), stats.gamma(2, scale=10), stats.halfcauchy(scale=2.0), stats.beta(2, 3, 0, 4)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, a, s: (stats.t.logpdf(x, a, 0.3, s), stats.gamma(a=a, scale=s).pdf(x=x), stats.norm.cdf(x, a)),
+        lambda x, a, s: (*[prior.logpdf(x) for prior in PRIORS], stats.weibull_min.logsf(x, a, scale=s)),
+        lambda x, a, s: (stats.nbinom.logpmf(COUNTS, a, x / 4), stats.poisson(s * x).pmf(COUNTS)),
+        lambda x, a, s: (stats.gamma.cdf(x, a), *stats.lognorm(s, scale=a).interval(x / 3)),
+        lambda x, a, s: (stats.skewnorm.ppf(x / 3, a), stats.exponnorm.median(s), stats.binom.entropy(7, s / 2)),
+        lambda x, a, s: (stats.gamma.nnlf((a, 0, s), x), stats.beta.moment(5, a, s, x), stats.chi.std(a)),
+        lambda x, a, s: stats.truncnorm.logpdf(x, -a / s, (np.inf - a) / s, a, s),
+    ],
+)
+def test_native_code_second_derivatives_and_batches(f):
+    check(f, X, 2.4, 1.3)
+
+
+@pytest.mark.parametrize("dist", [stats.genextreme, stats.genpareto])
+def test_the_slope_in_a_shape_of_zero(dist):
+    slopes_agree(lambda c: np.hstack([dist.logpdf(X, c[0]), dist.sf(X, c[0]), dist.ppf(Q, c[0])]), np.zeros(1))
+
+
+def test_the_centre_is_smooth():
+    assert gf.Hessian(stats.logistic.logpdf)(0.0) == pytest.approx(-0.5)
+    assert gf.Grad(stats.gennorm.cdf)(0.0, 1.5).grads == pytest.approx(stats.gennorm.pdf(0, 1.5))
+    assert gf.Grad(stats.gennorm.ppf)(0.5, 1.5).grads == pytest.approx(1 / stats.gennorm.pdf(0, 1.5))
+
+
+def test_a_mass_of_zero_keeps_its_slope():
+    assert gf.Jacobian(lambda p: stats.binom.pmf(np.arange(3), 4, p))(0.0).tolist() == pytest.approx([-4, 4, 0])
+    assert gf.Jacobian(lambda mu: stats.poisson.pmf(np.arange(3), mu))(0.0).tolist() == [-1, 1, 0]
+
+
+@pytest.mark.parametrize("method", ["pdf", "logpdf", "cdf", "logsf", "ppf"])
+def test_discarded_entries_add_nothing(method):
+    x, shift = np.array([0.6, -1.0, 0.0, np.nan, np.inf, 0.6]), np.array([0, 0, 0, 0, 0, -9.0])
+
+    def loss(parameters, count):
+        values = getattr(stats.gamma, method)(x[:count], parameters[0] + shift[:count], scale=parameters[1])
+        return np.sum(np.where(np.isfinite(values) & (x[:count] < 1), values, 0))
+
+    gradient, at = gf.Jit(gf.Grad(loss)), np.array([2.5, 1.5])
+    assert_allclose(gradient(at, 6).grads, gf.Grad(loss)(at, 1).grads)
+
+
+def test_an_invalid_parameter_does_not_look_like_an_optimum():
+    assert np.isnan(gf.Grad(lambda s: stats.norm.logpdf(X, 0, s).sum())(-1.0)).all()
+
+
+def test_dtypes_and_spellings():
+    def f(x, p):
+        frozen = stats.binom(10, p, loc=1)
+        ends = *frozen.support(), *stats.poisson.support(p), *stats.uniform.support(p, 2)
+        moments = *stats.gamma.stats(p, 0, 2, "sk"), stats.expon.stats(scale=p, moments="v")
+        return stats.norm.pdf(x), stats.uniform.logpdf(x, 0, 2), frozen.median(), *ends, *moments
+
+    check_values(f, X.astype(np.float32), 0.25)
+    check_values(lambda x, s: (stats.expon.nnlf((1.0, s), x), stats.norm.nnlf((0, -s), x)), X, 1.5)
+    assert gf.Jit(lambda m: isinstance(stats.norm(m), type(PRIORS[0])))(0.0)
+    for mistake in (lambda x: stats.gamma.pdf(x), lambda x: stats.poisson(x, scale=2), lambda x: stats.t(x, df=1)):
+        with pytest.raises(TypeError, match="takes the parameters"):
+            gf.Jit(mistake)(1.0)
+
+
+def test_a_scalar_shape_is_not_broadcast():
+    text = gf.Grad(lambda a, x: stats.gamma.logpdf(x, a, scale=x).sum()).ir(2.0, X)
+    costly = [line for line in text.splitlines() if "gamma" in line]
+    assert costly and not any("[3]" in line for line in costly)
+
+
+def test_other_distributions_are_scipys_at_run_time():
+    def f(scale, c):
+        return stats.bradford.logpdf(X / 3, c).sum() + stats.bradford(c, scale=scale).ppf(0.3) + stats.bradford.var(c)
+
+    check_values(f, 2.0, 1.5)
+    assert gf.Grad(f)(2.0, 1.5).grads == pytest.approx(stats.bradford.ppf(0.3, 1.5))
+    assert "scipy.stats.bradford.ppf" in gf.Jit(f).explain(2.0, 1.5)
+    with pytest.raises(gf.TransformError, match=r"NOT_DIFFERENTIABLE: scipy.stats.bradford.\w+ .* in `c`"):
+        gf.Grad[1](f)(2.0, 1.5)
+
+
+class Own(stats.rv_continuous):
+    def _pdf(self, x):
+        return 2 * x
+
+
+OWN, CUT = Own(a=0, b=1, name="norm"), type(stats.norm)(a=0, name="norm")
+
+
+@pytest.mark.parametrize(
+    ("f", "word"),
+    [
+        (lambda x: stats.norm(x).rvs(), "rvs"),
+        (lambda x: stats.norm.rvs(x), "random"),
+        (lambda x: stats.gamma.fit(X * x), "fit"),
+        (lambda x: OWN.pdf(x), "Own"),
+        (lambda x: CUT.pdf(x), "norm_gen"),
+    ],
+)
+def test_refusals(f, word):
+    with pytest.raises(gf.TransformError, match=word):
+        gf.Jit(f)(0.5)

@@ -98,7 +98,7 @@ ROWS = {
 
 @pytest.mark.parametrize("name", ROWS)
 def test_values_and_derivatives(name):
-    check(*ROWS[name])
+    check(*ROWS[name], order=2 if name in ("normal", "singular", "wishart", "kde") else 1)
 
 
 def test_points_off_the_support():
