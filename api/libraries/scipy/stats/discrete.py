@@ -75,7 +75,12 @@ def _is_probability(p: Any) -> Any:
 
 def _binom_stats(n: Any, p: Any) -> Any:
     variance = n * p * (1 - p)
-    return n * p, variance, (1 - 2 * p) / np.sqrt(variance), 1 / variance - 6 / n
+    return (
+        n * p,
+        variance,
+        np.where(variance > 0, (1 - 2 * p) / np.sqrt(variance), np.nan),
+        1 / variance - 6 / n,
+    )
 
 
 def _log_waits(k: Any, n: Any) -> Any:

@@ -114,7 +114,7 @@ def from_moments(m1: Any, m2: Any, m3: Any, m4: Any) -> tuple[Any, ...]:
     variance = np.where(np.isinf(m1), np.inf, m2 - m1 * m1)
     third = m3 - m1 * (3 * variance + m1 * m1)
     fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1 * m1))
-    return m1, variance, third / variance**1.5, fourth / variance**2 - 3
+    return m1, variance, third / variance**1.5, np.where(variance > 0, fourth / variance**2 - 3, np.nan)
 
 
 def from_cumulants(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
@@ -123,6 +123,7 @@ def from_cumulants(k1: Any, k2: Any, k3: Any, k4: Any) -> Any:
 
 def to_moments(mean: Any, variance: Any, skewness: Any, kurtosis: Any) -> tuple[Any, ...]:
     third, fourth, square = skewness * variance**1.5, (kurtosis + 3) * variance**2, mean * mean
+    third, fourth = np.where(variance == 0, 0, third), np.where(variance == 0, 0, fourth)
     m4 = fourth + 4 * mean * third + square * (6 * variance + square)
     return mean, variance + square, third + mean * (3 * variance + square), m4
 

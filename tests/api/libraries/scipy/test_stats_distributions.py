@@ -1,22 +1,26 @@
 """The distributions of one variable, against SciPy's values and differences of them."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import gradfuse as gf
 from gradfuse.libraries.scipy.stats.families import FAMILIES
 from gradfuse.libraries.scipy.stats.univariate import Frozen  # noqa: F401 (it has the families stated)
-from tests.helpers.calculus import assert_same, check, check_values
+from tests.helpers.calculus import check, check_values
 
 # The first shapes have four moments. The others have heavy tails, a pole, or a limit at which formulas change.
 SHAPES = {
-    **dict.fromkeys("norm logistic cauchy hypsecant laplace gumbel_r gumbel_l moyal expon".split(), ((),)),
-    **dict.fromkeys("maxwell rayleigh halfnorm halfcauchy halflogistic levy wald uniform".split(), ((),)),
+    **dict.fromkeys(
+        ["norm", "logistic", "cauchy", "hypsecant", "laplace", "gumbel_r", "gumbel_l", "moyal", "expon"],
+        ((),),
+    ),
+    **dict.fromkeys(
+        ["maxwell", "rayleigh", "halfnorm", "halfcauchy", "halflogistic", "levy", "wald", "uniform"], ((),)
+    ),
     "arcsine": [()],
     "t": [(6.5,), (0.7,), (1.5,), (3.5,), (1e7,), (np.inf,)],
     "johnsonsu": [(0.6, 2.2), (-1.0, 0.9)],
@@ -132,7 +136,10 @@ def test_moments_and_entropy(name):
     traced = gf.NoGrad(summary)
     for shapes in SHAPES[name]:
         args = [np.array(x, float) for x in shapes], 3.0
-        assert_allclose(traced(*args), summary(*args), 2e-6, 1e-7, err_msg=str(shapes))
+        actual, expected = np.array(traced(*args)), np.array(summary(*args))
+        # SciPy integrates a moment that diverges, and has no entropy for a normal cut at infinity.
+        counts = [True] * 3 + [expected[1] != 0, np.isfinite(expected[2]), not np.isnan(expected[5])]
+        assert_allclose(actual[counts], expected[counts], 2e-6, 1e-7, err_msg=str(shapes))
 
 
 def slopes_agree(f, args, tolerance=1e-6):
@@ -140,7 +147,9 @@ def slopes_agree(f, args, tolerance=1e-6):
     jacobian = gf.Jacobian(f)(args)
     for k, step in enumerate(1e-4 * np.eye(len(args))):
         near, far = f(args + step) - f(args - step), f(args + 2 * step) - f(args - 2 * step)
-        assert_allclose(jacobian[:, k], (8 * near - far) / 12e-4, tolerance, tolerance, err_msg=f"argument {k}")
+        assert_allclose(
+            jacobian[:, k], (8 * near - far) / 12e-4, tolerance, tolerance, err_msg=f"argument {k}"
+        )
 
 
 # The methods that have no derivative in the shapes, as SciPy computes them.
@@ -181,11 +190,19 @@ PRIORS = stats.norm(0, 2.5), stats.gamma(2, scale=10), stats.halfcauchy(scale=2.
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x, a, s: (stats.t.logpdf(x, a, 0.3, s), stats.gamma(a=a, scale=s).pdf(x=x), stats.norm.cdf(x, a)),
+        lambda x, a, s: (
+            stats.t.logpdf(x, a, 0.3, s),
+            stats.gamma(a=a, scale=s).pdf(x=x),
+            stats.norm.cdf(x, a),
+        ),
         lambda x, a, s: (*[prior.logpdf(x) for prior in PRIORS], stats.weibull_min.logsf(x, a, scale=s)),
         lambda x, a, s: (stats.nbinom.logpmf(COUNTS, a, x / 4), stats.poisson(s * x).pmf(COUNTS)),
         lambda x, a, s: (stats.gamma.cdf(x, a), *stats.lognorm(s, scale=a).interval(x / 3)),
-        lambda x, a, s: (stats.skewnorm.ppf(x / 3, a), stats.exponnorm.median(s), stats.binom.entropy(7, s / 2)),
+        lambda x, a, s: (
+            stats.skewnorm.ppf(x / 3, a),
+            stats.exponnorm.median(s),
+            stats.binom.entropy(7, s / 2),
+        ),
         lambda x, a, s: (stats.gamma.nnlf((a, 0, s), x), stats.beta.moment(5, a, s, x), stats.chi.std(a)),
         lambda x, a, s: stats.truncnorm.logpdf(x, -a / s, (np.inf - a) / s, a, s),
     ],
@@ -196,7 +213,9 @@ def test_native_code_second_derivatives_and_batches(f):
 
 @pytest.mark.parametrize("dist", [stats.genextreme, stats.genpareto])
 def test_the_slope_in_a_shape_of_zero(dist):
-    slopes_agree(lambda c: np.hstack([dist.logpdf(X, c[0]), dist.sf(X, c[0]), dist.ppf(Q, c[0])]), np.zeros(1))
+    slopes_agree(
+        lambda c: np.hstack([dist.logpdf(X, c[0]), dist.sf(X, c[0]), dist.ppf(Q, c[0])]), np.zeros(1)
+    )
 
 
 def test_the_centre_is_smooth():
@@ -206,7 +225,9 @@ def test_the_centre_is_smooth():
 
 
 def test_a_mass_of_zero_keeps_its_slope():
-    assert gf.Jacobian(lambda p: stats.binom.pmf(np.arange(3), 4, p))(0.0).tolist() == pytest.approx([-4, 4, 0])
+    assert gf.Jacobian(lambda p: stats.binom.pmf(np.arange(3), 4, p))(0.0).tolist() == pytest.approx(
+        [-4, 4, 0]
+    )
     assert gf.Jacobian(lambda mu: stats.poisson.pmf(np.arange(3), mu))(0.0).tolist() == [-1, 1, 0]
 
 
@@ -236,7 +257,11 @@ def test_dtypes_and_spellings():
     check_values(f, X.astype(np.float32), 0.25)
     check_values(lambda x, s: (stats.expon.nnlf((1.0, s), x), stats.norm.nnlf((0, -s), x)), X, 1.5)
     assert gf.Jit(lambda m: isinstance(stats.norm(m), type(PRIORS[0])))(0.0)
-    for mistake in (lambda x: stats.gamma.pdf(x), lambda x: stats.poisson(x, scale=2), lambda x: stats.t(x, df=1)):
+    for mistake in (
+        lambda x: stats.gamma.pdf(x),
+        lambda x: stats.poisson(x, scale=2),
+        lambda x: stats.t(x, df=1),
+    ):
         with pytest.raises(TypeError, match="takes the parameters"):
             gf.Jit(mistake)(1.0)
 
@@ -249,7 +274,11 @@ def test_a_scalar_shape_is_not_broadcast():
 
 def test_other_distributions_are_scipys_at_run_time():
     def f(scale, c):
-        return stats.bradford.logpdf(X / 3, c).sum() + stats.bradford(c, scale=scale).ppf(0.3) + stats.bradford.var(c)
+        return (
+            stats.bradford.logpdf(X / 3, c).sum()
+            + stats.bradford(c, scale=scale).ppf(0.3)
+            + stats.bradford.var(c)
+        )
 
     check_values(f, 2.0, 1.5)
     assert gf.Grad(f)(2.0, 1.5).grads == pytest.approx(stats.bradford.ppf(0.3, 1.5))

@@ -25,7 +25,9 @@ def asked(frozen, methods):
 
 
 def on_a_plane(u, mean, factor):
-    return mvn.logpdf(mean + u @ factor.T, mean, factor @ factor.T, True), mvn.entropy(mean, factor @ factor.T)
+    return mvn.logpdf(mean + u @ factor.T, mean, factor @ factor.T, True), mvn.entropy(
+        mean, factor @ factor.T
+    )
 
 
 def estimated(data, w, h, x):
@@ -104,7 +106,9 @@ def test_values_and_derivatives(name):
 def test_points_off_the_support():
     flat = np.array([[1.0, 1.0], [1.0, 1.0]])
     check_values(lambda x, s: mvn.logpdf(x, None, s, True), np.array([[1.0, 1.0], [1.0, 2.0]]), flat)
-    check_values(lambda x, d: mvn([0, 0], d, True).pdf(x), np.array([[1.0, 0.0], [1.0, 2.0]]), np.array([2.0, 0]))
+    check_values(
+        lambda x, d: mvn([0, 0], d, True).pdf(x), np.array([[1.0, 0.0], [1.0, 2.0]]), np.array([2.0, 0])
+    )
     check_values(lambda df: mvt.logpdf(X, V, S, df), np.inf)
     counts = np.array([[2, 0, 4], [1, 1, 1], [-1, 3, 4], [0.5, 1.5, 4]])
     for p in ([0.2, 0.0, 0.8], [0.2, 0.1, 0.1], [-0.2, 0.4, 0.8]):

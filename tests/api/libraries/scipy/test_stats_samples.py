@@ -50,7 +50,12 @@ def t_tests(x, y):
 
 
 def power_transforms(x, p):
-    return stats.boxcox(x, p), stats.yeojohnson(x - 1.5, p), stats.boxcox_llf(p, x), stats.yeojohnson_llf(p, x - 1)
+    return (
+        stats.boxcox(x, p),
+        stats.yeojohnson(x - 1.5, p),
+        stats.boxcox_llf(p, x),
+        stats.yeojohnson_llf(p, x - 1),
+    )
 
 
 ROWS = {
@@ -147,7 +152,12 @@ def test_constant_samples():
 def test_ranks():
     def ranks(x, y):
         methods = [stats.rankdata(x, method, axis=0) for method in ("min", "max", "dense", "ordinal")]
-        return stats.rankdata(x), *methods, *stats.spearmanr(x[:, 0], y[:, 0]), stats.spearmanr(x, y).statistic
+        return (
+            stats.rankdata(x),
+            *methods,
+            *stats.spearmanr(x[:, 0], y[:, 0]),
+            stats.spearmanr(x, y).statistic,
+        )
 
     check_values(ranks, np.round(X), Y)
     check_values(lambda x: [stats.rankdata(x, axis=0, nan_policy=p) for p in ("omit", "propagate")], GAPS)
@@ -160,7 +170,9 @@ def test_a_sample_whose_length_is_known_at_run_time():
 
 def test_a_result_can_be_returned():
     assert_same(gf.Jit(stats.pearsonr)(X, Y).statistic, stats.pearsonr(X, Y).statistic)
-    assert_same(gf.Jit(stats.linregress)(X[0], Y[0]).intercept_stderr, stats.linregress(X[0], Y[0]).intercept_stderr)
+    assert_same(
+        gf.Jit(stats.linregress)(X[0], Y[0]).intercept_stderr, stats.linregress(X[0], Y[0]).intercept_stderr
+    )
 
 
 @pytest.mark.parametrize(
