@@ -85,11 +85,15 @@ class Elementwise(Op):
     name: str
 
     @property
+    def primitive(self) -> Primitive:
+        return PRIMITIVES[self.name]
+
+    @property
     def folds(self) -> bool:
         return self.name != "hedge"
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
-        primitive, first = PRIMITIVES[self.name], operands[0]
+        primitive, first = self.primitive, operands[0]
         fits = len(operands) == primitive.arity == operands.count(first) and not first.is_growing
         require(fits and first.dtype.kind in primitive.kinds, self, *operands)
         if self.name == "absolute":
@@ -97,7 +101,7 @@ class Elementwise(Op):
         return (first if primitive.result is None else Type(primitive.result, first.shape),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
-        return (PRIMITIVES[self.name].evaluate(*operands),)
+        return (self.primitive.evaluate(*operands),)
 
     def __str__(self) -> str:
         return self.name

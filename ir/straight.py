@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .elementwise import PRIMITIVES, Elementwise, Select
+from .elementwise import Elementwise, Select
 from .interpreter import interpret
 from .ops import Contract, Read, Reduce
 from .program import Block, Const, Stmt, Value, lengths_of
@@ -70,7 +70,7 @@ def _step(stmt: Stmt) -> Callable[..., Any]:
     op, dtype = stmt.op, stmt.results[0].type.dtype
     match op:
         case Elementwise(name):
-            return _OPERATORS.get(name, PRIMITIVES[name].evaluate)
+            return _OPERATORS.get(name, op.primitive.evaluate)
         case Select():
             return np.where
         case Reduce("add", axes):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from ..base.errors import NOWHERE
 from ..ir.ops import Callback
 from ..ir.program import Stmt
-from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, points, walk
+from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, foreign_names, points, walk
 from .schedule.cost import Costs
 from .schedule.memory import Memory, plan_memory
 
@@ -19,6 +19,8 @@ _NEGLIGIBLE = 0.005  # of the estimated time of a loop's neighbours together
 def explain_loops(body: Body, costs: Costs, threads: int) -> str:
     memory = plan_memory(body)
     kernels = list(_describe(body, memory, costs, threads, "")) or ["no loops: scalar code only"]
+    if names := foreign_names(body):
+        kernels.append(f"library routines, called without Python: {', '.join(names)}")
     total = f"temporaries: {memory.shared_bytes:,} bytes, and {memory.worker_bytes:,} for each thread"
     growing = f", and {memory.slots} whose size is found at run time" if memory.slots else ""
     return "\n".join([*kernels, total + growing])

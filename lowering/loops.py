@@ -17,6 +17,7 @@ from ..base.errors import NOWHERE, Location
 from ..base.once import cached_property
 from ..base.types import BOOL, GROWING, INT64, DType, Extent, Length, Shape, most
 from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.foreign import Foreign
 from ..ir.ops import ENDLESS
 from ..ir.program import Stmt
 from .routine import Routine
@@ -471,3 +472,9 @@ class Rewrite:
 
     def body(self, body: Iterable[Step]) -> Body:
         return tuple(map(self.step, body))
+
+
+def foreign_names(body: Body) -> list[str]:
+    """The libraries' ufuncs whose loops are called."""
+    parts = (part for step, _ in walk(body) for part in parts_of(step.inputs + step.outputs))
+    return sorted({x.op.name for x in parts if isinstance(x, Apply) and isinstance(x.op, Foreign)})

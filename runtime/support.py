@@ -132,7 +132,7 @@ def _run(c: Writer, job: Val, buffers: Val) -> Val:
     context = c.local(abi.aligned(_CONTEXT_END) // WORD, abi.ALIGNMENT)  # workers read its cache lines
     inherited = c.call("attempt", job, context, buffers)
     status = c.get(context, abi.STATUS)
-    c.leave_if(c.equal(status, 0))
+    c.leave_if(c.equal(status, 0), c.call("PyErr_Occurred"))  # see Note [Foreign loops]
     with c.when(c.equal(status, abi.OUT_OF_MEMORY)):
         c.call("gf_free_idle")
         # What earlier calls left may have been in the way. A kernel that ran no Python can start again.
@@ -182,7 +182,9 @@ def _callback(c: Writer, context: Val, number: Val, buffers: Val) -> Val:
     c.leave_if(c.differ(status, 0), status)
     c.put(context, _RAN_PYTHON, 1)
     state = c.call("PyGILState_Ensure", returns="i32")
-    with c.when(c.equal(c.call("gf_ask", c.get(context, JOB), number, buffers), 0)):
+    with c.when(c.equal(c.call("PyErr_Occurred"), 0)):  # see Note [Foreign loops]
+        c.call("gf_ask", c.get(context, JOB), number, buffers)
+    with c.when(c.differ(c.call("PyErr_Occurred"), 0)):
         c.put(context, abi.STATUS, abi.RAISED)
     c.call("PyGILState_Release", state)
     return c.get(context, abi.STATUS)

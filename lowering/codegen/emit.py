@@ -37,6 +37,7 @@ from ..loops import (
     Step,
     Store,
     count_of,
+    foreign_names,
     loads_in,
     walk,
 )
@@ -70,6 +71,8 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
 
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
     params, results = abi.buffer_types(function)
+    parallel = any(isinstance(step, Parallel) for step in steps)
+    lends_gil = parallel and bool(foreign_names(body))  # see Note [Foreign loops]
     return abi.Kernel(
         llvm=str(module),
         target=costs.target,
@@ -84,8 +87,8 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
         growing=memory.slots,
         checks=checks,
         callbacks=callbacks,
-        parallel=any(isinstance(step, Parallel) for step in steps),
-        long=_has_open_loop(body) or sum(map(costs.duration, body)) > _LONG,
+        parallel=parallel,
+        long=lends_gil or _has_open_loop(body) or sum(map(costs.duration, body)) > _LONG,
     )
 
 

@@ -9,7 +9,8 @@ from typing import TypeAlias
 
 from ...base.errors import InvalidIR
 from ...base.types import FLOAT32, FLOAT64, INT64, Array, Length, Type
-from ...ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
+from ...ir.elementwise import Cast, Elementwise, Select
+from ...ir.foreign import Foreign
 from ...ir.ops import (
     Callback,
     Check,
@@ -27,7 +28,7 @@ from ...ir.ops import (
     identity,
 )
 from ...ir.packing import Pack
-from ...ir.program import Block, Stmt, Value, Var, lengths_of, number_in
+from ...ir.program import Block, Op, Stmt, Value, Var, lengths_of, number_in
 from ...ir.window import Window
 from ..abi import with_lengths
 from ..loops import (
@@ -139,6 +140,8 @@ class _BlockLowerer:
     def statement(self, stmt: Stmt, leaving: list[Var]) -> Sequence[Lazy]:
         op, operands = stmt.op if stmt.is_static else stmt.op.resized(self.storage.shape), stmt.operands
         match op:
+            case Foreign() if not op.addresses():
+                return self.called_back(stmt, op)
             case Elementwise() | Select() | Cast():
                 return [_elementwise(op, stmt, [self.storage[x] for x in operands])]
             case Iota():
@@ -263,8 +266,7 @@ class _BlockLowerer:
         storage = self.storage
         stack, cores = op.split([storage.type(x) for x in stmt.operands])
         if not (routine := self.routine_for(op, cores)):
-            types = tuple(y.type for y in stmt.results)
-            return self.callback(replace(stmt, op=Callback(op.evaluate, types, str(op))))
+            return self.called_back(stmt, op)
         operands, axes = [storage.stored(operand) for operand in stmt.operands], axes_for(stack)
         results = [Buffer(*storage.type(result)) for result in stmt.results]
         rooms = [Buffer(INT64, stack + routine.room)] if routine.room else []
@@ -292,6 +294,11 @@ class _BlockLowerer:
         self.storage.add((), call)
         return [Lazy.of(result)]
 
+    def called_back(self, stmt: Stmt, op: Op) -> list[Lazy]:
+        """An op that has no native code here is evaluated by Python."""
+        types = tuple(y.type for y in stmt.results)
+        return self.callback(replace(stmt, op=Callback(op.evaluate, types, str(op))))
+
     def callback(self, stmt: Stmt) -> list[Lazy]:
         storage = self.storage
         results = [Buffer(*storage.type(result)) for result in stmt.results]
@@ -308,7 +315,7 @@ def _elementwise(op: Elementwise | Select | Cast, stmt: Stmt, operands: Sequence
     if name == "stop_gradient":
         return operands[0]
     reads = frozenset[Buffer]().union(*(x.reads for x in operands))
-    cost = (PRIMITIVES[name].cost if name else 1) + sum(x.cost for x in operands)
+    cost = (op.primitive.cost if isinstance(op, Elementwise) else 1) + sum(x.cost for x in operands)
     depth = 1 + max(x.depth for x in operands)
     if type.dtype == INT64 and cost == 1 and (weights := _linear(name, stmt.operands)):
         # Arithmetic on loop positions stays an index, so that the dependence tests can see through it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 
-from ...ir.elementwise import PRIMITIVES, Elementwise
+from ...ir.elementwise import Elementwise
 from ...ir.program import Stmt
 from ..loops import (
     Apply,
@@ -56,7 +56,7 @@ class Costs:
         if isinstance(step, ExternalCall):
             return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
         applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]
-        return sum(PRIMITIVES[op.name].cost if isinstance(op, Elementwise) else 1 for op in applied)
+        return sum(op.primitive.cost if isinstance(op, Elementwise) else 1 for op in applied)
 
     def _lanes(self, step: Step) -> int:
         """How many of a step's narrowest floats, or else of its widest integers, fill a vector register."""

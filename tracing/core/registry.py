@@ -62,7 +62,8 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
 def load_for(callee: Any) -> None:
     """Have the part of a library registered that a function or a class is from."""
     if type(callee) is np.ufunc:  # SciPy's do not know their module
-        is_special = any(callee is x for x in vars(sys.modules.get("scipy.special", sys)).values())
+        homes = (vars(sys.modules.get(name, sys)) for name in ("scipy.special", "scipy.special._ufuncs"))
+        is_special = any(callee is x for home in homes for x in home.values())
         module = "scipy.special" if is_special else None
     else:
         module = None if is_users_class(type(callee)) else getattr(callee, "__module__", None)

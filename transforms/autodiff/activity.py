@@ -9,7 +9,7 @@ from ...ir.dataflow import Graph, Node, dependencies, downstream, graph_of, upst
 from ...ir.elementwise import Cast, Elementwise
 from ...ir.ops import Check
 from ...ir.program import Block, Stmt, Var
-from .rules.partials import PARTIALS
+from .rules.partials import partials_of
 
 
 def active_values(function: Block, wrt: Sequence[int], outputs: Sequence[int]) -> set[Node]:
@@ -32,8 +32,8 @@ def _can_vary(node: Node) -> bool:
 def _influences(stmt: Stmt) -> Graph:
     graph: Graph
     match stmt.op:
-        case Elementwise(name) if name in PARTIALS:
-            graph = {stmt.results[0]: list(compress(stmt.operands, PARTIALS[name]))}
+        case Elementwise() if stmt.results[0].type.is_float:
+            graph = {stmt.results[0]: list(compress(stmt.operands, partials_of(stmt.op)))}
         case Cast(bitwise=True):
             graph = {}
         case Check():

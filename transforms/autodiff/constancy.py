@@ -33,7 +33,7 @@ from ..contractions import Labelled, collapsed, is_finite, spread
 from ..inlining import replaced
 from ..simplify import simplify
 from .activity import varied_values
-from .rules.partials import PARTIALS, Piecewise
+from .rules.partials import Piecewise, partials_of
 
 Guards: TypeAlias = dict[Value, Value]  # from a mask to the value that it guards, which is made before it
 _Mask: TypeAlias = Value | None  # None is false everywhere
@@ -138,8 +138,8 @@ class _Guarder(Builder):
     def mask_for(self, stmt: Stmt) -> _Mask:
         op, operands, x = self.names.op(stmt), stmt.operands, stmt.operands[0]
         match op:
-            case Elementwise(name):
-                return self.entrywise_mask(stmt, name)
+            case Elementwise():
+                return self.entrywise_mask(stmt, op)
             case Select() if any(map(self.may_be_fixed, operands[1:])):
                 return self.select(self.new(x), *map(self.fixed, operands[1:]))
             case Write(window, combine) if any(map(self.may_be_fixed, operands[:2])):
@@ -155,13 +155,13 @@ class _Guarder(Builder):
                 return self.masks.get(x)
         return None
 
-    def entrywise_mask(self, stmt: Stmt, name: str) -> _Mask:
-        operands, y = stmt.operands, self.new(stmt.results[0])
-        partials, still, absorbed = PARTIALS[name], None, None
+    def entrywise_mask(self, stmt: Stmt, op: Elementwise) -> _Mask:
+        name, operands, y = op.name, stmt.operands, self.new(stmt.results[0])
+        partials, still, absorbed = partials_of(op), None, None
         if any(isinstance(partial, Piecewise) for partial in partials) or all(
             map(self.may_be_fixed, operands)
         ):
-            still = self.all_fixed(stmt, name)
+            still = self.all_fixed(stmt, op)
         sizes = (0, np.inf) if _is_product(stmt) else (np.inf,) * (name in ("add", "subtract"))
         if not stmt.derived:
             facing = [x for x, other in zip(operands, operands[::-1]) if other in self.active]
@@ -174,16 +174,16 @@ class _Guarder(Builder):
             self.guard(y, absorbed)
         return self.either([still, absorbed])
 
-    def all_fixed(self, stmt: Stmt, name: str) -> _Mask:
+    def all_fixed(self, stmt: Stmt, op: Elementwise) -> _Mask:
         """Where each operand is fixed or discarded."""
-        if name != "relu" and not any(map(self.may_be_fixed, stmt.operands)):
+        if op.name != "relu" and not any(map(self.may_be_fixed, stmt.operands)):
             return None
         primals = [Term(self, self.new(x)) for x in (*stmt.results, *stmt.operands)]
         masks = [
             Term(self, self.fixed(x)) | ~partial.kept(*primals)
             if isinstance(partial, Piecewise)
             else Term(self, self.fixed(x))
-            for x, partial in zip(stmt.operands, PARTIALS[name])
+            for x, partial in zip(stmt.operands, partials_of(op))
         ]
         return reduce(Term.__and__, masks).value
 

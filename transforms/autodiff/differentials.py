@@ -26,7 +26,7 @@ from ...ir.terms import Term, where
 from ...ir.window import Window, along
 from ..contractions import Labelled, collapsed, product, sides, spread
 from ..views import other_axes
-from .rules.partials import PARTIALS, Piecewise, Refusal
+from .rules.partials import Piecewise, Refusal, partials_of
 
 
 class Flow(NamedTuple):
@@ -54,7 +54,7 @@ def mask_of(flow: Flow | None, shape: Shape) -> Value:
 
 
 def has_slope(op: Elementwise, k: int) -> bool:
-    return PARTIALS[op.name][k] is not None
+    return partials_of(op)[k] is not None
 
 
 class FlowBuilder(Builder):
@@ -106,7 +106,7 @@ class FlowBuilder(Builder):
 
     def through(self, op: Elementwise, k: int, flow: Flow, result: Value, operands: Sequence[Value]) -> Flow:
         """The flow times the partial derivative for operand k."""
-        partial = PARTIALS[op.name][k]
+        partial = partials_of(op)[k]
         assert partial is not None
         if isinstance(partial, Refusal):
             raise TransformError(ErrorCode.NOT_DIFFERENTIABLE, partial.reason, self.at, partial.hint)

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 
 from ...base.types import GROWING, INDEX, LONGEST, Length, Type
 from ...ir.builder import Builder
-from ...ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
+from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import If, Iota, Loop, Read, Reshape
 from ...ir.packing import empty_store, packed, unpacked
 from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
@@ -291,5 +291,5 @@ def _is_cheap(stmt: Stmt) -> bool:
     """
     if isinstance(stmt.op, Elementwise) and not is_hedge(stmt):
         may_differ = stmt.derived and stmt.results[0].type.is_float
-        return PRIMITIVES[stmt.op.name].cost <= 2 and not may_differ
+        return stmt.op.primitive.cost <= 2 and not may_differ
     return isinstance(stmt.op, Read | Reshape | Iota | Select | Cast)

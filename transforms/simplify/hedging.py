@@ -27,6 +27,7 @@ from ...ir.builder import Builder
 from ...ir.calls import Call
 from ...ir.dataflow import Graph, Node, dependencies, downstream, graph_of
 from ...ir.elementwise import Elementwise, Select
+from ...ir.foreign import Foreign
 from ...ir.interpreter import interpret
 from ...ir.linalg import Solve, TriangularSolve
 from ...ir.ops import Callback, CoreOp, If, Read, Reduce, Rerun, Reshape, Scan, Write
@@ -229,7 +230,7 @@ def _needs_certainty(stmt: Stmt, doubtful: set[Node]) -> bool:
     match op:
         case Elementwise("equal" | "undifferentiated") if stmt.derived:  # the rules hand the NaN on as well
             return False
-        case Elementwise("step" | "copysign") | Write(_, "maximum" | "minimum"):
+        case Elementwise("step" | "copysign") | Foreign() | Write(_, "maximum" | "minimum"):
             return True
         case Solve() | TriangularSolve():
             return stmt.operands[0] in unsure

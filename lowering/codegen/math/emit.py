@@ -8,8 +8,10 @@ from functools import partial, wraps
 from ....base.types import DType
 from ....ir import special
 from ....ir.elementwise import Cast, Elementwise, Select
+from ....ir.foreign import Foreign
 from ...llvm import Function, Val, element_of
 from . import circular, division, exponential
+from .foreign import call_loop
 from .lanes import (
     Lanes,
     call,
@@ -58,6 +60,8 @@ def emit_elementwise(
         contract = relaxed and opcode in ("fadd", "fsub", "fmul")
         return fn.op(opcode + " contract" * contract, *operands)
     lanes = [Lanes(fn, operand) for operand in operands]
+    if isinstance(op, Foreign):
+        return call_loop(op, *lanes).val
     if isinstance(op, Cast):
         return _cast(lanes[0], dtype, op).val
     if dtype.kind == "f":

@@ -25,10 +25,7 @@ def fourier(op: Fourier, operand: Type) -> Routine | None:
     def emit(fn: Function, pointers: Sequence[Val], scratch: Val) -> Val | None:
         if not result.size:
             return None
-        fn.module.imports[name], data = loop[0], Val("ptr", f"@{name}_data" if loop[1] else "null")
-        if loop[1]:  # it holds the direction
-            fn.module.imports[f"{name}_data"] = loop[1]
-            fn.module.globals[f"{name}_data"] = f"{data.name} = external global i8"
+        data = lapack.imported(fn, name, loop)  # it holds the direction
         factor = fn.module.table([constant("double" if operand.dtype.itemsize == 8 else "float", 1.0)])
         extents, steps = (fn.module.table([*map(i64, numbers)]) for numbers in _layout(op, operand))
         is_marked = result.size * result.dtype.itemsize >= 8  # see Note [No workspace]

@@ -39,13 +39,29 @@ def is_marked(fn: Function, result: Val) -> Val:
 def call(fn: Function, name: str, pointers: Sequence[Val], types: Sequence[Type]) -> Val:
     """Apply a ufunc once to C-contiguous operands and then results. Gives whether it failed."""
     name, codes = _spelling(name, types[0].shape), "".join(x.dtype.char for x in types)
-    loop, flags = f"numpy_{name}_{types[0].dtype}", "numpy_take_float_flags"
-    fn.module.imports.update({loop: _checked_loop(name, codes), flags: _take_flags()})
+    loop = f"numpy_{name}_{types[0].dtype}"
+    fn.module.imports[loop] = _checked_loop(name, codes)
     arguments = fn.array("ptr", pointers)
     extents, steps = (fn.module.table([i64(x) for x in numbers]) for numbers in _layout(name, types))
-    fn.call("i32", flags)
+    take_flags(fn)
     fn.call("void", loop, arguments, extents, steps, Val("ptr", "null"))
-    return fn.op("icmp ne", fn.op("and", fn.call("i32", flags), _INVALID), 0)
+    return fn.op("icmp ne", fn.op("and", take_flags(fn), _INVALID), 0)
+
+
+def take_flags(fn: Function) -> Val:
+    """The floating-point flags, which are then cleared."""
+    fn.module.imports["numpy_take_float_flags"] = _take_flags()
+    return fn.call("i32", "numpy_take_float_flags")
+
+
+def imported(fn: Function, name: str, loop: tuple[int, int]) -> Val:
+    """Link a loop under this name. Gives its last argument."""
+    fn.module.imports[name] = loop[0]
+    if not loop[1]:
+        return Val("ptr", "null")
+    fn.module.imports[f"{name}_data"] = loop[1]
+    fn.module.globals[f"{name}_data"] = f"@{name}_data = external global i8"
+    return Val("ptr", f"@{name}_data")
 
 
 def _ufunc(name: str) -> Any:

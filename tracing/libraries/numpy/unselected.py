@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ....base.types import Length, Type
-from ....ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
+from ....ir.elementwise import Cast, Elementwise, Select
 from ....ir.ops import Read, identity
 from ....ir.program import Const, Stmt, Value
 from ....ir.window import Window, along
@@ -49,7 +49,7 @@ def unselected(x: Value, chosen: Selecting) -> Value | None:
         if not stmt or cost > _MOST_COST:
             return False
         if isinstance(op, Elementwise):  # a negative power of an integer raises
-            cost += PRIMITIVES[op.name].cost
+            cost += op.primitive.cost
             is_safe = (op.name != "power" or value.type.is_inexact) and all(map(visit, stmt.operands))
         else:
             is_safe = _whole(stmt, chosen) is not None or (

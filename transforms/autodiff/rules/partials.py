@@ -14,6 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ....ir.elementwise import Elementwise
+from ....ir.foreign import Foreign
 from ....ir.terms import Term, call, where
 from .special import digamma_rise, log_ndtr_gap, trigamma
 
@@ -178,3 +180,7 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
         ),
     ),
 }
+
+
+def partials_of(op: Elementwise) -> tuple[Partial, ...]:
+    return op.partials if isinstance(op, Foreign) else PARTIALS[op.name]

@@ -14,7 +14,7 @@ BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 
 STEPS = 10  # of a recurrence, after which an asymptotic series in these numbers has converged
 
 
-def _horner(x: Term, coefficients: Sequence[float]) -> Term:
+def horner(x: Term, coefficients: Sequence[float]) -> Term:
     total = x.full(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -25,7 +25,7 @@ def trigamma(x: Term) -> Term:
     left = x < 0
     y = where(left, 1 - x, x)
     u = 1 / (y + STEPS)
-    total = u + u * u * (0.5 + u * _horner(u * u, BERNOULLI))
+    total = u + u * u * (0.5 + u * horner(u * u, BERNOULLI))
     for k in reversed(range(STEPS)):
         u = 1 / (y + k)
         total = total + u * u

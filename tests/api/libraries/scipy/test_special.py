@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import gradfuse as gf
-from gradfuse.libraries.scipy.special import UFUNCS as SCIPY
+from gradfuse.libraries.scipy.special.formulas import FORMULAS as SCIPY
 from tests.helpers.agreement import tracing_engines
 
 
