@@ -57,10 +57,10 @@ def completed(dist: Any) -> Family:
             own[inverse] = called(inverse, "q", [partial(_in_probability, slopes[0], sign), *implicit])
     if dist.name not in FAMILIES:  # its own logarithms may reach further than its tails do
         own |= {name: called(name, "x") for name in ("logcdf", "logsf")}
-    parts = [called("stats", run=partial(dist.stats, moments=letter)) for letter in "mvsk"]
+    parts = tuple(called("stats", run=partial(dist.stats, moments=letter)) for letter in "mvsk")
     return row._replace(
         tails=Tails(**own),
-        stats=row.stats or (None if row.moment else lambda *shapes: [part(*shapes) for part in parts]),
+        separate_stats=() if row.stats or row.moment else parts,
         moment=row.moment or called("moment", "order"),
         entropy=row.entropy or called("entropy"),
     )

@@ -47,6 +47,7 @@ class Family(NamedTuple):
     density: Formula | None = None  # where the exponential of `log_density` would lose a slope
     whole: tuple[int, ...] = ()  # the positions of the shapes that must be integers
     cdf_slopes: tuple[Formula | None, ...] = ()  # in each shape, for a `cdf` that SciPy computes
+    separate_stats: tuple[Formula, ...] = ()  # SciPy's four, of which each may take it a slow integral
 
 
 FAMILIES: dict[str, Family] = {}

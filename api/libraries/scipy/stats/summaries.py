@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -15,7 +15,14 @@ from ....tracing.core.registry import unsupported
 from .formulas import expm1_over
 from .samples import Sample, floating
 
-_Description = type(stats.describe([0.0, 1.0]))
+
+class Description(NamedTuple):
+    nobs: Any
+    minmax: Any
+    mean: Any
+    variance: Any
+    skewness: Any
+    kurtosis: Any
 
 
 def _weighted_mean(
@@ -140,7 +147,7 @@ def _describe(a: Any, axis: Any = 0, ddof: Any = 1, bias: Any = True, nan_policy
     (x,), ends = sample.values, (np.min(a, axis), np.max(a, axis))
     mean, variance = sample.result(sample.mean(x)), sample.result(sample.var(x, ddof))
     shape = _skew(a, axis, bias), _kurtosis(a, axis, bias=bias)
-    return _Description(np.int64(sample.count), ends, mean, variance, *shape)
+    return Description(np.int64(sample.count), ends, mean, variance, *shape)
 
 
 @ports(stats.sem)

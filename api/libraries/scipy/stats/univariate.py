@@ -138,6 +138,9 @@ class _Member:
     def stats(self, letters: str) -> list[Any]:
         if self.family.stats:
             mean, variance, skewness, kurtosis = self.family.stats(*self.shapes)
+        elif parts := self.family.separate_stats:
+            asked = [part(*self.shapes) if letter in letters else 0.0 for letter, part in zip("mvsk", parts)]
+            mean, variance, skewness, kurtosis = asked
         else:
             mean, variance, skewness, kurtosis = from_moments(*self.moments(4)[1:])
         values = mean * self.scale + self.loc, variance * self.scale**2, skewness, kurtosis

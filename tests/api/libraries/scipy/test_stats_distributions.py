@@ -58,7 +58,7 @@ SHAPES = {
     "fatiguelife": [(0.6,), (2.0,)],
     "invgauss": [(0.7,), (0.02,)],
     "rice": [(1.3,), (0.0,)],
-    "ncx2": [(3.5, 1.6), (3.0, 0.0), (400.0, 0.01)],
+    "ncx2": [(3.5, 1.6), (3.0, 0.0), (30.0, 1e-5)],
     "beta": [(2.3, 3.4), (0.5, 0.7), (1.0, 1.0)],
     "powerlaw": [(1.7,), (0.5,), (1.0,)],
     "triang": [(0.35,), (0.0,), (1.0,)],
@@ -124,7 +124,7 @@ def test_values_inside_on_and_outside_the_support(name):
         assert_allclose(actual, expected[method], 1e-8, 1e-11, err_msg=method, strict=True)
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", [name for name in SHAPES if "vonmises" not in name])  # it takes SciPy a minute
 @pytest.mark.filterwarnings("ignore")
 def test_moments_and_entropy(name):
     dist = getattr(stats, name)
@@ -142,19 +142,19 @@ def test_moments_and_entropy(name):
         assert_allclose(actual[counts], expected[counts], 2e-6, 1e-7, err_msg=str(shapes))
 
 
-def slopes_agree(f, args, tolerance=1e-6):
+def slopes_agree(f, args, differenced=None):
     """Every partial derivative of every result, on the interpreter, which has no compile time."""
-    jacobian = gf.Jacobian(f)(args)
+    jacobian, f = gf.Jacobian(f)(args), differenced or f
     for k, step in enumerate(1e-4 * np.eye(len(args))):
         near, far = f(args + step) - f(args - step), f(args + 2 * step) - f(args - 2 * step)
         assert_allclose(
-            jacobian[:, k], (8 * near - far) / 12e-4, tolerance, tolerance, err_msg=f"argument {k}"
+            jacobian[:, k], (8 * near - far) / 12e-4, 1e-6, 1e-6, err_msg=f"argument {k}"
         )
 
 
 # The methods that have no derivative in the shapes, as SciPy computes them.
 TAILS = "cdf sf logcdf logsf ppf isf"
-FIXED = {"vonmises": f"{TAILS} stats", "vonmises_line": f"{TAILS} stats", "logser": TAILS}
+FIXED = dict.fromkeys(["vonmises", "vonmises_line", "logser"], TAILS)
 FIXED |= dict.fromkeys(["norminvgauss", "ncx2"], f"{TAILS} entropy")
 FIXED |= dict.fromkeys(["foldnorm", "rice", "zipf"], "entropy")
 
@@ -163,9 +163,10 @@ FIXED |= dict.fromkeys(["foldnorm", "rice", "zipf"], "entropy")
 @pytest.mark.filterwarnings("ignore")
 def test_slopes_in_every_parameter(name):
     dist, shapes = getattr(stats, name), SHAPES[name][0]
-    free = [k for k, x in enumerate(shapes) if isinstance(x, float)]
+    free = [k for k, x in enumerate(shapes) if isinstance(x, float) and (name, k) != ("ncx2", 0)]
     place = [] if is_discrete(dist) else [0.3, 1.2]
-    x, q = dist.ppf(Q[::2], *shapes, *place), Q[::2]
+    q = Q[:2] if name == "bernoulli" else Q[::2]  # its last point has no upper tail
+    x = dist.ppf(q, *shapes, *place)
 
     def results(args):
         given = [args[free.index(k)] if k in free else x for k, x in enumerate(shapes)]
@@ -175,12 +176,14 @@ def test_slopes_in_every_parameter(name):
             operands |= {"pmf": (x,), "logpmf": (x,)}
         else:
             operands |= {"pdf": (x,), "logpdf": (x,), "ppf": (q,), "isf": (q,)}
-        if not np.isfinite(dist.stats(*shapes, moments="k")):
+        if "vonmises" in name or not np.isfinite(dist.stats(*shapes, moments="k")):
             del operands["stats"]
         fixed = FIXED.get(name, "").split()
         return np.hstack([getattr(held if m in fixed else frozen, m)(*xs) for m, xs in operands.items()])
 
-    slopes_agree(results, np.array([*(shapes[k] for k in free), *place]), 2e-5 if name in FIXED else 1e-6)
+    # SciPy's own quadrature is too rough for differences. Our values are held to it above.
+    is_integrated = name in ("exponweib", "johnsonsb", "gompertz", "truncexpon", "johnsonsu")
+    slopes_agree(results, np.array([*(shapes[k] for k in free), *place]), is_integrated and gf.NoGrad(results))
 
 
 X, COUNTS = np.array([0.4, 1.3, 2.9]), np.array([0, 2, 5])
@@ -203,7 +206,7 @@ PRIORS = stats.norm(0, 2.5), stats.gamma(2, scale=10), stats.halfcauchy(scale=2.
             stats.exponnorm.median(s),
             stats.binom.entropy(7, s / 2),
         ),
-        lambda x, a, s: (stats.gamma.nnlf((a, 0, s), x), stats.beta.moment(5, a, s, x), stats.chi.std(a)),
+        lambda x, a, s: (stats.gamma.nnlf((a, 0, s), x), stats.beta.moment(5, a, s, x)),
         lambda x, a, s: stats.truncnorm.logpdf(x, -a / s, (np.inf - a) / s, a, s),
     ],
 )

@@ -107,7 +107,7 @@ ROWS = {
 
 @pytest.mark.parametrize("name", ROWS)
 def test_values_and_derivatives(name):
-    check(*ROWS[name])
+    check(*ROWS[name], order=2 if name in ("scores", "describe", "correlation") else 1)
 
 
 @pytest.mark.parametrize("power", [0.0, 2.0])
