@@ -915,7 +915,7 @@ OPAQUE = [  # each with what fills the blanks of its hint
         "c = np.cos(np.c_[:32] * np.pi / 16); return (c * np.exp(c * x)).mean(0) * dy,",
     ),
     (lambda x: PARABOLA(x), "x", "return None, 2 * x * dy"),
-    (lambda x: scipy.stats.norm.logpdf(x, loc=1.0), "x", "return None, (loc - x) * dy"),
+    (lambda x: scipy.stats.tmean(x, axis=None), "0.0", "return np.ones_like(a) * dy / a.size,"),
     (lambda x: SINE(x[0]), "0.0", "return np.cos(x0) * dy,"),
 ]
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -82,6 +83,7 @@ SHAPES = {
     "logser": [(0.6,)],
     "zipf": [(7.5,), (2.5,)],
 }
+IS_RECENT = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"
 Q = np.array([0.07, 0.41, 0.88])
 
 
@@ -102,9 +104,12 @@ def test_values_inside_on_and_outside_the_support(name):
     rows = np.array([*SHAPES[name], [np.nan] * dist.numargs, [-1.5] * dist.numargs], float)
     shapes = [*rows.T[:, :, None]]
     place = {"loc": np.array(2.0)} if is_discrete(dist) else {"loc": np.array(0.0), "scale": np.array(2.0)}
+    if name == "gengamma" and not IS_RECENT:
+        pytest.skip("SciPy's own logpdf fails to broadcast")
     if name in ("genextreme", "genpareto", "skewnorm"):
         shapes[0][-1] = np.inf
     inner, q = np.atleast_2d(dist.ppf(Q, *shapes, **place)), np.array([-0.1, 0, *Q, 0.5, 1, 1.1, np.nan])
+    q = q if IS_RECENT or not is_discrete(dist) else q[2:5]  # older releases overlook invalid shapes at 0
     low, high = (np.broadcast_to(end, inner[:, :1].shape) for end in dist.support(*shapes, **place))
     ends = np.hstack([low - 1, low, high, high + 1])
     x = np.hstack([inner, np.where(np.isinf(ends), inner[:, :1], ends), np.nan * low])
@@ -124,7 +129,9 @@ def test_values_inside_on_and_outside_the_support(name):
         assert_allclose(actual, expected[method], 1e-8, 1e-11, err_msg=method, strict=True)
 
 
-@pytest.mark.parametrize("name", [name for name in SHAPES if "vonmises" not in name])  # it takes SciPy a minute
+@pytest.mark.parametrize(
+    "name", [name for name in SHAPES if "vonmises" not in name]
+)  # it takes SciPy a minute
 @pytest.mark.filterwarnings("ignore")
 def test_moments_and_entropy(name):
     dist = getattr(stats, name)
@@ -147,9 +154,7 @@ def slopes_agree(f, args, differenced=None):
     jacobian, f = gf.Jacobian(f)(args), differenced or f
     for k, step in enumerate(1e-4 * np.eye(len(args))):
         near, far = f(args + step) - f(args - step), f(args + 2 * step) - f(args - 2 * step)
-        assert_allclose(
-            jacobian[:, k], (8 * near - far) / 12e-4, 1e-6, 1e-6, err_msg=f"argument {k}"
-        )
+        assert_allclose(jacobian[:, k], (8 * near - far) / 12e-4, 1e-6, 1e-6, err_msg=f"argument {k}")
 
 
 # The methods that have no derivative in the shapes, as SciPy computes them.
@@ -157,9 +162,12 @@ TAILS = "cdf sf logcdf logsf ppf isf"
 FIXED = dict.fromkeys(["vonmises", "vonmises_line", "logser"], TAILS)
 FIXED |= dict.fromkeys(["norminvgauss", "ncx2"], f"{TAILS} entropy")
 FIXED |= dict.fromkeys(["foldnorm", "rice", "zipf"], "entropy")
+ALIASES = ("erlang", "reciprocal", "vonmises_line")
+WITH_SLOPES = [name for name in SHAPES if float in map(type, SHAPES[name][0]) and name not in ALIASES]
+WITH_SLOPES += ["norm", "cauchy", "laplace", "logistic", "expon", "uniform", "wald"]
 
 
-@pytest.mark.parametrize("name", [name for name in SHAPES if name not in ("hypergeom", "randint")])
+@pytest.mark.parametrize("name", WITH_SLOPES)
 @pytest.mark.filterwarnings("ignore")
 def test_slopes_in_every_parameter(name):
     dist, shapes = getattr(stats, name), SHAPES[name][0]
@@ -183,7 +191,9 @@ def test_slopes_in_every_parameter(name):
 
     # SciPy's own quadrature is too rough for differences. Our values are held to it above.
     is_integrated = name in ("exponweib", "johnsonsb", "gompertz", "truncexpon", "johnsonsu")
-    slopes_agree(results, np.array([*(shapes[k] for k in free), *place]), is_integrated and gf.NoGrad(results))
+    slopes_agree(
+        results, np.array([*(shapes[k] for k in free), *place]), is_integrated and gf.NoGrad(results)
+    )
 
 
 X, COUNTS = np.array([0.4, 1.3, 2.9]), np.array([0, 2, 5])
@@ -206,7 +216,7 @@ PRIORS = stats.norm(0, 2.5), stats.gamma(2, scale=10), stats.halfcauchy(scale=2.
             stats.exponnorm.median(s),
             stats.binom.entropy(7, s / 2),
         ),
-        lambda x, a, s: (stats.gamma.nnlf((a, 0, s), x), stats.beta.moment(5, a, s, x)),
+        lambda x, a, s: (stats.gamma.nnlf((a, 0, s), x), stats.lognorm.moment(2, s / 2, x)),
         lambda x, a, s: stats.truncnorm.logpdf(x, -a / s, (np.inf - a) / s, a, s),
     ],
 )

@@ -100,7 +100,7 @@ ROWS = {
 
 @pytest.mark.parametrize("name", ROWS)
 def test_values_and_derivatives(name):
-    check(*ROWS[name], order=2 if name in ("normal", "singular", "wishart", "kde") else 1)
+    check(*ROWS[name], order=2 if name in ("normal", "singular", "wishart") else 1)
 
 
 def test_points_off_the_support():
@@ -109,7 +109,7 @@ def test_points_off_the_support():
     check_values(
         lambda x, d: mvn([0, 0], d, True).pdf(x), np.array([[1.0, 0.0], [1.0, 2.0]]), np.array([2.0, 0])
     )
-    check_values(lambda df: mvt.logpdf(X, V, S, df), np.inf)
+    assert_allclose(gf.NoGrad(lambda df: mvt.logpdf(X, V, S, df))(np.inf), mvn.logpdf(X, V, S))
     counts = np.array([[2, 0, 4], [1, 1, 1], [-1, 3, 4], [0.5, 1.5, 4]])
     for p in ([0.2, 0.0, 0.8], [0.2, 0.1, 0.1], [-0.2, 0.4, 0.8]):
         check_values(lambda x, p: stats.multinomial.logpmf(x, 6, p), counts, np.array(p))

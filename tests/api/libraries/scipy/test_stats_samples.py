@@ -12,8 +12,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 RNG = np.random.default_rng(4)
 X, Y = RNG.uniform(0.5, 3, (2, 7, 3))
+IS_RECENT = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"  # more functions take `nan_policy`
 GAPS = np.where(np.isin(np.arange(21).reshape(7, 3), [3, 7, 13]), np.nan, X)
-IS_RECENT = tuple(map(int, scipy.__version__.split(".")[:2])) >= (1, 17)  # more functions take `nan_policy`
 
 
 def reductions(x, **how):
@@ -127,6 +127,8 @@ def test_power_transforms_have_slopes_where_their_formulas_change(power):
     ],
 )
 def test_axes_dtypes_and_missing_values(x, how):
+    if x.dtype == np.float32 and not IS_RECENT:
+        pytest.skip("SciPy gives some of these in float64")
     tolerance = 1e-3 if x.dtype == np.float32 else 1e-9
     assert_same(gf.NoGrad(lambda x: reductions(x, **how))(x), reductions(x, **how), tolerance, tolerance)
     if IS_RECENT and x.dtype != np.float32 and how.get("axis") == 0:
