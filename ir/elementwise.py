@@ -59,6 +59,7 @@ PRIMITIVES: dict[str, Primitive] = {
     **_ufuncs("bitwise_count", "iu", np.dtype(np.uint8), cost=8),
     **_specials("erf erfc expit xlogy xlog1py direction", cost=40),
     **_specials("log_ndtr log_ndtr_slope erfinv ndtri gamma gammaln digamma betaln", cost=150),
+    **_specials("i0e i1e i0 i1", cost=90),
     "sech2": Primitive(_sech2, 1, "f", cost=25),  # the slope of tanh, which 1 - tanh**2 loses in the tails
     "relu": Primitive(lambda x: np.maximum(x, 0), 1, "f"),
     "step": Primitive(lambda x: (x > 0).astype(x.dtype), 1, "f"),  # the slope of relu; has none itself

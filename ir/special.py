@@ -196,6 +196,30 @@ def betaln(kit: Kit, a: Real, b: Real) -> Real:
     return kit.where(own == math.inf, own + 0 * high, kit.where(high == math.inf, -math.inf, gap) + own)
 
 
+def _scaled_bessel(kit: Kit, x: Real, near: Real, far: Polynomial) -> Real:
+    """For x >= 0, given the unscaled function up to 8."""
+    return kit.where(
+        x < 8, near * kit.apply("exp", -x), kit.polynomial(16 / x - 1, far) / kit.apply("sqrt", x)
+    )
+
+
+def i0e(kit: Kit, x: Real) -> Real:
+    return _scaled_bessel(kit, abs(x), 1 + x * x * kit.polynomial(x * x, fits.I0), fits.I0_FAR)
+
+
+def i1e(kit: Kit, x: Real) -> Real:
+    size = _scaled_bessel(kit, abs(x), abs(x) * kit.polynomial(x * x, fits.I1), fits.I1_FAR)
+    return kit.apply("copysign", size, x)
+
+
+def i0(kit: Kit, x: Real) -> Real:
+    return kit.apply("i0e", x) * kit.apply("exp", abs(x))
+
+
+def i1(kit: Kit, x: Real) -> Real:
+    return kit.apply("i1e", x) * kit.apply("exp", abs(x))
+
+
 def xlogy(kit: Kit, x: Real, y: Real) -> Real:
     return kit.where((x == 0) & (y == y), 0, x * kit.apply("log", y))
 
@@ -222,6 +246,7 @@ FUNCTIONS: dict[str, Callable[..., Real]] = {
     for function in (
         *(erf, erfc, log_ndtr, log_ndtr_slope, erfinv, ndtri),
         *(gamma, gammaln, digamma, betaln),
+        *(i0e, i1e, i0, i1),
         *(xlogy, xlog1py, expit, direction),
     )
 }

@@ -55,6 +55,11 @@ def erfinv_ratio(w):
     return mp.findroot(lambda x: mp.log(mp.erfc(x) * (1 + y)) + w, mp.sqrt(w)) / y
 
 
+def bessel_far(order, t):
+    x = 16 / (1 + t)
+    return mp.besseli(order, x) * mp.exp(-x) * mp.sqrt(x)
+
+
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 HALF_LN2 = 0.3467
 EIGHTH_TURN = 0.795  # a little over pi / 4, as the quadrant is found with a rounded 2 / pi
@@ -187,6 +192,16 @@ FITS = {
         {53: 6},
         lambda z: z,
     ),
+    "I0": Fit(
+        "i0(x) = 1 + x**2 * P(x**2), up to 8",
+        of_square(lambda x: (mp.besseli(0, x) - 1) / x**2),
+        0,
+        64,
+        {53: 14},
+    ),
+    "I1": Fit("i1(x) = x * P(x**2), up to 8", of_square(lambda x: mp.besseli(1, x) / x), 0, 64, {53: 15}),
+    "I0_FAR": Fit("i0e(x) = P(16 / x - 1) / sqrt(x), from 8", lambda t: bessel_far(0, t), -1, 1, {53: 25}),
+    "I1_FAR": Fit("i1e(x) = P(16 / x - 1) / sqrt(x), from 8", lambda t: bessel_far(1, t), -1, 1, {53: 25}),
 }
 
 

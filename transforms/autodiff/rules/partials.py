@@ -17,7 +17,7 @@ import numpy as np
 from ....ir.elementwise import Elementwise
 from ....ir.foreign import Foreign
 from ....ir.terms import Term, call, where
-from .special import digamma_rise, log_ndtr_gap, trigamma
+from .special import digamma_rise, first_order_over, log_ndtr_gap, trigamma
 
 ChainRule: TypeAlias = Callable[..., Term]  # (d, y, *operands)
 
@@ -102,6 +102,10 @@ def _erf(d: Term, y: Term, x: Term) -> Term:
     return d * (2 / math.sqrt(math.pi) * call("exp", -(x * x)))
 
 
+def _i1e(d: Term, y: Term, x: Term) -> Term:
+    return d * (call("i0e", x) - call("sign", x) * y - first_order_over(y, x, 1, call("exp", -abs(x))))
+
+
 def _over(x: Term, divisor: Term) -> Term:
     """The slope of x * log(divisor), where a zero x makes the product zero whatever the logarithm is."""
     return x / where(x.equals(0) & divisor.equals(0), 1, divisor)
@@ -170,6 +174,10 @@ PARTIALS: dict[str, tuple[Partial, ...]] = {
     "gammaln": (lambda d, y, x: d * call("digamma", x),),
     "digamma": (lambda d, y, x: d * trigamma(x),),
     "betaln": (lambda d, y, a, b: -d * digamma_rise(a, b), lambda d, y, a, b: -d * digamma_rise(b, a)),
+    "i0": (lambda d, y, x: d * call("i1", x),),
+    "i1": (lambda d, y, x: d * (call("i0", x) - first_order_over(y, x, 1)),),
+    "i0e": (lambda d, y, x: d * (call("i1e", x) - call("sign", x) * y),),
+    "i1e": (_i1e,),
     "xlogy": (lambda d, y, a, b: d * call("log", b), lambda d, y, a, b: d * _over(a, b)),
     "xlog1py": (lambda d, y, a, b: d * call("log1p", b), lambda d, y, a, b: d * _over(a, 1 + b)),
     "relu": (Piecewise(lambda d, y, x: d * call("step", x), lambda y, x: ~(x <= 0)),),

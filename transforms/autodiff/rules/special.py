@@ -54,3 +54,9 @@ def log_ndtr_gap(x: Term, slope: Term) -> Term:
     for k in range(16, 1, -1):
         fraction = size + k / fraction
     return where(far, 1 / fraction, x + slope)
+
+
+def first_order_over(y: Term, x: Term, sign: int, scale: Term | float = 1) -> Term:
+    """y / x, smooth at 0, where y is the Bessel function j1 (for a sign of -1) or i1, times a scale."""
+    series = [(sign / 4) ** k / (2 * math.factorial(k) * math.factorial(k + 1)) for k in range(9)]
+    return where(abs(x) < 0.5, horner(x * x, series) * scale, y / x)

@@ -6,10 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ....ir.complex.formulas import Z, real
 from ....ir.terms import Term, call, where
-from ....transforms.autodiff.rules.special import horner
-from .slopes import Plane, like, near_zero, slopes
+from ....transforms.autodiff.rules.special import first_order_over
+from .slopes import REAL_ONLY, Plane, like, near_zero, slopes
+from .tails import FALL, integral
 from .ufuncs import sp
 
 
@@ -58,20 +61,34 @@ _cylinder("hankel1e", 1, -1, lambda y, slope, z: slope - _turned(y))
 _cylinder("hankel2e", 1, -1, lambda y, slope, z: slope + _turned(y))
 
 
-def _first_over(y: Term, x: Term, sign: int, scale: Term | float = 1) -> Term:
-    """j1(x) / x or i1(x) / x, where y is the numerator, and both may be scaled."""
-    series = [(sign / 4) ** k / (2 * math.factorial(k) * math.factorial(k + 1)) for k in range(9)]
-    return where(abs(x) < 0.5, horner(x * x, series) * scale, y / x)
+def _in_order(y: Term, v: Term, x: Term) -> Term:
+    """kv is the integral of cosh(v * t) * exp(-x * cosh(t)), whose peak the midpoint rule covers."""
+    size, c = v * call("copysign", 1, v), FALL / call("hypot", v, x)
+    peak = call("arcsinh", size / x)
+    start = call("maximum", 0, peak - c - call("sqrt", 2 * c))
+    span = peak + 2 * call("arcsinh", call("sqrt", c / 2)) - start
+    grid = [call("stop_gradient", term) for term in (start, span, peak)]
+
+    def weight(node: Term, start: Term, span: Term, peak: Term, size: Term, x: Term) -> Term:
+        t = start + node * span
+        fall = 2 * x * call("sinh", (t + peak) / 2) * call("sinh", (t - peak) / 2) - size * (t - peak)
+        return call("exp", -fall) * (1 + call("exp", -2 * size * t))
+
+    def moment(node: Term, v: Term, start: Term, span: Term, *rest: Term) -> Term:
+        t = start + node * span
+        return t * call("tanh", v * t) * weight(node, start, span, *rest)
+
+    rule = (np.arange(128) + 0.5) / 128, np.ones(128)
+    mean = integral(moment, *rule, v, *grid, size, x) / integral(weight, *rule, *grid, size, x)
+    return where(y.equals(0), 0, y * mean)
 
 
+slopes("kv kve", v=_in_order)
+REAL_ONLY.update([("kv", 0), ("kve", 0)])
 slopes("j0", x=lambda y, x: -sp.j1(x))
-slopes("j1", x=lambda y, x: sp.j0(x) - _first_over(y, x, -1))
+slopes("j1", x=lambda y, x: sp.j0(x) - first_order_over(y, x, -1))
 slopes("y0", x=lambda y, x: -sp.y1(x))
 slopes("y1", x=lambda y, x: sp.y0(x) - y / x)
-slopes("i0", x=lambda y, x: sp.i1(x))
-slopes("i1", x=lambda y, x: sp.i0(x) - _first_over(y, x, 1))
-slopes("i0e", x=lambda y, x: sp.i1e(x) - call("sign", x) * y)
-slopes("i1e", x=lambda y, x: sp.i0e(x) - call("sign", x) * y - _first_over(y, x, 1, call("exp", -abs(x))))
 slopes("k0", x=lambda y, x: -sp.k1(x))
 slopes("k1", x=lambda y, x: -sp.k0(x) - y / x)
 slopes("k0e", x=lambda y, x: y - sp.k1e(x))

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from ....base.types import FLOAT64
 from ....ir.terms import Term, call, where
 from ....tracing.libraries.numpy.formulas import Formula, isnan
 
@@ -30,9 +31,15 @@ def _huber(delta: Term, r: Term) -> Term:
     return where(delta < 0, np.inf, where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta)))
 
 
+def _in_double(name: str, x: Term) -> Term:
+    """For a function whose slope is a small difference."""
+    return call(name, x.cast(FLOAT64)).cast(x.dtype)
+
+
 FORMULAS: dict[str, Formula] = {
     **{name: partial(call, name) for name in ("erf", "erfc", "erfinv", "log_ndtr", "ndtri", "expit")},
     **{name: partial(call, name) for name in ("gamma", "gammaln", "betaln", "xlogy", "xlog1py")},
+    **{name: partial(_in_double, name) for name in ("i0", "i1", "i0e", "i1e")},
     "psi": partial(call, "digamma"),
     "ndtr": lambda x: 0.5 * call("erfc", x * -math.sqrt(0.5)),
     "log_expit": lambda x: -call("logaddexp", 0, -x),

@@ -55,21 +55,21 @@ def _lambertw(z: Any, k: Any = 0, tol: Any = 1e-8) -> Any:
 
 def _spherical(kind: str, parity: int) -> None:
     """`parity` is that of order 0, where the function has one."""
-    orders = np.arange(3)[:, None]
+    orders, public = np.arange(3)[:, None], getattr(special, f"spherical_{kind}n")
 
-    @_checked(getattr(special, f"spherical_{kind}n"), (orders, _POINTS), (orders, _POINTS, True), (1, 1j - 1))
+    @_checked(public, (orders, _POINTS), (orders, _POINTS, True), (1, 1j - 1))
     def port(n: Any, z: Any, derivative: Any = False) -> Any:
         n, z, derivative = np.asarray(n, "long"), np.asarray(z), bool(static(derivative, "derivative"))
         f = PRIVATE[f"_spherical_{kind}n" + "_d" * derivative]
         if np.iscomplexobj(z):
             return f(n, z)
         is_left = z < 0
-        if not parity:
-            return np.where(is_left, f(n, np.where(is_left, z, 1) + 0j).real, f(n, np.where(is_left, 1, z)))[
-                ()
-            ]
-        y = f(n, np.where(is_left, -z, z))
-        return np.where(is_left & ((n % 2 == derivative) != (parity > 0)), -y, y)[()]
+        if parity:
+            y = f(n, np.where(is_left, -z, z))
+            y = np.where(is_left & ((n % 2 == derivative) != (parity > 0)), -y, y)
+        else:
+            y = np.where(is_left, f(n, np.where(is_left, z, 1) + 0j).real, f(n, np.where(is_left, 1, z)))
+        return y.astype(public(np.ones(1, "long"), np.ones(1, z.dtype)).dtype)[()]
 
 
 _spherical("j", 1)

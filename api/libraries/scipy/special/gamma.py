@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ....base.errors import ErrorCode, TransformError
 from ....ir.complex.formulas import real
 from ....ir.terms import Term, call, where
 from ....transforms.autodiff.rules.special import BERNOULLI, digamma_rise, trigamma
-from .slopes import like, slopes
+from .slopes import REAL_ONLY, like, slopes
 from .ufuncs import sp
 
 _SUMMED = 12  # terms of a zeta function, after which the Euler-Maclaurin formula has converged
@@ -63,11 +62,6 @@ slopes("poch", z=_rising_in_z, m=lambda y, z, m: y * sp.psi(z + m))
 
 
 def _hurwitz(x: Term, q: Term) -> Term:
-    if x.dtype.kind == "c":  # the terms that are needed grow with the imaginary part
-        message = "scipy.special.zeta has no derivative in a complex argument `x`"
-        raise TransformError(
-            ErrorCode.NOT_DIFFERENTIABLE, message, x.builder.at, "give it one with gf.Custom"
-        )
     end = q + _SUMMED
     rest, term = end / (x - 1) + 0.5, x / end
     for k, number in enumerate(BERNOULLI, 1):
@@ -87,3 +81,4 @@ def _riemann(x: Term) -> Term:
 like("_zeta", _hurwitz, only="x")
 slopes("_zeta", q=lambda y, x, q: -x * sp._zeta(x + 1, q))
 like("_riemann_zeta zetac", _riemann)
+REAL_ONLY.update([("_zeta", 0), ("_riemann_zeta", 0)])  # the terms needed grow with the imaginary part

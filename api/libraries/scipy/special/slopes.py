@@ -32,6 +32,7 @@ Formula: TypeAlias = Callable[..., Any]
 Rule: TypeAlias = Callable[[Foreign, int, Term, Sequence[Term]], Term]  # (op, operand, result, operands)
 
 RULES: dict[tuple[str, int], Rule] = {}  # by the ufunc's own name, and the place of the argument
+REAL_ONLY: set[tuple[str, int]] = set()  # those that do not hold for complex arguments
 COMPLEX = np.dtype(np.complex128)
 
 

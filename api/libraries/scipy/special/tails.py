@@ -24,7 +24,7 @@ from ....ir.program import Const
 from ....ir.terms import Term, call, where
 from ....transforms.autodiff.rules.special import BERNOULLI, digamma_rise, horner
 
-_FALL = 40  # of the logarithm of a density, after which the rest adds nothing
+FALL = 40  # of the logarithm of a density, after which the rest adds nothing
 _LARGE = 10  # a shape from which Stirling's series has converged
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(40)
 # Squared, the nodes crowd towards the start of the tail, where the density may have a second, shorter scale.
@@ -44,9 +44,9 @@ def _over_tail(at: Callable[..., tuple[Term, Term]], rate: Term, curvature: Term
 
     The fall is convex, and starts from zero with this rate and curvature.
     """
-    c = _FALL / curvature
-    guess = call("minimum", _FALL / abs(rate), call("log1p", c + call("sqrt", 2 * c)))
-    length = call("stop_gradient", guess * call("maximum", 1, _FALL / at(guess, *operands)[1]))
+    c = FALL / curvature
+    guess = call("minimum", FALL / abs(rate), call("log1p", c + call("sqrt", 2 * c)))
+    length = call("stop_gradient", guess * call("maximum", 1, FALL / at(guess, *operands)[1]))
 
     def integrand(node: Term, length: Term, *operands: Term) -> Term:
         score, fall = at(node * length, *operands)

@@ -20,7 +20,7 @@ from ....tracing.core.registry import implements
 from ....tracing.libraries.numpy.ufuncs import Ufunc
 from ....transforms.autodiff.rules.partials import Partial, Refusal
 from .formulas import FORMULAS
-from .slopes import RULES, joined, owners, parts
+from .slopes import REAL_ONLY, RULES, joined, owners, parts
 
 _HIDDEN = "scipy.special._ufuncs"
 _SPHERICAL = [f"_spherical_{kind}n{suffix}" for kind in "jyik" for suffix in ("", "_d")]
@@ -46,7 +46,7 @@ _TRUNCATING = {
     "smirnovi",
 }
 # At these constant orders a far quicker function is the same one.
-_AT_ORDER = {("iv", 0): "i0", ("iv", 1): "i1", ("ive", 0): "i0e", ("ive", 1): "i1e"}
+_AT_ORDER = {("ive", 0): "i0e", ("ive", 1): "i1e"}
 _DOUBLED = str.maketrans("fF", "dD")
 
 
@@ -112,8 +112,12 @@ def _applied(ufunc: np.ufunc, takes: str, operands: Sequence[Term]) -> Any:
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
+def _name_of(ufunc: np.ufunc) -> str:
+    return f"scipy.special.{ufunc.__name__.lstrip('_').removeprefix('riemann_')}"
+
+
 def _ops(ufunc: np.ufunc, takes: str) -> list[Foreign]:
-    gives, name = _loops(ufunc)[takes], f"scipy.special.{ufunc.__name__.lstrip('_')}"
+    gives, name = _loops(ufunc)[takes], _name_of(ufunc)
     return [
         Foreign(
             name,
@@ -132,10 +136,12 @@ def _partials(ufunc: np.ufunc, takes: str, part: int) -> tuple[Partial, ...]:
     def of(k: int, place: int) -> Partial:
         if takes[place] not in "dD":
             return None
-        if (ufunc.__name__, place) in RULES:
+        key = ufunc.__name__, place
+        if key in RULES and not (key in REAL_ONLY and "D" in takes):
             return partial(_chained, ufunc, takes, part, k)
+        what = _argument(ufunc, place) + " for complex values" * (key in RULES)
         return Refusal(
-            f"scipy.special.{ufunc.__name__.lstrip('_')} has no derivative in {_argument(ufunc, place)}",
+            f"{_name_of(ufunc)} has no derivative in {what}",
             "hold that argument constant with gf.stop_gradient, or give the function a rule with gf.Custom",
         )
 

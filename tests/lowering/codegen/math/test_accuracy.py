@@ -125,6 +125,10 @@ CASES = {
     "gamma": Case(lambda x: mp.gamma(x) if x > 0 or x % 1 else mp.nan, 10, within(-1e9, 1e9)),
     "gammaln": Case(gammaln, 10, floor=lambda x: 8 * (x < 0)),
     "digamma": Case(lambda x: mp.digamma(x) if x > 0 or x % 1 else mp.nan, 8, floor=lambda x: 16 * (x < 0)),
+    "i0": Case(partial(mp.besseli, 0), 10, within(-80, 80)),
+    "i1": Case(partial(mp.besseli, 1), 10, within(-80, 80)),
+    "i0e": Case(lambda x: mp.besseli(0, x) * mp.exp(-abs(x)), 10, within(-1e30, 1e30)),
+    "i1e": Case(lambda x: mp.besseli(1, x) * mp.exp(-abs(x)), 10, within(-1e30, 1e30)),
     "betaln": Case(betaln, 8, within(0, 1e300, two), lambda a, b: max(16, abs(gammaln(min(a, b))))),
 }
 
