@@ -78,7 +78,7 @@ def scipy_rows() -> Iterator[Row]:
     ]
     entries += [(public_name(callee), port) for callee, port in ports.PORTS.values()]
     for name, implementation in entries:
-        if name:
+        if name and "._" not in name:
             _, package, rest = name.split(".", 2)
             is_ufunc = isinstance(resolved(name), np.ufunc)
             yield f"`scipy.{package}`", rest, "" if is_ufunc else keywords(implementation)

@@ -83,9 +83,8 @@ def doubled(x, *others):
     return x + sum(others)
 
 
-def bessel(x):
-    scipy.special.j0.at(y := x.copy(), [0, 1, 2])
-    return y
+def sums_in_runs(x):
+    return np.add.reduceat(x, [0, 1, 2])
 
 
 SQUARE = (square(X), 2 * X)
@@ -446,8 +445,8 @@ call("SHAPE_MISMATCH", "the shape of its value", 2 * X,
      *(lambda dy=dy: gf.Vjp(np.square)(X)[1](dy) for dy in (ONES[:2], ONES)))
 call("UNSUPPORTED_OP", "leave it out", 2.5,
      lambda: gf.Jit(lambda x: x[x > 0].sum(dim=0))(X), lambda: gf.Jit(lambda x: x[x > 0].sum())(X))
-call("UNSUPPORTED_OP", "or wrap it in gf.Custom", scipy.special.j0(X),
-     lambda: gf.Jit(bessel)(X), lambda: opaque(bessel, X))
+call("UNSUPPORTED_OP", "or wrap it in gf.Custom", X,
+     lambda: gf.Jit(sums_in_runs)(X), lambda: opaque(sums_in_runs, X))
 call("UNSUPPORTED_OP", "use .ravel()", M, lambda: gf.Jit(lambda x: x.flat)(M), lambda: gf.Jit(np.ravel)(M))
 call("DYNAMIC_SHAPE", "reduce them inside", [2, 2.5, 0], lambda: gf.Vmap(lambda v: np.array(X)[v < X])(X),
      lambda: gf.Vmap(lambda v: np.array(X)[v < X].sum())(X))
@@ -908,7 +907,7 @@ PARABOLA = scipy.interpolate.CubicSpline([-2, 0, 1, 3], [4, 0, 1, 9])
 SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
 SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
 OPAQUE = [  # each with what fills the blanks of its hint
-    (lambda x: scipy.special.sindg(x), "x", "return np.radians(np.cos(np.radians(x))) * dy,"),
+    (lambda x: scipy.special.ellip_harm(5, 8, 1, 1, x), "s", "return None, None, None, None, dy"),
     (
         lambda x: np.i0(x),
         "x",

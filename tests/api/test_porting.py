@@ -32,18 +32,17 @@ def test_a_bound_method_can_be_registered():
 
 
 def bessel_energy(x):
-    return np.sum(scipy.special.j0(x) ** 2) + np.sum(scipy.special.y1(x))
+    return np.sum(np.i0(x) ** 2) + np.sum(scipy.special.ellip_harm(5, 8, 1, 1, x))
 
 
 @engines
 def test_registering_reaches_existing_call_sites(run):
     def f(x):
-        return np.sum(scipy.special.j0(x))
+        return np.sum(scipy.special.kolmogorov(x))
 
-    assert "gf.Custom(scipy.special.j0, result_like=" in refused(run(gf.Grad(f)), X).hint
-    j1 = gf.Custom(scipy.special.j1, result_like=lambda x: x)
-    j0 = gf.Custom(scipy.special.j0, result_like=lambda x: x).register()
-    j0.pullback(lambda x, dy: -j1(x) * dy)
+    assert "no derivative" in refused(run(gf.Grad(f)), X).message
+    custom = gf.Custom(scipy.special.kolmogorov, result_like=lambda x: x).register()
+    custom.pullback(lambda x, dy: -scipy.special.j1(x) * dy)  # any rule will do
     assert_allclose(run(gf.Grad(f))(X).grads, -scipy.special.j1(X))
     tape = gf.Tape()
     x = tape.var(X)
@@ -53,7 +52,10 @@ def test_registering_reaches_existing_call_sites(run):
 
 def test_porting_hints_list_every_opaque_call_with_the_hint_of_the_error():
     hints = gf.porting_hints(bessel_energy, X)
-    assert [(hint.function.rpartition(".")[2], hint.opaque) for hint in hints] == [("j0", True), ("y1", True)]
+    assert [(hint.function.rpartition(".")[2], hint.opaque) for hint in hints] == [
+        ("i0", True),
+        ("ellip_harm", True),
+    ]
     assert hints.error is None
     assert hints[0].location.line == inspect.getsourcelines(bessel_energy)[1] + 1
     assert hints[0].advice in refused(gf.Grad(bessel_energy), X).hint

@@ -27,8 +27,8 @@ like("gammaincc", lambda a, x: -sp.gammainc(a, x))
 inverse("gammaincinv", lambda y, a, p: sp.gammainc(a, y) - p)
 inverse("gammainccinv", lambda y, a, p: sp.gammaincc(a, y) - p)
 
-like("chdtr", lambda v, x: sp.gammainc(v / 2, x / 2))
-like("chdtrc", lambda v, x: sp.gammaincc(v / 2, x / 2))
+like("chdtr", lambda v, x: where(x < 0, 0, sp.gammainc(v / 2, x / 2)))
+like("chdtrc", lambda v, x: -sp.chdtr(v, x))
 inverse("chdtri", lambda y, v, p: sp.chdtrc(v, y) - p)
 inverse("chdtriv", lambda y, p, x: sp.chdtr(y, x) - p)
 

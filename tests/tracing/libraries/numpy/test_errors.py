@@ -29,7 +29,7 @@ X = np.array([[0.5, -1.0, 2.0, 3.5], [-2.5, 4.0, 1.5, -0.25], [6.0, -3.0, 0.75, 
         (lambda x: x.sum(nonsense=1), "`nonsense`"),
         (lambda x: np.add.reduceat(x, [0, 1]), "reduceat"),
         (lambda x: np.exp(x, order="F"), "order"),
-        (lambda x: scipy.special.j0(x), "j0"),
+        (lambda x: scipy.special.stirling2(x, 2), "stirling2"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(f, named):
