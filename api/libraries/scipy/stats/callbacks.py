@@ -44,8 +44,12 @@ def completed(dist: Any) -> Family:
             valid=lambda *shapes: ~np.isnan(low(*stop_gradient(shapes))),
         )
     own: Any = row.tails._asdict()
+    if is_discrete:  # SciPy's own methods get the point as it is, since they do not all round it down
+        own = {name: f and partial(_floored, f) for name, f in own.items()}
+        row = row._replace(cdf_slopes=tuple(f and partial(_floored, f) for f in row.cdf_slopes))
+    density = partial(_density, row)
     for tail, inverse, sign in (("cdf", "ppf", 1), ("sf", "isf", -1)):
-        slopes = [partial(_density, row.log_density), *row.cdf_slopes]
+        slopes = [density, *row.cdf_slopes]
         if own[tail]:
             slopes[1:] = [partial(_slope, own[tail], sign, k) for k in range(1, 1 + dist.numargs)]
         else:
@@ -53,8 +57,8 @@ def completed(dist: Any) -> Family:
         if is_discrete:
             own[inverse] = partial(_step, called(inverse, "q"))
         elif not own[inverse]:
-            implicit = [f and partial(_of_quantile, slopes[0], f) for f in slopes[1:]]
-            own[inverse] = called(inverse, "q", [partial(_in_probability, slopes[0], sign), *implicit])
+            implicit = [f and partial(_of_quantile, density, f) for f in slopes[1:]]
+            own[inverse] = called(inverse, "q", [partial(_in_probability, density, sign), *implicit])
     if dist.name not in FAMILIES:  # its own logarithms may reach further than its tails do
         own |= {name: called(name, "x") for name in ("logcdf", "logsf")}
     parts = tuple(called("stats", run=partial(dist.stats, moments=letter)) for letter in "mvsk")
@@ -70,12 +74,16 @@ def _end(dist: Any, side: int, *shapes: Any) -> Any:
     return dist.support(*shapes)[side]
 
 
+def _floored(formula: Formula, k: Any, *shapes: Any) -> Any:
+    return formula(np.floor(k), *shapes)
+
+
 def _step(quantile: Formula, *operands: Any) -> Any:
     return quantile(*stop_gradient(operands))
 
 
-def _density(log_density: Formula, *operands: Any) -> Any:
-    return np.exp(log_density(*operands))
+def _density(row: Any, *operands: Any) -> Any:
+    return np.exp(row.log_density(*operands))
 
 
 def _slope(tail: Formula, sign: int, position: int, *operands: Any) -> Any:

@@ -47,7 +47,7 @@ def _mass(log_factor: Any, *powers: tuple[Any, Any, Any]) -> Any:
 
     A base of 0 is taken out of the exponential. There the mass is 0, but its slope need not be.
     """
-    outside = 1.0
+    outside: Any = 1.0
     for base, exponent, logarithm in powers:
         log_factor = log_factor + np.where(base == 0, 0, logarithm)
         outside = outside * np.where(base == 0, base**exponent, 1)

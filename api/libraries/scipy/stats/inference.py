@@ -79,7 +79,8 @@ def _paired(x: Any, y: Any, axis: Any, nan_policy: str = "propagate", keepdims: 
     x, y = (np.ravel(x), np.ravel(y)) if axis is None else (np.asarray(x), np.asarray(y))
     sample = Sample([x, y], axis, nan_policy, keepdims)
     for k in sample.axes:
-        if len({np.array(a, ndmin=sample.values[0].ndim).shape[k] for a in (x, y)}) > 1:
+        first, second = [np.array(a, ndmin=sample.values[0].ndim).shape[k] for a in (x, y)]
+        if first != second:
             raise ValueError("the two samples must have the same length")
     return sample
 
@@ -177,7 +178,8 @@ def _ttest_rel(
     *,
     keepdims: Any = False,
 ) -> Any:
-    return _ttest_1samp(*_paired(a, b, axis).values, axis, nan_policy, alternative, keepdims=keepdims)
+    a, b = _paired(a, b, axis).values
+    return _ttest_1samp(a, b, axis, nan_policy, alternative, keepdims=keepdims)
 
 
 @ports(stats.ttest_ind)

@@ -141,7 +141,7 @@ class _OfMatrices(Twin):
         self.df = self.dim if df is None else df
         if self.scale.shape != (self.dim, self.dim):
             raise ValueError(f"the scale must be a square matrix, and has the shape {scale.shape}")
-        if not np.isscalar(self.df):
+        if np.ndim(self.df):
             raise ValueError("df must be a scalar")
         if self.df <= self.dim - 1:
             raise ValueError("df must be greater than the dimension minus 1")

@@ -86,7 +86,7 @@ class _Member:
     def within(self, z: Any, is_inside: Any) -> Any:
         """Other points move into the support, so that they make no NaN for the gradient to step around."""
         if self.is_discrete:
-            return np.where(is_inside, np.floor(z), np.where(np.isinf(self.low), 0.0, self.low))
+            return np.where(is_inside, z, np.where(np.isinf(self.low), 0.0, self.low))
         margin = np.minimum((self.high - self.low) / 2, 1.0)
         return np.where(is_inside, z, stop_gradient(np.clip(0.25, self.low + margin, self.high - margin)))
 

@@ -13,7 +13,7 @@ from gradfuse.libraries.scipy.stats.families import FAMILIES
 from gradfuse.libraries.scipy.stats.univariate import Frozen  # noqa: F401 (it has the families stated)
 from tests.helpers.calculus import check, check_values
 
-# The first shapes have four moments. The others have heavy tails, a pole, or a limit at which formulas change.
+# The first shapes are ordinary. The others have heavy tails, a pole, or a limit at which formulas change.
 SHAPES = {
     **dict.fromkeys(
         ["norm", "logistic", "cauchy", "hypsecant", "laplace", "gumbel_r", "gumbel_l", "moyal", "expon"],
@@ -119,6 +119,7 @@ def test_values_inside_on_and_outside_the_support(name):
         frozen = dist(*shapes, **place)
         if is_discrete(dist):
             found = {"pmf": frozen.pmf(x), "logpmf": frozen.logpmf(x), "between": frozen.pmf(x + 0.5)}
+            found["cdf between"] = frozen.cdf(x + 0.5)
         else:
             found = {"pdf": frozen.pdf(x), "logpdf": frozen.logpdf(x)}
         found |= {"cdf": frozen.cdf(wide), "sf": frozen.sf(wide), "ppf": frozen.ppf(q), "isf": frozen.isf(q)}

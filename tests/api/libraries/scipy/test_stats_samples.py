@@ -170,6 +170,15 @@ def test_a_sample_whose_length_is_known_at_run_time():
     check(lambda x: (stats.skew(x[x > 1]), stats.trim_mean(x[x > 1], 0.1), stats.sem(x[x > 1])), X, order=1)
 
 
+def test_pairs_whose_number_is_known_at_run_time():
+    def f(x, y):
+        x, y = x[x > 1], y[x > 1]
+        ranked = stats.spearmanr(x, y).statistic, stats.wasserstein_distance(x, y), stats.iqr(x)
+        return *stats.pearsonr(x, y), stats.linregress(x, y).slope, stats.gaussian_kde(x)(y), *ranked
+
+    assert_same(gf.NoGrad(f)(X, Y), f(X, Y))
+
+
 def test_a_result_can_be_returned():
     assert_same(gf.Jit(stats.pearsonr)(X, Y).statistic, stats.pearsonr(X, Y).statistic)
     assert_same(
