@@ -36,7 +36,7 @@ def _iqr(
     keepdims: Any = False,
 ) -> Any:
     (x,), (first, second) = floating(x), rng
-    percentile = np.nanpercentile if omits(nan_policy, x) else np.percentile
+    percentile: Any = np.nanpercentile if omits(nan_policy, x) else np.percentile
     low, high = percentile(
         x, [min(first, second), max(first, second)], axis, method=interpolation, keepdims=keepdims
     )
