@@ -59,6 +59,7 @@ PRIMITIVES: dict[str, Primitive] = {
     **_ufuncs("bitwise_count", "iu", np.dtype(np.uint8), cost=8),
     **_specials("erf erfc expit xlogy xlog1py direction", cost=40),
     **_specials("log_ndtr log_ndtr_slope erfinv ndtri gamma gammaln digamma betaln", cost=150),
+    **_specials("i0e i1e i0 i1", cost=90),
     "sech2": Primitive(_sech2, 1, "f", cost=25),  # the slope of tanh, which 1 - tanh**2 loses in the tails
     "relu": Primitive(lambda x: np.maximum(x, 0), 1, "f"),
     "step": Primitive(lambda x: (x > 0).astype(x.dtype), 1, "f"),  # the slope of relu; has none itself
@@ -85,11 +86,15 @@ class Elementwise(Op):
     name: str
 
     @property
+    def primitive(self) -> Primitive:
+        return PRIMITIVES[self.name]
+
+    @property
     def folds(self) -> bool:
         return self.name != "hedge"
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
-        primitive, first = PRIMITIVES[self.name], operands[0]
+        primitive, first = self.primitive, operands[0]
         fits = len(operands) == primitive.arity == operands.count(first) and not first.is_growing
         require(fits and first.dtype.kind in primitive.kinds, self, *operands)
         if self.name == "absolute":
@@ -97,7 +102,7 @@ class Elementwise(Op):
         return (first if primitive.result is None else Type(primitive.result, first.shape),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
-        return (PRIMITIVES[self.name].evaluate(*operands),)
+        return (self.primitive.evaluate(*operands),)
 
     def __str__(self) -> str:
         return self.name
