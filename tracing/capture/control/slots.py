@@ -46,7 +46,8 @@ def parts_of(x: Any, ending: Ending) -> tuple[type, Any, Sequence[Any]] | None:
     ):
         items = ending.contents(x)[None] if cls is list else x
         return cls, len(items), items
-    if cls is dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":
+    is_dict = cls is dict or cls.__setattr__ is dict.__setitem__  # a "bunch" holds nothing but its items
+    if is_dict or (is_record(x) and cls.__new__ is object.__new__) or cls.__name__ == "SimpleNamespace":
         if x in session().outside:
             Exposure([x])
         held = ending.contents(x)

@@ -35,7 +35,6 @@ from .templates import Rows, leaf_form, statics
 
 _BUFFERS = (np.ndarray, bytearray, array)  # plain memory, which can be compared but not joined
 _HOLDERS = (CellType, *_BUFFERS, *CONTAINERS)
-_BESIDE_ITEMS = ("__dict__", "default_factory")  # what a subclass of a container may also hold
 
 
 def _has_attributes(x: Any) -> bool:
@@ -144,7 +143,8 @@ def _referents(x: Any) -> Iterable[Any]:
     if _is_sealed(x):
         return SealedState(x, data=False).references
     if isinstance(x, CONTAINERS):
-        extras = [] if cls in CONTAINERS else [cls, *(getattr(x, name, None) for name in _BESIDE_ITEMS)]
+        factory = x.default_factory if isinstance(x, defaultdict) else None
+        extras = [] if cls in CONTAINERS else [cls, getattr(x, "__dict__", None), factory]
         return [*extras, *members(x)]
     return [cls, *wrapped_by(x), *(attributes(x).values() if _has_attributes(x) else ())]
 

@@ -174,6 +174,6 @@ def build(template: Template, leaves: Iterator[Any], objects: list[Any]) -> Any:
         return objects[-1]
     made: Any = children if template.cls is list else template.cls.__new__(template.cls)
     for key, child in zip(template.keys, children) if template.cls is not list else ():
-        (dict.__setitem__ if template.cls is dict else object.__setattr__)(made, key, child)
+        (dict.__setitem__ if issubclass(template.cls, dict) else object.__setattr__)(made, key, child)
     objects.append(made)
     return made

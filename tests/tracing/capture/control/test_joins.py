@@ -143,3 +143,17 @@ def test_a_search_over_floats_may_start_from_the_largest_int():
         return best
 
     assert gf.Jit(least)(np.linspace(2, -3, 50)) == -3.0
+
+
+def test_a_dict_whose_attributes_are_its_items_is_joined():
+    class Bunch(dict):
+        __setattr__ = dict.__setitem__
+
+        def __getattr__(self, name):
+            return self[name]
+
+    def f(x):
+        chosen = Bunch(size=x) if x > 0 else Bunch(size=-2 * x)
+        return chosen.size if chosen.size < 9 else 9.0
+
+    assert [gf.Grad(f)(x).grads for x in (1.0, -1.0)] == [1, -2]
