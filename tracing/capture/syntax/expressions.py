@@ -24,6 +24,11 @@ OPERATORS = {
 BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")  # the fields that hold statements
 _FOLDS = {"sum", "min", "max", "any", "all", "list", "tuple"}
 _LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "islice"}  # these keep a generator for later
+_SOLVERS = set(  # SciPy's, which are done with a function when they return
+    """bisect brent brenth brentq curve_fit dblquad fixed_point fixed_quad fmin fminbound fsolve golden
+    leastsq least_squares minimize minimize_scalar newton nquad odeint quad quad_vec ridder root root_scalar
+    solve_ivp toms748 tplquad""".split()  # noqa: SIM905
+)
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
 
@@ -287,8 +292,11 @@ def _is_plain(node: ast.ListComp | ast.GeneratorExp) -> bool:
     calls = [part for part in parts if isinstance(part, ast.Call) and _called(part) not in _LAZY]
     used_up = [arg.value if isinstance(arg, ast.Starred) else arg for call in calls for arg in call.args]
     used_up += [part.iter for part in parts if isinstance(part, ast.comprehension)]
+    solved = [part for call in calls if _called(call) in _SOLVERS for part in ast.walk(call)]
     closures = [part for part in parts if isinstance(part, ast.Lambda | ast.GeneratorExp)]
-    return can_wait(node) and all(isinstance(part, ast.GeneratorExp) and part in used_up for part in closures)
+    return can_wait(node) and all(
+        part in (solved if type(part) is ast.Lambda else used_up) for part in closures
+    )
 
 
 def _called(call: ast.Call) -> str | None:
