@@ -86,7 +86,7 @@ class _Again:
                 if x == text and spec == "object":
                     return value
                 if text in x:
-                    x = x.replace(text, spec[value] if type(spec) is tuple else format(value, spec))
+                    x = x.replace(text, format(value, spec) if isinstance(spec, str) else spec[value])
             return x
 
         args, attributes = substitute(self.state, filled)

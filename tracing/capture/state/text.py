@@ -7,7 +7,7 @@ and an error's message is filled in when it is raised. Whatever would look at th
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....base.errors import ErrorCode
@@ -55,7 +55,7 @@ for _name in _PUBLIC.difference(_LAYING_OUT.split()).union(f"__{name}__" for nam
     setattr(Text, _name, _only_shown(getattr(str, _name)))
 
 
-def one_of(index: Any, texts: tuple[str, ...]) -> str:
+def one_of(index: Any, texts: Sequence[str]) -> str:
     """`texts[index]`, for an index that may be traced."""
     if not stand_ins(index, []):
         return texts[index]
