@@ -35,7 +35,7 @@ class Implicit(Transformed):
     """`solve(*args)`, differentiated as the root `x` of `residual(x, *args)`.
 
     `x` may be a tree, and the residual has as many entries. The steps of `solve` play no part, so it may be
-    opaque, such as SciPy's `brentq`. Differentiating raises LinAlgError if `x` is no root, or a singular one.
+    opaque, such as a C routine. Differentiating raises LinAlgError if `x` is no root, or a singular one.
 
     >>> cube_root = Implicit(lambda a: round(a ** (1 / 3), 9), lambda x, a: x**3 - a)
     >>> gf.Grad(cube_root)(0.125)
@@ -203,7 +203,7 @@ def _solver(solve: Any, args: tuple[Any, ...], kwargs: dict[str, Any], equation:
         call = trace_call(solve, arguments, {})
     call = call or _at_run_time(detached, inputs, name_of(solve), equation, at)
     _require_pure(solve, call)
-    is_report = getattr(call.result, "cls", dict).__module__.startswith("scipy")
+    is_report = any(cls.__module__.startswith("scipy") for cls in getattr(call.result, "cls", dict).__mro__)
     if is_report or not any(leaf.type.is_inexact for leaf in leaf_forms(call.result)):
         message = f"{name_of(solve)} returns {describe(call.result)}, which is not made of floats"
         hint = "return the root itself, as floats, arrays or a tree of them; of SciPy's result, return `.x`"

@@ -10,17 +10,22 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..base.errors import ErrorCode
 from ..base.forms import Form, Leaf
 from ..base.once import cached_property
-from ..base.types import Array, as_pairs
-from ..ir.program import Block
+from ..base.types import Array, Type, as_pairs
+from ..ir.program import Block, Const
 from ..jit import _backend
-from ..tracing.core.traced import plain_as, wrap
+from ..tracing.capture.state.snapshots import Moment
+from ..tracing.core.operands import pairs_of, value_of
+from ..tracing.core.trace import current, refusal, thread
+from ..tracing.core.traced import plain_as, wrap, wrap_as
 from ..tracing.core.trees import leaf_forms, unflatten
 from ..tracing.functions import Arguments, trace_call
 from ..transforms.simplify import finalise
@@ -28,8 +33,11 @@ from ..transforms.simplify import finalise
 
 def compiled(function: Callable[..., Any], *examples: Any) -> tuple[Compiled, tuple[Any, ...]]:
     """Trace a function for numbers and arrays of these types. Also gives the traced values that it read."""
-    arguments = Arguments.of(examples, {})
+    arguments, before = Arguments.of(examples, {}), Moment(function)
     call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
+    if what := before.changed():
+        message = f"a function that a solver calls many times changes {what} from outside itself"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "compute that from the solver's result instead")
     return Compiled(call.block, arguments.leaf_forms, call.result), tuple(map(wrap, call.captures))
 
 
@@ -40,15 +48,15 @@ class Compiled:
     """
 
     def __init__(self, block: Block, arguments: Sequence[Leaf], result: Form) -> None:
-        self._block, self._arguments, self._result = block, arguments, result
+        self.block, self.arguments, self.result = block, arguments, result
 
     def __call__(self, *values: Any) -> Any:
-        return self.bind(*values[len(self._arguments) :])(*values[: len(self._arguments)])
+        return self.bind(*values[len(self.arguments) :])(*values[: len(self.arguments)])
 
     def bind(self, *captures: Any) -> Callable[..., Any]:
         """The function of the arguments alone, for one thread. A call costs about two microseconds."""
-        executable, form, leaves = self._executable, self._result, leaf_forms(self._result)
-        kernel, count = executable.kernel, len(self._arguments)
+        executable, form, leaves = self._executable, self.result, leaf_forms(self.result)
+        kernel, count = executable.kernel, len(self.arguments)
         if not all(type.is_static for type in (*kernel.params, *kernel.results)):
             return partial(self._with_lengths, captures)
         inputs, outputs = (
@@ -58,7 +66,7 @@ class Compiled:
         buffers = [*inputs, *fixed, *outputs, *executable.constants]
         addresses = (ctypes.c_void_p * len(buffers))(*(x.ctypes.data for x in buffers))
         run = partial(executable._run, executable.job, addresses)
-        slots = [_viewed(x, leaf) for x, leaf in zip(inputs, self._arguments)]
+        slots = [_viewed(x, leaf) for x, leaf in zip(inputs, self.arguments)]
 
         def call(*arguments: Any, kept: Any = (executable, buffers)) -> Any:
             for slot, x in zip(slots, arguments):
@@ -71,13 +79,44 @@ class Compiled:
         return call
 
     def _with_lengths(self, captures: Sequence[Any], *arguments: Any) -> Any:
-        given = [as_pairs(np.asarray(x, leaf.type.dtype)) for x, leaf in zip(arguments, self._arguments)]
+        given = [as_pairs(np.asarray(x, leaf.type.dtype)) for x, leaf in zip(arguments, self.arguments)]
         results = self._executable.run([*given, *captures])
-        return unflatten(self._result, map(plain_as, results, leaf_forms(self._result)))
+        return unflatten(self.result, map(plain_as, results, leaf_forms(self.result)))
 
     @cached_property
     def _executable(self) -> Any:
-        return _backend().compiled(finalise(self._block))
+        return _backend().compiled(finalise(self.block))
+
+
+@dataclass(frozen=True, eq=False)
+class Subroutine:
+    """`Subroutine(*compiled(f, *examples))` stands for f, whose Python never runs again.
+
+    It is inlined while tracing. As a tree it can be passed to an opaque call, and is native code there.
+    """
+
+    code: Compiled
+    captures: tuple[Any, ...]
+
+    def __call__(self, *arguments: Any) -> Any:
+        if thread.trace is None:
+            return self._bound(*arguments)
+        code = self.code
+        given = [pairs_of(x, leaf.type.dtype) for x, leaf in zip(arguments, code.arguments)]
+        results = current().inline(code.block, [*given, *map(value_of, self.captures)])
+        return unflatten(code.result, map(wrap_as, results, leaf_forms(code.result)))
+
+    def blank(self) -> Any:
+        """Zeros like its first result."""
+        dtype, shape = leaf_forms(self.code.result)[0].type
+        if not all(type(n) is int for n in shape) and self.code.block.found_lengths:
+            message = "a function that a solver calls works out the length of its result from values"
+            raise refusal(ErrorCode.DYNAMIC_SHAPE, message, "select the data outside that function")
+        return wrap(Const(Type(dtype, shape), 0))
+
+    @cached_property
+    def _bound(self) -> Callable[..., Any]:
+        return self.code.bind(*self.captures)
 
 
 def _viewed(buffer: Array, leaf: Leaf) -> Array:

@@ -35,6 +35,7 @@ from numpy.lib.stride_tricks import as_strided
 import gradfuse as gf
 from gradfuse.tracing.core.boundaries import REPLACEMENTS
 from tests.helpers.agreement import refused, taped
+from tests.helpers.solvers import opaque_brentq
 
 X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
@@ -691,7 +692,7 @@ def _(way):
 @call("NOT_SPECIALIZABLE", "mend that, or declare it", 2, count=2)
 def _(way):
     def solve(a):
-        return np.array([scipy.optimize.brentq(lambda x: x * x - abs(a) if way == 1 else x * x - a, 0, 9)])
+        return np.array([opaque_brentq(lambda x: x * x - abs(a) if way == 1 else x * x - a, 0, 9)])
 
     declared = gf.Custom(solve, result_like=lambda a: np.zeros(1))
     root = gf.Implicit(declared if way == 2 else solve, lambda x, a: x @ x - a)
@@ -701,7 +702,7 @@ def _(way):
 @call("BAD_CUSTOM_RULE", "one shape for arguments of one shape", (2, 3))
 def _(way):
     def solve(a):
-        return np.full(1 if way or a < 5 else 2, scipy.optimize.brentq(lambda x: x * x - a, 0, 9))
+        return np.full(1 if way or a < 5 else 2, opaque_brentq(lambda x: x * x - a, 0, 9))
 
     solver = gf.Jit(gf.Implicit(solve, lambda x, a: x * x - a))
     return solver(np.float64(4)), solver(np.float64(9))
@@ -726,7 +727,7 @@ def _(way):
         def solve(a):
             if not way:
                 seen.append(a)
-            return scipy.optimize.brentq(lambda x: x * x - a, 0, 9)
+            return opaque_brentq(lambda x: x * x - a, 0, 9)
 
         return gf.Implicit(solve, lambda x, a: x * x - a)(a)
 
@@ -936,7 +937,10 @@ def test_a_ctypes_function_is_transformed_through_a_custom():
 
 SOLVERS = [
     (lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 2)[0], "scipy.integrate's `quad`"),
-    (lambda x: scipy.optimize.brentq(lambda t: t - 2 * x[0], 0, 9), "scipy.optimize's `brentq`"),
+    (
+        lambda x: scipy.optimize.direct(lambda t: t[0] ** 2 + 2 * x[0], [(-1, 1)]).fun,
+        "scipy.optimize's `direct`",
+    ),
 ]
 
 

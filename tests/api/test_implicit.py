@@ -16,6 +16,7 @@ from scipy import optimize
 import gradfuse as gf
 from tests.helpers.agreement import taped
 from tests.helpers.processes import run_script
+from tests.helpers.solvers import opaque_brentq
 
 A = np.array([1.0, 4.0, 9.0])
 RNG = np.random.default_rng(0)
@@ -35,7 +36,7 @@ def newton(a):
 
 
 def bracketed(a):
-    return optimize.brentq(excess, 0, 100, args=(a,), xtol=1e-15)
+    return opaque_brentq(excess, 0, 100, args=(a,), xtol=1e-15)
 
 
 def recursive(a, low=0.0, high=100.0):
@@ -253,7 +254,7 @@ class Well:
         return x * x - self.depth - extra
 
     def find(self, extra=0.0):
-        return optimize.brentq(self.excess, 0, 100, args=(extra,), xtol=1e-15)
+        return opaque_brentq(self.excess, 0, 100, args=(extra,), xtol=1e-15)
 
     level = gf.Implicit(find, excess)
     other_level = gf.Implicit(find, lambda x, well, extra: well.excess(x, extra))
@@ -324,7 +325,7 @@ def test_a_first_guess_has_no_gradient(run):
 @pytest.mark.parametrize("opaque", [False, True])
 def test_keywords_defaults_and_static_arguments(opaque, run):
     def solve(a, power=2, sign="+", *, tolerance=1e-15):
-        size = optimize.brentq(lambda x: x**power - a, 0, 9, xtol=tolerance) if opaque else a ** (1 / power)
+        size = opaque_brentq(lambda x: x**power - a, 0, 9, xtol=tolerance) if opaque else a ** (1 / power)
         return size if sign == "+" else -size
 
     for residual in (
@@ -346,7 +347,7 @@ def test_an_int_that_decides_an_opaque_shape_specialises(run):
 
 def test_the_result_type_is_found_where_made_up_arguments_would_fail(run):
     def solve(t):
-        return {"x": optimize.brentq(lambda x: x - t, 299, 301, xtol=1e-15)}
+        return {"x": opaque_brentq(lambda x: x - t, 299, 301, xtol=1e-15)}
 
     f = gf.Implicit(solve, lambda x, t: x["x"] ** 2 - t * t)
     assert_allclose(run(gf.Vmap(gf.Grad(lambda t: f(f(10 * t)["x"])["x"])))(np.full(2, 30.0)).grads, 10)
@@ -394,7 +395,7 @@ def test_a_residual_may_hold_gradients_loops_and_other_roots(run):
 
     fit = gf.Implicit(ridge, lambda w, penalty: gf.Grad(objective)(w, penalty).grads)
     assert_allclose(run(gf.Hessian(fit))(0.5), gf.Hessian(ridge)(0.5))
-    shoot = gf.Implicit(lambda drag: optimize.brentq(landing, 0, 9, (drag,), 1e-15), landing)
+    shoot = gf.Implicit(lambda drag: opaque_brentq(landing, 0, 9, (drag,), 1e-15), landing)
     assert_allclose(run(gf.Grad(gf.Grad(shoot)))(1.0), [0.99**-101, 1.01 * 0.99**-102])
 
 

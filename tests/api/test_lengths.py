@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-import scipy.optimize
 
 import gradfuse as gf
 from tests.helpers.agreement import assert_agrees, assert_same, engines, refusal, taped
+from tests.helpers.solvers import opaque_brentq
 
 X = np.array([0.5, -1.0, 2.0, 1.5, -0.25])
 RNG = np.random.default_rng(0)
@@ -93,9 +93,7 @@ def test_custom_and_implicit_on_ragged_data(run, opaque):
     def balance(m, v):
         return np.sum(v - m)
 
-    mean = gf.Implicit(
-        (lambda v: scipy.optimize.brentq(balance, -9, 9, (v,))) if opaque else np.mean, balance
-    )
+    mean = gf.Implicit((lambda v: opaque_brentq(balance, -9, 9, (v,))) if opaque else np.mean, balance)
     assert_same(run(gf.Grad(lambda x: mean(x[x > 0])))(X).grads, (X > 0) / 3)
 
 

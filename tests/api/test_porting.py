@@ -150,8 +150,8 @@ def test_the_hint_for_a_callable_object_can_be_followed():
 
 def test_a_solver_whose_callback_reads_traced_values_is_a_boundary():
     def root(a):
-        return scipy.optimize.brentq(lambda r: r**3 - a, 0, 5)
+        return scipy.optimize.direct(lambda r: (r[0] ** 3 - a) ** 2, [(0, 5)]).x[0]
 
     (hint,) = gf.porting_hints(root, 8.0)
-    assert "scipy.optimize.brentq" in hint.advice
+    assert "scipy.optimize.direct" in hint.advice
     assert hint.advice in refused(gf.Grad(root), 8.0).hint

@@ -23,7 +23,7 @@ from functools import cache
 import numpy as np
 
 from ...base.errors import Location
-from ...base.types import FLOAT64, Shape, Type
+from ...base.types import FLAG, FLOAT64, Shape, Type
 from ...ir.builder import Builder
 from ...ir.calls import Custom
 from ...ir.elementwise import Cast, Elementwise, Select
@@ -42,6 +42,7 @@ MOST_DENSE = 1024  # unknowns
 _STEP = 1e-3  # the longest Newton step from a root, relative to its size plus
 _NEAR_ZERO = 1e-2
 _CHANGE = 0.1  # in A z, relative to w
+_MOST_STEPS = 12  # of Newton's method, from near a root
 
 
 def root(b: Builder, solve: Block, residual: Block, operands: Sequence[Value]) -> tuple[Value, ...]:
@@ -50,6 +51,22 @@ def root(b: Builder, solve: Block, residual: Block, operands: Sequence[Value]) -
     Both are closed. The residual's results are floats, with as many entries as the floats in x have.
     """
     return _System(simplify(residual), len(operands), b.at).emit(b, solve, operands)
+
+
+def refined_root(b: Builder, residual: Block, operands: Sequence[Value], box: Sequence[Value]) -> Value:
+    """As `root`, for one array, by Newton's method from `start` within `box = (start, low, high)`.
+
+    It is NaN where that does not converge.
+    """
+    *known, x = residual.param_types
+    count = len(known)
+
+    def ignoring_box(*params: Value) -> list[Value]:
+        return b.inline(residual, [*params[:count], params[-1]])
+
+    system = _System(simplify(b.block([*known, x, x, x, x], ignoring_box)), count + 3, b.at)
+    solve = b.block([*known, x, x, x], lambda *params: system.newton(b, params))
+    return system.emit(b, simplify(solve), [*operands, *box])[0]
 
 
 class _System:
@@ -147,6 +164,25 @@ class _System:
         known = [x.type for x in operands]
         inner = _System(b.block([*known, *types], residual), len(known), self.at, self)
         return inner.emit(b, b.block(known, solve), operands)
+
+    def newton(self, b: Builder, operands: Sequence[Value]) -> Sequence[Value]:
+        """See `refined_root`. The box is the last of the operands."""
+        start, low, high = (self.packed(b, [x]) for x in operands[-3:])
+        pooled = self.solver(b, self.product, operands, False, self.eps).pooled
+
+        def trip(_: Value, going: Value, position: Value, last: Value) -> list[Value]:
+            x = Term(b, position)
+            point = [*operands, *_unpacked(x, self.x_types)]
+            a = self.solver(b, self.product, point, False, self.eps)
+            step = a.solve(self.packed(b, b.inline(self.residual, point)))
+            is_long = abs(step) > math.sqrt(self.eps) * (abs(x) + 1e-4 * pooled("maximum", abs(x)))
+            going = b.reduce("bitwise_or", is_long.value, range(len(self.shape)))
+            return [going, call("minimum", call("maximum", x - step, low), high).value, step.value]
+
+        carries = [Const(FLAG, True), start.value, start.value]
+        x, step = (Term(b, v) for v in b.loop(_MOST_STEPS, carries, trip, stoppable=True)[2:])
+        is_short = abs(step) <= self.eps ** (1 / 3) * (pooled("maximum", abs(x)) + _NEAR_ZERO)
+        return _unpacked(where(pooled("bitwise_and", is_short), x, math.nan), self.x_types)
 
     def verified(self, a: Operator) -> Term:
         """Raise as Note [Trusting a root] says. Where a number is not finite, the result is false instead."""

@@ -49,3 +49,12 @@ def test_an_error_of_the_function_reaches_the_caller():
 
     with pytest.raises(KeyError, match="negative"):
         gf.Jit(lambda x: twice(positive, x))(-1.0)
+
+
+def test_a_function_that_changes_its_closure_is_refused():
+    def f(x):
+        seen = []
+        return twice(lambda y: seen.append(1) or y, x)
+
+    with pytest.raises(gf.TransformError, match="SIDE_EFFECT"):
+        gf.Jit(f)(1.0)
