@@ -58,7 +58,7 @@ for _name in _PUBLIC.difference(_LAYING_OUT.split()).union(f"__{name}__" for nam
 def one_of(index: Any, texts: Sequence[str]) -> str:
     """`texts[index]`, for an index that may be traced."""
     if not stand_ins(index, []):
-        return texts[index]
+        return texts[int(index)]
     text = f"{PLACEHOLDER}text #{len(session().described)}>"
     session().described[text] = index, texts
     return Text(text)
