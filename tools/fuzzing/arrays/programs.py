@@ -152,7 +152,7 @@ class Program:
         """If `shaken`, each statement rounds differently, which shows how much of a result is noise."""
         source, rng = self.source, np.random.default_rng(0)
         if shaken:
-            source = re.sub(r"(?m)^( +v\d+ = )(.*)$", r"\1shake(\2)", source)
+            source = re.sub(r"(?m)^( +[vx]\d+ = )(.*)$", r"\1shake(\2)", source)
         name = f"<fuzz {hash(source)}>"
         linecache.cache[name] = len(source), None, source.splitlines(True), name
         namespace = {"__name__": "fuzzed", "np": np, "math": math, "shake": lambda x: shake(x, rng)}

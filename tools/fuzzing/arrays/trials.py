@@ -123,12 +123,17 @@ def looped(function, axes, size):
     return loop
 
 
-def as_loss(function):
+def one_by_one(x):
+    """A sum in another order, as the contract allows."""
+    return np.cumsum(np.append(0, x))[-1]
+
+
+def as_loss(function, add=np.sum):
     def loss(*arguments):
         total = np.float64(0)
         for result in function(*[x.copy() if isinstance(x, np.ndarray) else x for x in arguments]):
             if is_float(result):
-                total = total + np.sum(np.arctan(np.real(result) + np.imag(result) / 2 + 0.3))
+                total = total + add(np.arctan(np.real(result) + np.imag(result) / 2 + 0.3))
         return total
 
     return loss
@@ -202,7 +207,7 @@ class Trial:
             ]
 
         plain_loss, self.function = as_loss(self.referee), reverse if transform == "Grad" else forward
-        shaken_loss, interpreted = as_loss(self.shaken_referee), Interpreted(self.function)
+        shaken_loss, interpreted = as_loss(self.shaken_referee, one_by_one), Interpreted(self.function)
         self.referee = interpreted
         self.shaken_referee = lambda *xs: (shaken_loss(*xs), *interpreted(*xs)[1:])
         self.check_slope(lambda step: outcome(lambda *xs: [plain_loss(*xs)], moved(step), self.layouts))
@@ -228,7 +233,7 @@ class Trial:
         def arguments():
             return [shake(laid_out(x, "C"), self.rng) for x in self.arguments]
 
-        return [outcome(self.shaken_referee, arguments(), self.layouts) for _ in range(6)]
+        return [outcome(self.shaken_referee, arguments(), self.layouts) for _ in range(16)]
 
     def run(self):
         expected, native = outcome(self.referee, self.arguments, self.layouts), gf.Jit(self.function)
