@@ -1,65 +1,44 @@
-"""Fit the rates of a predator-prey model to noisy counts. The solver is a plain Python loop."""
+"""Fit the rates of a predator-prey model to noisy counts, with gradients through SciPy's solve_ivp."""
 
 import numpy as np
 from scipy.integrate import solve_ivp
-from support import plot_file, plot_losses, progress
+from scipy.optimize import minimize
+from support import axes, plot_file
 
 import gradfuse as gf
-from gradfuse import optim
 
 TRUE_RATES = {"birth": 1.1, "predation": 0.4, "growth": 0.1, "death": 0.4}
-START, DT, STEPS = np.array([6.0, 2.0]), 0.05, 200
-
-optimiser = optim.Adam(optim.CosineDecay(0.03, steps=2000))
+START, TIMES = np.array([6.0, 2.0]), np.linspace(0, 10, 60)
 
 
-def change(rates, y):
+def change(t, y, birth, predation, growth, death):
     prey, predators = y
-    per_head = [rates["birth"] - rates["predation"] * predators, rates["growth"] * prey - rates["death"]]
-    return y * np.array(per_head)
+    return [prey * (birth - predation * predators), predators * (growth * prey - death)]
 
 
-def simulate(rates, y):
-    """The classical Runge-Kutta method."""
-    path = np.zeros((STEPS, 2))
-    for i in range(STEPS):
-        k1 = change(rates, y)
-        k2 = change(rates, y + DT / 2 * k1)
-        k3 = change(rates, y + DT / 2 * k2)
-        k4 = change(rates, y + DT * k3)
-        y = y + DT / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        path[i] = y
-    return path
+def simulate(rates):
+    return solve_ivp(change, (0, TIMES[-1]), START, t_eval=TIMES, args=tuple(rates), rtol=1e-8, atol=1e-10).y
 
 
 def loss(log_rates, observed):
     """Fitting logarithms keeps the rates positive."""
-    return np.mean(np.log(simulate(gf.tree.map(np.exp, log_rates), START) / observed) ** 2)
-
-
-@gf.Jit
-def step(log_rates, state, observed):
-    value, grads = gf.Grad(loss)(log_rates, observed)
-    updates, state = optimiser.update(grads, state)
-    return value, optim.apply_updates(log_rates, updates), state
+    return np.mean(np.log(simulate(np.exp(log_rates)) / observed) ** 2)
 
 
 def main():
-    plot = plot_file(__doc__)
-    times = DT * np.arange(1, STEPS + 1)
-    exact = solve_ivp(lambda t, y: change(TRUE_RATES, y), (0, times[-1]), START, t_eval=times, rtol=1e-9).y.T
-    observed = exact * np.exp(0.03 * gf.random.normal(gf.random.key(0), exact.shape))
+    file, exact = plot_file(__doc__), simulate(TRUE_RATES.values())
+    observed = exact * np.random.default_rng(0).lognormal(0, 0.03, exact.shape)
 
-    log_rates = gf.tree.map(np.log, {"birth": 0.8, "predation": 0.3, "growth": 0.2, "death": 0.7})
-    state, losses = optimiser.init(log_rates), []
-    for _ in progress(2000):
-        value, log_rates, state = step(log_rates, state, observed)
-        losses.append(value)
+    found = minimize(gf.Jit(gf.Grad(loss)), np.log([0.8, 0.3, 0.2, 0.7]), (observed,), jac=True)
+    for (name, true), rate in zip(TRUE_RATES.items(), np.exp(found.x)):
+        print(f"{name:10} fitted {rate:.3f}, true {true}")
+        assert abs(rate / true - 1) < 0.03
 
-    plot_losses(plot, losses, "mean squared error of the logarithms")
-    for name, rate in gf.tree.map(np.exp, log_rates).items():
-        print(f"{name:10} fitted {rate:.3f}, true {TRUE_RATES[name]}")
-        assert abs(rate / TRUE_RATES[name] - 1) < 0.03
+    if file:
+        with axes(file, xlabel="time", ylabel="population") as plot:
+            plot.plot(TIMES, simulate(np.exp(found.x)).T, label=["prey", "predators"])
+            plot.plot(TIMES, observed.T, "k.")
+            plot.legend()
 
 
 if __name__ == "__main__":

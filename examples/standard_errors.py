@@ -1,6 +1,8 @@
 """Fit a Poisson regression by maximum likelihood, with standard errors from the Hessian."""
 
 import numpy as np
+from scipy import stats
+from support import axes, plot_file
 
 import gradfuse as gf
 
@@ -8,8 +10,7 @@ TRUE = np.array([0.8, 0.5, -0.3, 0.0])
 
 
 def negative_log_likelihood(beta, design, counts):
-    log_rate = design @ beta
-    return np.sum(np.exp(log_rate) - counts * log_rate)
+    return -stats.poisson.logpmf(counts, np.exp(design @ beta)).sum()
 
 
 @gf.Jit
@@ -25,7 +26,7 @@ def fit(design, counts):
 
 
 def main():
-    rng = np.random.default_rng(0)
+    file, rng = plot_file(__doc__), np.random.default_rng(0)
     design = np.column_stack([np.ones(500), rng.normal(size=(500, 3))])
     counts = rng.poisson(np.exp(design @ TRUE), size=(400, 500)).astype(float)
 
@@ -43,6 +44,14 @@ def main():
     spread = gf.Jit(gf.Vmap(fit, in_axes=(None, 0)))(design, counts)[0].std(axis=0)
     print(f"spread over {len(counts)} simulated data sets:", spread.round(4))
     np.testing.assert_allclose(spread, errors, rtol=0.15)
+
+    if file:
+        with axes(
+            file, xlabel="coefficient", xticks=range(len(TRUE)), ylabel="estimate less the truth"
+        ) as plot:
+            plot.errorbar(range(len(TRUE)), beta - TRUE, 1.96 * errors, fmt="o", label="95% interval")
+            plot.axhline(0, color="gray")
+            plot.legend()
 
 
 if __name__ == "__main__":

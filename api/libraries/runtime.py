@@ -27,18 +27,25 @@ from ..tracing.core.operands import pairs_of, value_of
 from ..tracing.core.trace import current, refusal, thread
 from ..tracing.core.traced import plain_as, wrap, wrap_as
 from ..tracing.core.trees import leaf_forms, unflatten
-from ..tracing.functions import Arguments, trace_call
+from ..tracing.functions import Arguments, TracedCall, trace_call
 from ..transforms.simplify import finalise
 
 
 def compiled(function: Callable[..., Any], *examples: Any) -> tuple[Compiled, tuple[Any, ...]]:
     """Trace a function for numbers and arrays of these types. Also gives the traced values that it read."""
+    call = traced_once(function, *examples)
+    forms = Arguments.of(examples, {}).leaf_forms
+    return Compiled(call.block, forms, call.result), tuple(map(wrap, call.captures))
+
+
+def traced_once(function: Callable[..., Any], *examples: Any) -> TracedCall:
+    """A function that a solver calls many times, which must therefore change nothing outside itself."""
     arguments, before = Arguments.of(examples, {}), Moment(function)
     call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
     if what := before.changed():
         message = f"a function that a solver calls many times changes {what} from outside itself"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "compute that from the solver's result instead")
-    return Compiled(call.block, arguments.leaf_forms, call.result), tuple(map(wrap, call.captures))
+    return call
 
 
 class Compiled:

@@ -22,17 +22,17 @@ from ..base.types import Type
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Read
 from ..ir.program import Block, Stmt, Value, Var
-from ..tracing.capture.state.snapshots import Moment
 from ..tracing.core.operands import as_array, ensure, pairs_of, value_of
 from ..tracing.core.sizes import expect, may_expect
 from ..tracing.core.trace import current, here, refusal
 from ..tracing.core.traced import Traced, wrap
 from ..tracing.core.trees import leaf_forms
-from ..tracing.functions import Arguments, TracedCall, trace_call
+from ..tracing.functions import TracedCall
 from ..tracing.libraries.common import cast, primitive
 from ..tracing.trials import attempt
 from ..transforms.autodiff.forward import push_forward
 from ..transforms.simplify import simplify
+from .runtime import traced_once
 
 _FEW = 32
 _SWITCHES = "less less_equal sign step copysign floor ceil rint trunc remainder fmod floor_divide".split()  # noqa: SIM905
@@ -42,13 +42,10 @@ class Staged:
     """A function of numbers and arrays that gives one array. It is traced once, and each call is a copy."""
 
     def __init__(self, name: str, function: Callable[..., Any], *examples: Any) -> None:
-        arguments, before = Arguments.of(examples, {}), Moment(function)
-        call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
-        if what := "an argument" if call.written else before.changed():
-            message = (
-                f"the function that {name} calls changes {what}, so its result would depend on the steps"
-            )
-            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy(), or compute it from the result")
+        call = traced_once(function, *examples)
+        if call.written:
+            message = f"the function that {name} calls writes to its argument, which is the solver's own"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() instead")
         call = _from_sources(call)
         self._call, self._block = call, simplify(call.block)
         self.captures = tuple(map(wrap, call.captures))

@@ -1,6 +1,7 @@
-"""What the training examples share: a progress bar, and a plot that `--plot FILE` asks for."""
+"""What the examples share: a progress bar, and a plot that `--plot FILE` asks for."""
 
 import argparse
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -17,10 +18,17 @@ def progress(count, unit="step"):
     return tqdm(range(count), unit=unit, leave=False, disable=None)
 
 
+@contextmanager
+def axes(file, **labels):
+    """For a figure that is saved afterwards."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    yield figure.add_subplot(**labels)
+    figure.savefig(file)
+
+
 def plot_losses(file, losses, label):
     if file:
-        from matplotlib.figure import Figure
-
-        figure = Figure(layout="constrained")
-        figure.add_subplot(xlabel="step", ylabel=label, yscale="log").plot(losses)
-        figure.savefig(file)
+        with axes(file, xlabel="step", ylabel=label, yscale="log") as plot:
+            plot.plot(losses)

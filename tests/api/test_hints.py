@@ -935,7 +935,10 @@ def test_a_ctypes_function_is_transformed_through_a_custom():
 
 
 SOLVERS = [
-    (lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 2)[0], "scipy.integrate's `quad`"),
+    (
+        lambda x: scipy.integrate.tanhsinh(lambda t: t * x[0], 0, 2).integral[()],
+        "scipy.integrate's `tanhsinh`",
+    ),
     (
         lambda x: scipy.optimize.direct(lambda t: t[0] ** 2 + 2 * x[0], [(-1, 1)]).fun,
         "scipy.optimize's `direct`",

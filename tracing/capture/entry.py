@@ -89,8 +89,8 @@ def _require_constant(x: Any, at: Location) -> None:
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, "return the number", at)
     if is_iterator(x) or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
         hint = "return tuples, lists, dicts or dataclasses, or register the class with gf.tree.register"
-        raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {type(x).__name__} cannot be returned", hint, at)
+        raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {x.__class__.__name__} cannot be returned", hint, at)
     held = [value for _, values in Snapshot([x]).holders.values() for value in values.values()]
     if stand_ins(held, []):
-        message = f"the {type(x).__name__} that is returned holds traced values"
+        message = f"the {x.__class__.__name__} that is returned holds traced values"
         raise refusal(ErrorCode.ESCAPED_VALUE, message, "return the values themselves", at)

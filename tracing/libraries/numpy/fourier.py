@@ -44,18 +44,19 @@ def transformed(x: Any, axis: int, inverse: bool, real_size: int | None = None) 
     """The transform along an axis, with no factor in front."""
     trace, shape = current(), x.extents
     before, n, after = trace.size_of(shape[:axis]), shape[axis], trace.size_of(shape[axis + 1 :])
-    matrices = (before, n, after)
-    if after == 1:
-        wanted = math.prod(map(most, shape)) // _SHARE
-        groups = max(
-            k for k in range(1, 9) if k == 1 or (k <= wanted and type(before) is int and not before % k)
-        )
-        matrices = (groups, before // groups, n) if groups > 1 else (1, before, n)
-    value = paired(trace, x.read())
+    value, lines = paired(trace, x.read()), before if after == 1 else after
+    wanted = math.prod(map(most, shape)) // _SHARE if after == 1 or before == 1 else 1
+    groups = max(k for k in range(1, 9) if k == 1 or (k <= wanted and type(lines) is int and not lines % k))
+    width, pair = lines // groups if groups > 1 else lines, value.type.shape[len(shape) :]
     op = Fourier(inverse, int(after == 1), real_size)
-    result = trace.one(op, trace.reshape(value, matrices + value.type.shape[len(shape) :]))
-    pair = result.type.shape[3:]
-    result = trace.reshape(result, (*shape[:axis], result.type.shape[1 + op.axis], *shape[axis + 1 :], *pair))
+    if after == 1:
+        result = trace.one(op, trace.reshape(value, (groups, width, n, *pair)))
+    else:  # groups of columns are copied apart, which also spares the cache their long strides
+        columns = trace.reshape(value, (before, n, groups, width, *pair))
+        result = trace.one(op, trace.transpose(columns, [0, 2, 1, *range(3, columns.type.rank)]))
+        result = trace.transpose(result, [0, 2, 1, *range(3, result.type.rank)])
+    size, pair = result.type.shape[1 + op.axis], result.type.shape[4 - op.axis :]
+    result = trace.reshape(result, (*shape[:axis], size, *shape[axis + 1 :], *pair))
     return wrap(trace.one(FromPairs(), result) if pair else result)
 
 
