@@ -46,9 +46,7 @@ def main():
     np.testing.assert_allclose(spread, errors, rtol=0.15)
 
     if file:
-        with axes(
-            file, xlabel="coefficient", xticks=range(len(TRUE)), ylabel="estimate less the truth"
-        ) as plot:
+        with axes(file, xlabel="coefficient", xticks=range(len(TRUE)), ylabel="error") as plot:
             plot.errorbar(range(len(TRUE)), beta - TRUE, 1.96 * errors, fmt="o", label="95% interval")
             plot.axhline(0, color="gray")
             plot.legend()

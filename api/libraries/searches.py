@@ -121,7 +121,7 @@ def search(name: str, function: Callable[..., Any], results: Sequence[Any], *arg
         return list(map(wrap, trace.emit(Callback(run, types, name), *operands)))
 
     def put_aside(call: _Call, name: str) -> Sequence[Value]:
-        def run(*arrays: Array) -> list[int]:
+        def run(*arrays: Array) -> list[Any]:
             try:
                 parts = call(*arrays)
             except _Gone:

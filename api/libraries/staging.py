@@ -139,7 +139,7 @@ def held(x: Any) -> Any:
     return _at_run_time(primitive("stop_gradient", x))
 
 
-def _at_run_time(x: Traced) -> Traced:
+def _at_run_time(x: Traced) -> Any:
     """Or a count of steps would specialise the trace on the floats that it follows from."""
     current().hopeless.add(x.read())
     return x

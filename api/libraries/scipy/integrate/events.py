@@ -28,7 +28,7 @@ class Event:
         falls = (before >= 0) & (self.height <= 0) & (self.direction <= 0)
         if not (rises | falls):
             return np.float64(np.inf)
-        low, high = np.float64(0), np.where(before == 0, 0.0, 1.0)[()]
+        low, high = np.float64(0), np.float64(before != 0)
         while high - low > 2e-16:
             middle = (low + high) / 2
             if self.function.value(t + middle * h, horner(piece, middle)) * np.sign(before) > 0:

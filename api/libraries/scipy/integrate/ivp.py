@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
-from ....tracing.capture.state.text import one_of
 from ....tracing.core.operands import static
 from ....tracing.core.ports import Twin, ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
 from ...runtime import compiled
 from ...searches import search
+from ...solutions import code_of, message_of
 from ...staging import Staged, held, is_differentiated, nudge, require_smooth, usually, with_slopes_of
+from ..optimize.results import Result, register_result
 from .events import Event, watch_all
 from .explicit import EXPLICIT
 from .jumps import has_moving_jump
@@ -28,6 +29,7 @@ _MESSAGES = (
     "The solver successfully reached the end of the integration interval.",
     "A termination event occurred.",
 )
+_CODES = np.array(list(map(code_of, _MESSAGES)))
 _RESULT: Any = type(scipy.integrate.solve_ivp(lambda t, y: y, (0, 1e-9), [1.0]))
 
 
@@ -110,18 +112,11 @@ def _settings(method: str, n: int, rtol: Any, atol: Any, first_step: Any, max_st
     return Settings(None, True, rtol, atol, first_step, max_step)
 
 
-class Result(Twin):
-    _original = _RESULT
+class OdeResult(Result, _RESULT):  # type: ignore[misc]
+    pass
 
-    def __init__(self, problem: _Problem, method: str, dense: bool) -> None:
-        self.status, self.sol = problem.run.status, problem.solution if dense else None
-        self.success, self.message = self.status >= 0, one_of(self.status + 1, _MESSAGES)
-        self.t = self.y = self.t_events = self.y_events = None
-        if method in EXPLICIT:
-            self.njev = self.nlu = 0
 
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
+register_result(OdeResult)
 
 
 @ports(scipy.integrate.solve_ivp)
@@ -144,7 +139,7 @@ def _solve_ivp(
     jac_sparsity: Any = None,
     lband: Any = None,
     uband: Any = None,
-) -> Result:
+) -> OdeResult:
     method = _name_of(method)
     t0, t1 = [np.float64(t) for t in t_span]
     y0, args = _start(y0, method), () if args is None else tuple(args)
@@ -159,10 +154,16 @@ def _solve_ivp(
     watched = [Event(Staged("solve_ivp", partial(_height, g, args), t0, y0), g, t0, y0) for g in functions]
     times = None if t_eval is None else _checked_times(t_eval, t0, t1)
     problem = _Problem(rhs, settings, t0, t1, y0, None if dense or watched else times, watched)
-    result, run = Result(problem, method, dense), problem.run
+    run, at_events = problem.run, [problem.event_times(event) for event in watched]
+    result = OdeResult(
+        sol=problem.solution if dense else None, t_events=None, y_events=None, status=run.status
+    )
+    result.success, result.message = run.status >= 0, message_of(_CODES[run.status + 1])
+    if method in EXPLICIT:
+        result.njev = result.nlu = 0
     last = np.where(run.status == FINISHED, t1, held(run.end))[()]
     if events is not None:
-        result.t_events = [problem.event_times(event) for event in watched]
+        result.t_events = at_events
         result.y_events = [problem.solution(t).T for t in result.t_events]
         for event, t in zip(watched, result.t_events):
             if event.limit and run.status == STOPPED and len(t) == event.limit:

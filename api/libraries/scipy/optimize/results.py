@@ -41,5 +41,10 @@ def _unflatten(context: Any, parts: Sequence[Any]) -> Any:
     return result
 
 
-register(Result, _flatten, _unflatten)
-register(RootResult, _flatten, _unflatten)
+def register_result(cls: type[Result]) -> None:
+    """Its last base is SciPy's class."""
+    register(cls, _flatten, _unflatten)
+
+
+register_result(Result)
+register_result(RootResult)
