@@ -21,7 +21,7 @@ from ..control.raising import swallowing
 from ..state.access import require_own, settled, special
 from ..state.exposure import Exposure, guard_in_module
 from ..state.markers import Marker, MaybeBound
-from ..state.outside import own_dict
+from ..state.outside import attributes, own_dict
 from ..state.session import follow, session
 from .operators import truth
 from .watching import run
@@ -176,9 +176,15 @@ def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
         follow(setter, member, x, value)
     elif isinstance(member, property) and is_users(member.fset):
         follow(member.fset, x, value)
-    elif not (isinstance(value, TracedArray) and look_up(x, name, False) is value):
+    elif not (isinstance(value, TracedArray) and _holds_already(x, name, value)):
         require_own(x)
         run(store, (x, name, value), {}, lends=True) if is_sealed(x) else store(x, name, value)
+
+
+def _holds_already(x: Any, name: str, value: Any) -> bool:
+    """As after `x.name += 1`. Asking one of the call's own objects could run its `__getattr__`."""
+    is_own = x not in session().outside and id(x) not in session().given
+    return (attributes(x).get(name) if is_own else look_up(x, name, False)) is value
 
 
 def delete_attribute(x: Any, name: str) -> None:
