@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,7 +28,8 @@ from ....transforms.autodiff.forward import push_forward
 from ....transforms.autodiff.rules.special import horner
 
 Formula: TypeAlias = Callable[..., Any]
-Rule: TypeAlias = Callable[[Foreign, int, Term, Sequence[Term]], Term]  # (op, operand, result, operands)
+# (op, which operand, all the results of its loop, the operands) -> the partial derivative
+Rule: TypeAlias = Callable[[Foreign, int, Sequence[Term], Sequence[Term]], Term]
 
 RULES: dict[tuple[str, int], Rule] = {}  # by the ufunc's own name, and the place of the argument
 REAL_ONLY: set[tuple[str, int]] = set()  # those that do not hold for complex arguments
@@ -122,7 +122,7 @@ def _each(results: Any) -> Sequence[Any]:
     return results if type(results) is tuple else (results,)
 
 
-def _stated(formula: Formula, op: Foreign, k: int, y: Term, reals: Sequence[Term]) -> Term:
+def _stated(formula: Formula, op: Foreign, k: int, ys: Sequence[Term], reals: Sequence[Term]) -> Term:
     is_imaginary = k > 0 and owners(op.takes)[k - 1] == owners(op.takes)[k]
 
     def along(slope: Term | Plane) -> Term:
@@ -130,26 +130,21 @@ def _stated(formula: Formula, op: Foreign, k: int, y: Term, reals: Sequence[Term
             return slope[is_imaginary]
         return Z.of(slope).turned.joined() if is_imaginary else slope
 
-    def body(y: Term, *reals: Term) -> Term:
-        b, values = y.builder, [x.value for x in reals]
-        own = [
-            y if j == op.part else Term(b, b.one(replace(op, part=j), *values))
-            for j in range(width(op.gives))
-        ]
-        results = tuple(joined(op.gives, own))
-        found = formula(results if len(results) > 1 else results[0], *_arguments(op.takes, reals))
+    def body(*given: Term) -> Term:
+        results = tuple(joined(op.gives, given[: len(ys)]))
+        found = formula(results if len(results) > 1 else results[0], *_arguments(op.takes, given[len(ys) :]))
         return parts(op.gives, [*map(along, _each(found))])[op.part]
 
-    return _inlined(_block(body, [y, *reals]), [y, *reals])
+    return _inlined(_block(body, [*ys, *reals]), [*ys, *reals])
 
 
-def _of_formula(formula: Formula, op: Foreign, k: int, y: Term, reals: Sequence[Term]) -> Term:
+def _of_formula(formula: Formula, op: Foreign, k: int, ys: Sequence[Term], reals: Sequence[Term]) -> Term:
     block = _block(lambda *xs: parts(op.gives, _each(formula(*_arguments(op.takes, xs))))[op.part], reals)
     return _derivative(block, k, reals)
 
 
-def _of_root(residual: Formula, op: Foreign, k: int, y: Term, reals: Sequence[Term]) -> Term:
-    given = [y, *reals]
+def _of_root(residual: Formula, op: Foreign, k: int, ys: Sequence[Term], reals: Sequence[Term]) -> Term:
+    given = [*ys, *reals]
     block = _block(lambda y, *xs: residual(y, *_arguments(op.takes, xs)), given)
     rise, run = _derivative(block, k + 1, given), _derivative(block, 0, given)
     return -rise / where(rise.equals(0) & run.equals(0), 1, run)  # an end of the support stays where it is

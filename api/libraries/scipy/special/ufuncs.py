@@ -149,7 +149,9 @@ def _partials(ufunc: np.ufunc, takes: str, part: int) -> tuple[Partial, ...]:
 
 
 def _chained(ufunc: np.ufunc, takes: str, part: int, k: int, d: Term, y: Term, *reals: Term) -> Term:
-    return d * RULES[ufunc.__name__, owners(takes)[k]](_ops(ufunc, takes)[part], k, y, reals)
+    b, ops = y.builder, _ops(ufunc, takes)
+    ys = [y if op.part == part else Term(b, b.one(op, *(x.value for x in reals))) for op in ops]
+    return d * RULES[ufunc.__name__, owners(takes)[k]](ops[part], k, ys, reals)
 
 
 @cache

@@ -12,7 +12,7 @@ import gradfuse as gf
 from gradfuse.libraries.scipy.special import ufuncs
 from tests.helpers.calculus import assert_same, check_values
 
-FRAGILE = ("pro_", "obl_", "mathieu")  # in float32 SciPy's own loops give NaN, or never end
+FRAGILE = ("pro_", "obl_", "mathieu", "pb")  # in float32 SciPy's own loops give NaN, or never end
 X = np.linspace(0.1, 6, 11)
 
 
@@ -21,7 +21,7 @@ def operands_for(ufunc, takes):
     columns = [[1 + k, 2, 0.75 / (1 + k), 1, np.nan] for k in range(ufunc.nin - 1)] + [
         [0.5, 1.5, 0.25, -0.5, 0.5]
     ]
-    columns = [np.array(x[:4] if ufunc.__name__.startswith((*FRAGILE, "pb")) else x) for x in columns]
+    columns = [np.array(x[:4] if ufunc.__name__.startswith(FRAGILE) else x) for x in columns]
     return [
         (x + 0.25j if c in "FD" else x if c in "fd" else np.nan_to_num(x)).astype(c)
         for x, c in zip(columns, takes)

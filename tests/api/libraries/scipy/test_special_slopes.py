@@ -52,7 +52,7 @@ ROWS = [
     "exp1:x expi:t expn:Kx sici:t shichi:t spence:x spence:q exp1:z expi:z sici:z shichi:z spence:w",
     "ellipk:s ellipe:s ellipkm1:x ellipkm1:p ellipkinc:ts ellipeinc:ap ellipj:tp",
     "elliprf:abx elliprd:abx elliprg:apx elliprc:at agm:ab",
-    "elliprj:abxp elliprd:wxa elliprc:wz",
+    "elliprj:abxp elliprd:wDH elliprc:Dz",
     "j0:t j1:t y0:x y1:x i0:t i1:t i0e:t i1e:t k0:x k1:x k0e:x k1e:x itj0y0:x iti0k0:x yn:Kx kn:Kq",
     "jv:Vx jv:0t yv:Vx iv:Vx iv:1t kv:tx jve:Vx yve:Vx ive:Kt ive:0t kve:ax hankel1:Vx hankel2e:Vx",
     "jv:Vz yv:0z iv:Vz kv:Vz jve:Vz yve:Vz ive:Vz kve:Vz hankel1e:Vz hankel2:Vz",
@@ -72,21 +72,49 @@ def calls_in(row):
     return [call.split(":") for call in row.split()]
 
 
-@pytest.mark.parametrize("row", ROWS)
-def test_slopes_agree_with_differences(row):
-    calls = calls_in(row)
+def function_of(row):
+    """One that makes the calls of a row, and its arguments."""
+    calls = [(getattr(special, name), letters) for name, letters in calls_in(row)]
     used = sorted({letter for _, letters in calls for letter in letters} & set(VARIED))
-    plain = [getattr(special, name)(*((VARIED | FIXED)[k] for k in letters)) for name, letters in calls]
-    sizes = [np.maximum(abs(y), 1) for y in gf.tree.leaves(plain)]  # or the largest would hide the others
-    calls = [(getattr(special, name), letters) for name, letters in calls]
 
     def f(*varied):
         values = dict(zip(used, varied)) | FIXED
-        results = [ufunc(*[values[k] for k in letters]) for ufunc, letters in calls]
-        return [y / size for y, size in zip(gf.tree.leaves(results), sizes)]
+        return gf.tree.leaves([ufunc(*[values[k] for k in letters]) for ufunc, letters in calls])
 
-    assert all(np.isfinite(size).all() for size in sizes)
-    check(f, *(VARIED[k] for k in used), step=1e-4)
+    return f, [VARIED[k] for k in used]
+
+
+@pytest.mark.parametrize("row", ROWS)
+def test_two_derivatives_agree_with_differences(row):
+    """Of each result, along a line through the arguments. The five points are one batch, to spare tracing."""
+    (f, args), rng, step = function_of(row), np.random.default_rng(0), 1e-4
+    ways = [
+        rng.uniform(0.5, 1.5, 3) * (np.exp(1j * rng.uniform(0, 6, 3)) if x.dtype.kind == "c" else 1)
+        for x in args
+    ]
+
+    def along(t):
+        return np.concatenate(f(*[x + t * way for x, way in zip(args, ways)]))
+
+    def difference(ys):
+        return (ys[0] - 8 * ys[1] + 8 * ys[3] - ys[4]) / (12 * step)
+
+    points, slope = step * np.arange(-2, 3), lambda t: gf.Jvp(along)((t,), (1.0,)).tangent
+    first, second = gf.Vmap(lambda t: gf.Jvp(slope)((t,), (1.0,)))(points)
+    np.testing.assert_allclose(first[2], difference([*map(along, points)]), 1e-6, 1e-9, equal_nan=False)
+    np.testing.assert_allclose(second[2], difference(first), 1e-5, 1e-8, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "row", ["gammaincinv:ap stdtr:at", "betainc:abp elliprd:abx", "ive:Vz eval_jacobi:KHDs"]
+)
+def test_reverse_mode_and_native_code(row):
+    f, args = function_of(row)
+    check(f, *args)
+
+
+def test_one_result_alone_has_the_curvature_of_the_others():
+    check(lambda x: (special.airy(x)[0], special.wofz(x + 0.3j).real, special.ellipj(x, 0.4)[1]), VARIED["t"])
 
 
 def test_each_rule_has_a_row():
