@@ -83,8 +83,9 @@ def doubled(x, *others):
     return x + sum(others)
 
 
-def sums_in_runs(x):
-    return np.add.reduceat(x, [0, 1, 2])
+def sizes(x):
+    np.frompyfunc(abs, 1, 1).at(y := x.copy(), [0, 1, 2])
+    return y
 
 
 SQUARE = (square(X), 2 * X)
@@ -445,8 +446,8 @@ call("SHAPE_MISMATCH", "the shape of its value", 2 * X,
      *(lambda dy=dy: gf.Vjp(np.square)(X)[1](dy) for dy in (ONES[:2], ONES)))
 call("UNSUPPORTED_OP", "leave it out", 2.5,
      lambda: gf.Jit(lambda x: x[x > 0].sum(dim=0))(X), lambda: gf.Jit(lambda x: x[x > 0].sum())(X))
-call("UNSUPPORTED_OP", "or wrap it in gf.Custom", X,
-     lambda: gf.Jit(sums_in_runs)(X), lambda: opaque(sums_in_runs, X))
+call("UNSUPPORTED_OP", "or wrap it in gf.Custom", np.abs(X),
+     lambda: gf.Jit(sizes)(X), lambda: opaque(sizes, X))
 call("UNSUPPORTED_OP", "use .ravel()", M, lambda: gf.Jit(lambda x: x.flat)(M), lambda: gf.Jit(np.ravel)(M))
 call("DYNAMIC_SHAPE", "reduce them inside", [2, 2.5, 0], lambda: gf.Vmap(lambda v: np.array(X)[v < X])(X),
      lambda: gf.Vmap(lambda v: np.array(X)[v < X].sum())(X))

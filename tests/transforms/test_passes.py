@@ -17,6 +17,7 @@ from gradfuse.ir.builder import Builder
 from gradfuse.ir.calls import Call, Checkpoint
 from gradfuse.ir.complex.ops import FromPairs, FromParts, Pairs, Part
 from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
+from gradfuse.ir.foreign import Foreign
 from gradfuse.ir.interpreter import Frame, interpret
 from gradfuse.ir.linalg import Known, MatrixOp, OnPairs
 from gradfuse.ir.packing import Pack
@@ -76,7 +77,7 @@ def test_every_op_has_a_rule_or_a_stated_refusal():
         concrete |= {cls} if cls.__module__.startswith("gradfuse") else set()
     abstract = {Op, ops.CoreOp, Call, MatrixOp, Known}
     in_the_sweeps = {Elementwise, Select, Cast, Checkpoint, ops.Read, ops.Write, ops.Reshape, ops.Reduce}
-    in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, ops.Contract, Pack, OnPairs}
+    in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, ops.Contract, Pack, OnPairs, Foreign}
     abstract |= {Part, FromParts, Pairs, FromPairs}  # no pass meets these
     without_derivative = {ops.Iota, ops.Callback, ops.Rerun, ArgSort}
     assert concrete - abstract - in_the_sweeps - without_derivative == set(RULES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from .slopes import REAL_ONLY, Plane, like, near_zero, slopes
 from .tails import FALL, integral
 from .ufuncs import sp
 
+_AIRY: Callable[..., Any] = sp.airy  # it has several results
+
 
 def _recurrence(name: str, below: int, above: int) -> Callable[[Term, Term], Term]:
     """The slope from the two neighbouring orders, which have these signs."""
 
     def slope(v: Term, z: Term) -> Term:
-        f = getattr(sp, name)
+        f: Callable[..., Term] = getattr(sp, name)
         return above * f(v + 1, z) if v.number == 0 else (below * f(v - 1, z) + above * f(v + 1, z)) / 2
 
     return slope
@@ -69,18 +72,15 @@ def _in_order(y: Term, v: Term, x: Term) -> Term:
     span = peak + 2 * call("arcsinh", call("sqrt", c / 2)) - start
     grid = [call("stop_gradient", term) for term in (start, span, peak)]
 
-    def weight(node: Term, start: Term, span: Term, peak: Term, size: Term, x: Term) -> Term:
+    def weight(is_slope: bool, node: Term, start: Term, span: Term, peak: Term, size: Term, x: Term) -> Term:
         t = start + node * span
         fall = 2 * x * call("sinh", (t + peak) / 2) * call("sinh", (t - peak) / 2) - size * (t - peak)
-        return call("exp", -fall) * (1 + call("exp", -2 * size * t))
+        mirrored = call("expm1", -2 * size * t)
+        return call("exp", -fall) * (-t * mirrored if is_slope else 2 + mirrored)
 
-    def moment(node: Term, v: Term, start: Term, span: Term, *rest: Term) -> Term:
-        t = start + node * span
-        return t * call("tanh", v * t) * weight(node, start, span, *rest)
-
-    rule = (np.arange(128) + 0.5) / 128, np.ones(128)
-    mean = integral(moment, *rule, v, *grid, size, x) / integral(weight, *rule, *grid, size, x)
-    return where(y.equals(0), 0, y * mean)
+    rule = (np.arange(96) + 0.5) / 96, np.ones(96)
+    moment, total = (integral(partial(weight, k), *rule, *grid, size, x) for k in (True, False))
+    return where(y.equals(0), 0, y * call("copysign", 1, v) * moment / total)
 
 
 slopes("kv kve", v=_in_order)
@@ -99,7 +99,8 @@ slopes("iti0k0", x=lambda y, x: (sp.i0(x), sp.k0(x)))
 
 def _spherical(name: str, below: int, above: int) -> None:
     def slope(n: Term, z: Term) -> Term:
-        f, order = getattr(sp, name), n.cast(z.dtype)
+        f: Callable[..., Term] = getattr(sp, name)
+        order = n.cast(z.dtype)
         lower = where(n.equals(0), 0, order * f(call("maximum", n - 1, 0), z))
         return (below * lower + above * (order + 1) * f(n + 1, z)) / (2 * order + 1)
 
@@ -116,7 +117,8 @@ _spherical("_spherical_kn", -1, -1)
 def _struve(name: str, sign: int) -> None:
     def slope(y: Term, v: Term, x: Term) -> Term:
         """Order -1 is a constant apart from order 1, whose neighbours are finite at 0."""
-        f, order = getattr(sp, name), where(v.equals(-1), 1, v)
+        f: Callable[..., Term] = getattr(sp, name)
+        order = where(v.equals(-1), 1, v)
         power = (x / 2) ** order * sp.rgamma(order + 1.5) / math.sqrt(math.pi)
         return (f(order - 1, x) + sign * f(order + 1, x) + power) * where(v.equals(-1), v.full(sign / 2), 0.5)
 
@@ -142,7 +144,7 @@ def _scaled_airy(y: tuple[Term, ...], z: Term) -> tuple[Term | Plane, ...]:
 
 slopes("airy", z=_airy)
 slopes("airye", z=_scaled_airy)
-slopes("itairy", x=lambda y, x: (*sp.airy(x)[::2], *sp.airy(-x)[::2]))
+slopes("itairy", x=lambda y, x: (*_AIRY(x)[::2], *_AIRY(-x)[::2]))
 
 
 def _kelvin(x: Term) -> tuple[Term, ...]:

@@ -53,7 +53,7 @@ _DOUBLED = str.maketrans("fF", "dD")
 class _Functions:
     """`sp.jv(v, z)` is the ufunc on terms of one shape, and plain numbers."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Term]:
         if not (ufunc := PUBLIC.get(name) or PRIVATE.get(name)):
             raise AttributeError(name)
         return partial(_in_formula, ufunc)
