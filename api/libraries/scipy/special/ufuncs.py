@@ -53,7 +53,7 @@ _DOUBLED = str.maketrans("fF", "dD")
 class _Functions:
     """`sp.jv(v, z)` is the ufunc on terms of one shape, and plain numbers."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Term]:
         if not (ufunc := PUBLIC.get(name) or PRIVATE.get(name)):
             raise AttributeError(name)
         return partial(_in_formula, ufunc)
@@ -149,7 +149,9 @@ def _partials(ufunc: np.ufunc, takes: str, part: int) -> tuple[Partial, ...]:
 
 
 def _chained(ufunc: np.ufunc, takes: str, part: int, k: int, d: Term, y: Term, *reals: Term) -> Term:
-    return d * RULES[ufunc.__name__, owners(takes)[k]](_ops(ufunc, takes)[part], k, y, reals)
+    b, ops = y.builder, _ops(ufunc, takes)
+    ys = [y if op.part == part else Term(b, b.one(op, *(x.value for x in reals))) for op in ops]
+    return d * RULES[ufunc.__name__, owners(takes)[k]](ops[part], k, ys, reals)
 
 
 @cache
