@@ -37,6 +37,7 @@ EXCUSED = (
     *ON_OBJECTS,
     *("finfo", "default_fill_value", "common_fill_value"),  # they describe a type
     *("pow.reduce", "power.reduce", "arctan2.reduce", "atan2.reduce"),  # NumPy skips operands on some CPUs
+    *("fdtridfd", "stdtridf"),  # a search that gives up returns 1e100, which swallows the differences
     *("std(scalar)", "jensenshannon(two scalars)"),  # a root of zero, whose slope is NaN
 )
 BUILTINS = "abs bool complex divmod float int list max min pow round sorted sum tuple bytes memoryview"

@@ -1,4 +1,4 @@
-"""Three ways to state the derivatives of a ufunc, and how they become the partials of its op.
+"""The ways to state the derivatives of a ufunc, and how they become the partials of its op.
 
     slopes("j0", x=lambda y, x: -sp.j1(x))                         # from the result and the arguments
     like("chdtr", lambda v, x: sp.gammainc(v / 2, x / 2))          # those of an equal formula
@@ -57,7 +57,12 @@ def like(names: str, formula: Formula, only: str = "") -> None:
 
 
 def inverse(names: str, residual: Formula, only: str = "") -> None:
-    _enter(names, _parameters(residual)[1:], only, partial(_of_root, residual))
+    _enter(names, _parameters(residual)[1:], only, partial(_of_root, residual, False))
+
+
+def search(names: str, residual: Formula, only: str = "") -> None:
+    """`inverse`, for a function that gives a constant bound if it finds no root."""
+    _enter(names, _parameters(residual)[1:], only, partial(_of_root, residual, True))
 
 
 def near_zero(x: Term, radius: float, series: Sequence[float], otherwise: Term) -> Term:
@@ -143,8 +148,14 @@ def _of_formula(formula: Formula, op: Foreign, k: int, ys: Sequence[Term], reals
     return _derivative(block, k, reals)
 
 
-def _of_root(residual: Formula, op: Foreign, k: int, ys: Sequence[Term], reals: Sequence[Term]) -> Term:
+def _of_root(
+    residual: Formula, may_stop: bool, op: Foreign, k: int, ys: Sequence[Term], reals: Sequence[Term]
+) -> Term:
     given = [*ys, *reals]
     block = _block(lambda y, *xs: residual(y, *_arguments(op.takes, xs)), given)
     rise, run = _derivative(block, k + 1, given), _derivative(block, 0, given)
-    return -rise / where(rise.equals(0) & run.equals(0), 1, run)  # an end of the support stays where it is
+    slope = -rise / where(rise.equals(0) & run.equals(0), 1, run)  # an end of the support stays where it is
+    if not may_stop:
+        return slope
+    is_root = abs(_inlined(block, given)) <= 1e-3 * abs(run * ys[0])  # by the size of Newton's next step
+    return where(is_root | ys[0].differs(ys[0]), slope, 0)

@@ -256,3 +256,11 @@ def test_a_missing_derivative_names_the_argument(f, message):
             "NOT_DIFFERENTIABLE",
             f.__code__.co_firstlineno,
         )
+
+
+def test_a_search_that_gave_up_has_no_slope():
+    def f(p):
+        return special.stdtridf(p, 0.27) + special.chndtrinc(0.3, 1, p) + special.pdtrik(p, 0.1)
+
+    assert f(0.62) == f(0.63)
+    assert gf.Grad(f)(0.62).grads == 0
