@@ -27,7 +27,7 @@ def _points(x: Any) -> Any:
     return points
 
 
-def _vectors(*given: Any) -> list[Any]:
+def _vectors(*given: Any) -> Any:
     vectors = [np.asarray(x) for x in given]
     if any(x.ndim != 1 for x in vectors):
         raise ValueError("Input vector should be 1-D.")
@@ -170,7 +170,7 @@ def _seuclidean(u: Any, v: Any, V: Any) -> Any:
 
 @ports(distance.sqeuclidean)
 def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.sqeuclidean(as_given, *[x * 1.0 for x in _vectors(u, v)], _weights(w))
+    return metrics.sqeuclidean(as_given, *_vectors(np.asarray(u) * 1.0, np.asarray(v) * 1.0), _weights(w))
 
 
 @ports(distance.chebyshev)
