@@ -20,7 +20,7 @@ from .tracing.core.operands import extents_of, fits, mismatch, value_of
 from .tracing.core.sizes import as_arguments, matched, require_no_expectation
 from .tracing.core.trace import current, refusal
 from .tracing.core.traced import wrap, wrap_as
-from .tracing.core.trees import flatten, leaf_forms, resized
+from .tracing.core.trees import flatten, in_pattern, leaf_forms, patterns, resized
 from .tracing.functions import Arguments, TracedCall, trace_call
 from .transformed import Transformed
 from .transformed.differentiating import (
@@ -39,7 +39,7 @@ from .transforms.autodiff.jacobian import jacobian
 from .transforms.autodiff.reverse import pull_back
 from .transforms.autodiff.staging import split
 from .transforms.simplify import simplify
-from .tree import aligned
+from .tree import aligned, flattened
 
 
 class JvpResult(NamedTuple):
@@ -74,7 +74,9 @@ class Jvp(Transformed):
         given = {k: tangent for k, tangent in enumerate(tangents, len(bound)) if tangent is not None}
         floats = float_leaves(arguments, list(given))
         parts = [
-            seed for k, form in enumerate(arguments.forms) for seed in _seeds(form, given.get(k), "tangent")
+            seed
+            for k, (form, x) in enumerate(zip(arguments.forms, (*bound, *primals, *kwargs.values())))
+            for seed in _seeds(form, given.get(k), "tangent", _patterns_of(x))
         ]
         seeds = {k: seed for k, seed in enumerate(parts) if seed}
         moved = [k for k, tangent in given.items() if Hidden(flatten(tangent, []), contexts=False)]
@@ -83,7 +85,13 @@ class Jvp(Transformed):
         outputs = _float_outputs(call.result)
         block = push_forward(simplify(call.block), range(len(seeds)), outputs)
         value, slopes = run_with_derivatives(call, block, *seeds.values())
-        return JvpResult(value, per_float(call.result, lambda y: wrap_as(next(slopes), y)))
+        return JvpResult(
+            value, per_float(call.result, lambda y: wrap_as(next(slopes), y), _patterns_of(value))
+        )
+
+
+def _patterns_of(tree: Any) -> list[Any]:
+    return patterns(*flattened(tree))
 
 
 def _not_two_tuples() -> TransformError:
@@ -91,11 +99,11 @@ def _not_two_tuples() -> TransformError:
     return refusal(ErrorCode.BAD_ARGUMENT_INDEX, message, "write Jvp(f)((x, y), (dx, None))")
 
 
-def _seeds(form: Form, tree: Any, role: str) -> list[Value | None]:
+def _seeds(form: Form, tree: Any, role: str, places: Sequence[Any]) -> list[Value | None]:
     """For each leaf of the form, its tangent or cotangent in the tree, in the leaf's own dtype."""
     leaves = leaf_forms(form)
     try:
-        parts = aligned(form, tree)
+        parts = aligned(form, tree, places)
     except ValueError as error:
         hint = f"give the {role} the structure of its value"
         raise refusal(ErrorCode.SHAPE_MISMATCH, f"the {role} does not fit: {error}", hint) from None
@@ -153,7 +161,8 @@ class Vjp(Transformed):
         finish = _backward(second, call.result, arguments._replace(leaves=[]), positions)
         types = [leaf.type for leaf in leaf_forms(flatten(value, []))] if _has_lengths(call.result) else []
         shapes = [Const(Type(BOOL, (0, *type.shape)), 0) for type in types]  # empty, but they show lengths
-        return value, Pullback(tuple(map(wrap, (*shapes, *residuals))), Transformed(finish))
+        places = map(value_of, _patterns_of((value, args, kwargs)))
+        return value, Pullback(tuple(map(wrap, (*shapes, *places, *residuals))), Transformed(finish))
 
 
 def _has_lengths(form: Form) -> bool:
@@ -177,12 +186,16 @@ def _backward(
 ) -> Callable[[Any, Any], tuple[Any, ...]]:
     """What runs the second half of a split function: (*residuals, *flags, *adjoints) -> gradients."""
     outputs, shown = _float_outputs(result), len(leaf_forms(result)) * _has_lengths(result)
+    are_places = [flag for form in arguments.forms for flag in in_pattern(form)]
 
     def pullback(residuals: Any, cotangent: Any) -> tuple[Any, ...]:
         sizes = [n for x in residuals[:shown] for n in extents_of(x)[1:]]
         form = resized(result, sizes) if shown else result
-        leaves, seeds = leaf_forms(form), _seeds(form, cotangent, "cotangent")
-        operands = [value_of(x) for x in residuals[shown:]]
+        rest = iter(residuals[shown:])  # the patterns of the result and of the arguments come first
+        places = list(islice(rest, sum(in_pattern(result))))
+        given = arguments._replace(leaves=[next(rest) if flag else None for flag in are_places])
+        leaves, seeds = leaf_forms(form), _seeds(form, cotangent, "cotangent", places)
+        operands = [value_of(x) for x in rest]
         operands += [Const(FLAG, seeds[k] is not None) for k in outputs]
         operands += [seeds[k] or Const(leaves[k].type.paired, 0) for k in outputs]
         pairs = zip((x.type for x in operands), block.param_types, strict=True)
@@ -190,7 +203,7 @@ def _backward(
             message = "a pullback cannot be carried out of the Vmap that made it"
             raise refusal(ErrorCode.BATCH_MISMATCH, message, "call it inside the mapped function")
         operands = as_arguments("pullback", operands, block.param_types)
-        return gradient_trees(arguments, positions, current().inline(block, operands))
+        return gradient_trees(given, positions, current().inline(block, operands))
 
     return pullback
 

@@ -20,6 +20,7 @@ from .tracing.core import trees
 from .tracing.core.operands import value_of
 from .tracing.core.trace import refusal
 from .tracing.core.traced import StandIn, Traced, plain, wrap
+from .values import require
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
@@ -45,12 +46,13 @@ def register(
 
 
 def leaves(tree: Any) -> list[Any]:
-    """The numbers and arrays in a tree, in order."""
-    return flattened(tree)[1]
+    """The numbers and arrays in a tree, in order. A sparse matrix has one: its stored values."""
+    form, own = flattened(tree)
+    return [x for x, is_hidden in zip(own, trees.in_pattern(form)) if not is_hidden]
 
 
 def flattened(tree: Any) -> tuple[Form, list[Any]]:
-    """The form of a tree, and its leaves."""
+    """The form of a tree, and all its leaves: see Note [Patterns]."""
     found: list[Any] = []
     return trees.flatten(tree, found), found
 
@@ -62,13 +64,19 @@ def map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     Where another tree has None for a leaf, as a gradient has for an integer, the first tree's leaf is kept.
     """
     form, own = flattened(tree)
-    rows = zip(own, *(aligned(form, other) for other in rest))
-    mapped = [row[0] if any(x is None for x in row) else capture.call(function, *row) for row in rows]
+    rows = zip(own, *(aligned(form, other, trees.patterns(form, own)) for other in rest))
+    mapped = [
+        row[0] if is_kept or any(x is None for x in row) else capture.call(function, *row)
+        for row, is_kept in zip(rows, trees.in_pattern(form))
+    ]
     return trees.unflatten(form, iter(mapped))
 
 
-def aligned(form: Form, tree: Any) -> list[Any]:
-    """What another tree has in the place of each of the form's leaves. Keys and fields match by name."""
+def aligned(form: Form, tree: Any, patterns: Sequence[Any] = ()) -> list[Any]:
+    """What another tree has in the place of each of the form's leaves. Keys and fields match by name.
+
+    Its sparse matrices must have these `patterns`, if they are given.
+    """
     given, found = flattened(tree)
 
     def walk(ours: Form, theirs: Form, first: int) -> list[Any]:
@@ -84,7 +92,13 @@ def aligned(form: Form, tree: Any) -> list[Any]:
         parts = dict(zip(trees.labels(theirs), zip(theirs.children, starts)))
         return [x for key, child in _children(ours).items() if key in parts for x in walk(child, *parts[key])]
 
-    return walk(form, given, 0)
+    matching = walk(form, given, 0)
+    for ours, theirs in zip(patterns, trees.patterns(form, matching) if patterns else ()):
+        if theirs is not None and theirs is not ours:
+            require(
+                np.array_equal(ours, theirs), "the sparse matrices store their entries in different places"
+            )
+    return matching
 
 
 def _children(form: trees.NodeType) -> dict[trees.Label, Form]:
@@ -132,6 +146,8 @@ def zeros_like(tree: Any) -> Any:
             if not part.type.is_static:
                 return np.zeros_like(x)
             return capture.fresh(plain(np.zeros(part.type.shape, part.type.dtype), part.kind))
+        if trees.is_pattern(part):
+            return trees.unflatten(part, rest)
         if make := _ZEROS.get(getattr(part, "cls", dict)):  # copied, as it may hand back the value's arrays
             return map(copy.copy, capture.call(make, trees.unflatten(part, rest)))
         children = tuple(Static(zero(child)) for child in part.children)

@@ -29,7 +29,7 @@ from ..transformed import pickling
 from ..transformed.living import forget_all
 from ..transformed.signatures import Spelling, true_signature
 from ..transforms.simplify import simplify
-from ..tree import leaves
+from ..tree import flattened
 from .opaque import Opaque
 from .rules import CallSite, Rules, as_bound_now
 
@@ -165,7 +165,7 @@ class Custom:
         result = call.finish(trace.emit(op, *operands, regions=[body]))
         for output, source in views:
             if isinstance(original := arguments.leaves[source], TracedArray):
-                leaves(result)[output].cell.entangle([original.cell, *original.cell.twins], at)
+                flattened(result)[1][output].cell.entangle([original.cell, *original.cell.twins], at)
         return result
 
     def _note_opaque(self, count: int, keywords: Sequence[str], at: Location) -> None:
@@ -187,8 +187,8 @@ class Custom:
     ) -> Any:
         """The body, noting which results are views of which arguments: here they become copies."""
         result = spelling.calling(self._body)(*args, **kwargs)
-        cells = {x.cell: k for k, x in enumerate(leaves((args, kwargs))) if isinstance(x, TracedArray)}
-        outputs = enumerate(leaves(result))
+        cells = {x.cell: k for k, x in enumerate(flattened((args, kwargs))[1]) if isinstance(x, TracedArray)}
+        outputs = enumerate(flattened(result)[1])
         views += [(k, cells[y.cell]) for k, y in outputs if isinstance(y, TracedArray) and y.cell in cells]
         return result
 

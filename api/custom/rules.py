@@ -25,7 +25,7 @@ from ..tracing.core.registry import name_of
 from ..tracing.core.sizes import matched
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import Traced, is_python_number, stand_ins, wrap, wrap_as
-from ..tracing.core.trees import leaf_forms, leaf_of, unflatten
+from ..tracing.core.trees import leaf_forms, leaf_of, patterns, unflatten
 from ..tracing.functions import Arguments, TracedCall, trace_call
 from ..transformed.differentiating import per_float
 from ..transformed.signatures import Spelling, by_position, positional_count, signature_of
@@ -213,41 +213,48 @@ class CallSite:
         count, at = len(self.operand_types), _line_of(rule, self.at)
         results, seeds = values[count : count + len(outputs)], values[count + len(outputs) :]
         leaves = {k: wrap_as(value, forms[k]) for k, value in zip(self.passed, values)}
-        args, kwargs = self.arguments.rebuild([leaves.get(k, x) for k, x in enumerate(self.arguments.leaves)])
+        given = [leaves.get(k, x) for k, x in enumerate(self.arguments.leaves)]
+        args, kwargs = self.arguments.rebuild(given)
         if _wants_result(rule):
             kwargs["result"] = unflatten(self.result, map(wrap_as, results, outputs))
         whole = Items(tuple, self.arguments.forms[: len(args)])
+        of_arguments = patterns(whole, given)
+        of_result = list(map(wrap, patterns(self.result, results)))
         if which == "pushforward":
             tangents = dict(zip(self.passed, seeds))
             args += _derivative_tree(
-                whole, [tangents.get(k) or Const(x.type.paired, 0) for k, x in enumerate(forms)]
+                whole, [tangents.get(k) or Const(x.type.paired, 0) for k, x in enumerate(forms)], of_arguments
             )
         else:
-            args += (_derivative_tree(self.result, seeds),)
+            args += (_derivative_tree(self.result, seeds, of_result),)
         try:
             if signature := signature_of(rule):
                 signature.bind(*args, **kwargs)
         except TypeError as error:
             raise self._bad(which, f"cannot take this call's arguments: {error}", at) from None
         returned = capture.call(rule, *args, **kwargs)
-        flat = self._pushed(returned, at) if which == "pushforward" else self._pulled(whole, returned, at)
+        flat = (
+            self._pushed(returned, of_result, at)
+            if which == "pushforward"
+            else self._pulled(whole, returned, of_arguments, at)
+        )
         return list(map(wrap, flat))
 
-    def _pushed(self, returned: Any, at: Location) -> list[Value]:
+    def _pushed(self, returned: Any, places: list[Any], at: Location) -> list[Value]:
         """The leaves of the value, then those of the tangent."""
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise self._bad("pushforward", "must return the pair (value, tangent)", at)
         numbers = range(len(leaf_forms(self.result)))
-        value = self._checked("pushforward", "value", self.result, returned[0], numbers, at)
-        return value + self._checked("pushforward", "tangent", self.result, returned[1], numbers, at)
+        value = self._checked("pushforward", "value", self.result, returned[0], numbers, places, at)
+        return value + self._checked("pushforward", "tangent", self.result, returned[1], numbers, places, at)
 
-    def _pulled(self, whole: Items, returned: Any, at: Location) -> list[Value]:
+    def _pulled(self, whole: Items, returned: Any, places: list[Any], at: Location) -> list[Value]:
         """A gradient for each operand: zero for those that are not among the positional arguments."""
         gradients, count = self._one_per_argument(whole, returned, at), len(leaf_forms(whole))
         own = [k for k in self.passed if k < count]
-        found = dict(zip(own, self._checked("pullback", "gradient", whole, gradients, own, at)))
-        places = [*self.passed, *[-1] * len(self.captured)]
-        return [found.get(k) or Const(type, 0) for k, type in zip(places, self.operand_types)]
+        found = dict(zip(own, self._checked("pullback", "gradient", whole, gradients, own, places, at)))
+        numbers = [*self.passed, *[-1] * len(self.captured)]
+        return [found.get(k) or Const(type, 0) for k, type in zip(numbers, self.operand_types)]
 
     def _one_per_argument(self, whole: Items, returned: Any, at: Location) -> tuple[Any, ...]:
         count, many = len(whole.children), type(returned) in (tuple, list)
@@ -263,11 +270,18 @@ class CallSite:
         return tuple(returned)
 
     def _checked(
-        self, which: str, role: str, form: Form, tree: Any, numbers: Sequence[int], at: Location
+        self,
+        which: str,
+        role: str,
+        form: Form,
+        tree: Any,
+        numbers: Sequence[int],
+        places: list[Any],
+        at: Location,
     ) -> list[Value]:
         """What the tree has for these leaves of the form. None stands for zero."""
         try:
-            parts, leaves = aligned(form, tree), leaf_forms(form)
+            parts, leaves = aligned(form, tree, places), leaf_forms(form)
         except ValueError as error:
             raise self._bad(which, f"returns a {role} that does not fit: {error}", at) from None
         values: list[Value] = []
@@ -324,10 +338,10 @@ def _fits(form: Form, tree: Any) -> bool:
     return True
 
 
-def _derivative_tree(form: Form, values: Sequence[Value]) -> Any:
+def _derivative_tree(form: Form, values: Sequence[Value], places: list[Any]) -> Any:
     """Given a value for every leaf, those of integers included."""
     floats = (value for value in values if value.type.is_float)
-    return per_float(form, lambda leaf: wrap_as(next(floats), leaf))
+    return per_float(form, lambda leaf: wrap_as(next(floats), leaf), places)
 
 
 def _wants_result(rule: Callable[..., Any]) -> bool:

@@ -118,7 +118,7 @@ def _on_pairs(function: Callable[..., Any], like: Arguments, /, *args: Any) -> A
         cast_like(x[..., 0] + 1j * x[..., 1], plain(np.zeros(leaf.type.shape, leaf.type.dtype), leaf.kind))
         if leaf.type.is_complex
         else x
-        for x, leaf in zip(tree.leaves(args), like.leaf_forms)
+        for x, leaf in zip(tree.flattened(args)[1], like.leaf_forms)
     ]
     return capture.call(function, *like.rebuild(leaves)[0])
 

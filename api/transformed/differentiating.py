@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from ..base.forms import Form, Leaf, Static
 from ..ir.program import Block, Value
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import wrap_as
-from ..tracing.core.trees import leaf_forms, map_tips, unflatten
+from ..tracing.core.trees import in_pattern, is_pattern, leaf_forms, patterns, unflatten
 from ..tracing.functions import Arguments, TracedCall
 from .function import Transformed
 from .hidden import Hidden
@@ -118,18 +119,33 @@ def run_with_derivatives(call: TracedCall, block: Block, *seeds: Value) -> tuple
     return call.finish(results[:count]), iter(results[count:])
 
 
-def per_float(form: Form, make: Callable[[Leaf], Any]) -> Any:
-    """A tree of this form with `make(leaf)` for each float leaf, in order, and None for all else."""
-    bare = map_tips(form, lambda tip: Static(None) if isinstance(tip, Static) else tip)
-    return unflatten(bare, (make(leaf) if leaf.type.is_inexact else None for leaf in leaf_forms(form)))
+def per_float(form: Form, make: Callable[[Leaf], Any], patterns: Iterable[Any] = ()) -> Any:
+    """A tree of this form with `make(leaf)` for each float leaf, in order, and None for all else.
+
+    Its sparse matrices get these patterns. See Note [Patterns].
+    """
+    rest = iter(patterns)
+    leaves = (
+        next(rest, None) if is_kept else make(leaf) if leaf.type.is_inexact else None
+        for leaf, is_kept in zip(leaf_forms(form), in_pattern(form))
+    )
+    return unflatten(_bare(form), leaves)
+
+
+def _bare(form: Form) -> Form:
+    if isinstance(form, Leaf | Static) or is_pattern(form):
+        return Static(None) if isinstance(form, Static) else form
+    return replace(form, children=tuple(map(_bare, form.children)))
 
 
 def gradient_trees(
     arguments: Arguments, positions: Sequence[int], values: Iterable[Value]
 ) -> tuple[Any, ...]:
     """For each position, a tree like that argument. The values are in the order of `float_leaves`."""
-    rest = iter(values)
-    trees = {k: per_float(arguments.forms[k], lambda x: wrap_as(next(rest), x)) for k in sorted(positions)}
+    rest, owners, trees = iter(values), arguments.owners, {}
+    for k in sorted(positions):
+        form, own = arguments.forms[k], (x for x, owner in zip(arguments.leaves, owners) if owner == k)
+        trees[k] = per_float(form, lambda x: wrap_as(next(rest), x), patterns(form, own))
     return tuple(trees[k] for k in positions)
 
 

@@ -27,7 +27,7 @@ from .control.sequences import MAKERS, Indexed, plain
 from .python.attributes import Attributes
 from .python.calls import call
 from .python.folds import collect, fold
-from .python.items import Subscripts
+from .python.items import Subscripts, summand
 from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
 from .python.watching import require_unadvanced
 from .state.access import keyed, load, shown, special
@@ -64,6 +64,7 @@ __all__ = [
     "quietly",
     "raised",
     "shown",
+    "summand",
     "swallowing",
     "truth",
     "unary",

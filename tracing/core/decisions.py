@@ -43,6 +43,12 @@ class Generalise(Decision):
     what = "allow for a slice that is cut short, or a run-time length of 1 that is stretched,"
 
 
+class MakeTwin(Decision):
+    """See Note [Storing in a library's object]."""
+
+    what = "make room for traced values in the object that is made"
+
+
 EXPECT_NOTHING = Generalise(NOWHERE)  # for a program that cannot start over
 
 

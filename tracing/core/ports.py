@@ -18,7 +18,7 @@ from types import FunctionType
 from typing import Any, ClassVar, NoReturn
 
 from ..policy.objects import is_sealed
-from .registry import F, load_for, unsupported
+from .registry import LOADERS, F, load_for, name_of, unsupported
 
 PORTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # the callee and its port, by the id of the callee
 TWINS: dict[type, type[Twin]] = {}
@@ -66,7 +66,7 @@ class Twin:
 
     It answers `isinstance` and `type` as its `_original` would, and refuses by name whatever it does not
     define. When a method or an operator of a plain instance meets a traced value, it is called on the twin
-    that `of` makes, unless it is among those `_changing` the object, as that change would be lost.
+    that `of` makes, unless it is among those `_changing` the object: see Note [Storing in a library's object].
     """
 
     _original: type
@@ -85,9 +85,18 @@ class Twin:
         """The twin of one of the library's own objects."""
         raise unsupported(f"a {type(plain).__name__} that meets a traced value")
 
+    def _given_to(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The result of a library's function that has no port, and has this among its arguments."""
+        raise unsupported(f"{name_of(function)} of a {self.__class__.__name__} with traced values")
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override,unused-ignore]
         return vars(self).get("_original") or getattr(type(self), "_original", type(self))  # type: ignore[no-any-return,unused-ignore]
+
+
+def class_of(x: Any) -> type:
+    """The class that the user's code is to see."""
+    return getattr(x, "_original", x.__class__) if issubclass(type(x), Twin) else type(x)  # type: ignore[no-any-return]
 
 
 def _member(cls: type, name: str) -> Any:
@@ -104,9 +113,11 @@ def refuse_member(twin: Twin, name: str) -> NoReturn:
 
 def twin_class(x: Any) -> type[Twin] | None:
     """For one of a library's own objects."""
-    if not is_sealed(x):
-        return None
-    load_for(type(x))
+    if is_sealed(x):
+        load_for(type(x))
+    elif type(x).__name__ == "SuperLU":  # it is immutable, and in some releases does not know its module
+        for load in LOADERS:
+            load("scipy.sparse.linalg")
     return TWINS.get(type(x))
 
 

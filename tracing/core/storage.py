@@ -102,6 +102,8 @@ class Cell:
 
     def assign(self, value: Value) -> None:
         if self.outside or any(twin.outside for twin in self.twins):
+            if self in current().before_write:
+                current().before_write[self]()
             hint = "change a .copy() and return the new value, or pass the array as an argument"
             raise refusal(ErrorCode.SIDE_EFFECT, "this changes an array from outside the call", hint)
         self.hold(value)

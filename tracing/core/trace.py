@@ -87,6 +87,7 @@ class Trace(Builder):
         self.unknowable: set[Value] = set()  # some of the values that depend on the contents of arrays
         self.hopeless: set[Value] = set()  # those among them that no unrolling would make known
         self.remedies: dict[Value, Decision] = {}  # what may make a value known
+        self.before_write: dict[Any, Callable[[], None]] = {}  # what may make an outside cell writable
         self.answers: dict[int, bool] | None = None  # see Note [Cases]
         self.loops: dict[Value, tuple[Location, Value]] = {}  # the site and count of the open ones, by index
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in

@@ -6,6 +6,7 @@ import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum, auto
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,9 +14,11 @@ import numpy as np
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Entries, Fields, Form, Items, Kind, Leaf, Registered, Static
 from ...base.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType, Extent, Type
-from ..policy.code import CONVERSIONS
+from ..policy.code import CONVERSIONS, WITH_TREES, per_class
 from . import shells
 from .boundaries import is_constant_class
+from .ports import class_of
+from .registry import load_for
 from .shells import Shell
 from .trace import refusal, thread
 from .traced import StandIn
@@ -83,10 +86,46 @@ class Subclasses(Enum):
     KEEP = auto()
 
 
+class Pattern(NamedTuple):
+    """Where the entries of a sparse matrix lie.
+
+    Note [Patterns]
+    A pattern is passed at run time, like any leaves, so a new one does not compile again. But it is no data:
+    `gf.tree` does not show it or map over it, and a derivative has the pattern of its value.
+    """
+
+    rows: Any
+    columns: Any
+    note: str  # what else is known of it
+
+
+def in_pattern(form: Form) -> list[bool]:
+    """For each leaf, whether it is part of a `Pattern`."""
+    if isinstance(form, Leaf | Static):
+        return [False] * isinstance(form, Leaf)
+    return [flag or is_pattern(form) for child in form.children for flag in in_pattern(child)]
+
+
+def is_pattern(form: Form) -> bool:
+    return type(form) is Items and form.cls is Pattern
+
+
+def patterns(form: Form, leaves: Iterable[Any]) -> list[Any]:
+    """Those of the leaves that are."""
+    return list(compress(leaves, in_pattern(form)))
+
+
+@per_class
+def _load_trees(cls: type) -> None:
+    if str(cls.__module__).startswith(WITH_TREES):
+        load_for(cls)
+
+
 def is_node(cls: type) -> bool:
     """Whether instances of a class are containers in a tree."""
     if is_constant_class(cls):
         return False
+    _load_trees(cls)
     if cls in (tuple, list, dict) or cls in REGISTERED:
         return True
     is_container = issubclass(cls, (tuple, list, dict)) or hasattr(cls, "__dataclass_fields__")
@@ -130,7 +169,7 @@ def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, 
         return leaf
     if cls in REGISTERED:
         parts, context = REGISTERED[cls][0](x)
-        return Registered(cls, *REGISTERED[cls], context, forms(parts))
+        return Registered(class_of(x), *REGISTERED[cls], context, forms(parts))
     if cls is tuple or cls is list or (_is_named_tuple(cls) and not shells.instance_dict(x)):
         return Items(cls, forms(x if cls is list else tuple.__iter__(x)))
     if cls is dict:

@@ -35,7 +35,7 @@ class Code(Enum):
 
 
 _ROWS = {
-    Code.OURS: "gradfuse",
+    Code.OURS: "gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.linalg.superlu",
     Code.BUNDLED: "gradfuse.libraries.scipy gradfuse.nn gradfuse.optim gradfuse.random",
     Code.NUMERIC: """
         numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator
@@ -87,8 +87,8 @@ FOLLOWED = (Code.USERS, Code.INSTALLED, Code.BUNDLED)
 CONVERSIONS = {  # what makes an array of a package's objects
     "numpy.ma": "x.filled(...), with the mask as a separate array",
     "pandas": "x.to_numpy()",
-    "scipy.sparse": "x.toarray(), and @ for a matrix product",
 }
+WITH_TREES = ("scipy.sparse.",)  # some of their classes are trees, once our part for them is loaded
 UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in their modules need no guard
 NEVER_DRAWING = ("numpy", "math")  # from NumPy's global generator, outside `numpy.random`
 RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration

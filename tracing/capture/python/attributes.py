@@ -24,6 +24,8 @@ from ..state.markers import Marker, MaybeBound
 from ..state.outside import own_dict
 from ..state.session import follow, session
 from .operators import truth
+from .ported import require_plain
+from .storing import note_read
 from .watching import run
 
 _MISSING = Missing.MISSING
@@ -86,6 +88,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             return _if_set(x, own, name, default)
         if x in outside:
             outside.bind(*((own, name, True) if _is_intercepted(x) else (x, name, False)))
+        note_read(x, own[name])
         return own[name]
     member = outside.member(cls, name)
     if type(member) is cached_property and x in outside:
@@ -178,6 +181,7 @@ def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
         follow(member.fset, x, value)
     elif not (isinstance(value, TracedArray) and look_up(x, name, False) is value):
         require_own(x)
+        require_plain(x, "__setattr__", value)
         run(store, (x, name, value), {}, lends=True) if is_sealed(x) else store(x, name, value)
 
 

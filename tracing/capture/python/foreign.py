@@ -29,6 +29,7 @@ from ..state.snapshots import contents, reachable
 from ..state.text import Text, formatted, marked, quietly
 from . import containers, readings
 from .standard import call_standard
+from .storing import made
 from .watching import bound_to, dispatched, fresh, is_unknown, run, watched
 
 _ONLY_LOOKING = (np.isscalar, np.iterable)
@@ -63,19 +64,20 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if code is Code.UNKNOWN and not stand_ins((args, kwargs), []):
         hint = "call it before or after the transformed function, and pass its result in"
         raise unsupported(f"{name_of(function)}, which may read or change what cannot be checked,", hint)
-    substitute((args, kwargs), partial(_require_no_twin, function))
+    if twins := _twins_among((args, kwargs)):
+        return follow(twins[0]._given_to, function, args, kwargs)
     if code in (Code.NUMERIC, Code.FILE):
         with readings.files_checked(function, args, kwargs):
-            return _numeric(function, args, kwargs)
+            return made(_numeric(function, args, kwargs), (owner, args, kwargs))
     if code is Code.UNKNOWN or any(is_unknown(x) for x in stand_ins((args, kwargs), [])):
         return boundaries.opaque_call(function, args, kwargs)
     return run(partial(readings.repeated, function, code is Code.COMPILED), args, kwargs, lends=True)
 
 
-def _require_no_twin(function: Any, x: Any) -> Any:
-    if issubclass(type(x), Twin):
-        raise unsupported(f"{name_of(function)} of a {x.__class__.__name__} with traced values")
-    return x
+def _twins_among(values: Any) -> list[Any]:
+    found: list[Any] = []
+    substitute(values, lambda x: found.extend([x] * issubclass(type(x), Twin)) or x)  # type: ignore[func-returns-value]
+    return found
 
 
 def _numeric(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

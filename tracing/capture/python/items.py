@@ -12,6 +12,7 @@ import numpy as np
 from ....base.errors import ErrorCode
 from ....base.guards import look_up
 from ...core.operands import value_of
+from ...core.ports import Twin
 from ...core.registry import implementation_of
 from ...core.sizes import integer, sliced
 from ...core.trace import current, here, refusal
@@ -26,7 +27,8 @@ from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special
 from ..state.session import follow, session
 from .operators import applied, binary, truth
-from .ported import beside
+from .ported import beside, require_plain
+from .storing import made
 from .watching import run
 
 
@@ -45,7 +47,7 @@ class Subscripts:
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
             if implementation_of(getter := getattr(type(x), "__getitem__", None)):  # such as np.r_
                 return follow(getter, x, key)
-            return run(operator.getitem, (x, key), {}, lends=True)
+            return made(run(operator.getitem, (x, key), {}, lends=True), x)
         if isinstance(x, dict) and type(x) is not dict:
             return item_of_subclass(x, keyed(key))
         keyed(key)
@@ -73,6 +75,7 @@ class Subscripts:
         elif setter := special(x, "__setitem__"):
             follow(setter, x, key, value)
         elif not is_container(x):
+            require_plain(x, "__setitem__", key, value)
             run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
         elif not (
             isinstance(value, TracedArray) and id(x) in session().given and look_up(x, key, True) is value
@@ -93,6 +96,13 @@ class Subscripts:
         require_own(self.x)
         rows.write_out(self.x)
         return self.x
+
+
+def summand(x: Any, key: Any) -> Any:
+    """`x[key]` in `x[key] += ...` or `-=`. A twin may be able to add to an item without looking it up."""
+    if issubclass(type(x), Twin) and (method := special(x, "_summand")):
+        return follow(method, x, key)
+    return load(Subscripts(x)[key])
 
 
 def _sliced(items: Any, part: slice) -> Any:

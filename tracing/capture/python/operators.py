@@ -13,6 +13,7 @@ import numpy as np
 from ....base.forms import Kind
 from ....base.types import BOOL
 from ...core.operands import value_of
+from ...core.ports import Twin, twin_class
 from ...core.registry import unsupported
 from ...core.sizes import integer, require
 from ...core.storage import Stale
@@ -39,7 +40,8 @@ from ..state.markers import Marker
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
 from .domains import raise_as_python
-from .ported import beside
+from .ported import beside, holds_unknown, require_plain
+from .storing import made
 from .watching import fresh, require_unadvanced, run
 
 _BUILT_IN = frozenset({*ATOMS, *CONTAINERS, tuple, frozenset, Text})  # their operators run no other code
@@ -52,7 +54,7 @@ def applied(builtin: Callable[..., Any], name: str, x: Any, /, *args: Any, **kwa
     if method := special(x, name):
         return follow(method, x, *args, **kwargs)
     is_ours = isinstance(x, StandIn) or type(x) in _BUILT_IN
-    return builtin(x, *args, **kwargs) if is_ours else run(builtin, (x, *args), kwargs)
+    return builtin(x, *args, **kwargs) if is_ours else made(run(builtin, (x, *args), kwargs), x)
 
 
 def iterate(x: Any) -> Any:
@@ -113,7 +115,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
     if special(a, attempts[0][1]) or special(b, mirrored):
         is_subclass = type(b) is not type(a) and issubclass(type(b), type(a))
-        for x, method_name, y in attempts[:: -1 if is_subclass else 1]:
+        defers = isinstance(a, StandIn) and issubclass(type(b), Twin)  # as by `__array_priority__`
+        for x, method_name, y in attempts[:: -1 if is_subclass or defers else 1]:
             method = special(x, method_name) or getattr(type(x), method_name, None)
             is_tried = method and not isinstance(x, np.generic)
             if is_tried and (result := follow(method, x, y)) is not NotImplemented:
@@ -140,7 +143,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     for x in (a, b):
         if isinstance(x, Marker):
             x.refuse()
-    return run(function, (a, b), {}, lends=True)
+    return made(run(function, (a, b), {}, lends=True), (a, b))
 
 
 def _repeated(items: list[Any], count: Traced) -> list[Any]:
@@ -203,11 +206,14 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         return result
     if isinstance(a, StandIn) or not hasattr(type(a), f"__i{name}__"):
         return binary(name, a, b)
+    require_plain(a, f"__i{name}__", b)
+    if (cls := twin_class(a)) and cls._changing and holds_unknown(b):  # the library makes a new object too
+        return binary(name, a, b)
     require_own(a)
     function = getattr(operator, f"i{name}")
     if type(a) is list:
         return function(a, b if type(b) is list or name != "add" else iterate(b))
-    return run(function, (a, b), {}, lends=True)
+    return made(run(function, (a, b), {}, lends=True), (a, b))
 
 
 def compare(a: Any, name: str, b: Any, *later: Any) -> Any:

@@ -9,11 +9,12 @@ from typing import Any
 
 from ...core.known import evaluate
 from ...core.ports import Twin, method_name, port_of, require_supported, twin_class
-from ...core.registry import name_of, unsupported
+from ...core.registry import name_of
 from ...core.trace import current
 from ...core.traced import StandIn, Traced
 from ..state.session import follow
 from ..state.snapshots import reachable
+from .storing import is_making_twins, refuse_to_store
 
 
 def holds_unknown(roots: Any) -> bool:
@@ -38,6 +39,12 @@ def beside(x: Any, other: Any) -> Any:
     return as_twin(x) if twin_class(x) and holds_unknown(other) else x
 
 
+def require_plain(x: Any, method: str, *stored: Any) -> None:
+    """Before an operator changes a library's object."""
+    if (cls := twin_class(x)) and method in cls._changing and holds_unknown(stored):
+        refuse_to_store(x)
+
+
 def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
     """What to follow in place of a library's function, class, method or callable object."""
     is_bound = type(function) in (MethodType, BuiltinMethodType)
@@ -51,12 +58,12 @@ def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         port = partial(port, owner) if takes_owner else port
     elif not (cls := twin_class(owner)):
         return None
-    if not holds_unknown((args, kwargs)):
+    if not holds_unknown((args, kwargs)) and not (port and is_making_twins()):
         return None
     if not port:
         assert cls is not None
         if (name := method_name(function) if is_bound else "__call__") in cls._changing:
-            raise unsupported(f"{name_of(function)}, which would store a traced value in a plain object,")
+            refuse_to_store(owner)
         port = follow(getattr, as_twin(owner), name)
     require_supported(name_of(function), port, args, kwargs)
     return port

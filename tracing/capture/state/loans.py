@@ -50,7 +50,7 @@ class _Loan:
         return not isinstance(self.traced.cell.contents, Stale)
 
 
-def _memory_in(values: Any) -> set[int]:
+def memory_in(values: Any) -> set[int]:
     """The memory that objects among these values hold, apart from arrays that tracing stands in for."""
     found: set[int] = set()
 
@@ -95,7 +95,7 @@ class Loans:
         for traced, plain in pairs:
             if (memory := memory_of(plain)) in self._outside.memory:
                 traced.cell.outside = True
-            elif memory in (held := _memory_in(holders) if held is None else held):
+            elif memory in (held := memory_in(holders) if held is None else held):
                 loans = self._by_memory.setdefault(memory, [])
                 if twins := [loan.traced.cell for loan in loans if np.may_share_memory(loan.plain, plain)]:
                     traced.cell.entangle(twins, here())
@@ -103,7 +103,7 @@ class Loans:
 
     @contextmanager
     def shared_with(self, holders: Any) -> Iterator[None]:
-        memories = _memory_in(holders) if self._by_memory else ()
+        memories = memory_in(holders) if self._by_memory else ()
         loans = [loan for memory in memories for loan in self._by_memory.get(memory, ()) if loan.is_current]
         for loan in loans:
             loan.push()

@@ -48,6 +48,7 @@ class Session(Trace):
         self.copies: dict[int, Copy] = {}  # those, and the arrays
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
+        self.origins: dict[int, tuple[Any, Location, Any]] = {}  # see Note [Storing in a library's object]
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails

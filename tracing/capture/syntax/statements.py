@@ -308,7 +308,9 @@ class _Statements(Expressions):
             target.slice = variable("_gf_key", node)
         old = copy.copy(target)
         old.ctx = ast.Load()
-        value = hook("in_place", node, OPERATORS[type(node.op)], self.visit(old), self.visit(node.value))
+        is_sum = isinstance(old, ast.Subscript) and isinstance(node.op, ast.Add | ast.Sub)
+        old = hook("summand", node, old.value, self.visit(old.slice)) if is_sum else self.visit(old)
+        value = hook("in_place", node, OPERATORS[type(node.op)], old, self.visit(node.value))
         return [*out, placed(ast.Assign([self.visit(target)], value), node)]
 
     def visit_Raise(self, node: ast.Raise) -> ast.stmt:
