@@ -28,7 +28,7 @@ from ...capture.state.markers import Clash
 from ...capture.state.session import session
 from ...core.dispatch import dispatch
 from ...core.operands import dtype_of, static, value_of
-from ...core.ports import Twin
+from ...core.ports import Twin, class_of
 from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, here
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins, wrap
@@ -82,6 +82,8 @@ def _asking(builtin: Any) -> None:
     @overrides(builtin)
     def ask(x: Any, classes: Any) -> bool:
         _guard_class(x)
+        if issubclass(type(x), Twin):
+            return issubclass(class_of(x), classes) or issubclass(type(x), classes)
         answer: bool = _seen(x, builtin(x, classes))
         for cls in classes if type(classes) is tuple else [classes]:
             if is_users_class(type(cls)):
@@ -209,7 +211,9 @@ def _ndenumerate(arr: Any) -> Any:
 def _type(*args: Any, **kwargs: Any) -> Any:
     _guard_class(args[0])
     Exposure(args[1:])  # of a new class, whose bases may have `__init_subclass__`
-    is_ours = len(args) == 1 and isinstance(args[0], StandIn | Twin)
+    if len(args) == 1 and issubclass(type(args[0]), Twin):
+        return class_of(args[0])
+    is_ours = len(args) == 1 and isinstance(args[0], StandIn)
     return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
 
 

@@ -254,9 +254,9 @@ _DROP = "call .eliminate_zeros() first"
 
 def _stretches(shape: Any, to: Any) -> Any:
     """Whether broadcasting takes one shape to the other. A sparse matrix itself is never stretched."""
-    if any([m == 1 and n != 1 for n, m in zip(shape[::-1], to[::-1])]):
+    if any(m == 1 and n != 1 for n, m in zip(shape[::-1], to[::-1])):
         plain.refuse_if(True, "broadcasting a sparse row or column", "use .toarray(), or a product with @")
-    return len(shape) <= len(to) and all([n == 1 or n == m for n, m in zip(shape[::-1], to[::-1])])
+    return len(shape) <= len(to) and all(n == 1 or n == m for n, m in zip(shape[::-1], to[::-1]))
 
 
 def _not_sparse(other: Any) -> Any:

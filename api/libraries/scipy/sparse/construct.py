@@ -27,9 +27,9 @@ def _sizes(shape: Any) -> Any:
 def _indices(cls: type, arrays: Any) -> list[Any]:
     """The array classes keep 64 bits if they are given."""
     arrays = [np.asarray(x) for x in arrays]
-    if any([x.ndim != 1 for x in arrays]):
+    if any(x.ndim != 1 for x in arrays):
         raise ValueError("row, column, and data arrays must be 1-D")
-    is_wide = issubclass(cls, sparse.sparray) and not all([np.can_cast(x.dtype, np.int32) for x in arrays])
+    is_wide = issubclass(cls, sparse.sparray) and not all(np.can_cast(x.dtype, np.int32) for x in arrays)
     return [x.astype(np.int64 if is_wide else np.int32) for x in arrays]
 
 
@@ -91,7 +91,7 @@ def _constructed(cls: type, arg1: Any, shape: Any, dtype: Any, copy: Any) -> Any
         array = np.asarray(array_of(arg1), dtype)
         ndim = plain.outcome(cls, array).ndim
         result = holding(cls, entries_of(array), ndim)
-    elif all([isinstance(n, int | np.integer) for n in arg1]):
+    elif all(isinstance(n, int | np.integer) for n in arg1):
         result = holding(cls, entries.empty((1, *_sizes(arg1))[-2:], dtype or float), len(arg1))
     else:
         values = np.array(arg1[0], dtype) if copy else np.asarray(arg1[0], dtype)
@@ -134,7 +134,7 @@ def _diagonals(function: Any, diagonals: Any, offsets: Any, shape: Any, format: 
     if not np.ndim(offsets):
         diagonals, offsets = [np.asarray(diagonals)], [offsets]
     diagonals, offsets = [np.atleast_1d(x) for x in iter(diagonals)], [int(k) for k in iter(offsets)]
-    if len(diagonals) != len(offsets) or any([x.ndim != 1 for x in diagonals]):
+    if len(diagonals) != len(offsets) or any(x.ndim != 1 for x in diagonals):
         raise ValueError("Different number of diagonals and offsets.")
     m, n = _sizes(shape) or (len(diagonals[0]) + abs(offsets[0]),) * 2
     given = {} if dtype is ... else {"dtype": dtype}
@@ -224,7 +224,7 @@ def _placed(cls: type, dtype: Any, parts: list[tuple[Entries, Any, Any]], shape:
         for e, top, left in iter(parts)
     ]
     whole = entries.joined(moved, shape)
-    if plain.format_of(cls) in ("csr", "csc") and not all([e.canonical for e in iter(moved)]):
+    if plain.format_of(cls) in ("csr", "csc") and not all(e.canonical for e in moved):
         whole = whole.changed(shuffled=True)  # SciPy may stack them as they are
     return holding(cls, whole)
 
@@ -237,7 +237,7 @@ def _blocks(like: plain.Outcome, grid: list[list[Any]]) -> Any:
         if x is not None
     ]
     heights, widths = {i: e.shape[0] for i, _, e in iter(found)}, {j: e.shape[1] for _, j, e in iter(found)}
-    if any([e.shape != (heights[i], widths[j]) for i, j, e in iter(found)]):
+    if any(e.shape != (heights[i], widths[j]) for i, j, e in found):
         raise ValueError("the blocks have incompatible dimensions")
     tops, lefts = _starts(heights, len(grid)), _starts(widths, len(grid[0]))
     parts = [(e, tops[i], lefts[j]) for i, j, e in iter(found)]

@@ -155,7 +155,7 @@ def joined(parts: list[Entries], shape: tuple[Any, Any]) -> Entries:
     values = np.concatenate([e.values for e in parts])
     rows, columns = np.concatenate([e.rows for e in parts]), np.concatenate([e.columns for e in parts])
     zeros = [e.zeros for e in parts]
-    shuffled = any([e.shuffled for e in parts])
+    shuffled = any(e.shuffled for e in parts)
     return Entries(
         values, rows, columns, shape, max(zeros) if min(zeros) == max(zeros) else UNSURE, shuffled=shuffled
     )

@@ -32,7 +32,7 @@ def two_parts(key: Any) -> tuple[Any, Any]:
     if not isinstance(key, tuple):
         is_mask = np.ndim(key) == 2 and np.asarray(key).dtype == bool
         key = np.nonzero(key) if is_mask else (key,)
-    if any([part is None for part in key]):
+    if any(part is None for part in key):
         raise unsupported("a new axis in the index of a sparse matrix", "use .reshape")
     if len(key) > 2:
         raise IndexError("invalid number of indices")
