@@ -66,7 +66,7 @@ class Twin:
 
     It answers `isinstance` and `type` as its `_original` would, and refuses by name whatever it does not
     define. When a method or an operator of a plain instance meets a traced value, it is called on the twin
-    that `of` makes, unless it is among those `_changing` the object: see Note [Storing in a library's object].
+    that `of` makes, unless it is among those `_changing` it: see Note [Storing in a library's object].
     """
 
     _original: type

@@ -13,7 +13,7 @@ import numpy as np
 from ....base.forms import Kind
 from ....base.types import BOOL
 from ...core.operands import value_of
-from ...core.ports import Twin, twin_class
+from ...core.ports import Twin, class_of, twin_class
 from ...core.registry import unsupported
 from ...core.sizes import integer, require
 from ...core.storage import Stale
@@ -195,6 +195,8 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if method := special(a, f"__i{name}__"):
         result = follow(method, a, b)
         return binary(name, a, b) if result is NotImplemented else result
+    if isinstance(a, StandIn) and _outranks_arrays(b):
+        return binary(name, a, b)
     if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):
         return getattr(operator, f"i{name}")(a, as_arrays(b))
     if type(a) is Traced and a.cell.sites:  # see Note [Scalar or array]
@@ -214,6 +216,12 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if type(a) is list:
         return function(a, b if type(b) is list or name != "add" else iterate(b))
     return made(run(function, (a, b), {}, lends=True), (a, b))
+
+
+def _outranks_arrays(x: Any) -> bool:
+    """Whether an array leaves even its in-place operators to this twin, or to an object that has one."""
+    cls = class_of(x) if issubclass(type(x), Twin) or twin_class(x) else None
+    return hasattr(cls, "__array_priority__") and not hasattr(cls, "__array_ufunc__")
 
 
 def compare(a: Any, name: str, b: Any, *later: Any) -> Any:

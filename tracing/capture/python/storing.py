@@ -1,8 +1,8 @@
 """Traced values that are stored in a library's object.
 
 Note [Storing in a library's object]
-`K = lil_array((n, n))` has no traced argument, so the library makes a plain object. A later `K[i, j] = x` needs
-its twin, under every name that the object has by then. So the trace starts over, and makes the twin at once.
+`K = lil_array((n, n))` has no traced argument, so the library makes a plain object. A later `K[i, j] = x`
+needs its twin, under every name that it has by then. So the trace starts over, and makes the twin at once.
 """
 
 from __future__ import annotations

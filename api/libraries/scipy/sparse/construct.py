@@ -30,7 +30,7 @@ def _indices(cls: type, arrays: Any) -> list[Any]:
     if any(x.ndim != 1 for x in arrays):
         raise ValueError("row, column, and data arrays must be 1-D")
     is_wide = issubclass(cls, sparse.sparray) and not all(np.can_cast(x.dtype, np.int32) for x in arrays)
-    return [x.astype(np.int64 if is_wide else np.int32) for x in arrays]
+    return [plain.left_open(x.astype(np.int64 if is_wide else np.int32)) for x in arrays]
 
 
 def _require_inside(indices: Any, extent: Any) -> None:
@@ -167,6 +167,27 @@ def _diags_array(
 def _spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Any:
     shape = (len(data[0]),) * 2 if m is None and n is None else m if n is None else (m, n)
     return _from_bands(sparse.dia_matrix, np.asarray(data), diags, _sizes(shape)).asformat(format)
+
+
+def _eye(cls: type, m: Any, n: Any, k: Any, dtype: Any, format: Any) -> Any:
+    """For a size that is found at run time."""
+    shape = _sizes((m, m if n is None else n))
+    return _from_bands(cls, np.ones(max(0, min(shape[0] + k, shape[1])), dtype), k, shape).asformat(format)
+
+
+@ports(sparse.eye)
+def _eye_matrix(m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: Any = None) -> Any:
+    return _eye(sparse.dia_matrix, m, n, k, dtype, format)
+
+
+@ports(sparse.eye_array)
+def _eye_array(m: Any, n: Any = None, *, k: Any = 0, dtype: Any = float, format: Any = None) -> Any:
+    return _eye(sparse.dia_array, m, n, k, dtype, format)
+
+
+@ports(sparse.identity)
+def _identity(n: Any, dtype: Any = float, format: Any = None) -> Any:
+    return _eye(sparse.dia_matrix, n, n, 0, dtype, format)
 
 
 def _matrix(x: Any) -> Any:

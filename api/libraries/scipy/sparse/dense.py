@@ -1,4 +1,4 @@
-"""The `np.matrix` that the sums and `todense` of the matrix classes give. It is mostly made an array at once."""
+"""The `np.matrix` that the matrix classes give for sums and `todense`. Most are made arrays at once."""
 
 from __future__ import annotations
 
@@ -10,19 +10,14 @@ from ....tracing.core.ports import Twin
 from ....tracing.core.registry import name_of, unsupported
 from .plain import is_sparse
 
-_TO_ARRAYS = (np.asarray, np.array, np.ravel, np.diag, np.shape, np.ndim, np.size, np.ascontiguousarray)
-_ENTRYWISE = (
-    np.sqrt,
-    np.abs,
-    np.exp,
-    np.log,
-    np.square,
-    np.power,
-    np.multiply,
-    np.divide,
-    np.maximum,
-    np.minimum,
-)
+_TO_ARRAYS = (
+    np.asarray, np.array, np.ascontiguousarray, np.ravel, np.diag, np.shape, np.ndim, np.size, np.trace,
+    np.linalg.det, np.linalg.slogdet, np.linalg.norm, np.linalg.eigvalsh,
+)  # fmt: skip
+_TO_MATRICES = (
+    np.sqrt, np.abs, np.exp, np.log, np.square, np.power, np.multiply, np.divide, np.maximum, np.minimum,
+    np.linalg.inv,
+)  # fmt: skip
 _HINT = "make it an array first, with np.asarray"
 
 
@@ -45,10 +40,10 @@ class Matrix(Twin):
     def _given_to(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function in (np.sum, np.mean, np.max, np.min) and args[0] is self:
             return self._reduced(function, *args[1:], **kwargs)
-        if function not in _TO_ARRAYS + _ENTRYWISE or "out" in kwargs:
+        if function not in _TO_ARRAYS + _TO_MATRICES or "out" in kwargs:
             raise unsupported(f"{name_of(function)} of an np.matrix", _HINT)
         result = function(*[array_of(x) for x in args], **kwargs)
-        return Matrix(result) if function in _ENTRYWISE else result
+        return Matrix(result) if function in _TO_MATRICES else result
 
     def _reduced(self, function: Any, axis: Any = None) -> Any:
         return function(self.A) if axis is None else Matrix(function(self.A, axis, keepdims=True))

@@ -110,7 +110,7 @@ def pointers_of(groups: Any, count: Any) -> Any:
 
 def groups_of(pointers: Any, length: Any) -> Any:
     """The inverse: for each position, how many groups have ended before it."""
-    ends = pointers[1:]
+    ends = pointers[1:-1]
     return np.cumsum(totals(np.ones_like(ends), ends, length + 1)[:length], dtype=pointers.dtype)
 
 
@@ -123,7 +123,7 @@ def members(pointers: Any, wanted: Any) -> tuple[Any, Any]:
 
 
 def runs(keys: Any) -> tuple[Any, Any, Any]:
-    """The order that sorts the keys, which of the sorted ones starts a run, and the number of each one's run."""
+    """The order that sorts the keys; and for each in that order, whether it starts a run, and which."""
     order = np.argsort(keys, kind="stable")
     ordered, starts = keys[order], np.ones(len(keys), bool)
     starts[1:] = ordered[1:] != ordered[:-1]

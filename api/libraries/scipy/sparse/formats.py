@@ -18,7 +18,7 @@ from .matrices import entries_of, holding, major_of
 
 
 def from_parts(cls: type, shape: Any, values: Any, first: Any, second: Any, *state: Any) -> Any:
-    """The twin for what `plain.parts_of` gives. `state` is `canonical`, and perhaps `zeros` and `shuffled`."""
+    """The twin for `plain.parts_of`. `state` is `canonical`, and perhaps `zeros` and `shuffled`."""
     name, sides = plain.format_of(cls), (1, *shape)[-2:]
     if name == "dia":
         return Diagonals(cls, None, bands=(values, second, shape))
@@ -37,6 +37,11 @@ class Format(Sparse):
     @classmethod
     def of(cls, x: Any) -> Any:
         return from_parts(type(x), x.shape, *plain.constant_parts(x))
+
+    @classmethod
+    def _joined(cls, x: Any) -> Any:
+        """For a path on which the matrix is still plain."""
+        return plain.read_only_twin(x)
 
     def _parts(self) -> tuple[Any, Any, Any, Entries]:
         """As `plain.parts_of`, with the entries for their state."""
@@ -340,7 +345,7 @@ class Assembled(Format, of=plain.classes("lil", "dok")):
 
 
 def _extended(first: Any, later: list[Any]) -> Any:
-    return np.concatenate([first] + later)  # noqa: RUF005  # `*` would write out a list that a loop has made
+    return plain.left_open(np.concatenate([first] + later))  # noqa: RUF005  # `*` would unroll the list's loop
 
 
 def _as_sparse(x: Any) -> Any:

@@ -23,6 +23,7 @@ from .entries import (
     runs,
     totals,
 )
+from .plain import left_open
 
 SET, ADD, ERASE = range(3)
 
@@ -50,7 +51,7 @@ def _is_whole(index: Any) -> bool:
 
 
 def positions(index: Any, extent: Any) -> Any:
-    return np.arange(extent, dtype=np.int32)[index]
+    return left_open(np.arange(extent, dtype=np.int32)[left_open(index)])
 
 
 def is_block(row: Any, column: Any) -> bool:
@@ -96,7 +97,7 @@ def entry(e: Entries, row: Any, column: Any) -> Any:
 
 
 def located(e: Entries, rows: Any, columns: Any) -> tuple[Any, Any]:
-    """The position of each place among canonical entries, or of a spare one after them; and which are there."""
+    """The position of each place among canonical entries, or the one after them; and which are there."""
     if e.major == COLUMNS:
         return located(e.transposed(), columns, rows)
     wanted, keys = rows.astype(np.int64) * e.shape[1] + columns, e.keys()

@@ -17,7 +17,8 @@ from .entries import COLUMNS, DROPPED, ROWS, UNSURE, Entries, distinct
 
 _METHODS = {np.sum: "sum", np.mean: "mean", np.max: "max", np.min: "min", np.transpose: "transpose"}
 _ATTRIBUTES = {np.shape: "shape", np.ndim: "ndim", np.real: "real", np.imag: "imag"}
-ZERO_AT_ZERO = "sin tan arcsin arctan sinh tanh arcsinh arctanh rint sign expm1 log1p deg2rad rad2deg floor ceil trunc sqrt"
+ZERO_AT_ZERO = """sin tan arcsin arctan sinh tanh arcsinh arctanh rint sign expm1 log1p deg2rad rad2deg floor
+    ceil trunc sqrt"""
 _METHODS |= {getattr(np, name): name for name in (*ZERO_AT_ZERO.split(), "conjugate")} | {np.abs: "__abs__"}
 
 

@@ -10,11 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from ....base.errors import ErrorCode, TransformError
+from ....ir.program import lengths_of
 from ....tracing.capture.python.watching import run
+from ....tracing.capture.state.session import follow
 from ....tracing.core.operands import dtype_of, shape_of, value_of
 from ....tracing.core.ports import TWINS, Twin, class_of
 from ....tracing.core.trace import current, here
-from ....tracing.core.traced import PYTHON_TYPES, Traced, is_python_number
+from ....tracing.core.traced import PYTHON_TYPES, Traced, is_python_number, wrap
 from ....tracing.core.trees import flatten, unflatten
 
 
@@ -49,6 +51,14 @@ def is_twin(x: Any) -> bool:
 def is_blank(log: Any) -> bool:
     """Whether nothing can have been appended. After a loop, `len` would give a traced number."""
     return not log.values
+
+
+def left_open(x: Any) -> Any:
+    """Indices that are no reason to unroll a loop, although that would make the pattern a constant."""
+    if isinstance(x, Traced) and not x.is_constant:
+        x = wrap(value := x.read(), x.kind)
+        current().fixed.difference_update([value, *lengths_of([value])])
+    return x
 
 
 class Outcome(NamedTuple):
@@ -119,6 +129,13 @@ def constant_parts(x: Any) -> tuple[Any, Any, Any, bool]:
 
 def _copied_parts(x: Any) -> tuple[Any, ...]:
     return tuple(part.copy() if isinstance(part, np.ndarray) else part for part in parts_of(x))
+
+
+def read_only_twin(x: Any) -> Any:
+    """A write to its values would not reach the plain matrix, so it is refused."""
+    twin = follow(TWINS[type(x)].of, x)
+    follow(twin._parts)[0].cell.outside = True
+    return twin
 
 
 def known(x: Any) -> Any:

@@ -23,15 +23,11 @@ _HINT = "work on its `.data`, and build the matrix inside the function from (dat
 
 
 def _flatten(x: Any) -> tuple[Sequence[Any], Any]:
-    is_copied, blocksize = thread.trace is not None and not plain.is_twin(x), vars(x).get("_blocksize")
-    if not plain.is_twin(x) and x.format == "bsr":
-        blocksize = x.blocksize
-    if is_copied:
-        x = follow(TWINS[type(x)].of, x)
+    blocksize = vars(x).get("_blocksize") if plain.is_twin(x) else getattr(x, "blocksize", None)
+    if thread.trace and not plain.is_twin(x):
+        x = plain.read_only_twin(x)
     if plain.is_twin(x):
         values, first, second, e = follow(x._parts)
-        if is_copied:  # a write to it would be lost
-            values.cell.outside = True
         is_canonical = e and e.canonical and (e.major == 0 or x.format == "csc")
         state = static((is_canonical, e.zeros, e.shuffled), "how the entries are stored") if e else ()
         shape = static(x.shape, "the shape of a sparse matrix")

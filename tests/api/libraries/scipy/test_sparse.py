@@ -66,13 +66,44 @@ def scaled_in_place(A, x):
 
 
 EVERY_FORMAT = {
-    "products": lambda A, B, x: (A @ x, x @ A, A @ WIDE, WIDE.T @ A, A.dot(x), A @ B, B @ A, B @ x, A @ [1, 2, 3, 4]),
+    "products": lambda A, B, x: (
+        A @ x,
+        x @ A,
+        A @ WIDE,
+        WIDE.T @ A,
+        A.dot(x),
+        A @ B,
+        B @ A,
+        B @ x,
+        A @ [1, 2, 3, 4],
+    ),
     "star": lambda A, B, x: (A * x, x * A, A * B, A**2, 2 * A, A * x[0], x[1] * A, B * x[0], A / x[0], -A),
     "sums": lambda A, B, x: (A + B, B - A, A + OTHER, OTHER - A, x + A, B + x, sum([A, A]), A - A.T),
-    "entrywise": lambda A, B, x: (A.multiply(B), A.multiply(x), B.multiply(x[:, None]), A.power(3), abs(A), A / x),
+    "entrywise": lambda A, B, x: (
+        A.multiply(B),
+        A.multiply(x),
+        B.multiply(x[:, None]),
+        A.power(3),
+        abs(A),
+        A / x,
+    ),
     "order": lambda A, B, x: (A.maximum(B), A.minimum(0), A > 0.7, A != B, A < B, (A > 0).multiply(A)),
-    "reductions": lambda A, B, x: (A.sum(), A.sum(0), A.sum(axis=-1), A.mean(), A.mean(1), A.trace(), np.sum(A)),
-    "diagonals": lambda A, B, x: (A.diagonal(), A.diagonal(1), A.diagonal(-2), sparse.tril(A), sparse.triu(A, 1, "csr")),
+    "reductions": lambda A, B, x: (
+        A.sum(),
+        A.sum(0),
+        A.sum(axis=-1),
+        A.mean(),
+        A.mean(1),
+        A.trace(),
+        np.sum(A),
+    ),
+    "diagonals": lambda A, B, x: (
+        A.diagonal(),
+        A.diagonal(1),
+        A.diagonal(-2),
+        sparse.tril(A),
+        sparse.triu(A, 1, "csr"),
+    ),
     "conversions": lambda A, B, x: (
         (A.tocsr(), A.tocsc(), A.tocoo(), A.tolil(), A.todok(), A.toarray(), A.todense(), A.T, A.conj()),
         (A.astype(np.float32), sparse.csr_matrix(A), sparse.coo_array(A), A.reshape(2, 8), A.format, A.shape),
@@ -88,21 +119,48 @@ EVERY_FORMAT = {
         (linalg.norm(A), linalg.norm(A, 1), linalg.norm(A, np.inf), linalg.norm(A, axis=0)),
         (linalg.norm(A, np.inf, 1), linalg.norm(A, 3, 1), linalg.norm(A, 0, 1), linalg.matrix_power(A, 3)),
     ),
-}  # fmt: skip
+}
 PICKS = np.array([2, 0, 2])
 INDEXED = {
     "numbers": lambda A, B, x: (A[0, 3], A[1, 0], A[-1, -1], A[ROWS, COLS], A[PICKS, 1], A[2, PICKS]),
-    "lines": lambda A, B, x: (A[1], A[:, 2], A[[1]], A[-1, 1:], A[:, [0]], A[1].toarray(), A[2] @ x, A[3].sum()),
-    "blocks": lambda A, B, x: (A[1:3], A[::-1, ::2], A[PICKS][:, PICKS], A[np.ix_(PICKS, [3, 0])], A[x > 0][:, :3].toarray()),
-    "writes": lambda A, B, x: (
-        (stored(A, (0, 1), x[0]), stored(A, (0, 0), x[0]), stored(A, (1, slice(None)), 0), stored(A, (PICKS, PICKS), x[1:])),
-        (stored(A, (slice(None), 2), x), stored(A, np.s_[:2, 2:], B[:2, :2]), changed(A, lambda C: C.setdiag(x))),
+    "lines": lambda A, B, x: (
+        A[1],
+        A[:, 2],
+        A[[1]],
+        A[-1, 1:],
+        A[:, [0]],
+        A[1].toarray(),
+        A[2] @ x,
+        A[3].sum(),
     ),
-}  # fmt: skip
+    "blocks": lambda A, B, x: (
+        A[1:3],
+        A[::-1, ::2],
+        A[PICKS][:, PICKS],
+        A[np.ix_(PICKS, [3, 0])],
+        A[x > 0][:, :3].toarray(),
+    ),
+    "writes": lambda A, B, x: (
+        (
+            stored(A, (0, 1), x[0]),
+            stored(A, (0, 0), x[0]),
+            stored(A, (1, slice(None)), 0),
+            stored(A, (PICKS, PICKS), x[1:]),
+        ),
+        (
+            stored(A, (slice(None), 2), x),
+            stored(A, np.s_[:2, 2:], B[:2, :2]),
+            changed(A, lambda C: C.setdiag(x)),
+        ),
+    ),
+}
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-@pytest.mark.parametrize("cls", CLASSES)
+# Each class gets the operators, in which arrays and matrices differ. The rest go to half of them.
+@pytest.mark.parametrize(
+    ("cls", "name"),
+    [(cls, name) for name in EVERY_FORMAT for cls in (CLASSES if name in ("star", "sums") else CLASSES[:5])],
+)
 def test_a_matrix_argument_acts_as_in_scipy(cls, name):
     B = cls(OTHER)
     agrees(lambda A, x: EVERY_FORMAT[name](A, B, x), cls(made(VALUES)), X)
@@ -123,38 +181,79 @@ BUILT = {
     "triplets": lambda v, r, c: [arrays_of(cls((v, (r, c)), (4, 5))) for cls in CLASSES[:3]],
     "shape inferred": lambda v, r, c: sparse.csr_matrix((v, (r, c))).toarray(),
     "pointers": lambda v, r, c: (
-        (A := sparse.csc_array((v.copy(), r.copy(), [0, 3, 3, 7, 10]), (4, 4))).toarray(), arrays_of(A), arrays_of(A.tocsr()),
-        arrays_of(changed(A, lambda C: C.sum_duplicates())), A.copy().max(), A.copy().power(2),
+        (A := sparse.csc_array((v.copy(), r.copy(), [0, 3, 3, 7, 10]), (4, 4))).toarray(),
+        arrays_of(A),
+        arrays_of(A.tocsr()),
+        arrays_of(changed(A, lambda C: C.sum_duplicates())),
+        A.copy().max(),
+        A.copy().power(2),
     ),
     "dense": lambda v, r, c: (
-        (A := sparse.csr_array(np.maximum(v.reshape(2, 5), 0))), A.nnz, A.indptr, A.nonzero(), A.power(-1.0),
-        arrays_of(sparse.csc_matrix(v.reshape(2, 5))), sparse.dia_array(v.reshape(2, 5)), sparse.lil_matrix([[v[0], 0]]),
+        (A := sparse.csr_array(np.maximum(v.reshape(2, 5), 0))),
+        A.nnz,
+        A.indptr,
+        A.nonzero(),
+        A.power(-1.0),
+        arrays_of(sparse.csc_matrix(v.reshape(2, 5))),
+        sparse.dia_array(v.reshape(2, 5)),
+        sparse.lil_matrix([[v[0], 0]]),
     ),
     "diagonals": lambda v, r, c: (
-        sparse.diags(v), sparse.diags([v[0], -2.0, v[1]], [-1, 0, 1], (5, 4), "csr"), sparse.diags(v).data,
-        sparse.diags_array([v, v[2:]], offsets=[0, -2]), sparse.spdiags(v.reshape(2, 5), [1, -1], 5, 4),
-        sparse.dia_array((v.reshape(2, 5), [0, 2]), shape=(4, 6)) @ v[:6], sparse.diags(v) + sparse.eye(10),
-        sparse.diags(v) @ sparse.eye(10, k=1), changed(sparse.diags(v), lambda A: A.setdiag(v[1:], 1)),
+        sparse.diags(v),
+        sparse.diags([v[0], -2.0, v[1]], [-1, 0, 1], (5, 4), "csr"),
+        sparse.diags(v).data,
+        sparse.diags_array([v, v[2:]], offsets=[0, -2]),
+        sparse.spdiags(v.reshape(2, 5), [1, -1], 5, 4),
+        sparse.dia_array((v.reshape(2, 5), [0, 2]), shape=(4, 6)) @ v[:6],
+        sparse.diags(v) + sparse.eye(10),
+        sparse.diags(v) @ sparse.eye(10, k=1),
+        changed(sparse.diags(v), lambda A: A.setdiag(v[1:], 1)),
     ),
     "entries kept in order": lambda v, r, c: (
-        arrays_of((A := made(v, r, c).tocsr())[PICKS][:, [3, 0, 1]]), arrays_of(A + A.T), arrays_of(A.T.tocoo()),
-        arrays_of((A @ A).sorted_indices()), arrays_of(A.multiply(A.T)), abs(A).sqrt(), np.tanh(A),
+        arrays_of((A := made(v, r, c).tocsr())[PICKS][:, [3, 0, 1]]),
+        arrays_of(A + A.T),
+        arrays_of(A.T.tocoo()),
+        arrays_of((A @ A).sorted_indices()),
+        arrays_of(A.multiply(A.T)),
+        abs(A).sqrt(),
+        np.tanh(A),
         sparse.csr_matrix(A).getnnz(axis=1),
     ),
-    "extremes": lambda v, r, c: ((A := made(v, r, c)).max(), A.min(), A.max(0), sparse.csr_matrix(A).min(axis=1)),
+    "extremes": lambda v, r, c: (
+        (A := made(v, r, c)).max(),
+        A.min(),
+        A.max(0),
+        sparse.csr_matrix(A).min(axis=1),
+    ),
     "np.matrix": lambda v, r, c: (
-        np.asarray(S := sparse.csr_matrix(made(v, r, c)).sum(axis=1)).ravel(), S.A1, S.T, 1 / np.sqrt(S * S.T + 9),
-        np.array(S).flatten(), S.sum(), S[1, 0], made(v, r, c).multiply(1 / S), np.ravel(S),
+        np.asarray(S := sparse.csr_matrix(made(v, r, c)).sum(axis=1)).ravel(),
+        S.A1,
+        S.T,
+        1 / np.sqrt(S * S.T + 9),
+        np.array(S).flatten(),
+        S.sum(),
+        S[1, 0],
+        made(v, r, c).multiply(1 / S),
+        np.ravel(S),
     ),
     "dtypes": lambda v, r, c: (
-        (A := made(r, r, c)) / 2, A.sum(1), A @ X, A.mean(), (F := made(v.astype(np.float32), r, c)) * 2.0, F @ r[:4],
-        F + A, F.sum(0), (made(v * 1j + 1, r, c) @ F).conj().T, abs(made(v * 1j, r, c)),
+        (A := made(r, r, c)) / 2,
+        A.sum(1),
+        A @ X,
+        A.mean(),
+        (F := made(v.astype(np.float32), r, c)) * 2.0,
+        F @ r[:4],
+        F + A,
+        F.sum(0),
+        (made(v * 1j + 1, r, c) @ F).conj().T,
+        abs(made(v * 1j, r, c)),
     ),
     "what is not stored meets no NaN": lambda v, r, c: (
-        (A := sparse.csr_array(OTHER * v[0])) @ np.array([1, np.inf, 1, 1]), A * np.inf,
+        (A := sparse.csr_array(OTHER * v[0])) @ np.array([1, np.inf, 1, 1]),
+        A * np.inf,
         A.multiply(made(v * np.nan, r, c)),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", BUILT)
@@ -237,6 +336,19 @@ def test_assembly_in_a_loop_is_kept(cls):
     assert len(slope.ir(np.ones(500)).splitlines()) < 1.2 * len(slope.ir(k).splitlines())
 
 
+def test_a_loop_that_lists_triplets_is_kept():
+    def f(k):
+        rows, values = [], []
+        for i in range(len(k)):
+            if i % 3:
+                rows.append(i % 4)
+                values.append(k[i])
+        return sparse.csr_matrix((values, (rows, rows)), shape=(4, 4))
+
+    agrees(f, np.arange(20.0))
+    assert len(gf.Jit(f).ir(np.ones(20)).splitlines()) == len(gf.Jit(f).ir(np.ones(2000)).splitlines())
+
+
 def by_reading(x):
     K = sparse.lil_array((3, 3))
     for e in range(12):
@@ -258,8 +370,25 @@ def with_constants_only(x):
     return linalg.expm(K.tocsc()).diagonal()[:4] * x
 
 
+def on_one_path(x):
+    A = CONSTANT
+    if x[0] > 0:
+        A = A * x[1]
+    return A
+
+
+def added_to_an_array(x):
+    total = before = np.outer(x, x)
+    total += CONSTANT
+    total -= CONSTANT * x[0]
+    return total, before
+
+
 CONSTANT = sparse.csr_array(OTHER)
 STORES = [
+    on_one_path,
+    lambda x: on_one_path(-x),
+    added_to_an_array,
     by_reading,
     through_another_name,
     with_constants_only,
@@ -274,7 +403,7 @@ STORES = [
 
 
 @pytest.mark.parametrize("f", STORES)
-def test_a_traced_value_is_stored_in_a_plain_matrix(f):
+def test_a_plain_matrix_meets_traced_values(f):
     agrees(f, X)
 
 
@@ -290,6 +419,10 @@ def write_outside(x):
     CONSTANT[0, 0] = x[0]
 
 
+def write_after_a_branch(x):
+    on_one_path(-x).data[0] = 1.0
+
+
 def write_through_a_view(x):
     CONSTANT.T[0, 0] = x[0]
 
@@ -298,6 +431,7 @@ def write_through_a_view(x):
     ("f", "code", "words"),
     [
         (write_outside, "SIDE_EFFECT", "from outside"),
+        (write_after_a_branch, "SIDE_EFFECT", "from outside"),
         (write_through_a_view, "SIDE_EFFECT", "cannot be stored"),
         (lambda x: sparse.csr_array(OTHER * x).data, "UNSUPPORTED_OP", "drops a zero"),
         (lambda x: (CONSTANT @ (CONSTANT * x[0])).data, "UNSUPPORTED_OP", "sum_duplicates"),

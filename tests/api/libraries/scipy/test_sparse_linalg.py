@@ -43,6 +43,10 @@ def test_complex_systems():
     check(f, K, B + 1j * K, order=1)
 
 
+def test_the_action_of_the_exponential():
+    check(lambda k, b: linalg.expm_multiply(-2 * system(k), b), K, B, order=1)
+
+
 def test_other_spellings():
     def f(k, b):
         A, upper = system(k), sparse.triu(system(k), format="csr")
@@ -52,6 +56,8 @@ def test_other_spellings():
             linalg.spsolve(A, sparse.csc_array(b[:, None])),
             linalg.spsolve_triangular(upper, b, lower=False, unit_diagonal=True),
             linalg.spilu(A).solve(b),
+            linalg.inv(A).toarray(),
+            linalg.spsolve(A, CONSTANT).toarray(),
         )
 
     check_values(f, K, B)
@@ -60,7 +66,7 @@ def test_other_spellings():
 def test_a_system_whose_size_is_found_at_run_time():
     def f(k, fixed):
         free = np.setdiff1d(np.arange(N), fixed)
-        return np.sum(linalg.spsolve(system(k)[free][:, free], B[free]) ** 2)
+        return np.sum(linalg.spsolve(system(k)[free][:, free] + sparse.eye(len(free)), B[free]) ** 2)
 
     slope = gf.Jit(gf.Grad(f))
     for fixed in (np.array([0, 5]), np.array([2, 2])):

@@ -5,24 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.sparse import linalg
+from scipy.sparse import csc_array, linalg
 
 from .....stopping import stop_gradient
 from .....tracing.core.operands import static
 from .....tracing.core.ports import Twin, ports
-from .....tracing.core.registry import unsupported
 from .. import entries, plain
 from ..dense import array_of
-from ..entries import Entries
-from ..matrices import entries_of
+from ..entries import COLUMNS, Entries
+from ..matrices import entries_of, holding
 from . import superlu
 from .solution import solution
 
 
-def _by_ticket(
-    values: Any, rows: Any, columns: Any, b: Any, adjoint: Any, _: Any, solve: Any, ticket: Any
-) -> Any:
-    return solve(b, adjoint, ticket, values, rows, columns), 0
+def _by_ticket(values: Any, rows: Any, columns: Any, b: Any, adjoint: Any, _: Any, *given: Any) -> Any:
+    solve, ticket, pointers = given
+    return solve(b, adjoint, ticket, values, rows, pointers), 0
 
 
 def _by_constant(values: Any, rows: Any, columns: Any, b: Any, adjoint: Any, _: Any, solve: Any) -> Any:
@@ -60,12 +58,13 @@ def _factors(name: str, e: Entries, dtype: Any, **options: Any) -> Factors:
     if e.shape[0] != e.shape[1]:
         raise ValueError("can only factor square matrices")
     options = {key: static(x, f"`{key}`") for key, x in options.items()}
-    e = e.changed(values=e.values.astype(np.promote_types(dtype, np.float32)))
-    if lu := superlu.constant_factors(name, options, e.values, e.rows, e.columns, e.shape[0]):
+    e = entries.grouped(e.changed(values=e.values.astype(np.promote_types(dtype, np.float32))), COLUMNS)
+    pointers = entries.row_pointers(e.transposed())
+    if lu := superlu.constant_factors(name, options, e.values, e.rows, pointers):
         return Factors.of(lu)
     factor, solve = superlu.factoring(name, options)
-    ticket = factor(stop_gradient(e.values), e.rows, e.columns, e.shape[0])
-    return Factors(e, _by_ticket, (solve, ticket), name != "spilu")
+    ticket = factor(stop_gradient(e.values), e.rows, pointers)
+    return Factors(e, _by_ticket, (solve, ticket, pointers), name != "spilu")
 
 
 @ports(linalg.splu)
@@ -102,8 +101,6 @@ def _factorized(A: Any) -> Any:
 
 def _right_side(e: Entries, b: Any) -> tuple[Any, Any]:
     """As an array, and the dtype of the solution."""
-    if plain.is_sparse(b) and b.ndim == 2 and b.shape[1] != 1:
-        raise unsupported("a solve for a sparse matrix of right sides", "give it b.toarray()")
     b = b.toarray() if plain.is_sparse(b) else np.asarray(array_of(b))
     return b, np.promote_types(np.promote_types(e.values.dtype, np.float32), b.dtype)
 
@@ -112,9 +109,22 @@ def _right_side(e: Entries, b: Any) -> tuple[Any, Any]:
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) -> Any:
     """`use_umfpack` only permits another library."""
     e = entries_of(A)
-    b, dtype = _right_side(e, b)
-    x = _factors("spsolve", e, dtype, permc_spec=permc_spec).solve(b)
-    return x[:, 0] if b.ndim == 2 and static(b.shape[1], "the number of right sides") == 1 else x
+    sides, dtype = _right_side(e, b)
+    is_vector = sides.ndim == 1 or static(sides.shape[1], "the number of right sides") == 1
+    if is_vector or not plain.is_sparse(b):
+        return _factors("spsolve", e, dtype, permc_spec=permc_spec).solve(
+            sides.ravel() if is_vector else sides
+        )
+    is_compressed = plain.is_sparse(A) and A.format in ("csr", "csc")
+    x = _factors("splu", e, dtype).solve(sides)
+    return holding(type(A) if is_compressed else csc_array, entries_of(x).changed(shuffled=True))
+
+
+@ports(linalg.inv)
+def _inv(A: Any) -> Any:
+    if not plain.is_sparse(A):
+        raise TypeError("Input must be a sparse arrays")
+    return _spsolve(A, holding(csc_array, entries.identity(A.shape[0], A.dtype)))
 
 
 @ports(linalg.spsolve_triangular)

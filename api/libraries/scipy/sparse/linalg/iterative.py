@@ -36,7 +36,7 @@ def _by_iterating(
     apply = partial(times_dense, oriented(values, rows, columns, len(b), adjoint))
     if not for_rule:
         return _iterated(methods[0], apply, M, b, x0, limit, most)
-    # A derivative's right side has a scale of its own. It is judged by its true residual, which `info` is not.
+    # A derivative's right side has a scale of its own, and its solution is judged by the true residual.
     eps, scale = float(np.finfo(b.dtype).eps), np.max(abs(b), initial=0)
     unit = b / (scale + (scale == 0))
     M = M.conj().T if adjoint and M is not None and not isinstance(M, linalg.LinearOperator) else M

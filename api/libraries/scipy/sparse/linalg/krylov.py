@@ -71,7 +71,7 @@ def minimal_residuals(
 
 
 def _cycle(apply: Any, residual: Any, limit: Any, size: int) -> Any:
-    """Arnoldi's process. The product of the Givens rotations so far keeps its Hessenberg matrix a triangle."""
+    """Arnoldi's process. The product of the Givens rotations keeps its Hessenberg matrix a triangle."""
     dtype, length = residual.dtype, np.linalg.norm(residual)
     basis, triangle = np.zeros((size + 1, len(residual)), dtype), np.eye(size, dtype=dtype)
     rotations, count = np.eye(size + 1, dtype=dtype), 0

@@ -1,4 +1,4 @@
-"""Linear operators, norms and powers."""
+"""Linear operators, and functions of a matrix."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from scipy.sparse import linalg
 
+from .....stopping import stop_gradient
 from .....tracing.core.operands import static
 from .....tracing.core.ports import Twin, ports
 from .....tracing.core.registry import unsupported
 from .. import entries, plain
 from ..arithmetic import matrix_power
-from ..matrices import twin
+from ..matrices import entries_of, twin
 
 _OF_FUNCTIONS = linalg.LinearOperator((1, 1), np.positive, np.negative, dtype=float)
 _OF_MATRIX = linalg.aslinearoperator(np.eye(1))
@@ -73,6 +74,30 @@ def as_operator(A: Any) -> Any:
 
 
 ports(linalg.matrix_power)(matrix_power)
+
+
+@ports(linalg.expm_multiply)
+def _expm_multiply(A: Any, B: Any) -> Any:
+    """Taylor's series, in steps of a norm up to 2, after the mean of the diagonal is taken out."""
+    if isinstance(A, linalg.LinearOperator) or plain.is_sparse(B):
+        raise unsupported(
+            "expm_multiply of a LinearOperator, or with a sparse B,", "give a matrix and an array"
+        )
+    e, x = entries_of(A), np.asarray(B)
+    if e.shape[0] != e.shape[1] or x.ndim not in (1, 2) or len(x) != e.shape[0]:
+        raise ValueError("expected a square matrix, and a vector or a matrix of as many rows")
+    x = x.astype(np.result_type(e.values, x, float))
+    diagonal = stop_gradient(entries.diagonal(e, 0))
+    shift = np.mean(diagonal)
+    off_diagonal = entries.totals(np.where(e.rows == e.columns, 0, abs(e.values)), e.columns, len(x))
+    steps = int(np.max(off_diagonal + abs(diagonal - shift)) / 2) + 1
+    for _ in range(steps):
+        term = x
+        for order in range(1, 25):  # 2**24 / 24! is below the rounding error
+            term = (entries.times_dense(e, term) - shift * term) / (steps * order)
+            x = x + term
+        x = x * np.exp(shift / steps)
+    return x
 
 
 @ports(linalg.norm)

@@ -45,8 +45,8 @@ class Factoring:
         self.ticket = _opaque(name, lambda *matrix: self._ticket(*matrix), lambda *_: np.int64(0))
         self.solve = _opaque("SuperLU.solve", lambda *args: self._solve(*args), lambda b, *_: b)
 
-    def _factored(self, values: Any, rows: Any, columns: Any, size: Any) -> Any:
-        matrix = sparse.csc_array((values, (rows, columns)), (size, size))
+    def _factored(self, values: Any, rows: Any, pointers: Any) -> Any:
+        matrix = sparse.csc_array((values, rows, pointers), (len(pointers) - 1,) * 2, copy=True)
         matrix.eliminate_zeros()  # see Note [Dropped zeros]
         try:
             return (linalg.spilu if self._name == "spilu" else linalg.splu)(matrix, **self._options)
@@ -61,9 +61,9 @@ class Factoring:
         _keep(ticket, self._factored(*matrix))
         return np.int64(ticket)
 
-    def _solve(self, b: Any, adjoint: bool, ticket: Any, values: Any, rows: Any, columns: Any) -> Any:
+    def _solve(self, b: Any, adjoint: bool, ticket: Any, *matrix: Any) -> Any:
         if (lu := _kept.get(int(ticket), self)) is self:
-            _keep(int(ticket), lu := self._factored(values, rows, columns, len(b)))
+            _keep(int(ticket), lu := self._factored(*matrix))
         return lu.solve(b, "H" if adjoint else "N") if lu else np.full_like(b, np.nan)
 
 
