@@ -27,7 +27,6 @@ import scipy.integrate
 import scipy.interpolate
 import scipy.linalg
 import scipy.optimize
-import scipy.sparse.linalg
 import scipy.special
 import scipy.stats
 from numpy.lib.stride_tricks import as_strided
@@ -38,7 +37,7 @@ from tests.helpers.agreement import refused, taped
 
 X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
-SPARSE, SERIES, TABLE = scipy.sparse.csr_array(M), pd.Series(X), pd.DataFrame(M)
+SERIES, TABLE = pd.Series(X), pd.DataFrame(M)
 FUNCTIONS, CALLS = [], []
 
 
@@ -389,7 +388,6 @@ for phrase, x, convert in [
     ("x.astype(np.float64)", X.astype(object), lambda x: x.astype(np.float64)),
     ("x.filled(", np.ma.array(X), lambda x: x.filled(0)),
     ("use x.to_numpy()", SERIES, lambda x: x.to_numpy()),
-    ("use x.toarray()", scipy.sparse.csr_array([X]), lambda x: x.toarray()),
     ("np.asarray(x)", X.view(np.recarray), np.asarray),
 ]:
     call("UNSUPPORTED_TYPE", phrase, SQUARE, *(partial(gf.Grad(square), y) for y in (x, convert(x))))
@@ -879,13 +877,8 @@ def assert_same(mended, f):
     assert_close(gf.Jit(gf.Grad(summed(mended)))(X), by_differences(summed(f)))
 
 
-OLD_SPARSE, MASKED = scipy.sparse.csr_matrix(M), np.ma.array(X, mask=False)
+MASKED = np.ma.array(X, mask=False)
 PRODUCTS = [  # each with the package to blame, and the matrix that it multiplies by once converted
-    (lambda x: SPARSE @ x, "scipy.sparse", SPARSE.toarray()),
-    (lambda x: x @ SPARSE, "scipy.sparse", SPARSE.toarray().T),
-    (lambda x: SPARSE.dot(x), "scipy.sparse", SPARSE.toarray()),
-    (lambda x: OLD_SPARSE * x, "scipy.sparse", OLD_SPARSE.toarray()),
-    (lambda x: scipy.sparse.linalg.spsolve(SPARSE, x), "scipy.sparse", np.linalg.inv(SPARSE.toarray())),
     (lambda x: TABLE @ x, "pandas", TABLE.to_numpy()),
     (lambda x: TABLE.dot(x), "pandas", TABLE.to_numpy()),
     (lambda x: SERIES * x, "pandas", np.diag(SERIES.to_numpy())),
@@ -897,7 +890,7 @@ PRODUCTS = [  # each with the package to blame, and the matrix that it multiplie
 @pytest.mark.parametrize(("f", "package", "matrix"), PRODUCTS)
 def test_an_object_that_is_no_array_is_converted_or_used_at_run_time(f, package, matrix):
     error = refusal_at(f)
-    conversion = {"scipy.sparse": "x.toarray(), and @", "pandas": "x.to_numpy()", "numpy.ma": "x.filled("}
+    conversion = {"pandas": "x.to_numpy()", "numpy.ma": "x.filled("}
     assert error.code == "UNSUPPORTED_OP" and package in error.message and conversion[package] in error.hint
     assert_same(lambda x: matrix @ x, f)
     scope = pasted(error.hint, "x", "return np.asarray(f(x))", "return dy @ matrix,", f=f, matrix=matrix)

@@ -328,6 +328,6 @@ def _triu(A: Any, k: Any = 0, format: Any = None) -> Any:
 
 @ports(sparse.find)
 def _find(A: Any) -> tuple[Any, Any, Any]:
-    e = entries.canonical(entries_of(A))
+    e = entries.canonical(_listed(A))
     e = e.taken(e.values != 0)
     return e.rows, e.columns, e.values

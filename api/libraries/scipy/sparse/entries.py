@@ -168,7 +168,7 @@ def union(a: Entries, b: Entries, major: int) -> tuple[Entries, Any, Any]:
     first, values, is_ours = order[starts], both.values[order], order < len(a.values)
     sides = [totals(np.where(mask, values, False), numbers, len(first)) for mask in (is_ours, ~is_ours)]
     shared = totals(is_ours, numbers, len(first)) & totals(~is_ours, numbers, len(first))
-    is_shuffled = both.shuffled or not (a.canonical and b.canonical)
+    is_shuffled = both.shuffled or not all(e.canonical or e.major == UNGROUPED for e in (a, b))
     return both.taken(first, major=major, canonical=True, shuffled=is_shuffled), sides, shared
 
 

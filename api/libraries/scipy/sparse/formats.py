@@ -271,7 +271,7 @@ class Diagonals(Format, of=plain.classes("dia")):
 
 
 class _Log:
-    """The writes that a matrix has had. Each list has an array for each statement."""
+    """The writes that a matrix has had, as lists of arrays."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []
@@ -279,6 +279,13 @@ class _Log:
         self.columns: list[Any] = []
         self.modes: list[Any] = []
         self.steps: list[Any] = []  # how many writes of its statement come before each
+
+    def append(self, values: Any, rows: Any, columns: Any, modes: Any, steps: Any) -> None:
+        self.values.append(values)
+        self.rows.append(rows)
+        self.columns.append(columns)
+        self.modes.append(modes)
+        self.steps.append(steps)
 
 
 class _Increment:
@@ -326,11 +333,18 @@ class Assembled(Format, of=plain.classes("lil", "dok")):
         modes = np.full(len(new.values), indexing.ADD if is_sum else indexing.SET, np.int32)
         if not is_sum and not holds_unknown(value):  # as in `K[i, :] = 0`, which must not fill the row
             modes[new.values == 0] = indexing.ERASE
-        log.values.append(new.values)
-        log.rows.append(new.rows)
-        log.columns.append(new.columns)
-        log.modes.append(modes)
-        log.steps.append(np.arange(len(modes), dtype=np.int32))
+        steps = np.arange(len(modes), dtype=np.int32)
+        if plain.is_in_a_kept_loop():  # what that appends must all be of one length
+            for k in range(len(steps)):
+                log.append(
+                    new.values[k, None],
+                    new.rows[k, None],
+                    new.columns[k, None],
+                    modes[k, None],
+                    steps[k, None],
+                )
+        else:
+            log.append(new.values, new.rows, new.columns, modes, steps)
 
     def _update(self, new: Any) -> Any:
         e = new._entries()

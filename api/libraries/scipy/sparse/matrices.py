@@ -165,6 +165,8 @@ class Stored(Twin):
         is_shared = format == "coo" and self.format in ("csr", "csc") and not static(copy, "copy")
         if format in ("csr", "csc") and e.major != major_of(cls):
             e = e.changed(shuffled=False)  # SciPy sorts them too
+        if cls is sparse.coo_matrix:
+            e = e.changed(rows=e.rows.astype(np.int32), columns=e.columns.astype(np.int32))
         return holding(cls, e if is_shared else e.copy(), self.ndim)
 
     def tocsr(self, copy: Any = False) -> Any:

@@ -53,6 +53,10 @@ def is_blank(log: Any) -> bool:
     return not log.values
 
 
+def is_in_a_kept_loop() -> bool:
+    return bool(current().loops)
+
+
 def left_open(x: Any) -> Any:
     """Indices that are no reason to unroll a loop, although that would make the pattern a constant."""
     if isinstance(x, Traced) and not x.is_constant:

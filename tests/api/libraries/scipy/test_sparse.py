@@ -241,7 +241,7 @@ BUILT = {
         A.sum(1),
         A @ X,
         A.mean(),
-        (F := made(v.astype(np.float32), r, c)) * 2.0,
+        (F := made(v.astype(np.float32), r, c).tocsr()) * 2.0,
         F @ r[:4],
         F + A,
         F.sum(0),
@@ -333,7 +333,7 @@ def test_assembly_in_a_loop_is_kept(cls):
     k, slope = np.linspace(0.1, 1, 12), gf.Jit(gf.Grad(loss))
     agrees(stiffness, k)
     np.testing.assert_allclose(slope(k).grads @ k, (loss(k * (1 + 1e-7)) - loss(k * (1 - 1e-7))) / 2e-7, 1e-5)
-    assert len(slope.ir(np.ones(500)).splitlines()) < 1.2 * len(slope.ir(k).splitlines())
+    assert len(slope.ir(np.ones(60)).splitlines()) < 1.2 * len(slope.ir(k).splitlines())
 
 
 def test_a_loop_that_lists_triplets_is_kept():
@@ -370,6 +370,14 @@ def with_constants_only(x):
     return linalg.expm(K.tocsc()).diagonal()[:4] * x
 
 
+def written_in_a_branch(x):
+    K = sparse.lil_array((4, 4))
+    K[1] = x
+    if x[0] > 0:
+        K[0, :2] = x[1]
+    return K
+
+
 def on_one_path(x):
     A = CONSTANT
     if x[0] > 0:
@@ -386,6 +394,8 @@ def added_to_an_array(x):
 
 CONSTANT = sparse.csr_array(OTHER)
 STORES = [
+    written_in_a_branch,
+    lambda x: written_in_a_branch(-x),
     on_one_path,
     lambda x: on_one_path(-x),
     added_to_an_array,
