@@ -7,8 +7,8 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ def scipy_rows() -> Iterator[Row]:
     ]
     entries += [(public_name(callee), port) for callee, port in ports.PORTS.values()]
     for name, implementation in entries:
-        if name:
+        if name and "._" not in name:
             _, package, rest = name.split(".", 2)
             is_ufunc = isinstance(resolved(name), np.ufunc)
             yield f"`scipy.{package}`", rest, "" if is_ufunc else keywords(implementation)
@@ -89,8 +89,8 @@ def scipy_rows() -> Iterator[Row]:
 
 
 def resolved(name: str) -> Any:
-    module, _, attribute = name.rpartition(".")
-    return getattr(import_module(module), attribute, None)
+    owner, _, attribute = name.rpartition(".")
+    return getattr(resolve_name(owner), attribute, None)
 
 
 @cache

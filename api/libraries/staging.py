@@ -17,21 +17,24 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import ErrorCode, TransformError
+from ..base.once import cached_property
 from ..base.types import Type
-from ..ir.elementwise import Cast, Elementwise
-from ..ir.program import Block, Stmt, Value
-from ..tracing.capture.state.snapshots import Moment
+from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.ops import Read
+from ..ir.program import Block, Stmt, Value, Var
 from ..tracing.core.operands import as_array, ensure, pairs_of, value_of
 from ..tracing.core.sizes import expect, may_expect
 from ..tracing.core.trace import current, here, refusal
 from ..tracing.core.traced import Traced, wrap
 from ..tracing.core.trees import leaf_forms
-from ..tracing.functions import Arguments, trace_call
-from ..tracing.libraries.common import primitive
+from ..tracing.functions import TracedCall
+from ..tracing.libraries.common import cast, primitive
 from ..tracing.trials import attempt
 from ..transforms.autodiff.forward import push_forward
 from ..transforms.simplify import simplify
+from .runtime import traced_once
 
+_FEW = 32
 _SWITCHES = "less less_equal sign step copysign floor ceil rint trunc remainder fmod floor_divide".split()  # noqa: SIM905
 
 
@@ -39,48 +42,54 @@ class Staged:
     """A function of numbers and arrays that gives one array. It is traced once, and each call is a copy."""
 
     def __init__(self, name: str, function: Callable[..., Any], *examples: Any) -> None:
-        arguments, before = Arguments.of(examples, {}), Moment(function)
-        call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
-        if what := "an argument" if call.written else before.changed():
-            message = (
-                f"the function that {name} calls changes {what}, so its result would depend on the steps"
-            )
-            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy(), or compute it from the result")
+        call = traced_once(function, *examples)
+        if call.written:
+            message = f"the function that {name} calls writes to its argument, which is the solver's own"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() instead")
+        call = _from_sources(call)
         self._call, self._block = call, simplify(call.block)
         self.captures = tuple(map(wrap, call.captures))
         self.shape = leaf_forms(call.result)[0].type.shape
         self.may_jump = any(map(_switches, self._block.walk()))
-        self._linear = self._linearised()
 
     def at(self, *args: Any) -> Any:
         return self._inlined(self._block, args, self._call.captures)
 
+    def value(self, *args: Any) -> Any:
+        """`at` with no slopes, and so without what a solver inside it does for them."""
+        return self._held(self._final, args, self.captures)
+
     def moved(self, by: Any, *args: Any) -> Any:
-        """With the captured values moved so far in the probe's direction. No slope passes."""
+        """`value`, with the captured values moved so far in the probe's direction."""
         values = [x + by * nudge(x, k) if x.dtype.kind == "f" else x for k, x in enumerate(self.captures)]
-        return held(
-            self._inlined(self._block, args, [value_of(y, x.dtype) for x, y in zip(self.captures, values)])
-        )
+        return self._held(self._final, args, [cast(y, x.dtype) for x, y in zip(self.captures, values)])
 
     def probe(self, tangent: Any, *args: Any) -> Any:
         """The slope in the probe's direction, where the last argument has this tangent. See Note [Probes]."""
         block, moving = self._linear
-        captures = [value_of(held(x)) for x in self.captures]
-        tangents = [value_of(nudge(self.captures[k], k), self.captures[k].dtype) for k in moving]
-        return held(self._inlined(block, [*map(held, args)], [*captures, pairs_of(held(tangent)), *tangents]))
+        tangents = [cast(nudge(self.captures[k], k), self.captures[k].dtype) for k in moving]
+        return self._held(block, args, [*self.captures, tangent, *tangents])
+
+    def _held(self, block: Block, args: Sequence[Any], rest: Sequence[Any]) -> Any:
+        return held(self._inlined(block, [*map(held, args)], [pairs_of(held(x)) for x in rest]))
+
+    @cached_property
+    def _final(self) -> Block:
+        return simplify(self._block, final=True)
 
     def _inlined(self, block: Block, args: Sequence[Any], rest: Sequence[Value]) -> Any:
         current().at = here()
         return self._call.finish(current().inline(block, [*map(pairs_of, args), *rest]))
 
-    def _linearised(self) -> tuple[Block, list[int]]:
+    @cached_property
+    def _linear(self) -> tuple[Block, list[int]]:
         """What has no derivative is left out, as it will be refused if it is ever differentiated."""
         last = len(self._call.varied) - 1
 
         def along(captured: list[int]) -> Block | None:
             with attempt():
                 both = push_forward(self._block, [last, *(last + 1 + k for k in captured)], [0])
-                return simplify(replace(both, results=both.results[1:]))
+                return simplify(replace(both, results=both.results[1:]), final=True)
             return None
 
         moving = [k for k, x in enumerate(self.captures) if x.dtype.kind == "f"]
@@ -92,6 +101,29 @@ class Staged:
         return [value_of(np.zeros(x.shape, x.dtype)) for x in self._block.result_types]
 
 
+def _from_sources(call: TracedCall) -> TracedCall:
+    """The call with the formulas of the numbers that it captures, so that a probe moves them together.
+
+    A limit of `sqrt(e)` must move with `e`, or it would cross the singularity of `1 / sqrt(e - x * x)`.
+    """
+    stmts: dict[Stmt, None] = {}
+
+    def include(var: Var, depth: int) -> None:
+        stmt = current().definitions.get(var)
+        if stmt and stmt not in stmts and depth and isinstance(stmt.op, Elementwise | Select | Cast | Read):
+            is_small = all(x.type.size <= _FEW for x in stmt.operands) and not var.type.shape
+            if is_small and stmt.is_static and not stmt.has_complex:
+                for read in stmt.reads:
+                    include(read, depth - 1)
+                stmts[stmt] = None
+
+    for var in call.captures:
+        include(var, _FEW)
+    own = call.block.params[: len(call.varied)]
+    closed = Block(own, (*stmts, *call.block.stmts), call.block.results).closed()
+    return replace(call, block=closed, captures=closed.params[len(own) :])
+
+
 def _switches(stmt: Stmt) -> bool:
     if not stmt.operands or not stmt.operands[0].type.is_float:
         return False
@@ -101,8 +133,16 @@ def _switches(stmt: Stmt) -> bool:
 
 
 def held(x: Any) -> Any:
-    """`stop_gradient` of one number or array."""
-    return primitive("stop_gradient", x) if isinstance(x, Traced) and x.dtype.kind in "fc" else x
+    """`stop_gradient` of one number or array. What follows from it is never worked out while tracing."""
+    if not isinstance(x, Traced) or x.dtype.kind not in "fc" or x.is_constant:
+        return x
+    return _at_run_time(primitive("stop_gradient", x))
+
+
+def _at_run_time(x: Traced) -> Any:
+    """Or a count of steps would specialise the trace on the floats that it follows from."""
+    current().hopeless.add(x.read())
+    return x
 
 
 def with_slopes_of(smooth: Any, value: Any) -> Any:
@@ -114,7 +154,7 @@ def is_differentiated(*values: Any) -> Any:
     flag: Any = False
     for x in values:
         if isinstance(x, Traced) and x.dtype.kind in "fc" and not x.is_constant:
-            flag = flag | ~primitive("undifferentiated", np.sum(np.real(x) + np.imag(x)))
+            flag = flag | ~_at_run_time(primitive("undifferentiated", np.sum(np.real(x) + np.imag(x))))
     return flag
 
 

@@ -34,6 +34,7 @@ from numpy.lib.stride_tricks import as_strided
 import gradfuse as gf
 from gradfuse.tracing.core.boundaries import REPLACEMENTS
 from tests.helpers.agreement import refused, taped
+from tests.helpers.solvers import opaque_brentq
 
 X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
@@ -82,9 +83,8 @@ def doubled(x, *others):
     return x + sum(others)
 
 
-def bessel(x):
-    scipy.special.j0.at(y := x.copy(), [0, 1, 2])
-    return y
+def sums_in_runs(x):
+    return np.add.reduceat(x, [0, 1, 2])
 
 
 SQUARE = (square(X), 2 * X)
@@ -444,8 +444,8 @@ call("SHAPE_MISMATCH", "the shape of its value", 2 * X,
      *(lambda dy=dy: gf.Vjp(np.square)(X)[1](dy) for dy in (ONES[:2], ONES)))
 call("UNSUPPORTED_OP", "leave it out", 2.5,
      lambda: gf.Jit(lambda x: x[x > 0].sum(dim=0))(X), lambda: gf.Jit(lambda x: x[x > 0].sum())(X))
-call("UNSUPPORTED_OP", "or wrap it in gf.Custom", scipy.special.j0(X),
-     lambda: gf.Jit(bessel)(X), lambda: opaque(bessel, X))
+call("UNSUPPORTED_OP", "or wrap it in gf.Custom", X,
+     lambda: gf.Jit(sums_in_runs)(X), lambda: opaque(sums_in_runs, X))
 call("UNSUPPORTED_OP", "use .ravel()", M, lambda: gf.Jit(lambda x: x.flat)(M), lambda: gf.Jit(np.ravel)(M))
 call("DYNAMIC_SHAPE", "reduce them inside", [2, 2.5, 0], lambda: gf.Vmap(lambda v: np.array(X)[v < X])(X),
      lambda: gf.Vmap(lambda v: np.array(X)[v < X].sum())(X))
@@ -689,7 +689,7 @@ def _(way):
 @call("NOT_SPECIALIZABLE", "mend that, or declare it", 2, count=2)
 def _(way):
     def solve(a):
-        return np.array([scipy.optimize.brentq(lambda x: x * x - abs(a) if way == 1 else x * x - a, 0, 9)])
+        return np.array([opaque_brentq(lambda x: x * x - abs(a) if way == 1 else x * x - a, 0, 9)])
 
     declared = gf.Custom(solve, result_like=lambda a: np.zeros(1))
     root = gf.Implicit(declared if way == 2 else solve, lambda x, a: x @ x - a)
@@ -699,7 +699,7 @@ def _(way):
 @call("BAD_CUSTOM_RULE", "one shape for arguments of one shape", (2, 3))
 def _(way):
     def solve(a):
-        return np.full(1 if way or a < 5 else 2, scipy.optimize.brentq(lambda x: x * x - a, 0, 9))
+        return np.full(1 if way or a < 5 else 2, opaque_brentq(lambda x: x * x - a, 0, 9))
 
     solver = gf.Jit(gf.Implicit(solve, lambda x, a: x * x - a))
     return solver(np.float64(4)), solver(np.float64(9))
@@ -724,7 +724,7 @@ def _(way):
         def solve(a):
             if not way:
                 seen.append(a)
-            return scipy.optimize.brentq(lambda x: x * x - a, 0, 9)
+            return opaque_brentq(lambda x: x * x - a, 0, 9)
 
         return gf.Implicit(solve, lambda x, a: x * x - a)(a)
 
@@ -897,18 +897,18 @@ def test_an_object_that_is_no_array_is_converted_or_used_at_run_time(f, package,
     assert_same(scope.wrapped, f)
 
 
-PARABOLA = scipy.interpolate.CubicSpline([-2, 0, 1, 3], [4, 0, 1, 9])
+PARABOLA = scipy.interpolate.BPoly([[0.0], [0.0], [1.0]], [0, 1])
 SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
 SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
 OPAQUE = [  # each with what fills the blanks of its hint
-    (lambda x: scipy.special.sindg(x), "x", "return np.radians(np.cos(np.radians(x))) * dy,"),
+    (lambda x: scipy.special.ellip_harm(5, 8, 1, 1, x), "s", "return None, None, None, None, dy"),
     (
         lambda x: np.i0(x),
         "x",
         "c = np.cos(np.c_[:32] * np.pi / 16); return (c * np.exp(c * x)).mean(0) * dy,",
     ),
     (lambda x: PARABOLA(x), "x", "return None, 2 * x * dy"),
-    (lambda x: scipy.stats.norm.logpdf(x, loc=1.0), "x", "return None, (loc - x) * dy"),
+    (lambda x: scipy.stats.tmean(x, axis=None), "0.0", "return np.ones_like(a) * dy / a.size,"),
     (lambda x: SINE(x[0]), "0.0", "return np.cos(x0) * dy,"),
 ]
 
@@ -928,8 +928,14 @@ def test_a_ctypes_function_is_transformed_through_a_custom():
 
 
 SOLVERS = [
-    (lambda x: scipy.integrate.quad(lambda t: t * x[0], 0, 2)[0], "scipy.integrate's `quad`"),
-    (lambda x: scipy.optimize.brentq(lambda t: t - 2 * x[0], 0, 9), "scipy.optimize's `brentq`"),
+    (
+        lambda x: scipy.integrate.tanhsinh(lambda t: t * x[0], 0, 2).integral[()],
+        "scipy.integrate's `tanhsinh`",
+    ),
+    (
+        lambda x: scipy.optimize.direct(lambda t: t[0] ** 2 + 2 * x[0], [(-1, 1)]).fun,
+        "scipy.optimize's `direct`",
+    ),
 ]
 
 

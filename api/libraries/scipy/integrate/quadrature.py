@@ -17,9 +17,10 @@ from ....custom import Custom
 from ....stopping import NoGrad
 from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
+from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
 from ...runtime import compiled
-from ...staging import Staged, held, is_differentiated, require_smooth, with_slopes_of
+from ...staging import Staged, is_differentiated, require_smooth, with_slopes_of
 from .jumps import has_moving_jump
 
 _MOST_INTERVALS = 500  # for the slopes
@@ -77,29 +78,41 @@ def _estimates(f: Callable[..., Any], like: Any, stretch: Any, low: Any, width: 
 def _adapt(f: Callable[..., Any], like: Any, count: Any, limit: int, allowed: Callable[..., Any]) -> Mesh:
     """Halve the worst interval until each entry's error is what `allowed(total, mass)` gives, or less."""
     stretches, lows, widths = np.arange(limit), np.zeros(limit), np.ones(limit)
-    found, urgency = np.zeros((limit, 3, *like.shape)), np.zeros(limit)
-    sums, pending, done, worst = np.zeros((3, *like.shape)), count, 0, -1
+    found = np.zeros((limit, 3, *like.shape))
+    sums, pending, done, worst, halved = np.zeros((3, *like.shape)), count, 0, -1, 0
     while pending > 0:  # each trip measures one interval, so that there is one copy of the function
         k = worst if worst >= 0 else done
         found[k] = _estimates(f, like, stretches[k], lows[k], widths[k])
         pending, done, worst = pending - 1, max(done, k + 1), -1
         if pending == 0:
-            sums = np.sum(found[:done], 0)
+            before, sums = sums, np.sum(found[:done], 0)
+            was_good = done > count and np.sum(before[1]) < _TOLERATED * np.sum(before[2])
+            if was_good and not np.sum(sums[1]) < 2 * np.sum(before[1]):  # only rounding is left
+                done, sums = done - 1, before
+                widths[halved] *= 2
+                break
             bound = allowed(sums[0], sums[2]) + 1e-300
-            urgency[:done] = np.max((found[:done, 1] / bound).reshape(done, like.size), 1)
             if done < limit and np.any(sums[1] > bound):
-                worst, pending = int(np.argmax(urgency[:done])), 2
+                urgency = np.max(found[:done, 1] / bound, tuple(range(1, like.ndim + 1)))
+                worst = halved = int(np.argmax(urgency))
+                pending = 2
                 widths[worst] = widths[done] = widths[worst] / 2
                 stretches[done], lows[done] = stretches[worst], lows[worst] + widths[worst]
     return Mesh(done, stretches, lows, widths, sums[0], sums[1], sums[2])
 
 
-def _mapped(f: Staged, edges: Any, softens: bool, stretch: Any, u: Any) -> Any:
+def _edges(a: Any, b: Any, points: Any) -> Any:
+    low, high = np.where(b < a, b, a), np.where(b < a, a, b)
+    inner = np.zeros(0) if points is None else np.sort(np.ravel(np.asarray(points, float)))
+    return np.concatenate([[low], np.where(inner < low, low, np.where(inner > high, high, inner)), [high]])
+
+
+def _mapped(f: Staged, edges: Callable[[], Any], softens: bool, stretch: Any, u: Any) -> Any:
     """The integrand over [0, 1]. Softening makes a singularity like 1 / sqrt(x) at an end disappear."""
     rest, rate = 1 - u, 1.0
     if softens:
         u, rest, rate = u * u * (1 + 2 * rest), rest * rest * (1 + 2 * u), 6 * u * rest
-    a, b = edges[stretch], edges[stretch + 1]
+    a, b = edges()[stretch], edges()[stretch + 1]
     from_far, to_far = np.isinf(a), np.isinf(b)
     start, stop = np.where(from_far, 0, a), np.where(to_far, 0, b)
     near = np.where(u < rest, start + (stop - start) * u, stop - (stop - start) * rest)
@@ -107,15 +120,14 @@ def _mapped(f: Staged, edges: Any, softens: bool, stretch: Any, u: Any) -> Any:
     far_rate = np.where(to_far, 1 / (rest * rest), 0) + np.where(from_far, 1 / (u * u), 0)
     x, width = np.where(from_far | to_far, far, near), np.where(from_far | to_far, far_rate, stop - start)
     is_empty = (a == b) & (from_far | (not softens))  # an empty finite stretch still has slopes
-    return np.where(is_empty, 0, f.at(float(x)) * (width * rate))[()]
+    return np.where(is_empty, 0, (f.at if softens else f.value)(float(x)) * (width * rate))[()]
 
 
 def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, limit: int) -> Any:
     """The value with its slopes, the first run's error, and whether that is within the tolerance."""
-    sign, low, high = np.where(b < a, -1.0, 1.0), np.where(b < a, b, a), np.where(b < a, a, b)
-    inner = np.zeros(0) if points is None else np.sort(np.ravel(np.asarray(points, float)))
-    edges = np.concatenate([[low], np.where(inner < low, low, np.where(inner > high, high, inner)), [high]])
-    count, zero = len(edges) - 1, np.float64(0)
+    sign, zero = np.where(b < a, -1.0, 1.0), np.float64(0)
+    edges = partial(_edges, a, b, points)
+    count = len(edges()) - 1
     plain, soft = [Staged(name, partial(_mapped, f, edges, x), np.int64(0), zero) for x in (False, True)]
     like = np.zeros(plain.shape)
 
@@ -123,12 +135,12 @@ def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, ep
         return np.maximum(epsabs, epsrel * abs(total))
 
     def allowed_with_probe(total: Any, mass: Any) -> Any:
-        return np.clip(epsrel, 1e-12, _TOLERATED) * mass
+        return np.clip(epsrel, 1e-12, _TOLERATED) * np.sum(mass, 0)
 
     def with_probe(stretch: Any, u: Any) -> Any:
-        return np.stack([held(soft.at(stretch, u)), soft.probe(zero, stretch, u)])
+        return np.stack([soft.value(stretch, u), soft.probe(zero, stretch, u)])
 
-    first = _adapt(lambda k, u: held(plain.at(k, u)), like, count, max(limit, count), allowed)
+    first = _adapt(plain.value, like, count, max(limit, count), allowed)
     wanted = count if is_differentiated(*soft.captures) else 0
     mesh = _adapt(with_probe, np.stack([like, like]), wanted, _MOST_INTERVALS + count, allowed_with_probe)
     smooth = like
@@ -139,7 +151,7 @@ def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, ep
         smooth = smooth + part * mesh.widths[k]
         if f.may_jump:
             _require_no_jump(soft, mesh.stretches[k], mesh.lows[k], mesh.widths[k])
-    flaw = np.where(np.all(mesh.error <= _TOLERATED * mesh.mass), sign, np.nan)
+    flaw = np.where(np.all(mesh.error <= _TOLERATED * np.sum(mesh.mass, 0)), sign, np.nan)
     is_sound = np.all(first.error <= allowed(first.total, first.mass))
     return smooth * flaw, first.total * sign, np.max(first.error), is_sound
 
@@ -207,7 +219,7 @@ def _quad(
     smooth, value, error, is_sound = _integral("quad", f, a, b, points, epsabs, epsrel, limit)
     value, error = float(value), float(error)
     if not is_sound:  # QUADPACK may still get there, by extrapolating, and otherwise warns
-        integrand, captures = compiled(f.at, 0.0)
+        integrand, captures = compiled(f.value, 0.0)
         value, error = NoGrad(_BY_SCIPY)(integrand, limit, a, b, points, (epsabs, epsrel), *captures)
     return float(with_slopes_of(smooth, value)), error
 
@@ -242,6 +254,7 @@ def _nested(func: Any, ranges: list[Any], options: list[dict[str, Any]], *outer:
 @ports(scipy.integrate.nquad)
 def _nquad(func: Any, ranges: Any, args: Any = None, opts: Any = None) -> tuple[Any, Any]:
     options = list(opts) if isinstance(opts, list | tuple) else [opts or {}] * len(ranges)
+    only("nquad", "len(ranges)", len(ranges), 1, 2)  # each level multiplies the time to compile
     for given in options:
         only("nquad", "callable(opts)", callable(given), False)
         for name in given:
@@ -249,8 +262,8 @@ def _nquad(func: Any, ranges: Any, args: Any = None, opts: Any = None) -> tuple[
     return _nested(func, list(ranges), options, *(args or ()))
 
 
-def _limits(low: Any, high: Any, count: int, *outer: Any) -> list[Any]:
-    return [x(*outer[:count][::-1]) if callable(x) else x for x in (low, high)]
+def _limits(low: Any, high: Any, outer: Any, *args: Any) -> list[Any]:
+    return [x(outer) if callable(x) else x for x in (low, high)]
 
 
 @ports(scipy.integrate.dblquad)
@@ -264,24 +277,12 @@ def _dblquad(
     epsabs: Any = 1.49e-8,
     epsrel: Any = 1.49e-8,
 ) -> tuple[Any, Any]:
-    return _nquad(func, [partial(_limits, gfun, hfun, 1), (a, b)], args, {"epsabs": epsabs, "epsrel": epsrel})
+    return _nquad(func, [partial(_limits, gfun, hfun), (a, b)], args, {"epsabs": epsabs, "epsrel": epsrel})
 
 
 @ports(scipy.integrate.tplquad)
-def _tplquad(
-    func: Any,
-    a: Any,
-    b: Any,
-    gfun: Any,
-    hfun: Any,
-    qfun: Any,
-    rfun: Any,
-    args: Any = (),
-    epsabs: Any = 1.49e-8,
-    epsrel: Any = 1.49e-8,
-) -> tuple[Any, Any]:
-    ranges = [partial(_limits, qfun, rfun, 2), partial(_limits, gfun, hfun, 1), (a, b)]
-    return _nquad(func, ranges, args, {"epsabs": epsabs, "epsrel": epsrel})
+def _tplquad(*args: Any, **kwargs: Any) -> Any:
+    raise unsupported("tplquad", "use fixed_quad, or a sum over Gauss's nodes, for one of the variables")
 
 
 @ports(scipy.integrate.fixed_quad)
