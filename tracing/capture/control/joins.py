@@ -135,7 +135,7 @@ class Joiner:
                 return template
             template = self._opened(joined_as(type(x), template.value), earlier)
         if x is ABSENT or isinstance(template, Conflict):
-            return template
+            return self._lasting(template) if isinstance(template, Leaf) else template
         if depth > _DEEPEST:
             return self.conflict("is nested too deeply to be joined")
         if isinstance(template, Parts) and template.cls is MaybeBound:

@@ -157,3 +157,14 @@ def test_a_dict_whose_attributes_are_its_items_is_joined():
         return chosen.size if chosen.size < 9 else 9.0
 
     assert [gf.Grad(f)(x).grads for x in (1.0, -1.0)] == [1, -2]
+
+
+def test_an_arm_that_returns_keeps_its_run_time_lengths_to_itself():
+    def f(x):
+        positive = x[x > 0]
+        if x[0] > 0:
+            longer = np.concatenate([positive, x])
+            return longer.sum()
+        return 0.0
+
+    assert [gf.Jit(f)(x) for x in (PAIR, -PAIR)] == [6, 0]
