@@ -156,7 +156,7 @@ class Sparse(Stored):
     def multiply(self, other: Any) -> Any:
         other = _operand(other)
         if _is_number(other):
-            return self._scaled(other)
+            return self._scaled(other).asformat(plain.format_of(plain.outcome("multiply", self, other).cls))
         if plain.is_sparse(other) and self.shape == other.shape:
             return self._combined("multiply", operator.mul, other)
         cls, dtype, ndim = plain.outcome("multiply", self, other)
@@ -172,8 +172,9 @@ class Sparse(Stored):
         return holding(cls, distinct(e).changed(shuffled=True).without_zeros() if is_sparse else e, ndim)
 
     def __mul__(self, other: Any) -> Any:
-        is_product = isinstance(self, sparse.spmatrix) and not _is_number(other)
-        return self @ other if is_product else self.multiply(other)
+        if not isinstance(self, sparse.spmatrix):
+            return self.multiply(other)
+        return self._scaled(other) if _is_number(other) else self @ other
 
     def __rmul__(self, other: Any) -> Any:
         is_product = isinstance(self, sparse.spmatrix) and not _is_number(other)

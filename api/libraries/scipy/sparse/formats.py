@@ -324,6 +324,14 @@ class Assembled(Format, of=plain.classes("lil", "dok")):
         writes = Entries(_extended(e.values, log.values), rows, columns, e.shape, shuffled=e.shuffled)
         return indexing.replayed(writes, modes, np.arange(len(steps)) - steps, ROWS).without_zeros()
 
+    real, imag = property(lambda self: self.tocsr().real), property(lambda self: self.tocsr().imag)
+
+    def __abs__(self) -> Any:
+        return abs(self.tocsr())
+
+    def __neg__(self) -> Any:
+        return -self.tocsr() if self.format == "lil" else self._mapped(np.negative)
+
     def _summand(self, key: Any) -> Any:
         return _Increment() if self.dtype.kind in "fc" else self[key]
 

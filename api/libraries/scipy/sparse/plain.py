@@ -12,7 +12,7 @@ from scipy import sparse
 from ....base.errors import ErrorCode, TransformError
 from ....ir.program import lengths_of
 from ....tracing.capture.python.watching import run
-from ....tracing.capture.state.session import follow
+from ....tracing.capture.state.session import follow, session
 from ....tracing.core.operands import dtype_of, shape_of, value_of
 from ....tracing.core.ports import TWINS, Twin, class_of
 from ....tracing.core.trace import current, here
@@ -138,7 +138,9 @@ def _copied_parts(x: Any) -> tuple[Any, ...]:
 def read_only_twin(x: Any) -> Any:
     """A write to its values would not reach the plain matrix, so it is refused."""
     twin = follow(TWINS[type(x)].of, x)
-    follow(twin._parts)[0].cell.outside = True
+    cell = follow(twin._parts)[0].cell
+    cell.outside, cell.scope = True, current().root
+    session().outside.reach(cell)  # which keeps it alive: a joined array refers to it only weakly
     return twin
 
 
