@@ -7,14 +7,16 @@ import struct
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..base import forks
 from ..base.errors import locate
-from ..base.types import INDEX, Array, Length, Type
+from ..base.types import Array, Length, Type
 from ..ir.ops import Check
+from ..ir.program import Stmt
 from ..lowering import abi
 from ..lowering.abi import Kernel
 from . import layout, settings, support, threads
@@ -26,6 +28,7 @@ _LARGEST_HEAP_BLOCK = 31 * 2**20  # glibc's mark ignores blocks from 32 MiB up
 _IMPOSSIBLE_BYTES = 2**52  # more than any system grants, yet times the thread count it fits a word
 # All addresses but null as one buffer, since making a buffer for each array would take a microsecond.
 _MEMORY = memoryview((ctypes.c_char * 2**62).from_address(WORD)).cast("B")
+_COPY, _LENGTH, _KEPT_VIEWS = np.ndarray.copy, struct.Struct("q").unpack_from, 8
 _Run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
 
 
@@ -136,15 +139,14 @@ class _Helper:
     """Does for a running kernel what takes Python. See `support.Request`."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.calls = kernel, list(map(_call_plan, kernel.callbacks))
+        self.kernel, self.calls = kernel, [_Callee(stmt).run for stmt in kernel.callbacks]
 
     def __call__(self, request: int, word: int) -> int:
+        if request >= 0:
+            return self.calls[request](word)
         if request == Request.POOL:
             return threads.current().address
-        if request == Request.RAISE:
-            raise self.error(word)
-        self.call_back(request, word)
-        return 1
+        raise self.error(word)
 
     def error(self, context: int) -> BaseException:
         status, arena, threads = (layout.word_at(context + at) for at in (abi.STATUS, abi.ARENA, abi.THREADS))
@@ -163,27 +165,42 @@ class _Helper:
         ]
         return locate(stmt.op.error(*details), stmt.at)
 
-    def call_back(self, number: int, buffers: int) -> None:
-        stmt, read_addresses, operands, results = self.calls[number]
-        addresses = read_addresses(_MEMORY, buffers - WORD)
-        if not stmt.is_static:
-            named = [n.value for _, x in operands + results for n in x.shape if isinstance(n, Length)]
-            lengths: dict[Any, Any] = {n: n for n in named}  # a pass may have made some of them numbers
-            lengths |= {n: _view(at, INDEX) for n, at in zip(stmt.lengths, addresses[len(operands) :])}
-            operands, results = ([(k, sized(x, lengths)) for k, x in part] for part in (operands, results))
+
+class _Callee:
+    """One Callback of a kernel. It may run in a tight loop, so the views of its buffers are kept."""
+
+    def __init__(self, stmt: Any) -> None:
+        self.stmt, self.function = stmt, stmt.op.function
+        count = len(stmt.operands) + len(stmt.lengths) + len(stmt.results)
+        self.addresses = struct.Struct(f"{count}N").unpack_from
+        self.lengths = slice(len(stmt.operands), count - len(stmt.results))
+        self.views = lru_cache(_KEPT_VIEWS)(partial(_views, stmt))
+
+    def run(self, buffers: int) -> int:
         # No view of the arena gets a name here: a traceback would keep it after the memory has gone.
-        arrays = [_view(addresses[k], type).copy() for k, type in operands]
+        at, views = self.addresses(_MEMORY, buffers - WORD), self.views
+        if where := at[self.lengths]:
+            at += tuple([_LENGTH(_MEMORY, address - WORD)[0] for address in where])
         try:
-            for (k, type), result in zip(results, stmt.op.function(*arrays), strict=True):
-                _view(addresses[k], type)[...] = _conform(result, type)
+            results = self.function(*map(_COPY, views(at)[0]))
+            if len(results) != len(self.stmt.results):
+                raise ValueError(f"native code expects {len(self.stmt.results)} results")
+            for k, result in enumerate(results):
+                if getattr(result, "shape", ()) != views(at)[1][k].shape:
+                    result = _conform(result, Type(views(at)[1][k].dtype, views(at)[1][k].shape))
+                views(at)[1][k][...] = result
         except Exception as error:
-            locate(error, stmt.at)
+            locate(error, self.stmt.at)
             raise
+        return 1
 
 
-def _call_plan(stmt: Any) -> tuple[Any, Callable[..., tuple[int, ...]], list[Any], list[Any]]:
-    """A callback, what reads the addresses of its buffers, and the place and type of those in and out."""
-    inputs = len(stmt.operands) + len(stmt.lengths)
-    operands, results = ([x.type for x in values] for values in (stmt.operands, stmt.results))
-    read = struct.Struct(f"{inputs + len(results)}N").unpack_from
-    return stmt, read, list(enumerate(operands)), list(enumerate(results, inputs))
+def _views(stmt: Stmt, words: Sequence[int]) -> tuple[list[Array], list[Array]]:
+    """Of a callback's operands and of its results. The words are its buffers' addresses, then its lengths."""
+    types, count = [x.type for x in stmt.operands + stmt.results], len(stmt.operands)
+    named = [n.value for x in types for n in x.shape if isinstance(n, Length)]
+    lengths: dict[Any, Any] = {n: n for n in named}  # a pass may have made some of them numbers
+    lengths |= dict(zip(stmt.lengths, words[len(types) + len(stmt.lengths) :]))
+    places = [*words[:count], *words[count + len(stmt.lengths) :]]
+    views = [_view(at, sized(x, lengths)) for at, x in zip(places, types)]
+    return views[:count], views[count:]

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from ..base.errors import ErrorCode, Location, TransformError
-from ..base.forms import Form, Items, Leaf
+from ..base.forms import Form, Items, Kind, Leaf, Static
 from ..base.once import cached_property
 from ..base.types import FLOAT64, Array, Type
 from ..tracing.core import boundaries
 from ..tracing.core.trace import thread
-from ..tracing.core.traced import plain
 from ..tracing.core.trees import leaf_forms, resized
 from ..tracing.functions import Arguments
 from ..transformed.signatures import Spelling
 from ..tree import aligned
 
-_BYTES, _TYPE = np.ndarray.tobytes, attrgetter("dtype", "shape")
-_OF_NUMPY, _OF_FLOAT = (np.ndarray, np.float64), (FLOAT64, ())
+_BYTES = np.ndarray.tobytes
+_READERS: Any = {
+    Kind.ARRAY: np.asarray,
+    Kind.SCALAR: itemgetter(()),
+    Kind.PYTHON: np.ndarray.item,
+}
+
+
+def _type_of(x: Any) -> Any:
+    return (x.dtype, x.shape) if type(x) in (np.ndarray, np.float64) else type(x) is float and (FLOAT64, ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +46,22 @@ class Opaque:
     casting: ClassVar[Literal["safe", "same_kind"]] = "same_kind"
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
-        leaves, before = list(self.arguments.leaves), list(map(_BYTES, arrays))
-        for (k, leaf), array in zip(self.varied.items(), arrays):
-            leaves[k] = plain(array, leaf.kind)
-        if self._takes_leaves and thread.trace is None:
-            returned = self.function(*leaves)
+        before = list(map(_BYTES, arrays))
+        template, places = self._template
+        values = list(template)
+        for (k, read), array in zip(places, arrays):
+            values[k] = read(array)
+        if self._is_flat and thread.trace is None:
+            returned = self.function(*values)
         else:
-            args, kwargs = self.spelling.restore(*self.arguments.rebuild(leaves))
+            args, kwargs = self.spelling.restore(*self.arguments.rebuild(values))
             with boundaries.untraced():
                 returned = self.function(*args, **kwargs)
         if before != list(map(_BYTES, arrays)):
             message = f"the opaque {self.name} writes to an argument, which is only a copy"
             raise TransformError(ErrorCode.SIDE_EFFECT, message, self.at, "have it change a .copy() instead")
         parts = returned if type(returned) is tuple and type(self.result) is Items else (returned,)
-        types = [_TYPE(x) if type(x) in _OF_NUMPY else type(x) is float and _OF_FLOAT for x in parts]
-        if types == self._result_types:
+        if list(map(_type_of, parts)) == self._result_types:
             return parts
         extents = (n for leaf in self.varied.values() for n in leaf.type.shape)
         sizes = dict(zip(extents, (n for array in arrays for n in array.shape)))
@@ -61,9 +69,16 @@ class Opaque:
         return self.conformed(returned, resized(self.result, (sizes.get(n, n) for n in declared)))
 
     @cached_property
-    def _takes_leaves(self) -> bool:
-        """Most calls take and give only numbers and arrays. Handling trees would cost ten times as much."""
-        return not self.spelling.keywords and all(type(form) is Leaf for form in self.arguments.forms)
+    def _is_flat(self) -> bool:
+        """Most calls take and give no trees, and handling those would cost ten times as much."""
+        return not self.spelling.keywords and all(type(x) in (Leaf, Static) for x in self.arguments.forms)
+
+    @cached_property
+    def _template(self) -> tuple[Sequence[Any], list[tuple[int, Callable[[Array], Any]]]]:
+        """The arguments of a flat call, or else their leaves; and where each operand goes, and as what."""
+        leaves, owners = self.arguments.leaves, self.arguments.owners
+        places = [(owners[k] if self._is_flat else k, _READERS[leaf.kind]) for k, leaf in self.varied.items()]
+        return self.arguments.rebuild(leaves)[0] if self._is_flat else leaves, places
 
     @cached_property
     def _result_types(self) -> list[Type] | None:
