@@ -9,7 +9,8 @@ import timeit
 
 import numba
 import numpy as np
-from programs import PROGRAMS
+import programs
+import scipy_programs
 
 import gradfuse as gf
 
@@ -23,11 +24,13 @@ def best_time(function, args):
 
 if __name__ == "__main__":
     gf.configure(cache=False)
-    gains = {"array": [], "python": []}
-    for name, (tier, plain, make_args) in PROGRAMS.items():
+    gains = {"array": [], "python": [], "scipy": []}
+    for name, (tier, plain, make_args) in (programs.PROGRAMS | scipy_programs.PROGRAMS).items():
         args, compiled, start = make_args(), gf.Jit(gf.Grad(plain)), time.perf_counter()
         value, first_call = compiled(*args).value, time.perf_counter() - start
-        np.testing.assert_allclose(value, plain(*args), rtol=1e-9)
+        np.testing.assert_allclose(
+            value, plain(*args), rtol=1e-6 if tier == "scipy" else 1e-9
+        )  # a solver's tolerance
         ours = best_time(compiled, args)
         gains[tier].append(best_time(plain, args) / ours)
         row = f"{tier:7}{name:20}{ours * 1e6:9.1f} us, {gains[tier][-1]:6.1f}x plain"

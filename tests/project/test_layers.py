@@ -20,7 +20,7 @@ MAY_IMPORT = {
 }
 # In each of these folders, a part may import only those to its right. `*` stands for the modules not named.
 ORDERS = {
-    "api": "moved libraries nn debug * custom tape transformed tree",
+    "api": "moved libraries nn debug * custom tape transformed tree values",
     "api/tape": "tape recording variable steps *",
     "api/transformed": "differentiating hidden function preconditions *",
     "tracing": "* libraries capture core policy",
