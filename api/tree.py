@@ -17,13 +17,13 @@ from .base.errors import ErrorCode
 from .base.forms import Entries, Form, Leaf, Registered, Static
 from .tracing import capture
 from .tracing.core import trees
-from .tracing.core.operands import value_of
+from .tracing.core.operands import ensure, value_of
 from .tracing.core.trace import refusal
 from .tracing.core.traced import StandIn, Traced, plain, wrap
-from .values import require
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
+_OTHER_PATTERN = "the sparse matrices store their entries in different places"
 _ZEROS: dict[type, Callable[[Any], Any] | None] = {}
 
 
@@ -95,9 +95,11 @@ def aligned(form: Form, tree: Any, patterns: Sequence[Any] = ()) -> list[Any]:
     matching = walk(form, given, 0)
     for ours, theirs in zip(patterns, trees.patterns(form, matching) if patterns else ()):
         if theirs is not None and theirs is not ours:
-            require(
-                np.array_equal(ours, theirs), "the sparse matrices store their entries in different places"
-            )
+            is_same = np.array_equal(ours, theirs)
+            if isinstance(is_same, Traced):
+                ensure(is_same, ValueError, _OTHER_PATTERN)
+            elif not is_same:
+                raise ValueError(_OTHER_PATTERN)
     return matching
 
 

@@ -96,7 +96,7 @@ class Twin:
 
 def class_of(x: Any) -> type:
     """The class that the user's code is to see."""
-    return getattr(x, "_original", x.__class__) if issubclass(type(x), Twin) else type(x)  # type: ignore[no-any-return]
+    return getattr(x, "_original", x.__class__) if issubclass(type(x), Twin) else type(x)
 
 
 def _member(cls: type, name: str) -> Any:

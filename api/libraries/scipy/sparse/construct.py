@@ -236,7 +236,7 @@ def _kronsum(A: Any, B: Any, format: Any = None) -> Any:
 
 def _listed(x: Any) -> Entries:
     """In the order of `coo_array(x)`."""
-    return twin(x).tocoo()._matrix() if plain.is_sparse(x) else entries_of(x)  # type: ignore[no-any-return]
+    return twin(x).tocoo()._matrix() if plain.is_sparse(x) else entries_of(x)
 
 
 def _placed(cls: type, dtype: Any, parts: list[tuple[Entries, Any, Any]], shape: Any) -> Any:

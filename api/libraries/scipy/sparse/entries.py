@@ -25,7 +25,7 @@ class Entries:
         values: Any,
         rows: Any,
         columns: Any,
-        shape: tuple[Any, Any],
+        shape: tuple[Any, ...],
         zeros: int = EXACT,
         major: int = UNGROUPED,
         canonical: bool = False,
@@ -74,7 +74,7 @@ class Entries:
         return values * factors
 
 
-def empty(shape: tuple[Any, Any], dtype: Any) -> Entries:
+def empty(shape: tuple[Any, ...], dtype: Any) -> Entries:
     places = np.zeros(0, np.int32)
     return Entries(np.zeros(0, dtype), places, places, shape, major=ROWS, canonical=True)
 
@@ -151,7 +151,7 @@ def distinct(e: Entries) -> Entries:
     return e if e.canonical else canonical(e, max(e.major, ROWS))
 
 
-def joined(parts: list[Entries], shape: tuple[Any, Any]) -> Entries:
+def joined(parts: list[Entries], shape: tuple[Any, ...]) -> Entries:
     values = np.concatenate([e.values for e in parts])
     rows, columns = np.concatenate([e.rows for e in parts]), np.concatenate([e.columns for e in parts])
     zeros = [e.zeros for e in parts]

@@ -23,6 +23,7 @@ def from_parts(cls: type, shape: Any, values: Any, first: Any, second: Any, *sta
     if name == "dia":
         return Diagonals(cls, None, bands=(values, second, shape))
     is_canonical, zeros, shuffled = (*state, EXACT, False)[:3]
+    is_canonical, shuffled = bool(is_canonical), bool(shuffled)
     if name in ("csr", "csc"):
         lines = entries.groups_of(first, len(values))
         rows, columns = (lines, second) if name == "csr" else (second, lines)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,13 @@ from . import entries, indexing, plain
 from .dense import array_of, shaped_as
 from .entries import COLUMNS, DROPPED, ROWS, UNSURE, Entries, distinct
 
-_METHODS = {np.sum: "sum", np.mean: "mean", np.max: "max", np.min: "min", np.transpose: "transpose"}
+_METHODS: dict[Any, str] = {
+    np.sum: "sum",
+    np.mean: "mean",
+    np.max: "max",
+    np.min: "min",
+    np.transpose: "transpose",
+}
 _ATTRIBUTES = {np.shape: "shape", np.ndim: "ndim", np.real: "real", np.imag: "imag"}
 ZERO_AT_ZERO = """sin tan arcsin arctan sinh tanh arcsinh arctanh rint sign expm1 log1p deg2rad rad2deg floor
     ceil trunc sqrt"""
@@ -46,7 +52,7 @@ def major_of(cls: type) -> int:
 class Stored(Twin):
     """A subclass for each format says how it holds entries."""
 
-    _changing = (
+    _changing: ClassVar[tuple[str, ...]] = (
         "__setitem__", "__setattr__", "__imul__", "__itruediv__", "setdiag", "resize", "update", "setdefault",
     )  # fmt: skip
     _stored: Entries

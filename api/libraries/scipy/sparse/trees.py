@@ -49,7 +49,7 @@ def _unflatten(context: Any, children: Sequence[Any]) -> Any:
     first, second, note = (None, layout, "0") if is_banded else children[1]
     if values is None:  # the gradient of a matrix of integers
         return None
-    arrays = [values] if is_banded else [values, first, second]
+    arrays: list[Any] = [values] if is_banded else [values, first, second]
     if any(
         np.ndim(x) != 1 + is_banded or (isinstance(x, StandIn) and not isinstance(x, Traced)) for x in arrays
     ):
@@ -59,7 +59,7 @@ def _unflatten(context: Any, children: Sequence[Any]) -> Any:
     if not any(isinstance(x, Traced) for x in arrays):
         return _plain(cls, shape, layout, arrays, zeros)
     values, first, second = (as_array(values), first, second) if is_banded else map(as_array, arrays)
-    result = follow(from_parts, cls, shape, values, first, second, bool(is_canonical), zeros, bool(shuffled))
+    result = follow(from_parts, cls, shape, values, first, second, is_canonical, zeros, shuffled)
     if plain.format_of(cls) == "bsr":
         result._blocksize = layout
     return result

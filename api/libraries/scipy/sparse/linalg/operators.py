@@ -29,7 +29,7 @@ class Operator(Twin, of=[type(_OF_FUNCTIONS), type(_OF_MATRIX)]):
         self.shape, self._matvec, self._rmatvec, self._dtype = tuple(shape), matvec, rmatvec, dtype
 
     @classmethod
-    def of(cls, x: Any) -> Operator:
+    def of(cls, x: Any) -> Any:
         if type(x) is type(_OF_MATRIX):
             return as_operator(x.A)
         if not all(_KEPT_AS):
