@@ -98,7 +98,7 @@ def explicit_step(
     apart = _combined(tableau.weights[last] - tableau.weights[last - 1], stages)  # two stages at the end
     fastest = norm(stages[last, :1] - stages[last - 1, :1]) / norm(apart[:1])  # rates, per step
     own = norm(stages[last, :1] - slope[:1]) / norm(slope[:1])
-    is_stiff = fastest > np.minimum(1.5, 30 * own)
+    is_stiff = fastest > np.minimum(last / 4, 30 * own)  # half of what is stable, or far above its own
     return Trial(
         state, stages[last].copy(), error, np.tensordot(tableau.interpolant, stages, 1) * h, is_stiff
     )

@@ -105,7 +105,7 @@ def _settings(method: str, n: int, rtol: Any, atol: Any, first_step: Any, max_st
         return Settings(method, False, rtol, atol, first_step, max_step)
     if method == "LSODA":  # tighter, since its own steps are mostly well within the tolerance
         return Settings(
-            "RK45", n <= MOST_UNKNOWNS, np.maximum(rtol / 8, 1e-14), atol / 8, first_step, max_step
+            "DOP853", n <= MOST_UNKNOWNS, np.maximum(rtol / 8, 1e-14), atol / 8, first_step, max_step
         )
     if n > MOST_UNKNOWNS:
         raise unsupported(f"{method} with more than {MOST_UNKNOWNS} unknowns", "use an explicit method")
