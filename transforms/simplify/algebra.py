@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...base.types import BOOL, Type
-from ...ir.elementwise import Elementwise, Select
+from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Reduce
 from ...ir.program import Const, Value, number_in
 from ...ir.window import Window
@@ -87,6 +87,9 @@ def _under_the_root(r: Rewriter, length: Value) -> Value | None:
     if view := r.view(length):
         square = _under_the_root(r, view.base)
         return square and r.read(square, view.window, *view.indices)
+    if (stmt := r.sources.get(length)) and isinstance(stmt.op, Cast) and length.type.is_float:
+        square = _under_the_root(r, stmt.operands[0])
+        return square and r.cast(square, length.type.dtype)
     if sides := r.made_by("hypot", length):
         return r.apply("add", *(r.apply("multiply", side, side) for side in sides))
     return next(iter(r.made_by("root", length)), None)
