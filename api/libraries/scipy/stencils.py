@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...stopping import stop_gradient
 from ...tracing.libraries.common import bounded
 
 
@@ -27,6 +28,11 @@ def floating(x: Any) -> Any:
 def in_double(x: Any) -> Any:
     x = np.asarray(x)
     return np.asarray(x, complex if x.dtype.kind == "c" else float)
+
+
+def rounded_into(x: Any, low: float, high: float) -> Any:
+    """`np.clip`, for a value that only rounding takes beyond the bounds. So it keeps its curvature there."""
+    return x + stop_gradient(np.clip(x, low, high) - x)
 
 
 def folded(index: Any, n: Any, mode: str, is_near: bool = False) -> Any:

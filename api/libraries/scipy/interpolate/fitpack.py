@@ -25,7 +25,7 @@ def _beyond(ext: Any) -> int:
 def _interpolating(x: Any, y: Any, k: Any, axis: int = 0) -> Any:
     if not 1 <= static_int(k, "the degree") <= 5:
         raise ValueError("the degree must be from 1 to 5")
-    return interpolate.make_interp_spline(x, y, k, axis=axis, check_finite=False)
+    return interpolate.make_interp_spline(x, np.array(y), k, axis=axis, check_finite=False)
 
 
 @ports(interpolate.splev)

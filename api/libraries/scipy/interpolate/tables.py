@@ -32,8 +32,18 @@ class Table(Twin, of=[getattr(interpolate, "interp1d", None)]):
     """`x` is sorted. `kind` is one of `_LOCAL`, or a spline with the interpolated axis first."""
 
     def __init__(self, x: Any, y: Any, kind: Any, axis: int, bounds_error: Any, fill_value: Any) -> None:
-        self._original, self.x, self.y, self._kind, self.axis = interpolate.interp1d, x, y, kind, axis
+        self._original, self.x, self._y, self._kind, self.axis = interpolate.interp1d, x, y, kind, axis
         self.bounds_error, self.fill_value = bounds_error, fill_value
+
+    @property
+    def y(self) -> Any:
+        return self._y
+
+    @y.setter
+    def y(self, y: Any) -> None:
+        raise unsupported(
+            "a new `y` for an interp1d, which SciPy reads only for some kinds,", "make a new one"
+        )
 
     @classmethod
     def of(cls, plain: Any) -> Any:
@@ -100,7 +110,7 @@ def _interp1d(
     if x.shape != (y.shape[axis],) or not len(x):
         raise ValueError("x and y arrays must be equal in length along interpolation axis.")
     if not is_sorted:
-        order = np.argsort(x)
+        order = np.argsort(x, kind="stable")
         x, y = x[order], np.take(y, order, axis)
     if isinstance(fill_value, str) and fill_value == "extrapolate":
         if bounds_error:
@@ -146,7 +156,7 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
 
     def __init__(self, grid: Any, values: Any, method: Any, bounds_error: Any, fill_value: Any) -> None:
         self._falls = [line[0] > line[-1] for line in grid]
-        self.grid = tuple(np.where(falls, line[::-1], line) for falls, line in zip(self._falls, grid))
+        self.grid = tuple([line[::-1].copy() if falls else line for falls, line in zip(self._falls, grid)])
         self._values, self.method = values, method
         self.bounds_error, self.fill_value = static(bounds_error, "`bounds_error`"), fill_value
         self._splines: dict[str, Any] = {}  # knots and coefficients, by method
@@ -163,7 +173,7 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
     def values(self) -> Any:
         values = self._values
         for d in range(len(self.grid)):
-            values = np.where(self._falls[d], np.flip(values, d), values)
+            values = np.flip(values, d) if self._falls[d] else values
         return values
 
     def _fitted(self, method: str) -> tuple[Any, Any]:

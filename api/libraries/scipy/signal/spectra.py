@@ -71,7 +71,8 @@ def _cross_spectra(
     x: Any, y: Any, fs: Any, window: Any, sizes: Any, detrend: Any, onesided: Any, scaling: Any, axis: Any
 ) -> tuple[Any, Any]:
     """The frequencies, and `conj(X) * Y` by segment and frequency. A `y` of None stands for `x`."""
-    signals = [np.moveaxis(floating(one), axis, -1) for one in ([x] if y is None else [x, y])]
+    given = [np.asarray(one) for one in ([x] if y is None else [x, y])]
+    signals = [np.moveaxis(floating(one), axis, -1) for one in given]
     n = static_int(max([one.shape[-1] for one in signals]), "the length of a signal")
     length, overlap, nfft = static(sizes, "the size of a segment")
     if isinstance(window, str | tuple):
@@ -96,7 +97,7 @@ def _cross_spectra(
     power = power / (fs * np.sum(window**2) if scaling == "density" else np.sum(window) ** 2)
     if onesided:
         power[..., 1 : (nfft + 1) // 2] *= 2
-    dtype = np.result_type(*signals, np.complex64)
+    dtype = np.result_type(*given, np.complex64)
     frequencies = (fft.rfftfreq if onesided else fft.fftfreq)(nfft, 1 / fs)
     return frequencies, power.astype(np.finfo(dtype).dtype if y is None else dtype)
 

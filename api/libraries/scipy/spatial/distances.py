@@ -69,6 +69,8 @@ def _by_name(function: str, metric: Any, paired: Pairing, points: list[Any], opt
         raise unsupported(f"{function} with `metric={metric!r}`", "pass a function as the metric")
     if (formula := METRICS.get(metric.lower())) is None:
         raise ValueError(f"Unknown Distance Metric: {metric}")
+    if any(map(np.iscomplexobj, points)):
+        raise unsupported(f"{function} of complex points", "join their real and imaginary parts")
     options = _completed(formula.__name__, points, options)
     require_supported(f"{function} with `metric={metric!r}`", formula, (), options)
     points = [np.asarray(x, np.float64) for x in points]
@@ -191,7 +193,12 @@ def _correlation(u: Any, v: Any, w: Any = None, centered: Any = True) -> Any:
     (u, v), w = _vectors(u, v), _weights(w)
     if len(u) != len(v):
         raise ValueError("u and v must have one length")
-    return metrics.correlation(as_given, u, v, w) if centered else metrics.cosine(as_given, u, v, w)
+    if centered:
+        return metrics.correlation(as_given, u, v, w)
+    if w is None and any(x.dtype.kind != "f" and x.itemsize < 4 for x in (u, v)):
+        what = "the cosine distance of booleans or small integers, whose products overflow in SciPy,"
+        raise unsupported(what, "convert them to floats")
+    return metrics.cosine(as_given, u, v, w)
 
 
 @ports(distance.cosine)

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import rel_entr
 
-from ....stopping import stop_gradient
 from ....tracing.core.traced import stand_ins
 from ....tracing.libraries.common import primitive
+from ..stencils import rounded_into
 
 Pairing: TypeAlias = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -79,10 +79,8 @@ def mahalanobis(paired: Pairing, a: Any, b: Any, VI: Any) -> Any:
 
 
 def cosine(paired: Pairing, a: Any, b: Any, w: Any = None) -> Any:
-    """The bounds take away only rounding, so they must leave the curvature between parallel vectors."""
     a, b = [x / np.sqrt(_total(x * x, w))[..., None] for x in (a, b)]
-    distance = 1 - np.einsum("...k,...k", *paired(a if w is None else a * w, b))
-    return distance + stop_gradient(np.clip(distance, 0, 2) - distance)
+    return rounded_into(1 - np.einsum("...k,...k", *paired(a if w is None else a * w, b)), 0, 2)
 
 
 def correlation(paired: Pairing, a: Any, b: Any, w: Any = None) -> Any:
@@ -110,7 +108,7 @@ def divergence(p: Any, q: Any) -> Any:
 def jensenshannon(paired: Pairing, a: Any, b: Any) -> Any:
     is_invalid = np.logical_or(*paired(*[np.any(x < 0, -1) | np.all(x == 0, -1) for x in (a, b)]))
     total = np.sum(divergence(*paired(*[x / np.sum(x, -1, keepdims=True) for x in (a, b)])), -1)
-    return np.where(is_invalid, np.inf, _root(total))
+    return _root(np.where(is_invalid, np.inf, total))
 
 
 def hamming(paired: Pairing, a: Any, b: Any, w: Any = None) -> Any:

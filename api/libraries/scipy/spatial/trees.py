@@ -163,7 +163,8 @@ class Tree(Twin, of=[spatial.KDTree, spatial.cKDTree]):
             gaps = (x[..., None, :] if ranks else x) - self.data[np.minimum(found, self.n - 1)]
             if self.boxsize is not None:  # a size of 0 leaves its axis open
                 gaps -= self.boxsize * np.round(gaps / np.where(self.boxsize > 0, self.boxsize, 1.0))
-            distances = np.where(found < self.n, norm(gaps, p), np.inf)
+            # The norm comes last, since only its direct square has the right curvature at 0.
+            distances = norm(np.where(np.expand_dims(found < self.n, -1), gaps, np.inf), p)
         if found.ndim:
             return distances, found
         return float(distances), found[()] if self._original is spatial.KDTree else int(found)

@@ -40,7 +40,9 @@ def completed(dist: Any) -> Family:
         low, high = (called("support", run=partial(_end, dist, side)) for side in (0, 1))
         row = Family(
             called("logpmf" if is_discrete else "logpdf", "x"),
-            support=lambda *shapes: (low(*stop_gradient(shapes)), high(*stop_gradient(shapes))),
+            support=lambda *shapes: tuple(
+                _step(f, *shapes) if is_discrete else f(*shapes) for f in (low, high)
+            ),
             valid=lambda *shapes: ~np.isnan(low(*stop_gradient(shapes))),
         )
     own: Any = row.tails._asdict()

@@ -99,7 +99,7 @@ def _excluding(kept: Any, tolerance: Any, project: Callable[[Any], Any]) -> Call
 
 
 def _diagonal(variances: Any, kept: Any, tolerance: Any) -> Covariance:
-    positive = np.where(kept, variances, 1.0)
+    variances, positive = variances.copy(), np.where(kept, variances, 1.0)
     root, log_pdet = np.where(kept, 1 / np.sqrt(positive), 0), np.sum(np.log(positive))
     excludes = _excluding(kept, tolerance, lambda x: x)
     return Covariance(

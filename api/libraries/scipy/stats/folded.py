@@ -175,8 +175,9 @@ family(
     cdf_slopes=(lambda x, b: -x * np.exp(-((x - b) ** 2) / 2) * special.i1e(x * b),),
 )
 family(
-    "ncx2",
-    _log_ncx2,
+    "ncx2",  # at 0, SciPy's has no pole, and a density only if it is central
+    lambda x, df, nc: np.where((x == 0) & (df < 2) & (nc != 0), -np.inf, _log_ncx2(x, df, nc)),
+    density=lambda x, df, nc: np.where((x == 0) & ((df > 2) | (nc != 0)), 0, np.exp(_log_ncx2(x, df, nc))),
     valid=lambda df, nc: (df > 0) & (df < np.inf) & (nc >= 0),
     stats=_ncx2_stats,
     cdf_slopes=(None, lambda x, df, nc: -np.exp(_log_ncx2(x, df + 2, nc))),

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ....tracing.core.registry import unsupported
+
 LOG_2, LOG_PI, LOG_2PI = math.log(2), math.log(math.pi), math.log(2 * math.pi)
 EULER, NORMAL_ENTROPY = np.euler_gamma, (1 + LOG_2PI) / 2
 _LOG1P_SERIES = tuple((-1) ** k / (k + 1) for k in range(10))
@@ -16,6 +18,8 @@ _EXPM1_SERIES = tuple(1 / math.factorial(k + 1) for k in range(9))
 
 def real(x: Any) -> Any:
     """In float64, which the distributions compute in whatever they are given."""
+    if np.iscomplexobj(x):
+        raise unsupported("a distribution or a statistic of complex numbers", "pass their real parts")
     return np.asarray(x, np.float64)
 
 

@@ -10,6 +10,7 @@ from scipy import special, stats
 from ....stopping import stop_gradient
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
+from ..stencils import rounded_into
 from .formulas import real
 from .order import rankdata
 from .samples import Sample, floating, omits
@@ -61,6 +62,7 @@ def _t_pvalue(t: Any, df: Any, alternative: str) -> Any:
 
 
 def _correlation_pvalue(r: Any, n: Any, alternative: str) -> Any:
+    r = np.clip(r, -1, 1)  # at the ends it is flat, where t has no slope
     return _t_pvalue(r * np.sqrt((n - 2) / ((1 - r) * (1 + r))), n - 2, alternative)
 
 
@@ -71,7 +73,7 @@ def _correlation(sample: Any, x: Any, y: Any) -> Any:
         deviation = deviation / stop_gradient(sample.max(abs(deviation)))  # or the squares could overflow
         is_constant = sample.min(values) == sample.max(values)
         units.append(deviation / np.where(is_constant, np.nan, np.sqrt(sample.sum(deviation**2))))
-    return np.clip(sample.sum(units[0] * units[1]), -1, 1)
+    return rounded_into(sample.sum(units[0] * units[1]), -1, 1)
 
 
 def _paired(x: Any, y: Any, axis: Any, nan_policy: str = "propagate", keepdims: Any = False) -> Any:
@@ -136,7 +138,9 @@ def _linregress(
     slope = sample.mean((x - sample.mean(x)) * (y - sample.mean(y))) / sample.var(x)
     r, intercept = _correlation(sample, x, y), sample.mean(y) - slope * sample.mean(x)
     pvalue = np.where(n == 2, slope == 0, _correlation_pvalue(r, n, alternative))
-    stderr = np.where(n == 2, 0, np.sqrt((1 - r * r) * sample.var(y) / sample.var(x) / (n - 2)))
+    stderr = np.where(
+        n == 2, 0, np.sqrt((1 - np.clip(r, -1, 1) ** 2) * sample.var(y) / sample.var(x) / (n - 2))
+    )
     result = Regression(*map(sample.result, (slope, intercept, r, pvalue, stderr)))
     result.intercept_stderr = sample.result(stderr * np.sqrt(sample.mean(x * x)))
     return result
@@ -164,7 +168,7 @@ def _ttest_1samp(
     *,
     keepdims: Any = False,
 ) -> Any:
-    mean, variance, n = _mean_and_variance(np.subtract(a, popmean), axis, nan_policy, keepdims)
+    mean, variance, n = _mean_and_variance(np.subtract(*floating(a), popmean), axis, nan_policy, keepdims)
     return _t_test(mean / np.sqrt(variance / n), n.astype(np.int64) - 1, alternative)
 
 
@@ -178,8 +182,9 @@ def _ttest_rel(
     *,
     keepdims: Any = False,
 ) -> Any:
-    a, b = _paired(a, b, axis).values
-    return _ttest_1samp(a, b, axis, nan_policy, alternative, keepdims=keepdims)
+    _paired(a, b, axis)  # for its errors
+    gaps = np.ravel(a) - np.ravel(b) if axis is None else np.subtract(a, b)  # integers wrap, as in SciPy
+    return _ttest_1samp(gaps, 0.0, axis, nan_policy, alternative, keepdims=keepdims)
 
 
 @ports(stats.ttest_ind)
@@ -193,7 +198,8 @@ def _ttest_ind(
     alternative: str = "two-sided",
     keepdims: Any = False,
 ) -> Any:
-    (m1, v1, n1), (m2, v2, n2) = [_mean_and_variance(x, axis, nan_policy, keepdims) for x in floating(a, b)]
+    samples = [np.array(x, ndmin=max(np.ndim(a), np.ndim(b))) for x in floating(a, b)]
+    (m1, v1, n1), (m2, v2, n2) = [_mean_and_variance(x, axis, nan_policy, keepdims) for x in samples]
     if equal_var:
         df, squares = n1 + n2 - 2, np.where(n1 > 1, (n1 - 1) * v1, 0) + np.where(n2 > 1, (n2 - 1) * v2, 0)
         variance = squares / df * (1 / n1 + 1 / n2)

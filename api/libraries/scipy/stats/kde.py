@@ -75,7 +75,9 @@ class KernelDensity(Twin, of=[stats.gaussian_kde]):
             self.factor = bw_method
         elif callable(bw_method):
             self.factor = bw_method(self)
-        elif bw_method is not None:
+        elif bw_method is None:  # the user may have replaced that method
+            self.factor = self.covariance_factor()
+        else:
             raise ValueError("bw_method must be 'scott', 'silverman', a scalar or a function")
         self.covariance, self.cho_cov = self._spread * self.factor**2, self._root * self.factor
 

@@ -137,6 +137,7 @@ class _OfMatrices(Twin):
     def __init__(self, df: Any = None, scale: Any = None) -> None:
         scale = real(1.0 if scale is None else scale)
         self.scale = np.diag(scale.reshape(-1)) if scale.ndim < 2 else scale
+        self._first_scale = self.scale.copy()  # SciPy factors it now, so a later write changes no density
         self.dim = len(self.scale)
         self.df = self.dim if df is None else df
         if self.scale.shape != (self.dim, self.dim):
@@ -172,7 +173,7 @@ class _OfMatrices(Twin):
         return squeezed(terms / 2 - self._log_multigamma())
 
     def _entropy(self, log_unit: float, power: Any) -> Any:
-        log_det = log_determinant(_factor(self.scale)) + log_unit
+        log_det = log_determinant(_factor(self._first_scale)) + log_unit
         terms = (
             (self.dim + 1) * log_det + self.df * self.dim - power * np.sum(special.digamma(self._halves()))
         )
@@ -194,7 +195,7 @@ class Wishart(_OfMatrices, of=[type(stats.wishart())]):
     _original = type(stats.wishart())
 
     def logpdf(self, x: Any) -> Any:
-        x, factor = self._stack(x), _factor(self.scale)
+        x, factor = self._stack(x), _factor(self._first_scale)
         log_det, inverse = log_determinant(_factor(x)), linalg.cho_solve((factor, True), np.eye(self.dim))
         return self._log_density(log_det - log_determinant(factor), log_det, np.sum(inverse * x, (1, 2)))
 
@@ -216,7 +217,7 @@ class InverseWishart(_OfMatrices, of=[type(stats.invwishart())]):
     _original = type(stats.invwishart())
 
     def logpdf(self, x: Any) -> Any:
-        of_x, factor = _factor(self._stack(x)), _factor(self.scale)
+        of_x, factor = _factor(self._stack(x)), _factor(self._first_scale)
         log_det, trace = log_determinant(of_x), np.sum(np.linalg.solve(of_x, factor[None]) ** 2, (1, 2))
         return self._log_density(log_determinant(factor) - log_det, log_det, trace)
 

@@ -12,6 +12,8 @@ from ....stopping import stop_gradient
 from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
+from ....tracing.libraries.common import primitive
+from ..stencils import rounded_into
 from .formulas import expm1_over
 from .samples import Sample, floating
 
@@ -155,8 +157,8 @@ def _sem(
     a: Any, axis: Any = 0, ddof: Any = 1, nan_policy: str = "propagate", *, keepdims: Any = False
 ) -> Any:
     sample = Sample([a], axis, nan_policy, keepdims)
-    error = sample.std(sample.values[0], ddof) / np.sqrt(sample.n)
-    return sample.result(np.where(sample.n > 1, error, np.nan))
+    variance = sample.var(sample.values[0], ddof) / sample.n
+    return primitive("root", sample.result(np.where(sample.n > 1, variance, np.nan)))
 
 
 @ports(stats.variation)
@@ -224,7 +226,7 @@ def _resultant(samples: Any, period: Any, axis: Any, nan_policy: str, keepdims: 
     sample = Sample([samples], axis, nan_policy, keepdims)
     angles = sample.values[0] * (2 * np.pi / period)
     sine, cosine = sample.result(sample.mean(np.sin(angles))), sample.result(sample.mean(np.cos(angles)))
-    return np.arctan2(sine, cosine), np.minimum(np.hypot(sine, cosine), 1)
+    return np.arctan2(sine, cosine), rounded_into(np.hypot(sine, cosine), 0, 1)
 
 
 @ports(stats.circmean)

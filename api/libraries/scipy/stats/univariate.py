@@ -107,7 +107,7 @@ class _Member:
         if log:
             result = family.log_density(point, *self.shapes) - np.log(self.scale)
         elif family.density:
-            result = family.density(point, *self.shapes)
+            result = family.density(point, *self.shapes) / self.scale
         else:
             logarithm = family.log_density(point, *self.shapes)
             result = np.exp(np.where(logarithm == -np.inf, -np.inf, logarithm)) / self.scale  # flat at 0
@@ -173,7 +173,11 @@ class Frozen(Twin):
     def __init__(self, dist: Any, /, *args: Any, **kwds: Any) -> None:
         _require_named(dist)
         self.dist, self.args, self.kwds = dist, args, kwds
-        self._parameters = _bound(dist, args, kwds)
+        _bound(dist, args, kwds)  # for its errors
+
+    @property
+    def _parameters(self) -> list[Any]:
+        return _bound(self.dist, self.args, self.kwds)
 
     @classmethod
     def of(cls, plain: Any) -> Any:
