@@ -172,7 +172,8 @@ def _seuclidean(u: Any, v: Any, V: Any) -> Any:
 
 @ports(distance.sqeuclidean)
 def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.sqeuclidean(as_given, *_vectors(np.asarray(u) * 1.0, np.asarray(v) * 1.0), _weights(w))
+    u, v = _vectors(np.asarray(u) * 1.0, np.asarray(v) * 1.0)
+    return metrics.sqeuclidean(as_given, u, v, _weights(w))
 
 
 @ports(distance.chebyshev)
@@ -185,7 +186,8 @@ def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
 
 @ports(distance.mahalanobis)
 def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
-    return metrics.mahalanobis(as_given, *_vectors(u, v), VI)
+    u, v = _vectors(u, v)
+    return metrics.mahalanobis(as_given, u, v, VI)
 
 
 @ports(distance.correlation)
@@ -208,12 +210,14 @@ def _cosine(u: Any, v: Any, w: Any = None) -> Any:
 
 @ports(distance.cityblock)
 def _cityblock(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.cityblock(as_given, *_vectors(u, v), _weights(w))
+    u, v = _vectors(u, v)
+    return metrics.cityblock(as_given, u, v, _weights(w))
 
 
 @ports(distance.braycurtis)
 def _braycurtis(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.braycurtis(as_given, *_vectors(u, np.asarray(v, np.float64)), _weights(w))
+    u, v = _vectors(u, np.asarray(v, np.float64))
+    return metrics.braycurtis(as_given, u, v, _weights(w))
 
 
 @ports(distance.canberra)
@@ -234,7 +238,8 @@ def _hamming(u: Any, v: Any, w: Any = None) -> Any:
 
 @ports(distance.jaccard)
 def _jaccard(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.jaccard(as_given, *_vectors(u, v), _weights(w))
+    u, v = _vectors(u, v)
+    return metrics.jaccard(as_given, u, v, _weights(w))
 
 
 @ports(distance.jensenshannon)

@@ -168,7 +168,7 @@ def _ttest_1samp(
     *,
     keepdims: Any = False,
 ) -> Any:
-    mean, variance, n = _mean_and_variance(np.subtract(*floating(a), popmean), axis, nan_policy, keepdims)
+    mean, variance, n = _mean_and_variance(np.subtract(floating(a)[0], popmean), axis, nan_policy, keepdims)
     return _t_test(mean / np.sqrt(variance / n), n.astype(np.int64) - 1, alternative)
 
 

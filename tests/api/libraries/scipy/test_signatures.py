@@ -6,7 +6,9 @@ import pkgutil
 
 import pytest
 
-scipy = pytest.importorskip("scipy")
+pytest.importorskip("scipy")
+
+import scipy
 
 import gradfuse.libraries.scipy as package
 from gradfuse.tracing.core.ports import PORTS, TWINS
