@@ -69,6 +69,8 @@ def _by_name(function: str, metric: Any, paired: Pairing, points: list[Any], opt
         raise unsupported(f"{function} with `metric={metric!r}`", "pass a function as the metric")
     if (formula := METRICS.get(metric.lower())) is None:
         raise ValueError(f"Unknown Distance Metric: {metric}")
+    if any(map(np.iscomplexobj, points)):
+        raise unsupported(f"{function} of complex points", "join their real and imaginary parts")
     options = _completed(formula.__name__, points, options)
     require_supported(f"{function} with `metric={metric!r}`", formula, (), options)
     points = [np.asarray(x, np.float64) for x in points]
@@ -170,7 +172,8 @@ def _seuclidean(u: Any, v: Any, V: Any) -> Any:
 
 @ports(distance.sqeuclidean)
 def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.sqeuclidean(as_given, *_vectors(np.asarray(u) * 1.0, np.asarray(v) * 1.0), _weights(w))
+    u, v = _vectors(np.asarray(u) * 1.0, np.asarray(v) * 1.0)
+    return metrics.sqeuclidean(as_given, u, v, _weights(w))
 
 
 @ports(distance.chebyshev)
@@ -183,7 +186,8 @@ def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
 
 @ports(distance.mahalanobis)
 def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
-    return metrics.mahalanobis(as_given, *_vectors(u, v), VI)
+    u, v = _vectors(u, v)
+    return metrics.mahalanobis(as_given, u, v, VI)
 
 
 @ports(distance.correlation)
@@ -191,7 +195,12 @@ def _correlation(u: Any, v: Any, w: Any = None, centered: Any = True) -> Any:
     (u, v), w = _vectors(u, v), _weights(w)
     if len(u) != len(v):
         raise ValueError("u and v must have one length")
-    return metrics.correlation(as_given, u, v, w) if centered else metrics.cosine(as_given, u, v, w)
+    if centered:
+        return metrics.correlation(as_given, u, v, w)
+    if w is None and any(x.dtype.kind != "f" and x.itemsize < 4 for x in (u, v)):
+        what = "the cosine distance of booleans or small integers, whose products overflow in SciPy,"
+        raise unsupported(what, "convert them to floats")
+    return metrics.cosine(as_given, u, v, w)
 
 
 @ports(distance.cosine)
@@ -201,12 +210,14 @@ def _cosine(u: Any, v: Any, w: Any = None) -> Any:
 
 @ports(distance.cityblock)
 def _cityblock(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.cityblock(as_given, *_vectors(u, v), _weights(w))
+    u, v = _vectors(u, v)
+    return metrics.cityblock(as_given, u, v, _weights(w))
 
 
 @ports(distance.braycurtis)
 def _braycurtis(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.braycurtis(as_given, *_vectors(u, np.asarray(v, np.float64)), _weights(w))
+    u, v = _vectors(u, np.asarray(v, np.float64))
+    return metrics.braycurtis(as_given, u, v, _weights(w))
 
 
 @ports(distance.canberra)
@@ -227,7 +238,8 @@ def _hamming(u: Any, v: Any, w: Any = None) -> Any:
 
 @ports(distance.jaccard)
 def _jaccard(u: Any, v: Any, w: Any = None) -> Any:
-    return metrics.jaccard(as_given, *_vectors(u, v), _weights(w))
+    u, v = _vectors(u, v)
+    return metrics.jaccard(as_given, u, v, _weights(w))
 
 
 @ports(distance.jensenshannon)
