@@ -245,7 +245,7 @@ def as_guards(x: Any) -> list[Guard] | None:
 
 
 def _pickled_attributes(x: Any) -> dict[str, Any] | None:
-    cls = type(x)
+    cls: Any = type(x)
     if not str(cls.__module__).startswith("scipy.") or not all(map(is_python_class, cls.__mro__[:-1])):
         return None
     own, state = getattr(x, "__dict__", None), x.__getstate__() or {}

@@ -57,7 +57,8 @@ def _tableau(method: Any) -> Tableau | None:
 def _from_nested(rise: Any, last: int, higher: Any) -> Any:
     """Dormand and Prince give their interpolant in the basis s, s (1 - s), s**2 (1 - s), and so on."""
     first, final = np.eye(len(rise))[[0, last]]
-    powers, basis = np.zeros((3 + len(higher), len(rise))), np.ones(1)
+    powers = np.zeros((3 + len(higher), len(rise)))
+    basis: Any = [1.0]
     for k, row in enumerate([rise, first - rise, 2 * rise - first - final, *higher]):
         basis = polynomial.polymul(basis, [1, -1] if k % 2 else [0, 1])
         powers[: len(basis) - 1] += np.outer(basis[1:], row)
