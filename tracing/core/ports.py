@@ -75,6 +75,7 @@ class Twin:
     def __init_subclass__(cls, of: Any = ()) -> None:
         originals = [x for x in of if x is not None]
         TWINS.update(dict.fromkeys(originals, cls))
+        originals += [cls._original] if "_original" in vars(cls) else []
         for name in _OPERATORS:
             inherited = getattr(object, name, None)
             if any(_member(x, name) is not inherited for x in originals) and _member(cls, name) is inherited:

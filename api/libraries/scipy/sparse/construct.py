@@ -85,7 +85,8 @@ def _from_bands(cls: type, bands: Any, offsets: Any, shape: Any) -> Any:
 def _constructed(cls: type, arg1: Any, shape: Any, dtype: Any, copy: Any) -> Any:
     name, shape, copy = plain.format_of(cls), _sizes(shape), static(copy, "copy")
     if plain.is_sparse(arg1):
-        result = twin(arg1).asformat(name, copy or arg1.format != name)._as(cls)
+        is_fresh = copy or (arg1.format != name and not (name == "coo" and plain.is_shared(cls, arg1)))
+        result = twin(arg1).asformat(name, is_fresh)._as(cls)
         result = result if dtype is None else result.astype(dtype, copy=False)
     elif not isinstance(arg1, tuple):
         array = np.asarray(array_of(arg1), dtype)

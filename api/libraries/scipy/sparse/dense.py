@@ -83,6 +83,31 @@ class Matrix(Twin):
             raise unsupported("a part of an np.matrix", _HINT)
         return found
 
+    def __len__(self) -> int:
+        return len(self.A)
+
+    def __iadd__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return NotImplemented
+        self.A += array_of(other)
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return NotImplemented
+        self.A -= array_of(other)
+        return self
+
+    def __imul__(self, other: Any) -> Any:
+        if is_sparse(other):
+            raise unsupported("`*=` of an np.matrix and a sparse matrix", _HINT)
+        np.copyto(self.A, (self * other).A)
+        return self
+
+    def __itruediv__(self, other: Any) -> Matrix:
+        self.A /= array_of(other)
+        return self
+
     def __neg__(self) -> Matrix:
         return Matrix(-self.A)
 

@@ -181,6 +181,14 @@ class Diagonals(Format, of=plain.classes("dia")):
 
     _is_laid_out = True  # whether SciPy's `.data` and `.offsets` would be the same
 
+    def _write(self, rows: Any, columns: Any, value: Any) -> None:
+        """In place if it can be, as `.data` may be shared."""
+        new = indexing.written(self.shape, self.dtype, rows, columns, value)
+        offset = static(new.columns[0] - new.rows[0], "the diagonal") if len(new.values) else None
+        if offset not in self._offsets or self._bands.shape[1] < self._shape[1]:
+            return super()._write(rows, columns, value)
+        self._bands[self._offsets.index(offset), new.columns] = new.values
+
     def _inside(self) -> tuple[Any, Any, Any]:
         """The diagonal, the row and the column of each entry that lies in the matrix."""
         offsets = np.array(self._offsets, np.int32)
@@ -221,6 +229,8 @@ class Diagonals(Format, of=plain.classes("dia")):
 
     def copy(self) -> Any:
         return self._with(self._bands.copy())
+
+    real = property(lambda self: self._with(self._bands.real))
 
     def tocoo(self, copy: Any = False) -> Any:
         return holding(plain.in_format(self._original, "coo"), self._entries().changed(shuffled=True))
@@ -331,6 +341,13 @@ class Assembled(Format, of=plain.classes("lil", "dok")):
 
     def __neg__(self) -> Any:
         return -self.tocsr() if self.format == "lil" else self._mapped(np.negative)
+
+    def _as(self, cls: type) -> Any:
+        """In SciPy the two would share every write to an entry."""
+        return self if cls is self._original else super()._as(cls)
+
+    def __copy__(self) -> Any:
+        return self
 
     def _summand(self, key: Any) -> Any:
         return _Increment() if self.dtype.kind in "fc" else self[key]

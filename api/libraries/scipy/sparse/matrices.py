@@ -137,7 +137,14 @@ class Stored(Twin):
         return (e.rows[e.values != 0], e.columns[e.values != 0])[2 - self.ndim :]
 
     def __len__(self) -> int:
+        if self.format == "dok":
+            refuse_member(self, "__len__")
         raise TypeError("sparse array length is ambiguous; use getnnz() or shape[0]")
+
+    def __bool__(self) -> bool:
+        if self.shape != (1, 1):
+            raise ValueError("The truth value of an array with more than one element is ambiguous.")
+        return bool(self.nnz != 0)
 
     # Conversions
 
@@ -162,7 +169,7 @@ class Stored(Twin):
         cls, e = plain.in_format(self._original, format), self._entries()
         if self.ndim == 1:
             plain.outcome("asformat", self, format=format)
-        is_shared = format == "coo" and self.format in ("csr", "csc") and not static(copy, "copy")
+        is_shared = format == "coo" and self.format in ("csr", "csc", "bsr") and not static(copy, "copy")
         if format in ("csr", "csc") and e.major != major_of(cls):
             e = e.changed(shuffled=False)  # SciPy sorts them too
         if cls is sparse.coo_matrix:
@@ -176,7 +183,9 @@ class Stored(Twin):
         return self.asformat("csc", copy)
 
     def tocoo(self, copy: Any = None) -> Any:
-        return self.asformat("coo", self.format != "coo" if copy is None else copy)
+        if copy is None:
+            copy = not plain.is_shared("tocoo", self)
+        return self.asformat("coo", copy)
 
     def todia(self, copy: Any = False) -> Any:
         return self.asformat("dia", copy)
@@ -200,7 +209,8 @@ class Stored(Twin):
         cls, e = plain.outcome("transpose", self, axes=static(axes, "axes")).cls, self._entries()
         if self.ndim == 1 or static(axes, "axes") == (0, 1):
             return self.copy() if static(copy, "copy") else self
-        return holding(cls, e.transposed().copy() if static(copy, "copy") else e.transposed())
+        is_fresh = static(copy, "copy") or self.format == "bsr"
+        return holding(cls, e.transposed().copy() if is_fresh else e.transposed())
 
     @property
     def T(self) -> Any:
@@ -218,7 +228,7 @@ class Stored(Twin):
             x.astype(e.rows.dtype if np.prod(new) < 2**31 else np.int64) for x in divmod(e.keys(), new[-1])
         ]
         moved = Entries(
-            e.values.copy() if static(copy, "copy") else e.values,
+            e.values.copy() if static(copy, "copy") or self.format in ("lil", "dok") else e.values,
             rows,
             columns,
             (1, *new)[-2:],
@@ -281,6 +291,8 @@ class Stored(Twin):
 
     def _write(self, rows: Any, columns: Any, value: Any) -> None:
         e, new = self._matrix(), indexing.written(self.shape, self.dtype, rows, columns, value)
+        if e.zeros and self.format in ("csr", "csc"):  # SciPy stores a zero that is written
+            self._stored = e = e.mapped(e.values)
         if self.format in ("csr", "csc") and e.canonical:  # in place if it can be, as `.data` may be shared
             found, is_there = indexing.located(e, new.rows, new.columns)
             e.values[found[is_there]] = new.values[is_there]

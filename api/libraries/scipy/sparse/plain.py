@@ -83,6 +83,13 @@ def outcome(function: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) ->
     return Outcome(type(result), result.dtype, result.ndim)
 
 
+def is_shared(function: Callable[..., Any] | str, x: Any, /, **kwargs: Any) -> bool:
+    """Whether the result of a method or a constructor has the matrix's own values, as releases differ."""
+    model = _model(x)
+    result = getattr(model, function)(**kwargs) if isinstance(function, str) else function(model, **kwargs)
+    return np.shares_memory(result.data, getattr(model, "data", 0))
+
+
 def _model(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(_model, x))

@@ -417,6 +417,51 @@ def test_a_plain_matrix_meets_traced_values(f):
     agrees(f, X)
 
 
+VIEWS = {
+    "tocoo": lambda A: A.tocoo(),
+    "coo_array": sparse.coo_array,
+    "own class": lambda A: type(A)(A),
+    "copy": copy.copy,
+    "T": lambda A: A.T,
+    "real": lambda A: A.real,
+    "reshape": lambda A: A.reshape(2, 8),
+}
+
+
+@pytest.mark.parametrize("name", VIEWS)
+def test_values_are_shared_where_scipy_shares_them(name):
+    def scaled_through(A, x):
+        view = VIEWS[name](A)
+        view *= x
+        return A.toarray()
+
+    def f(x):
+        formats = ("csr", "csc", "coo", "dia", "bsr", "dok")
+        return np.stack([scaled_through(sparse.csr_array(OTHER * x).asformat(k), x) for k in iter(formats)])
+
+    np.testing.assert_allclose(gf.NoGrad(f)(1.5), f(1.5))
+
+
+def test_a_write_in_place_is_seen_under_another_name():
+    def f(x):
+        bands, M = np.full((1, 3), x), sparse.csr_matrix(OTHER * x).todense()
+        sparse.dia_array((bands, [0]), shape=(3, 3)).setdiag(5.0)
+        other, K = M, sparse.lil_array(OTHER * x)
+        sparse.lil_array(K)[0, 1] = x
+        M += x
+        M -= OTHER
+        M *= OTHER
+        M /= x
+        return np.append(bands, np.asarray(other) + K.toarray())
+
+    np.testing.assert_allclose(gf.NoGrad(f)(1.5), f(1.5))
+
+
+def test_an_np_matrix_is_not_compared_by_identity():
+    with pytest.raises(gf.TransformError, match=r"UNSUPPORTED_OP.*__eq__"):
+        gf.NoGrad(lambda x: sparse.csr_matrix(OTHER * x).sum(1) == 3)(1.0)
+
+
 def test_a_captured_matrix_is_guarded():
     A = sparse.csr_array(OTHER)
     f = gf.Jit(lambda x: A @ x + gf.NoGrad(lambda B: B.T @ x)(A))
