@@ -21,6 +21,9 @@ class Result(OptimizeResult):  # type: ignore[misc]
             raise KeyError(name)
         raise unsupported(f"`{name}` of this solver's result", f"it has {', '.join(self)}")
 
+    def __contains__(self, name: Any) -> bool:
+        return dict.__contains__(self, name) or (not name.startswith("_") and self.__missing__(name))
+
     def get(self, name: str, default: Any = None) -> Any:
         return self[name]
 

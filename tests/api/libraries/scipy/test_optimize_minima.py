@@ -346,6 +346,7 @@ def test_what_the_steps_made_has_a_value():
     [
         (lambda a: optimize.minimize(valley, [0, 0], a).hess_inv[0, 0], "NOT_DIFFERENTIABLE.*`hess_inv`"),
         (lambda a: optimize.minimize(valley, [0, 0], a, "L-BFGS-B").hess_inv, "UNSUPPORTED_OP.*`hess_inv`"),
+        (lambda a: 1.0 * ("hess_inv" in optimize.minimize(valley, [0, 0], a, "L-BFGS-B")), "`hess_inv`"),
         (lambda a: optimize.minimize(valley, [0, 0], a, callback=print).fun, "`callback`"),
         (lambda a: optimize.minimize(valley, [0, 0], a, jac="cs").fun, "'cs'"),
         (lambda a: optimize.minimize(valley, [0, 0], a, method=print).fun, "`method`"),
