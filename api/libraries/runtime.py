@@ -42,7 +42,7 @@ def traced_once(function: Callable[..., Any], *examples: Any) -> TracedCall:
     """A function that a solver calls many times, which must therefore change nothing outside itself."""
     arguments, before = Arguments.of(examples, {}), Moment(function)
     call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
-    if what := before.changed():
+    if what := before.changed(strict=True):
         message = f"a function that a solver calls many times changes {what} from outside itself"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "compute that from the solver's result instead")
     return call

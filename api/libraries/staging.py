@@ -20,8 +20,9 @@ from ..base.errors import ErrorCode, TransformError
 from ..base.once import cached_property
 from ..base.types import Type
 from ..ir.elementwise import Cast, Elementwise, Select
-from ..ir.ops import Read
+from ..ir.ops import Read, Reduce
 from ..ir.program import Block, Stmt, Value, Var
+from ..ir.sorting import ArgSort
 from ..tracing.core.operands import as_array, ensure, pairs_of, value_of
 from ..tracing.core.sizes import expect, may_expect
 from ..tracing.core.trace import current, here, refusal
@@ -35,7 +36,8 @@ from ..transforms.simplify import simplify
 from .runtime import traced_once
 
 _FEW = 32
-_SWITCHES = "less less_equal sign step copysign floor ceil rint trunc remainder fmod floor_divide".split()  # noqa: SIM905
+_SWITCHES = "less less_equal sign step copysign floor ceil rint trunc remainder fmod floor_divide arctan2"
+_KINKS = "absolute maximum minimum relu"
 
 
 class Staged:
@@ -50,7 +52,11 @@ class Staged:
         self._call, self._block = call, simplify(call.block)
         self.captures = tuple(map(wrap, call.captures))
         self.shape = leaf_forms(call.result)[0].type.shape
-        self.may_jump = any(map(_switches, self._block.walk()))
+        stmts = list(self._block.walk())
+        sizes = {stmt.results[0] for stmt in stmts if _is_one_of(stmt, "absolute root")}
+        has_sign = any(_is_one_of(stmt, "divide") and not sizes.isdisjoint(stmt.operands) for stmt in stmts)
+        self.may_jump = has_sign or any(map(_switches, stmts))
+        self.may_bend = self.may_jump or any(_is_one_of(stmt, _KINKS) for stmt in stmts)
 
     def at(self, *args: Any) -> Any:
         return self._inlined(self._block, args, self._call.captures)
@@ -61,14 +67,18 @@ class Staged:
 
     def moved(self, by: Any, *args: Any) -> Any:
         """`value`, with the captured values moved so far in the probe's direction."""
-        values = [x + by * nudge(x, k) if x.dtype.kind == "f" else x for k, x in enumerate(self.captures)]
-        return self._held(self._final, args, [cast(y, x.dtype) for x, y in zip(self.captures, values)])
+        return self._held(self._final, args, self._nudged(by))
 
-    def probe(self, tangent: Any, *args: Any) -> Any:
+    def _nudged(self, by: Any) -> list[Any]:
+        values = [x + by * nudge(x, k) if x.dtype.kind == "f" else x for k, x in enumerate(self.captures)]
+        return [cast(y, x.dtype) for x, y in zip(self.captures, values)]
+
+    def probe(self, tangent: Any, *args: Any, by: Any = None) -> Any:
         """The slope in the probe's direction, where the last argument has this tangent. See Note [Probes]."""
         block, moving = self._linear
         tangents = [cast(nudge(self.captures[k], k), self.captures[k].dtype) for k in moving]
-        return self._held(block, args, [*self.captures, tangent, *tangents])
+        captures = self.captures if by is None else self._nudged(by)
+        return self._held(block, args, [*captures, tangent, *tangents])
 
     def _held(self, block: Block, args: Sequence[Any], rest: Sequence[Any]) -> Any:
         return held(self._inlined(block, [*map(held, args)], [pairs_of(held(x)) for x in rest]))
@@ -129,7 +139,14 @@ def _switches(stmt: Stmt) -> bool:
         return False
     if isinstance(stmt.op, Cast):
         return stmt.op.dtype.kind in "iu"
-    return isinstance(stmt.op, Elementwise) and stmt.op.name in _SWITCHES
+    is_choice = _is_one_of(stmt, "equal") and all(type(x) is Var for x in stmt.operands)  # as in `argmax`
+    return is_choice or isinstance(stmt.op, ArgSort) or _is_one_of(stmt, _SWITCHES)
+
+
+def _is_one_of(stmt: Stmt, names: str) -> bool:
+    op = stmt.op
+    name = op.name if isinstance(op, Elementwise) else op.combine if isinstance(op, Reduce) else None
+    return name in names.split() and stmt.operands[0].type.is_float
 
 
 def held(x: Any) -> Any:

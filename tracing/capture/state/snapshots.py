@@ -269,8 +269,11 @@ class Moment:
         for cell, held in self.cells.items():
             self.cells[cell], cell.contents = cell.contents, held
 
-    def changed(self) -> str | None:
-        """What would now be misread. A number that has become a traced one is not: reading it raises."""
+    def changed(self, strict: bool = False) -> str | None:
+        """What would now be misread. A number that has become a traced one is not: reading it raises.
+
+        It counts if `strict`, which is for code that was traced once and would have read it the next time.
+        """
         for holder, old in self.holders:
             new = contents(holder)
             if type(holder) is list and any(isinstance(item, Rows) for item in old[None]):
@@ -278,7 +281,8 @@ class Moment:
             for key in differences(holder, old, new):
                 now, member = new.get(key), getattr(type(holder), str(key), None)
                 is_traced = isinstance(now, Traced) and not now.is_constant and leaf_form(old.get(key))
-                if not (is_traced or (key not in old and isinstance(member, cached_property))):
+                is_cached = key not in old and isinstance(member, cached_property)
+                if not (is_cached or (is_traced and not strict)):
                     return "a variable" if type(holder) is CellType else f"a {type(holder).__name__}"
         for state in self.sealed:
             if state.has_changed():

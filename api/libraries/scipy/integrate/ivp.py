@@ -15,11 +15,11 @@ from ....tracing.libraries.common import only
 from ...runtime import compiled
 from ...searches import search
 from ...solutions import code_of, message_of
-from ...staging import Staged, held, is_differentiated, nudge, require_smooth, usually, with_slopes_of
+from ...staging import Staged, held, is_differentiated, nudge, usually, with_slopes_of
 from ..optimize.results import Result, register_result
 from .events import Event, watch_all
 from .explicit import EXPLICIT
-from .jumps import has_moving_jump
+from .jumps import Breaks
 from .radau import MOST_UNKNOWNS
 from .stepping import FAILED, FINISHED, STOPPED, Pieces, Settings, integrate
 
@@ -29,6 +29,7 @@ _MESSAGES = (
     "The solver successfully reached the end of the integration interval.",
     "A termination event occurred.",
 )
+_SPLIT = "integrate each smooth stretch on its own, ending it at that time or by a terminal event"
 _CODES = np.array(list(map(code_of, _MESSAGES)))
 _RESULT: Any = type(scipy.integrate.solve_ivp(lambda t, y: y, (0, 1e-9), [1.0]))
 
@@ -57,10 +58,11 @@ class _Problem:
         watch = partial(watch_all, events) if events else None
         self.run = run = integrate(rhs, settings, held(t0), t1, held(y0)[None], times, watch)
         is_wanted = is_differentiated(t0, y0, *rhs.captures)
-        watch = partial(_require_no_jump, rhs) if rhs.may_jump else None
+        breaks = Breaks("the right-hand side", _SPLIT, rhs.may_jump)
+        watch = partial(_look_for, breaks, rhs) if rhs.may_bend else None
         start = np.stack([y0, nudge(y0)])
         second = integrate(rhs, settings, t0, run.end, start, times, watch, is_wanted)
-        self.flaw = np.where(second.status == FINISHED, 1.0, np.nan)[()]
+        self.flaw = breaks.guarded(np.where(second.status == FINISHED, 1.0, np.nan), t0, y0, *rhs.captures)
         values = Pieces(*[held(x) for x in run.pieces])
         self.smooth = second.pieces if is_wanted else values  # which do for slopes in the time alone
         self.solution = Solution(values, self.smooth, self.flaw, t0, held(run.end))
@@ -73,14 +75,12 @@ class _Problem:
         return with_slopes_of(smooth * self.flaw, times)
 
 
-def _require_no_jump(rhs: Staged, t: Any, h: Any, z: Any, new: Any, piece: Any) -> Any:
-    def sample(s: Any, by: Any) -> Any:
+def _look_for(breaks: Breaks, rhs: Staged, t: Any, h: Any, z: Any, new: Any, piece: Any) -> Any:
+    def path(s: Any, by: Any) -> Any:
         point = z + s * (new - z)
-        return rhs.moved(by, held(t + s * h), held(point[0] + by * point[1]))
+        return point[1], held(t + s * h), held(point[0] + by * point[1])
 
-    message = "the right-hand side jumps, at a time that depends on what is differentiated"
-    hint = "integrate each smooth stretch on its own, ending it at that time or by a terminal event"
-    require_smooth(not has_moving_jump(sample), message, hint)
+    breaks.look(rhs, path)
     return np.inf
 
 
@@ -276,6 +276,7 @@ def _odeint(
         raise ValueError("The values in t must be monotonically increasing or monotonically decreasing.")
     rtol, atol = [1.49012e-8 if x is None else x for x in (rtol, atol)]
     settings = _settings("LSODA", len(y0), np.asarray(rtol), atol, None, np.where(hmax > 0, hmax, np.inf)[()])
+    settings = settings._replace(most_steps=1000 * np.maximum(mxstep, 500))  # ours can be much shorter
     rhs = Staged("odeint", partial(_odeint_slope, func, args, static(tfirst, "tfirst")), times[0], y0)
     problem = _Problem(rhs, settings, times[0], times[-1], y0, times, [])
     is_lost = (problem.run.status == FAILED) & ((times - problem.run.end) * problem.run.pieces.direction > 0)

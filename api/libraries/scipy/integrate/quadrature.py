@@ -20,15 +20,17 @@ from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
 from ...runtime import compiled
-from ...staging import Staged, is_differentiated, require_smooth, with_slopes_of
-from .jumps import has_moving_jump
+from ...staging import Staged, is_differentiated, with_slopes_of
+from .jumps import Breaks
 
 _MOST_INTERVALS = 500  # for the slopes
 _TOLERATED = 1e-5  # relative error of a slope, where rounding keeps it from the tolerance
+_NARROW = 1e-3  # in a wider interval, an error that grows is a peak that has come into view
+_SPLIT = "list that place in `points`, or integrate each side on its own"
 
 
-def _kronrod(n: int) -> tuple[Any, Any, Any]:
-    """The 2 n + 1 nodes on [0, 1], their weights, and the weights of Gauss's n among them."""
+def _kronrod(n: int) -> Any:
+    """In rows: the 2 n + 1 nodes on [0, 1], their weights, and the weights of Gauss's n among them."""
     gauss, gauss_weights = legendre.leggauss(n)
     x, w = legendre.leggauss(2 * n + 2)
     basis = legendre.legvander(x, n + 1)
@@ -38,14 +40,13 @@ def _kronrod(n: int) -> tuple[Any, Any, Any]:
     )  # Stieltjes' polynomial
     nodes, coarse = np.sort([*gauss, *added]), np.zeros(2 * n + 1)
     coarse[1::2] = gauss_weights
-    return (
-        (nodes + 1) / 2,
-        np.linalg.solve(legendre.legvander(nodes, 2 * n).T, np.eye(2 * n + 1)[0]),
-        coarse / 2,
-    )
+    weights = np.linalg.solve(legendre.legvander(nodes, 2 * n).T, np.eye(2 * n + 1)[0])
+    return np.stack([(nodes + 1) / 2, weights, coarse / 2])
 
 
-_NODES, _WEIGHTS, _COARSE = _kronrod(10)
+# QUADPACK's rules for a finite and an infinite range, so that we find the same narrow peaks as SciPy does.
+_RULE = _NODES, _WEIGHTS, _ = _kronrod(10)
+_FAR_RULE = np.hstack([_kronrod(7), np.tile([[0.5], [0], [0]], 6)])
 
 
 class Mesh(NamedTuple):
@@ -60,40 +61,45 @@ class Mesh(NamedTuple):
     mass: Any  # the integral of the absolute value
 
 
-def _estimates(f: Callable[..., Any], like: Any, stretch: Any, low: Any, width: Any) -> Any:
-    """The integral, its error as QUADPACK judges it, and the integral of the absolute value."""
-    samples = np.empty((*like.shape, len(_NODES)))
-    for k in range(len(_NODES)):
-        samples[..., k] = f(stretch, low + width * _NODES[k])
-    mean, mass = np.sum(samples * _WEIGHTS, -1), np.sum(abs(samples) * _WEIGHTS, -1)
-    gap, spread = (
-        abs(mean - np.sum(samples * _COARSE, -1)),
-        np.sum(abs(samples - mean[..., None]) * _WEIGHTS, -1),
-    )
+def _estimates(f: Callable[..., Any], like: Any, rule: Any, stretch: Any, low: Any, width: Any) -> Any:
+    """The integral, its error as QUADPACK judges it, the mass, and the error again if it is a mere guess."""
+    (nodes, weights, coarse), samples = rule, np.empty((*like.shape, len(_NODES)))
+    for k in range(len(nodes)):
+        samples[..., k] = f(stretch, low + width * nodes[k])
+    mean, mass = np.sum(samples * weights, -1), np.sum(abs(samples) * weights, -1)
+    gap = abs(mean - np.sum(samples * coarse, -1))
+    spread = np.sum(abs(samples - mean[..., None]) * weights, -1)
     ratio = np.minimum(200 * gap / spread, 1)
     error = np.maximum(np.where(spread > 0, spread * ratio * np.sqrt(ratio), gap), 1.1e-14 * mass)
-    return np.stack([mean, error, mass]) * width
+    return np.stack([mean, error, mass, np.where(error == spread, error, 0)]) * width
 
 
-def _adapt(f: Callable[..., Any], like: Any, count: Any, limit: int, allowed: Callable[..., Any]) -> Mesh:
-    """Halve the worst interval until each entry's error is what `allowed(total, mass)` gives, or less."""
+def _adapt(f: Any, like: Any, rule: Any, count: Any, limit: int, allowed: Any, is_partial: Any) -> Mesh:
+    """Halve the worst interval until each entry's error is what `allowed(total, mass)` gives, or less.
+
+    Then halve the widest, while `is_partial(number of intervals, *estimates)` says that something is missing.
+    """
     stretches, lows, widths = np.arange(limit), np.zeros(limit), np.ones(limit)
-    found = np.zeros((limit, 3, *like.shape))
-    sums, pending, done, worst, halved = np.zeros((3, *like.shape)), count, 0, -1, 0
+    found = np.zeros((limit, 4, *like.shape))
+    sums, pending, done, worst, halved = np.zeros((4, *like.shape)), count, 0, -1, 0
+    is_searching = np.False_
     while pending > 0:  # each trip measures one interval, so that there is one copy of the function
         k = worst if worst >= 0 else done
-        found[k] = _estimates(f, like, stretches[k], lows[k], widths[k])
+        found[k] = _estimates(f, like, rule, stretches[k], lows[k], widths[k])
         pending, done, worst = pending - 1, max(done, k + 1), -1
         if pending == 0:
             before, sums = sums, np.sum(found[:done], 0)
-            was_good = done > count and np.sum(before[1]) < _TOLERATED * np.sum(before[2])
-            if was_good and not np.sum(sums[1]) < 2 * np.sum(before[1]):  # only rounding is left
+            was_good = (done > count) & ~is_searching and np.sum(before[1]) < _TOLERATED * np.sum(before[2])
+            worse = np.where(widths[halved] < _NARROW, 2 * np.sum(before[1]), np.inf)
+            if was_good and not np.sum(sums[1]) < worse:  # only rounding is left
                 done, sums = done - 1, before
                 widths[halved] *= 2
                 break
             bound = allowed(sums[0], sums[2]) + 1e-300
-            if done < limit and np.any(sums[1] > bound):
+            is_rough, is_searching = np.any(sums[1] > bound), is_partial(done, *sums)
+            if (done < limit) & (is_rough | is_searching):
                 urgency = np.max(found[:done, 1] / bound, tuple(range(1, like.ndim + 1)))
+                urgency = np.where(is_rough | (widths[:done] == np.max(widths[:done])), urgency, -1)
                 worst = halved = int(np.argmax(urgency))
                 pending = 2
                 widths[worst] = widths[done] = widths[worst] / 2
@@ -103,7 +109,9 @@ def _adapt(f: Callable[..., Any], like: Any, count: Any, limit: int, allowed: Ca
 
 def _edges(a: Any, b: Any, points: Any) -> Any:
     low, high = np.where(b < a, b, a), np.where(b < a, a, b)
-    inner = np.zeros(0) if points is None else np.sort(np.ravel(np.asarray(points, float)))
+    if points is None:  # the second stretch is only for the whole line
+        return np.stack([low, np.where(np.isinf(a) & np.isinf(b) & (a != b), 0, high), high])
+    inner = np.sort(np.ravel(np.asarray(points, float)))
     return np.concatenate([[low], np.where(inner < low, low, np.where(inner > high, high, inner)), [high]])
 
 
@@ -127,7 +135,8 @@ def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, ep
     """The value with its slopes, the first run's error, and whether that is within the tolerance."""
     sign, zero = np.where(b < a, -1.0, 1.0), np.float64(0)
     edges = partial(_edges, a, b, points)
-    count = len(edges()) - 1
+    most = len(edges()) - 1
+    count = 1 + int(np.isinf(a) & np.isinf(b)) if points is None else most
     plain, soft = [Staged(name, partial(_mapped, f, edges, x), np.int64(0), zero) for x in (False, True)]
     like = np.zeros(plain.shape)
 
@@ -140,33 +149,41 @@ def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, ep
     def with_probe(stretch: Any, u: Any) -> Any:
         return np.stack([soft.value(stretch, u), soft.probe(zero, stretch, u)])
 
-    first = _adapt(plain.value, like, count, max(limit, count), allowed)
+    def is_guess(done: Any, total: Any, error: Any, mass: Any, guessed: Any) -> Any:
+        """However small the first estimate is, it may be of the foot of a peak."""
+        return (done == count) & np.any(guessed > 0)
+
+    def has_missed(done: Any, total: Any, error: Any, mass: Any, *_: Any) -> Any:
+        """The second run has other nodes, so a peak that the first one found may lie between them."""
+        slack = 10 * (first.error + error[0]) + _TOLERATED * mass[0]
+        return np.any((abs(total[0] - first.total) > slack) & (mass[0] < 2 * first.mass))
+
+    rule = np.where(np.isinf(a) | np.isinf(b), _FAR_RULE, _RULE)
+    first = _adapt(plain.value, like, rule, count, max(limit, most), allowed, is_guess)
     wanted = count if is_differentiated(*soft.captures) else 0
-    mesh = _adapt(with_probe, np.stack([like, like]), wanted, _MOST_INTERVALS + count, allowed_with_probe)
-    smooth = like
+    pair = np.stack([like, like])
+    mesh = _adapt(with_probe, pair, _RULE, wanted, _MOST_INTERVALS + most, allowed_with_probe, has_missed)
+    smooth, breaks = like, Breaks("the integrand", _SPLIT, f.may_jump)
     for k in range(mesh.count):
         part = like
         for j in range(len(_NODES)):
             part = part + _WEIGHTS[j] * soft.at(mesh.stretches[k], mesh.lows[k] + mesh.widths[k] * _NODES[j])
         smooth = smooth + part * mesh.widths[k]
-        if f.may_jump:
-            _require_no_jump(soft, mesh.stretches[k], mesh.lows[k], mesh.widths[k])
-    flaw = np.where(np.all(mesh.error <= _TOLERATED * np.sum(mesh.mass, 0)), sign, np.nan)
+        if f.may_bend:
+            _look_for(breaks, soft, mesh.stretches[k], mesh.lows[k], mesh.widths[k])
+    is_found = np.all(mesh.error <= _TOLERATED * np.sum(mesh.mass, 0)) & ~has_missed(0, *mesh[4:])
+    flaw = breaks.guarded(np.where(is_found, sign, np.nan), *soft.captures)
     is_sound = np.all(first.error <= allowed(first.total, first.mass))
     return smooth * flaw, first.total * sign, np.max(first.error), is_sound
 
 
-def _require_no_jump(f: Staged, stretch: Any, low: Any, width: Any) -> None:
+def _look_for(breaks: Breaks, f: Staged, stretch: Any, low: Any, width: Any) -> None:
     """Inside an interval, or at its start, which the nodes never reach."""
     for part in range(1 + int(low > 0)):
         start, length = (
             (low + 1e-4 * width, 0.9998 * width) if part == 0 else (low - 1e-4 * width, 2e-4 * width)
         )
-        is_moving = has_moving_jump(lambda s, by: f.moved(by, stretch, start + s * length))  # noqa: B023
-        message = "the integrand jumps, at a place that depends on what is differentiated"
-        require_smooth(
-            not is_moving, message, "list that place in `points`, or integrate each side on its own"
-        )
+        breaks.look(f, lambda s, by: (np.float64(0), stretch, start + s * length))  # noqa: B023
 
 
 def _called(func: Any, args: tuple[Any, ...], part: Callable[[Any], Any], x: Any) -> Any:

@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     atol: Any
     first_step: Any = None
     max_step: Any = np.inf
+    most_steps: Any = np.inf  # from one of the times to the next
 
 
 class Pieces(NamedTuple):
@@ -76,11 +77,12 @@ def integrate(
     coefficients = [stepper.padded(z, direction * slope[None])]
     status = RUNNING if is_wanted and t0 != t1 else FINISHED
     attempts, seen, was_rejected, size = 0, 0, False, np.float64(size)
+    last_kept = 0
     while status == RUNNING:
         least = 10 * _spacing(held(t))
         if not was_rejected:
             size = np.minimum(np.maximum(size, least), held(settings.max_step))
-        if not size >= least:
+        if not (size >= least) & (attempts - last_kept < settings.most_steps):
             status = FAILED
             break
         end = held(t) + direction * size
@@ -100,6 +102,7 @@ def integrate(
                 else int(np.searchsorted(times * direction, end * direction, "right"))
             )
             if reached > seen:
+                last_kept = attempts
                 ends.append(end)
                 starts.append(t)
                 widths.append(h)

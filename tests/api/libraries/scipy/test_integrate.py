@@ -173,6 +173,68 @@ def test_a_right_hand_side_with_an_effect_is_refused():
         gf.Jit(f)(1.0)
 
 
+def test_a_right_hand_side_that_remembers_a_number_is_refused():
+    def f(a):
+        last = 0.0
+
+        def rhs(t, y):
+            nonlocal last
+            slope, last = a + last, t
+            return [slope]
+
+        return integrate.solve_ivp(rhs, (0, 1), [0.0]).y[0, -1]
+
+    with pytest.raises(gf.TransformError, match="SIDE_EFFECT"):
+        gf.Jit(f)(1.0)
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x, edge: np.argmax(np.array([edge, x])), lambda x, edge: (x - edge) / abs(x - edge)]
+)
+def test_a_jump_without_a_comparison_is_found(step):
+    with pytest.raises(gf.TransformError, match=r"NOT_DIFFERENTIABLE.*jumps"):
+        gf.Grad(lambda edge: integrate.quad(step, 0, 1, edge)[0])(0.3)
+
+
+def test_a_kink_that_moves_has_no_silent_curvature():
+    def payoff(strike, points):
+        return integrate.quad(lambda x: np.maximum(x - strike, 0), 0, 1, points=[strike] if points else None)[
+            0
+        ]
+
+    def grown(least):
+        return integrate.solve_ivp(lambda t, y: np.maximum(y, least), (0, 1), [1.0], rtol=1e-8).y[0, -1]
+
+    assert gf.Grad(gf.Grad(lambda strike: payoff(strike, True)))(0.3) == pytest.approx((-0.7, 1))
+    assert gf.Grad(grown)(1.5).grads == pytest.approx(math.exp(2 / 3) / 3, rel=1e-4)
+    for f in (lambda x: payoff(x / 5, False), grown):
+        with pytest.raises(gf.TransformError, match=r"NOT_DIFFERENTIABLE.*kink"):
+            gf.Grad(gf.Grad(f))(1.5)
+
+
+def test_odeint_gives_up_where_the_solution_chatters():
+    y = gf.Jit(lambda a: integrate.odeint(lambda y, t: -a * np.sign(y), 1.0, [0, 0.5, 2]))(1.0)
+    np.testing.assert_allclose(y[:, 0], [1, 0.5, np.nan])
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning")
+def test_a_narrow_peak_that_scipy_finds_counts_in_value_and_slope():
+    def area(height, centre, width, floor, a, b):
+        return integrate.quad(lambda x: floor + height * np.exp(-(((x - centre) / width) ** 2)), a, b)[0]
+
+    f = gf.Jit(gf.Grad(area))
+    for width, floor, a, b in [(0.4, 1.0, 0.0, 100.0), (0.15, 0.0, 0.0, 100.0), (1.4, 0.0, -np.inf, np.inf)]:
+        whole, found = width * math.sqrt(math.pi), 0
+        for centre in np.arange(5.0, 95):
+            expected = area(1.0, centre, width, floor, a, b)
+            value, slope = f(1.0, centre, width, floor, a, b)
+            assert value == pytest.approx(expected, abs=1e-5)
+            if abs(expected - 100 * floor - whole) < 1e-5:
+                found += 1
+                assert slope == pytest.approx(whole, rel=1e-5)
+        assert found > 20
+
+
 def test_quad_with_traced_and_infinite_limits():
     def f(k, a, b):
         bell = lambda x, k: np.exp(-k * x * x) * (b + x)  # noqa: E731
