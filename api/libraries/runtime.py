@@ -45,13 +45,16 @@ def traced_once(function: Callable[..., Any], *examples: Any) -> TracedCall:
     if what := before.changed(strict=True):
         message = f"a function that a solver calls many times changes {what} from outside itself"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "compute that from the solver's result instead")
+    if call.written:
+        message = "a function that a solver calls writes to its argument, which is the solver's own"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() instead")
     return call
 
 
 class Compiled:
     """`f(*arguments, *captures)` on plain values, compiled on first use. Its results are fresh.
 
-    Arguments are converted to the examples' dtypes, and broadcast. Writes to them do not reach the caller.
+    Arguments are converted to the examples' dtypes, and broadcast.
     """
 
     def __init__(self, block: Block, arguments: Sequence[Leaf], result: Form) -> None:

@@ -25,7 +25,7 @@ from ..ir.program import Block, Stmt, Value, Var
 from ..ir.sorting import ArgSort
 from ..tracing.core.operands import as_array, ensure, pairs_of, value_of
 from ..tracing.core.sizes import expect, may_expect
-from ..tracing.core.trace import current, here, refusal
+from ..tracing.core.trace import current, here
 from ..tracing.core.traced import Traced, wrap
 from ..tracing.core.trees import leaf_forms
 from ..tracing.functions import TracedCall
@@ -43,12 +43,8 @@ _KINKS = "absolute maximum minimum relu"
 class Staged:
     """A function of numbers and arrays that gives one array. It is traced once, and each call is a copy."""
 
-    def __init__(self, name: str, function: Callable[..., Any], *examples: Any) -> None:
-        call = traced_once(function, *examples)
-        if call.written:
-            message = f"the function that {name} calls writes to its argument, which is the solver's own"
-            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() instead")
-        call = _from_sources(call)
+    def __init__(self, function: Callable[..., Any], *examples: Any) -> None:
+        call = _from_sources(traced_once(function, *examples))
         self._call, self._block = call, simplify(call.block)
         self.captures = tuple(map(wrap, call.captures))
         self.shape = leaf_forms(call.result)[0].type.shape

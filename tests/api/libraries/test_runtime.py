@@ -19,6 +19,7 @@ def twice(f, x):
 
 
 def writing(x, a):
+    x = x.copy()
     x[0] = a[0]
     return x
 

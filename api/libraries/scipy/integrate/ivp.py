@@ -149,9 +149,9 @@ def _solve_ivp(
         _settings(method, len(y0), rtol, atol, first_step, max_step),
         static(dense_output, "dense_output"),
     )
-    rhs = Staged("solve_ivp", partial(_slope, fun, args, static(vectorized, "vectorized")), t0, y0)
+    rhs = Staged(partial(_slope, fun, args, static(vectorized, "vectorized")), t0, y0)
     functions = [] if events is None else [events] if callable(events) else list(events)
-    watched = [Event(Staged("solve_ivp", partial(_height, g, args), t0, y0), g, t0, y0) for g in functions]
+    watched = [Event(Staged(partial(_height, g, args), t0, y0), g, t0, y0) for g in functions]
     times = None if t_eval is None else _checked_times(t_eval, t0, t1)
     problem = _Problem(rhs, settings, t0, t1, y0, None if dense or watched else times, watched)
     run, at_events = problem.run, [problem.event_times(event) for event in watched]
@@ -277,7 +277,7 @@ def _odeint(
     rtol, atol = [1.49012e-8 if x is None else x for x in (rtol, atol)]
     settings = _settings("LSODA", len(y0), np.asarray(rtol), atol, None, np.where(hmax > 0, hmax, np.inf)[()])
     settings = settings._replace(most_steps=1000 * np.maximum(mxstep, 500))  # ours can be much shorter
-    rhs = Staged("odeint", partial(_odeint_slope, func, args, static(tfirst, "tfirst")), times[0], y0)
+    rhs = Staged(partial(_odeint_slope, func, args, static(tfirst, "tfirst")), times[0], y0)
     problem = _Problem(rhs, settings, times[0], times[-1], y0, times, [])
     is_lost = (problem.run.status == FAILED) & ((times - problem.run.end) * problem.run.pieces.direction > 0)
     return problem.solution(times).T * np.where(is_lost, np.nan, 1.0)[:, None]

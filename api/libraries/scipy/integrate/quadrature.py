@@ -131,13 +131,13 @@ def _mapped(f: Staged, edges: Callable[[], Any], softens: bool, stretch: Any, u:
     return np.where(is_empty, 0, (f.at if softens else f.value)(float(x)) * (width * rate))[()]
 
 
-def _integral(name: str, f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, limit: int) -> Any:
+def _integral(f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, limit: int) -> Any:
     """The value with its slopes, the first run's error, and whether that is within the tolerance."""
     sign, zero = np.where(b < a, -1.0, 1.0), np.float64(0)
     edges = partial(_edges, a, b, points)
     most = len(edges()) - 1
     count = 1 + int(np.isinf(a) & np.isinf(b)) if points is None else most
-    plain, soft = [Staged(name, partial(_mapped, f, edges, x), np.int64(0), zero) for x in (False, True)]
+    plain, soft = [Staged(partial(_mapped, f, edges, x), np.int64(0), zero) for x in (False, True)]
     like = np.zeros(plain.shape)
 
     def allowed(total: Any, mass: Any) -> Any:
@@ -232,8 +232,8 @@ def _quad(
         raise ValueError("Infinity inputs cannot be used with break points.")
     if limit < 1 or (epsabs <= 0 and epsrel < 50 * np.finfo(float).eps):
         raise ValueError("`limit` must be at least 1, and without `epsabs`, `epsrel` at least 50 epsilons.")
-    f = Staged("quad", partial(_called, func, args, _as_real), 0.0)
-    smooth, value, error, is_sound = _integral("quad", f, a, b, points, epsabs, epsrel, limit)
+    f = Staged(partial(_called, func, args, _as_real), 0.0)
+    smooth, value, error, is_sound = _integral(f, a, b, points, epsabs, epsrel, limit)
     value, error = float(value), float(error)
     if not is_sound:  # QUADPACK may still get there, by extrapolating, and otherwise warns
         integrand, captures = compiled(f.value, 0.0)
@@ -250,12 +250,8 @@ def _as_reals(y: Any) -> Any:
 def _quad_vec(
     f: Any, a: Any, b: Any, epsabs: Any = 1e-200, epsrel: Any = 1e-8, *, points: Any = None, args: Any = ()
 ) -> tuple[Any, Any]:
-    staged = Staged(
-        "quad_vec", partial(_called, f, args if isinstance(args, tuple) else (args,), _as_reals), 0.0
-    )
-    smooth, value, error, _ = _integral(
-        "quad_vec", staged, _as_real(a), _as_real(b), points, epsabs, epsrel, 1000
-    )
+    staged = Staged(partial(_called, f, args if isinstance(args, tuple) else (args,), _as_reals), 0.0)
+    smooth, value, error, _ = _integral(staged, _as_real(a), _as_real(b), points, epsabs, epsrel, 1000)
     parts = with_slopes_of(smooth, value)
     return parts[0] + 1j * parts[1] if len(parts) == 2 else parts[0], float(error)
 

@@ -81,10 +81,10 @@ def minimize(
         if options and options.get(option):
             raise unsupported(f"{name} with the option `{option}`", "leave it out")
     jac = derivative(static(jac, "`jac`"), args, start)
-    if jac is True:
-        given = Subroutine(*compiled(lambda x: _value_and_slope(*fun(x, *args)), start))
+    if jac is True:  # as in SciPy, the objective gets a copy that it may change
+        given = Subroutine(*compiled(lambda x: _value_and_slope(*fun(x.copy(), *args)), start))
     else:
-        given = traced(fun, args, start, shape=())
+        given = traced(lambda x: fun(x.copy(), *args), (), start, shape=())
 
     def objective(x: Any) -> Any:
         return given(x)[0] if jac is True else given(x)

@@ -337,6 +337,16 @@ def test_rosenbrock():
     check(lambda x: [f(x) for f in functions], A, order=1)
 
 
+def test_only_an_objective_may_write_to_its_argument():
+    def folded(x, a):
+        x[0] = abs(x[0])
+        return (x[0] - a) ** 2
+
+    check_values(lambda a: optimize.minimize(folded, [-1.0], a).x, 2.0, rtol=1e-6)
+    with pytest.raises(gf.TransformError, match=r"SIDE_EFFECT.*its argument"):
+        gf.Jit(lambda a: optimize.fsolve(folded, [-1.0], a))(2.0)
+
+
 def test_what_the_steps_made_has_a_value():
     check_values(lambda a: optimize.minimize(joint, [0, 0], a, jac=True).hess_inv, 0.8, rtol=1e-5)
 
