@@ -42,16 +42,19 @@ def traced_once(function: Callable[..., Any], *examples: Any) -> TracedCall:
     """A function that a solver calls many times, which must therefore change nothing outside itself."""
     arguments, before = Arguments.of(examples, {}), Moment(function)
     call = trace_call(function, arguments, dict(enumerate(arguments.leaf_forms)))
-    if what := before.changed():
+    if what := before.changed(strict=True):
         message = f"a function that a solver calls many times changes {what} from outside itself"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "compute that from the solver's result instead")
+    if call.written:
+        message = "a function that a solver calls writes to its argument, which is the solver's own"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() instead")
     return call
 
 
 class Compiled:
     """`f(*arguments, *captures)` on plain values, compiled on first use. Its results are fresh.
 
-    Arguments are converted to the examples' dtypes, and broadcast. Writes to them do not reach the caller.
+    Arguments are converted to the examples' dtypes, and broadcast.
     """
 
     def __init__(self, block: Block, arguments: Sequence[Leaf], result: Form) -> None:

@@ -337,6 +337,16 @@ def test_rosenbrock():
     check(lambda x: [f(x) for f in functions], A, order=1)
 
 
+def test_only_an_objective_may_write_to_its_argument():
+    def folded(x, a):
+        x[0] = abs(x[0])
+        return (x[0] - a) ** 2
+
+    check_values(lambda a: optimize.minimize(folded, [-1.0], a).x, 2.0, rtol=1e-6)
+    with pytest.raises(gf.TransformError, match=r"SIDE_EFFECT.*its argument"):
+        gf.Jit(lambda a: optimize.fsolve(folded, [-1.0], a))(2.0)
+
+
 def test_what_the_steps_made_has_a_value():
     check_values(lambda a: optimize.minimize(joint, [0, 0], a, jac=True).hess_inv, 0.8, rtol=1e-5)
 
@@ -346,6 +356,7 @@ def test_what_the_steps_made_has_a_value():
     [
         (lambda a: optimize.minimize(valley, [0, 0], a).hess_inv[0, 0], "NOT_DIFFERENTIABLE.*`hess_inv`"),
         (lambda a: optimize.minimize(valley, [0, 0], a, "L-BFGS-B").hess_inv, "UNSUPPORTED_OP.*`hess_inv`"),
+        (lambda a: 1.0 * ("hess_inv" in optimize.minimize(valley, [0, 0], a, "L-BFGS-B")), "`hess_inv`"),
         (lambda a: optimize.minimize(valley, [0, 0], a, callback=print).fun, "`callback`"),
         (lambda a: optimize.minimize(valley, [0, 0], a, jac="cs").fun, "'cs'"),
         (lambda a: optimize.minimize(valley, [0, 0], a, method=print).fun, "`method`"),
