@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, signal
 
+from ....stopping import stop_gradient
 from ....tracing.core.operands import axis_of, static
 from ....tracing.core.ports import ports
 from ....tracing.libraries.common import only, static_int
@@ -209,3 +210,34 @@ def _spectrogram(
     )
     times = (length / 2 + (length - overlap) * np.arange(power.shape[-2])) / fs
     return f, times, np.moveaxis(power, -1, axis)
+
+
+@ports(signal.lombscargle)
+def _lombscargle(
+    x: Any, y: Any, freqs: Any, *, normalize: Any = False, weights: Any = None, floating_mean: Any = False
+) -> Any:
+    """A weighted fit of a cosine and a sine, at the phase that makes them orthogonal."""
+    x, y, freqs = np.asarray(x, float), np.asarray(y, float), np.asarray(freqs, float)
+    w = np.ones(y.shape) if weights is None else np.asarray(weights, float)
+    normalize, floating_mean = static((normalize, floating_mean), "the kind of a periodogram")
+    if x.ndim != 1 or freqs.ndim != 1 or not (x.size and freqs.size and x.shape == y.shape == w.shape):
+        raise ValueError("x, y and weights must be vectors of one length, and freqs a vector; none empty")
+    if not (np.all(w >= 0) and np.sum(w) > 0):
+        raise ValueError("weights must not be negative, nor all zero")
+    if normalize not in (False, True, "power", "normalize", "amplitude"):
+        raise ValueError("normalize must be a bool, 'power', 'normalize' or 'amplitude'")
+    w, angles = w / np.sum(w), np.outer(freqs, x)
+    cos, sin = np.cos(angles), np.sin(angles)
+    if floating_mean:
+        y, cos, sin = y - y @ w, cos - (cos @ w)[:, None], sin - (sin @ w)[:, None]
+    # The fit does not depend on the phase, which has no slope where the two are orthogonal at any.
+    phase = stop_gradient(np.arctan2(2 * (cos * sin) @ w, (cos * cos - sin * sin) @ w) / 2)
+    c, s = np.cos(phase)[:, None], np.sin(phase)[:, None]
+    cos, sin = c * cos + s * sin, c * sin - s * cos
+    least = float(np.finfo(float).epsneg)
+    cc, ss, cs = np.maximum(cos**2 @ w, least), np.maximum(sin**2 @ w, least), (cos * sin) @ w
+    yc, ys, determinant = cos @ (w * y), sin @ (w * y), cc * ss - cs * cs
+    a, b = (yc * ss - ys * cs) / determinant, (ys * cc - yc * cs) / determinant
+    if normalize == "amplitude":
+        return np.squeeze((a + 1j * b) * np.exp(1j * phase))
+    return np.squeeze((a * yc + b * ys) * (len(x) / 2 if normalize in (False, "power") else 1 / (y**2 @ w)))
