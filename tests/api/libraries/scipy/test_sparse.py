@@ -448,7 +448,7 @@ def write_through_a_view(x):
         (lambda x: (CONSTANT * x[0]).maximum(1), "UNSUPPORTED_OP", "fills the matrix"),
         (lambda x: (CONSTANT * x[0]).argmax(), "UNSUPPORTED_OP", "argmax"),
         (lambda x: (CONSTANT * x[0]).sum(out=x), "UNSUPPORTED_OP", "`out`"),
-        (lambda x: linalg.eigsh(CONSTANT * x[0], 1), "UNSUPPORTED_OP", "eigsh"),
+        (lambda x: linalg.eigs(CONSTANT * x[0], 1), "UNSUPPORTED_OP", "eigs"),
         (gf.Vmap(lambda s: CONSTANT * s), "UNSUPPORTED_TYPE", "batch"),
         (gf.Jacobian(lambda x: CONSTANT * x[0]), "UNSUPPORTED_TYPE", "Jacobian"),
     ],
