@@ -14,7 +14,7 @@ from ....stopping import stop_gradient
 from ....tracing.core.operands import static
 from ....tracing.core.ports import Twin, ports
 from ....tracing.core.registry import unsupported
-from . import bounded, discrete, folded, positive, real_line  # noqa: F401 (they state the families)
+from . import bounded, discrete, folded, noncentral, positive, real_line  # noqa: F401 (they state the families)
 from .callbacks import completed, shape_names
 from .families import from_moments, to_moments
 from .formulas import real

@@ -60,6 +60,7 @@ SHAPES = {
     "invgauss": [(0.7,), (0.02,)],
     "rice": [(1.3,), (0.0,)],
     "ncx2": [(3.5, 1.6), (3.0, 0.0), (30.0, 1e-5)],
+    "nct": [(6.5, 1.2), (0.8, -2.0), (200.0, 6.0)],
     "beta": [(2.3, 3.4), (0.5, 0.7), (1.0, 1.0)],
     "powerlaw": [(1.7,), (0.5,), (1.0,)],
     "triang": [(0.35,), (0.0,), (1.0,)],
@@ -162,7 +163,7 @@ def slopes_agree(f, args, differenced=None):
 TAILS = "cdf sf logcdf logsf ppf isf"
 FIXED = dict.fromkeys(["vonmises", "vonmises_line", "logser"], TAILS)
 FIXED |= dict.fromkeys(["norminvgauss", "ncx2"], f"{TAILS} entropy")
-FIXED |= dict.fromkeys(["foldnorm", "rice", "zipf"], "entropy")
+FIXED |= dict.fromkeys(["foldnorm", "nct", "rice", "zipf"], "entropy")
 ALIASES = ("erlang", "reciprocal", "vonmises_line")
 WITH_SLOPES = [name for name in SHAPES if float in map(type, SHAPES[name][0]) and name not in ALIASES]
 WITH_SLOPES += ["norm", "cauchy", "laplace", "logistic", "expon", "uniform", "wald"]
@@ -322,3 +323,8 @@ OWN, CUT = Own(a=0, b=1, name="norm"), type(stats.norm)(a=0, name="norm")
 def test_refusals(f, word):
     with pytest.raises(gf.TransformError, match=word):
         gf.Jit(f)(0.5)
+
+
+def test_the_noncentral_t_tends_to_the_normal():
+    found = gf.NoGrad(lambda df: stats.nct.pdf(0.3, df, 1.0))(np.array([1e10, 1e14, np.inf]))
+    assert_allclose(found, stats.norm.pdf(0.3, 1.0), 1e-9)
