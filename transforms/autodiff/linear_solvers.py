@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...base.once import cached_property
 from ...base.types import FLAG, FLOAT64, INDEX, Type
 from ...ir.builder import Builder
 from ...ir.linalg import Solve
@@ -71,8 +72,16 @@ class Operator:
 class Diagonal(Operator):
     """Each equation has an unknown to itself. Vectors may have any shape."""
 
+    def __call__(self, v: Term) -> Term:
+        return self._entries * v
+
     def solve(self, b: Term, transpose: bool = False) -> Term:
-        return b / self(b.full(1))
+        return b / self._entries
+
+    @cached_property
+    def _entries(self) -> Term:
+        """Once, since the simplifier does not merge two copies of a product that has loops."""
+        return super().__call__(self.arbitrary())
 
     def arbitrary(self) -> Term:
         return Term(self.builder, Const(self.type, 1))
@@ -85,15 +94,16 @@ class Dense(Operator):
     """Builds the matrix and factorises it."""
 
     def solve(self, b: Term, transpose: bool = False) -> Term:
-        matrix, builder = self._columns() if transpose else transposed(self._columns()), self.builder
+        matrix, builder = self._columns if transpose else transposed(self._columns), self.builder
         sizes = folded("maximum", abs(matrix), -1)  # so that the units of an equation do not pick the pivots
         column = Term(builder, builder.reshape((b / sizes).value, (self.type.size, 1)))
         solution, _ = emit(Solve(), matrix / per_row(sizes, matrix), column)
         return Term(builder, builder.reshape(solution.value, self.type.shape))
 
     def row_sizes(self) -> Term:
-        return folded("maximum", abs(self._columns()), -2)
+        return folded("maximum", abs(self._columns), -2)
 
+    @cached_property
     def _columns(self) -> Term:
         """The transpose of the matrix."""
         b, product, n = self.builder, self.product(self.is_transposed), self.type.size
