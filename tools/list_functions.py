@@ -50,6 +50,8 @@ def spelling(callee: Any) -> str:
         return "np.r_`, `np.c_"
     if name.endswith("vectorize.__call__"):
         return "np.vectorize"
+    if "scimath." in name:
+        return f"np.emath.{name.rpartition('.')[2]}"
     if name.startswith("numpy.lib.") or "sliding_window" in name:
         return f"np.lib.stride_tricks.{name.rpartition('.')[2]}"
     return name.replace("numpy.", "np.").replace("ndarray.", ".").replace("math.integer.", "math.")

@@ -72,6 +72,7 @@ ROWS = [
     written,
     eigen,
     lambda w: parts((np.poly(w), np.real_if_close(w.real + 0j))),
+    *each(lambda f, p: parts(f(p)), *named(np.emath, "sqrt log log2 log10 arccos arcsin arctanh")),
     lambda w: parts(np.roots(w).astype(np.result_type(w, 1j))),
     *each(lambda f, a, b: parts(f(complex(a.real, -3 * b.real))), *named(cmath, CMATH)),
     *each(lambda f, a: f(complex(a)), cmath.isnan, cmath.isinf, cmath.isfinite),

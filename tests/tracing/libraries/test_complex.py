@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
+from tests.helpers.calculus import check, check_values
 from tests.programs.function_inputs import arguments
 from tests.programs.function_rows import RAGGED, ROWS, label, outputs
 from tests.tracing.libraries.test_functions import assert_same
@@ -79,3 +80,12 @@ def test_row(row, restore_settings):
             return
         assert_same(gf.NoGrad(outputs)(row, singles), outputs(row, singles), 1e-4, "complex64")
         check_derivatives_and_batching(row, args)
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"])
+def test_emath_is_refused_only_where_a_real_argument_gives_a_complex_result(name):
+    function, x = getattr(np.emath, name), np.array([0.3, 0.6])
+    check(lambda x: (function(x), function(x[0]), function(x - 2 + 0.5j)), x, order=1)
+    check_values(lambda x: function(x + 0j), x - 2)
+    with pytest.raises(gf.TransformError, match="add 0j"):
+        gf.Jit(lambda x: function(x))(x - [0, 2])

@@ -128,6 +128,19 @@ def _real_if_close(a: Any, tol: Any = 100) -> Any:
     return a.real
 
 
+def _in_its_domain(name: str, x: Any) -> Any:
+    """A function of `np.emath`, whose result NumPy makes complex if any entry needs that."""
+    if not is_complex(x := as_array(x)):
+        is_outside = np.abs(x) > 1 if name.startswith("arc") else np.less(x, 0)
+        message = f"np.emath.{name} of these real values is complex, and its result must be real"
+        require_real(np.logical_not(is_outside), message, "add 0j to its argument")
+    return getattr(np, name)(x)
+
+
+for _name in ("sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"):
+    implements(getattr(np.emath, _name))(partial(_in_its_domain, _name))
+
+
 @implements(np.sort_complex)
 def _sort_complex(a: Any) -> Any:
     return np.sort(as_array(a)).astype(np.sort_complex(np.zeros(1, dtype_of(a))).dtype)
