@@ -128,7 +128,7 @@ def _interp1d(
     return Table(x, y, kind, axis, bounds_error is None or bounds_error, fill_value)
 
 
-def _coordinates(xi: Any, rank: int) -> list[Any]:
+def coordinates(xi: Any, rank: int) -> list[Any]:
     """An array for each axis of the grid."""
     xi = xi[0] if isinstance(xi, tuple) and len(xi) == 1 else xi
     if isinstance(xi, tuple):
@@ -201,7 +201,7 @@ class Grid(Twin, of=[interpolate.RegularGridInterpolator]):
     def __call__(self, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
         method, rank = self.method if method is None else method, len(self.grid)
         _require_method(method)
-        points, is_inside, is_nan = _coordinates(xi, rank), True, False
+        points, is_inside, is_nan = coordinates(xi, rank), True, False
         for line, x in zip(self.grid, points):
             is_inside, is_nan = is_inside & (line[0] <= x) & (x <= line[-1]), is_nan | np.isnan(x)
         if self.bounds_error and not np.all(is_inside):
