@@ -8,10 +8,12 @@ import numpy as np
 from scipy import linalg, special, stats
 
 from ....tracing.capture.python.ported import as_twin
-from ....tracing.core.ports import Twin
+from ....tracing.core.ports import Twin, ports
+from ....tracing.libraries.numpy.complex import require_real
 from .covariance import as_covariance, log_determinant
 from .formulas import LOG_2, LOG_2PI, LOG_PI, NORMAL_ENTROPY, real, t_constant, t_decay, t_entropy
 from .freezing import frozen_as, squeezed, unfrozen
+from .orthants import box_probability
 
 
 def _centre(mean: Any, cov: Any) -> Any:
@@ -56,6 +58,15 @@ class Normal(Twin, of=[type(stats.multivariate_normal())]):
 
     def pdf(self, x: Any) -> Any:
         return np.exp(self.logpdf(x))
+
+    def cdf(self, x: Any, *, lower_limit: Any = None) -> Any:
+        lower = -np.inf if lower_limit is None else real(lower_limit)
+        return squeezed(box_probability(lower - self.mean, _points(x, self.dim) - self.mean, self.cov))
+
+    def logcdf(self, x: Any, *, lower_limit: Any = None) -> Any:
+        p = self.cdf(x, lower_limit=lower_limit)
+        require_real(~(p < 0), "logcdf of a box with reversed limits is complex", "put the limits in order")
+        return np.log(p)
 
     def entropy(self) -> Any:
         return self.cov_object.rank * NORMAL_ENTROPY + self.cov_object.log_pdet / 2
@@ -244,6 +255,22 @@ def _offset(dim: int) -> Any:
     return stats.invwishart.entropy(dim, np.eye(dim)) - unit._entropy(0.0, 2 * dim + 1)
 
 
+def _cumulative(name: str) -> None:
+    @ports(getattr(stats.multivariate_normal, name))
+    def port(
+        generator: Any,
+        x: Any,
+        mean: Any = None,
+        cov: Any = 1,
+        allow_singular: Any = False,
+        *,
+        lower_limit: Any = None,
+    ) -> Any:
+        return getattr(Normal(mean, cov, allow_singular), name)(x, lower_limit=lower_limit)
+
+
+_cumulative("cdf")
+_cumulative("logcdf")
 frozen_as(Normal, stats.multivariate_normal, "pdf logpdf")
 frozen_as(StudentT, stats.multivariate_t, "pdf")
 frozen_as(MatrixNormal, stats.matrix_normal, "pdf logpdf")

@@ -145,3 +145,40 @@ def test_a_large_estimate_does_not_hold_every_pair():
     traced = gf.Jit(gf.Grad(loss))
     assert_allclose(traced(0.3), [loss(0.3), (loss(0.30001) - loss(0.29999)) / 2e-5], 1e-6)
     assert "1500 x 1001" not in traced.explain(0.3) and "1001 x 1500" not in traced.explain(0.3)
+
+
+BIVARIATE = mvn(V[:2], S[:2, :2])
+
+
+def boxes(x, mean, cov):
+    open_ended = x[0] + [0, np.inf]
+    of_two = mvn.cdf(x, mean, cov), mvn(mean, cov).logcdf(open_ended), mvn.cdf(x, cov=cov, lower_limit=mean)
+    return (
+        of_two,
+        mvn.cdf(x[:, 0], mean[0], cov[0, 0]),
+        mvn.cdf(x[1], mean, np.diag(cov)),
+        mvn.cdf(x[2], mean, cov, True),
+        BIVARIATE.cdf(x),
+    )
+
+
+def test_the_normal_cdf():
+    check(boxes, X[:, :2] / 2, V[:2], S[:2, :2])
+
+
+def test_the_normal_cdf_at_its_centre():
+    found = gf.Grad(lambda r: mvn.cdf([0, 0], cov=[[1, r], [r, 1]]))(0.6)
+    assert_allclose([found.value, found.grads], [0.25 + np.arcsin(0.6) / (2 * np.pi), 1 / (1.6 * np.pi)])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda v: mvn.cdf(v, cov=S),
+        lambda v: mvn.cdf(v[:2], V[:2], abseps=0.1),
+        lambda v: mvn.logcdf(v[:2], V[:2], lower_limit=[9, -9]),
+    ],
+)
+def test_what_the_normal_cdf_refuses(f):
+    with pytest.raises(gf.TransformError):
+        gf.Jit(f)(V)
