@@ -13,12 +13,15 @@ A *twin* is the same for an object: it holds traced values where the library's o
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ClassVar, NoReturn
 
+from ..policy.code import FOLLOWED, Code
 from ..policy.objects import is_sealed
 from .registry import LOADERS, F, load_for, name_of, unsupported
+from .trace import code_of_frame
 
 PORTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # the callee and its port, by the id of the callee
 TWINS: dict[type, type[Twin]] = {}
@@ -110,6 +113,14 @@ def _refusing(name: str) -> Callable[..., NoReturn]:
 
 def refuse_member(twin: Twin, name: str) -> NoReturn:
     raise unsupported(f"`{name}` of a {twin.__class__.__name__} with traced values")
+
+
+def require_settable(twin: Twin, name: str) -> None:
+    """The library's object might read an attribute that its twin lacks, so only we may add one."""
+    if name not in vars(twin) and _member(type(twin), name) is None:
+        callers = (code_of_frame(frame) for frame, _ in traceback.walk_stack(None))
+        if next((code for code in callers if code in FOLLOWED), None) is not Code.BUNDLED:
+            refuse_member(twin, name)
 
 
 def twin_class(x: Any) -> type[Twin] | None:

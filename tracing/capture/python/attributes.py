@@ -12,7 +12,7 @@ import numpy as np
 
 from ....base.forms import Missing, Static
 from ....base.guards import look_up
-from ...core.ports import Twin, refuse_member
+from ...core.ports import Twin, refuse_member, require_settable
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users, is_users_class
 from ...policy.objects import ATOMS, is_record, is_sealed
@@ -165,6 +165,8 @@ def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     x = settled(x)
+    if issubclass(type(x), Twin):
+        require_settable(x, name)
     if setter := special(x, "__setattr__"):
         follow(setter, x, name, value)
     else:

@@ -73,3 +73,13 @@ def test_a_point_outside_adds_nothing_to_the_gradient():
 def test_errors(f, error):
     with pytest.raises(error):
         gf.Jit(f)(V)
+
+
+def test_an_attribute_that_only_scipy_would_read_cannot_be_set():
+    def f(values):
+        table = interpolate.LinearNDInterpolator([[0, 0], [1, 0], [0, 1]], values, rescale=True)
+        table.scale = np.array([2.0, 2.0])
+        return table(0.2, 0.3)
+
+    with pytest.raises(gf.TransformError, match="`scale` of a LinearNDInterpolator"):
+        gf.Jit(f)(np.arange(3.0))
