@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import interpolate
 from scipy.interpolate import LinearNDInterpolator, NearestNDInterpolator, griddata
 from scipy.spatial import Delaunay
 
