@@ -217,5 +217,7 @@ def stored(v):
 def test_what_is_not_supported_is_named():
     with pytest.raises(gf.TransformError, match="`reduce` of a Rotation"):
         gf.Jit(lambda v: R.from_rotvec(v).reduce(TILTS).as_quat())(V)
-    with pytest.raises(gf.TransformError, match="plain"):
-        gf.Jit(stored)(V)
+
+
+def test_a_traced_rotation_can_be_stored_in_a_constant_stack():
+    np.testing.assert_allclose(gf.Jit(stored)(V), stored(V))
