@@ -24,6 +24,7 @@ CUTS = [
 # These need a length while tracing, or give a rank or a list that depends on one.
 MAY_REFUSE = {
     "cov",
+    "poly",
     "squeeze",
     "unstack",
     "cross",
