@@ -246,7 +246,9 @@ class Joiner:
             return self.conflict("has an item that lacks a part") if samples else _NO_ITEM
         first = values[0]
         is_shared = (id(first) in self.before.holders and self.trips != 1) or first in session().outside
-        if len(samples) == 1 and is_shared and not leaf_form(first):
+        distinct = {id(x): x for x in values}  # tuples with one signature may hold different numbers
+        is_one = len(distinct if type(first) is tuple else samples) == 1
+        if is_one and is_shared and not leaf_form(first):
             return Static(first)
         opened = [self._opened(x, ending) for x in samples.values()]
         if all(isinstance(form, Leaf) for form in opened):
@@ -263,7 +265,7 @@ class Joiner:
         model, above = parts[0], above | held
         layouts = {tuple(map(_layout, x.children)) for x in parts}
         if len(layouts) == 1 and all(_fits(model, x) for x in parts):
-            columns = zip(*(children_of(model, x, ending) for x in samples.values()))
+            columns = zip(*(children_of(model, x, ending) for x in distinct.values()))
             children = tuple(self._alike(column, ending, above) for column in columns)
             conflicts = [child for child in children if isinstance(child, Conflict)]
             return conflicts[0] if conflicts else Parts(model.cls, model.keys, children)

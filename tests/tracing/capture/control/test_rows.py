@@ -8,6 +8,7 @@ import itertools
 import types
 
 import numpy as np
+import pytest
 
 import gradfuse as gf
 from tests.helpers.agreement import agrees
@@ -115,3 +116,25 @@ def test_long_lists_in_code_without_source(x):
     items = [2 * v for v in x]
     extend(items)
     return len(items), measure(Box([3 * v for v in x]))
+
+
+NUMBERS = np.linspace(1, 2, 12).tolist()
+SHARED = (0.5, "unit")
+
+
+@pytest.mark.parametrize(
+    ("items", "read"),
+    [
+        ([(v, 1.0) for v in NUMBERS], lambda item: item[0]),
+        ([((v, 2), "name") for v in NUMBERS], lambda item: item[0][0] * item[0][1]),
+        ([{"pair": (1.0, v)} for v in NUMBERS], lambda item: item["pair"][1]),
+        ([(v, SHARED) for v in NUMBERS], lambda item: item[0] * item[1][0] * (item[1] is SHARED)),
+    ],
+)
+def test_captured_tuples_of_plain_numbers_keep_their_own(items, read):
+    def f(x):
+        for item in items:
+            x = 0.9 * x + read(item)
+        return x + read(item)
+
+    assert gf.Jit(f)(1.0) == f(1.0)
