@@ -12,10 +12,11 @@ from ...core.operands import checked_index, value_of
 from ...core.sizes import Size, integer
 from ...core.trace import current, here
 from ...core.traced import Traced, wrap
-from ...policy.objects import ATOMS
+from ...policy.objects import ATOMS, is_record
 from ..state.exposure import Exposure
+from ..state.identity import doubt
 from ..state.session import session
-from ..state.snapshots import UNCHANGED, Snapshot, contents
+from ..state.snapshots import UNCHANGED, Snapshot, contents, reachable
 from ..state.templates import Conflict, Rows, slots
 from .branches import choose
 from .joins import FEW_TRIPS, Aliasing, Joiner
@@ -54,7 +55,16 @@ def item_at(items: Sequence[Any], index: Size, exact: bool = False) -> Any:
     if any(found is None for found in columns):
         return written_out(items)[index]
     position = integer(wrap(checked_index(index, length(items), 0, _OUTSIDE)), specialise=False)
-    return _among(runs, columns, position)
+    item = _among(runs, columns, position)
+    if len(runs) > 1 and not isinstance(item, Traced):  # the join has copied it, so a change would be lost
+        older = {id(x): x for x in reachable([items])}
+        made = [
+            x for x in reachable([item]) if id(x) not in older and (is_record(x) or type(x) in (list, dict))
+        ]
+        site = next((x.site for x in columns if type(x) is Rows), here())
+        session().watched += [(x, contents(x), site) for x in made]
+        doubt(made, site)
+    return item
 
 
 def _among(runs: list[list[Any]], columns: list[Any], position: Size) -> Any:

@@ -138,3 +138,42 @@ def test_captured_tuples_of_plain_numbers_keep_their_own(items, read):
         return x + read(item)
 
     assert gf.Jit(f)(1.0) == f(1.0)
+
+
+def bump_field(item, by):
+    item.v += by
+
+
+def bump_entry(item, by):
+    item["v"] += by
+
+
+def bump_array(item, by):
+    item[0] += by
+
+
+@pytest.mark.parametrize(
+    ("make", "bump", "read"),
+    [
+        (lambda v: types.SimpleNamespace(v=v), bump_field, lambda item: item.v),
+        (lambda v: {"v": v}, bump_entry, lambda item: item["v"]),
+        (lambda v: [v, v], bump_array, lambda item: item[0]),
+        (lambda v: v * np.ones(2), bump_array, lambda item: item[0]),
+    ],
+)
+@pytest.mark.parametrize("n", [4, 12])
+def test_a_change_to_items_that_branches_appended_is_not_lost(make, bump, read, n):
+    def f(x):
+        items = [make(x[0])]
+        for v in x:
+            if v > 2:
+                items.append(make(v))
+        for item in items:
+            bump(item, x[-1])
+        return sum(read(item) for item in items)
+
+    x = np.resize([1.2, 2.6, 2.1, 1.6], n)
+    try:
+        assert gf.Jit(f)(x) == pytest.approx(f(x))
+    except gf.TransformError as error:
+        assert error.code in ("CONTROL_FLOW", "SIDE_EFFECT")
