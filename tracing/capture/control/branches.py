@@ -25,7 +25,7 @@ from ..state.session import session
 from ..state.snapshots import Ending, Place, Snapshot, put
 from ..state.templates import Rows, Template, build, common_extent, slots
 from .joins import Aliasing, Joiner, count_of
-from .raising import can_wait, raise_where
+from .raising import can_wait, note_leaving, raise_where
 from .slots import leaves_of, objects_in, read_at, take_apart
 
 MAX_RECURSION = 16
@@ -142,7 +142,7 @@ def _run(arm: Callable[[], Any], before: Snapshot, site: Location) -> Ending | S
             result = arm()
         except BaseException as error:
             if not isinstance(error, Exception) or not can_wait(error):
-                current().unwinding = site, error
+                note_leaving(site, error)
                 before.rewind(scope, strict=False)
                 raise
             current().unwinding = unwinding

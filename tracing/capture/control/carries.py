@@ -53,7 +53,7 @@ from .branches import FALL, Exit
 from .growth import Growth, last_items
 from .joins import Aliasing, Joiner, count_of
 from .list_arrays import number_form
-from .raising import require_unhandled
+from .raising import note_leaving, require_unhandled
 from .slots import (
     Later,
     Pile,
@@ -227,7 +227,7 @@ class Rolling:
                 require_unhandled()
                 require_unwatched(watched, self.site)
             except BaseException as error:
-                current().unwinding = self.site, error
+                note_leaving(self.site, error)
                 self.before.rewind(scope, strict=False)
                 raise
             finally:

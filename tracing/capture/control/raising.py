@@ -53,6 +53,12 @@ def can_wait(error: Exception) -> bool:
     return (is_plain or is_last_resort) and not is_ours
 
 
+def note_leaving(site: Location, error: BaseException) -> None:
+    """Note that an error leaves a region. One that a handler has replaced by it still counts."""
+    if not (unwinding := current().unwinding) or unwinding[1] is error:
+        current().unwinding = site, error
+
+
 def require_unhandled() -> None:
     if unwinding := current().unwinding:
         site, _ = unwinding

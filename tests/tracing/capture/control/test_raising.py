@@ -165,3 +165,21 @@ def test_suppressed_traced_error(x):
     with contextlib.suppress(AssertionError):  # here
         assert x[0] > 0
     return x
+
+
+def test_an_error_that_a_handler_raises_keeps_its_condition_in_a_loop_that_may_break():
+    def f(x):
+        for i, v in enumerate(x):
+            try:
+                if i == 8:
+                    return x.missing
+            except AttributeError as error:
+                raise KeyError(i) from error
+            if v < 0:
+                break
+        return x[0]
+
+    compiled = gf.Jit(f)
+    assert compiled(4.5 - np.arange(9)) == 4.5
+    with pytest.raises(KeyError):
+        compiled(np.ones(9))
