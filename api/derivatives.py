@@ -15,6 +15,7 @@ from .base.types import BOOL, FLAG, Type
 from .ir import calls
 from .ir.builder import Builder
 from .ir.complex.ops import paired, unpaired
+from .ir.effects import can_repeat
 from .ir.program import Block, Const, Value
 from .tracing.core.operands import extents_of, fits, mismatch, value_of
 from .tracing.core.sizes import as_arguments, matched, require_no_expectation
@@ -282,8 +283,8 @@ class Checkpoint(Transformed):
     """`f` itself, but a backward pass runs it again instead of storing what it computed."""
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = trace_call(self._function, Arguments.of(args, kwargs), {})
+        call = trace_call(self._function, Arguments.of(args, kwargs), {}, once=True)
         body, trace = simplify(call.block), current()
-        if body.found_lengths:  # these cannot leave a region
+        if body.found_lengths or not can_repeat(body):  # the lengths cannot leave a region
             return call.finish(trace.inline(body, call.operands()))
         return call.finish(trace.emit(calls.Checkpoint(), *call.operands(), regions=[body]))

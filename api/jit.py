@@ -76,7 +76,7 @@ class Jit(Transformed, Generic[P, R]):
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Traced apart, so that its results are fresh here too."""
-        call = trace_call(self._function, Arguments.of(args, kwargs), {})
+        call = trace_call(self._function, Arguments.of(args, kwargs), {}, once=True)
         return call.finish(current().inline(call.block, call.operands()))
 
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -31,7 +31,7 @@ class NoGrad(Transformed):
     """`f` with a gradient of zero. The value flows, and nothing inside needs a derivative."""
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = trace_call(self._function, Arguments.of(args, kwargs), {})
+        call = trace_call(self._function, Arguments.of(args, kwargs), {}, once=True)
         _require_nothing_hidden(call.result)
         return call.finish(current().inline(call.block, list(map(_stopped, call.operands()))))
 

@@ -345,6 +345,20 @@ class Callback(Op):
 
 
 @dataclass(frozen=True)
+class Effect(Callback):
+    """A callback that reads or changes the world outside the program.
+
+    Note [Effects]
+    Checks and callbacks keep their order in every pass and in native code, so an error leaves the world as
+    the plain function would. An effect must also run exactly as often as the plain function reaches it. So
+    tracing never evaluates one, a pass that repeats work goes through `effects.py`, and `trace_call` refuses
+    them unless its caller says that it runs the block once.
+    """
+
+    hint: str = ""  # the way out, where it is refused; `name` says what it does, as in "a random draw"
+
+
+@dataclass(frozen=True)
 class Rerun(Op):
     """(failed, *attempt, *arguments): the attempt, or if it failed the results of a function.
 

@@ -17,6 +17,7 @@ from ..base.types import Array, Length, as_pairs, most
 from ..ir.builder import Builder
 from ..ir.complex.ops import paired, unpaired
 from ..ir.complex.splitting import split
+from ..ir.effects import effects_in, not_once
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
@@ -99,14 +100,20 @@ def trace_call(
     arguments: Arguments,
     varied: dict[int, Leaf],
     axes: dict[int, int] | None = None,
+    once: bool = False,
 ) -> TracedCall:
     """Trace a call inside the current trace, leaving nothing in it.
 
     The leaves numbered in `varied` become parameters of the forms given there. The rest stay as they are.
-    A parameter that stands for one slice of its leaf has the sliced axis in `axes`.
+    A parameter that stands for one slice of its leaf has the sliced axis in `axes`. Only a caller that runs
+    the block `once`, where the call stands, may have effects in it: see Note [Effects].
     """
     params = [Var(leaf.type) for leaf in varied.values()]
-    return _trace_call(function, arguments, varied, params, axes or {})
+    call = _trace_call(function, arguments, varied, params, axes or {})
+    for stmt in () if once else effects_in(call.block):
+        error = not_once(stmt, "under Vmap" if axes else "inside a solver or a Custom function")
+        raise refusal(error.code, error.message, error.hint, error.location)
+    return call
 
 
 def _trace_call(
@@ -322,7 +329,7 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
         require_small_sizes(call.block)
     if call.captures:  # values of another thread's trace, or of one that this call interrupts
         raise refusal(ErrorCode.ESCAPED_VALUE, "a traced value from another call is used", "pass it in")
-    if any(type(stmt.op) is Callback for stmt in call.block.walk()):
+    if any(isinstance(stmt.op, Callback) for stmt in call.block.walk()):
         require_no_expectation(call.block)
     pinned = {k: Static(arguments.leaves[k]) for k, param in enumerate(params) if param in trace.pinned}
     kept = [k for k in range(len(params)) if k not in pinned]

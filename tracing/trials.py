@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..base.types import Array
+from ..ir.effects import effects_in
 from ..ir.interpreter import Frame, interpret
 from ..ir.ops import Check, Loop
 from ..ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
@@ -112,6 +113,8 @@ class _Examples(Frame):
             self.are_real = False
             return self.of(stmt.operands)
         block = Block(stmt.reads, (stmt,), stmt.results)
+        if effects_in(block):
+            return list(map(self._given, stmt.results))
         with _quietly(), nullcontext() if self.are_real else _cut_short():
             results = interpret(block, [self.arrays[x] for x in stmt.reads])
         if stmt.regions and self.are_real:  # so that a chain of solvers does not run its first links again

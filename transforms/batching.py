@@ -14,6 +14,7 @@ from ..base.types import Extent, Type, most
 from ..ir.builder import Builder
 from ..ir.calls import Call, Custom
 from ..ir.dataflow import Node, carries_of, downstream, graph_of
+from ..ir.effects import require_no_effect
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
 from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
@@ -250,6 +251,8 @@ class _Batcher(Builder):
         stmts = tuple(stmt for stmt in span if _varies(stmt, self.varying))
         used = set(Block((), tuple(later), tuple(results)).captures)
         example = Block((), stmts, tuple(y for stmt in stmts for y in stmt.results if y in used))
+
+        require_no_effect(example, "where the rows of a Jacobian take turns")
 
         def trip(i: Value, *stacks: Value) -> list[Value]:
             names = Renaming({var: self.renamed(var) for var in example.captures})

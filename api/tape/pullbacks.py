@@ -14,6 +14,7 @@ from ..base.guards import holds
 from ..base.types import INDEX
 from ..ir.builder import Builder
 from ..ir.calls import Custom
+from ..ir.effects import repeatable
 from ..ir.program import Block, Value, Var
 from ..ir.renaming import Renaming
 from ..ir.straight import straight_runner
@@ -137,7 +138,7 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
     )
     fixes = {free[number]: x for number, x in pinned.items()}
     return PullbackPlan(
-        simplify(block),
+        simplify(repeatable(block, "in a function that a Tape records")),
         params,
         variables,
         written,

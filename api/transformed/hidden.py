@@ -248,9 +248,9 @@ def trace_differentiated(
 ) -> TracedCall:
     """`trace_call`, refused if the outputs depend on the hidden floats, which are given by position."""
     if not any(hidden.values()):
-        return trace_call(function, arguments, varied)
+        return trace_call(function, arguments, varied, once=True)
     trace, before = current(), Moment(function, *arguments.statics)
-    call = trace_call(function, arguments, varied)
+    call = trace_call(function, arguments, varied, once=True)
     outputs(call)  # its own refusals come first
     probes: dict[Value, str] = {}
 
@@ -267,7 +267,7 @@ def trace_differentiated(
         try:
             # Revisited, so that what the function does to objects of the trace happens once.
             with before.revisited(), doubling(doubles):
-                probed = trace_call(function, arguments._replace(forms=tuple(forms)), varied)
+                probed = trace_call(function, arguments._replace(forms=tuple(forms)), varied, once=True)
             if len(doubles.keys) == known:
                 return probed
         except Exception:

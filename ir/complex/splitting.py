@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -145,7 +145,9 @@ class _Splitter(Builder):
                 return self.on_pairs(OnPairs(op, tuple(y.type.is_complex for y in operands)), stmt)
             case Callback():
                 function = _Unpaired(op.function, tuple(y.type.is_complex for y in operands))
-                return self.on_pairs(Callback(function, tuple(y.paired for y in op.results), op.name), stmt)
+                return self.on_pairs(
+                    replace(op, function=function, results=tuple(y.paired for y in op.results)), stmt
+                )
         # The rest move or add entries, so they treat the two parts alike.
         sides = (
             [self.of(y)[k].value if y.type.is_complex else self.names[y] for y in operands] for k in (0, 1)

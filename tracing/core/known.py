@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 from ...base.errors import ErrorCode, Location
 from ...base.types import INDEX, Array
 from ...ir.dataflow import Graph, downstream, graph_of, upstream
+from ...ir.effects import effects_in
 from ...ir.elementwise import Elementwise
 from ...ir.interpreter import interpret
 from ...ir.ops import Callback, Check, Loop
@@ -38,11 +39,14 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
         var, ready = pending.pop()
         stmt = trace.definitions.get(var)
         is_data = var in trace.unknowable or (not stmt and type(var) is Var and var not in trace.numbers)
-        if var in trace.hopeless or (is_data and not unroll):
+        acts = stmt and not ready and stmt not in stmts and effects_in(Block((), (stmt,), ()))
+        if var in trace.hopeless or ((is_data or acts) and not unroll):
             trace.unknowable.add(value)
             return None
         remedies += [trace.remedies[var]] if var in trace.remedies else []
-        if stmt is None:
+        if acts and stmt and isinstance(stmt.op, Loop) and stmt.at in trace.rolled:
+            counting.add(stmt.at)
+        if stmt is None or acts:
             inputs.update({var: None} if isinstance(var, Var) else {})
         elif ready:
             stmts[stmt] = None
@@ -155,7 +159,7 @@ def token(value: Value) -> int:
             continue
         if isinstance(x, Const):
             spelling = (x.type, x.data.tobytes()) if x.data.size <= _SMALL else None
-        elif stmt and not stmt.regions and type(stmt.op) is not Callback:
+        elif stmt and not stmt.regions and not isinstance(stmt.op, Callback):
             if waiting := [operand for operand in stmt.operands if operand not in tokens]:
                 pending += waiting
                 continue

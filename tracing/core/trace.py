@@ -115,7 +115,7 @@ class Trace(Builder):
                 raise _only_real() from None
             raise
         stmt = self.stmts[-1]
-        self.calls_back |= type(op) is Callback
+        self.calls_back |= isinstance(op, Callback)
         if Var not in map(type, operands) and op.folds and not regions and stmt.is_static:
             constants = [x for x in operands if isinstance(x, Const)]
             if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
@@ -125,7 +125,12 @@ class Trace(Builder):
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
             self.definitions[result] = stmt
-        if self.fixed and not regions and all(map(self.is_fixed, stmt.reads)) and type(op) is not Callback:
+        if (
+            self.fixed
+            and not regions
+            and all(map(self.is_fixed, stmt.reads))
+            and not isinstance(op, Callback)
+        ):
             self.fixed.update(results)
         if len(self.definitions) > MAX_TRACED:
             self.require_room(0)

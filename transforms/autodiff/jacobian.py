@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from ...base.types import Extent, Length, Type, is_static, most
 from ...ir.builder import Builder
+from ...ir.effects import can_repeat, repeatable
 from ...ir.ops import Contract, CoreOp
 from ...ir.program import Block, Const, Value
 from ...ir.renaming import value_of_extent
@@ -26,7 +27,8 @@ def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwar
     inputs, images = [function.params[k].type for k in wrt], [function.results[k].type for k in outputs]
     seeded = inputs if forwards else images
     count, mode = len(function.results), push_forward if forwards else pull_back
-    one_row = simplify(mode(function, wrt, outputs, sparse=True))
+    pure = repeatable(function, "") if can_repeat(function) else function  # the rows may take turns
+    one_row = simplify(mode(pure, wrt, outputs, sparse=True))
     mapped = [False] * len(function.params) + [True] * len(seeded)
     b = Builder(function.at, derived=True)
 
@@ -50,6 +52,8 @@ def jacobian(function: Block, wrt: Sequence[int], outputs: Sequence[int], forwar
         return b.length(b.apply(name, *map(value_of_extent, (m, n))), most(m) + most(n))
 
     def body(*params: Value) -> list[Value]:
+        if pure is not function:
+            b.inline(function, params)
         sizes = [b.size_of(type.shape) for type in seeded]
         starts = list(accumulate(sizes, partial(combined, "add"), initial=0))
         total, parts = combined("maximum", starts[-1], 1), list(zip(seeded, sizes, starts))

@@ -14,6 +14,7 @@ from ...base.types import BOOL, FLOAT32, INDEX, INT64, Type
 from ...ir.builder import Builder
 from ...ir.calls import Checkpoint
 from ...ir.dataflow import Node, carries_of
+from ...ir.effects import repeatable
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, Var
@@ -238,7 +239,8 @@ class _BackwardSweep(FlowBuilder):
     def pull_checkpoint(self, stmt: Stmt, flows: Flows) -> None:
         """Emit another checkpoint that runs both passes over the body. Masks pass through it."""
         wrt = [k for k, operand in enumerate(stmt.operands) if operand in self.active]
-        body, active, guards = prepared(stmt.regions[0], wrt, [k for k, flow in enumerate(flows) if flow])
+        body = repeatable(stmt.regions[0], "inside a Checkpoint")
+        body, active, guards = prepared(body, wrt, [k for k, flow in enumerate(flows) if flow])
         inner = _BackwardSweep(active, guards, stmt.at)
         for result, flow in zip(body.results, flows):
             inner.add(result, flow)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...ir.dataflow import downstream
+from ...ir.effects import repeatable
 from ...ir.program import Block
 from ..simplify.dead_code import drop_dead_code
 
@@ -20,6 +21,6 @@ def split(function: Block, params: int, results: int) -> tuple[Block, Block]:
     second = Block(late, later, function.results[results:])
     residuals = second.closed().params[len(late) :]
     if any(var.type.is_growing for var in residuals):
-        residuals, later = early, function.stmts
+        residuals, later = early, repeatable(function, "in a Vjp of loops of unknown length").stmts
     first = Block(early, now, function.results[:results] + residuals)
     return drop_dead_code(first), drop_dead_code(Block(residuals + late, later, function.results[results:]))

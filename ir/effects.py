@@ -1,0 +1,40 @@
+"""What a pass does about effects where it runs part of a function a second time. See Note [Effects]."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..base.errors import ErrorCode, TransformError
+from .ops import Effect
+from .program import Block, Stmt
+
+
+def effects_in(block: Block) -> list[Stmt]:
+    return [stmt for stmt in block.walk() if isinstance(stmt.op, Effect)] if block.has_effect else []
+
+
+def can_repeat(block: Block) -> bool:
+    """An effect that only writes can be left out of a second run. One with results cannot."""
+    return not any(stmt.results for stmt in effects_in(block))
+
+
+def repeatable(block: Block, where: str) -> Block:
+    """The block for a second run, which has the same results and changes nothing."""
+    if not effects_in(block):
+        return block
+    for stmt in block.stmts:
+        if isinstance(stmt.op, Effect) and stmt.results:
+            raise not_once(stmt, where)
+    kept = (stmt for stmt in block.stmts if not isinstance(stmt.op, Effect))
+    return replace(block, stmts=tuple(s.map_regions(lambda r: repeatable(r, where)) for s in kept))
+
+
+def require_no_effect(block: Block, where: str) -> None:
+    for stmt in effects_in(block):
+        raise not_once(stmt, where)
+
+
+def not_once(stmt: Stmt, where: str) -> TransformError:
+    assert isinstance(stmt.op, Effect)
+    message = f"{stmt.op.name} cannot happen just once, and in the plain order, {where}"
+    return TransformError(ErrorCode.SIDE_EFFECT, message, stmt.at, stmt.op.hint)
