@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import MethodType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -158,12 +158,36 @@ class Members:
 Guard: TypeAlias = Binding | Contents | Members
 
 
+class Part(Enum):
+    """What an input may read of its owner, besides an item or an attribute."""
+
+    WHOLE = auto()
+    LENGTH = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Outside state that each call fetches, and takes apart as it does an argument. See Note [Inputs]."""
+
+    owner: Any
+    key: Any  # of an item if the owner is a container, and otherwise of an attribute
+    form: Form
+
+
+class Opening(NamedTuple):
+    """What a call does first if its effects need the caller's own objects. See Note [Homes]."""
+
+    open: Callable[[tuple[Any, ...]], Any]  # from these arrays and then the arguments, to a frame that it keeps
+    arrays: tuple[int, ...]  # by the numbers of their parameters
+    patched: tuple[int, ...]  # those that effects write to, so that the function must read a copy
+
+
 @dataclass(frozen=True, eq=False)
 class Interface:
     """The Python side of one specialisation.
 
-    The function's parameters are the leaves of `arguments`, in order. Its results are the leaves of
-    `result`, followed by the new contents of each parameter listed in `written`.
+    The function's parameters are the leaves of `arguments` and then of `inputs`. Its results are the
+    leaves of `result`, followed by the new contents of each parameter listed in `written`.
     """
 
     arguments: tuple[Form, ...]  # the positional ones, then those passed by keyword
@@ -171,3 +195,7 @@ class Interface:
     result: Form
     written: tuple[int, ...] = ()
     guards: tuple[Guard, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    repeats: tuple[tuple[int, int], ...] = ()  # pairs of parameters that must be one array
+    changed: tuple[Any, ...] = ()  # the objects that it writes to, which no tree may hold as a node
+    opening: Opening | None = None

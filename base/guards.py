@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Any
 
 import numpy as np
 
-from .forms import Binding, Contents, Guard, Missing, Static
+from .forms import Binding, Contents, Guard, Missing, Part, Static
 
 ABSENCES = (LookupError, AttributeError, ValueError)  # the last is an empty closure cell's
 
@@ -16,6 +17,19 @@ def look_up(owner: Any, key: Any, item: bool) -> Any:
         return owner[key] if item else getattr(owner, key)
     except ABSENCES:
         return Missing.MISSING
+
+
+def is_item_of(owner: Any) -> bool:
+    return issubclass(type(owner), (dict, list, tuple, deque))
+
+
+def found_at(owner: Any, key: Any) -> Any:
+    """What an input reads. It makes no entry in a defaultdict."""
+    if type(key) is Part:
+        return owner if key is Part.WHOLE else len(owner)
+    if issubclass(type(owner), dict):
+        return dict.get(owner, key, Missing.MISSING)
+    return look_up(owner, key, is_item_of(owner))
 
 
 def members(container: Any) -> list[Any]:

@@ -356,6 +356,8 @@ class Effect(Callback):
     """
 
     hint: str = ""  # the way out, where it is refused; `name` says what it does, as in "a random draw"
+    is_write: bool = False  # whether it only stores its operands, and so cannot fail
+    overwrites: Any = None  # if it leaves no trace of an earlier effect with the same, what stands for that
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from ..ir.interpreter import Frame, interpret
 from ..ir.ops import Check, Loop
 from ..ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
 from .capture.state.session import session
+from .capture.state.snapshots import Moment
 from .core.boundaries import untraced
 from .core.trace import Trace, current
 from .core.traced import Traced, plain
@@ -42,6 +43,7 @@ def attempt() -> Iterator[list[Exception]]:
     states = [x for name, x in named if name not in inherited]
     saved: list[tuple[Any, Any]] = [(x, copy(x)) for x in states if isinstance(x, dict | list | set)]
     errors: list[Exception] = []
+    moment = Moment()
     try:
         yield errors
     except Exception as error:
@@ -49,6 +51,7 @@ def attempt() -> Iterator[list[Exception]]:
         trace.failure, trace.unwinding, trace.pinned, trace.inlined = before
         while len(trace.definitions) > count:
             trace.definitions.popitem()
+        moment.swap()
         for state, old in saved:
             refill(state, old)
 

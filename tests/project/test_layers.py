@@ -25,7 +25,7 @@ ORDERS = {
     "api/transformed": "differentiating hidden function preconditions *",
     "tracing": "* libraries capture core policy",
     "tracing/libraries": "* stdlib numpy common versions",
-    "tracing/capture": "* python control state syntax",
+    "tracing/capture": "* python writes control state syntax",
     "transforms": "autodiff batching contractions simplify *",
     "transforms/autodiff": "* rules",
     "lowering": "lower explain codegen schedule nests *",

@@ -6,6 +6,7 @@ On a traced condition or count it traces the blocks as regions, and joins whatev
 entry     where a trace enters and leaves the user's code
 hooks     all that the rewritten code calls
 python/   calls, attributes, items and operators
+writes/   changes to objects from outside
 control/  branches and loops, and the joining of their paths
 state/    guards for objects from outside, and snapshots of those that the call made
 syntax/   finds a function's source and rewrites it

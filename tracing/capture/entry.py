@@ -19,9 +19,10 @@ from .control.returned_lists import Spliced, spliced
 from .python.calls import call
 from .state import identity
 from .state.access import load, require_unwatched
-from .state.markers import Marker
+from .state.markers import Marker, Shared
 from .state.session import PLACEHOLDER, Session, session
 from .state.snapshots import Snapshot, contents
+from .writes.ending import as_seen, require_unread
 
 
 def new_trace(decisions: set[Decision]) -> Session:
@@ -51,11 +52,13 @@ def enter(
     state = session()
     state.returned_at = None
     identity.note(function, (*args, *kwargs.values()))
-    result = rows.as_tree(spliced(call(function, *args, **kwargs)))
+    result = rows.as_tree(spliced(as_seen(call(function, *args, **kwargs))))
     return substitute(result, _returned), state.returned_at or here()
 
 
 def _returned(x: Any) -> Any:
+    if type(x) is Shared:
+        x.refuse()
     if type(x) is Spliced:
         return Spliced(x.runs, substitute(x.parts, _returned))
     if hasattr(type(x), "__dataclass_fields__") and x not in session().outside:
@@ -77,7 +80,9 @@ def end(result: Form, at: Location) -> tuple[Guard, ...]:
     require_unwatched()
     for check in session().last_checks:
         check()
-    return outside.finish(at)
+    guards = outside.finish(at)
+    require_unread(guards)
+    return *guards, *outside.pinned
 
 
 def _require_constant(x: Any, at: Location) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import TransformError
-from ..core.decisions import Restart
+from ..core.decisions import Regroup, Restart
 from ..core.trace import control_refusal, current, here
 from ..core.traced import stand_ins
 from ..policy.code import is_users_class
@@ -36,12 +36,19 @@ from .state.markers import Clash, Marker
 from .state.outside import attributes, side_effect
 from .state.session import session
 from .state.text import marked, quietly
+from .writes.arrays import patch
+from .writes.ending import Cleanup
+from .writes.places import Variable, named
 
 __all__ = [
     "BREAK",
     "CONTINUE",
     "Attributes",
     "Catching",
+    "Cleanup",
+    "Variable",
+    "named",
+    "patch",
     "Subscripts",
     "binary",
     "both",
@@ -72,7 +79,7 @@ __all__ = [
     "write_out",
 ]
 
-OURS = (Restart, TransformError)  # no handler of the user's may catch these
+OURS = (Restart, Regroup, TransformError)  # no handler of the user's may catch these
 Anything = BaseException  # what a bare `except` catches, whatever the user has bound that name to
 key = np.s_  # `key[1:2, 0]` is the key as a value
 
@@ -112,7 +119,7 @@ def decided(flow: Exit | None) -> Exit | None:
 
 
 def rebind(name: str, mention: Any) -> None:
-    """Before an assignment to a name declared global, or nonlocal and read by the closure `mention`."""
+    """Before `:=`, a definition or an import binds a global, or a nonlocal that the closure `mention` reads."""
     if mention is None or mention.__closure__[0] in session().outside:
         raise side_effect(f"the variable `{name}`")
 
@@ -192,12 +199,16 @@ class _Manager:
     def __enter__(self) -> Any:
         entered = call(special(self.inner, "__enter__") or type(self.inner).__enter__, self.inner)
         self.watch.__enter__()
+        self.cleanup = Cleanup().__enter__()
         return entered
 
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> Any:
         self.watch.__exit__(None, None, None)
         leave = special(self.inner, "__exit__") or type(self.inner).__exit__
-        return not isinstance(error, OURS) and call(leave, self.inner, cls, error, traceback)
+        self.cleanup.begin()
+        is_swallowed = not isinstance(error, OURS) and call(leave, self.inner, cls, error, traceback)
+        self.cleanup.__exit__(cls, error, traceback)
+        return is_swallowed
 
 
 def _may_swallow(x: Any) -> bool:

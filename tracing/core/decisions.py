@@ -6,10 +6,12 @@ makes a decision and starts over. Decisions only accumulate, so the restarts com
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, ClassVar
 
 from ...base.errors import NOWHERE, Location
+from ...base.forms import Static
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,35 @@ class MakeTwin(Decision):
     what = "make room for traced values in the object that is made"
 
 
+class How(Enum):
+    """See Notes [Inputs], [Writes] and [Shared containers]."""
+
+    INPUT = auto()  # the place is read anew in each call
+    PINNED = auto()  # and yet its numbers and arrays are constants
+    WRITTEN = auto()  # the function assigns to the place
+    PATCHED = auto()  # it writes into the array
+    SHARED = auto()  # the container or dataclass is no node of a tree, but an object of the caller's
+    COPIED = auto()  # and is read whole
+    KEYED = auto()  # and the keys that are written are specialised on
+    PASSED = auto()  # and goes as it is to an inner transform
+
+
+@dataclass(frozen=True)
+class Treat(Decision):
+    site: Location = field(compare=False)
+    how: How
+    owner: Static
+    key: Any = None
+
+    what = "follow the outside state that changes"
+
+
 EXPECT_NOTHING = Generalise(NOWHERE)  # for a program that cannot start over
 
 
 class Restart(BaseException):
     """Start the trace again, as there is a new decision. User code must not catch it."""
+
+
+class Regroup(BaseException):
+    """The function changes this container among its arguments, which must therefore not be taken apart."""

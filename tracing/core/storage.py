@@ -24,15 +24,15 @@ from collections.abc import Iterable
 from enum import IntEnum
 from itertools import accumulate
 from operator import mul
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakSet
 
-from ...base.errors import ErrorCode, Location
+from ...base.errors import Location
 from ...base.types import Array, Length, Shape, is_static
 from ...ir.complex.ops import FromParts, Part
 from ...ir.program import Value
 from ...ir.window import Window
-from .trace import Scope, control_refusal, current, here, refusal, thread
+from .trace import Scope, control_refusal, current, here, thread
 
 
 class Stale(NamedTuple):
@@ -66,8 +66,8 @@ class Cell:
     """See Note [Cells and paths]."""
 
     __slots__ = (
-        "__weakref__", "contents", "given", "guesses", "layout", "made_on", "outside", "scope", "sites",
-        "twins", "type",
+        "__weakref__", "contents", "escaped", "given", "guesses", "home", "layout", "made_on", "outside",
+        "scope", "sites", "source", "twins", "type",
     )  # fmt: skip
 
     def __init__(self, value: Value, scope: Scope) -> None:
@@ -75,6 +75,9 @@ class Cell:
         self.type, self.scope = value.type, scope
         self.outside = False  # the memory of an array that the function captured
         self.given = False  # the memory of an argument of the whole call
+        self.home: Any = None  # where effects find the plain array: see Note [Homes]
+        self.escaped = False  # whether it may be an array that was stored outside, which has no such home
+        self.source: Any = None  # for a parameter of an inner transform, the array that was passed
         self.layout = Layout.INHERITED
         self.guesses: WeakSet[Guess] | tuple[()] = ()  # each is kept alive by the array that was made on it
         self.made_on: Guess | None = None
@@ -101,11 +104,8 @@ class Cell:
         self.contents = contents
 
     def assign(self, value: Value) -> None:
-        if self.outside or any(twin.outside for twin in self.twins):
-            if self in current().before_write:
-                current().before_write[self]()
-            hint = "change a .copy() and return the new value, or pass the array as an argument"
-            raise refusal(ErrorCode.SIDE_EFFECT, "this changes an array from outside the call", hint)
+        if self.outside or self.home or self.escaped or self.twins:
+            current().note_write(self, value)
         self.hold(value)
         for guess in [*self.guesses, *filter(None, [self.made_on])]:
             current().c_order_from = min(current().c_order_from, guess.rank)

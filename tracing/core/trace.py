@@ -68,6 +68,7 @@ class Scope:
     open: bool = False
     site: Location | None = None  # of the branch or loop that it is a region of
     overwritten: dict[Any, Any] = field(default_factory=dict)  # older cells: what they held on entry
+    depth: int = 0  # how many kept loops it lies in
 
 
 class Trace(Builder):
@@ -189,6 +190,7 @@ class Trace(Builder):
     def inside(self, scope: Scope) -> Iterator[Scope]:
         """Open a scope, or open it again."""
         outer, self.scope, scope.open = self.scope, scope, True
+        scope.depth = max(scope.depth, len(self.loops))
         try:
             with self.nested(scope.stmts):
                 yield scope
@@ -211,6 +213,10 @@ class Trace(Builder):
 
     def either(self, flag: Any, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Any) -> Any:
         """`then() if flag else otherwise()`, as a branch."""
+        raise NotImplementedError
+
+    def note_write(self, cell: Any, value: Value) -> None:
+        """Before a write to an array that the caller may be able to get at."""
         raise NotImplementedError
 
     def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:

@@ -27,6 +27,7 @@ MAX_DEPTH = 100
 REGISTERED: dict[type, tuple[Callable[[Any], tuple[Sequence[Any], Hashable]], Callable[..., Any]]] = {}
 
 NodeType: TypeAlias = Items | Entries | Fields | Registered
+Kept: TypeAlias = Callable[[Any], bool] | None
 
 _DTYPES = {float: FLOAT64, complex: COMPLEX128, int: INT64, bool: BOOL}
 _NUMBERS = {cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in _DTYPES.items()}
@@ -151,15 +152,19 @@ def nodes(tree: Any) -> Iterator[Any]:
             pending += reversed(children(x))
 
 
-def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, depth: int = 0) -> Form:
-    """The form of a value. Its numbers and arrays are appended to `leaves`."""
+def flatten(
+    x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, depth: int = 0, kept: Kept = None
+) -> Form:
+    """The form of a value. Its numbers and arrays are appended to `leaves`. What is `kept` is static."""
     cls: Any = type(x)
+    if kept and kept(x):
+        return Static(x)
     if depth > MAX_DEPTH:
         message = f"a tree is nested more than {MAX_DEPTH} deep, or contains itself"
         raise refusal(ErrorCode.LIMIT_EXCEEDED, message, "keep the leaves in a flatter container")
 
     def forms(parts: Any) -> tuple[Form, ...]:
-        return tuple([flatten(part, leaves, subclasses, depth + 1) for part in parts])
+        return tuple([flatten(part, leaves, subclasses, depth + 1, kept) for part in parts])
 
     if not is_node(cls):
         leaf = None if is_constant_class(cls) else leaf_of(x)
@@ -181,14 +186,14 @@ def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, 
         parts, shell = shells.take_apart(x)
         return Registered(cls, shells.take_apart, shells.put_together, shell, forms(parts))
     is_kept = subclasses is Subclasses.KEEP or hasattr(cls, "__del__")  # a copy would release what x holds
-    return Static(x) if is_kept else _tried(x, leaves, depth)
+    return Static(x) if is_kept else _tried(x, leaves, depth, kept)
 
 
-def _tried(x: Any, leaves: list[Any], depth: int) -> Form:
+def _tried(x: Any, leaves: list[Any], depth: int, kept: Kept) -> Form:
     """See Note [Subclasses]."""
     count, failure = len(leaves), thread.trace.failure if thread.trace else None
     try:
-        return flatten(x, leaves, Subclasses.OPEN, depth)
+        return flatten(x, leaves, Subclasses.OPEN, depth, kept)
     except (TransformError, OverflowError):
         del leaves[count:]
         if thread.trace:

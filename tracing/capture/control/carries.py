@@ -53,7 +53,7 @@ from .branches import FALL, Exit
 from .growth import Growth, last_items
 from .joins import Aliasing, Joiner, count_of
 from .list_arrays import number_form
-from .raising import note_leaving, require_unhandled
+from .raising import can_wait, has_written, note_leaving, require_unhandled
 from .slots import (
     Later,
     Pile,
@@ -122,8 +122,9 @@ class Rolling:
         self.start = FALL._replace(falls=go)
         self.flow = Static(self.start)
         watched, answers, is_counted = len(session().watched), [], isinstance(self.count, Const)
+        self.stored = len(session().outside.stored)
         for _ in range(_MAX_PASSES):
-            del session().watched[watched:]
+            del session().watched[watched:], session().outside.stored[self.stored :]
             earlier, session().classes_seen = session().classes_seen, set()
             try:
                 last = self._pass()
@@ -201,7 +202,7 @@ class Rolling:
         trace.bounds[params[0]] = index_interval(trace.bounds_of(self.count))
         if trace.is_fixed(self.count):
             trace.fixed.update(param for k, param in enumerate(params, -1) if k not in self.varying)
-        with trace.inside(Scope(site=self.site)) as scope:
+        with trace.inside(Scope(site=self.site, depth=len(trace.loops) + 1)) as scope:
             try:
                 trace.loops[params[0]] = self.site, self.count
                 this.leaves, index = leaves_of(params[1:], forms), wrap(params[0], Kind.PYTHON)
@@ -229,6 +230,8 @@ class Rolling:
             except BaseException as error:
                 note_leaving(self.site, error)
                 self.before.rewind(scope, strict=False)
+                if isinstance(error, Exception) and can_wait(error) and has_written(scope):
+                    raise self._refusal("this loop writes outside the call, and then always raises") from error
                 raise
             finally:
                 del trace.loops[params[0]]
@@ -271,7 +274,8 @@ class Rolling:
         self.growth = {place: self._growth(place, last) for place in self.tails}
         widened = known != self._carried()
         if widened:
-            self.aliasing = Aliasing(self._apart(UNCHANGED)[0])
+            with session().outside.before(self.stored):
+                self.aliasing = Aliasing(self._apart(UNCHANGED)[0])
             self.varying = self._varying(UNCHANGED)
         varying, self.varying = self.varying, self.varying | self._varying(ending)
         is_misjudged = varying != self.varying and current().is_fixed(self.count)
@@ -354,7 +358,7 @@ class Rolling:
             fixed = [bool(growth.each) and trace.is_fixed(x) for x in last.piles[place].columns]
             ends_fixed += fixed + [False] * (len(last.stores[place]) - len(fixed))
         body = Block(tuple(params), tuple(ending.scope.stmts), tuple(results))
-        outputs = trace.emit(Loop(self._stoppable), self.count, *carries, regions=[body])[1:]
+        trips, *outputs = trace.emit(Loop(self._stoppable), self.count, *carries, regions=[body])
         if trace.is_fixed(self.count):
             trace.fixed.update(compress(outputs, ends_fixed))
 
@@ -378,6 +382,7 @@ class Rolling:
             values[place], columns = (*old, rows), columns + rows.columns
         items = [leaf for place in self.growth for leaf in last.piles[place].leaves]
         self._entangle(leaves, columns, [ends + items] + [firsts] * (not runs), last)
+        _keep_homes(leaves, ends, last.params[0], trips)
         for place, value in values.items():
             put(self.before.holder(place), place.key, value)
         listed = [x for place in self.growth for x in last.piles[place].objects] + objects_in(ends + firsts)
@@ -441,6 +446,16 @@ class Rolling:
             cells = [other for cell in _cells_of([items]) for other in (cell, *cell.twins)]
             if any(cell.scope.open or cell in given for cell in cells):  # several rows may be one array
                 column.cell.entangle([column.cell, *_cells_of(leaves)], self.site)
+
+
+def _keep_homes(leaves: Sequence[Any], ends: Sequence[Any], index: Var, trips: Value) -> None:
+    """An array that each trip makes and stores is, after the loop, that of the last trip. See Note [Homes]."""
+    for x, end in zip(leaves, ends):
+        home = end.cell.home if type(end) is type(x) is TracedArray and not end.path else None
+        if home and home.trips[-1:] == (index,) and not (end.cell.twins or end.cell.escaped):
+            x.cell.home = home._replace(trips=(*home.trips[:-1], current().apply("subtract", trips, 1)))
+            x.cell.escaped = False
+            session().outside.stored.append(x.cell)
 
 
 def _cells_of(leaves: Sequence[Any]) -> list[Cell]:

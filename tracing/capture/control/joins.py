@@ -309,6 +309,7 @@ class Joiner:
             names = Counter(map(id, [*path, *kept]))
             for new, old in zip(made, path):
                 is_old = id(old) in self.before.holders or old in session().outside
+                is_old |= id(old) in session().outside.homes  # a change would have to reach what was stored
                 if isinstance(new, tuple):
                     doubt([new], self.site)
                 elif is_old or (old is not ABSENT and names[id(old)] > 1):
@@ -355,6 +356,7 @@ class Aliasing:
         self.arrays: set[int] = set()  # on some path
         self.layouts: set[tuple[int, Layout]] = set()  # those that say less than a new cell's
         self.read_only: set[int] = set()
+        self.escaped: set[int] = set()  # those that may have been stored outside the call
         for leaves in paths:
             self.add(leaves)
 
@@ -369,6 +371,7 @@ class Aliasing:
                 self.arrays.add(k)
                 cells = [x.cell, *x.cell.twins]
                 self.older.update((k, cell) for cell in cells if cell.scope.open)
+                self.escaped.update([k] * any(map(session().outside.is_stored, cells)))
                 self.pairs.update((j, k) for cell in cells for j in holders.get(cell, ()))
                 self.pairs.update([(k, k)] * (x.cell in x.cell.twins))
                 holders.setdefault(x.cell, set()).add(k)
@@ -386,7 +389,7 @@ class Aliasing:
                 arrays[k].cell.entangle([cell], site)
         for k, x in arrays.items():
             if isinstance(x, TracedArray):
-                x.read_only = k in self.read_only
+                x.read_only, x.cell.escaped = k in self.read_only, k in self.escaped
                 x.cell.layout = max((one for j, one in self.layouts if j == k), default=Layout.INHERITED)
             if x.read_only or not isinstance(x, TracedArray):  # see Note [Scalar or array]
                 x.cell.sites |= {site}

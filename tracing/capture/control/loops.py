@@ -70,6 +70,7 @@ class _Attempts:
     def make(self, flow: Exit, roll: Callable[[], Exit], roots: Sequence[Any]) -> Exit | None:
         trace, watched = current(), len(session().watched)
         failure, unwinding, emitted = trace.failure, current().unwinding, len(trace.stmts)
+        stored = len(session().outside.stored)
         session().attempts += 1
         try:
             result = proceed(flow, roll, roots) or FALL
@@ -78,7 +79,7 @@ class _Attempts:
         except Exception as error:
             self.error = self.error if isinstance(error, NotYet) else error
             trace.failure, current().unwinding = failure, unwinding
-            del trace.stmts[emitted:], session().watched[watched:]
+            del trace.stmts[emitted:], session().watched[watched:], session().outside.stored[stored:]
             return None
         finally:
             session().attempts -= 1

@@ -19,10 +19,10 @@ from ....base.errors import InvalidIR, Location, TransformError
 from ....base.forms import Kind
 from ....base.types import FLOAT64, Type
 from ....ir.elementwise import Elementwise
-from ....ir.ops import Callback, Check
+from ....ir.ops import Callback, Check, Effect
 from ....ir.program import Block, Stmt, Value, number_in
 from ...core.shells import slots_of
-from ...core.trace import control_refusal, current, here, place_of
+from ...core.trace import Scope, control_refusal, current, here, place_of
 from ...core.traced import Traced, substitute
 from ..state.session import session
 from ..state.text import Text, quietly
@@ -48,9 +48,20 @@ def can_wait(error: Exception) -> bool:
     if (unwinding := current().unwinding) and unwinding[1] is not error:
         return False  # a handler raised it in place of one that only some paths raise
     is_ours = isinstance(error, TransformError) or current().failure is not None
-    is_plain = error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
     is_last_resort = not (session().attempts or isinstance(error, RecursionError | MemoryError | InvalidIR))
-    return (is_plain or is_last_resort) and not is_ours
+    return (is_of_the_path(error) or is_last_resort) and not is_ours
+
+
+def is_of_the_path(error: Exception) -> bool:
+    return error is session().raised or error is current().misuse or isinstance(error, _OF_THE_PATH)
+
+
+def has_written(scope: Scope) -> bool:
+    return any(map(is_write, Block((), tuple(scope.stmts), ()).walk()))
+
+
+def is_write(stmt: Stmt) -> bool:
+    return isinstance(stmt.op, Effect) and stmt.op.is_write
 
 
 def note_leaving(site: Location, error: BaseException) -> None:
@@ -159,7 +170,7 @@ class Catching:
             if issubclass(Exception, self.caught()):  # such a handler is no sign that an error is expected
                 return bool(errors) and stmt.at in session().python_lines
             return any(issubclass(cls, self.caught()) for cls in (*errors, FloatingPointError))
-        return isinstance(op, Callback)
+        return isinstance(op, Callback) and not is_write(stmt)
 
     def __exit__(self, *exception: Any) -> Any:
         for stmt in Block((), tuple(self.stmts[self.start :]), ()).walk():

@@ -43,33 +43,35 @@ def spliced(x: Any) -> Any:
         return x
     old = list(x.values() if type(x) is dict else x)
     new, markers = list(map(spliced, old)), [item for item in old if type(item) is Rows]
-    if has_markers(x) and all(_is_data(rows.item) for rows in markers) and any(map(_is_open, markers)):
+    if has_markers(x) and all(is_data(rows.item) for rows in markers) and any(map(_is_open, markers)):
         parts = [(item.count, *item.columns) if type(item) is Rows else item for item in new]
-        runs = (
-            _Run(item.item, item.site, tuple(map(np.ndim, part))) if type(item) is Rows else None
-            for item, part in zip(new, parts)
-        )
-        return Spliced(tuple(runs), parts)
+        return Spliced(runs_of(new), parts)
     if all(a is b for a, b in zip(old, new)):
         return x
     return dict(zip(x, new)) if type(x) is dict else new if type(x) is list else with_items(x, new)
+
+
+def runs_of(items: list[Any]) -> tuple[_Run | None, ...]:
+    return tuple(
+        _Run(x.item, x.site, tuple(map(np.ndim, (x.count, *x.columns)))) if type(x) is Rows else None for x in items
+    )
 
 
 def _is_open(rows: Rows) -> bool:
     return isinstance(rows.count, Traced) and rows.count.known(floats=True) is None
 
 
-def _is_data(template: Template) -> bool:
+def is_data(template: Template) -> bool:
     """Whether items can be built from it without a trace."""
     if isinstance(template, Parts):
         is_plain = template.cls in (list, dict) or issubclass(template.cls, tuple)
-        return is_plain and all(map(_is_data, template.children))
+        return is_plain and all(map(is_data, template.children))
     if isinstance(template, Leaf):  # a length from outside the list is not among its columns
         return len(open_axes(template)) == sum(isinstance(n, Length) for n in template.type.shape)
     return isinstance(template, Static) and type(template.value) in ATOMS
 
 
-def _as_list(runs: tuple[_Run | None, ...], parts: Sequence[Any]) -> list[Any]:
+def as_list(runs: tuple[_Run | None, ...], parts: Sequence[Any]) -> list[Any]:
     items: list[Any] = []
     for run, part in zip(runs, parts):
         if run is None:
@@ -96,4 +98,4 @@ def _leaves(item: Template, columns: Sequence[Array], k: int) -> Iterator[Any]:
     return iter(found)
 
 
-REGISTERED[Spliced] = lambda x: (x.parts, x.runs), _as_list
+REGISTERED[Spliced] = lambda x: (x.parts, x.runs), as_list

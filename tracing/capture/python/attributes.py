@@ -11,18 +11,24 @@ from typing import Any
 import numpy as np
 
 from ....base.forms import Missing, Static
-from ....base.guards import look_up
+from ....base.guards import is_item_of, look_up
+from ...core import trees
+from ...core.decisions import How
 from ...core.ports import Twin, refuse_member, require_settable
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users, is_users_class
 from ...policy.objects import ATOMS, is_record, is_sealed
 from ..control.branches import choose
 from ..control.raising import swallowing
-from ..state.access import require_own, settled, special
+from ..state.access import settled, special
 from ..state.exposure import Exposure, guard_in_module
 from ..state.markers import Marker, MaybeBound
 from ..state.outside import attributes, own_dict
 from ..state.session import follow, session
+from ..state.inputs import is_value
+from ..syntax.source import WRAPPER
+from ..writes.containers import changing
+from ..writes.places import assign, fetch, require_lasting, varies
 from .operators import truth
 from .ported import require_plain
 from .storing import note_read
@@ -45,6 +51,8 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     if isinstance(x, StandIn) or type(x) in ATOMS:
         return getattr(x, name)
     if type(x) is ModuleType:
+        if varies(vars(x), name) and (value := fetch(vars(x), name)) is not _MISSING:
+            return value
         guard_in_module(x, name)
         if name not in vars(x) and is_users(vars(x).get("__getattr__")):
             guard_in_module(x, "__getattr__")
@@ -74,8 +82,15 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     """`object.__getattribute__`, or `type`'s."""
     outside, cls, own = session().outside, type(x), own_dict(x)
     overrides = hasattr(type(inherited := _inherited(cls, name)), "__set__")
-    if isinstance(x, type) and not overrides and (member := outside.member(x, name)) is not _MISSING:
+    if isinstance(x, type) and not overrides and (member := _member(x, name)) is not _MISSING:
         return _described(member, None, x, name)
+    if (place := _place(x, name)) and varies(*place):
+        _hold(x, name)
+        if (value := fetch(*place)) is not _MISSING:
+            return value
+        if (member := _member(cls, name)) is _MISSING or overrides:
+            raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
+        return _described(member, x, cls, name)
     if name == "__dict__" and own is not None and not isinstance(x, type):
         for value in own.values():
             if isinstance(value, Marker):  # some paths may not have set it
@@ -90,7 +105,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             outside.bind(*((own, name, True) if _is_intercepted(x) else (x, name, False)))
         note_read(x, own[name])
         return own[name]
-    member = outside.member(cls, name)
+    member = _member(cls, name)
     if type(member) is cached_property and x in outside:
         return outside.bind(x, name, False)  # which fills the cache, with plain values
     if x in outside and is_users_class(cls) and not isinstance(x, type):
@@ -108,6 +123,64 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
         if is_record(x) or special(x, "__getattr__"):
             raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
     return run(getattr, (x, name), {})
+
+
+def _place(x: Any, name: str) -> tuple[Any, str] | None:
+    """Where a record from outside keeps an attribute, if no descriptor but a slot's has a say."""
+    if x not in session().outside or not (is_record(x) or type(x) is FunctionType) or name[:2] == "__" == name[-2:]:
+        return None
+    member = _inherited(type(x), name)
+    if hasattr(type(member), "__set__"):
+        return (x, name) if type(member) is MemberDescriptorType and not is_item_of(x) else None
+    return None if (own := own_dict(x)) is None else (own, name)
+
+
+def _has_foreign_setter(cls: type) -> bool:
+    """Whether a library's Python, or a dict's code, would do the assignment."""
+    setter = _inherited(cls, "__setattr__")
+    return type(setter) is not _SLOTS[0] or setter.__name__ != "__setattr__"
+
+
+def _hold(x: Any, name: str) -> None:
+    """Guard that an attribute stays in its place."""
+    outside = session().outside
+    outside.bind(x, "__class__", False)
+    if not hasattr(type(_inherited(type(x), name)), "__set__"):
+        outside.bind(x, "__dict__", False)
+
+
+def _member(cls: type, name: str) -> Any:
+    """What a class defines or inherits, as the function sees it."""
+    outside = session().outside
+    for base in cls.__mro__:
+        if is_users_class(base) and varies(own := own_dict(base), name):
+            outside.bind(cls, "__mro__", False)
+            for earlier in filter(is_users_class, cls.__mro__[: cls.__mro__.index(base)]):
+                fetch(own_dict(earlier), name)
+            value = fetch(own, name)
+            return outside.member(cls, name, after=base) if value is _MISSING else value
+        if name in vars(base):
+            break
+    return outside.member(cls, name)
+
+
+def _set_outside(x: Any, name: str, value: Any, store: Any) -> bool:
+    """Assign to an attribute of an object from outside, or with MISSING delete it. False if x is not one."""
+    outside, place = session().outside, _place(x, name)
+    is_namespace = type(x) is ModuleType or (is_users_class(x) and WRAPPER not in x.__qualname__ if isinstance(x, type) else False)
+    if is_namespace and name[:2] != "__":
+        place = own_dict(x), name
+    elif place is None or (store in (setattr, delattr) and _has_foreign_setter(type(x))):
+        return False
+    else:
+        _hold(x, name)
+    if value is _MISSING and fetch(*place) is _MISSING:
+        raise AttributeError(f"'{type(x).__name__}' object has no attribute '{name}'")
+    if assign(*place, value, partial(store, x, name)):
+        require_lasting(x)
+        if trees.is_node(type(x)) and not is_value(x):  # no copy could stand for it
+            outside.treat(How.PASSED, x)
+    return True
 
 
 def _inherited(cls: type, name: str) -> Any:
@@ -143,7 +216,7 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
     if x in outside and Static(value) == Static(look_up(x, name, False)):
         outside.bind(x, name, False)
     elif x in outside and not callable(value):  # it is computed anew each time
-        outside.reach(value)
+        outside.reach(value, loose=True)
         Exposure([x])
     return value
 
@@ -181,10 +254,10 @@ def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
         follow(setter, member, x, value)
     elif isinstance(member, property) and is_users(member.fset):
         follow(member.fset, x, value)
-    elif not (isinstance(value, TracedArray) and _holds_already(x, name, value)):
-        require_own(x)
-        require_plain(x, "__setattr__", value)
-        run(store, (x, name, value), {}, lends=True) if is_sealed(x) else store(x, name, value)
+    elif not (_set_outside(x, name, value, store) or (isinstance(value, TracedArray) and _holds_already(x, name, value))):
+        with changing(x, "__setattr__", name, value):
+            require_plain(x, "__setattr__", value)
+            run(store, (x, name, value), {}, lends=True) if is_sealed(x) else store(x, name, value)
 
 
 def _holds_already(x: Any, name: str, value: Any) -> bool:
@@ -201,9 +274,9 @@ def delete_attribute(x: Any, name: str) -> None:
         follow(method, member, x)
     elif isinstance(member, property) and is_users(member.fdel):
         follow(member.fdel, x)
-    else:
-        require_own(x)
-        delattr(x, name)
+    elif not _set_outside(x, name, _MISSING, delattr):
+        with changing(x, "__delattr__", name):
+            delattr(x, name)
 
 
 class Attributes:

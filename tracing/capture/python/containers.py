@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from ...core.decisions import How
 from ...core.sizes import integer
 from ...core.traced import Traced
 from ...policy.objects import ATOMS
 from ..control import rows
 from ..control.list_arrays import inserted, number_form, popped
 from ..state import identity
-from ..state.access import keyed, require_own
-from ..state.session import session
+from ..state.access import keyed, load, to_change
+from ..state.markers import Shared
+from ..state.session import follow, session
+from ..writes import containers as shared
 from .items import item_of_subclass, looked_up
 from .operators import iterate
 from .standard import CHANGING, call_standard
@@ -21,18 +24,36 @@ LIST_METHODS: dict[str, Callable[..., Any]] = {}  # by name, for those that comp
 _TAKING_A_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
 _TAKING_A_KEY |= {"__setitem__", "__delitem__", "__contains__"}
 _STORING = {"insert", "pop", "clear", "reverse", "popitem", "appendleft", "popleft", "rotate", "copy"}
+_CHANGING = {*CHANGING, "setdefault", "__iadd__", "__imul__", "__ior__", "__iand__", "__isub__", "__ixor__"}
+_CHANGING |= {"difference_update", "intersection_update", "symmetric_difference_update"}
 _LISTING = {"keys", "values", "items"}
 
 
 def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outside, name = session().outside, method.__name__
+    is_changing = name in _CHANGING and not (name == "setdefault" and args and _has(owner, args[0]))
+    seen = to_change(owner) if is_changing else load(owner)
+    if type(seen) is Shared:
+        return shared.call(seen, name, args, kwargs)
+    if seen is not owner:
+        method, owner = getattr(seen, name), seen
+    if not is_changing:
+        return _call(method, owner, args, kwargs)
+    if id(owner) in outside.homes and name in ("extend", "extendleft", "update"):  # an iterator is used up
+        args, kwargs = ((follow(dict, *args) | kwargs,), {}) if name == "update" and isinstance(owner, dict) else (tuple(follow(list, x) for x in args), kwargs)
+    with shared.changing(owner, name, *args) if not kwargs else shared.changing(owner, ""):
+        return _call(method, owner, args, kwargs)
+
+
+def _has(table: Any, key: Any) -> bool:
+    return not session().outside.treats(How.SHARED, table) and key in table
+
+
+def _call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name = method.__name__
     is_keyed = isinstance(owner, dict | set) and name in _TAKING_A_KEY and bool(args)
     if is_keyed:
         identity.require_searchable(keyed(args[0]), owner)
-    if name in CHANGING or (name == "setdefault" and not (args and args[0] in owner)):
-        require_own(owner)
-    if owner in outside:
-        outside.read(owner)
     if name == "append" or (name == "extend" and type(owner) is list and type(args[0]) is list):
         return method(*args)
     if name == "get" and type(owner) is dict and type(args[0]) is Traced and args[0].known() is None:

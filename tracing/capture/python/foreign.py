@@ -27,6 +27,7 @@ from ..state.outside import random_draw
 from ..state.session import follow, session
 from ..state.snapshots import contents, reachable
 from ..state.text import Text, formatted, marked, quietly
+from ..writes.ending import as_seen
 from . import containers, readings
 from .standard import call_standard
 from .storing import made
@@ -49,7 +50,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_container(owner):
         return containers.call(function, owner, args, kwargs)
     if code is Code.OURS:
-        args, kwargs = rows.as_tree((args, kwargs))
+        args, kwargs = rows.as_tree((tuple(map(as_seen, args)), {name: as_seen(x) for name, x in kwargs.items()}))
         outside.read_tree((args, kwargs))
         current().at = here()
         return function._call(args, kwargs) if hasattr(type(function), "_call") else function(*args, **kwargs)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....base.errors import ErrorCode
+from ....base.forms import Missing
 from ....base.guards import look_up
 from ...core.operands import value_of
 from ...core.ports import Twin
@@ -24,8 +25,11 @@ from ..control.list_arrays import as_arrays, store
 from ..control.loops import for_loop
 from ..control.picking import are_alike, item_at
 from ..control.sequences import MAKERS
-from ..state.access import keyed, load, require_own, settled, special
+from ..state.access import keyed, load, require_own, settled, special, to_change
+from ..state.markers import Shared
 from ..state.session import follow, session
+from ..writes import containers as shared
+from ..writes.places import fetch, holds_array
 from .operators import applied, binary, truth
 from .ported import beside, require_plain
 from .storing import made
@@ -42,6 +46,8 @@ class Subscripts:
         x, outside = beside(self.x, key), session().outside
         if getter := special(x, "__getitem__"):
             return follow(getter, x, key)
+        if type(x) is Shared:
+            return shared.item(x, key)
         if isinstance(x, StandIn):
             return x[as_arrays(keyed(key))]
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
@@ -54,9 +60,10 @@ class Subscripts:
         if type(x) is dict and type(key) is Traced and key.known() is None:
             return looked_up(load(x), key)
         if x in outside and type(x) in (list, dict) and type(key) in (int, str):
-            outside.bind(x, key, True)
+            if (value := fetch(x, key)) is not Missing.MISSING:
+                return value
         elif x in outside:
-            outside.read(x)
+            x = load(x)
         if not isinstance(x, list | tuple) or not (rows.has_markers(x) or stand_ins(key, [])):
             return x[key]
         current().at = here()
@@ -70,32 +77,46 @@ class Subscripts:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         x = self.x
-        if isinstance(x, StandIn):
+        if isinstance(value, TracedArray) and _holds_already(x, key, value):
+            return
+        if type(x := to_change(x)) is Shared:
+            shared.set_item(x, key, value)
+        elif isinstance(x, StandIn):
             x[as_arrays(keyed(key))] = as_arrays(value)
         elif setter := special(x, "__setitem__"):
             follow(setter, x, key, value)
         elif not is_container(x):
             require_plain(x, "__setitem__", key, value)
             run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
-        elif not (
-            isinstance(value, TracedArray) and id(x) in session().given and look_up(x, key, True) is value
-        ):
-            require_own(x)
-            current().at = here()
-            is_packed = type(key) is Traced or (type(key) is int and rows.has_markers(x))
-            if not (type(x) is list and is_packed and store(x, key, value)):
-                self._changing()[keyed(key)] = rows.expanded(value) if type(key) is slice else value
+        else:
+            if type(key) is slice and id(x) in session().outside.homes:
+                value = follow(list, value)
+            with shared.changing(x, "__setitem__", key, value):
+                current().at = here()
+                is_packed = type(key) is Traced or (type(key) is int and rows.has_markers(x))
+                if not (type(x) is list and is_packed and store(x, key, value)):
+                    rows.write_out(x)
+                    x[keyed(key)] = rows.expanded(value) if type(key) is slice else value
 
     def __delitem__(self, key: Any) -> None:
-        if is_container(self.x) and not special(self.x, "__delitem__"):
-            del self._changing()[keyed(key)]
+        if type(x := to_change(self.x)) is Shared:
+            shared.delete_item(x, key)
+        elif is_container(x) and not special(x, "__delitem__"):
+            with shared.changing(x, "__delitem__", key):
+                rows.write_out(x)
+                del x[keyed(key)]
         else:
             applied(operator.delitem, "__delitem__", _own_handle(self.x), key)
 
-    def _changing(self) -> Any:
-        require_own(self.x)
-        rows.write_out(self.x)
-        return self.x
+
+def _holds_already(x: Any, key: Any, array: TracedArray) -> bool:
+    """As after `x[key] += 1`, where x is the caller's or a copy of that."""
+    outside = session().outside
+    if type(x) not in (list, dict) or type(key) not in (int, str):
+        return False
+    if x in outside:
+        return holds_array(x, key, array)
+    return (id(x) in session().given or id(x) in outside.originals) and look_up(x, key, True) is array
 
 
 def summand(x: Any, key: Any) -> Any:
@@ -130,12 +151,13 @@ def _own_handle(x: Any) -> Any:
 
 def item_of_subclass(x: dict[Any, Any], key: Any) -> Any:
     """An item of a dict that may make up those that it lacks."""
-    if not dict.__contains__(load(x), key):
+    if not dict.__contains__(x := load(x), key):
         if fallback := special(x, "__missing__"):
             return follow(fallback, x, key)
         if isinstance(x, defaultdict) and x.default_factory is not None:
-            require_own(x, "read a key that a defaultdict may lack with .get")
-            return dict.setdefault(x, key, follow(x.default_factory))
+            if id(x) not in session().outside.homes:
+                require_own(x, "read a key that a defaultdict may lack with .get")
+            Subscripts(x)[key] = follow(x.default_factory)
     return dict.__getitem__(x, key)
 
 

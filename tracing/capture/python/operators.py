@@ -34,11 +34,13 @@ from ..control.list_arrays import as_arrays, number_form
 from ..control.loops import for_loop
 from ..control.sequences import MAKERS
 from ..state import identity
-from ..state.access import keyed, load, require_own, shown, special
+from ..state.access import keyed, load, require_own, shown, special, to_change
 from ..state.exposure import Exposure
-from ..state.markers import Marker
+from ..state.markers import Marker, Shared
+from ..state.inputs import COPYABLE
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
+from ..writes import containers as shared
 from .domains import raise_as_python
 from .ported import beside, holds_unknown, require_plain
 from .storing import made
@@ -59,6 +61,8 @@ def applied(builtin: Callable[..., Any], name: str, x: Any, /, *args: Any, **kwa
 
 def iterate(x: Any) -> Any:
     """Something that Python can iterate over in x's place."""
+    if type(x) is Shared:
+        x.refuse()
     if method := special(x, "__iter__"):
         return follow(method, x)
     if type(x) is Traced:
@@ -81,6 +85,8 @@ def truth(x: Any) -> Flag:
         return wrap(trace.reshape(value_of(x, BOOL), ()), Kind.PYTHON)
     if method := special(x, "__bool__") or special(x, "__len__"):
         return truth(follow(method, x))
+    if type(x) is Shared:
+        return truth(shared.length(x))
     if rows.has_markers(x):
         return truth(rows.length(x))
     return applied(bool, "__bool__", x) if hasattr(type(x), "__len__") or is_sealed(x) else bool(x)
@@ -192,6 +198,11 @@ def equal(a: Any, b: Any) -> Flag:
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if type(a) is Shared or (type(a) in COPYABLE and hasattr(a, f"__i{name}__")):
+        if type(a := to_change(a)) is Shared or id(a) in session().outside.homes:
+            is_extended = name == "add" and isinstance(a, list | deque)
+            follow(a.extend if is_extended else getattr(a, f"__i{name}__"), b)
+            return a
     if method := special(a, f"__i{name}__"):
         result = follow(method, a, b)
         return binary(name, a, b) if result is NotImplemented else result
@@ -237,6 +248,8 @@ def compare(a: Any, name: str, b: Any, *later: Any) -> Any:
 def _contains(container: Any, x: Any) -> Flag:
     if method := special(container, "__contains__"):
         return truth(follow(method, container, x))
+    if type(container) is Shared:
+        return shared.contains(container, x)
     if isinstance(container, TracedArray):
         return truth(np.any(container == x))
     if type(x) is Text:

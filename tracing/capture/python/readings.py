@@ -116,7 +116,7 @@ def repeated(function: Any, is_unknown: bool, /, *args: Any, **kwargs: Any) -> A
     key = id(getattr(function, "__self__", None)), name_of(function), fingerprint(kept)
     session().outside.probe(key, lambda: fingerprint(outcome()), state.fingerprint, state.references)
     if code_of(function) is Code.READING:  # what it gives outlives the call
-        session().outside.reach(result)
+        session().outside.reach(result, loose=True)
     return result if result is given else iter(result)
 
 
@@ -143,7 +143,7 @@ def cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             outside.probe(key, again, result)
         else:
             outside.probe(key, lambda: fingerprint(again()), state.fingerprint, result)
-    outside.reach(result)
+    outside.reach(result, loose=not is_kept)
     return result
 
 

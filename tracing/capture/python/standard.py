@@ -17,6 +17,7 @@ from ...core.traced import StandIn, Traced, stand_ins, substitute
 from ...policy.objects import CONTAINERS, is_iterator, is_record, is_sealed
 from ..control import rows
 from ..state import identity
+from ...policy.objects import is_container
 from ..state.access import load, require_own
 from ..state.exposure import Exposure
 from ..state.session import follow, session
@@ -71,7 +72,7 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if (is_registering or (type(owner) is ContextVar and name != "get")) and (site := current().scope.site):
         raise unjoinable(owner or function, "is changed", site)
     if name in CHANGING and isinstance(owner, (*CONTAINERS, bytearray)) | is_record(owner):
-        require_own(owner)
+        require_own(owner, repeats=is_container(owner))  # `containers` has seen to that
     elif name in CHANGING or name.startswith(("heap", "insort")):
         if owner is None or inspect.ismodule(owner):
             for target in [x for x in args[:1] if isinstance(x, CONTAINERS) or is_record(x)]:

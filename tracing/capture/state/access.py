@@ -7,13 +7,18 @@ from types import ModuleType
 from typing import Any
 
 from ....base.errors import Location
+from ....base.forms import Part
+from ...core import trees
+from ...core.decisions import How, Regroup, Restart
 from ...core.trace import control_refusal
 from ...core.traced import StandIn, Traced, TracedArray, is_plain_array
 from ...policy.code import is_users, is_users_class
-from ...policy.objects import ATOMS
+from ...policy.objects import ATOMS, is_record
 from . import identity
 from .exposure import AS_KEY, AS_TEXT, Exposure
-from .markers import Clash, MaybeBound
+from .markers import Clash, MaybeBound, Shared
+from .frames import Home, Shelf
+from .inputs import COPYABLE
 from .outside import side_effect
 from .session import session
 from .snapshots import contents, differences
@@ -26,7 +31,32 @@ def settled(x: Any) -> Any:
         return settled(x.resolve())
     if cls is Clash:
         x.refuse()
+    if cls in COPYABLE and session().outside.treats(How.SHARED, x):
+        return stand_in(x)
     return session().outside.array(x) if is_plain_array(x) else x
+
+
+def stand_in(x: Any) -> Any:
+    """What the function sees of an object that is shared. See Note [Shared containers]."""
+    outside = session().outside
+    if type(x) not in COPYABLE:
+        return x
+    if id(x) not in outside.stand_ins:
+        if outside.treats(How.COPIED, x):
+            copy = outside.stand_ins[id(x)] = outside.take(x, Part.WHOLE, stand_in)
+            outside.homes[id(copy)] = copy, Home(Shelf(x, is_fixed=True))
+            outside.add_root(copy)
+        else:
+            outside.stand_ins[id(x)] = Shared(x)
+    return outside.stand_ins[id(x)]
+
+
+def to_change(x: Any) -> Any:
+    """A container that is about to be changed, or what stands for it from now on."""
+    outside = session().outside
+    if type(x) in COPYABLE and x in outside and outside.may_write and id(x) not in outside.loose:
+        outside.treat(How.SHARED, x)
+    return settled(x)
 
 
 def load(x: Any) -> Any:
@@ -35,6 +65,8 @@ def load(x: Any) -> Any:
         return x
     x, outside = settled(x), session().outside
     if x in outside:
+        if outside.holds_varying(x):
+            return outside.take(x, Part.WHOLE, stand_in)
         outside.read(x)
     return x
 
@@ -49,11 +81,29 @@ def special(x: Any, name: str) -> Any:
     return method if is_users(method) else None
 
 
-def require_own(x: Any, hint: str = "") -> None:
-    """Only what the call has made may be changed."""
-    if x in session().outside or id(x) in session().given or isinstance(x, ModuleType | type):
+def require_own(x: Any, hint: str = "", repeats: bool = False) -> None:
+    """Before a change to x. Unless an effect `repeats` it, x must be an object that only the call can see."""
+    outside = session().outside
+    if type(x) is Shared:
+        x.refuse()
+    is_seen = x in outside or id(x) in session().given or id(x) in outside.originals or id(x) in outside.homes
+    if (is_seen and not repeats) or isinstance(x, ModuleType | type):
+        _share(x)
         raise side_effect(f"a {type(x).__name__}", hint=hint)
     _require_as_joined(entry for entry in session().watched if entry[0] is x)  # this change might undo one
+
+
+def _share(x: Any) -> None:
+    """Start over with the caller's own object, of which x may be a copy, if that has not been tried."""
+    state, outside = session(), session().outside
+    while id(x) in outside.originals and id(x) not in state.differentiated:
+        is_argument, x = id(x) in state.arguments, outside.originals[id(x)][1]
+        if is_argument and outside.may_write and (type(x) in COPYABLE or is_record(x)):
+            raise Regroup(x)
+    is_tree = type(x) in COPYABLE or (is_record(x) and trees.is_node(type(x)))
+    is_lasting = outside.may_write and x in outside and id(x) not in outside.loose
+    if is_tree and is_lasting and (outside.treat(How.SHARED, x) or outside.treat(How.PASSED, x)):
+        raise Restart
 
 
 def require_unwatched(start: int = 0, loop: Location | None = None) -> None:

@@ -33,6 +33,7 @@ from ...core.operands import extents_of, fits, value_of
 from ...core.trace import Raises, control_refusal, current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.objects import ATOMS, CONTAINERS, compares_by_identity, is_record
+from .markers import Shared
 from .outside import attributes
 from .session import Copy, session
 from .snapshots import reachable
@@ -63,6 +64,12 @@ def original(x: Any, as_key: bool = False) -> Any:
             if as_key and compares_by_identity(x):
                 doubles.keys.add(id(x))
     return x
+
+
+def real_of(x: Any) -> Any:
+    """The caller's container that x stands for, or else x. See Note [Shared containers]."""
+    _, home = session().outside.homes.get(id(x), (x, None))
+    return x.real if type(x) is Shared else home.shelf.seen if home and home.shelf.is_fixed else x
 
 
 def note(function: Any, arguments: tuple[Any, ...]) -> None:
@@ -139,12 +146,22 @@ def same(a: Any, b: Any) -> bool:
             _refuse(sites)
     elif _are_alike(a, b) and (sites := _sites(a, b)):
         _refuse(sites)
+    if a.__class__ is b.__class__:
+        _require_no_input(a, b)
     if Traced in (type(a), type(b)) and a.__class__ is b.__class__ is int:
         raise refusal(ErrorCode.UNSUPPORTED_OP, "`is` cannot compare traced ints", "use `==`")
     if (answer := _as_passed(a, b)) is not None:
         return answer
     _require_distinct(a, b)
     return False
+
+
+def _require_no_input(*objects: Any) -> None:
+    """Once the input is pinned, this can be answered. See Note [Inputs]."""
+    outside = session().outside
+    if any(id(x) in outside.copied and id(x) not in outside.homes for x in objects):
+        message = "this needs the identity of an object from outside the call that keeps changing"
+        raise refusal(ErrorCode.UNSUPPORTED_OP, message, "compare values, or pass a flag that says so")
 
 
 def _as_passed(a: Any, b: Any) -> bool | None:
@@ -193,11 +210,13 @@ def require_known(x: Any, always: bool = False) -> Any:
     """Before code that is not followed compares x or its parts. With `always`, it takes x's address."""
     if always and (sites := _sites(x)):
         _refuse(sites)
+    if always:
+        _require_no_input(x)
     for part in _compared(x, set()) if session().doubtful or _DOUBLES.get() else ():
         original(part, as_key=not always)
         if compares_by_identity(part) and (sites := _sites(part)):
             _refuse(sites)
-    return original(x) if always else x
+    return original(real_of(x)) if always else x
 
 
 def _compared(x: Any, seen: set[int]) -> Iterator[Any]:

@@ -8,7 +8,8 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from ....base.errors import ErrorCode, Location
-from ...core.decisions import Decision
+from ....base.forms import Static
+from ...core.decisions import Decision, How, Restart, Treat
 from ...core.operands import value_of
 from ...core.trace import Raises, current, here, refusal
 from ...core.traced import StandIn
@@ -48,6 +49,25 @@ class Clash(Marker):
         if self.code is ErrorCode.NOT_SPECIALIZABLE:
             hint = "call each function inside its own branch"
         raise refusal(self.code, self.reason, hint, at)
+
+
+class Shared(Marker):
+    """Stands for a container of the caller's. See Note [Shared containers]."""
+
+    def __init__(self, real: Any) -> None:
+        self.real = real
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override,unused-ignore]
+        return type(self.real)
+
+    def __getattr__(self, name: str) -> Any:
+        is_method = not name.startswith("_") and callable(getattr(type(self.real), name, None))
+        return getattr(self.real, name) if is_method else super().__getattr__(name)
+
+    def refuse(self, at: Location | None = None) -> NoReturn:
+        current().retry_with(Treat(here(), How.COPIED, Static(self.real)))
+        raise Restart
 
 
 ABSENT: Any = type("Absent", (), {"__module__": __name__})()  # a value that no one will look at

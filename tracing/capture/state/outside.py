@@ -1,7 +1,7 @@
 """What a trace reads from outside the call, and the guards that will notice when it changes.
 
 An object is from outside if it was reached from a global, a closure variable, a default or an argument.
-Reaching it costs nothing; reading a part of it adds a guard; changing it is refused.
+Reaching it costs nothing, and reading a part of it adds a guard. For changes, see Note [Writes].
 """
 
 from __future__ import annotations
@@ -50,13 +50,8 @@ from ...policy.objects import (
     memory_of,
 )
 from ...policy.sealed import SealedState, as_guards, fingerprint, refill
-from ..syntax.source import WRAPPER, all_codes
+from ..syntax.source import WRAPPER, globals_read
 
-_NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
-    dis.opmap[name]: int(name == "LOAD_GLOBAL")
-    for name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
-    if name in dis.opmap
-}
 _STANDARD_BUILTINS = ("builtins", "io", "_io")
 
 
@@ -112,20 +107,6 @@ def wrapped_by(x: Any) -> Iterable[Any]:
     return ()
 
 
-@lru_cache(maxsize=1024)
-def _globals_read(code: CodeType) -> tuple[str, ...]:
-    """The bytecode is decoded here, as `dis` takes longer than tracing a small function does."""
-    names: dict[str, None] = {}
-    for inner in all_codes(code):
-        number = 0
-        for opcode, low in zip(inner.co_code[::2], inner.co_code[1::2]):
-            number |= low
-            if opcode in _NAMING_GLOBALS:
-                names[inner.co_names[number >> _NAMING_GLOBALS[opcode]]] = None
-            number = number << 8 if opcode == dis.EXTENDED_ARG else 0
-    return tuple(names)
-
-
 class Probe:
     """The result of a call as an attribute, so that a guard can check it."""
 
@@ -145,6 +126,7 @@ class Outside:
 
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
+        self.loose: set[int] = set()  # those among them that no guard holds to be the same in the next call
         self.guards: dict[Any, Guard] = {}
         self.probes: dict[Any, Guard] = {}  # the guards for state that a trace cannot have changed
         self.sealed: dict[int, tuple[SealedState, Location]] = {}  # each as it was, and where last used
@@ -154,17 +136,16 @@ class Outside:
         self.inner_codes: set[int] = set()  # of functions that code without source may define
         self.walked: dict[int, SealedState] = {}
         self.uses: Counter[int] = Counter()  # of each sealed object
-        self._arrays: dict[int, TracedArray] = {}
-        self._admitted: dict[int, Any] = {}
 
     def __contains__(self, x: Any) -> bool:
         return id(x) in self.objects
 
-    def reach(self, x: Any) -> None:
+    def reach(self, x: Any, loose: bool = False) -> None:
         if type(x) not in ATOMS and id(x) not in self.objects and not isinstance(x, StandIn):
             self.objects[id(x)] = x
+            self.loose.update([id(x)] * loose)
             for part in wrapped_by(x):
-                self.reach(part)
+                self.reach(part, loose)
             if x is os.getenv:
                 self.reach(os.environ)
                 self.read(os.environ)
@@ -178,7 +159,7 @@ class Outside:
         value = look_up(owner, key, item)
         if not isinstance(value, StandIn):
             self.guards.setdefault((id(owner), item, key), Binding(owner, key, item, Static(value)))
-            self.reach(value)
+            self.reach(value, id(owner) in self.loose)
         return value
 
     def probe(self, key: Any, function: Callable[[], Any], expected: Any, kept: Any = None) -> None:
@@ -209,7 +190,7 @@ class Outside:
                 self.guards[id(x)] = Members(x, tuple(map(Static, parts)))
             for part in parts:
                 if type(part) not in ATOMS and not isinstance(part, StandIn):
-                    self.reach(part)
+                    self.reach(part, id(x) in self.loose)
                     self.read(part)
 
     def seal(self, x: Any) -> SealedState:
@@ -243,50 +224,30 @@ class Outside:
             if _random_state(generator) != state:
                 raise random_draw(at)
 
-    def read_tree(self, x: Any) -> None:
-        """Guard the parts of a tree that are from outside."""
-        for node in trees.nodes(x):
-            if node in self:
-                self.read(node)
-                for name in attributes(node) if is_record(node) else ():
-                    self.read(self.bind(node, name, False))
-
-    def array(self, x: Any) -> TracedArray:
-        """The constant that stands for an array from outside."""
-        if id(x) not in self._arrays:
-            self.read(x)
-            array = self._arrays[id(x)] = TracedArray(Kind.ARRAY, Cell(Const.of(x), current().root))
-            array.scope, array.cell.outside, array.cell.layout = current().root, True, Layout.of(x)
-        return self._arrays[id(x)]
-
-    def admit(self, function: FunctionType) -> list[Any]:
+    def admit(self, function: FunctionType, bind: Callable[[Any, Any, bool], Any] | None = None) -> list[Any]:
         """Guard the names that a function takes from around it, and give their values."""
-        code = function.__code__
-        values = [self._global(function, name) for name in _globals_read(code)]
+        code, bind = function.__code__, bind or self.bind
+        values = [self._global(function, name, bind) for name in globals_read(code)]
         if function in self or not (code.co_qualname.startswith(WRAPPER) or id(code) in self.inner_codes):
             self.bind(function, "__code__", False)  # a notebook's autoreload replaces this, and the defaults
             for cell in function.__closure__ or ():
                 self.objects[id(cell)] = cell
-                self.bind(cell, "cell_contents", False)
             if function.__defaults__:
                 self.bind(function, "__defaults__", False)
             for name in function.__kwdefaults__ or ():
                 self.bind(self.bind(function, "__kwdefaults__", False), name, True)
+        for cell in filter(self.__contains__, function.__closure__ or ()):
+            bind(cell, "cell_contents", False)
         values += [look_up(cell, "cell_contents", False) for cell in function.__closure__ or ()]
         return [*values, function.__defaults__, *(function.__kwdefaults__ or {}).values()]
 
-    def _global(self, function: FunctionType, name: str) -> Any:
-        value = self.bind(function.__globals__, name, True)
+    def _global(self, function: FunctionType, name: str, bind: Callable[[Any, Any, bool], Any]) -> Any:
+        value = bind(function.__globals__, name, True)
         if value is not Missing.MISSING:
             return value
         value = getattr(builtins, name, None)
         is_standard = callable(value) and getattr(value, "__module__", None) in _STANDARD_BUILTINS
         return value if is_standard else self.bind(vars(builtins), name, True)
-
-    def admit_once(self, function: FunctionType) -> None:
-        if id(function) not in self._admitted:
-            self._admitted[id(function)] = function
-            self.admit(function)
 
     def member(self, cls: type, name: str, after: type | None = None) -> Any:
         """What a class defines or inherits under a name. The user's classes are guarded, up to that one."""

@@ -13,8 +13,8 @@ from ...core.decisions import Decision
 from ...core.operands import static
 from ...core.trace import Trace, current, thread
 from ...core.traced import Traced
+from .ledger import Ledger
 from .loans import Loans
-from .outside import Outside
 from .recursion import Recursion
 
 PLACEHOLDER = "<traced "
@@ -28,6 +28,7 @@ class Hooks(Protocol):
     def write_out(self, x: Any) -> None: ...
     def iterate(self, x: Any) -> Any: ...
     def truth(self, x: Any) -> Any: ...
+    def patch(self, cell: Any, value: Any) -> None: ...
 
 
 class Copy(NamedTuple):
@@ -42,9 +43,12 @@ class Session(Trace):
     def __init__(self, decisions: set[Decision], hooks: Hooks) -> None:
         super().__init__(decisions)
         self.hooks = hooks
-        self.outside = Outside()
+        self.outside = Ledger(decisions)
         self.loans = Loans(self.outside)
         self.given: dict[int, Any] = {}  # the containers among the arguments, which are only copies
+        self.arguments: set[int] = set()  # the ids of those that the outermost call was given
+        self.differentiated: set[int] = set()  # of those that hold a parameter of an inner transform
+        self.params: dict[Any, Any] = {}  # the parameter for the cell of each argument of the outermost call
         self.copies: dict[int, Copy] = {}  # those, and the arrays
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
@@ -77,6 +81,9 @@ class Session(Trace):
 
     def either(self, flag: Any, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Any) -> Any:
         return self.hooks.choose(flag, then, otherwise, roots)
+
+    def note_write(self, cell: Any, value: Any) -> None:
+        self.hooks.patch(cell, value)
 
     def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:
         self.loans.note(pairs, holders)

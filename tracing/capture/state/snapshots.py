@@ -9,7 +9,7 @@ import operator
 import threading
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from functools import cached_property
@@ -177,7 +177,22 @@ class Snapshot:
         self.names: dict[int, str] = {}
         self.sealed: list[SealedState] = []  # a change to one of these cannot be joined
         self.built_in: list[tuple[Any, tuple[Any, ...]]] = []
+        self.depth, outside = len(session().loops), session().outside
+        outside.observers.add(self)
+        self.include(*roots, *outside.roots)
+
+    @property
+    def older(self) -> Collection[int]:
+        return self.holders
+
+    def note(self, cell: Cell) -> None:
+        """Scopes undo the writes to cells."""
+
+    def include(self, *roots: Any) -> None:
+        """It may come later, for outside state that nothing has changed yet. See Note [Writes]."""
         for x in reachable(roots):
+            if id(x) in self.holders:
+                continue
             if is_record(x) or isinstance(x, BaseException | defaultdict | FunctionType):
                 self.built_in.append((x, _built_in_parts(x)))
             if type(x) is FunctionType:
@@ -201,6 +216,8 @@ class Snapshot:
     def name(self, place: Place) -> str:
         if place.holder in self.names:
             return f"`{self.names[place.holder]}`"
+        if any(self.holder(place) is x for x in session().outside.variables.values()):
+            return f"{self.holder(place).place()[1]!r} of an object from outside the call"
         kind = type(self.holder(place)).__name__
         return f"a {kind}" if place.key is None else f"{place.key!r} of a {kind}"
 
@@ -252,22 +269,42 @@ class Moment:
         self.sealed = [SealedState(x, watching=True) for x in found if _is_sealed(x)]
         self.cells = {x.cell: x.cell.contents for x in found if isinstance(x, TracedArray)}
         self.holds_traced = any(isinstance(x, Traced) and not x.is_constant for x in found)
+        self._outside: list[tuple[Any, dict[Any, Any]]] = []  # what stands for outside state: see Note [Writes]
+        self._patched: dict[Cell, Value | Stale] = {}
+        session().outside.observers.add(self)
+        self.include(*session().outside.roots)
+
+    def include(self, *roots: Any) -> None:
+        known = {id(x) for x, _ in (*self.holders, *self._outside)}
+        found = [x for x in reachable(roots) if id(x) not in known]
+        self._outside += [(x, contents(x)) for x in found if _is_holder(x)]
+        for x in found:
+            if isinstance(x, TracedArray):
+                self.note(x.cell)
+
+    def note(self, cell: Cell) -> None:
+        """Before a write to an array that the caller can get at."""
+        if cell not in self.cells:
+            self._patched.setdefault(cell, cell.contents)
 
     @contextmanager
     def revisited(self) -> Iterator[None]:
-        self._swap()
+        self.swap()
         try:
             yield
         finally:
-            self._swap()
+            self.swap()
 
-    def _swap(self) -> None:
-        for k, (holder, old) in enumerate(self.holders):
-            new = contents(holder)
-            _restore(holder, old, new, differences(holder, old, new))
-            self.holders[k] = holder, new
-        for cell, held in self.cells.items():
-            self.cells[cell], cell.contents = cell.contents, held
+    def swap(self) -> None:
+        """Go back to this moment, and keep the present in its place."""
+        for holders in self.holders, self._outside:
+            for k, (holder, old) in enumerate(holders):
+                new = contents(holder)
+                _restore(holder, old, new, differences(holder, old, new))
+                holders[k] = holder, new
+        for cells in self.cells, self._patched:
+            for cell, held in cells.items():
+                cells[cell], cell.contents = cell.contents, held
 
     def changed(self, strict: bool = False) -> str | None:
         """What would now be misread. A number that has become a traced one is not: reading it raises.

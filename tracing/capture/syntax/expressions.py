@@ -8,9 +8,10 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Sequence
+from types import CodeType
 from typing import Any, TypeVar
 
-from .source import HOOKS
+from .source import HOOKS, all_codes, globals_read
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -90,8 +91,12 @@ def unpacking(targets: Sequence[ast.expr], value: ast.expr) -> ast.expr:
 
 
 class Expressions(ast.NodeVisitor):
-    def __init__(self, first_parameter: str | None) -> None:
+    def __init__(self, first_parameter: str | None, code: CodeType) -> None:
         self.first_parameter = first_parameter
+        self.declared: set[str] = set()  # global or nonlocal
+        self.outer = {*globals_read(code), *code.co_freevars}  # the names that may be either
+        variables = {name for x in all_codes(code) for name in (*x.co_varnames, *x.co_cellvars, *x.co_freevars)}
+        self.only_global = {name for name in self.outer - variables if "__" not in name}  # and not mangled
 
     def generic_visit(self, node: N) -> N:
         new = copy.copy(node)
@@ -115,7 +120,24 @@ class Expressions(ast.NodeVisitor):
         return new
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return hook("load", node, node) if isinstance(node.ctx, ast.Load) else node
+        if isinstance(node.ctx, ast.Load):
+            return hook("load", node, self.place(node))
+        return self._variable(node) if node.id in self.declared else node
+
+    def _variable(self, node: ast.Name) -> ast.expr:
+        mention = hook("Variable", node, thunk(variable(node.id, node)))
+        return ast.copy_location(ast.Attribute(mention, "value", node.ctx), node)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
+        return ast.copy_location(ast.NamedExpr(node.target, self.visit(node.value)), node)
+
+    def own(self, target: ast.expr) -> Any:
+        """The target of a comprehension, whose names are its own."""
+        declared, self.declared = self.declared, set()
+        try:
+            return self.visit(target)
+        finally:
+            self.declared = declared
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         place = self.place(node)
@@ -131,7 +153,12 @@ class Expressions(ast.NodeVisitor):
         if isinstance(node, ast.Subscript):
             items = hook("Subscripts", node, self.place(node.value))
             return ast.copy_location(ast.Subscript(items, self.visit(node.slice), node.ctx), node)
-        return node if isinstance(node, ast.Name) else self.visit(node)
+        if not isinstance(node, ast.Name):
+            return self.visit(node)  # type: ignore[no-any-return]
+        if node.id in self.only_global:
+            return ast.copy_location(hook("named", node, node.id), node)
+        is_mangled = node.id.startswith("__") and not node.id.endswith("__")
+        return self._variable(node) if node.id in self.outer or is_mangled else node
 
     def visit_Starred(self, node: ast.Starred) -> ast.expr:
         new = self.generic_visit(node)
@@ -261,7 +288,7 @@ class Expressions(ast.NodeVisitor):
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
         tests = list(map(self.test, node.ifs))
-        return ast.comprehension(self.visit(node.target), self.items(node), tests, node.is_async)
+        return ast.comprehension(self.own(node.target), self.items(node), tests, node.is_async)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         return hook("collect", node, self._producer(node)) if _is_plain(node) else self.generic_visit(node)
@@ -275,7 +302,7 @@ class Expressions(ast.NodeVisitor):
             # A comprehension over one item is the only expression that binds a pattern.
             item = unpacking([clause.target], variable("_gf_item", node))
             single = placed(ast.Tuple([item], ast.Load()), node)
-            binding = ast.comprehension(self.visit(clause.target), single, [], 0)
+            binding = ast.comprehension(self.own(clause.target), single, [], 0)
             bound = placed(ast.ListComp(body, [binding]), node)
             first = placed(ast.Subscript(bound, constant(0, node), ast.Load()), node)
             body = hook("for_loop", clause.iter, self.iterable(clause.iter), thunk(first, "_gf_item"), None)

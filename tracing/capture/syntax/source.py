@@ -6,6 +6,8 @@ A file may have been edited since it was imported, so a tree counts only if it c
 from __future__ import annotations
 
 import ast
+import dis
+from functools import lru_cache
 import copy
 import dis
 import linecache
@@ -17,6 +19,11 @@ from typing import Any, NamedTuple
 HOOKS = "_gf"  # the free variable through which rewritten code reaches the hooks
 WRAPPER = "_gf_scope"
 _LAZY_ANNOTATIONS = 0x1000000  # the compiler flag of `from __future__ import annotations`
+_NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
+    dis.opmap[name]: int(name == "LOAD_GLOBAL")
+    for name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+    if name in dis.opmap
+}
 
 
 class Source(NamedTuple):
@@ -138,3 +145,17 @@ def _outline(code: CodeType, skipped: set[int]) -> set[Any]:
         if step.argval is not None and not isinstance(step.argval, CodeType)
         if "<locals>" not in step.argrepr
     }
+
+
+@lru_cache(maxsize=1024)
+def globals_read(code: CodeType) -> tuple[str, ...]:
+    """The bytecode is decoded here, as `dis` takes longer than tracing a small function does."""
+    names: dict[str, None] = {}
+    for inner in all_codes(code):
+        number = 0
+        for opcode, low in zip(inner.co_code[::2], inner.co_code[1::2]):
+            number |= low
+            if opcode in _NAMING_GLOBALS:
+                names[inner.co_names[number >> _NAMING_GLOBALS[opcode]]] = None
+            number = number << 8 if opcode == dis.EXTENDED_ARG else 0
+    return tuple(names)

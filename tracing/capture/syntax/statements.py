@@ -55,7 +55,7 @@ def rewrite(source: Source) -> CodeType:
     body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
     body = body if is_generator else desugared(body)
     names = [parameter.arg for parameter in node.args.posonlyargs + node.args.args]
-    rewriter = _Statements(names[0] if names else None, body, is_generator)
+    rewriter = _Statements(names[0] if names else None, source.code, body, is_generator)
     prelude: list[ast.stmt] = list(rewriter.declarations)
     if own := sorted(_bound(body) - rewriter.globals - rewriter.nonlocals):
         never = placed(ast.Assign([variable(name, node, True) for name in own], member("key", node)), node)
@@ -103,12 +103,14 @@ def _bound(nodes: Sequence[ast.AST]) -> set[str]:
 
 
 def _bound_by(stmt: ast.stmt) -> set[str]:
-    """By the statement itself, and not by those in its blocks."""
+    """By the statement itself, and not by those in its blocks or by a target that a hook can take the place of."""
     head = copy.copy(stmt)
     for field in ("body", "orelse", "finalbody"):
         if hasattr(stmt, field):
             setattr(head, field, [])
-    return _bound([head])
+    nodes = list(_in_scope([head]))
+    assigned = {x.id for x in nodes if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Load)}
+    return _bound([head]) - assigned | {x.target.id for x in nodes if isinstance(x, ast.NamedExpr)}
 
 
 def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
@@ -125,12 +127,13 @@ def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
 
 
 class _Statements(Expressions):
-    def __init__(self, first_parameter: str | None, body: list[ast.stmt], is_generator: bool) -> None:
-        super().__init__(first_parameter)
+    def __init__(self, first_parameter: str | None, code: CodeType, body: list[ast.stmt], is_generator: bool) -> None:
+        super().__init__(first_parameter, code)
         self.is_generator = is_generator
         self.declarations = [x for x in _statements(body) if isinstance(x, ast.Global | ast.Nonlocal)]
         self.globals = {name for x in self.declarations if isinstance(x, ast.Global) for name in x.names}
         self.nonlocals = {name for node in self.declarations for name in node.names} - self.globals
+        self.declared = self.globals | self.nonlocals
         self.numbers = count()
 
     def block(self, stmts: Sequence[ast.stmt], where: ast.AST) -> list[ast.stmt]:
@@ -239,6 +242,7 @@ class _Statements(Expressions):
     def visit_Try(self, node: ast.Try | ast.TryStar) -> Any:
         out: list[ast.stmt] = []
         new = self.compound(node, handlers=[self.compound(handler) for handler in node.handlers])
+        whole = new
         if node.orelse and _jumps(node.body) and not self.is_generator:
             new.body = [assignment("_gf_flow", self.run(node.body, out, new.body, node), node)]
             rest = self.define(node.orelse, out, body=new.orelse)
@@ -250,13 +254,19 @@ class _Statements(Expressions):
             test = placed(ast.NamedExpr(variable("_gf_last", node, True), hook("decided", node, flow)), node)
             jump = placed(ast.Return(variable("_gf_last", node)), node)
             new.finalbody = [placed(ast.If(test, [jump], []), node)]
+        if node.finalbody and not self.is_generator:
+            name = f"_gf_{next(self.numbers)}"
+            begin = placed(ast.Attribute(variable(name, node), "begin", ast.Load()), node)
+            new.finalbody = [placed(ast.Expr(placed(ast.Call(begin, [], []), node)), node), *new.finalbody]
+            cleanup = ast.withitem(hook("Cleanup", node), variable(name, node, True))
+            whole = placed(ast.With([cleanup], [new]), node)
         if node.handlers:
             caught = [handler.type or member("Anything", node) for handler in node.handlers]
             watch = hook("Catching", node.handlers[0], thunk(placed(ast.Tuple(caught, ast.Load()), node)))
             new.body = [placed(ast.With([ast.withitem(watch, None)], new.body), node.handlers[0])]
             ours = ast.ExceptHandler(member("OURS", node), None, [placed(ast.Raise(None, None), node)])
             new.handlers.insert(0, placed(ours, node))
-        return [*out, new]
+        return [*out, whole]
 
     visit_TryStar = visit_Try
 

@@ -24,7 +24,8 @@ from ...capture.python.watching import run
 from ...capture.state import identity
 from ...capture.state.access import load, special
 from ...capture.state.exposure import Exposure
-from ...capture.state.markers import Clash
+from ...capture.state.markers import Clash, Shared
+from ...capture.writes import containers as shared
 from ...capture.state.session import session
 from ...core.dispatch import dispatch
 from ...core.operands import dtype_of, static, value_of
@@ -191,6 +192,8 @@ def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
 def _len(x: Any) -> Any:
     if isinstance(x, TracedArray):
         return x.length()
+    if type(x) is Shared:
+        return shared.length(x)
     return rows.length(x) if rows.has_markers(x) else applied(len, "__len__", x)
 
 

@@ -1,0 +1,43 @@
+"""What one trace has written outside the call. The hooks in `writes/` keep it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ....base.errors import Location
+from ...core.decisions import Decision
+from ...core.storage import Cell
+from .frames import Home, Shelf
+from .inputs import Inputs
+
+
+class Ledger(Inputs):
+    def __init__(self, decisions: set[Decision]) -> None:
+        super().__init__(decisions)
+        self.variables: dict[tuple[int, Any], Any] = {}  # for each written place, what holds its value
+        self.stand_ins: dict[int, Any] = {}  # by the id of a shared container
+        self.changed: dict[int, tuple[Any, Location]] = {}  # the owners of those places, and such containers
+        self.scrambled: set[int] = set()  # the containers that are changed at places that are not known
+        self.asked_for: set[int] = set()  # those of which a part was read
+        self.patched: dict[Cell, Location] = {}  # the arrays from outside that are changed in place
+        self.homes: dict[int, tuple[Any, Home]] = {}  # of containers and records: see Note [Homes]
+        self.shelves: dict[Shelf, Any] = {}  # each with what it is for, which must outlive it
+        self.stored: list[Cell] = []  # the arrays that may have been stored so far
+
+    def is_exposed(self, cell: Cell) -> bool:
+        """Whether an array may be one that the caller can get at."""
+        return cell.outside or cell.given or cell.source is not None or self.is_stored(cell)
+
+    def is_stored(self, cell: Cell) -> bool:
+        return cell.escaped or (cell.home is not None and cell in self.stored)
+
+    @contextmanager
+    def before(self, count: int) -> Iterator[None]:
+        """As when only so many arrays had been stored."""
+        later, self.stored[count:] = self.stored[count:], []
+        try:
+            yield
+        finally:
+            self.stored += later

@@ -1,0 +1,53 @@
+"""Writes in place to arrays that the caller can get at. Each costs the entries that it writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....base.errors import ErrorCode
+from ....base.types import Array, is_static
+from ....ir.ops import Write
+from ....ir.program import Value
+from ...core.decisions import How
+from ...core.storage import Cell
+from ...core.trace import current, here, refusal
+from ..state.session import session
+from .values import Store, in_doubt
+
+
+def patch(cell: Cell, value: Value) -> None:
+    """Before a cell that has a home, or whose twin may have, gets new contents."""
+    trace, outside = current(), session().outside
+    if cell.outside and not (cell.home and outside.may_write):
+        if cell in trace.before_write:
+            trace.before_write[cell]()
+        hint = "change a .copy() and return the new value, or pass the array as an argument"
+        raise refusal(ErrorCode.SIDE_EFFECT, "this changes an array from outside the call", hint)
+    if cell.escaped or any(twin.outside or twin.home or twin.escaped for twin in cell.twins):
+        sites = {site for other in (cell, *cell.twins) for site in other.sites}
+        in_doubt("whether this changes an array from outside the call depends on run-time values", sites)
+    if cell.home is None or (cell.given and not cell.outside):  # an argument is written when the call ends
+        return
+    if cell.outside:
+        outside.treat(How.PATCHED, cell.home.shelf.seen)
+        outside.patched.setdefault(cell, here())
+    for observer in list(outside.observers):
+        observer.note(cell)
+    store, stmt = Store(), trace.definitions.get(value)
+    target = store.found(cell.home)
+    if stmt and type(stmt.op) is Write and stmt.operands[0] is cell.contents and is_static(stmt.op.window.shape):
+        write, first = stmt.op.in_place, len(store.operands)
+        store.operands += stmt.operands[1:]
+    else:
+        write, first = _overwrite, store.operand(value)
+
+    def act(operands: Sequence[Array]) -> None:
+        if (array := target(operands)) is not None:  # else this path has not stored it
+            write(array, *operands[first:])
+
+    store.emit(act)
+
+
+def _overwrite(base: Array, update: Array, *indices: Array) -> Array:
+    base[...] = update
+    return base

@@ -1,0 +1,196 @@
+"""What a call of a transformed function does about outside state, where it begins and where it ends."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ....base.errors import ErrorCode, Location, TransformError
+from ....base.forms import Binding, Contents, Guard, Members, Part, Static
+from ....base.types import FLAG, Array, is_static
+from ....ir.effects import effects_in
+from ....ir.ops import Callback, Check, Effect
+from ....ir.program import Block, Const, Value
+from ...core import trees
+from ...core.decisions import Decision, How, Regroup, Treat
+from ...core.storage import Cell, Stale
+from ...core.trace import Scope, current, here, refusal
+from ...core.traced import Traced, TracedArray, substitute
+from ....base.guards import is_item_of
+from ...policy.objects import ATOMS, is_record
+from ..control.raising import can_wait, has_written, is_of_the_path, is_write, raise_where
+from ..state.access import load, settled
+from ..state.inputs import entries, is_value, place_of, with_children
+from ..state.identity import real_of
+from ..state.ledger import Ledger
+from ..state.markers import Shared
+from ..state.outside import side_effect
+from ..state.session import session
+from ..state.snapshots import reachable
+from ..state.templates import Rows
+from .places import fetch, varies
+from .values import HINT
+
+
+def is_passed(x: Any) -> bool:
+    """Whether an inner transform gets this container itself, and not a copy."""
+    outside = session().outside
+    return type(x) is Shared or (outside.has_decisions and outside.treats(How.PASSED, real_of(x)))
+
+
+def as_seen(x: Any, depth: int = 0) -> Any:
+    """A tree as the function sees it, for code that takes it apart without the hooks."""
+    outside = session().outside
+    if type(x) in ATOMS or not outside.has_decisions or depth > trees.MAX_DEPTH:
+        return x
+    if x in outside and not is_record(x) and (id(x) in outside.varied or outside.holds_varying(x)):
+        x = load(x)
+    if is_passed(x) or not (type(x) in (tuple, list, dict) or is_value(x) or hasattr(type(x), "_fields")):
+        return x
+    old = parts = entries(x)
+    if x in outside and is_value(x):
+        own = outside.bind(x, "__dict__", False)
+        parts = {name: fetch(own, name) if varies(own, name) else own[name] for name in own}
+    new = [as_seen(part, depth + 1) for part in parts.values()]
+    if all(map(operator.is_, old.values(), new)):
+        return x
+    for name, y in zip(old, new) if x in outside else ():
+        if y is old[name]:
+            outside.read(outside.bind(x, name, is_item_of(x)))
+    made = with_children(x, new)
+    outside.originals[id(made)] = made, x
+    return made
+
+
+def note_arguments(originals: Sequence[Any], copies: Sequence[Any], varied: dict[Any, Any], is_root: bool) -> None:
+    """Pair each container of a call's arguments with its copy. `varied` has the parameters, by their cells."""
+    state = session()
+    state.params |= varied if is_root else {}
+
+    def pair(original: Any, copy: Any, *way: Any) -> bool:
+        """True if it holds a parameter."""
+        if copy is original or type(copy) is not type(original) or not trees.is_node(type(copy)):
+            return isinstance(copy, Traced) and copy.cell in varied
+        if type(copy) in trees.REGISTERED:
+            return any(x.cell in varied for x in trees.children(copy) if isinstance(x, Traced))
+        theirs = entries(original)
+        found = [pair(theirs.get(key), part, *way, key) for key, part in entries(copy).items()]
+        state.outside.originals[id(copy)] = copy, original
+        if is_root:
+            state.arguments.add(id(copy))
+            state.outside.ways[id(copy)] = way
+        elif any(found):
+            state.differentiated.add(id(copy))
+        return any(found)
+
+    for position, (original, copy) in enumerate(zip(originals, copies)):
+        pair(original, copy, position)
+
+
+def survivors(scope: Scope, returned: Sequence[Any]) -> list[Traced]:
+    """The values of an inner call that outside state holds, and the stored arrays among its results."""
+    roots = [*session().outside.roots, *(x for x in returned if is_stored(x))]
+    found = list(reachable(roots))
+    found += [part for x in found if type(x) is Rows for part in (x.count, *x.columns)]
+    return [x for x in found if isinstance(x, Traced) and x.scope is scope and _can_leave(x)]
+
+
+def is_stored(x: Any) -> bool:
+    """Whether this is the whole of an array that the call has made and stored."""
+    is_whole = type(x) is TracedArray and not x.path and x.cell.home is not None
+    return is_whole and not (x.cell.outside or x.cell.given)
+
+
+def _can_leave(x: Traced) -> bool:
+    is_fixed = all(is_static(step.shape) and not getattr(step, "indices", ()) for step in x.path)
+    return is_fixed and not (x.cell.type.is_growing or isinstance(x.cell.contents, Stale))
+
+
+def revive(values: Sequence[Traced], cells: dict[Cell, Value]) -> None:
+    """Once the inner call is inlined, these are values of the scope that it stands in."""
+    scope = current().scope
+    for cell, value in cells.items():
+        cell.contents, cell.type, cell.scope = value, value.type, scope
+    for x in values:
+        x.scope = scope
+        if (source := x.cell.source) is not None and isinstance(source := settled(source), TracedArray):
+            x.cell, x.path = source.cell, (*source.path, *x.path)
+
+
+def defer(error: Exception, at: Location) -> None:
+    """An error that every call raises must still come after the effects that are before it."""
+    outside = session().outside
+    if outside.is_outdated or not (is_of_the_path(error) or not any(fall_backs(outside))):
+        raise error
+    if current().unwinding or not can_wait(error):
+        message = f"the writes that come before this error cannot be kept: {error!r}"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, HINT, at) from error
+    raise_where(Const(FLAG, True), error)
+
+
+def fall_backs(outside: Ledger) -> Iterator[Decision]:
+    """What would let a trace see plain values where this one has not."""
+    for taken in outside.taken.values():
+        if taken.leaves:
+            yield Treat(here(), How.PINNED, Static(taken.input.owner), taken.input.key)
+    for x in outside.stand_ins.values():
+        if type(x) is Shared:
+            yield Treat(here(), How.COPIED, Static(x.real))
+
+
+def require_unread(guards: Sequence[Guard]) -> None:
+    """A guard on what the function changes means that some code has read the object as it was on entry."""
+    state, outside = session(), session().outside
+    for number in state.arguments if outside.changed else ():
+        if id(original := outside.originals[number][1]) in outside.changed:
+            raise Regroup(original)
+    for taken in outside.taken.values() if outside.changed else ():
+        for node in taken.nodes:
+            if id(node) in outside.changed:
+                outside.treat(How.SHARED, node)
+    if outside.is_outdated:
+        return
+    patched = {id(cell.home.shelf.seen): at for cell, at in outside.patched.items()}
+    for guard in guards:
+        if isinstance(guard, Contents) and id(guard.array) in patched:
+            raise _read_unseen(guard.array, patched[id(guard.array)])
+        owner, key = place_of(guard) if isinstance(guard, Binding) else (getattr(guard, "container", None), None)
+        is_whole = isinstance(guard, Members) or (id(owner) in outside.scrambled and getattr(guard, "item", 0))
+        if id(owner) in outside.changed and (is_whole or (id(owner), key) in outside.variables):
+            raise _read_unseen(*outside.changed[id(owner)])
+    for (number, _), variable in outside.variables.items():
+        if (number, Part.WHOLE) in outside.taken:
+            raise _read_unseen(variable.place()[0], outside.changed[number][1])
+
+
+def _read_unseen(x: Any, at: Location) -> TransformError:
+    return side_effect(f"a {type(x).__name__} that is also read by code that tracing cannot follow,", at)
+
+
+def constants(guards: Sequence[Guard]) -> list[Array]:
+    """The arrays that the program has its own copies of."""
+    held = [x for state, _ in session().outside.sealed.values() for x in state.memory]
+    return [*(guard.array for guard in guards if isinstance(guard, Contents)), *held]
+
+
+class Cleanup:
+    """Around a `try` with a `finally`, or a `with`. An error at run time would skip the writes at its end."""
+
+    def __enter__(self) -> Cleanup:
+        self._stmts, self._at = current().stmts, here()
+        self._start = self._end = len(self._stmts)
+        return self
+
+    def begin(self) -> None:
+        self._end = len(self._stmts)
+
+    def __exit__(self, cls: Any, error: Any, traceback: Any) -> None:
+        if isinstance(error, TransformError) or (error and not isinstance(error, Exception)):
+            return
+        if not has_written(Scope(self._stmts[self._end :])):
+            return
+        for stmt in Block((), tuple(self._stmts[self._start : self._end]), ()).walk():
+            if isinstance(stmt.op, Check | Callback) and not is_write(stmt):
+                message = f"an error at {stmt.at} would skip the writes with which this block ends"
+                raise refusal(ErrorCode.SIDE_EFFECT, message, "make them outside the transformed function", self._at)
