@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from .base import forks
 from .base.errors import TransformError
 from .runtime.entry import vectorcall
+from .tracing.core.decisions import Specialise
 from .tracing.core.trace import current
 from .tracing.functions import Arguments, trace_call
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
+from .transformed.reasons import specialised_on
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -62,9 +64,11 @@ class Jit(Transformed, Generic[P, R]):
         return str(_backend().assembly(self._inspect(args, kwargs).function))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """The kernels that a call with these arguments runs, and why the function was last traced."""
+        """The kernels that such a call runs, what it is specialised on, and why it was last traced."""
         found = self._inspect(args, kwargs)
-        restarts = "".join(sorted(f"traced again to {decision}\n" for decision in found.decisions))
+        others = (decision for decision in found.decisions if not isinstance(decision, Specialise))
+        restarts = "".join(sorted(f"traced again to {decision}\n" for decision in others))
+        restarts += "".join(f"{line}\n" for line in specialised_on(found, self._signature()))
         kernels = _backend().explain(found.function)
         restarts += "".join(f"kept the shapes static: {why}\n" for why in {*self._cache.kept_static.values()})
         return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"

@@ -114,7 +114,9 @@ def porting_hints(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     outer, found = (state.found, state.pretend), dict[Boundary, None]()
     state.found, state.pretend = found, _pretend
     try:
-        trace_program(functools.partial(capture.call, function), Arguments.of(args, kwargs))
+        arguments = Arguments.of(args, kwargs)  # any float among them may be meant to be differentiated
+        floats = [k for k, leaf in enumerate(arguments.leaf_forms) if leaf.type.is_inexact]
+        trace_program(functools.partial(capture.call, function), arguments, varying=floats)
     except TransformError as stop:
         error = stop
     finally:

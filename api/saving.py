@@ -30,7 +30,7 @@ from .base.types import Array, Type
 from .tracing.core import shells
 from .tracing.core.trace import refusal, thread
 from .tracing.core.traced import plain
-from .tracing.core.trees import NodeType, flatten, labels, parts_of, shell_of, unflatten
+from .tracing.core.trees import NodeType, flatten, frozen_in, labels, parts_of, shell_of, unflatten
 
 VERSION = 1
 _MANIFEST = "gradfuse"
@@ -113,6 +113,9 @@ def _outline(tree: Any) -> _Outline:
             outline.leaves[path] = part
         elif isinstance(part, Static):
             outline.static[path] = _describe(part.value, path)
+        elif contents := frozen_in(part):
+            message = f"{path} is an array of {contents.array.dtype}, which cannot be saved"
+            raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, "use integer codes, or a list of strings")
         elif isinstance(part, Registered) and not shell_of(part):
             outline.containers[path] = f"a {part.cls.__name__} with the context {_spelled(part.context)}"
         elif not part.children:

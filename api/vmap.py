@@ -17,7 +17,7 @@ from .tracing.core.operands import as_array, extents_of, pairs_of
 from .tracing.core.sizes import require_equal
 from .tracing.core.trace import current, here, refusal
 from .tracing.core.traced import stand_ins
-from .tracing.core.trees import REGISTERED, flatten, leaf_forms, unflatten
+from .tracing.core.trees import REGISTERED, flatten, frozen_in, leaf_forms, parts_of, unflatten
 from .tracing.functions import Arguments, trace_call
 from .transformed import Transformed
 from .transformed.signatures import by_position
@@ -99,6 +99,9 @@ class Vmap(Transformed):
         return call.finish([_move(result, 0, axis) for result, axis in zip(results, places)])
 
     def _result_axes(self, result: Form) -> list[int]:
+        if any(frozen_in(part) for _, part in parts_of(result)):
+            message = "an array of strings, dates or records cannot be stacked for each example"
+            raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, "return numbers from the mapped function")
         if not isinstance(self._out_axes, Sequence):
             parts = [(result, self._out_axes)]
         elif isinstance(result, Items) and len(result.children) == len(self._out_axes):
@@ -150,6 +153,12 @@ def _mapped_leaves(arguments: Arguments, axes: Sequence[int | None]) -> tuple[di
     """The batch axis of each mapped leaf, and the batch size."""
     mapped: dict[int, int] = {}
     sizes: dict[Extent, int] = {}
+    for form, axis in zip(arguments.forms, axes):
+        for contents in filter(None, (frozen_in(part) for _, part in parts_of(form) if axis is not None)):
+            hint = "map integer codes, as from np.unique(x, return_inverse=True), or give None in in_axes"
+            raise refusal(
+                ErrorCode.UNSUPPORTED_TYPE, f"an array of {contents.array.dtype} cannot be mapped", hint
+            )
     for k, (owner, leaf) in enumerate(zip(arguments.owners, arguments.leaf_forms)):
         axis = axes[owner]
         if axis is not None:

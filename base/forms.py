@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .frozen import Frozen
 from .types import Array, Length, Type
 
 
@@ -41,6 +42,13 @@ class Leaf:
     type: Type
 
 
+@dataclass(frozen=True)
+class Pinned(Leaf):
+    """An array that the trace took for a constant. It is still a parameter, as it may be written."""
+
+    contents: Frozen
+
+
 @dataclass(frozen=True, eq=False)
 class Static:
     """A value that the trace depends on: matched by `key`, and returned as it is."""
@@ -58,6 +66,9 @@ class Static:
         if type(value) is MethodType:  # a new object each time it is looked up
             return id(value.__self__), id(value.__func__)
         return id(value)
+
+    def matches(self, x: Any) -> bool:
+        return x is self.value or Static(x) == self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self.key == other.key

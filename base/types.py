@@ -111,6 +111,10 @@ def complex_dtype(dtype: DType) -> DType:
     return np.dtype(dtype.char.upper()) if dtype.kind == "f" else dtype
 
 
+def native_order(array: Array) -> Array:
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
 def as_pairs(x: Any) -> Any:
     """Complex numbers as pairs, and any others as they are. See Note [Pairs]."""
     if not np.iscomplexobj(x):

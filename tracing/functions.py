@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
-from ..base.forms import Form, Interface, Items, Kind, Leaf, Static, least
-from ..base.types import Array, Length, as_pairs, most
+from ..base.forms import Form, Interface, Items, Kind, Leaf, Pinned, Static, least
+from ..base.frozen import Frozen
+from ..base.types import Array, Length, as_pairs, most, native_order
 from ..ir.builder import Builder
 from ..ir.complex.ops import paired, unpaired
 from ..ir.complex.splitting import split
@@ -21,7 +22,8 @@ from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
 from .capture.state.snapshots import reachable
-from .core.decisions import Decision, Restart
+from .contents import with_contents
+from .core.decisions import Decision, Restart, Specialise
 from .core.known import require_small_sizes
 from .core.operands import extents_of, pairs_of, value_of
 from .core.sizes import require_no_expectation
@@ -115,16 +117,20 @@ def _trace_call(
     varied: dict[int, Leaf],
     params: Sequence[Var],
     axes: dict[int, int] | None = None,
+    constants: Collection[int] = (),
 ) -> TracedCall:
-    """`axes` is None for the root of a trace."""
+    """`axes` is None for the root of a trace, whose arrays may be taken for constants."""
     trace, leaves = current(), list(arguments.leaves)
+    starts = [Const.of(leaves[k]) if k in constants else param for k, param in zip(varied, params)]
     with trace.apart(), trace.inside(Scope()) as scope:
         try:
-            for (position, leaf), param in zip(varied.items(), params):
-                trace.examples[param] = leaves[position], (axes or {}).get(position)
-                leaves[position] = wrap(param, leaf.kind)
+            for (position, leaf), start in zip(varied.items(), starts):
+                trace.examples[start] = leaves[position], (axes or {}).get(position)
+                leaves[position] = wrap(start, leaf.kind)
                 if axes is None:
                     leaves[position].cell.given = True
+                    if position in constants:  # NumPy gets copies, and no call checks the layout
+                        leaves[position].cell.layout = Layout.UNKNOWN if leaf.type.rank > 1 else Layout.GAPPED
                 elif isinstance(leaves[position], TracedArray):
                     _lay_out(leaves[position].cell, arguments.leaves[position], axes.get(position, 0))
             args, kwargs = arguments.rebuild(leaves)
@@ -140,7 +146,7 @@ def _trace_call(
             outputs: list[Any] = []
             result = flatten(returned, outputs)
             results = [value_of(output) for output in outputs]
-            changed = [k for k, param in zip(varied, params) if leaves[k].cell.contents is not param]
+            changed = [k for k, start in zip(varied, starts) if leaves[k].cell.contents is not start]
             passed = {x.cell for k, x in enumerate(leaves) if k not in varied and isinstance(x, TracedArray)}
             shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
             _require_certain(scope, shared)
@@ -263,14 +269,30 @@ class Program(NamedTuple):
 
 
 def trace_program(
-    function: Callable[..., Any], arguments: Arguments, decided: Iterable[Decision] = ()
+    function: Callable[..., Any],
+    arguments: Arguments,
+    decided: Iterable[Decision] = (),
+    varying: Container[int] = (),
 ) -> Program:
-    """Trace a call on plain arguments, in a trace of its own."""
+    """Trace a call on plain arguments, in a trace of its own.
+
+    If it must, it specialises on the contents of leaves, except those that the caller will be `varying`.
+    """
     libraries.load()
-    decisions, restarts, wasted = set(decided), 0, 0
+    forms, given = arguments.leaf_forms, list(decided)
+    data = [k for k, leaf in enumerate(forms) if k not in varying and leaf.type.is_static]
+    return with_contents(
+        lambda fixed, last: _restarting(function, arguments, {*given, *fixed}, last), forms, data
+    )
+
+
+def _restarting(
+    function: Callable[..., Any], arguments: Arguments, decisions: set[Decision], last: list[Trace]
+) -> Program:
+    restarts, wasted = 0, 0
     while True:
         outer, trace = thread.trace, capture.new_trace(decisions)
-        thread.trace, earlier = trace, set(decisions)
+        thread.trace, earlier, last[:] = trace, set(decisions), [trace]
         try:
             try:
                 return _trace_program(trace, function, arguments)
@@ -304,8 +326,13 @@ def _too_many_restarts(count: int, last: Decision) -> TransformError:
 
 def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Arguments) -> Program:
     forms = arguments.leaf_forms
-    params = [Var(leaf.type) for leaf in forms]
-    trace.numbers = {p: x for p, leaf, x in zip(params, forms, arguments.leaves) if leaf.kind is Kind.PYTHON}
+    params = trace.params = [Var(leaf.type) for leaf in forms]
+    fixed = {decision.leaf for decision in trace.decisions if isinstance(decision, Specialise)}
+    constants = {k: Frozen(native_order(arguments.leaves[k])) for k in fixed if forms[k].kind is Kind.ARRAY}
+    trace.needed = {params[k] for k in fixed.difference(constants)}
+    for param, leaf, x in zip(params, forms, arguments.leaves):
+        if leaf.kind is Kind.PYTHON or param in trace.needed:
+            trace.numbers[param] = x
     for leaf, x in zip(forms, arguments.leaves):
         for n, size in zip(leaf.type.shape, np.shape(x)) if not leaf.type.is_static else ():
             if isinstance(n, Length):
@@ -313,7 +340,7 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
                 trace.examples[n.value] = size, None
     capture.begin(function, Items(tuple, arguments.forms))
     try:
-        call = _trace_call(function, arguments, dict(enumerate(forms)), params)
+        call = _trace_call(function, arguments, dict(enumerate(forms)), params, None, constants)
         guards = capture.end(call.result, call.returned_at)
     except TransformError:
         trace.retry_without(*trace.ragged)  # plain lengths may do
@@ -335,10 +362,14 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
             return builder.inline(call.block, [given[k] for k in range(len(params))])
 
         block = builder.block([types[k] for k in kept], specialised)
+    forms = [Pinned(x.kind, x.type, constants[k]) if k in constants else x for k, x in enumerate(forms)]
     replaced = iter([pinned.get(k, leaf) for k, leaf in enumerate(forms)])
+    decisions = trace.decisions | {
+        Specialise(trace.pinned[params[k]], k, "tracing needs its value") for k in pinned if k not in fixed
+    }
     tops = [
         map_tips(f, lambda tip: next(replaced) if isinstance(tip, Leaf) else tip) for f in arguments.forms
     ]
     written = tuple(kept.index(k) for k in call.written_leaves)
     interface = Interface(tuple(tops), arguments.keywords, call.result, written, guards)
-    return Program(block, interface, pinned, trace.c_order_from, trace.decisions)
+    return Program(block, interface, pinned, trace.c_order_from, decisions)

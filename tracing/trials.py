@@ -35,7 +35,7 @@ _MOST_TRIPS = 1000  # a longer loop is slow to interpret, so its carries stand f
 def attempt() -> Iterator[list[Exception]]:
     """Tracing that may fail. The error is then put in the list, and no refusal or guard is left behind."""
     trace = current()
-    before = trace.failure, trace.unwinding, set(trace.pinned), trace.inlined
+    before = trace.failure, trace.unwinding, dict(trace.pinned), trace.inlined
     count, inherited = len(trace.definitions), vars(Trace(set()))
     named = [*vars(trace).items(), *vars(session().outside).items()]
     states = [x for name, x in named if name not in inherited]

@@ -180,7 +180,9 @@ class _Point:
 
     @cached_property
     def _program(self) -> Program:
-        return trace_program(self._total, Arguments.of([self._rebuilt(self.copies())], {}), [EXPECT_NOTHING])
+        arguments = Arguments.of([self._rebuilt(self.copies())], {})
+        floats = [k for k, leaf in enumerate(arguments.leaf_forms) if leaf.type.is_inexact]
+        return trace_program(self._total, arguments, [EXPECT_NOTHING], floats)
 
     def _parting(self, others: Sequence[list[Any]]) -> Location | None:
         """Where the path for any of the other arguments leaves that for ours."""

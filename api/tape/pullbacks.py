@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..base.errors import ErrorCode, TransformError
-from ..base.forms import Guard, Static
+from ..base.errors import ErrorCode
+from ..base.forms import Guard, Items, Pinned, Static
+from ..base.frozen import Frozen
 from ..base.guards import holds
 from ..base.types import INDEX
 from ..ir.builder import Builder
@@ -39,7 +40,7 @@ class PullbackPlan:
     params: list[int]
     variables: list[int]  # which of the function's parameters are on the tape
     written: list[int]
-    pinned: dict[int, Static]
+    pinned: dict[int, Static | Frozen]
     guards: tuple[Guard, ...]
     is_library: bool
     has_complex: bool = False  # which the function takes and gives as pairs
@@ -47,7 +48,7 @@ class PullbackPlan:
     def holds(self, values: Sequence[Any]) -> bool:
         if not (self.pinned or self.guards):
             return True
-        return all(Static(values[k]) == x for k, x in self.pinned.items()) and all(map(holds, self.guards))
+        return all(x.matches(values[k]) for k, x in self.pinned.items()) and all(map(holds, self.guards))
 
     @cached_property
     def floats(self) -> list[int]:
@@ -97,14 +98,8 @@ plans: dict[tuple[Any, ...], PullbackPlan] = {}
 def plan_for(
     key: tuple[Any, ...], callee: Any, arguments: Arguments, values: Sequence[Any], fixed: list[int]
 ) -> PullbackPlan:
-    """Trace a call, and keep the plan if other calls can share it."""
-    numbers = [k for k, x in enumerate(values) if not isinstance(arguments.leaves[k], StandIn)]
-    try:
-        plan = _traced(callee, arguments, values, fixed)
-    except TransformError as error:
-        if error.code not in (ErrorCode.DYNAMIC_SHAPE, ErrorCode.CONTROL_FLOW) or fixed == numbers:
-            raise
-        return _traced(callee, arguments, values, numbers)  # a shape depends on what a plain array holds
+    """Trace a call, and keep the plan for other calls to share."""
+    plan = _traced(callee, arguments, values, fixed)
     if any(isinstance(stmt.op, Custom) for stmt in plan.function.walk()):
         with suppress(Exception):  # raised again if the gradient is needed
             _ = plan.pullback  # now, as what the rules read may have changed by the backward pass
@@ -123,8 +118,9 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
         args, kwargs = arguments.rebuild([given.get(k, x) for k, x in enumerate(values)])
         return dispatch(callee, args, kwargs) if is_library else callee(*args, **kwargs)
 
+    on_tape = [number for number, k in enumerate(free) if isinstance(arguments.leaves[k], StandIn)]
     block, interface, pinned, *_ = trace_program(
-        call, Arguments.of([values[k] for k in free], {}), [EXPECT_NOTHING]
+        call, Arguments.of([values[k] for k in free], {}), [EXPECT_NOTHING], on_tape
     )
     params = [k for number, k in enumerate(free) if number not in pinned]
     variables = [number for number, k in enumerate(params) if isinstance(arguments.leaves[k], StandIn)]
@@ -135,7 +131,9 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
     has_complex = any(
         x.type.is_complex for form in (*interface.arguments, interface.result) for x in leaf_forms(form)
     )
-    fixes = {free[number]: x for number, x in pinned.items()}
+    fixes: dict[int, Static | Frozen] = {free[number]: x for number, x in pinned.items()}
+    forms = leaf_forms(Items(tuple, interface.arguments))
+    fixes |= {k: leaf.contents for k, leaf in zip(params, forms) if isinstance(leaf, Pinned)}
     return PullbackPlan(
         simplify(block),
         params,

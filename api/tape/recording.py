@@ -17,7 +17,6 @@ from ..tracing.functions import Arguments, require_unshared
 from ..transformed import debugger
 from ..transformed.function import Transformed
 from ..tree import leaves as leaves_of
-from .object_arrays import is_object_array
 from .pullbacks import PullbackPlan, is_composite, plan_for, plans
 from .steps import CallStep, TapeNode
 from .variable import Recorder, Variable
@@ -35,7 +34,7 @@ class _TapedArguments:
     __slots__ = ("callee", "fixed", "key", "leaves", "sources", "tree", "values")
 
     def __init__(self, tape: Recorder, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        is_flat = not kwargs and _LEAVES.issuperset(map(type, args)) and not any(map(is_object_array, args))
+        is_flat = not kwargs and _LEAVES.issuperset(map(type, args)) and not any(map(_is_no_leaf, args))
         tree = None if is_flat else Arguments.of(*unboxed((args, kwargs)))
         self.callee, self.tree = callee, tree
         self.leaves: Sequence[Any] = tree.leaves if tree else args
@@ -92,6 +91,10 @@ class _TapedArguments:
 
     def _view_again(self, k: int, position: int, array: Any) -> Any:
         return leaves_of(self.run([*self.values[:k], array, *self.values[k + 1 :]]))[position]
+
+
+def _is_no_leaf(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.kind not in "biufc"
 
 
 def _stale_view(callee: Any, _: Any) -> Any:

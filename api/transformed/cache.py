@@ -9,20 +9,22 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ..base.forms import Contents, Interface, Static
+from ..base.forms import Contents, Form, Interface, Items, Pinned, Static
+from ..base.frozen import Frozen
 from ..base.guards import holds
 from ..base.once import cached_property
-from ..base.types import Array
+from ..base.types import Array, native_order
 from ..ir.program import Block
 from ..tracing.core.assumptions import Assumptions
 from ..tracing.core.decisions import Decision
 from ..tracing.core.trace import here
-from ..tracing.core.trees import leaf_forms
+from ..tracing.core.trees import frozen_in, leaf_forms, parts_of
 from .lengths import History
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
 MAX_SPECIALISATIONS = 256
 _OUTDATED_BYTES = 64 * 2**20  # of captured arrays, kept for one form of arguments in case they come back
+_FROZEN_BYTES = 256 * 2**20  # of the arguments that older specialisations were made for
 
 
 class CacheInfo(NamedTuple):
@@ -37,16 +39,34 @@ class Specialisation:
 
     function: Block
     interface: Interface
-    key: object  # the forms and keywords of the arguments, before any was pinned
+    key: tuple[tuple[Form, ...], tuple[str, ...]]  # the arguments' forms, none pinned, and keywords
     pinned: dict[int, Static]  # the Python numbers it was specialised on, by position among the leaves
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
     assumptions: Assumptions
     decisions: set[Decision]
     run: Runner | None = None  # loaded on the first call
+    serial: int = 0  # the larger, the newer
 
     @cached_property
     def takes_complex(self) -> bool:
         return any(leaf.type.is_complex for form in self.interface.arguments for leaf in leaf_forms(form))
+
+    @cached_property
+    def contents(self) -> dict[int, Frozen]:
+        """The arrays of numbers it was specialised on, by position among the leaves."""
+        forms = leaf_forms(Items(tuple, self.interface.arguments))
+        positions = (k for k in range(len(forms) + len(self.pinned)) if k not in self.pinned)
+        return {k: leaf.contents for k, leaf in zip(positions, forms) if isinstance(leaf, Pinned)}
+
+    @cached_property
+    def frozen(self) -> list[Frozen]:
+        """Those, and the arrays of strings and the like."""
+        parts = (part for form in self.interface.arguments for _, part in parts_of(form))
+        return [*self.contents.values(), *filter(None, map(frozen_in, parts))]
+
+    def has_contents(self, leaves: Sequence[Any]) -> bool:
+        pairs = [(x, native_order(leaves[k])) for k, x in self.contents.items()]
+        return all(x.may_match(leaf) for x, leaf in pairs) and all(x.matches(leaf) for x, leaf in pairs)
 
     @property
     def captured(self) -> list[Contents]:
@@ -78,10 +98,12 @@ class SpecialisationCache:
                 reason = "a new value of a Python number that tracing needs"
             elif not known.assumptions.fit(leaves):
                 reason = "another answer to `is` on an argument"
-            elif all(map(holds, known.interface.guards)):
-                return known
-            else:
+            elif not all(map(holds, known.interface.guards)):
                 reason = "a change to a global, closure variable or attribute that the function reads"
+            elif known.contents and not known.has_contents(leaves):
+                reason = "new contents of an array that tracing needs"
+            else:
+                return known
         return reason
 
     def add(self, new: Specialisation, forget: Callable[[Specialisation], None]) -> None:
@@ -92,9 +114,22 @@ class SpecialisationCache:
             outdated += sum(guard.snapshot.nbytes for guard in old)
             if age and old and outdated > _OUTDATED_BYTES:  # the last stays, for a program that alternates
                 forget(known)
+        if new.frozen:
+            self._make_room_for_contents(new, forget)
         if len(kept := self.kept()) >= MAX_SPECIALISATIONS:
             forget(kept[0])
         self.by_key.setdefault(new.key, []).append(new)
+
+    def _make_room_for_contents(self, new: Specialisation, forget: Callable[[Specialisation], None]) -> None:
+        new.serial, held = self.traces, 0
+        older = sorted((known for known in self.kept() if known.frozen), key=lambda known: -known.serial)
+        for age, known in enumerate(older):
+            held += sum(x.array.nbytes for x in known.frozen)
+            if age and held > _FROZEN_BYTES:  # the last stays, as for captured arrays
+                forget(known)
+            else:
+                for ours, theirs in zip(new.frozen, known.frozen):
+                    ours.tell_from(theirs)
 
     def drop(self, specialisation: Specialisation) -> None:
         """Unless another thread just has."""

@@ -14,7 +14,7 @@ from ..base.forms import Form, Leaf, Static
 from ..ir.program import Block, Value
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import wrap_as
-from ..tracing.core.trees import in_pattern, is_pattern, leaf_forms, patterns, unflatten
+from ..tracing.core.trees import frozen_in, in_pattern, is_pattern, leaf_forms, patterns, unflatten
 from ..tracing.functions import Arguments, TracedCall
 from .function import Transformed
 from .hidden import Hidden
@@ -133,6 +133,8 @@ def per_float(form: Form, make: Callable[[Leaf], Any], patterns: Iterable[Any] =
 
 
 def _bare(form: Form) -> Form:
+    if frozen_in(form):
+        return Static(None)
     if isinstance(form, Leaf | Static) or is_pattern(form):
         return Static(None) if isinstance(form, Static) else form
     return replace(form, children=tuple(map(_bare, form.children)))

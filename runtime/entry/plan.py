@@ -29,11 +29,13 @@ from ...base.forms import (
     Kind,
     Leaf,
     Missing,
+    Pinned,
     Registered,
     Static,
     context_key,
     least,
 )
+from ...base.frozen import Frozen
 from ...base.guards import ABSENCES, holds
 from ...base.types import BOOL, DTYPES, INDEX, Array, DType, Length, Type
 from .. import layout
@@ -111,6 +113,7 @@ class _Planner:
         self.words = [0] * (machine.MATCH // WORD)
         self.kept: list[object] = [executable]
         self.arrays: dict[int, tuple[StepOperand, Type]] = {}  # the array arguments, by parameter number
+        self.pinned: list[tuple[StepOperand, Frozen]] = []  # the buffers of those whose contents matter
         self.params_matched = 0
         self.lengths_matched: set[int] = set()
 
@@ -153,6 +156,7 @@ class _Planner:
             self.match(x, form)
         for guard in interface.guards:
             self.check(guard)
+        self.check_pinned()
         if interface.written:
             self.check_written()
         results = self.allocate()
@@ -196,6 +200,9 @@ class _Planner:
                 )
             case Fields():
                 self.match_fields(x, form)
+            case Registered(context=Frozen() as contents):
+                self.step(steps.instance, x, self.known(form.cls))
+                self.match_labels(x, contents)
             case Registered():
                 self.step(steps.instance, x, self.known(form.cls))
                 self.match_all(
@@ -232,6 +239,7 @@ class _Planner:
             self.match_array(x, self.buffers[param], leaf.type, leaf.type.rank < self.c_order_from)
             self.match_lengths(x, self.executable.kernel.params[param])
             self.arrays[param] = x, leaf.type
+            self.pinned += [(self.buffers[param], leaf.contents)] if isinstance(leaf, Pinned) else []
         elif leaf.kind is Kind.SCALAR:
             self.step(steps.number, x, self.known(dtype.type), self.buffers[param])
         elif leaf.type.is_inexact:
@@ -245,6 +253,9 @@ class _Planner:
         dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
         shape = [-1 if isinstance(n, Length) else n for n in type.shape]
         self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *shape)
+
+    def match_labels(self, x: StepOperand, contents: Frozen) -> None:
+        self.match_static(self.call_python(contents.matches, x), Static(True))
 
     def match_lengths(self, x: StepOperand, type: Type) -> None:
         for axis, n in enumerate(type.shape):
@@ -306,6 +317,15 @@ class _Planner:
             self.step(steps.unchanged, self.spare, snapshot.ctypes.data, snapshot.nbytes)
         else:
             self.check_in_python(guard)
+
+    def check_pinned(self) -> None:
+        """These come last, as they cost the most. See Note [Telltales]."""
+        for buffer, contents in self.pinned:
+            for offset in contents.telltales:
+                self.step(steps.byte, buffer, offset, contents.data[offset])
+        for buffer, contents in self.pinned:
+            self.step(steps.unchanged, buffer, contents.array.ctypes.data, contents.array.nbytes)
+            self.kept.append(contents)
 
     def check_written(self) -> None:
         """A written argument must be writable, and share no memory with another or with a captured array."""

@@ -225,6 +225,12 @@ def unchanged(s: StepWriter) -> Val:
 
 
 @_step
+def byte(s: StepWriter) -> Val:
+    """(buffer, offset, expected)"""
+    return s.op("xor", s.get(s.value(0), s.literal(1), "i8"), s.literal(2))
+
+
+@_step
 def span(s: StepWriter) -> None:
     """(array, pair, itemsize, whether it is written): note the addresses that bound its memory."""
     x, pair = s.value(0), s.place(1)

@@ -49,6 +49,15 @@ class MakeTwin(Decision):
     what = "make room for traced values in the object that is made"
 
 
+@dataclass(frozen=True)
+class Specialise(Decision):
+    """Use the value that a leaf of the arguments has in this call. See Note [Last resort]."""
+
+    leaf: int
+    why: str
+    what = "specialise on an argument"
+
+
 EXPECT_NOTHING = Generalise(NOWHERE)  # for a program that cannot start over
 
 

@@ -31,7 +31,7 @@ from .registry import implementation_of, name_of, unsupported
 from .sizes import matched
 from .storage import Layout, Stale
 from .trace import current, here, thread
-from .traced import Traced, TracedArray, Undecided, is_plain_array, stand_ins, substitute, wrap
+from .traced import Traced, TracedArray, Undecided, is_plain_array, stand_ins, substitute, wish_for, wrap
 
 _ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
 _OF_LAYOUT = (np.ndarray.strides, np.ndarray.flags)
@@ -55,10 +55,12 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if callee in _OF_MEMORY:
             _require_same_memory(callee, traced)
         if any(x.known() is None for x in traced):
+            wish_for(traced, is_direct=True)
             return boundaries.opaque_call(callee, args, kwargs)
         return run_plainly(callee, args, kwargs)
     try:
-        if all(x.is_constant for x in traced) and not (thread.trace and _is_basic_indexing(callee, args)):
+        is_plain = all(x.is_constant for x in traced) and not _follows_layout(traced, args, kwargs)
+        if is_plain and not (thread.trace and _is_basic_indexing(callee, args)):
             return run_plainly(callee, args, kwargs, implementation)
         run = partial(_run, callee, implementation, args, kwargs)
         has_lengths = thread.trace and thread.trace.lengths and not all(is_static(x.extents) for x in traced)
@@ -67,11 +69,20 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if thread.trace:
             thread.trace.misuse = error  # under a traced branch, it is raised only if the branch is taken
         raise
+    except TransformError:
+        wish_for(traced)
+        raise
     if type(result) is TracedArray and result.ndim > 1 and callee not in _ORDERING:
         arrays = [x for x in traced if isinstance(x, TracedArray)]
         if all(x.cell is not result.cell for x in arrays):  # it inherits its layout, however we made it
             result.cell.inherit(result.cell.layout < Layout.UNKNOWN and all(x.is_c_ordered for x in arrays))
     return result
+
+
+def _follows_layout(traced: list[Traced], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call asks for the order in memory, which a plain copy of a constant may not have."""
+    asks = any(type(x) is str and x.upper() in ("A", "K") for x in (*args, kwargs.get("order")))
+    return asks and bool(thread.trace) and any(type(x) is TracedArray and not x.is_c_ordered for x in traced)
 
 
 def _calls_back(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -117,7 +128,7 @@ def _require_same_memory(callee: Any, traced: list[Traced]) -> None:
     arrays = [x for x in traced if isinstance(x, TracedArray)]
     if callee in _OF_OVERLAP:
         is_safe = not any(
-            a.cell.may_share(b.cell) or (a.cell.outside and b.cell.outside)
+            a.cell.may_share(b.cell) or all(x.cell.outside or x.cell.given for x in (a, b))
             for a, b in pairwise(arrays)
             if a is not b
         )

@@ -14,7 +14,7 @@ from ...ir.elementwise import Elementwise
 from ...ir.interpreter import interpret
 from ...ir.ops import Callback, Check, Loop
 from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
-from .trace import current, refusal
+from .trace import current, here, refusal
 
 _MOST_COUNTED = 1 << 20
 _SMALL = 1 << 14  # the most entries of a constant that is compared by its contents
@@ -28,6 +28,13 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
     Only with `floats` may float arguments be pinned: they seldom repeat, so each call would trace again.
     With `unroll`, the trace starts over if a decision might make the value known.
     """
+    found = _evaluate(value, floats, unroll)
+    if found is None:
+        current().wish(value, is_direct=unroll)
+    return found
+
+
+def _evaluate(value: Value, floats: bool, unroll: bool) -> Array | None:
     trace = current()
     stmts: dict[Stmt, None] = {}
     inputs: dict[Var, None] = {}
@@ -50,11 +57,12 @@ def evaluate(value: Value, floats: bool, unroll: bool = True) -> Array | None:
             if isinstance(stmt.op, Loop) and stmt.at in trace.rolled and not var.type.is_inexact:
                 counting.add(stmt.at)
             pending += [(var, True), *((read, False) for read in stmt.reads)]
-    if not all(var in trace.numbers and (floats or not var.type.is_inexact) for var in inputs):
+    has_floats = any(var.type.is_inexact and var not in trace.needed for var in inputs)
+    if not all(var in trace.numbers for var in inputs) or (has_floats and not floats):
         trace.retry_with(*remedies if unroll else ())
         trace.retry_without(*counting if unroll else ())
         return None
-    trace.pinned.update(inputs)
+    trace.pinned |= {var: here() for var in inputs if var not in trace.pinned}
     return interpret(Block(tuple(inputs), tuple(stmts), (value,)), [trace.numbers[var] for var in inputs])[0]
 
 

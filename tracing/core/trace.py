@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,6 +60,14 @@ class Unhandled:
         return error
 
 
+class Wish(NamedTuple):
+    """Values that tracing would have liked to know. See Note [Last resort]."""
+
+    values: Sequence[Value]
+    site: Location
+    is_direct: bool  # they were asked for; otherwise they only went into something that failed
+
+
 @dataclass(eq=False)
 class Scope:
     """The statements of one block in the making."""
@@ -91,8 +99,11 @@ class Trace(Builder):
         self.answers: dict[int, bool] | None = None  # see Note [Cases]
         self.loops: dict[Value, tuple[Location, Value]] = {}  # the site and count of the open ones, by index
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in
-        self.numbers: dict[Value, Any] = {}  # the parameters that are Python numbers, as in this call
-        self.pinned: set[Value] = set()  # those among them whose value the trace has used
+        self.params: Sequence[Var] = ()  # one for each leaf of the arguments
+        self.numbers: dict[Value, Any] = {}  # the scalars that may be pinned, as in this call
+        self.needed: set[Value] = set()  # the floats among them that the trace cannot do without
+        self.pinned: dict[Value, Location] = {}  # those whose value the trace has used, and where first
+        self.wishes: list[Wish] = []
         self.examples: dict[Value, tuple[Any, int | None]] = {}  # what parameters stand for: see `trials`
         self.failure: TransformError | None = None  # kept, since user code may swallow it
         self.unwinding: tuple[Location, BaseException] | None = None  # see Note [Errors that leave a region]
@@ -189,6 +200,9 @@ class Trace(Builder):
                 yield scope
         finally:
             self.scope, scope.open = outer, False
+
+    def wish(self, *values: Value, is_direct: bool = True) -> None:
+        self.wishes.append(Wish(values, here(), is_direct))
 
     def retry_with(self, *decisions: Decision) -> None:
         """Start over, unless these have all been tried."""

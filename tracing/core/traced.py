@@ -425,6 +425,14 @@ def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:
     return found
 
 
+def wish_for(x: Any, is_direct: bool = False) -> None:
+    """Note that knowing all the traced values in x might have averted a refusal. See Note [Last resort]."""
+    cells = [part.cell for part in stand_ins(x, []) if isinstance(part, Traced)]
+    if thread.trace and cells:
+        values = [cell.contents for cell in cells if isinstance(cell.contents, Var)]
+        thread.trace.wish(*values, is_direct=is_direct)
+
+
 def substitute(x: Any, change: Callable[[Any], Any]) -> Any:
     """Apply `change` to the leaves of what `stand_ins` searches. Unchanged containers are kept."""
     if type(x) is slice:

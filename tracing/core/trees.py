@@ -13,6 +13,7 @@ import numpy as np
 
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Entries, Fields, Form, Items, Kind, Leaf, Registered, Static
+from ...base.frozen import Frozen, is_label_array
 from ...base.types import BOOL, COMPLEX128, DTYPES, FLOAT64, INT64, DType, Extent, Type
 from ..policy.code import CONVERSIONS, WITH_TREES, per_class
 from . import shells
@@ -162,6 +163,8 @@ def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, 
         return tuple([flatten(part, leaves, subclasses, depth + 1) for part in parts])
 
     if not is_node(cls):
+        if is_label_array(x):
+            return Registered(cls, _freeze, _thaw, Frozen(x), ())
         leaf = None if is_constant_class(cls) else leaf_of(x)
         if leaf is None:
             return Static(x)
@@ -182,6 +185,19 @@ def flatten(x: Any, leaves: list[Any], subclasses: Subclasses = Subclasses.TRY, 
         return Registered(cls, shells.take_apart, shells.put_together, shell, forms(parts))
     is_kept = subclasses is Subclasses.KEEP or hasattr(cls, "__del__")  # a copy would release what x holds
     return Static(x) if is_kept else _tried(x, leaves, depth)
+
+
+def _freeze(x: Any) -> tuple[Sequence[Any], Hashable]:
+    return (), Frozen(x) if is_label_array(x) else None
+
+
+def _thaw(contents: Frozen, _: Sequence[Any]) -> Any:
+    return contents.thawed()
+
+
+def frozen_in(form: Form) -> Frozen | None:
+    """An array of strings or the like is a tree with no leaves, so its contents select the specialisation."""
+    return form.context if isinstance(form, Registered) and type(form.context) is Frozen else None
 
 
 def _tried(x: Any, leaves: list[Any], depth: int) -> Form:

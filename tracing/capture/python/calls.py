@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ....base.errors import TransformError
 from ...core import boundaries
 from ...core.dispatch import call_method
 from ...core.registry import implementation_of
 from ...core.trace import here, thread
-from ...core.traced import stand_ins
+from ...core.traced import stand_ins, wish_for
 from ...policy.code import Code, code_of, is_users, is_users_class
 from ..control.branches import result_of
 from ..state.access import load, special
@@ -49,8 +50,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             session().outside.read(function.keywords)
         named = {name: load(x) for name, x in function.keywords.items()}
         return call(function.func, *map(load, function.args), *args, **named | kwargs)
-    if not is_users(function) and (port := stand_in_for(function, args, kwargs)):
-        return call(port, *args, **kwargs)
+    try:
+        if not is_users(function) and (port := stand_in_for(function, args, kwargs)):
+            return call(port, *args, **kwargs)
+    except TransformError:
+        wish_for((args, kwargs))  # the library's own function may do what the port does not
+        raise
     if implementation_of(function) is not None and stand_ins((args, kwargs), []):
         return dispatched(function, args, kwargs)
     if cls in BY_CLASS:

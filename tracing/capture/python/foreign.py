@@ -17,7 +17,7 @@ from ...core import boundaries
 from ...core.ports import Twin
 from ...core.registry import name_of, unsupported
 from ...core.trace import current, here, refusal
-from ...core.traced import stand_ins, substitute
+from ...core.traced import stand_ins, substitute, wish_for
 from ...policy.code import RANDOM_STARTS, SEEDING, Code, code_of, is_users
 from ...policy.objects import is_container, is_random, is_terminal
 from ..control import rows
@@ -70,6 +70,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with readings.files_checked(function, args, kwargs):
             return made(_numeric(function, args, kwargs), (owner, args, kwargs))
     if code is Code.UNKNOWN or any(is_unknown(x) for x in stand_ins((args, kwargs), [])):
+        wish_for((args, kwargs), is_direct=True)
         return boundaries.opaque_call(function, args, kwargs)
     return run(partial(readings.repeated, function, code is Code.COMPILED), args, kwargs, lends=True)
 

@@ -20,7 +20,7 @@ from .storing import is_making_twins, refuse_to_store
 def holds_unknown(roots: Any) -> bool:
     """Whether these reach a value that the library cannot be given. It is given ints, by specialising."""
     trace, found = current(), [x for x in reachable([roots]) if issubclass(type(x), StandIn | Twin)]
-    pinned = set(trace.pinned)
+    pinned = dict(trace.pinned)
     for x in found:
         if not isinstance(x, Traced) or not (x.is_constant or evaluate(x.read(), False, False) is not None):
             trace.pinned = pinned

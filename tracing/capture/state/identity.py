@@ -25,6 +25,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ....base.errors import ErrorCode, Location, TransformError
+from ....base.frozen import is_label_array
 from ....base.guards import members
 from ....base.types import BOOL
 from ...core import trees
@@ -32,7 +33,7 @@ from ...core.assumptions import assumed
 from ...core.operands import extents_of, fits, value_of
 from ...core.trace import Raises, control_refusal, current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray
-from ...policy.objects import ATOMS, CONTAINERS, compares_by_identity, is_record
+from ...policy.objects import ATOMS, CONTAINERS, compares_by_identity, is_record, memory_of
 from .outside import attributes
 from .session import Copy, session
 from .snapshots import reachable
@@ -73,6 +74,9 @@ def note(function: Any, arguments: tuple[Any, ...]) -> None:
         state.given[id(node)] = node
         pending += [(child, node) for child in trees.children(node)]
     for x, parent in pending:
+        if type(x) is np.ndarray and is_label_array(x) and x not in state.outside:
+            state.outside.memory.add(memory_of(x))  # a write through a view of this copy would be lost
+            state.given[id(x)] = x
         if (isinstance(x, Traced) and x.scope is scope) or id(x) in state.given:
             state.copies.setdefault(id(x), Copy(x, parent, function))
     _note_origins(x for x, _ in pending if isinstance(x, Traced) and x.scope is scope)

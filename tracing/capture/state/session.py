@@ -12,7 +12,7 @@ from ....base.types import Array
 from ...core.decisions import Decision
 from ...core.operands import static
 from ...core.trace import Trace, current, thread
-from ...core.traced import Traced
+from ...core.traced import Traced, wish_for
 from .loans import Loans
 from .outside import Outside
 from .recursion import Recursion
@@ -71,6 +71,7 @@ class Session(Trace):
             known = static(x, "a string") if high - low < 2**62 else x.known()
             if known is not None:
                 return format(known, spec)
+        wish_for([] if self.quiet else x)
         text = f"{PLACEHOLDER}{x.ir_type} #{len(self.described)}>"
         self.described[text] = x, spec
         return text

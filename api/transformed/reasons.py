@@ -1,0 +1,37 @@
+"""What `.explain` says of the values that a specialisation was made for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from inspect import Signature
+from itertools import count
+
+from ..base.forms import Form, Leaf
+from ..tracing.core.decisions import Specialise
+from ..tracing.core.trees import frozen_in, parts_of
+from .cache import Specialisation
+
+
+def specialised_on(found: Specialisation, signature: Signature | None) -> Iterator[str]:
+    """A line for each, in the order of the arguments."""
+    reasons = {x.leaf: x for x in found.decisions if isinstance(x, Specialise)}
+    positions = count()
+    for path, form in _parts(found, signature):
+        if contents := frozen_in(form):
+            yield f"specialised on the contents of `{path}`: compiled code holds no {contents.array.dtype}"
+        elif isinstance(form, Leaf):
+            k = next(positions)
+            if k in found.pinned:
+                value = found.pinned[k].value
+                yield f"specialised on `{path}` = {value!r} at {reasons[k].site}: {reasons[k].why}"
+            elif k in found.contents:
+                yield f"specialised on the contents of `{path}` at {reasons[k].site}: {reasons[k].why}"
+
+
+def _parts(found: Specialisation, signature: Signature | None) -> Iterator[tuple[str, Form]]:
+    forms, keywords = found.key
+    parameters = signature.parameters.values() if signature else ()
+    named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names = [named[k] if k < len(named) else f"args[{k}]" for k in range(len(forms) - len(keywords))]
+    for name, form in zip([*names, *keywords], forms):
+        yield from parts_of(form, name)
