@@ -27,7 +27,7 @@ from .core.trace import Trace, Wish
 T = TypeVar("T")
 _CURABLE = (
     ErrorCode.CONTROL_FLOW, ErrorCode.DYNAMIC_SHAPE, ErrorCode.LIMIT_EXCEEDED, ErrorCode.NOT_SPECIALIZABLE,
-    ErrorCode.UNSUPPORTED_OP, ErrorCode.UNSUPPORTED_TYPE,
+    ErrorCode.SIDE_EFFECT, ErrorCode.UNSUPPORTED_OP, ErrorCode.UNSUPPORTED_TYPE,
 )  # fmt: skip
 _UNKNOWABLE = -1  # as a set of leaves it has every bit, so a union keeps it
 

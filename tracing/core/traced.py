@@ -219,7 +219,8 @@ class Traced(StandIn):
         if self.dtype.kind in "fc" or self.ndim:
             raise TypeError(f"'{self.__class__.__name__}' object cannot be interpreted as an integer")
         hint = "here it must follow from Python numbers and from the shapes of the arguments"
-        return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
+        what = "a size, an axis or a Python index"
+        return int(operator.index(self._needed(ErrorCode.DYNAMIC_SHAPE, what, hint, True)))
 
     def _converted(self, to: str) -> Any:
         hint = "use NumPy functions on it directly"

@@ -89,6 +89,8 @@ CONVERSIONS = {  # what makes an array of a package's objects
     "numpy.ma": "x.filled(...), with the mask as a separate array",
     "pandas": "x.to_numpy()",
 }
+# Their Python is followed only for traced values. It computes from its arguments, and so is run on plain ones.
+ON_DATA = {"sklearn": True, "sklearn.config": False, "sklearn.datasets": False}
 WITH_TREES = ("scipy.sparse.",)  # some of their classes are trees, once our part for them is loaded
 UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in their modules need no guard
 NEVER_DRAWING = ("numpy", "math")  # from NumPy's global generator, outside `numpy.random`
@@ -180,6 +182,12 @@ def is_installed(x: Any) -> bool:
         return code_of(x) is Code.INSTALLED
     module = x.__name__ if isinstance(x, ModuleType) else str(x.__module__)
     return code_in(module, file_of(module)) is Code.INSTALLED
+
+
+def runs_on_data(function: FunctionType) -> bool:
+    """Whether an installed package's function is in `ON_DATA`. Special methods mostly store and fetch."""
+    listed = (ON_DATA[name] for name in prefixes(dotted(str(function.__module__))) if name in ON_DATA)
+    return next(listed, False) and (function.__name__ == "__call__" or not function.__name__.startswith("__"))
 
 
 def is_users(function: Any) -> bool:

@@ -17,7 +17,7 @@ from ...core.dispatch import call_method
 from ...core.registry import implementation_of
 from ...core.trace import here, thread
 from ...core.traced import stand_ins, wish_for
-from ...policy.code import Code, code_of, is_users, is_users_class
+from ...policy.code import Code, code_of, is_users, is_users_class, runs_on_data
 from ..control.branches import result_of
 from ..state.access import load, special
 from ..state.session import follow, session
@@ -66,6 +66,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if is_users(function):
         if code_of(function) is Code.INSTALLED and not hasattr(here(), "caller"):
+            if runs_on_data(function) and foreign.is_data((args, kwargs)):
+                return foreign.on_data(function, args, kwargs)
             with boundaries.descending(function, args, kwargs):
                 return _follow(function, args, kwargs)
         return _follow(function, args, kwargs)

@@ -14,12 +14,13 @@ import numpy as np
 
 from ....base.errors import ErrorCode
 from ...core import boundaries
+from ...core.dispatch import run_plainly
 from ...core.ports import Twin
 from ...core.registry import name_of, unsupported
 from ...core.trace import current, here, refusal
 from ...core.traced import stand_ins, substitute, wish_for
-from ...policy.code import RANDOM_STARTS, SEEDING, Code, code_of, is_users
-from ...policy.objects import is_container, is_random, is_terminal
+from ...policy.code import RANDOM_STARTS, SEEDING, Code, code_of, is_installed, is_users, is_users_class
+from ...policy.objects import is_container, is_random, is_record, is_terminal, memory_of
 from ..control import rows
 from ..state.access import special
 from ..state.exposure import Exposure
@@ -28,6 +29,7 @@ from ..state.session import follow, session
 from ..state.snapshots import contents, reachable
 from ..state.text import Text, formatted, marked, quietly
 from . import containers, readings
+from .ported import holds_unknown
 from .standard import call_standard
 from .storing import made
 from .watching import bound_to, dispatched, fresh, is_unknown, run, watched
@@ -135,6 +137,34 @@ def without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         result = function(*args, **kwargs)
     outside.require_unchanged(guards)
     return marked(fresh(result))
+
+
+def is_data(values: Any) -> bool:
+    """Whether a package can be given all this as plain values, and holds no object of the user's."""
+    wish_for(values)
+    found = list(reachable([values]))
+    is_own = any(is_users_class(type(x)) and not is_installed(type(x)) for x in [*found, *values[0]])
+    return not is_own and not holds_unknown(values)
+
+
+def on_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run a package's Python unfollowed. An array that one of its objects has kept can no longer be written."""
+    outside = session().outside
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        records = list(filter(is_record, reachable([args, kwargs, result])))
+        outside.reach(kept := [x for x in reachable(records) if type(x) is np.ndarray])  # for their addresses
+        outside.memory.update(map(memory_of, kept))
+        return result
+
+    args, kwargs = rows.expanded((args, kwargs))
+    known = len(outside.guards)
+    with watched(function, args, kwargs):
+        guards = list(outside.guards.values())[known:]
+        result = run_plainly(call, args, kwargs)
+    outside.require_unchanged(guards)
+    return result
 
 
 def is_generated_init(function: Any, args: tuple[Any, ...]) -> bool:
