@@ -10,6 +10,8 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
+from ..tracing.capture.syntax.source import find
+
 Sources = list[tuple[FunctionType, str, list[str]]]  # functions, each with the name and the lines of its file
 
 
@@ -48,7 +50,8 @@ def sources_of(function: Any) -> Sources:
         seen.add(id(x))
         if inspect.isfunction(x):
             if x is function or x.__module__ == "__main__":
-                sources.append((x, x.__code__.co_filename, linecache.getlines(x.__code__.co_filename)))
+                file = _file_of(x)
+                sources.append((x, file, linecache.getlines(file)))
                 waiting += [x.__globals__.get(name) for name in _names(x.__code__)]
                 for cell in x.__closure__ or ():
                     with suppress(ValueError):  # not bound yet
@@ -59,6 +62,13 @@ def sources_of(function: Any) -> Sources:
             waiting += [type(x), *(getattr(x, name, None) for name in ("__wrapped__", "func", "__func__"))]
             waiting += x.args if isinstance(x, partial) else ()
     return sources
+
+
+def _file_of(function: FunctionType) -> str:
+    """The code of a magic, such as `%%time`, does not name the text that it was made from."""
+    code = function.__code__
+    found = None if linecache.getlines(code.co_filename) else find(code, function.__globals__)
+    return (found.code if found else code).co_filename
 
 
 def _names(code: CodeType) -> list[str]:

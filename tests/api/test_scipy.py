@@ -63,3 +63,19 @@ def test_solve_ivp_takes_a_jacobian(method):
     np.testing.assert_allclose(found.y[:, -1], np.exp([-4, -2]), rtol=1e-6)
     assert found.njev > 0
     assert jacobian(0.0, np.ones(2)).tolist() == [[-1002, 2000], [1, -3]]
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "trf"}, {"sigma": np.linspace(1, 2, 20)}])
+def test_the_documented_jacobian_for_curve_fit(options):
+    def model(x, a, b, c):
+        return a * np.exp(-b * x) + c
+
+    def by_hand(x, a, b, c):
+        return np.stack([np.exp(-b * x), -a * x * np.exp(-b * x), np.ones_like(x)], axis=1)
+
+    jac = gf.Jit(lambda x, *p: gf.Jacobian(lambda q: model(x, *q))(np.array(p, float)))
+    x = np.linspace(0, 4, 20)
+    y = model(x, 2.5, 1.3, 0.5) + 0.05 * np.sin(9 * x)
+    ours, theirs = (optimize.curve_fit(model, x, y, [1, 1, 1], jac=j, **options) for j in (jac, by_hand))
+    for pair in zip(ours, theirs):
+        np.testing.assert_allclose(*pair, rtol=1e-9)

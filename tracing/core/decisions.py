@@ -49,6 +49,10 @@ class MakeTwin(Decision):
     what = "make room for traced values in the object that is made"
 
 
+class LeaveToLibrary(Decision):
+    what = "specialise on the arguments of the function that cannot be followed"
+
+
 @dataclass(frozen=True)
 class Specialise(Decision):
     """Use the value that a leaf of the arguments has in this call. See Note [Last resort]."""

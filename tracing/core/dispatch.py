@@ -32,6 +32,7 @@ from .sizes import matched
 from .storage import Layout, Stale
 from .trace import current, here, thread
 from .traced import Traced, TracedArray, Undecided, is_plain_array, stand_ins, substitute, wish_for, wrap
+from .unfollowed import culprit
 
 _ORDERING = (np.copy, np.ndarray.copy, np.ascontiguousarray)  # these choose their result's layout themselves
 _OF_LAYOUT = (np.ndarray.strides, np.ndarray.flags)
@@ -135,9 +136,8 @@ def _require_same_memory(callee: Any, traced: list[Traced]) -> None:
     else:
         is_safe = callee in _OF_LAYOUT and all(x.layout <= Layout.INHERITED for x in arrays)
     if not is_safe or any(x.known() is None for x in traced):  # a Custom would be given copies too
-        raise unsupported(
-            f"{name_of(callee)}, which asks where an array lies in memory,", "ask before the call"
-        )
+        where, hint = culprit("ask before the call")
+        raise unsupported(f"{name_of(callee)}, which asks where an array lies in memory{where},", hint)
 
 
 def _is_basic_indexing(callee: Any, args: tuple[Any, ...]) -> bool:

@@ -43,6 +43,8 @@ class _Protocols:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if len(kwargs.get("out", ())) == 1:
             (kwargs["out"],) = kwargs["out"]
+        if type(ufunc) is not np.ufunc:  # Numba's
+            return dispatch(getattr(type(ufunc), method), (ufunc, *args), kwargs)
         if method == "__call__":
             return dispatch(ufunc, args, kwargs)
         return dispatch(getattr(np.ufunc, method), (ufunc, *args), kwargs)

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,11 +66,18 @@ def load_for(callee: Any) -> None:
         homes = (vars(sys.modules.get(name, sys)) for name in ("scipy.special", "scipy.special._ufuncs"))
         is_special = any(callee is x for home in homes for x in home.values())
         module = "scipy.special" if is_special else None
+    elif _is_numbas(callee):  # a dispatcher takes the `__module__` of its function
+        module = "numba.core"
     else:
         module = None if is_users_class(type(callee)) else getattr(callee, "__module__", None)
     if type(module) is str:
         for load in LOADERS:
             load(module)
+
+
+def _is_numbas(callee: Any) -> bool:
+    owner = callee if type(callee) in (type, FunctionType) else type(callee)
+    return str(getattr(owner, "__module__", None)).startswith("numba.")
 
 
 def name_of(callee: Any) -> str:

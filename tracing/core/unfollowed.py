@@ -25,6 +25,8 @@ def culprit(hint: str) -> tuple[str, str]:
     if library is not None:
         module = str(library.f_globals.get("__name__"))
         package = ".".join(part for part in module.split(".")[:2] if not part.startswith(("_", "core")))
+        if module.startswith("numba."):
+            return ", inside Numba", "call `gf.Jit(f)` in place of its `f`"
         if package in CONVERSIONS:
             return f", inside {package}, whose objects cannot hold traced values", conversion_hint(package)
         where = f", inside {package}'s `{library.f_code.co_name}`, which cannot be traced"

@@ -89,7 +89,7 @@ CONVERSIONS = {  # what makes an array of a package's objects
     "numpy.ma": "x.filled(...), with the mask as a separate array",
     "pandas": "x.to_numpy()",
 }
-# Their Python is followed only for traced values. It computes from its arguments, and so is run on plain ones.
+# Their Python is followed only for traced values. It computes from its arguments, so it is run on plain ones.
 ON_DATA = {"sklearn": True, "sklearn.config": False, "sklearn.datasets": False}
 WITH_TREES = ("scipy.sparse.",)  # some of their classes are trees, once our part for them is loaded
 UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in their modules need no guard

@@ -46,8 +46,9 @@ _IMMUTABLE_BASES: tuple[Any, ...] = (
 _IMMUTABLE = """
     builtins.object builtins.PyCapsule builtins.fortran builtins.frame builtins.traceback builtins.super
     collections.tuplegetter contextvars.ContextVar ctypes.CField datetime decimal.Decimal fractions
-    functools.lru_cache_wrapper gradfuse logging numba pathlib re scipy.sparse.linalg.SuperLU builtins.SuperLU
-    struct.Struct thread.RLock thread.lock typing uarray.Function zoneinfo"""
+    functools.lru_cache_wrapper gradfuse logging numba.core numba.np numba.stencils pathlib re
+    scipy.sparse.linalg.SuperLU builtins.SuperLU struct.Struct thread.RLock thread.lock typing
+    uarray.Function zoneinfo"""
 _RECORDS = """
     argparse.Namespace collections.ChainMap collections.UserDict collections.UserList queue.LifoQueue
     queue.PriorityQueue queue.Queue thread.local types.SimpleNamespace"""
@@ -98,6 +99,14 @@ def is_container(x: Any) -> bool:
 
 def is_sealed(x: Any) -> bool:
     return holds(type(x)) is Holds.SEALED
+
+
+def kept_by_numba(cls: type) -> str | None:
+    """What to call an object that only Numba's code can look into."""
+    for module, what in (("numba.typed", "`numba.typed` container"), ("numba.experimental", "`jitclass`")):
+        if any(str(base.__module__).startswith(module) for base in (*cls.__mro__, type(cls))):
+            return what
+    return None
 
 
 def is_random(x: Any) -> bool:

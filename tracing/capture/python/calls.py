@@ -69,8 +69,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             if runs_on_data(function) and foreign.is_data((args, kwargs)):
                 return foreign.on_data(function, args, kwargs)
             with boundaries.descending(function, args, kwargs):
-                return _follow(function, args, kwargs)
-        return _follow(function, args, kwargs)
+                return follow_source(function, args, kwargs)
+        return follow_source(function, args, kwargs)
     if cls is np.vectorize and stand_ins((args, kwargs), []):
         return dispatched(cls.__call__, (function, *args), kwargs)
     if method := special(function, "__call__"):
@@ -80,7 +80,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return foreign.call(function, args, kwargs)
 
 
-def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def follow_source(
+    function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], hooks: Any = None
+) -> Any:
+    """Other `hooks` than the session's give the function's own lines another meaning."""
     original = function.__code__
     if id(original) not in _rewritten:
         found = source.find(original, function.__globals__)
@@ -91,7 +94,7 @@ def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any
         return foreign.without_source(function, args, kwargs)
     session().outside.admit_once(function)
     cells = dict(zip(original.co_freevars, function.__closure__ or ()))
-    cells[source.HOOKS] = CellType(session().hooks)
+    cells[source.HOOKS] = CellType(hooks or session().hooks)
     closure = tuple(cells[name] for name in code.co_freevars)
     hooked = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     hooked.__kwdefaults__, hooked.__qualname__ = function.__kwdefaults__, function.__qualname__

@@ -148,7 +148,7 @@ def is_data(values: Any) -> bool:
 
 
 def on_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run a package's Python unfollowed. An array that one of its objects has kept can no longer be written."""
+    """Run a package's Python unfollowed. An array that its objects keep can no longer be written."""
     outside = session().outside
 
     def call(*args: Any, **kwargs: Any) -> Any:

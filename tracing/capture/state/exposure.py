@@ -35,7 +35,7 @@ from ...policy.code import (
     is_users_class,
     is_users_module,
 )
-from ...policy.objects import ATOMS, is_container, is_random, is_record, is_sealed
+from ...policy.objects import ATOMS, is_container, is_random, is_record, is_sealed, kept_by_numba
 from ..syntax.source import WRAPPER, all_codes
 from .markers import Marker
 from .outside import attributes, defined_by, own_dict, random_draw, wrapped_by
@@ -172,7 +172,7 @@ class Exposure:
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else outside.parts_of(x)
             if state.unknown and x in outside and (self._is_named or self._strict):
-                name = type(state.unknown[0]).__name__
+                name = kept_by_numba(type(x)) or type(state.unknown[0]).__name__
                 message = f"a {name} from outside the call keeps its state where it cannot be checked"
                 hint = "read what is needed before the call, and pass that in"
                 raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)

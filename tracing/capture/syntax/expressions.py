@@ -89,6 +89,13 @@ def unpacking(targets: Sequence[ast.expr], value: ast.expr) -> ast.expr:
     return hook("iterate", value, value) if len(targets) == 1 and depth else value
 
 
+def _is_arithmetic(node: ast.AST) -> bool:
+    """Whether it can be part of an expression on literal numbers alone."""
+    if isinstance(node, ast.Constant):
+        return type(node.value) in (int, float)
+    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.operator | ast.USub)
+
+
 class Expressions(ast.NodeVisitor):
     def __init__(self, first_parameter: str | None) -> None:
         self.first_parameter = first_parameter
@@ -185,6 +192,8 @@ class Expressions(ast.NodeVisitor):
         return ast.copy_location(ast.YieldFrom(hook("iterate", node, self.visit(node.value))), node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        if all(map(_is_arithmetic, ast.walk(node))):  # Python folds it, so other hooks must not see it
+            return node
         operands = map(self.visit, (node.left, node.right))
         return hook("binary", node, OPERATORS[type(node.op)], *operands)
 

@@ -14,6 +14,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from . import magics
+
 HOOKS = "_gf"  # the free variable through which rewritten code reaches the hooks
 WRAPPER = "_gf_scope"
 _LAZY_ANNOTATIONS = 0x1000000  # the compiler flag of `from __future__ import annotations`
@@ -59,15 +61,24 @@ def all_codes(code: CodeType) -> list[CodeType]:
 
 
 def find(code: CodeType, namespace: dict[str, Any]) -> Source | None:
+    """Its `code` names the file that holds the text, which for a magic's is not the one that it came with."""
     for _ in range(2):
-        tree, imported = _parsed("".join(linecache.getlines(code.co_filename, namespace)))
-        used = tuple(imported.intersection(name for inner in all_codes(code) for name in _names(inner)))
-        for node, owner in _definitions(tree, code, None):
-            for names in dict.fromkeys([used, ()]):  # IPython compiles each statement on its own
-                source = Source(code, node, owner, names)
-                if _is_running(source):
-                    return source
+        if source := _find_in("".join(linecache.getlines(code.co_filename, namespace)), code):
+            return source
         linecache.checkcache(code.co_filename)  # the module may have been reloaded
+    for text in magics.texts(code, namespace):
+        if source := _find_in(text, code):
+            return source._replace(code=code.replace(co_filename=magics.filed(text, code)))
+    return None
+
+
+def _find_in(text: str, code: CodeType) -> Source | None:
+    tree, imported = _parsed(text)
+    used = tuple(imported.intersection(name for inner in all_codes(code) for name in _names(inner)))
+    for node, owner in _definitions(tree, code, None):
+        for names in dict.fromkeys([used, ()]):  # IPython compiles each statement on its own
+            if _is_running(source := Source(code, node, owner, names)):
+                return source
     return None
 
 

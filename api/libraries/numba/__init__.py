@@ -1,0 +1,1 @@
+"""Numba: its functions are followed through their Python bodies."""
