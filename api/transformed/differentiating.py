@@ -12,9 +12,13 @@ import numpy as np
 from ..base.errors import ErrorCode, TransformError
 from ..base.forms import Form, Leaf, Static
 from ..ir.program import Block, Value
+from ..tracing.capture.state.markers import Shared
+from ..tracing.capture.state.outside import side_effect
+from ..tracing.capture.state.session import session
+from ..tracing.capture.writes.ending import is_passed
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import wrap_as
-from ..tracing.core.trees import in_pattern, is_pattern, leaf_forms, patterns, unflatten
+from ..tracing.core.trees import frozen_in, in_pattern, is_pattern, leaf_forms, patterns, tips, unflatten
 from ..tracing.functions import Arguments, TracedCall
 from .function import Transformed
 from .hidden import Hidden
@@ -45,7 +49,7 @@ class Differentiating(Transformed):
                 )
                 raise refusal(ErrorCode.BAD_ARGUMENT_INDEX, f"{message} in a known position", hint)
             raise bad_index(message)
-        return spelling.calling(function), Arguments.of(args, rest)
+        return spelling.calling(function), Arguments.passed(args, rest)
 
     def _chosen(self) -> Sequence[int]:
         """The positions that are differentiated in every call."""
@@ -94,6 +98,11 @@ def bad_index(message: str) -> TransformError:
 
 def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Leaf]:
     """The leaves to differentiate, by number: the floats in the arguments at these positions."""
+    for x in _statics(arguments, positions):
+        if type(x) is Shared:
+            x.refuse()
+        if is_passed(x):
+            raise side_effect(f"a {type(x).__name__} that is differentiated")
     owners = arguments.owners
     varied = {
         k: leaf
@@ -107,6 +116,17 @@ def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Le
             "pass 3.0, not 3; convert an array with .astype(float), and a class with gf.tree.register",
         )
     return varied
+
+
+def _statics(arguments: Arguments, positions: Iterable[int]) -> list[Any]:
+    return [tip.value for k in positions for tip in tips(arguments.forms[k]) if isinstance(tip, Static)]
+
+
+def require_unread(arguments: Arguments, positions: Iterable[int]) -> None:
+    """A container that was passed as it is gets no gradient, so the function may only have added to it."""
+    for x in _statics(arguments, positions):
+        if type(x) is Shared and id(x.real) in session().outside.asked_for:
+            x.refuse()
 
 
 def hidden_in(arguments: Arguments, positions: Iterable[int]) -> dict[int, Hidden]:
@@ -133,6 +153,8 @@ def per_float(form: Form, make: Callable[[Leaf], Any], patterns: Iterable[Any] =
 
 
 def _bare(form: Form) -> Form:
+    if frozen_in(form):
+        return Static(None)
     if isinstance(form, Leaf | Static) or is_pattern(form):
         return Static(None) if isinstance(form, Static) else form
     return replace(form, children=tuple(map(_bare, form.children)))

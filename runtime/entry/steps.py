@@ -137,6 +137,12 @@ def unmoved(s: StepWriter) -> Val:
 
 
 @_step
+def identical(s: StepWriter) -> None:
+    """(x, y, whether they are one object)"""
+    s.require(s.op("xor", s.equal(s.value(0), s.value(1)), s.equal(s.literal(2), 0)))
+
+
+@_step
 def instance(s: StepWriter) -> None:
     """(x, class)"""
     s.exactly(0, s.literal(1))
@@ -222,6 +228,12 @@ def length(s: StepWriter) -> None:
 def unchanged(s: StepWriter) -> Val:
     """(buffer, snapshot, bytes)"""
     return s.call("memcmp", s.value(0), s.literal(1), s.literal(2), returns="i32")
+
+
+@_step
+def byte(s: StepWriter) -> Val:
+    """(buffer, offset, expected)"""
+    return s.op("xor", s.get(s.value(0), s.literal(1), "i8"), s.literal(2))
 
 
 @_step

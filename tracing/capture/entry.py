@@ -25,8 +25,10 @@ from .state.snapshots import Snapshot, contents
 from .writes.ending import as_seen, require_unread
 
 
-def new_trace(decisions: set[Decision]) -> Session:
-    return Session(decisions, hooks)
+def new_trace(decisions: set[Decision], may_write: bool = False) -> Session:
+    trace = Session(decisions, hooks)
+    trace.outside.may_write = may_write
+    return trace
 
 
 def begin(function: Callable[..., Any], arguments: Form) -> None:

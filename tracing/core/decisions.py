@@ -74,6 +74,19 @@ class Treat(Decision):
     what = "follow the outside state that changes"
 
 
+class LeaveToLibrary(Decision):
+    what = "specialise on the arguments of the function that cannot be followed"
+
+
+@dataclass(frozen=True)
+class Specialise(Decision):
+    """Use the value that a leaf of the arguments has in this call. See Note [Last resort]."""
+
+    leaf: int
+    why: str
+    what = "specialise on an argument"
+
+
 EXPECT_NOTHING = Generalise(NOWHERE)  # for a program that cannot start over
 
 

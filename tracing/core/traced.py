@@ -219,7 +219,8 @@ class Traced(StandIn):
         if self.dtype.kind in "fc" or self.ndim:
             raise TypeError(f"'{self.__class__.__name__}' object cannot be interpreted as an integer")
         hint = "here it must follow from Python numbers and from the shapes of the arguments"
-        return int(self._needed(ErrorCode.DYNAMIC_SHAPE, "a size, an axis or a Python index", hint, True))
+        what = "a size, an axis or a Python index"
+        return int(operator.index(self._needed(ErrorCode.DYNAMIC_SHAPE, what, hint, True)))
 
     def _converted(self, to: str) -> Any:
         hint = "use NumPy functions on it directly"
@@ -423,6 +424,14 @@ def stand_ins(x: Any, found: list[StandIn]) -> list[StandIn]:
     elif cls is slice:
         stand_ins((x.start, x.stop, x.step), found)
     return found
+
+
+def wish_for(x: Any, is_direct: bool = False) -> None:
+    """Note that knowing all the traced values in x might have averted a refusal. See Note [Last resort]."""
+    cells = [part.cell for part in stand_ins(x, []) if isinstance(part, Traced)]
+    if thread.trace and cells:
+        values = [cell.contents for cell in cells if isinstance(cell.contents, Var)]
+        thread.trace.wish(*values, is_direct=is_direct)
 
 
 def substitute(x: Any, change: Callable[[Any], Any]) -> Any:

@@ -231,7 +231,9 @@ class Rolling:
                 note_leaving(self.site, error)
                 self.before.rewind(scope, strict=False)
                 if isinstance(error, Exception) and can_wait(error) and has_written(scope):
-                    raise self._refusal("this loop writes outside the call, and then always raises") from error
+                    raise self._refusal(
+                        "this loop writes outside the call, and then always raises"
+                    ) from error
                 raise
             finally:
                 del trace.loops[params[0]]

@@ -53,7 +53,8 @@ def spliced(x: Any) -> Any:
 
 def runs_of(items: list[Any]) -> tuple[_Run | None, ...]:
     return tuple(
-        _Run(x.item, x.site, tuple(map(np.ndim, (x.count, *x.columns)))) if type(x) is Rows else None for x in items
+        _Run(x.item, x.site, tuple(map(np.ndim, (x.count, *x.columns)))) if type(x) is Rows else None
+        for x in items
     )
 
 

@@ -22,10 +22,10 @@ from ..control.branches import choose
 from ..control.raising import swallowing
 from ..state.access import settled, special
 from ..state.exposure import Exposure, guard_in_module
+from ..state.inputs import is_value
 from ..state.markers import Marker, MaybeBound
 from ..state.outside import attributes, own_dict
 from ..state.session import follow, session
-from ..state.inputs import is_value
 from ..syntax.source import WRAPPER
 from ..writes.containers import changing
 from ..writes.places import assign, fetch, require_lasting, varies
@@ -127,7 +127,11 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
 
 def _place(x: Any, name: str) -> tuple[Any, str] | None:
     """Where a record from outside keeps an attribute, if no descriptor but a slot's has a say."""
-    if x not in session().outside or not (is_record(x) or type(x) is FunctionType) or name[:2] == "__" == name[-2:]:
+    if (
+        x not in session().outside
+        or not (is_record(x) or type(x) is FunctionType)
+        or name[:2] == "__" == name[-2:]
+    ):
         return None
     member = _inherited(type(x), name)
     if hasattr(type(member), "__set__"):
@@ -167,7 +171,9 @@ def _member(cls: type, name: str) -> Any:
 def _set_outside(x: Any, name: str, value: Any, store: Any) -> bool:
     """Assign to an attribute of an object from outside, or with MISSING delete it. False if x is not one."""
     outside, place = session().outside, _place(x, name)
-    is_namespace = type(x) is ModuleType or (is_users_class(x) and WRAPPER not in x.__qualname__ if isinstance(x, type) else False)
+    is_namespace = type(x) is ModuleType or (
+        is_users_class(x) and WRAPPER not in x.__qualname__ if isinstance(x, type) else False
+    )
     if is_namespace and name[:2] != "__":
         place = own_dict(x), name
     elif place is None or (store in (setattr, delattr) and _has_foreign_setter(type(x))):
@@ -254,7 +260,10 @@ def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
         follow(setter, member, x, value)
     elif isinstance(member, property) and is_users(member.fset):
         follow(member.fset, x, value)
-    elif not (_set_outside(x, name, value, store) or (isinstance(value, TracedArray) and _holds_already(x, name, value))):
+    elif not (
+        _set_outside(x, name, value, store)
+        or (isinstance(value, TracedArray) and _holds_already(x, name, value))
+    ):
         with changing(x, "__setattr__", name, value):
             require_plain(x, "__setattr__", value)
             run(store, (x, name, value), {}, lends=True) if is_sealed(x) else store(x, name, value)

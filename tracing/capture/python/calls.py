@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ....base.errors import TransformError
 from ...core import boundaries
 from ...core.dispatch import call_method
 from ...core.registry import implementation_of
 from ...core.trace import here, thread
-from ...core.traced import stand_ins
-from ...policy.code import Code, code_of, is_users, is_users_class
+from ...core.traced import stand_ins, wish_for
+from ...policy.code import Code, code_of, is_users, is_users_class, runs_on_data
 from ..control.branches import result_of
 from ..state.access import load, special
 from ..state.session import follow, session
@@ -49,8 +50,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             session().outside.read(function.keywords)
         named = {name: load(x) for name, x in function.keywords.items()}
         return call(function.func, *map(load, function.args), *args, **named | kwargs)
-    if not is_users(function) and (port := stand_in_for(function, args, kwargs)):
-        return call(port, *args, **kwargs)
+    try:
+        if not is_users(function) and (port := stand_in_for(function, args, kwargs)):
+            return call(port, *args, **kwargs)
+    except TransformError:
+        wish_for((args, kwargs))  # the library's own function may do what the port does not
+        raise
     if implementation_of(function) is not None and stand_ins((args, kwargs), []):
         return dispatched(function, args, kwargs)
     if cls in BY_CLASS:
@@ -61,9 +66,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if is_users(function):
         if code_of(function) is Code.INSTALLED and not hasattr(here(), "caller"):
+            if runs_on_data(function) and foreign.is_data((args, kwargs)):
+                return foreign.on_data(function, args, kwargs)
             with boundaries.descending(function, args, kwargs):
-                return _follow(function, args, kwargs)
-        return _follow(function, args, kwargs)
+                return follow_source(function, args, kwargs)
+        return follow_source(function, args, kwargs)
     if cls is np.vectorize and stand_ins((args, kwargs), []):
         return dispatched(cls.__call__, (function, *args), kwargs)
     if method := special(function, "__call__"):
@@ -73,7 +80,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return foreign.call(function, args, kwargs)
 
 
-def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def follow_source(
+    function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any], hooks: Any = None
+) -> Any:
+    """Other `hooks` than the session's give the function's own lines another meaning."""
     original = function.__code__
     if id(original) not in _rewritten:
         found = source.find(original, function.__globals__)
@@ -84,7 +94,7 @@ def _follow(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any
         return foreign.without_source(function, args, kwargs)
     session().outside.admit_once(function)
     cells = dict(zip(original.co_freevars, function.__closure__ or ()))
-    cells[source.HOOKS] = CellType(session().hooks)
+    cells[source.HOOKS] = CellType(hooks or session().hooks)
     closure = tuple(cells[name] for name in code.co_freevars)
     hooked = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     hooked.__kwdefaults__, hooked.__qualname__ = function.__kwdefaults__, function.__qualname__

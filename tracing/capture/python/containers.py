@@ -40,7 +40,11 @@ def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if not is_changing:
         return _call(method, owner, args, kwargs)
     if id(owner) in outside.homes and name in ("extend", "extendleft", "update"):  # an iterator is used up
-        args, kwargs = ((follow(dict, *args) | kwargs,), {}) if name == "update" and isinstance(owner, dict) else (tuple(follow(list, x) for x in args), kwargs)
+        args, kwargs = (
+            ((follow(dict, *args) | kwargs,), {})
+            if name == "update" and isinstance(owner, dict)
+            else (tuple(follow(list, x) for x in args), kwargs)
+        )
     with shared.changing(owner, name, *args) if not kwargs else shared.changing(owner, ""):
         return _call(method, owner, args, kwargs)
 

@@ -36,8 +36,8 @@ from ..control.sequences import MAKERS
 from ..state import identity
 from ..state.access import keyed, load, require_own, shown, special, to_change
 from ..state.exposure import Exposure
-from ..state.markers import Marker, Shared
 from ..state.inputs import COPYABLE
+from ..state.markers import Marker, Shared
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
 from ..writes import containers as shared

@@ -14,10 +14,9 @@ from ...core.dispatch import run_plainly
 from ...core.registry import name_of, unsupported
 from ...core.trace import current
 from ...core.traced import StandIn, Traced, stand_ins, substitute
-from ...policy.objects import CONTAINERS, is_iterator, is_record, is_sealed
+from ...policy.objects import CONTAINERS, is_container, is_iterator, is_record, is_sealed
 from ..control import rows
 from ..state import identity
-from ...policy.objects import is_container
 from ..state.access import load, require_own
 from ..state.exposure import Exposure
 from ..state.session import follow, session

@@ -16,9 +16,9 @@ from ...policy.code import is_users, is_users_class
 from ...policy.objects import ATOMS, is_record
 from . import identity
 from .exposure import AS_KEY, AS_TEXT, Exposure
-from .markers import Clash, MaybeBound, Shared
 from .frames import Home, Shelf
 from .inputs import COPYABLE
+from .markers import Clash, MaybeBound, Shared
 from .outside import side_effect
 from .session import session
 from .snapshots import contents, differences

@@ -54,7 +54,9 @@ _MOST_LEAVES = 2000  # of one input; a longer list is data, and compiles faster 
 
 def place_of(guard: Binding) -> tuple[Any, Any]:
     """An attribute is an item of its owner's dict, where there is one."""
-    is_plain = not guard.item and is_record(guard.owner) and guard.key not in shells.slots_of(type(guard.owner))
+    is_plain = (
+        not guard.item and is_record(guard.owner) and guard.key not in shells.slots_of(type(guard.owner))
+    )
     own = own_dict(guard.owner) if is_plain else None
     return guard.owner if own is None else own, guard.key
 
@@ -177,7 +179,9 @@ class Inputs(Outside):
         self.fetched: set[tuple[int, Any]] = set()  # the places that were read before any write
         self.observers: WeakSet[Any] = WeakSet()  # the snapshots that a new root must join
         self.roots: list[Any] = []  # the mutable objects that hold what the function sees of outside state
-        self.ways: dict[int, tuple[Any, ...]] = {}  # by a copy's id: an input or a position, and keys from there
+        self.ways: dict[
+            int, tuple[Any, ...]
+        ] = {}  # by a copy's id: an input or a position, and keys from there
         self._arrays: dict[int, TracedArray] = {}
         self._admitted: dict[int, Any] = {}
         self._params: dict[int, Var] = {}  # of the patched arrays
@@ -232,7 +236,9 @@ class Inputs(Outside):
 
     def _holds_written(self, x: Any) -> bool:
         parts = entries(x).values() if type(x) not in ATOMS and _opened(x) else ()
-        return self.treats(How.PATCHED, x) or self.treats(How.SHARED, x) or any(map(self._holds_written, parts))
+        return (
+            self.treats(How.PATCHED, x) or self.treats(How.SHARED, x) or any(map(self._holds_written, parts))
+        )
 
     def add_root(self, root: Any) -> None:
         self.roots.append(root)

@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-import dis
 import gc
 import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import partial
 from types import (
     BuiltinMethodType,
-    CodeType,
     FunctionType,
     MethodType,
     MethodWrapperType,
@@ -29,14 +27,11 @@ from weakref import ref
 import numpy as np
 
 from ....base.errors import ErrorCode, Location, TransformError
-from ....base.forms import Binding, Contents, Guard, Kind, Members, Missing, Static
+from ....base.forms import Binding, Contents, Guard, Members, Missing, Static
 from ....base.guards import holds, look_up, members
-from ....ir.program import Const
-from ...core import trees
 from ...core.shells import in_slots
-from ...core.storage import Cell, Layout
-from ...core.trace import current, here, refusal
-from ...core.traced import StandIn, TracedArray
+from ...core.trace import here, refusal
+from ...core.traced import StandIn
 from ...policy.code import is_users, is_users_class
 from ...policy.objects import (
     ATOMS,

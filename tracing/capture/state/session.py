@@ -12,7 +12,7 @@ from ....base.types import Array
 from ...core.decisions import Decision
 from ...core.operands import static
 from ...core.trace import Trace, current, thread
-from ...core.traced import Traced
+from ...core.traced import Traced, wish_for
 from .ledger import Ledger
 from .loans import Loans
 from .recursion import Recursion
@@ -48,7 +48,9 @@ class Session(Trace):
         self.given: dict[int, Any] = {}  # the containers among the arguments, which are only copies
         self.arguments: set[int] = set()  # the ids of those that the outermost call was given
         self.differentiated: set[int] = set()  # of those that hold a parameter of an inner transform
-        self.params: dict[Any, Any] = {}  # the parameter for the cell of each argument of the outermost call
+        self.parameters: dict[
+            Any, Any
+        ] = {}  # the parameter for the cell of each argument of the outermost call
         self.copies: dict[int, Copy] = {}  # those, and the arrays
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
@@ -75,6 +77,7 @@ class Session(Trace):
             known = static(x, "a string") if high - low < 2**62 else x.known()
             if known is not None:
                 return format(known, spec)
+        wish_for([] if self.quiet else x)
         text = f"{PLACEHOLDER}{x.ir_type} #{len(self.described)}>"
         self.described[text] = x, spec
         return text

@@ -269,7 +269,9 @@ class Moment:
         self.sealed = [SealedState(x, watching=True) for x in found if _is_sealed(x)]
         self.cells = {x.cell: x.cell.contents for x in found if isinstance(x, TracedArray)}
         self.holds_traced = any(isinstance(x, Traced) and not x.is_constant for x in found)
-        self._outside: list[tuple[Any, dict[Any, Any]]] = []  # what stands for outside state: see Note [Writes]
+        self._outside: list[
+            tuple[Any, dict[Any, Any]]
+        ] = []  # what stands for outside state: see Note [Writes]
         self._patched: dict[Cell, Value | Stale] = {}
         session().outside.observers.add(self)
         self.include(*session().outside.roots)

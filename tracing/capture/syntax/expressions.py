@@ -90,12 +90,21 @@ def unpacking(targets: Sequence[ast.expr], value: ast.expr) -> ast.expr:
     return hook("iterate", value, value) if len(targets) == 1 and depth else value
 
 
+def _is_arithmetic(node: ast.AST) -> bool:
+    """Whether it can be part of an expression on literal numbers alone."""
+    if isinstance(node, ast.Constant):
+        return type(node.value) in (int, float)
+    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.operator | ast.USub)
+
+
 class Expressions(ast.NodeVisitor):
     def __init__(self, first_parameter: str | None, code: CodeType) -> None:
         self.first_parameter = first_parameter
         self.declared: set[str] = set()  # global or nonlocal
         self.outer = {*globals_read(code), *code.co_freevars}  # the names that may be either
-        variables = {name for x in all_codes(code) for name in (*x.co_varnames, *x.co_cellvars, *x.co_freevars)}
+        variables = {
+            name for x in all_codes(code) for name in (*x.co_varnames, *x.co_cellvars, *x.co_freevars)
+        }
         self.only_global = {name for name in self.outer - variables if "__" not in name}  # and not mangled
 
     def generic_visit(self, node: N) -> N:
@@ -212,6 +221,8 @@ class Expressions(ast.NodeVisitor):
         return ast.copy_location(ast.YieldFrom(hook("iterate", node, self.visit(node.value))), node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        if all(map(_is_arithmetic, ast.walk(node))):  # Python folds it, so other hooks must not see it
+            return node
         operands = map(self.visit, (node.left, node.right))
         return hook("binary", node, OPERATORS[type(node.op)], *operands)
 

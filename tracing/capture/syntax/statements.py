@@ -127,7 +127,9 @@ def _jumps(nodes: Sequence[ast.AST], kinds: tuple[type, ...] = _JUMPS) -> bool:
 
 
 class _Statements(Expressions):
-    def __init__(self, first_parameter: str | None, code: CodeType, body: list[ast.stmt], is_generator: bool) -> None:
+    def __init__(
+        self, first_parameter: str | None, code: CodeType, body: list[ast.stmt], is_generator: bool
+    ) -> None:
         super().__init__(first_parameter, code)
         self.is_generator = is_generator
         self.declarations = [x for x in _statements(body) if isinstance(x, ast.Global | ast.Nonlocal)]

@@ -35,7 +35,12 @@ def patch(cell: Cell, value: Value) -> None:
         observer.note(cell)
     store, stmt = Store(), trace.definitions.get(value)
     target = store.found(cell.home)
-    if stmt and type(stmt.op) is Write and stmt.operands[0] is cell.contents and is_static(stmt.op.window.shape):
+    if (
+        stmt
+        and type(stmt.op) is Write
+        and stmt.operands[0] is cell.contents
+        and is_static(stmt.op.window.shape)
+    ):
         write, first = stmt.op.in_place, len(store.operands)
         store.operands += stmt.operands[1:]
     else:

@@ -17,18 +17,16 @@ from typing import Any, NoReturn
 
 from ....base.forms import Part
 from ....base.types import Array
-from ...core.decisions import How, Regroup, Restart
+from ...core.decisions import How, Restart
 from ...core.operands import value_of
 from ...core.trace import Raises, current, here
 from ...core.traced import Traced, stand_ins
-from ...policy.objects import ATOMS, is_record
+from ...policy.objects import ATOMS
 from ...policy.sealed import refill
 from ..control import rows
 from ..control.branches import negation
 from ..state.access import keyed, load, require_own
-from ..state.inputs import COPYABLE
 from ..state.markers import ABSENT, MaybeBound, Shared
-from ..state.outside import side_effect
 from ..state.session import follow, session
 from .places import MISSING, assign, fetch, require_lasting, variable
 from .values import Store
@@ -135,7 +133,9 @@ def item(x: Shared, key: Any) -> Any:
             return value
         if type(real) is Counter:
             return 0
-        if type(real) is not defaultdict or not (make := session().outside.bind(real, "default_factory", False)):
+        if type(real) is not defaultdict or not (
+            make := session().outside.bind(real, "default_factory", False)
+        ):
             raise KeyError(key)
         set_item(x, key, value := follow(make))
         return value
@@ -146,7 +146,11 @@ def item(x: Shared, key: Any) -> Any:
         return [load(y) for y in found if not _is_absent(y)] if all(map(_is_certain, found)) else x.refuse()
     if type(real) is list and type(key) is int and 0 <= key < len(real):
         return _read(x, key)  # an append leaves it be
-    if type(real) not in (list, deque) or not _is_recent(key) or -key > (getattr(real, "maxlen", None) or -key):
+    if (
+        type(real) not in (list, deque)
+        or not _is_recent(key)
+        or -key > (getattr(real, "maxlen", None) or -key)
+    ):
         x.refuse()
     for k in range(key, 0):  # it is the next one's turn after an append
         session().outside.treat(How.INPUT, real, k)

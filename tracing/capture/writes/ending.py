@@ -6,23 +6,25 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ....base.errors import ErrorCode, Location, TransformError
-from ....base.forms import Binding, Contents, Guard, Members, Part, Static
+import numpy as np
+
+from ....base.errors import NOWHERE, ErrorCode, Location, TransformError
+from ....base.forms import Binding, Contents, Guard, Kind, Members, Part, Static
+from ....base.guards import is_item_of
 from ....base.types import FLAG, Array, is_static
-from ....ir.effects import effects_in
-from ....ir.ops import Callback, Check, Effect
+from ....ir.complex.ops import unpaired
+from ....ir.ops import Callback, Check
 from ....ir.program import Block, Const, Value
 from ...core import trees
 from ...core.decisions import Decision, How, Regroup, Treat
-from ...core.storage import Cell, Stale
+from ...core.storage import Stale
 from ...core.trace import Scope, current, here, refusal
-from ...core.traced import Traced, TracedArray, substitute
-from ....base.guards import is_item_of
+from ...core.traced import Traced, TracedArray, wrap
 from ...policy.objects import ATOMS, is_record
 from ..control.raising import can_wait, has_written, is_of_the_path, is_write, raise_where
 from ..state.access import load, settled
-from ..state.inputs import entries, is_value, place_of, with_children
 from ..state.identity import real_of
+from ..state.inputs import entries, is_value, place_of, with_children
 from ..state.ledger import Ledger
 from ..state.markers import Shared
 from ..state.outside import side_effect
@@ -63,10 +65,12 @@ def as_seen(x: Any, depth: int = 0) -> Any:
     return made
 
 
-def note_arguments(originals: Sequence[Any], copies: Sequence[Any], varied: dict[Any, Any], is_root: bool) -> None:
+def note_arguments(
+    originals: Sequence[Any], copies: Sequence[Any], varied: dict[Any, Any], is_root: bool
+) -> None:
     """Pair each container of a call's arguments with its copy. `varied` has the parameters, by their cells."""
     state = session()
-    state.params |= varied if is_root else {}
+    state.parameters |= varied if is_root else {}
 
     def pair(original: Any, copy: Any, *way: Any) -> bool:
         """True if it holds a parameter."""
@@ -88,12 +92,32 @@ def note_arguments(originals: Sequence[Any], copies: Sequence[Any], varied: dict
         pair(original, copy, position)
 
 
-def survivors(scope: Scope, returned: Sequence[Any]) -> list[Traced]:
-    """The values of an inner call that outside state holds, and the stored arrays among its results."""
-    roots = [*session().outside.roots, *(x for x in returned if is_stored(x))]
-    found = list(reachable(roots))
-    found += [part for x in found if type(x) is Rows for part in (x.count, *x.columns)]
-    return [x for x in found if isinstance(x, Traced) and x.scope is scope and _can_leave(x)]
+class Stored:
+    """The values of an inner call that outside state holds. They outlive it, as further results."""
+
+    def __init__(self, scope: Scope, outputs: Sequence[Any], is_inlined: bool) -> None:
+        self._outputs = {k: x for k, x in enumerate(outputs) if is_inlined and is_stored(x)}
+        found = list(reachable([*session().outside.roots, *self._outputs.values()] * is_inlined))
+        found += [part for x in found if type(x) is Rows for part in (x.count, *x.columns)]
+        self._values = [x for x in found if isinstance(x, Traced) and x.scope is scope and _can_leave(x)]
+        self.cells = list(
+            {x.cell: None for x in self._values if x.cell.scope is scope and x.cell.source is None}
+        )
+
+    def revived(self, results: Sequence[Value], outputs: list[Any]) -> list[Any]:
+        """Make them values of the scope that the call stands in. A stored array stays itself as an output."""
+        trace = current()
+        for cell, value in zip(self.cells, results, strict=True):
+            value = wrap(unpaired(trace, value, cell.type), Kind.ARRAY).read()
+            cell.contents, cell.type, cell.scope = value, value.type, trace.scope
+        for x in self._values:
+            x.scope = trace.scope
+            if x.cell.source is not None and not x.cell.scope.open:
+                source = settled(x.cell.source)
+                x.cell, x.path = source.cell, (*source.path, *x.path)
+        for k, x in {id(x): (k, x) for k, x in self._outputs.items() if x.scope.open}.values():
+            outputs[k] = x
+        return outputs
 
 
 def is_stored(x: Any) -> bool:
@@ -105,17 +129,6 @@ def is_stored(x: Any) -> bool:
 def _can_leave(x: Traced) -> bool:
     is_fixed = all(is_static(step.shape) and not getattr(step, "indices", ()) for step in x.path)
     return is_fixed and not (x.cell.type.is_growing or isinstance(x.cell.contents, Stale))
-
-
-def revive(values: Sequence[Traced], cells: dict[Cell, Value]) -> None:
-    """Once the inner call is inlined, these are values of the scope that it stands in."""
-    scope = current().scope
-    for cell, value in cells.items():
-        cell.contents, cell.type, cell.scope = value, value.type, scope
-    for x in values:
-        x.scope = scope
-        if (source := x.cell.source) is not None and isinstance(source := settled(source), TracedArray):
-            x.cell, x.path = source.cell, (*source.path, *x.path)
 
 
 def defer(error: Exception, at: Location) -> None:
@@ -133,10 +146,10 @@ def fall_backs(outside: Ledger) -> Iterator[Decision]:
     """What would let a trace see plain values where this one has not."""
     for taken in outside.taken.values():
         if taken.leaves:
-            yield Treat(here(), How.PINNED, Static(taken.input.owner), taken.input.key)
+            yield Treat(NOWHERE, How.PINNED, Static(taken.input.owner), taken.input.key)
     for x in outside.stand_ins.values():
         if type(x) is Shared:
-            yield Treat(here(), How.COPIED, Static(x.real))
+            yield Treat(NOWHERE, How.COPIED, Static(x.real))
 
 
 def require_unread(guards: Sequence[Guard]) -> None:
@@ -155,8 +168,12 @@ def require_unread(guards: Sequence[Guard]) -> None:
     for guard in guards:
         if isinstance(guard, Contents) and id(guard.array) in patched:
             raise _read_unseen(guard.array, patched[id(guard.array)])
-        owner, key = place_of(guard) if isinstance(guard, Binding) else (getattr(guard, "container", None), None)
-        is_whole = isinstance(guard, Members) or (id(owner) in outside.scrambled and getattr(guard, "item", 0))
+        owner, key = (
+            place_of(guard) if isinstance(guard, Binding) else (getattr(guard, "container", None), None)
+        )
+        is_whole = isinstance(guard, Members) or (
+            id(owner) in outside.scrambled and getattr(guard, "item", 0)
+        )
         if id(owner) in outside.changed and (is_whole or (id(owner), key) in outside.variables):
             raise _read_unseen(*outside.changed[id(owner)])
     for (number, _), variable in outside.variables.items():
@@ -171,7 +188,10 @@ def _read_unseen(x: Any, at: Location) -> TransformError:
 def constants(guards: Sequence[Guard]) -> list[Array]:
     """The arrays that the program has its own copies of."""
     held = [x for state, _ in session().outside.sealed.values() for x in state.memory]
-    return [*(guard.array for guard in guards if isinstance(guard, Contents)), *held]
+    return [
+        *(guard.array for guard in guards if isinstance(guard, Contents)),
+        *(np.asarray(memoryview(x)) if not isinstance(x, np.ndarray) else x for x in held),
+    ]
 
 
 class Cleanup:
@@ -193,4 +213,6 @@ class Cleanup:
         for stmt in Block((), tuple(self._stmts[self._start : self._end]), ()).walk():
             if isinstance(stmt.op, Check | Callback) and not is_write(stmt):
                 message = f"an error at {stmt.at} would skip the writes with which this block ends"
-                raise refusal(ErrorCode.SIDE_EFFECT, message, "make them outside the transformed function", self._at)
+                raise refusal(
+                    ErrorCode.SIDE_EFFECT, message, "make them outside the transformed function", self._at
+                )

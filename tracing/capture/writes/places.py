@@ -118,7 +118,11 @@ def holds_array(owner: Any, key: Any, array: TracedArray) -> bool:
     if place in outside.taken:
         return outside.taken[place].value is array
     is_bound = place in outside.fetched and array.cell.home and not array.path
-    return bool(is_bound) and array.cell.home.shelf.seen is found_at(owner, key) and array.cell.home.shelf.is_fixed
+    return (
+        bool(is_bound)
+        and array.cell.home.shelf.seen is found_at(owner, key)
+        and array.cell.home.shelf.is_fixed
+    )
 
 
 def named(name: str) -> Any:
@@ -141,7 +145,9 @@ class Variable:
         self._cell: CellType | None = mention.__closure__[0] if mention.__closure__ else None
         self._is_own = self._cell is not None and self._cell not in session().outside
         self._place: tuple[Any, str] = (
-            (mention.__globals__, mention.__code__.co_names[0]) if self._cell is None else (self._cell, "cell_contents")
+            (mention.__globals__, mention.__code__.co_names[0])
+            if self._cell is None
+            else (self._cell, "cell_contents")
         )
 
     @property

@@ -138,7 +138,13 @@ class Store:
     def _built(self, x: Any) -> Maker:
         cls: Any = type(x)
         if cls is slice or cls is frozenset or cls is MethodType:
-            parts = (x.start, x.stop, x.step) if cls is slice else (x.__func__, x.__self__) if cls is MethodType else [tuple(x)]
+            parts = (
+                (x.start, x.stop, x.step)
+                if cls is slice
+                else (x.__func__, x.__self__)
+                if cls is MethodType
+                else [tuple(x)]
+            )
             whole = self.of(tuple(parts))
             return lambda operands: cls(*whole(operands))
         if rows.has_markers(x):
@@ -148,11 +154,15 @@ class Store:
             if cls is deque:
                 return self._with_home(x, partial(_made, partial(deque, maxlen=x.maxlen), items))
             blank = partial(cls, self.of(x.default_factory)(())) if hasattr(x, "default_factory") else cls
-            return self._with_home(x, partial(_made, (lambda pairs: blank(dict(pairs))) if isinstance(x, dict) else cls, items))
+            return self._with_home(
+                x, partial(_made, (lambda pairs: blank(dict(pairs))) if isinstance(x, dict) else cls, items)
+            )
         if cls in trees.REGISTERED and issubclass(cls, Twin):
             parts, context = trees.REGISTERED[cls][0](x)
             session().watched.append((x, contents(x), here()))  # the library's object cannot follow a change
-            return self._kept(self._home(x), partial(_made, partial(trees.REGISTERED[cls][1], context), self._each(parts)))
+            return self._kept(
+                self._home(x), partial(_made, partial(trees.REGISTERED[cls][1], context), self._each(parts))
+            )
         is_mine = WRAPPER in (x if isinstance(x, type) else cls).__qualname__
         if not is_mine and (parts := parts_of(x, UNCHANGED)) is not None:
             children = self._each(parts[2])
@@ -176,7 +186,11 @@ class Store:
         parts: list[Maker] = []
         for item in x:
             columns = [self._copy(column) for column in item.columns] if type(item) is Rows else None
-            parts.append(self.of(item) if columns is None else partial(_made, tuple, [self.of(rows.span(item)), *columns]))
+            parts.append(
+                self.of(item)
+                if columns is None
+                else partial(_made, tuple, [self.of(rows.span(item)), *columns])
+            )
         return partial(_made, partial(returned_lists.as_list, returned_lists.runs_of(x)), parts)
 
     def _with_home(self, x: Any, make: Maker) -> Maker:
@@ -200,11 +214,15 @@ class Store:
             return self._held(x) or _shares_in_doubt(cell)
         elif cell.type.is_growing:
             return self._copy(x)
-        elif cell.home is None and cell in session().params:
-            cell.home = Home(Shelf(param=session().params[cell]))
+        elif cell.home is None and cell in session().parameters:
+            cell.home = Home(Shelf(param=session().parameters[cell]))
             make = self.found(cell.home)
         elif cell.outside or cell.given:
-            make = self.found(cell.home) if cell.home else cannot_store("an array of a library's object", "store a .copy()")
+            make = (
+                self.found(cell.home)
+                if cell.home
+                else cannot_store("an array of a library's object", "store a .copy()")
+            )
         else:
             if cell.home is not None:
                 cell.home.shelf.is_needed = True

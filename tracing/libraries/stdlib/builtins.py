@@ -25,8 +25,8 @@ from ...capture.state import identity
 from ...capture.state.access import load, special
 from ...capture.state.exposure import Exposure
 from ...capture.state.markers import Clash, Shared
-from ...capture.writes import containers as shared
 from ...capture.state.session import session
+from ...capture.writes import containers as shared
 from ...core.dispatch import dispatch
 from ...core.operands import dtype_of, static, value_of
 from ...core.ports import Twin, class_of
