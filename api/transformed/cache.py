@@ -15,7 +15,7 @@ from ..base.guards import found_at, holds
 from ..base.once import cached_property
 from ..base.types import Array, native_order
 from ..ir.program import Block
-from ..tracing.capture.state.inputs import matches, varying
+from ..tracing.capture.state.inputs import fits, varying
 from ..tracing.core.assumptions import Assumptions
 from ..tracing.core.decisions import Decision, Treat
 from ..tracing.core.trace import here
@@ -56,10 +56,8 @@ class Specialisation:
     def operands(self, leaves: Sequence[Any]) -> list[Any] | None:
         """The parameters for a call with these leaves, inputs included. None if an input does not fit."""
         interface, found = self.interface, [x for k, x in enumerate(leaves) if k not in self.pinned]
-        fits = all(
-            matches(x.form, found_at(x.owner, x.key), found, interface.changed) for x in interface.inputs
-        )
-        return found if fits and all(found[j] is found[k] for j, k in interface.repeats) else None
+        is_alike = all(fits(x, found, interface.changed) for x in interface.inputs)
+        return found if is_alike and all(found[j] is found[k] for j, k in interface.repeats) else None
 
     @cached_property
     def contents(self) -> dict[int, Frozen]:

@@ -213,7 +213,7 @@ class _Planner:
 
     def match(self, x: StepOperand, form: Form) -> None:
         for changed in self.interface.changed if not isinstance(form, Leaf | Static) else ():
-            if type(changed) is getattr(form, "cls", dict):
+            if type(changed) is getattr(form, "cls", dict) and x != id(changed):  # as for a copy of it
                 self.step(steps.identical, x, self.known(changed), False)
         match form:
             case Leaf():

@@ -97,7 +97,7 @@ def _require_constant(x: Any, at: Location) -> None:
     if is_iterator(x) or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
         hint = "return tuples, lists, dicts or dataclasses, or register the class with gf.tree.register"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {x.__class__.__name__} cannot be returned", hint, at)
-    held = [value for _, values in Snapshot([x]).holders.values() for value in values.values()]
+    held = [value for _, values in Snapshot([x], alone=True).holders.values() for value in values.values()]
     if stand_ins(held, []):
         message = f"the {x.__class__.__name__} that is returned holds traced values"
         raise refusal(ErrorCode.ESCAPED_VALUE, message, "return the values themselves", at)

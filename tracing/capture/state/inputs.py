@@ -138,7 +138,13 @@ def with_children(x: Any, children: Sequence[Any]) -> Any:
     return made
 
 
-def matches(form: Form, x: Any, leaves: list[Any], changed: Sequence[Any]) -> bool:
+def fits(source: Input, leaves: list[Any], changed: Sequence[Any]) -> bool:
+    """Whether an input has its form now. If so, its leaves have been appended."""
+    others = [x for x in changed if x is not source.owner] if source.key is Part.WHOLE else changed
+    return _matches(source.form, found_at(source.owner, source.key), leaves, others)
+
+
+def _matches(form: Form, x: Any, leaves: list[Any], changed: Sequence[Any]) -> bool:
     """Whether x has this form, with none of the changed objects as a node. Its leaves are appended."""
     if isinstance(form, Static):
         return Static(x) == form
@@ -148,7 +154,7 @@ def matches(form: Form, x: Any, leaves: list[Any], changed: Sequence[Any]) -> bo
     if not (opened := _opened(x)) or any(x is other for other in changed):
         return False
     is_alike = len(opened[0]) == len(form.children) and opened[1](form.children) == form
-    return is_alike and all(matches(*pair, leaves, changed) for pair in zip(form.children, opened[0]))
+    return is_alike and all(_matches(*pair, leaves, changed) for pair in zip(form.children, opened[0]))
 
 
 @dataclass(eq=False)

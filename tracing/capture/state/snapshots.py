@@ -172,14 +172,15 @@ def _is_holder(x: Any) -> bool:
 class Snapshot:
     """The mutable objects, made in this call, that some blocks can reach, and what they hold."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], alone: bool = False) -> None:
+        """Unless the roots are to be `alone`, what stands for outside state is among them."""
         self.holders: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self.names: dict[int, str] = {}
         self.sealed: list[SealedState] = []  # a change to one of these cannot be joined
         self.built_in: list[tuple[Any, tuple[Any, ...]]] = []
         self.depth, outside = len(session().loops), session().outside
         outside.observers.add(self)
-        self.include(*roots, *outside.roots)
+        self.include(*roots, *outside.roots * (not alone))
 
     @property
     def older(self) -> Collection[int]:

@@ -95,8 +95,7 @@ def _read(x: Shared, key: Any) -> Any:
     if id(x.real) in outside.scrambled:
         _give_up(x)
     outside.asked_for.add(id(x.real))
-    is_moving = key is Part.LENGTH or (not isinstance(x.real, dict) and key < 0)
-    if is_moving or type(x.real) not in (dict, list):  # a guard would make an entry in a defaultdict
+    if type(x.real) not in (dict, list):  # a guard would make an entry in a defaultdict
         outside.treat(How.INPUT, x.real, key)
     return fetch(x.real, key)
 
@@ -116,6 +115,7 @@ def _key(x: Shared, key: Any) -> Any:
 def length(x: Shared) -> Any:
     if type(x.real) not in (list, deque):
         x.refuse()
+    _keep_up(x.real, Part.LENGTH)
     count = _read(x, Part.LENGTH)
     if type(count) is Traced and count.read() in current().numbers:
         current().bounds[count.read()] = 0, 2**60
@@ -140,8 +140,7 @@ def item(x: Shared, key: Any) -> Any:
         set_item(x, key, value := follow(make))
         return value
     if type(real) is list and type(key) is slice and key.stop is key.step is None and _is_recent(key.start):
-        for k in range(key.start, 0):
-            session().outside.treat(How.INPUT, real, k)
+        _keep_up(real, *range(key.start, 0))
         found = [_read(x, k) for k in range(key.start, 0)]
         return [load(y) for y in found if not _is_absent(y)] if all(map(_is_certain, found)) else x.refuse()
     if type(real) is list and type(key) is int and 0 <= key < len(real):
@@ -152,8 +151,7 @@ def item(x: Shared, key: Any) -> Any:
         or -key > (getattr(real, "maxlen", None) or -key)
     ):
         x.refuse()
-    for k in range(key, 0):  # it is the next one's turn after an append
-        session().outside.treat(How.INPUT, real, k)
+    _keep_up(real, *range(key, 0))
     value, message = _read(x, key), f"{type(real).__name__} index out of range"
     if _is_absent(value):
         raise IndexError(message)
@@ -162,6 +160,13 @@ def item(x: Shared, key: Any) -> Any:
         current().check(value_of(negation(value.bound)), Raises(IndexError, message))
         return value.value
     return value
+
+
+def _keep_up(real: Any, *keys: Any) -> None:
+    """Have each append move these on. If one has been traced already, that is too late for this trace."""
+    outside = session().outside
+    if sum(outside.treat(How.INPUT, real, key) for key in keys) and id(real) in outside.changed:
+        raise Restart
 
 
 def _is_recent(key: Any) -> bool:

@@ -115,7 +115,7 @@ class Stored:
             if x.cell.source is not None and not x.cell.scope.open:
                 source = settled(x.cell.source)
                 x.cell, x.path = source.cell, (*source.path, *x.path)
-        for k, x in {id(x): (k, x) for k, x in self._outputs.items() if x.scope.open}.values():
+        for k, x in {id(x): (k, x) for k, x in reversed(self._outputs.items()) if x.scope.open}.values():
             outputs[k] = x
         return outputs
 
