@@ -136,7 +136,7 @@ class _Equation:
 
     def traced(self, x: Form) -> TracedCall:
         """As a function of the leaves of an x of this form, which must have as many floats as the result."""
-        unknowns, (forms, keywords, leaves) = (
+        unknowns, (forms, keywords, leaves, *_) = (
             leaf_forms(x),
             Arguments.of((*self.before, *self.after), self.keywords),
         )

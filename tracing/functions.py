@@ -102,7 +102,7 @@ class TracedCall:
     written: list[TracedArray]  # the caller's arrays
     written_leaves: list[int]  # the numbers of the varied leaves among them, which come first
     returned_at: Location
-    stored: ending.Stored
+    stored: ending.Stored | None = None
 
     def operands(self) -> list[Value]:
         """What to pass for the block's parameters to repeat the call as it was made."""
@@ -116,8 +116,10 @@ class TracedCall:
             value = unpaired(current(), value, array.ir_type)
             is_repeated = k >= len(self.written_leaves) and array.cell.home  # by the function's own effects
             array.cell.hold(value) if is_repeated else array.write(value)
-        outputs = self.stored.revived(results[count:], list(map(wrap_as, results, leaves)))
-        return unflatten(self.result, iter(outputs))
+        outputs = list(map(wrap_as, results, leaves))
+        return unflatten(
+            self.result, iter(self.stored.revived(results[count:], outputs) if self.stored else outputs)
+        )
 
 
 def trace_call(

@@ -102,7 +102,7 @@ def test_side_effects():
         y = x * 1
         return gf.Grad(lambda v: writes(y, v) or v)(1.0)
 
-    refusal("SIDE_EFFECT", replaces, {"w": X})
+    refusal("SIDE_EFFECT", replaces, {"w": X}, transform=gf.Grad)
     refusal("SIDE_EFFECT", writes, X[1:], X[:-1])
     refusal("SIDE_EFFECT", writes, X, X.copy(), transform=lambda f: gf.Vmap(f, in_axes=(None, 0)))
     refusal("SIDE_EFFECT", writes_captured, X)

@@ -17,7 +17,7 @@ import time
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, partial, reduce, wraps
+from functools import cached_property, lru_cache, partial, reduce, wraps
 from types import SimpleNamespace
 
 import numpy as np
@@ -525,20 +525,53 @@ def _(way):
 
 @call("SIDE_EFFECT", "change a .copy() and return the new value", 2 * X, count=2)
 def _(way):
-    x = X.copy()
-    return gf.Jit(doubled)(x) if way == 2 else gf.Jit(lambda: doubled(x.copy() if way else x))()
+    made = lru_cache(1)(lambda: X.copy())  # a later call may be given another array
+    return (
+        gf.Jit(doubled)(made()) if way == 2 else gf.Jit(lambda: doubled(made().copy() if way else made()))()
+    )
 
 
 @call("SIDE_EFFECT", "store it after the call", X)
 def _(way):
     box = Box(None)
-    box.a = gf.Jit(lambda x: x if way else setattr(box, "a", x))(X)
+    box.a = gf.Vmap(lambda x: x if way else setattr(box, "a", x))(X)
     return box.a
 
 
 @call("SIDE_EFFECT", "with .get", X)
 def _(way):
-    return gf.Jit(lambda p: p["x"] + (p.get("b", 0.0) if way else p["b"]))(defaultdict(float, x=X))
+    return gf.Vmap(lambda p: p["x"] + (p.get("b", 0.0) if way else p["b"]))(defaultdict(float, x=X))
+
+
+@call("SIDE_EFFECT", "store a .copy(), or return the value instead", X, count=2)
+def _(way):
+    def f(x):
+        y = x if x[0] > 0 else -x
+        box.a = None if way == 2 else y.copy() if way else y
+        return y
+
+    box = Box(None)
+    return gf.Jit(f)(X)
+
+
+@call("SIDE_EFFECT", "store the number", X[0])
+def _(way):
+    box = Box(None)
+    gf.Jit(lambda x: setattr(box, "a", x[0] if way else f"{x[0]}"))(X)
+    return box.a
+
+
+@call("SIDE_EFFECT", "make them outside the transformed function", X[0])
+def _(way):
+    def f(x):
+        try:
+            return x[int(x[0])]
+        finally:
+            if not way:
+                box.a = True
+
+    box = Box(False)
+    return gf.Jit(f)(X)
 
 
 @call("SIDE_EFFECT", "return the new value instead", X)

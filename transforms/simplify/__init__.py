@@ -26,6 +26,7 @@ from .dead_code import drop_dead_code
 from .hedging import with_reruns
 from .overruns import first_overrun, up_to_overrun
 from .rewriter import SMALL, Rewriter
+from .sinking import sink_writes
 
 _MOST_SWEEPS = 4
 _COMMUTATIVE = frozenset(
@@ -36,7 +37,7 @@ _COMMUTATIVE = frozenset(
 def finalise(function: Block) -> Block:
     """Simplify for the last time: without custom rules, checkpoints, hedges and `stop_gradient`."""
     function = inline_calls(function, lambda stmt: isinstance(stmt.op, Custom))
-    return _finished(with_reruns(function, _finished))
+    return sink_writes(_finished(with_reruns(function, _finished)))
 
 
 def _finished(function: Block) -> Block:

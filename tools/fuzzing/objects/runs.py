@@ -81,20 +81,20 @@ def attempt(call: Callable[[], Any]) -> Any:
 
 
 def outcomes(code: CodeType, transform: Callable[[Any], Any]) -> Iterator[Any]:
-    """The result or exception of each call in a fresh copy, and then the list of its captured state.
-
-    How much of that state a call that raises has changed is left open, so nothing after it is judged.
-    """
+    """The result or exception of each call in a fresh copy, and then the list of its captured state after each."""
     module = ModuleType(Path(code.co_filename).stem)
     module.__file__, sys.modules[module.__name__] = code.co_filename, module
     exec(code, vars(module))
+    states = []
     for call in module.calls(transform(module.f)):
         sys.modules[module.__name__] = module  # another copy may have run in between
-        yield (outcome := attempt(call))
-        if isinstance(outcome, Exception) and hasattr(module, "state"):
-            return
+        yield attempt(call)
+        if hasattr(module, "state"):
+            sys.modules[module.__name__] = module
+            state = attempt(lambda: [float(x) for x in module.state()])
+            states += [np.inf] if isinstance(state, Exception) else state
     if hasattr(module, "state"):
-        yield attempt(lambda: [float(x) for x in module.state()])
+        yield states
 
 
 def plain_outcomes(code: CodeType) -> list[Any]:
@@ -150,6 +150,8 @@ def judge_run(code: CodeType, expected: list[Any], stack: str, trips: int) -> Ru
         by_floats = isinstance(plain, Exception) and any(text in str(plain) for text in _IEEE_ERRORS)
         ieee.append(not isinstance(found, Exception) if by_floats else None)
         if ieee[-1] and not np.isfinite(found):
+            if isinstance(expected[-1], list):  # it went on to change state where the plain call stopped
+                break
             continue
         if not agree(found, plain):
             return Run(stack, trips, "wrong", f"{where}: {describe(found)}, not {describe(plain)}")

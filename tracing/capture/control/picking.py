@@ -97,7 +97,7 @@ def _in_columns(items: list[Any], index: Size, exact: bool) -> Any:
         _counts_trips(index),
     )
     Exposure(x for x in items if type(x) not in ATOMS and x in outside)
-    joiner = Joiner(site, Snapshot(()), exact=exact or (may_unroll and not are_numbers))
+    joiner = Joiner(site, Snapshot((), alone=True), exact=exact or (may_unroll and not are_numbers))
     item, count = joiner.of_items(items, UNCHANGED), length(items)
     if isinstance(item, Conflict):
         return None
@@ -124,4 +124,4 @@ def _counts_trips(index: Size) -> bool:
 
 def are_alike(items: Sequence[Any]) -> bool:
     """Whether one of them can be taken at a traced position."""
-    return not isinstance(Joiner(here(), Snapshot(())).of_items(items, UNCHANGED), Conflict)
+    return not isinstance(Joiner(here(), Snapshot((), alone=True)).of_items(items, UNCHANGED), Conflict)

@@ -106,8 +106,12 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
         note_read(x, own[name])
         return own[name]
     member = _member(cls, name)
-    if type(member) is cached_property and x in outside:
+    if type(member) is cached_property and x in outside and not (outside.changed or outside.patched):
         return outside.bind(x, name, False)  # which fills the cache, with plain values
+    if (
+        type(member) is cached_property and x in outside and is_users(member.func)
+    ):  # it may read what was written
+        return _described(member, x, cls, name)
     if x in outside and is_users_class(cls) and not isinstance(x, type):
         outside.bind(x, "__class__", False)
         if own is not None and not overrides:  # nothing hides the class's member
@@ -211,7 +215,8 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
         is_a_field = isinstance(x, Enum) and not is_users(member.fget) and name in ("name", "value")
         return outside.bind(x, f"_{name}_", False) if is_a_field else follow(member.fget, x)
     if x is not None and type(member) is cached_property and is_users(member.func):
-        return vars(x).setdefault(name, follow(member.func, x))
+        set_ordinary(x, name, value := follow(member.func, x), object.__setattr__)
+        return value
     if is_sealed(x) or type(x) is np.ndarray:
         return run(getattr, (x, name), {})
     if is_sealed(member):  # such as a `partialmethod`

@@ -24,8 +24,13 @@ LIST_METHODS: dict[str, Callable[..., Any]] = {}  # by name, for those that comp
 _TAKING_A_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
 _TAKING_A_KEY |= {"__setitem__", "__delitem__", "__contains__"}
 _STORING = {"insert", "pop", "clear", "reverse", "popitem", "appendleft", "popleft", "rotate", "copy"}
-_CHANGING = {*CHANGING, "setdefault", "__iadd__", "__imul__", "__ior__", "__iand__", "__isub__", "__ixor__"}
-_CHANGING |= {"difference_update", "intersection_update", "symmetric_difference_update"}
+_CHANGING = {
+    *CHANGING,
+    "setdefault",
+    "difference_update",
+    "intersection_update",
+    "symmetric_difference_update",
+}
 _LISTING = {"keys", "values", "items"}
 
 
@@ -40,12 +45,8 @@ def call(method: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if not is_changing:
         return _call(method, owner, args, kwargs)
     if id(owner) in outside.homes and name in ("extend", "extendleft", "update"):  # an iterator is used up
-        args, kwargs = (
-            ((follow(dict, *args) | kwargs,), {})
-            if name == "update" and isinstance(owner, dict)
-            else (tuple(follow(list, x) for x in args), kwargs)
-        )
-    with shared.changing(owner, name, *args) if not kwargs else shared.changing(owner, ""):
+        args = tuple(follow(dict if name == "update" and isinstance(x, dict) else list, x) for x in args)
+    with shared.changing(owner, "" if kwargs else name, *args):
         return _call(method, owner, args, kwargs)
 
 

@@ -24,9 +24,9 @@ from ...policy.objects import is_container, is_random, is_record, is_terminal, m
 from ..control import rows
 from ..state.access import special
 from ..state.exposure import Exposure
-from ..state.outside import random_draw
+from ..state.outside import random_draw, side_effect
 from ..state.session import follow, session
-from ..state.snapshots import contents, reachable
+from ..state.snapshots import contents, differences, reachable
 from ..state.text import Text, formatted, marked, quietly
 from ..writes.ending import as_seen
 from . import containers, readings
@@ -134,12 +134,21 @@ def without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return function(*args, **with_factories_called(function, args, kwargs))
     for holder in reachable([function, args, kwargs]) if session().has_rows else ():
         rows.write_out(holder)
-    known = len(outside.guards)
+    known, copies = len(outside.guards), _callers([function, args, kwargs])
     with watched(function, args, kwargs, by_name=True):
         guards = list(outside.guards.values())[known:]
         result = function(*args, **kwargs)
     outside.require_unchanged(guards)
+    for x in (x for x, held in copies if differences(x, held, contents(x))):
+        raise side_effect(f"a {type(x).__name__}")
     return marked(fresh(result))
+
+
+def _callers(roots: Any) -> list[tuple[Any, dict[Any, Any]]]:
+    """The containers that stand for objects of the caller's, with what they hold. See Note [Writes]."""
+    outside = session().outside
+    found = reachable(roots) if outside.homes or outside.copied else ()
+    return [(x, contents(x)) for x in found if id(x) in outside.homes or id(x) in outside.originals]
 
 
 def is_data(values: Any) -> bool:

@@ -198,11 +198,14 @@ def equal(a: Any, b: Any) -> Flag:
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
-    if type(a) is Shared or (type(a) in COPYABLE and hasattr(a, f"__i{name}__")):
-        if type(a := to_change(a)) is Shared or id(a) in session().outside.homes:
-            is_extended = name == "add" and isinstance(a, list | deque)
-            follow(a.extend if is_extended else getattr(a, f"__i{name}__"), b)
-            return a
+    if type(a) is Shared or type(a) in COPYABLE:
+        is_changed = hasattr(a.__class__, f"__i{name}__")
+        if is_changed and (type(a := to_change(a)) is Shared or id(a) in session().outside.homes):
+            if name == "add" and isinstance(a, list | deque):
+                follow(a.extend, b)
+                return a
+            with shared.changing(a.refuse() if type(a) is Shared else a, f"__i{name}__"):
+                return getattr(operator, f"i{name}")(a, b)
     if method := special(a, f"__i{name}__"):
         result = follow(method, a, b)
         return binary(name, a, b) if result is NotImplemented else result

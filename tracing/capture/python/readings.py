@@ -131,7 +131,10 @@ def _own_copy(x: Any) -> Any:
 
 def cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call of a `functools` cache, which may be cleared later. What it gives outlives the call."""
-    outside, result = session().outside, function(*args, **kwargs)
+    outside = session().outside
+    if outside.changed or outside.patched:  # it must not read what has been written, as it would not see that
+        Exposure([function], by_name=True)
+    result = function(*args, **kwargs)
     given, is_kept = (*args, *kwargs.values()), function.cache_parameters()["maxsize"] is None
     state = SealedState(None if is_kept else result)  # an unbounded cache gives the very object again
     if function not in outside or not _is_a_key(given) or any(map(is_record, state.references)):

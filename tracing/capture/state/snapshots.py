@@ -179,7 +179,8 @@ class Snapshot:
         self.sealed: list[SealedState] = []  # a change to one of these cannot be joined
         self.built_in: list[tuple[Any, tuple[Any, ...]]] = []
         self.depth, outside = len(session().loops), session().outside
-        outside.observers.add(self)
+        if not alone:
+            outside.observers.add(self)
         self.include(*roots, *outside.roots * (not alone))
 
     @property

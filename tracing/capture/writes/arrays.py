@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from ....base.errors import ErrorCode
 from ....base.types import Array, is_static
 from ....ir.ops import Write
 from ....ir.program import Value
+from ....ir.window import Coordinate
 from ...core.decisions import How
 from ...core.storage import Cell
 from ...core.trace import current, here, refusal
@@ -41,7 +43,9 @@ def patch(cell: Cell, value: Value) -> None:
         and stmt.operands[0] is cell.contents
         and is_static(stmt.op.window.shape)
     ):
-        write, first = stmt.op.in_place, len(store.operands)
+        is_entry = not (stmt.op.window.shape or stmt.op.combine)
+        write = partial(_set_entry, stmt.op.window.coordinates) if is_entry else stmt.op.in_place
+        first = len(store.operands)
         store.operands += stmt.operands[1:]
     else:
         write, first = _overwrite, store.operand(value)
@@ -51,6 +55,13 @@ def patch(cell: Cell, value: Value) -> None:
             write(array, *operands[first:])
 
     store.emit(act)
+
+
+def _set_entry(coordinates: Sequence[Coordinate], base: Array, update: Array, *indices: Array) -> Array:
+    """The commonest write in a loop, without the cost of a view."""
+    rest = iter(indices)
+    base[tuple([c.start + int(next(rest)) if c.indexed else c.start for c in coordinates])] = update
+    return base
 
 
 def _overwrite(base: Array, update: Array, *indices: Array) -> Array:

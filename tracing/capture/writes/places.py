@@ -97,6 +97,7 @@ def assign(owner: Any, key: Any, value: Any, write: Callable[..., Any] | None = 
     if type(value) is TracedArray and holds_array(owner, key, value):  # as after `self.w += step`
         return False
     require_lasting(owner)
+    is_attribute = write is not None
     if write is None:
         setter, remover = (operator.setitem, operator.delitem) if is_item_of(owner) else (setattr, delattr)
         write = partial(remover if value is MISSING else setter, owner, key)
@@ -105,7 +106,7 @@ def assign(owner: Any, key: Any, value: Any, write: Callable[..., Any] | None = 
         store.emit(lambda _: write())
     else:
         make = store.of(value)
-        is_overwritten = is_number(value) and is_number(held.value)  # so the order of keys stays
+        is_overwritten = is_number(value) and (is_attribute or is_number(held.value))  # keys keep their order
         store.emit(lambda operands: write(make(operands)), (id(owner), key) if is_overwritten else None)
     held.value = value
     return True

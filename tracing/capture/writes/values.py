@@ -9,7 +9,6 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn, TypeAlias
 
 from ....base.errors import ErrorCode, Location
-from ....base.forms import Kind
 from ....base.guards import found_at
 from ....base.types import Array, Length
 from ....ir.ops import Effect
@@ -294,4 +293,4 @@ def _read_only(make: Maker, operands: Sequence[Array]) -> Any:
 
 
 def is_number(x: Any) -> bool:
-    return type(x) in (int, float, complex, bool) or (type(x) is Traced and x.kind is not Kind.ARRAY)
+    return type(x) in (int, float, complex, bool) or (type(x) is Traced)

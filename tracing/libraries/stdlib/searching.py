@@ -46,7 +46,7 @@ def _vectors(items: list[Any]) -> list[Any]:
     """For numbers their array, and for tuples of numbers that a loop made an array for each place."""
     if (vector := _vector(items)) is not None or not rows.has_markers(items):
         return [] if vector is None else [vector]
-    item = Joiner(here(), Snapshot(())).of_items(items, UNCHANGED)
+    item = Joiner(here(), Snapshot((), alone=True)).of_items(items, UNCHANGED)
     parts = item.children if isinstance(item, Parts) and item.cls is tuple else ()
     are_numbers = all(isinstance(x, Leaf) and not (x.type.rank or x.type.is_complex) for x in parts)
     return [column(items, k) for k in range(len(parts) * are_numbers)]
