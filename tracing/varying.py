@@ -17,7 +17,7 @@ from ..ir.program import Var
 from .capture.state.frames import Frame, Shelf
 from .capture.state.session import Session, session
 from .capture.state.templates import COUNT
-from .capture.writes.ending import constants, fall_backs, is_stored
+from .capture.writes.ending import constants, is_stored
 from .core.decisions import Decision, Treat
 from .core.traced import wrap
 from .core.trees import leaf_forms, map_tips
@@ -36,7 +36,7 @@ def with_inputs(attempt: Callable[[set[Decision]], T], given: set[Decision], las
             break
         except Exception:
             trace: Session = last[-1]
-            if not (new := [x for x in fall_backs(trace.outside) if x not in decisions]):
+            if not (new := [x for x in trace.outside.fall_backs() if x not in decisions]):
                 raise
             taken |= dict.fromkeys(new)
             given = given | {x for x in decisions if isinstance(x, Treat) and x not in taken}

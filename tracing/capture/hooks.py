@@ -30,13 +30,13 @@ from .python.folds import collect, fold
 from .python.items import Subscripts, summand
 from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
 from .python.watching import require_unadvanced
-from .state.access import keyed, load, shown, special
+from .state.access import keyed, load, settled, shown, special
 from .state.exposure import Exposure, guard_in_module
 from .state.markers import Clash, Marker
 from .state.outside import attributes, side_effect
 from .state.session import session
 from .state.text import marked, quietly
-from .writes.arrays import patch
+from .writes.arrays import batched, flush, patch
 from .writes.ending import Cleanup
 from .writes.places import Variable, named
 
@@ -48,6 +48,7 @@ __all__ = [
     "Cleanup",
     "Subscripts",
     "Variable",
+    "batched",
     "binary",
     "both",
     "branch",
@@ -56,6 +57,7 @@ __all__ = [
     "collect",
     "compare",
     "either",
+    "flush",
     "fold",
     "for_loop",
     "in_place",
@@ -126,7 +128,7 @@ def rebind(name: str, mention: Any) -> None:
 
 def from_outside(x: Any) -> Any:
     session().outside.reach(x)
-    return x
+    return settled(x)
 
 
 def imported(module: str | None, name: str, value: Any) -> None:

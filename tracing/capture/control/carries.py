@@ -360,6 +360,7 @@ class Rolling:
             fixed = [bool(growth.each) and trace.is_fixed(x) for x in last.piles[place].columns]
             ends_fixed += fixed + [False] * (len(last.stores[place]) - len(fixed))
         body = Block(tuple(params), tuple(ending.scope.stmts), tuple(results))
+        body, unwritten = session().hooks.batched(body, self.cells, self.count)
         trips, *outputs = trace.emit(Loop(self._stoppable), self.count, *carries, regions=[body])
         if trace.is_fixed(self.count):
             trace.fixed.update(compress(outputs, ends_fixed))
@@ -372,6 +373,8 @@ class Rolling:
         is_known = [runs and isinstance(x, Const) and not x.type.is_growing for x in results]
         leaves = leaves_of([x if known else y for x, y, known in zip(results, outputs, is_known)], forms)
         flow, values, made = self._install(leaves, outputs[len(forms) :])
+        for cell in unwritten:
+            session().hooks.flush(cell)
         columns, stores = list[Any](), iter(outputs[len(last.params) - 1 :])
         for place, growth in self.growth.items():
             own = list(islice(stores, len(last.stores[place])))

@@ -49,6 +49,7 @@ def can_wait(error: Exception) -> bool:
         return False  # a handler raised it in place of one that only some paths raise
     is_ours = isinstance(error, TransformError) or current().failure is not None
     is_last_resort = not (session().attempts or isinstance(error, RecursionError | MemoryError | InvalidIR))
+    is_last_resort &= not session().outside.fall_backs()  # it may come from an input being traced
     return (is_of_the_path(error) or is_last_resort) and not is_ours
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.forms import Kind
+from ....base.forms import Kind, Missing
 from ....base.types import BOOL
 from ...core.operands import value_of
 from ...core.ports import Twin, class_of, twin_class
@@ -41,6 +41,7 @@ from ..state.markers import Marker, Shared
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
 from ..writes import containers as shared
+from ..writes.places import fetch
 from .domains import raise_as_python
 from .ported import beside, holds_unknown, require_plain
 from .storing import made
@@ -253,6 +254,8 @@ def _contains(container: Any, x: Any) -> Flag:
         return truth(follow(method, container, x))
     if type(container) is Shared:
         return shared.contains(container, x)
+    if type(container) is dict and type(x) is str and container in session().outside:  # such as `globals()`
+        return fetch(container, x) is not Missing.MISSING
     if isinstance(container, TracedArray):
         return truth(np.any(container == x))
     if type(x) is Text:

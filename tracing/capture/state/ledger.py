@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ....base.errors import Location
-from ...core.decisions import Decision
+from ....base.errors import NOWHERE, Location
+from ....base.forms import Static
+from ...core.decisions import Decision, How, Treat
 from ...core.storage import Cell
 from .frames import Home, Shelf
 from .inputs import Inputs
@@ -22,9 +23,17 @@ class Ledger(Inputs):
         self.scrambled: set[int] = set()  # the containers that are changed at places that are not known
         self.asked_for: set[int] = set()  # those of which a part was read
         self.patched: dict[Cell, Location] = {}  # the arrays from outside that are changed in place
+        self.patches: dict[Any, Cell] = {}  # the array that each of some effects writes to
         self.homes: dict[int, tuple[Any, Home]] = {}  # of containers and records: see Note [Homes]
         self.shelves: dict[Shelf, Any] = {}  # each with what it is for, which must outlive it
         self.stored: list[Cell] = []  # the arrays that may have been stored so far
+
+    def fall_backs(self) -> list[Decision]:
+        """What would let a trace see plain values and containers where this one has not."""
+        live = [taken.input for taken in self.taken.values() if taken.leaves]
+        unread = [x.real for x in self.stand_ins.values() if id(x) not in self.homes]
+        pins = [Treat(NOWHERE, How.PINNED, Static(x.owner), x.key) for x in live]
+        return [*pins, *(Treat(NOWHERE, How.COPIED, Static(x)) for x in unread)]
 
     def is_exposed(self, cell: Cell) -> bool:
         """Whether an array may be one that the caller can get at."""

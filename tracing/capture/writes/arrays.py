@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ....base.errors import ErrorCode
 from ....base.types import Array, is_static
-from ....ir.ops import Write
-from ....ir.program import Value
+from ....ir.ops import ENDLESS, Write
+from ....ir.program import Block, Stmt, Value, number_in
 from ....ir.window import Coordinate
 from ...core.decisions import How
 from ...core.storage import Cell
 from ...core.trace import current, here, refusal
+from ..control.raising import is_write
 from ..state.session import session
 from .values import Store, in_doubt
+
+_ENTRIES_PER_EFFECT = 4000  # that can be copied in the time that a call of Python takes
 
 
 def patch(cell: Cell, value: Value) -> None:
@@ -35,7 +39,11 @@ def patch(cell: Cell, value: Value) -> None:
         outside.patched.setdefault(cell, here())
     for observer in list(outside.observers):
         observer.note(cell)
-    store, stmt = Store(), trace.definitions.get(value)
+    _repeat(cell, value, trace.definitions.get(value))
+
+
+def _repeat(cell: Cell, value: Value, stmt: Stmt | None) -> None:
+    store = Store()
     target = store.found(cell.home)
     if (
         stmt
@@ -54,7 +62,31 @@ def patch(cell: Cell, value: Value) -> None:
         if (array := target(operands)) is not None:  # else this path has not stored it
             write(array, *operands[first:])
 
-    store.emit(act)
+    session().outside.patches[store.emit(act)] = cell
+
+
+def batched(body: Block, cells: Iterable[Cell], count: Value) -> tuple[Block, list[Cell]]:
+    """A loop's body without the writes to some arrays, which `flush` must write whole after the loop.
+
+    That is much quicker, and nothing can tell if the body cannot fail and calls no other Python.
+    """
+    patches, trips = session().outside.patches, number_in(count) or 1
+    chosen = [
+        x for x in cells if x.home and x.type.size <= _ENTRIES_PER_EFFECT * (1 if trips == ENDLESS else trips)
+    ]
+    if not (chosen and patches) or any(x.op.has_effect and not is_write(x) for x in body.walk()):
+        return body, []
+
+    def stripped(block: Block) -> Block:
+        kept = (x for x in block.stmts if not (is_write(x) and patches.get(x.op) in chosen))
+        return replace(block, stmts=tuple(x.map_regions(stripped) for x in kept))
+
+    written = {patches.get(x.op) for x in body.walk() if is_write(x)}
+    return stripped(body), [cell for cell in chosen if cell in written]
+
+
+def flush(cell: Cell) -> None:
+    _repeat(cell, cell.value, None)
 
 
 def _set_entry(coordinates: Sequence[Coordinate], base: Array, update: Array, *indices: Array) -> Array:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ....base.errors import NOWHERE, ErrorCode, Location, TransformError
-from ....base.forms import Binding, Contents, Guard, Kind, Members, Part, Static
+from ....base.errors import ErrorCode, Location, TransformError
+from ....base.forms import Binding, Contents, Guard, Kind, Members, Part
 from ....base.guards import is_item_of
 from ....base.types import FLAG, Array, is_static
 from ....ir.complex.ops import unpaired
 from ....ir.ops import Callback, Check
 from ....ir.program import Block, Const, Value
 from ...core import trees
-from ...core.decisions import Decision, How, Regroup, Treat
+from ...core.decisions import How, Regroup
 from ...core.storage import Stale
 from ...core.trace import Scope, current, here, refusal
 from ...core.traced import Traced, TracedArray, wrap
@@ -25,7 +25,6 @@ from ..control.raising import can_wait, has_written, is_of_the_path, is_write, r
 from ..state.access import load, settled
 from ..state.identity import real_of
 from ..state.inputs import entries, is_value, place_of, with_children
-from ..state.ledger import Ledger
 from ..state.markers import Shared
 from ..state.outside import side_effect
 from ..state.session import session
@@ -134,22 +133,12 @@ def _can_leave(x: Traced) -> bool:
 def defer(error: Exception, at: Location) -> None:
     """An error that every call raises must still come after the effects that are before it."""
     outside = session().outside
-    if outside.is_outdated or not (is_of_the_path(error) or not any(fall_backs(outside))):
+    if outside.is_outdated or (outside.fall_backs() and not is_of_the_path(error)):
         raise error
     if current().unwinding or not can_wait(error):
         message = f"the writes that come before this error cannot be kept: {error!r}"
         raise refusal(ErrorCode.SIDE_EFFECT, message, HINT, at) from error
     raise_where(Const(FLAG, True), error)
-
-
-def fall_backs(outside: Ledger) -> Iterator[Decision]:
-    """What would let a trace see plain values where this one has not."""
-    for taken in outside.taken.values():
-        if taken.leaves:
-            yield Treat(NOWHERE, How.PINNED, Static(taken.input.owner), taken.input.key)
-    for x in outside.stand_ins.values():
-        if type(x) is Shared:
-            yield Treat(NOWHERE, How.COPIED, Static(x.real))
 
 
 def require_unread(guards: Sequence[Guard]) -> None:

@@ -58,7 +58,7 @@ class Store:
         self.operands: list[Value] = []
         self._open: set[int] = set()
 
-    def emit(self, act: Callable[[Sequence[Array]], Any], place: Any = None) -> None:
+    def emit(self, act: Callable[[Sequence[Array]], Any], place: Any = None) -> Effect:
         """`place` is for an effect that only overwrites it, with numbers."""
 
         def run(*operands: Array) -> tuple[()]:
@@ -68,6 +68,7 @@ class Store:
         current().at = here()
         effect = Effect(run, (), "a write to an object from outside the call", HINT, True, place)
         current().emit(effect, *self.operands)
+        return effect
 
     def operand(self, value: Value) -> int:
         self.operands.append(value)

@@ -23,6 +23,7 @@ from ...capture.python.containers import LIST_METHODS
 from ...capture.python.items import Subscripts
 from ...capture.python.operators import binary, compare, in_place, iterate, truth, unary
 from ...capture.state.access import load
+from ...capture.state.markers import Shared
 from ...core.protocols import ARITHMETIC, COMPARISONS
 from ...core.traced import StandIn, Traced, stand_ins
 from ...policy.objects import CONTAINERS
@@ -118,6 +119,8 @@ def _of_number(cls: type, method: Any, x: Any, *args: Any, **kwargs: Any) -> Any
 def _unbound(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method that is written in C, with its owner as the first argument."""
     cls, name = method.__objclass__, method.__name__
+    if args and type(args[0]) is Shared:
+        return call(getattr(args[0], name), *args[1:], **kwargs) if name[0] != "_" else args[0].refuse()
     if args and name == "__getattribute__" and not isinstance(args[0], StandIn):
         return ordinary_attribute(*args)
     if args and name == "__setattr__":

@@ -27,8 +27,7 @@ def is_exact(seed, directory, transforms=TRANSFORMS):
         x = rng.normal(size=3)
         try:
             found = outcome(f, x, ours.passed)
-        except gf.TransformError as error:
-            print(seed, error)
+        except gf.TransformError:
             assert_same_world(ours, theirs)
             return False
         found = found.value if isinstance(found, gf.GradResult) else found

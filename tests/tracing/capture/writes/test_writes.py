@@ -1,6 +1,6 @@
 """Writes to objects from outside the call, beside the plain function. See Note [Writes]."""
 
-import contextlib
+import sys
 import threading
 from collections import Counter, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field
@@ -194,8 +194,6 @@ def patches_and_restores(x, s):
 
 @case(w=ones)
 def one_array_by_two_names(x, s):
-    if not hasattr(s, "w"):
-        return 0.0
     s.a = s.b = y = 2 * x
     s.view, s.pair = y[1:], Pair(y, [y.reshape(3, 1), s.w])
     y[1] = 5.0
@@ -500,8 +498,7 @@ def test_an_array_by_two_routes_is_one_until_they_part(entry):
     f = gf.Jit(step)
     assert [f(1.0), f(1.0)] == [0, -3]
     model.w = ones()
-    with contextlib.suppress(gf.TransformError):
-        assert f(1.0) == 3
+    assert f(1.0) == 3
     assert w.tolist() == [-2] * 3
 
 
@@ -563,6 +560,28 @@ def test_a_differentiated_tree_cannot_be_changed():
         return params["w"]
 
     refusal("SIDE_EFFECT", f, {"w": 1.0}, transform=gf.Grad)
+
+
+def test_a_hot_loop_calls_python_once_for_a_counter_and_once_for_an_array():
+    calls, box = [], Box(steps=0, table=np.zeros((30, 30)))
+
+    def f(x):
+        for i in range(1000):
+            box.steps += 1
+            x = x * 0.99 + POINTS[0, i % 3]
+        for i in range(30):
+            for j in range(30):
+                box.table[i, j] = x * j
+        return x
+
+    compiled = gf.Jit(f)
+    compiled(1.0)
+    sys.setprofile(lambda frame, event, _: calls.append(event == "call" and frame.f_code.co_name == "act"))
+    try:
+        y = compiled(1.0)
+    finally:
+        sys.setprofile(None)
+    assert box.steps == 2000 and box.table[29, 2] == 2 * y and len(calls) < 200 and sum(calls) == 1
 
 
 def test_threads_lose_no_append():
