@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import ErrorCode, TransformError
+from .capture.state.markers import Shared
 from .capture.state.session import session
 from .capture.state.snapshots import contents, differences, put
 from .core.registry import name_of
@@ -44,7 +45,7 @@ class Detached:
 
         def slot(x: Any) -> Any:
             if not isinstance(x, Traced):
-                return x
+                return x.real if type(x) is Shared else x
             inputs.append(x)
             return _Slot(len(inputs) - 1)
 

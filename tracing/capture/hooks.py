@@ -121,7 +121,7 @@ def decided(flow: Exit | None) -> Exit | None:
 
 
 def rebind(name: str, mention: Any) -> None:
-    """Before `:=`, a definition or an import binds a global, or a nonlocal that the closure `mention` reads."""
+    """Before `:=`, a definition or an import binds a global, or a nonlocal that `mention` reads."""
     if mention is None or mention.__closure__[0] in session().outside:
         raise side_effect(f"the variable `{name}`")
 

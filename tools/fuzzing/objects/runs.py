@@ -81,7 +81,7 @@ def attempt(call: Callable[[], Any]) -> Any:
 
 
 def outcomes(code: CodeType, transform: Callable[[Any], Any]) -> Iterator[Any]:
-    """The result or exception of each call in a fresh copy, and then the list of its captured state after each."""
+    """Each call's result or exception in a fresh copy, and then a list of the captured state after each."""
     module = ModuleType(Path(code.co_filename).stem)
     module.__file__, sys.modules[module.__name__] = code.co_filename, module
     exec(code, vars(module))

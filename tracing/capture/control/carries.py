@@ -454,7 +454,7 @@ class Rolling:
 
 
 def _keep_homes(leaves: Sequence[Any], ends: Sequence[Any], index: Var, trips: Value) -> None:
-    """An array that each trip makes and stores is, after the loop, that of the last trip. See Note [Homes]."""
+    """After the loop, an array that each trip makes and stores is the last trip's. See Note [Homes]."""
     for x, end in zip(leaves, ends):
         home = end.cell.home if type(end) is type(x) is TracedArray and not end.path else None
         if home and home.trips[-1:] == (index,) and not (end.cell.twins or end.cell.escaped):

@@ -16,7 +16,7 @@ from ...core import trees
 from ...core.decisions import How
 from ...core.ports import Twin, refuse_member, require_settable
 from ...core.traced import StandIn, Traced, TracedArray
-from ...policy.code import is_users, is_users_class
+from ...policy.code import is_users, is_users_class, is_users_module
 from ...policy.objects import ATOMS, is_record, is_sealed
 from ..control.branches import choose
 from ..control.raising import swallowing
@@ -175,9 +175,8 @@ def _member(cls: type, name: str) -> Any:
 def _set_outside(x: Any, name: str, value: Any, store: Any) -> bool:
     """Assign to an attribute of an object from outside, or with MISSING delete it. False if x is not one."""
     outside, place = session().outside, _place(x, name)
-    is_namespace = type(x) is ModuleType or (
-        is_users_class(x) and WRAPPER not in x.__qualname__ if isinstance(x, type) else False
-    )
+    is_class = isinstance(x, type) and is_users_class(x) and WRAPPER not in x.__qualname__
+    is_namespace = is_class or (type(x) is ModuleType and is_users_module(x))
     if is_namespace and name[:2] != "__":
         place = own_dict(x), name
     elif place is None or (store in (setattr, delattr) and _has_foreign_setter(type(x))):

@@ -103,7 +103,7 @@ def _bound(nodes: Sequence[ast.AST]) -> set[str]:
 
 
 def _bound_by(stmt: ast.stmt) -> set[str]:
-    """By the statement itself, and not by those in its blocks or by a target that a hook can take the place of."""
+    """By the statement itself, and not by those in its blocks or by a target that a hook can replace."""
     head = copy.copy(stmt)
     for field in ("body", "orelse", "finalbody"):
         if hasattr(stmt, field):

@@ -33,6 +33,8 @@ from ..state.templates import Rows
 from .places import fetch, varies
 from .values import HINT
 
+_NO_ENTRIES = ("__class__", "__dict__", "default_factory")
+
 
 def is_passed(x: Any) -> bool:
     """Whether an inner transform gets this container itself, and not a copy."""
@@ -67,7 +69,7 @@ def as_seen(x: Any, depth: int = 0) -> Any:
 def note_arguments(
     originals: Sequence[Any], copies: Sequence[Any], varied: dict[Any, Any], is_root: bool
 ) -> None:
-    """Pair each container of a call's arguments with its copy. `varied` has the parameters, by their cells."""
+    """Pair each container of a call's arguments with its copy. `varied` has the parameters, by cell."""
     state = session()
     state.parameters |= varied if is_root else {}
 
@@ -154,20 +156,19 @@ def require_unread(guards: Sequence[Guard]) -> None:
     if outside.is_outdated:
         return
     patched = {id(cell.home.shelf.seen): at for cell, at in outside.patched.items()}
+    changed, written = outside.changed, {number for number, _ in outside.variables}
     for guard in guards:
         if isinstance(guard, Contents) and id(guard.array) in patched:
             raise _read_unseen(guard.array, patched[id(guard.array)])
-        owner, key = (
-            place_of(guard) if isinstance(guard, Binding) else (getattr(guard, "container", None), None)
-        )
-        is_whole = isinstance(guard, Members) or (
-            id(owner) in outside.scrambled and getattr(guard, "item", 0)
-        )
-        if id(owner) in outside.changed and (is_whole or (id(owner), key) in outside.variables):
-            raise _read_unseen(*outside.changed[id(owner)])
-    for (number, _), variable in outside.variables.items():
-        if (number, Part.WHOLE) in outside.taken:
-            raise _read_unseen(variable.place()[0], outside.changed[number][1])
+        if isinstance(guard, Members) and id(guard.container) in changed:
+            raise _read_unseen(*changed[id(guard.container)])
+        if changed and isinstance(guard, Binding) and guard.key not in _NO_ENTRIES:
+            owner, key = place_of(guard)
+            if id(owner) in outside.scrambled or (id(owner), key) in outside.variables:
+                raise _read_unseen(*changed[id(owner)])
+    for number, key in outside.taken:  # an object's dict may be used as a container too
+        if number in (written if key is Part.WHOLE else outside.scrambled):
+            raise _read_unseen(*changed[number])
 
 
 def _read_unseen(x: Any, at: Location) -> TransformError:

@@ -93,7 +93,7 @@ def require_lasting(x: Any) -> None:
 
 
 def assign(owner: Any, key: Any, value: Any, write: Callable[..., Any] | None = None) -> bool:
-    """Set a place, or with MISSING empty it, as `write` does to the plain object. False if nothing changes."""
+    """Set a place, or with MISSING empty it, as `write` does to the object. False if nothing changes."""
     if type(value) is TracedArray and holds_array(owner, key, value):  # as after `self.w += step`
         return False
     require_lasting(owner)
@@ -139,7 +139,7 @@ def _global(namespace: dict[str, Any], name: str) -> Any:
 
 
 class Variable:
-    """`Variable(lambda: name).value` stands for a name that is not local, to read, to assign and to delete."""
+    """`Variable(lambda: name).value` stands for a name that is not local, to read, assign or delete."""
 
     def __init__(self, mention: FunctionType) -> None:
         self._mention = mention

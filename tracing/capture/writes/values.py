@@ -27,6 +27,7 @@ from ..state.access import settled
 from ..state.frames import Home, Shelf
 from ..state.inputs import COPYABLE
 from ..state.markers import Marker, Shared
+from ..state.outside import own_dict
 from ..state.session import PLACEHOLDER, session
 from ..state.snapshots import UNCHANGED, contents, is_local
 from ..state.templates import Rows
@@ -202,6 +203,8 @@ class Store:
             outside.homes[id(x)][1].shelf.is_needed = True
         else:
             depths = [seen.depth for seen in outside.observers if id(x) in getattr(seen, "older", ())]
+            if (own := own_dict(x)) is not None:  # a change that goes through this would not be repeated
+                session().given[id(own)] = own
             outside.homes[id(x)] = x, _new_home(x, min(depths, default=len(current().loops)))
         return outside.homes[id(x)][1]
 

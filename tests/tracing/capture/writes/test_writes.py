@@ -36,7 +36,7 @@ class Fit:
 
 
 def case(traces=1, **held):
-    """A function of a vector and of a box that holds what these make, and the most traces that it may take."""
+    """A function of a vector and a box that holds what these make, with the most traces it may take."""
 
     def register(function):
         def box():
@@ -313,10 +313,6 @@ def other_owners(x, s):
     return x[0] * s.slotted.calls * s.cls.count * s.fit.calls
 
 
-def value_only(transform):
-    return lambda f: lambda x, s: transform(f)(x, s)[0]
-
-
 @pytest.mark.parametrize("transform", [Interpreted, gf.Jit], ids=["interpreted", "native"])
 @pytest.mark.parametrize("name", CASES)
 def test_state_and_results_are_the_plain_functions(name, transform):
@@ -340,12 +336,16 @@ def slopes(function, make, history):
     return [(value(POINTS[2] + h) - value(POINTS[2] - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
 
 
+def along_the_first_axis(f):
+    return lambda x, s: gf.Jvp(f)((x, s), (np.array([1.0, 0, 0]), None)).tangent
+
+
 DERIVATIVES = {
-    "grad": lambda f: lambda x, s, g=gf.Grad(f): g(x, s).grads,
-    "jvp": lambda f: lambda x, s, g=gf.Jvp(f): g((x, s), (np.array([1.0, 0, 0]), None)).tangent,
-    "vjp": lambda f: lambda x, s, g=gf.Vjp(f): g(x, s)[1](1.0)[0],
+    "grad": lambda f: lambda x, s: gf.Grad(f)(x, s).grads,
+    "jvp": along_the_first_axis,
+    "vjp": lambda f: lambda x, s: gf.Vjp(f)(x, s)[1](1.0)[0],
     "jacobian": gf.Jacobian,
-    "checkpoint": lambda f: lambda x, s, g=gf.Grad(gf.Checkpoint(f)): g(x, s).grads,
+    "checkpoint": lambda f: lambda x, s: gf.Grad(gf.Checkpoint(f))(x, s).grads,
 }
 SMOOTH = [name for name in CASES if "raises" not in name]
 SAMPLE = [
@@ -364,7 +364,7 @@ SAMPLE = [
 def test_a_derivative_writes_once_and_flows_through_what_is_stored(name, how):
     function, box, _ = CASES[name]
     ours, theirs, derivative = box(), box(), DERIVATIVES[how](function)
-    derivative = gf.Jit(derivative) if name in SAMPLE else derivative
+    derivative = (gf.Jit if name in SAMPLE else Interpreted)(derivative)
     for point in POINTS[:3]:
         x, y = point.copy(), point.copy()
         found, _ = derivative(x, ours), function(y, theirs)
