@@ -302,7 +302,7 @@ class CallSite:
         return [paired(current(), value) for value in values]
 
     def _template(self, which: str) -> str:
-        forms, keywords, _ = self.arguments
+        forms, keywords, *_ = self.arguments
         return rule_template(self.function, len(forms) - len(keywords), which, keywords)
 
     def _bad(self, which: str, what: str, at: Location) -> TransformError:

@@ -8,7 +8,7 @@ only at those points. See Note [Effects].
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ...base.types import FLAG
 from ...ir.builder import Builder
@@ -38,7 +38,7 @@ def _overwrites(stmt: Stmt) -> bool:
     return isinstance(stmt.op, Effect) and stmt.op.overwrites is not None
 
 
-def _flat(due: Due) -> tuple[Value, ...]:
+def _flat(due: Due) -> tuple[Any, ...]:
     return tuple(x for values in due.values() for x in values)
 
 

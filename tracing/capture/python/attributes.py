@@ -185,7 +185,7 @@ def _set_outside(x: Any, name: str, value: Any, store: Any) -> bool:
         _hold(x, name)
     if value is _MISSING and fetch(*place) is _MISSING:
         raise AttributeError(f"'{type(x).__name__}' object has no attribute '{name}'")
-    if assign(*place, value, partial(store, x, name)):
+    if assign(place[0], name, value, partial(store, x, name)):
         require_lasting(x)
         if trees.is_node(type(x)) and not is_value(x):  # no copy could stand for it
             outside.treat(How.PASSED, x)
@@ -214,6 +214,8 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
         is_a_field = isinstance(x, Enum) and not is_users(member.fget) and name in ("name", "value")
         return outside.bind(x, f"_{name}_", False) if is_a_field else follow(member.fget, x)
     if x is not None and type(member) is cached_property and is_users(member.func):
+        if x not in outside and id(x) not in outside.homes:
+            return vars(x).setdefault(name, follow(member.func, x))
         set_ordinary(x, name, value := follow(member.func, x), object.__setattr__)
         return value
     if is_sealed(x) or type(x) is np.ndarray:

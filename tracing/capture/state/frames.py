@@ -68,7 +68,7 @@ class Frame:
         self.frames: list[Any] = []
         if check:
             check(objects[: len(shelves)])
-        frame = {shelf: ((), x) for shelf, x in zip(shelves, objects)}
+        frame: dict[Any, Any] = {shelf: ((), x) for shelf, x in zip(shelves, objects)}
         for shelf in containers:
             start, *keys = shelf.way
             x = objects[len(shelves) + start] if type(start) is int else found_at(*start)

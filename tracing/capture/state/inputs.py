@@ -14,6 +14,7 @@ import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from types import FunctionType
 from typing import Any
 from weakref import WeakSet
@@ -122,6 +123,7 @@ def is_value(x: Any) -> bool:
     if not hasattr(cls, "__dataclass_fields__") or not trees.is_node(cls) or cls in trees.REGISTERED:
         return False
     is_simple = shells.base_of(cls) is object and not shells.slots_of(cls) and not hasattr(cls, "__del__")
+    is_simple &= not any(type(y) is cached_property for base in cls.__mro__ for y in vars(base).values())
     return is_simple and not compares_by_identity(x) and vars(x).keys() == cls.__dataclass_fields__.keys()
 
 

@@ -35,6 +35,11 @@ from ..syntax.source import WRAPPER
 
 Maker: TypeAlias = Callable[[Sequence[Array]], Any]  # from an effect's operands to a plain object
 HINT = "return the new value instead, and store it after the call"
+_TAKEN_APART: dict[type, Callable[[Any], tuple[Any, ...]]] = {  # into the arguments that make its like
+    slice: lambda x: (x.start, x.stop, x.step),
+    frozenset: lambda x: (tuple(x),),
+    MethodType: lambda x: (x.__func__, x.__self__),
+}
 
 
 def cannot_store(what: str, hint: str = HINT) -> NoReturn:
@@ -138,15 +143,8 @@ class Store:
 
     def _built(self, x: Any) -> Maker:
         cls: Any = type(x)
-        if cls is slice or cls is frozenset or cls is MethodType:
-            parts = (
-                (x.start, x.stop, x.step)
-                if cls is slice
-                else (x.__func__, x.__self__)
-                if cls is MethodType
-                else [tuple(x)]
-            )
-            whole = self.of(tuple(parts))
+        if cls in _TAKEN_APART:
+            whole = self.of(_TAKEN_APART[cls](x))
             return lambda operands: cls(*whole(operands))
         if rows.has_markers(x):
             return self._with_home(x, self._listed(x))
@@ -159,10 +157,10 @@ class Store:
                 x, partial(_made, (lambda pairs: blank(dict(pairs))) if isinstance(x, dict) else cls, items)
             )
         if cls in trees.REGISTERED and issubclass(cls, Twin):
-            parts, context = trees.REGISTERED[cls][0](x)
+            held, context = trees.REGISTERED[cls][0](x)
             session().watched.append((x, contents(x), here()))  # the library's object cannot follow a change
             return self._kept(
-                self._home(x), partial(_made, partial(trees.REGISTERED[cls][1], context), self._each(parts))
+                self._home(x), partial(_made, partial(trees.REGISTERED[cls][1], context), self._each(held))
             )
         is_mine = WRAPPER in (x if isinstance(x, type) else cls).__qualname__
         if not is_mine and (parts := parts_of(x, UNCHANGED)) is not None:
