@@ -119,6 +119,8 @@ class Store:
             return self.found(outside.homes[id(x)][1])
         if type(x) in ATOMS or (x in outside and id(x) not in outside.loose):
             return _constant(x)
+        if x in outside and not isinstance(x, tuple) and holds(type(x)) is not Holds.NOTHING:
+            cannot_store(f"a {type(x).__name__} that a library has given", "store a .copy()")
         if id(x) in outside.ways:  # a copy of a container that each call is given
             return self.found(Home(Shelf(way=outside.ways[id(x)])))
         if id(x) in outside.originals:
