@@ -11,7 +11,7 @@ zeros, is carried through every enclosing region, and has one row per run of the
 
 Outside all loops the tape is the value itself. Values whose lengths are found inside a region are packed end
 to end instead, and where each begins is saved. Tapes are touched by ordinary Read and Write, so the result
-can be differentiated again.
+can be differentiated again. An array that a loop fills need not be saved at all: see Note [Rewinding].
 """
 
 from __future__ import annotations
@@ -23,17 +23,20 @@ from dataclasses import dataclass, field
 from ...base.types import GROWING, INDEX, LONGEST, Length, Type
 from ...ir.builder import Builder
 from ...ir.elementwise import Cast, Elementwise, Select
-from ...ir.ops import If, Iota, Loop, Read, Reshape
+from ...ir.ops import If, Iota, Loop, Read, Reshape, Write
 from ...ir.packing import empty_store, packed, unpacked
 from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.window import Window
 from ..simplify.hedging import hedged_masks, is_hedge
 from .cut import cheapest_cut
+from .histories import Histories
 
 _GUESSED_TRIPS = 16
 _SPARE_ROWS = 1024  # rows that may go unused are set aside only up to this many,
 _SPARE_BYTES = 1 << 20  # and in advance only up to this size
+_CACHED_BYTES = 1 << 22  # a tape of up to this size is quicker than a math function
+_REWINDING = 4  # an overwritten entry is read, saved, restored and written: it costs as much as so many saved
 
 
 @dataclass(eq=False)
@@ -68,33 +71,22 @@ class _Region:
         return _Region(self, self.runs * _GUESSED_TRIPS, True, None, base=base, counter=counter)
 
 
-def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) -> Block:
-    """One function that runs both. `mirrors` maps each backward region to the forward one it undoes."""
-    if not mirrors:  # all that the backward pass names is in scope, so nothing needs copying
-        params, results = forward.params + backward.params, forward.results + backward.results
-        return Block(params, forward.stmts + backward.stmts, results)
-    joiner = _TapeBuilder(mirrors, hedged_masks(forward))
-    joiner.survey(forward, joiner.top)
-    joiner.plan(backward)
+class TapeBuilder(Builder):
+    """Decides what to save, and copies the forward pass with its tapes. `joining` adds the backward pass."""
 
-    def both(*params: Value) -> Sequence[Value]:
-        joiner.names.update(zip(forward.params + backward.params, params))
-        return [*joiner.forward(forward, joiner.top, None), *joiner.backward(backward, None)]
-
-    return joiner.block(forward.param_types + backward.param_types, both)
-
-
-class _TapeBuilder(Builder):
-    def __init__(self, mirrors: dict[Block, Block], hedged: set[Value]) -> None:
+    def __init__(self, forward: Block, backward: Block, mirrors: dict[Block, Block]) -> None:
         super().__init__()
-        self.hedged = hedged
-        self.mirrors, self.mirrored = mirrors, set(mirrors.values())
+        self.hedged = hedged_masks(forward)
+        self.histories = histories = Histories(forward, backward, mirrors, _is_cheap)
+        self.mirrored = {*mirrors.values(), *(region for h in histories.all for region in h.chains)}
+        self.overwritten = {write: old for h in histories.all for write, old in h.overwritten.items()}
         self.top = _Region()
         self.regions: dict[Block, _Region] = {}
         self.homes: dict[Value, _Region] = {}  # for the values that the backward pass cannot see
         self.indices: set[Value] = set()  # of the loops; the backward pass has its own
         self.sources: dict[Value, Stmt] = {}
         self.saved: set[Value] = set()
+        self.recomputed: set[Value] = set()
         self.tapes: dict[Value, Value] = {}  # the current state of each tape and counter
         self.places: dict[Value, tuple[Var, Var]] = {}  # of packed values: stand-ins for start and next start
         self.totals: dict[tuple[Value, int], Var] = {}  # stand-ins for `times * rows`
@@ -110,26 +102,50 @@ class _TapeBuilder(Builder):
                 self.homes.update(dict.fromkeys(inner.params[1:], self.regions[inner]))
                 self.indices.update(inner.params[:1])
                 self.survey(inner, self.regions[inner])
+            if stmt in self.overwritten:
+                self.homes[self.overwritten[stmt]] = region
             if region is not self.top:
                 self.homes.update(dict.fromkeys(stmt.results, region))
                 self.sources.update(dict.fromkeys(stmt.results, stmt))
 
     def plan(self, backward: Block) -> None:
         needed = [var for var in backward.captures if var in self.homes]
-        self.saved, recomputed = cheapest_cut(needed, self.price, self.inputs)
+        self.saved, self.recomputed = cheapest_cut(needed, self.price, self.inputs)
+        if self.histories.all:
+            self.consider_rewinding(needed)
         for value, home in self.homes.items():
             if value in self.saved:
                 self.start_tape(value, home)
-            elif value in recomputed:
+            elif value in self.recomputed and value not in self.histories.versions:
                 home.needed.append(value)
         for region in self.regions.values():
             if region.base and region.counter and region.parent:
                 self.start_tape(region.base, region.parent)
                 self.thread(region.counter, INDEX, region.parent)
 
+    def consider_rewinding(self, needed: Sequence[Value]) -> None:
+        keys, olds = {history.key for history in self.histories.all}, set(self.overwritten.values())
+
+        def price(value: Value) -> float:
+            return math.inf if value in keys else self.price(value) * (_REWINDING if value in olds else 1)
+
+        def inputs(value: Value) -> list[Value] | None:
+            found = self.histories.inputs.get(value)
+            if found is None or (value in self.histories.costly and self.stays_in_cache(value)):
+                return None
+            return [x for x in found if x in self.homes or x in keys]
+
+        saved, recomputed = cheapest_cut(needed, price, inputs)
+        if keys & recomputed and sum(map(price, saved)) < sum(map(price, self.saved)):
+            self.saved, self.recomputed = saved, recomputed
+
     def price(self, value: Value) -> float:
         type = value.type
         return math.inf if type.is_growing else self.homes[value].runs * type.size * type.dtype.itemsize
+
+    def stays_in_cache(self, value: Value) -> bool:
+        home = self.homes[value]
+        return home.rows is not None and home.times is None and self.price(value) <= _CACHED_BYTES
 
     def inputs(self, value: Value) -> list[Value] | None:
         stmt = self.sources.get(value)
@@ -204,6 +220,11 @@ class _TapeBuilder(Builder):
     def forward(self, block: Block, region: _Region, row: Value | None) -> list[Value]:
         self.save(filter(self.saved.__contains__, block.params), row)
         for stmt in block.stmts:
+            if isinstance(stmt.op, Write) and (old := self.overwritten.get(stmt)) in self.saved:
+                self.at, self.derived = stmt.at, True
+                base, _, *indices = self.names.all(stmt.operands)
+                self.names[old] = self.read(base, self.window_of(stmt), *indices)
+                self.save([old], row)
             if not stmt.regions or stmt.regions[0] not in self.regions:
                 self.copy(stmt, self.names)
             elif isinstance(stmt.op, If):
@@ -256,32 +277,10 @@ class _TapeBuilder(Builder):
         self.names.update(zip(stmt.results, results))
         self.tapes.update(zip(keys, results[len(stmt.results) :]))
 
-    def backward(self, block: Block, row: Value | None) -> list[Value]:
-        for stmt in block.stmts:
-            if stmt.regions and stmt.regions[0] in self.mirrors:
-                operands = self.names.all(stmt.operands)
-                regions = [self.mirror(stmt, inner, operands[0], row) for inner in stmt.regions]
-                self.emit_threaded(stmt, operands, regions, [])
-            else:
-                self.copy(stmt, self.names)
-        return self.names.all(block.results)
-
-    def mirror(self, stmt: Stmt, block: Block, count: Value, row: Value | None) -> Block:
-        original = self.mirrors[block]
-        region, params = self.regions[original], tuple(Var(self.names.type(x.type)) for x in block.params)
-        self.names.update(zip(block.params, params))
-        self.at, self.derived = stmt.at, True
-        with self.nested() as stmts:
-            if params:
-                i = self.apply("subtract", self.apply("subtract", count, 1), params[0])
-                self.names[original.params[0]], row = i, self.row(region, row, i)
-            for value in region.needed:
-                if value in self.tapes:
-                    self.restore(value, row)
-                else:
-                    self.copy(self.sources[value], self.names)
-            results = self.backward(block, row)
-        return Block(params, tuple(stmts), tuple(results))
+    def window_of(self, write: Stmt) -> Window:
+        op = self.names.op(write)
+        assert isinstance(op, Write)
+        return op.window
 
 
 def _is_cheap(stmt: Stmt) -> bool:

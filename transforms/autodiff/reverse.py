@@ -24,7 +24,7 @@ from ..views import inverse, is_distinct, repeated_axes, without
 from .constancy import Guards
 from .differentials import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
 from .expansion import prepared
-from .residuals import join_passes
+from .joining import join_passes
 from .rules import rule_for
 from .rules.rule import Seeds
 
