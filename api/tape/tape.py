@@ -20,6 +20,7 @@ from ..tracing.core.trees import leaf_forms, map_tips, unflatten
 from ..transformed import debugger
 from ..transformed.hidden import Hidden, unseen
 from ..tree import flattened
+from . import scipy_fft
 from .bypasses import bypassed, registered_callers
 from .recording import record
 from .steps import TapeNode, TapeStep, differentiate_whole
@@ -123,6 +124,7 @@ class Tape:
             raise refusal(ErrorCode.ESCAPED_VALUE, "backward has already consumed this tape", hint)
         if boundaries.REPLACEMENTS and (names := registered_callers() - self._made_inside):
             raise bypassed(min(names))
+        scipy_fft.listen()
         return self._steps
 
     _record = record

@@ -15,9 +15,12 @@ from ..base.types import DType, Shape, Type
 from ..tracing.core.protocols import ARITHMETIC
 from ..tracing.core.trace import refusal, thread
 from ..tracing.core.traced import StandIn, cannot_write, stand_ins, unboxed
+from . import scipy_fft
 from .object_arrays import PICKING, boxed, is_object_array
 from .pullbacks import put
 from .steps import IndexStep, TapeNode, TapeStep, is_basic
+
+_NUMPY = "use np.exp for math.exp, np.stack for np.array, and np.zeros_like(variable) for an array to fill"
 
 
 class Recorder(Protocol):
@@ -180,9 +183,16 @@ class Variable(StandIn):
     def __float__(self) -> float:
         raise _dropped("a float")
 
+    def __complex__(self) -> complex:
+        hint = "use np.exp for cmath.exp, np.angle for cmath.phase and a + 1j * b for complex(a, b)"
+        raise _dropped("a complex number", hint)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         if dtype == np.object_ or (dtype is None and self.kind is not Kind.ARRAY):
             return boxed(self)  # see Note [Object arrays]
+        if scipy_fft.listen():
+            hint = f"import scipy.fft before tape.var if you call it; else {_NUMPY}"
+            raise _dropped("a plain ndarray", hint)
         raise _dropped("a plain ndarray")
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -205,11 +215,8 @@ class Variable(StandIn):
         return f"Variable({self.value!r})"
 
 
-def _dropped(what: str) -> TransformError:
-    hint = (
-        "use np.exp for math.exp, np.stack for np.array, and np.zeros_like(variable) for an array to fill; "
-        "or call the code through gf.Jit, or take .value"
-    )
+def _dropped(what: str, way: str = _NUMPY) -> TransformError:
+    hint = f"{way}; or call the code through gf.Jit, or take .value"
     return refusal(ErrorCode.UNSUPPORTED_OP, f"converting a variable to {what} would drop its gradient", hint)
 
 
