@@ -16,6 +16,7 @@ from ..base.forms import Form, Interface, Items, Kind, Leaf, Static, least
 from ..base.types import Array, Length, as_pairs, most
 from ..ir.builder import Builder
 from ..ir.complex.ops import paired, unpaired
+from ..ir.complex.roots import with_checks
 from ..ir.complex.splitting import split
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
@@ -165,6 +166,8 @@ def _trace_call(
 def closed_over(block: Block) -> tuple[Block, tuple[Var, ...]]:
     """The block as a function in real arithmetic, and what to pass for its captures. See Note [Pairs]."""
     closed, trace = block.closed(), current()
+    if trace.roots and closed.has_complex:
+        closed = with_checks(closed, trace.roots)
     own = [Var(x.type.paired) if x.type.is_complex else x for x in block.params]
     captures: Any = tuple(paired(trace, x) for x in closed.params[len(own) :])
     return split(closed, [*own, *captures]), captures

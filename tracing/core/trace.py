@@ -80,6 +80,7 @@ class Trace(Builder):
         self.inlined = 0  # how many of those definitions are copies from other blocks
         self.bounds: dict[Value, Interval] = {}  # where known for an integer
         self.fixed: set[Value] = set()  # see Note [Fixed values]
+        self.roots: set[Value] = set()  # powers of Python floats that Python may make complex
         self.lengths: dict[Value, Scope] = {}  # the variables that types name, and where each can be used
         self.masks: dict[Value, Any] = {}  # what some of those count: see `unselected`
         self.tokens: dict[Hashable, int] = {}  # see `known.token`
@@ -150,7 +151,10 @@ class Trace(Builder):
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         self.inlined += len(stmt.results)
-        return super().copy(stmt, names)
+        results = super().copy(stmt, names)
+        if self.roots and not self.roots.isdisjoint(stmt.results):
+            self.roots.update(results)
+        return results
 
     def require_room(self, statements: int) -> None:
         """Refuse now, rather than after tracing them, if this many more would be too many."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....base.errors import ErrorCode, TransformError
 from ....base.forms import Kind
-from ....base.types import Type
+from ....base.types import COMPLEX128, Type
 from ....ir.complex.ops import FromParts, Part
 from ....ir.program import Const
 from ....ir.window import Window
@@ -67,6 +67,8 @@ def storable(x: Any, dtype: Any) -> Any:
 def _part(imaginary: bool, val: Any) -> Any:
     val = val if isinstance(val, Traced) else as_array(val)
     if not is_complex(val):
+        if current().roots and val.dtype.kind == "f":  # Python may have it complex: see `with_checks`
+            current().cast(val.read(), COMPLEX128)
         return _read_only_zeros(val) if imaginary else val
     if isinstance(val, TracedArray):
         return val.through(OfParts(val.extents, imaginary))

@@ -120,7 +120,12 @@ def _power(a: Any, b: Any) -> Any:
     if not isinstance(b, Traced) and b == 2:
         return a * a * 1.0 if _any_float(b) and not _any_float(a) else a * a
     if _any_float(a, b):
-        return _on_floats("power", a, b)
+        power = _on_floats("power", a, b)
+        may_be_fraction = _any_float(b) and (isinstance(b, Traced) or not b.is_integer())
+        may_be_negative = (isinstance(a, Traced) or a < 0) if _any_float(a) else _bounds(a)[0] < 0
+        if may_be_fraction and may_be_negative:
+            current().roots.add(power.read())
+        return power
     low, high = _bounds(b)
     if low < 0 <= high:  # the exponent's sign decides between an int and a float
         known = b.known()
