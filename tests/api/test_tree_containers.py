@@ -205,10 +205,11 @@ def test_a_factory_and_the_order_of_keys_are_kept(run):
     assert [type(next(iter(same(OrderedDict({key: 0.5}))))) for key in keys] == list(map(type, keys))
 
 
-def test_a_missing_key_of_a_defaultdict_would_change_the_callers():
+def test_a_missing_key_of_a_defaultdict_changes_the_callers():
     table = defaultdict(float, a=1.0)
-    assert ".get" in refusal("SIDE_EFFECT", lambda p: p["a"] + p["b"], table).hint
+    assert ".get" in refusal("SIDE_EFFECT", lambda p: p["a"] + p["b"], table, transform=gf.Grad).hint
     assert (gf.Jit(lambda p: p["a"] + p.get("b", 0.0))(table), list(table)) == (1.0, ["a"])
+    assert (gf.Jit(lambda p: p["a"] + p["b"])(table), table) == (1.0, {"a": 1.0, "b": 0.0})
 
 
 def test_only_an_attribute_without_leaves_may_be_missing_from_another_tree():
