@@ -201,15 +201,29 @@ class _Manager:
     def __enter__(self) -> Any:
         entered = call(special(self.inner, "__enter__") or type(self.inner).__enter__, self.inner)
         self.watch.__enter__()
-        self.cleanup = Cleanup().__enter__()
         return entered
 
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> Any:
         self.watch.__exit__(None, None, None)
         leave = special(self.inner, "__exit__") or type(self.inner).__exit__
+        return not isinstance(error, OURS) and call(leave, self.inner, cls, error, traceback)
+
+
+class _Cleaning:
+    """A context manager, whose exit is taken for a `finally` block."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner, self.cleanup = inner, Cleanup()
+
+    def __enter__(self) -> Any:
+        entered = type(self.inner).__enter__(self.inner)
+        self.cleanup.__enter__()
+        return entered
+
+    def __exit__(self, *error: Any) -> Any:
         self.cleanup.begin()
-        is_swallowed = not isinstance(error, OURS) and call(leave, self.inner, cls, error, traceback)
-        self.cleanup.__exit__(cls, error, traceback)
+        is_swallowed = type(self.inner).__exit__(self.inner, *error)
+        self.cleanup.__exit__(*error)
         return is_swallowed
 
 
@@ -228,4 +242,4 @@ def manager(x: Any) -> Any:
     if isinstance(x, contextlib.suppress):
         return Catching(lambda: x._exceptions, x)  # type: ignore[attr-defined]
     is_watched = special(x, "__enter__") or _may_swallow(x) or x in session().outside
-    return _Manager(x) if is_watched and hasattr(type(x), "__enter__") else x
+    return _Cleaning(_Manager(x) if is_watched else x) if hasattr(type(x), "__enter__") else x

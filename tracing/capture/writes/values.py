@@ -211,6 +211,8 @@ class Store:
     def _array(self, x: TracedArray) -> Maker:
         cell, outside = x.cell, session().outside
         x.read() if not x.scope.open else cell.value  # these raise if it cannot be used
+        if x.path and (held := self._held(x)):  # one view, and not two that are alike
+            return held
         if cell.source is not None:  # a parameter of an inner transform
             make = self.of(cell.source)
         elif cell.escaped or cell in cell.twins or any(map(outside.is_exposed, cell.twins)):

@@ -1,5 +1,6 @@
 """Writes to objects from outside the call, beside the plain function. See Note [Writes]."""
 
+import contextlib
 import sys
 import threading
 from collections import Counter, defaultdict, deque, namedtuple
@@ -197,6 +198,7 @@ def one_array_by_two_names(x, s):
     s.a = s.b = y = 2 * x
     s.view, s.pair = y[1:], Pair(y, [y.reshape(3, 1), s.w])
     y[1] = 5.0
+    s.same_view = s.view
     return np.sum(s.b * x)
 
 
@@ -532,6 +534,20 @@ def skips_a_restore(x, s):
         s.w[0] -= 1
 
 
+@contextlib.contextmanager
+def nested(s):
+    s.n += 1
+    try:
+        yield
+    finally:
+        s.n -= 1
+
+
+def skips_an_exit(x, s):
+    with nested(s):  # here
+        return x[int(x[0])]
+
+
 def stores_a_closure(x, s):
     s.f = lambda: x  # here
 
@@ -547,7 +563,15 @@ def is_read_by_a_library(x, s):
 
 @pytest.mark.parametrize(
     "function",
-    [in_doubt, changed_through_a_join, skips_a_restore, stores_a_closure, stores_text, is_read_by_a_library],
+    [
+        in_doubt,
+        changed_through_a_join,
+        skips_a_restore,
+        skips_an_exit,
+        stores_a_closure,
+        stores_text,
+        is_read_by_a_library,
+    ],
 )
 def test_what_cannot_be_exact_is_refused(function):
     refusal("SIDE_EFFECT", function, POINTS[0], box := Box(w=ones(), n=0))
