@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from .base import forks
 from .base.errors import TransformError
+from .base.forms import Pinned
 from .runtime.entry import vectorcall
 from .tracing.core.decisions import Specialise
 from .tracing.core.trace import current
-from .tracing.functions import Arguments, trace_call
+from .tracing.core.trees import leaf_forms
+from .tracing.functions import Arguments, trace_call, trace_program
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
 from .transformed.reasons import specialised_on
 
@@ -102,7 +104,11 @@ class Jit(Transformed, Generic[P, R]):
             if loose.forms == arguments.forms or key in kept_static:
                 return super()._specialise(arguments)
             try:
-                return super()._specialise(loose)
+                found = super()._specialise(loose)
+                if found.run or not found.contents or self._needs_contents(arguments):
+                    return found
+                self._forget(found)
+                why = "run-time lengths would need the contents of an argument"
             except Exception as error:
                 why = (
                     f"{error.message} at {error.location}"
@@ -112,6 +118,10 @@ class Jit(Transformed, Generic[P, R]):
             found = super()._specialise(arguments)  # if this fails too, the lengths were not at fault
             kept_static[key] = why
             return found
+
+    def _needs_contents(self, arguments: Arguments) -> bool:
+        forms = trace_program(self._apply, arguments).interface.arguments
+        return any(isinstance(leaf, Pinned) for form in forms for leaf in leaf_forms(form))
 
     def _load(self, specialisation: Specialisation) -> Runner:
         runner: Runner = _backend().load(self, specialisation)

@@ -227,6 +227,15 @@ def test_run_time_lengths_give_way():
         assert jitted(X[:n], LABELS[0][:n]) == by_set(X[:n], LABELS[0][:n])
 
 
+def test_other_arguments_keep_their_run_time_lengths():
+    def g(x, counts):
+        return np.sum(x) * len(set(counts))
+
+    jitted = gf.Jit(g, dynamic=True)
+    assert [jitted(np.ones(n), LABELS[0]) for n in (20, 21, 22, 23)] == [60, 63, 66, 69]
+    assert jitted.cache_info().misses == 2
+
+
 def test_the_functions_own_error_comes_through():
     with pytest.raises(ValueError, match="day"):
         gf.Grad(by_date)(X, np.zeros(4, int))
@@ -344,3 +353,15 @@ def test_scikit_learn_runs_on_the_data():
 
     for table in (np.vander(X, 4), np.vander(X + 1, 4)):
         assert gf.Grad(f)(X, table).grads == pytest.approx(slopes(f, X, table))
+
+
+def test_an_array_that_an_estimator_keeps_cannot_be_written():
+    neighbors = pytest.importorskip("sklearn.neighbors")
+
+    def f(w, table):
+        table = table.copy()
+        search = neighbors.NearestNeighbors(n_neighbors=1, algorithm="brute").fit(table)
+        table[0] = 100.0
+        return w[search.kneighbors(np.ones((1, 4)))[1][0, 0]]
+
+    assert refused(gf.Grad(f), X, np.vander(X, 4)).code == "SIDE_EFFECT"

@@ -194,7 +194,7 @@ def static(x: Any, what: str) -> Any:
     if isinstance(x, Traced):
         known = x.known(floats=True)
         if known is None:
-            hint = "derive it from shapes and Python numbers, not from the contents of arrays"
+            hint = "derive it from shapes, Python numbers, or data that are not differentiated or mapped"
             raise refusal(ErrorCode.DYNAMIC_SHAPE, f"{what} depends on a traced {x.ir_type}", hint)
         return known
     return type(x)(static(item, what) for item in x) if type(x) in (list, tuple) else x

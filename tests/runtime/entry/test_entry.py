@@ -158,10 +158,10 @@ def test_what_only_resembles_an_accepted_argument_is_refused(entry):
         np.matrix(x),
         x.astype(np.clongdouble),
         x.astype(object),
-        x.view("m8[s]"),
     ):
         with pytest.raises(gf.TransformError, match="UNSUPPORTED_TYPE"):
             f(lookalike)
+    np.testing.assert_array_equal(f(spans := x.view("m8[s]")), spans + spans, strict=True)
     for huge in (2**63, -(2**63) - 1, 10**100):
         with pytest.raises(OverflowError):
             f(huge)

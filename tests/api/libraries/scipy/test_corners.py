@@ -116,7 +116,7 @@ def test_a_missing_neighbour_adds_nothing_to_the_gradient():
 REFUSED = {
     "complex numbers": (lambda x: stats.norm.pdf(1j * x), X),
     "complex points": (lambda x: distance.cdist(1j * x, x), MATRIX),
-    "small integers": (lambda x: distance.cosine(x, x[::-1]), BYTES),
+    "small integers": (gf.Vmap(lambda x: distance.cosine(x, x[::-1])), BYTES[None]),
     "a new `y`": (with_new_samples, X),
     "no derivative in `c`": (gf.Grad(lambda c: stats.genhalflogistic.support(c)[1]), 0.5),
 }

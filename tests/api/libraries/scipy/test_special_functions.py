@@ -91,7 +91,7 @@ def test_python_ints_still_give_exact_counts_and_shapes():
 )
 def test_keywords_are_refused_by_name(f, named):
     with pytest.raises(gf.TransformError, match=named):
-        gf.Jit(f)(np.arange(3))
+        gf.Vmap(f)(np.arange(3))
 
 
 def test_multigammaln_raises_outside_its_domain():

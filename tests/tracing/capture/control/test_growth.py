@@ -179,7 +179,7 @@ def test_but_not_in_a_batch():
     def f(x, n):
         return [x * k for k in range(n[0])]
 
-    refusal("DYNAMIC_SHAPE", f, np.ones(3), np.array([2]), transform=lambda f: gf.Vmap(f, (0, None)))
+    refusal("DYNAMIC_SHAPE", f, np.ones(3), np.full((3, 1), 2), transform=gf.Vmap)
 
 
 @pytest.mark.parametrize("sizes", [[3] * 40, [0, 1, 2, 5] * 10])

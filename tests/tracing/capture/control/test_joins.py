@@ -112,7 +112,7 @@ def test_a_write_to_what_may_be_read_only(run):
 
     assert run(function)(PAIR, 0).tolist() == function(PAIR, 0).tolist()
     with pytest.raises(gf.TransformError, match=r"CONTROL_FLOW.*read-only"):
-        run(function)(PAIR, np.float64(0))
+        run(lambda x: function(x, -x[0] * x[0]))(PAIR)
 
 
 def test_a_write_that_may_reach_an_unmapped_argument_is_not_lost():

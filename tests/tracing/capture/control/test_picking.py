@@ -54,7 +54,8 @@ def test_a_change_to_what_may_have_been_picked_is_refused():
         lists[1].pop()
         return total
 
-    refusal("CONTROL_FLOW", f, np.ones(4), np.int64(1))
+    refusal("CONTROL_FLOW", lambda x: f(x, np.argmax(x[:2])), np.ones(4))
+    assert_agrees(f, (np.ones(4), np.int64(0)), (np.ones(4), np.int64(1)), traces=2)
 
 
 @agrees
