@@ -218,7 +218,7 @@ class Traced(StandIn):
     def __index__(self) -> int:
         if self.dtype.kind in "fc" or self.ndim:
             raise TypeError(f"'{self.__class__.__name__}' object cannot be interpreted as an integer")
-        hint = "here it must follow from shapes, and from data that are not differentiated or mapped"
+        hint = "here it must follow from Python numbers, shapes, or undifferentiated, unmapped data"
         what = "a size, an axis or a Python index"
         return int(operator.index(self._needed(ErrorCode.DYNAMIC_SHAPE, what, hint, True)))
 

@@ -237,8 +237,7 @@ def test_its_containers_and_classes_are_refused_by_name():
 
     box, items = Box(2.0), numba.typed.List([2.0])
     first = numba.njit(lambda x, items: x * items[0])
-    for f in (lambda x: x * box.a, lambda x: Box(x).a):
+    for f in (lambda x: x * box.a, lambda x: Box(x).a, lambda x: x * Box(2.0).a):
         assert "jitclass" in refused(gf.Grad(f), 1.0).message
     for f in (lambda x: first(x, items), lambda x: x * items[0], lambda x: numba.typed.List([x])[0]):
         assert "numba.typed" in refused(gf.Grad(f), 1.0).message
-    assert gf.Grad(lambda x: x * Box(2.0).a)(1.0).grads == 2

@@ -171,8 +171,8 @@ class Exposure:
             session().hooks.write_out(x)
         if is_sealed(x) and x is not os.environ:
             state = outside.seal(x) if x in outside else outside.parts_of(x)
-            if state.unknown and x in outside and (self._is_named or self._strict):
-                name = kept_by_numba(type(x)) or type(state.unknown[0]).__name__
+            name = kept_by_numba(type(x)) or (state.unknown and type(state.unknown[0]).__name__)
+            if name and x in outside and (self._is_named or self._strict):
                 message = f"a {name} from outside the call keeps its state where it cannot be checked"
                 hint = "read what is needed before the call, and pass that in"
                 raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, hint)

@@ -27,9 +27,9 @@ def texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
         return
     transform = namespace["get_ipython"]().input_transformer_manager.transform_cell
     for entry in reversed(list(linecache.cache.values())):
-        is_cell = len(entry) == 4 and entry[1] is None  # it has no time of modification
-        if is_cell and any("get_ipython().run_" in line for line in entry[2]):
-            yield from _run_by("".join(entry[2]), transform)
+        match entry:
+            case (_, None, list(lines), _) if any("get_ipython().run_" in line for line in lines):
+                yield from _run_by("".join(lines), transform)  # a cell has no time of modification
 
 
 @lru_cache(maxsize=256)

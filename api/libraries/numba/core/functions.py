@@ -48,8 +48,7 @@ def _from_python(follow: Callable[..., Any], function: Any, /, *args: Any, **kwa
     trace.at = site = here()
     is_constant = all(isinstance(x, Traced) and x.is_constant for x in stand_ins(given, []))
     if is_constant or (LeaveToLibrary(site) in trace.decisions and not holds_unknown(given)):
-        methods = function.class_type.jit_methods.values() if type(function) is JitClassType else ()
-        reached([function, *methods, *args, *kwargs.values()])  # refuses draws
+        reached([function, *args, *kwargs.values()])  # refuses draws
         return foreign.call(function, args, kwargs)
     try:
         return follow(None, function, *args, **kwargs)
@@ -142,6 +141,7 @@ def _refused(what: str, caller: Dialect | None, /, *args: Any, **kwargs: Any) ->
 CALLERS.update({CPUDispatcher: _jitted, DUFunc: _vectorized})
 CALLERS.update({cls: partial(_refused, what) for cls, what in _UNFOLLOWED.items()})
 BY_CLASS.update({cls: partial(_from_python, follow) for cls, follow in CALLERS.items()})
+BY_CLASS[JitClassType] = partial(CALLERS[JitClassType], None)  # on constants too: its objects change
 for _cls in (DUFunc, GUFunc):  # these hand their calls to `__array_ufunc__`, which is how a tape meets them
     implements(_cls.__call__)(partial(CALLERS[_cls], None))
 overrides(numba.prange)(partial(hooks.call, range))

@@ -15,6 +15,7 @@ from ....base.forms import Kind
 from ....base.types import DType
 from ....tracing.capture.control import rows
 from ....tracing.capture.state.access import load
+from ....tracing.capture.state.templates import Rows
 from ....tracing.core.operands import value_of
 from ....tracing.core.registry import unsupported
 from ....tracing.core.shells import with_items
@@ -45,9 +46,7 @@ def type_of(x: Any, order: str = "C") -> Any:
     if isinstance(x, tuple):
         return types.BaseTuple.from_types([type_of(item, order) for item in x], type(x))
     if type(x) is list and x:
-        return types.List(
-            type_of(rows.row(x[0], 0) if type(x[0]) is rows.Rows else x[0], order), reflected=True
-        )
+        return types.List(type_of(rows.row(x[0], 0) if type(x[0]) is Rows else x[0], order), reflected=True)
     require_plain(x)
     return numba.typeof(x)
 

@@ -49,16 +49,17 @@ CELLS = {  # each leaves a slope of 3 under its name
     ],
     "class": [CLASS, "@ = slope(lambda x: Model(3.0)(x))"],
 }
-REFUSED = [
+OTHERS = [
     "%%time\ndef bad(x):\n    return len({x})",
     "try: slope(bad)\nexcept gf.TransformError as error: found['error'] = error.location.excerpt()",
+    "from gradfuse.transformed.pickling import sources_of\nfound['sent'] = sources_of(bad)[0][2]",
 ]
 
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     cells = [cell.replace("@ =", f"found[{name!r}] =") for name, cells in CELLS.items() for cell in cells]
-    command = [sys.executable, "-c", SHELL, json.dumps(cells + REFUSED)]
+    command = [sys.executable, "-c", SHELL, json.dumps(cells + OTHERS)]
     environment = os.environ | {"IPYTHONDIR": str(tmp_path_factory.mktemp("ipython"))}
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment, check=True)
     return json.loads(done.stdout.splitlines()[-1])
@@ -67,6 +68,10 @@ def found(tmp_path_factory):
 @pytest.mark.parametrize("name", CELLS)
 def test_branches_are_followed(found, name):
     assert found.get(name) == 3
+
+
+def test_the_text_travels_with_a_pickle(found):
+    assert found["sent"] == ["def bad(x):\n", "    return len({x})\n"]
 
 
 def test_an_error_shows_the_line(found):
