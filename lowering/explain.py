@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from ..base.errors import NOWHERE
 from ..ir.ops import Callback
 from ..ir.program import Stmt
+from .codegen.routines.draws import sampler_of
 from .loops import Body, Branch, ExternalCall, For, Parallel, Product, Step, foreign_names, points, walk
 from .schedule.cost import Costs
 from .schedule.memory import Memory, plan_memory
@@ -66,7 +67,8 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
         elif isinstance(step, ExternalCall):
             op = step.callee.op if isinstance(step.callee, Stmt) else None
             what = f"Python callback {op.name}".strip() if isinstance(op, Callback) else "library routine"
-            facts.append(what)
+            is_native = isinstance(op, Callback) and sampler_of(op)
+            facts.append(what.replace("Python callback", "library routine for") if is_native else what)
     if largest:
         facts.append(f"vector width {max(step.width for step, _ in steps if isinstance(step, For))}")
     used = min(threads, max((step.axis.extent for step, _ in steps if isinstance(step, Parallel)), default=1))

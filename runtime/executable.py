@@ -15,7 +15,7 @@ import numpy as np
 from ..base import forks
 from ..base.errors import locate
 from ..base.types import Array, Length, Type
-from ..ir.ops import Check
+from ..ir.ops import Check, Effect
 from ..ir.program import Stmt
 from ..lowering import abi
 from ..lowering.abi import Kernel
@@ -55,6 +55,7 @@ class Executable:
         job[support.PARALLEL // WORD] = kernel.parallel
         job[support.SHARED_BYTES // WORD] = min(kernel.shared_bytes, _IMPOSSIBLE_BYTES)
         job[support.WORKER_BYTES // WORD] = min(kernel.worker_bytes, _IMPOSSIBLE_BYTES)
+        job[support.ACTS // WORD] = any(isinstance(stmt.op, Effect) for stmt in kernel.callbacks)
         job[support.GROWING // WORD] = kernel.growing
         self.job: int = job.ctypes.data
         free_idle = ctypes.PYFUNCTYPE(None)(imports["gf_free_idle"])

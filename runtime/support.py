@@ -20,8 +20,9 @@ from .cpython import WORD, keep_forever
 from .native import Writer
 
 # Byte offsets in a job, which says how to run one kernel. ENLARGED is set once it has enlarged a workspace.
-KERNEL, HELPER, LONG, PARALLEL, SHARED_BYTES, WORKER_BYTES, GROWING, ENLARGED, JOB_BYTES = range(
-    0, 9 * WORD, WORD
+# ACTS says that it has effects, which need not run Python.
+KERNEL, HELPER, LONG, PARALLEL, SHARED_BYTES, WORKER_BYTES, GROWING, ENLARGED, ACTS, JOB_BYTES = range(
+    0, 10 * WORD, WORD
 )
 # Those of our words in a context. The last two say whether a tape grew, and whether Python ran.
 JOB, POOL, _GREW, _RAN_PYTHON, _CONTEXT_END = range(abi.CONTEXT_BYTES, abi.CONTEXT_BYTES + 5 * WORD, WORD)
@@ -109,7 +110,7 @@ def _run_in_workspace(c: Writer, job: Val, context: Val, buffers: Val, size: Val
 
 def _attempt(c: Writer, job: Val, context: Val, buffers: Val) -> Val:
     """Sets the context's status. Gives nonzero if it worked in memory that an earlier call left."""
-    for offset, x in ((abi.STATUS, 0), (abi.THREADS, 1), (JOB, job), (_RAN_PYTHON, 0)):
+    for offset, x in ((abi.STATUS, 0), (abi.THREADS, 1), (JOB, job), (_RAN_PYTHON, c.get(job, ACTS))):
         c.put(context, offset, x)
     with c.when(c.differ(c.get(job, PARALLEL), 0)):
         c.put(context, POOL, c.atomic_get(c.symbol("gf_process"), CURRENT_POOL))

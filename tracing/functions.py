@@ -21,6 +21,7 @@ from ..ir.effects import effects_in, not_once
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
+from .capture.state import generators
 from .capture.state.snapshots import reachable
 from .core.decisions import Decision, Restart
 from .core.known import require_small_sizes
@@ -47,6 +48,12 @@ class Arguments(NamedTuple):
         leaves: list[Any] = []
         forms = tuple([flatten(arg, leaves, subclasses) for arg in (*args, *kwargs.values())])
         return Arguments(forms, tuple(kwargs), leaves)
+
+    def with_handles(self) -> Arguments:
+        """With each random generator as a run-time value. See Note [Generators]."""
+        form, leaves = generators.with_handles(Items(tuple, self.forms), self.leaves)
+        assert isinstance(form, Items)
+        return self if leaves is self.leaves else Arguments(form.children, self.keywords, leaves)
 
     @property
     def leaf_forms(self) -> list[Leaf]:
@@ -109,7 +116,12 @@ def trace_call(
     the block `once`, where the call stands, may have effects in it: see Note [Effects].
     """
     params = [Var(leaf.type) for leaf in varied.values()]
-    call = _trace_call(function, arguments, varied, params, axes or {})
+    trace = current()
+    trace.repeating += not once
+    try:
+        call = _trace_call(function, arguments, varied, params, axes or {})
+    finally:
+        trace.repeating -= not once
     for stmt in () if once else effects_in(call.block):
         error = not_once(stmt, "under Vmap" if axes else "inside a solver or a Custom function")
         raise refusal(error.code, error.message, error.hint, error.location)
@@ -139,6 +151,8 @@ def _trace_call(
             if trace.failure:
                 raise trace.failure
             readings = (Arguments.of(args, kwargs, how) for how in (Subclasses.TRY, Subclasses.KEEP))
+            if axes is None and any(map(generators.is_own, Arguments.of(args, kwargs).statics)):
+                readings = (reading.with_handles() for reading in readings)
             if not any(_same(after, arguments, leaves) for after in readings):
                 message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
@@ -146,6 +160,8 @@ def _trace_call(
             trace.at = at
             outputs: list[Any] = []
             result = flatten(returned, outputs)
+            if axes is None:
+                result, outputs = generators.with_handles(result, outputs, generators.is_own)
             results = [value_of(output) for output in outputs]
             changed = [k for k, param in zip(varied, params) if leaves[k].cell.contents is not param]
             passed = {x.cell for k, x in enumerate(leaves) if k not in varied and isinstance(x, TracedArray)}

@@ -16,8 +16,9 @@ from ..ir.program import Block
 from ..tape.bypasses import variables_among, watch_constructor
 from ..tape.pullbacks import plans
 from ..tracing import capture
+from ..tracing.capture.state.generators import require_outside
 from ..tracing.capture.state.session import session
-from ..tracing.capture.state.snapshots import Moment
+from ..tracing.capture.state.snapshots import Moment, reachable
 from ..tracing.core import boundaries
 from ..tracing.core.operands import pairs_of
 from ..tracing.core.registry import name_of
@@ -198,6 +199,7 @@ class Custom:
         fixed = [None if k in varied else x for k, x in enumerate(arguments.leaves)]
         function, name = as_bound_now(self._function), name_of(self._function)
         run = Opaque(function, name, arguments._replace(leaves=fixed), spelling, varied, form, self._at)
+        require_outside(reachable([run.function, *arguments.statics]))
         moment = Moment(run.function, *arguments.statics)
         session().last_checks.append(functools.partial(self._require_unchanged, moment, here()))
         op, trace = Callback(run, tuple(leaf.type for leaf in leaf_forms(form)), name), current()

@@ -148,7 +148,24 @@ class Transformed(metaclass=_Indexable):
     def _select(
         self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialisation, Arguments]:
-        """The specialisation for a call, and the arguments as it takes them. See Note [Subclasses]."""
+        """The specialisation for a call, and the arguments as it takes them.
+
+        A random generator is a run-time value where that works, and otherwise a static one.
+        """
+        opened = arguments.with_handles()
+        if opened is arguments:
+            return self._select_static(arguments, args, kwargs)
+        if (key := (opened.forms, opened.keywords)) not in self._cache.kept_whole:
+            with contextlib.suppress(Exception):
+                return self._specialise(opened), opened
+        found = self._select_static(arguments, args, kwargs)
+        self._cache.kept_whole.add(key)
+        return found
+
+    def _select_static(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Arguments]:
+        """See Note [Subclasses]."""
         key, kept_whole, failure = (arguments.forms, arguments.keywords), self._cache.kept_whole, None
         if not (kept_whole and key in kept_whole):
             try:

@@ -45,6 +45,7 @@ from ..routine import Routine
 from ..schedule.cost import MICROSECOND, Costs, executions, trips
 from ..schedule.memory import Memory, Stretch, plan_memory
 from .access import Accessor, Environment, LaneAxes
+from .routines.draws import draw, sampler_of
 from .routines.matmul import MatMul
 
 _LONG = 50 * MICROSECOND
@@ -348,6 +349,8 @@ class _Emitter(Accessor):
         fn, scratch = self.fn, self.in_arena(self.scratch)
         inputs = step.inputs[:2] if isinstance(step, Product) else step.inputs
         places = [p for p in (*inputs, *step.outputs) if isinstance(p, Load) and p.buffer is not STATUS]
+        if isinstance(step, ExternalCall) and isinstance(step.callee, Stmt):
+            return self.call_back(step.callee, places)
         pointers = (
             [self.table(places)] if _takes_table(step) else [self.locate(place)[0][0] for place in places]
         )
@@ -356,13 +359,27 @@ class _Emitter(Accessor):
             lengths = [self.value(count) for count in step.inputs[2:]]
             strides = [i64(self.index(entry.address)[0]) for pair in _strides(step) for entry in pair]
             _matmul(step).emit(fn, pointers[0], pointers[1], pointers[2], scratch, *share, lengths, strides)
-        elif isinstance(step.callee, Stmt):
-            number = i64(self.numbers[step.callee])
-            self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, *pointers))
-        elif starved := step.callee.emit(fn, pointers, scratch):
+        elif isinstance(step.callee, Routine) and (starved := step.callee.emit(fn, pointers, scratch)):
             with fn.when(starved, rare=True):
                 self.claim_status(abi.OUT_OF_MEMORY)
                 fn.leave()
+
+    def call_back(self, stmt: Stmt, places: Sequence[Load]) -> None:
+        """Unless it is a draw that needs no Python. See Note [Draws]."""
+        fn = self.fn
+
+        def ask() -> None:
+            number = i64(self.numbers[stmt])
+            self.leave_if(fn.call("i64", "gf_callback", self.env.context, number, self.table(places)))
+
+        if not (sampler := sampler_of(stmt.op)):
+            return ask()
+        *given, result = (self.locate(place)[0][0] for place in [*places[: 2 + sampler.count], places[-1]])
+        entries = i64(1)
+        for n in places[-1].buffer.shape:
+            entries = fn.op("mul", entries, self.value(count_of(n)))
+        with fn.when(draw(fn, stmt, given, result, entries), rare=True):
+            ask()
 
     def table(self, places: Sequence[Load]) -> Val:
         """The addresses of whole buffers. A loop copies those of the kernel's own, which may be thousands."""

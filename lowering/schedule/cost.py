@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 
+from ...ir.draws import Draw
 from ...ir.elementwise import Elementwise
 from ...ir.program import Stmt
 from ..loops import (
@@ -21,11 +22,13 @@ from ..loops import (
     Step,
     parts_of,
     typical,
+    typical_size,
     walk,
 )
 from ..target import Target
 
 MICROSECOND = 6000
+_PER_DRAW = 60
 
 
 def trips(loop: For) -> int:
@@ -53,6 +56,9 @@ class Costs:
             return (m * n * k + 2 * (m * k + k * n + m * n)) / self.lanes(step)
         if isinstance(step, ExternalCall) and step.rare:
             return 0
+        if isinstance(step, ExternalCall) and isinstance(step.callee, Stmt) and type(step.callee.op) is Draw:
+            entries = sum(typical_size(y.buffer.shape) for y in step.outputs)
+            return _PER_DRAW * (2 + entries) + (0 if step.callee.op.sampler else 10 * MICROSECOND)
         if isinstance(step, ExternalCall):
             return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
         applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]

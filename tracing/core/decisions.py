@@ -49,6 +49,12 @@ class MakeTwin(Decision):
     what = "make room for traced values in the object that is made"
 
 
+class DrawLate(Decision):
+    """See Note [Generators]."""
+
+    what = "draw at run time from the generator that is made"
+
+
 EXPECT_NOTHING = Generalise(NOWHERE)  # for a program that cannot start over
 
 

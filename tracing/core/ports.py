@@ -24,6 +24,7 @@ from .registry import LOADERS, F, load_for, name_of, unsupported
 from .trace import code_of_frame
 
 PORTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # the callee and its port, by the id of the callee
+ALWAYS: set[int] = set()  # the ids of the callees whose ports are called even on plain values
 TWINS: dict[type, type[Twin]] = {}
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor"
 _OPERATORS = [
@@ -36,13 +37,14 @@ _OPERATORS = [
 ]
 
 
-def ports(*callees: Any) -> Callable[[F], F]:
+def ports(*callees: Any, always: bool = False) -> Callable[[F], F]:
     """None stands for a function that the installed release lacks. A class method's port takes the class."""
 
     def register(port: F) -> F:
         for callee in filter(None, callees):
             callee = callee.__func__ if inspect.ismethod(callee) else callee
             PORTS[id(callee)] = callee, port
+            ALWAYS.update([id(callee)] * always)
         return port
 
     return register

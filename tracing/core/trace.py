@@ -103,6 +103,7 @@ class Trace(Builder):
         self.ragged: set[Location] = set()  # those short enough to unroll that made run-time lengths
         self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
         self.calls_back = False  # so that the program cannot start over: see Note [Expected lengths]
+        self.repeating = 0  # the open functions that may not have effects: see Note [Effects]
         self.caller: Location | None = None  # the user's line, while an installed package is followed
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:

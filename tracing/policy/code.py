@@ -36,8 +36,11 @@ class Code(Enum):
 
 _ROWS = {
     Code.OURS: """
-        gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.linalg.superlu""",
-    Code.BUNDLED: "gradfuse.libraries.scipy gradfuse.nn gradfuse.optim gradfuse.random",
+        gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.linalg.superlu
+        gradfuse.libraries.scipy.stats.sampling""",
+    Code.BUNDLED: """
+        gradfuse.libraries.scipy gradfuse.libraries.numpy.random.shuffling gradfuse.nn gradfuse.optim
+        gradfuse.random""",
     Code.NUMERIC: """
         numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator
         numpy.random.RandomState numpy.random.SeedSequence numpy.random.MT19937 numpy.random.PCG64""",

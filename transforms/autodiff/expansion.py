@@ -18,7 +18,7 @@ from ...ir.terms import Term, call, where
 from ...ir.window import Coordinate, Window
 from ..inlining import replaced
 from ..views import is_distinct
-from .activity import active_values
+from .activity import active_values, require_smooth_draws
 from .constancy import Guards, guarded, reconsidered
 
 
@@ -29,6 +29,7 @@ def prepared(
 
     The factors of a `linear` function are slopes, not data, so it gets no guards.
     """
+    require_smooth_draws(function, wrt, outputs)
     function = reconsidered(function, wrt)
     active = active_values(function, wrt, outputs)
     if any(_needs_expanding(stmt, active) for stmt in function.walk()):

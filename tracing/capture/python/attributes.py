@@ -20,11 +20,12 @@ from ..control.branches import choose
 from ..control.raising import swallowing
 from ..state.access import require_own, settled, special
 from ..state.exposure import Exposure, guard_in_module
+from ..state.generators import is_generator
 from ..state.markers import Marker, MaybeBound
 from ..state.outside import attributes, own_dict
 from ..state.session import follow, session
 from .operators import truth
-from .ported import require_plain
+from .ported import generator_attribute, require_plain
 from .storing import note_read
 from .watching import run
 
@@ -126,6 +127,8 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
         return follow(getter, member, x, cls)
     if not hasattr(type(member), "__get__"):
         return member
+    if is_generator(x) and not isinstance(member, _METHODS):
+        return generator_attribute(x, member)
     if isinstance(member, _METHODS):
         return member.__get__(x, cls)
     if x is not None and isinstance(member, property | DynamicClassAttribute) and member.fget:

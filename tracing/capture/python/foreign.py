@@ -23,6 +23,7 @@ from ...policy.objects import is_container, is_random, is_terminal
 from ..control import rows
 from ..state.access import special
 from ..state.exposure import Exposure
+from ..state.generators import is_generator
 from ..state.outside import random_draw
 from ..state.session import follow, session
 from ..state.snapshots import contents, reachable
@@ -42,7 +43,10 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         hint = f"call it at run time:\n{boundaries.note(function, args, kwargs, True, here())}"
         raise refusal(ErrorCode.NOT_SPECIALIZABLE, "a ctypes function cannot be traced", hint)
     is_draw = code is Code.RANDOM or getattr(function, "__name__", None) == "rvs"
-    if is_draw or any(map(is_random, [function, *filter(callable, args), *kwargs.values()])):
+    given = [*filter(callable, args), *kwargs.values()]
+    if code in (Code.OURS, Code.GENERIC):  # these hand a generator on, and a draw of their own is noticed
+        given = [x for x in given if not is_generator(bound_to(x) or x)]
+    if is_draw or any(map(is_random, [function, *given])):
         raise random_draw()
     if not callable(function):
         return function()  # Python's own error

@@ -7,14 +7,19 @@ from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
+import numpy as np
+
 from ...core.known import evaluate
-from ...core.ports import Twin, method_name, port_of, require_supported, twin_class
-from ...core.registry import name_of
+from ...core.ports import ALWAYS, Twin, method_name, port_of, require_supported, twin_class
+from ...core.registry import load_for, name_of
 from ...core.trace import current
 from ...core.traced import StandIn, Traced
+from ..state.generators import hides_state, is_generator
+from ..state.outside import random_draw
 from ..state.session import follow
 from ..state.snapshots import reachable
 from .storing import is_making_twins, refuse_to_store
+from .watching import run
 
 
 def holds_unknown(roots: Any) -> bool:
@@ -41,8 +46,22 @@ def beside(x: Any, other: Any) -> Any:
 
 def require_plain(x: Any, method: str, *stored: Any) -> None:
     """Before an operator changes a library's object."""
+    if is_generator(x):
+        raise random_draw()
     if (cls := twin_class(x)) and method in cls._changing and holds_unknown(stored):
         refuse_to_store(x)
+
+
+def generator_attribute(x: Any, member: Any) -> Any:
+    """Of one of NumPy's random generators. See Note [Generators]."""
+    if callable(member):
+        return member.__get__(x, type(x))
+    load_for(np.random.Generator)
+    if port := port_of(member):
+        return follow(port, x)
+    if hides_state(x):
+        raise random_draw()
+    return run(getattr, (x, member.__name__), {})
 
 
 def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any] | None:
@@ -54,8 +73,14 @@ def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     elif issubclass(type(owner), Twin) and not is_bound and callable(owner):
         require_supported(f"a call of a {owner.__class__.__name__}", owner.__call__, args, kwargs)
     takes_owner = type(function) is MethodType
-    if port := port_of(function.__func__ if takes_owner else function):
+    callee = function.__func__ if takes_owner else function
+    if is_bound and is_generator(owner):  # in some releases its methods do not know their module
+        load_for(np.random.Generator)
+        takes_owner, callee = True, getattr(type(owner), function.__name__, callee)
+    if port := port_of(callee):
         port = partial(port, owner) if takes_owner else port
+        if id(callee) in ALWAYS:
+            return port
     elif not (cls := twin_class(owner)):
         return None
     if not holds_unknown((args, kwargs)) and not (port and is_making_twins()):

@@ -21,6 +21,7 @@ from ...policy.code import Code, code_of
 from ...policy.objects import ATOMS, is_record
 from ...policy.sealed import SealedState, file_state, fingerprint
 from ..state.exposure import Exposure
+from ..state.generators import without_draws
 from ..state.markers import Marker
 from ..state.outside import random_draw, side_effect
 from ..state.session import PLACEHOLDER, session
@@ -93,7 +94,10 @@ def asks_the_time(function: Any, args: tuple[Any, ...], code: Code) -> bool:
 
 def require_repeatable(compute: Callable[[], Any]) -> None:
     """Refuse a computation that draws random numbers, as shown by two results that differ."""
-    results = [substitute(compute(), lambda x: x.known() if isinstance(x, Traced) else x) for _ in range(2)]
+    with without_draws():
+        results = [
+            substitute(compute(), lambda x: x.known() if isinstance(x, Traced) else x) for _ in range(2)
+        ]
     if fingerprint(results[0]) != fingerprint(results[1]):
         raise random_draw()
 
@@ -106,7 +110,8 @@ def repeated(function: Any, is_unknown: bool, /, *args: Any, **kwargs: Any) -> A
         args, kwargs = substitute(kept, _own_copy)
         return _listed(function(*args, **kwargs)), args, kwargs  # it may write to an array
 
-    given = function(*args, **kwargs)
+    with without_draws():
+        given = function(*args, **kwargs)
     result = _listed(given)
     state = SealedState((result, args, kwargs))
     is_for_its_effect = result is None and state.fingerprint == fingerprint((None, *kept))

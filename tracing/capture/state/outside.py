@@ -61,8 +61,9 @@ _STANDARD_BUILTINS = ("builtins", "io", "_io")
 
 
 def random_draw(at: Location | None = None) -> TransformError:
-    message = "a random draw would be made once, while tracing, and then be the same in every call"
-    return refusal(ErrorCode.SIDE_EFFECT, message, "use gf.random with a key, or pass the numbers in", at)
+    message = "this use of a random generator would be made once, while tracing, and not in every call"
+    hint = "call a method of a NumPy generator yourself, use gf.random with a key, or pass the numbers in"
+    return refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
 
 
 def side_effect(what: str, at: Location | None = None, hint: str = "") -> TransformError:

@@ -49,6 +49,8 @@ class Session(Trace):
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
         self.origins: dict[int, tuple[Any, Location, Any]] = {}  # see Note [Storing in a library's object]
+        self.generators: dict[int, Any] = {}  # the random ones of this call: see Note [Generators]
+        self.draws = 0  # how often any was used
         self.last_checks: list[Callable[[], None]] = []  # to run when the trace ends
         self.forks: Counter[Location] = Counter()  # the traced branches that are open
         self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails

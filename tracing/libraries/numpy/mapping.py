@@ -13,6 +13,7 @@ from ...capture.control.list_arrays import as_arrays
 from ...capture.control.loops import for_loop
 from ...capture.control.sequences import MAKERS
 from ...capture.python.calls import call
+from ...capture.state.generators import without_draws
 from ...core.operands import as_array, axis_of, dtype_of, shape_of
 from ...core.registry import implements, unsupported
 from ...core.sizes import assume, require
@@ -29,7 +30,8 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
         raise ValueError(f"with {len(conditions)} condition(s), as many functions or one more are expected")
     result = as_array(np.zeros_like(x))
     for condition, piece in zip(conditions, funclist):
-        result[condition] = call(piece, x[condition], *args, **kw) if callable(piece) else piece
+        with without_draws():  # NumPy leaves out a piece that has no entries
+            result[condition] = call(piece, x[condition], *args, **kw) if callable(piece) else piece
     return result
 
 

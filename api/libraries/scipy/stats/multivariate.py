@@ -14,6 +14,7 @@ from .covariance import as_covariance, log_determinant
 from .formulas import LOG_2, LOG_2PI, LOG_PI, NORMAL_ENTROPY, real, t_constant, t_decay, t_entropy
 from .freezing import frozen_as, squeezed, unfrozen
 from .orthants import box_probability
+from .sampling import generator_of, is_factored, through_scipy
 
 
 def _centre(mean: Any, cov: Any) -> Any:
@@ -36,10 +37,10 @@ class Normal(Twin, of=[type(stats.multivariate_normal())]):
 
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> None:
         if isinstance(cov, stats.Covariance):
-            self.cov_object = as_twin(cov)
+            self.cov_object, self._is_factored = as_twin(cov), is_factored(cov)
             self.mean = np.broadcast_to(0.0 if mean is None else mean, cov.shape[-1:])
         else:
-            self.mean = _centre(mean, cov)
+            self.mean, self._is_factored = _centre(mean, cov), False
             self.cov_object = as_covariance(cov, len(self.mean), allow_singular)
         self.dim = len(self.mean)
 
@@ -67,6 +68,13 @@ class Normal(Twin, of=[type(stats.multivariate_normal())]):
         p = self.cdf(x, lower_limit=lower_limit)
         require_real(~(p < 0), "logcdf of a box with reversed limits is complex", "put the limits in order")
         return np.log(p)
+
+    def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
+        generator = generator_of(None, random_state)
+        if not self._is_factored:
+            return squeezed(generator.multivariate_normal(self.mean, self.cov, size))
+        stack = () if size is None else tuple(size) if np.ndim(size) else (size,) if size else ()
+        return self.mean + self.cov_object.colorize(generator.normal(size=(*stack, self.dim)))
 
     def entropy(self) -> Any:
         return self.cov_object.rank * NORMAL_ENTROPY + self.cov_object.log_pdet / 2
@@ -98,6 +106,12 @@ class StudentT(Twin, of=[type(stats.multivariate_t())]):
 
     def pdf(self, x: Any) -> Any:
         return np.exp(self.logpdf(x))
+
+    def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
+        generator = generator_of(None, random_state)
+        x = np.ones(size) if np.isinf(self.df) else generator.chisquare(self.df, size) / self.df
+        z = generator.multivariate_normal(np.zeros(self.dim), self.shape, size)
+        return squeezed(self.loc + z / np.sqrt(x)[..., None])
 
     def entropy(self) -> Any:
         with np.errstate(all="ignore"):
@@ -138,6 +152,10 @@ class MatrixNormal(Twin, of=[type(stats.matrix_normal())]):
     def pdf(self, X: Any) -> Any:
         return np.exp(self.logpdf(X))
 
+    def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
+        generator = generator_of(None, random_state)
+        return through_scipy(stats.matrix_normal, generator, self.mean, self.rowcov, self.colcov, size=size)
+
     def entropy(self) -> Any:
         return self.mean.size * NORMAL_ENTROPY + self._log_det / 2
 
@@ -161,6 +179,10 @@ class _OfMatrices(Twin):
     @classmethod
     def of(cls, plain: Any) -> Any:
         return cls(plain.df, plain.scale)
+
+    def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
+        dist = stats.wishart if self._original is Wishart._original else stats.invwishart
+        return through_scipy(dist, generator_of(None, random_state), self.df, self._first_scale, size=size)
 
     def _stack(self, x: Any) -> Any:
         """SciPy counts matrices along the last axis, and this along the first."""
@@ -281,3 +303,15 @@ unfrozen(stats.multivariate_normal, lambda _, mean=None, cov=1: Normal(mean, cov
 unfrozen(stats.multivariate_t, lambda _, loc=None, shape=1, df=1: StudentT(loc, shape, df, True), "logpdf")
 unfrozen(stats.multivariate_t, lambda _, loc=None, shape=1, df=1: StudentT(None, shape, df, True), "entropy")
 unfrozen(stats.matrix_normal, lambda _, rowcov=1, colcov=1: MatrixNormal(None, rowcov, colcov), "entropy")
+
+
+@ports(stats.multivariate_normal.rvs, always=True)
+def _normal_rvs(dist: Any, mean: Any = None, cov: Any = 1, size: Any = 1, random_state: Any = None) -> Any:
+    return Normal(mean, cov, True).rvs(size, generator_of(dist, random_state))
+
+
+@ports(stats.multivariate_t.rvs, always=True)
+def _t_rvs(
+    dist: Any, loc: Any = None, shape: Any = 1, df: Any = 1, size: Any = 1, random_state: Any = None
+) -> Any:
+    return StudentT(loc, shape, df, True).rvs(size, generator_of(dist, random_state))

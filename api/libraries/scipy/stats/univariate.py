@@ -19,6 +19,7 @@ from .callbacks import completed, shape_names
 from .families import from_moments, to_moments
 from .formulas import real
 from .freezing import unfrozen
+from .sampling import by_scipy, generator_of, is_named, standard_variates, variates_shape
 
 _COMMON = "cdf logcdf sf logsf ppf isf median mean var std moment entropy interval support"
 
@@ -195,6 +196,10 @@ class Frozen(Twin):
     def b(self) -> Any:
         return self._ask(lambda member: member.high)
 
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        generator = generator_of(None if is_named(self.dist) else self.dist, random_state)
+        return _variates(self.dist, self.args, self.kwds, size, generator, random_state)
+
     def median(self) -> Any:
         return self._ask(_Member.quantile, 0.5, "ppf")
 
@@ -284,6 +289,47 @@ for _dist in _NAMED:
 ports(stats.rv_continuous.freeze)(_freeze)
 unfrozen(stats.rv_continuous, _freeze, f"pdf logpdf {_COMMON}")
 unfrozen(stats.rv_discrete, _freeze, f"pmf logpmf {_COMMON}")
+
+
+def _variates(dist: Any, args: Any, kwds: Any, size: Any, generator: Any, seed: Any) -> Any:
+    """SciPy scales and shifts a standard draw, and so these two have derivatives."""
+    *shapes, loc, scale = [np.asarray(x) for x in _bound(dist, args, kwds)]
+    size, (*spread, loc, scale) = variates_shape(size, *shapes, loc, scale)
+    is_discrete = isinstance(dist, stats.rv_discrete)
+    if (
+        not hasattr(_FAMILIES, dist.name)
+        or type(dist) is not type(getattr(stats, dist.name))
+        or (type(dist).rvs is not (stats.rv_discrete if is_discrete else stats.rv_continuous).rvs)
+    ):
+        return by_scipy(dist, args, kwds, size, generator)
+    _require_named(dist)
+    with np.errstate(all="ignore"):
+        are_valid = _Member(dist, *shapes, 0.0, 1.0).shapes_are_valid
+    if not np.all(are_valid & (scale >= 0)):
+        raise ValueError(f"Domain error in arguments: the scale or a shape of {dist.name} is not valid")
+    # With no spread SciPy draws nothing, which only a generator that is used again can show.
+    if not is_discrete and not isinstance(seed, int | np.integer) and np.all(scale == 0):
+        return (loc + np.sqrt(scale) ** 2) * np.ones(size)  # so the slope in the scale is NaN, and not 0
+    result = standard_variates(dist, shapes, spread, size, generator) * scale + loc
+    return result if not is_discrete else result.astype(np.int64) if size else int(result)
+
+
+def _rvs(dist: Any, /, *args: Any, size: Any = None, random_state: Any = None, **kwds: Any) -> Any:
+    count = len(shape_names(dist)) + (1 if isinstance(dist, stats.rv_discrete) else 2)
+    if len(args) == count + 1 and size is None:
+        args, size = args[:-1], args[-1]
+    return _variates(dist, args, kwds, size, generator_of(dist, random_state), random_state)
+
+
+ports(
+    *{type(x).rvs for x in vars(stats).values() if isinstance(x, stats.rv_continuous | stats.rv_discrete)},
+    always=True,
+)(_rvs)
+
+
+@ports(type(stats.norm()).rvs, always=True)
+def _frozen_rvs(self: Any, size: Any = None, random_state: Any = None) -> Any:
+    return _variates(self.dist, self.args, self.kwds, size, generator_of(self, random_state), random_state)
 
 
 @ports(stats.rv_continuous.stats)
