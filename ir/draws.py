@@ -31,4 +31,4 @@ class Draw(Effect):
     sampler: Sampler | None = None
 
     def __str__(self) -> str:
-        return f"draw[{self.name}]"
+        return self.name

@@ -68,7 +68,7 @@ def _kernel(kernel: Step, memory: Memory, threads: int) -> str:
             op = step.callee.op if isinstance(step.callee, Stmt) else None
             what = f"Python callback {op.name}".strip() if isinstance(op, Callback) else "library routine"
             is_native = isinstance(op, Callback) and sampler_of(op)
-            facts.append(what.replace("Python callback", "library routine for") if is_native else what)
+            facts.append(what.replace("Python callback", "library routine") if is_native else what)
     if largest:
         facts.append(f"vector width {max(step.width for step, _ in steps if isinstance(step, For))}")
     used = min(threads, max((step.axis.extent for step, _ in steps if isinstance(step, Parallel)), default=1))

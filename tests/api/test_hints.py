@@ -9,6 +9,7 @@ import ctypes.util
 import importlib
 import math
 import os
+import random
 import re
 import sys
 import tempfile
@@ -154,7 +155,7 @@ function("NOT_SPECIALIZABLE", "call each inside", lambda x: [np.sin, np.cos][np.
          lambda x: np.cos(x) if np.argmin(x) else np.sin(x))
 function("NOT_SPECIALIZABLE", "call each function inside", lambda x: (np.sin if x[0] > 0 else np.cos)(x),
          lambda x: np.sin(x) if x[0] > 0 else np.cos(x))
-function("SIDE_EFFECT", "use gf.random", lambda x: x * (np.random.random() < 1),
+function("SIDE_EFFECT", "use gf.random", lambda x: x * (random.random() < 1),
          lambda x: x * (gf.random.uniform(KEY) < 1))
 function("CONTROL_FLOW", "test the value itself", lambda x: x * ((x[0] < 0) is True),
          lambda x: x * (1 if x[0] < 0 else 0))

@@ -19,9 +19,10 @@ from .control.returned_lists import Spliced, spliced
 from .python.calls import call
 from .state import identity
 from .state.access import load, require_unwatched
+from .state.generators import require_outside
 from .state.markers import Marker
 from .state.session import PLACEHOLDER, Session, session
-from .state.snapshots import Snapshot, contents
+from .state.snapshots import Snapshot, contents, reachable
 
 
 def new_trace(decisions: set[Decision]) -> Session:
@@ -84,6 +85,7 @@ def _require_constant(x: Any, at: Location) -> None:
     """A result that is no leaf is returned as it is by every call."""
     if isinstance(x, Marker):
         x.refuse()
+    require_outside(reachable([x]))
     if isinstance(x, str) and PLACEHOLDER in str.__str__(x):
         message = "a string is made of a traced value"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, "return the number", at)

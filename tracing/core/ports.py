@@ -38,7 +38,10 @@ _OPERATORS = [
 
 
 def ports(*callees: Any, always: bool = False) -> Callable[[F], F]:
-    """None stands for a function that the installed release lacks. A class method's port takes the class."""
+    """None stands for a function that the installed release lacks. A class method's port takes the class.
+
+    With `always`, the port is called on plain values too, as for a function that draws random numbers.
+    """
 
     def register(port: F) -> F:
         for callee in filter(None, callees):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ import numpy as np
 
 from ....ir.draws import Draw, Sampler
 from ....ir.program import Op, Stmt
-from ...llvm import FALSE, Function, Val, constant, element_of, i64
+from ...llvm import FALSE, Function, Val, element_of, i64
+from .legacy_draws import Source, legacy_draw
 
 _HEAD = object.__basicsize__  # a lock's own word follows it
 _BINOMIAL_WORDS = 32  # room for a `binomial_t`, which only saves work between draws
@@ -118,20 +119,17 @@ def draw(fn: Function, stmt: Stmt, pointers: Sequence[Val], result: Val, entries
             word = fn.load("ptr", word, 8)
             is_ours = fn.op("icmp ne", _python(fn, "i32", "PyThread_acquire_lock", word, Val("i32", "0")), 0)
         with fn.when(is_ours):
-            state = _State(fn.offset(generator, layout.bitgen), fn.offset(generator, layout.spare))
+            state = Source(
+                fn, fn.offset(generator, layout.bitgen), fn.offset(generator, layout.spare), _numpy
+            )
             _fill(fn, sampler, stmt, state, pointers[2 : 2 + sampler.count], result, entries)
             _python(fn, "void", "PyMutex_Unlock" if layout.is_mutex else "PyThread_release_lock", word)
             fn.store(i64(1), done, 8)
     return fn.op("icmp eq", fn.load("i64", done, 8), 0)
 
 
-class _State(NamedTuple):
-    bitgen: Val
-    spare: Val
-
-
 def _fill(
-    fn: Function, sampler: Sampler, stmt: Stmt, state: _State, given: Sequence[Val], result: Val, entries: Val
+    fn: Function, sampler: Sampler, stmt: Stmt, state: Source, given: Sequence[Val], result: Val, entries: Val
 ) -> None:
     name, element = sampler.name, element_of(stmt.results[0].type.dtype)
     if name == "permutation":
@@ -152,8 +150,8 @@ def _fill(
             fn.load(element_of(x.type.dtype), fn.offset(pointer, k if x.type.rank else 0, "i64"), 8)
             for x, pointer in zip(stmt.operands[2:], given)
         ]
-        if name in _LEGACY:
-            number = _LEGACY[name](fn, state, *parameters)
+        if name.startswith("legacy_"):
+            number = legacy_draw(state, name.removeprefix("legacy_"), element, *parameters)
         else:
             number = _numpy(fn, element, name, state.bitgen, *parameters, *extra)
         fn.store(number, fn.offset(result, k, element))
@@ -163,10 +161,6 @@ def _fill(
     with fn.loop(0, entries) as k:
         entry(k)
     return None
-
-
-def _uniform(fn: Function, bitgen: Val) -> Val:
-    return _numpy(fn, "double", "random_standard_uniform", bitgen)
 
 
 def _permutation(fn: Function, bitgen: Val, result: Val, count: Val) -> None:
@@ -187,7 +181,11 @@ def _weighted(fn: Function, bitgen: Val, sums: Val, count: Val, result: Val, ent
     last = fn.op("sub", count, 1)
     total = fn.load("double", fn.offset(sums, last, "double"), 8)
     with fn.loop(0, entries) as k:
-        u, low, high = _uniform(fn, bitgen), fn.holding(i64(0)), fn.holding(last)
+        u, low, high = (
+            _numpy(fn, "double", "random_standard_uniform", bitgen),
+            fn.holding(i64(0)),
+            fn.holding(last),
+        )
         with fn.repeat(lambda: fn.op("icmp slt", fn.load("i64", low, 8), fn.load("i64", high, 8))):
             a, b = fn.load("i64", low, 8), fn.load("i64", high, 8)
             middle = fn.op("lshr", fn.op("add", a, b), 1)
@@ -196,55 +194,3 @@ def _weighted(fn: Function, bitgen: Val, sums: Val, count: Val, result: Val, ent
             fn.store(fn.select(is_above, a, fn.op("add", middle, 1)), low, 8)
             fn.store(fn.select(is_above, middle, b), high, 8)
         fn.store(fn.load("i64", low, 8), fn.offset(result, k, "i64"), 8)
-
-
-# RandomState's own samplers are not exported. NumPy has promised never to change their numbers.
-
-
-def _polar(fn: Function, bitgen: Val, spare: Val) -> Val:
-    """Marsaglia's method makes two Gaussians at once, and one waits in the generator."""
-    waiting = fn.offset(spare, 8)
-    with fn.when(fn.op("icmp ne", fn.load("i32", spare, 4), 0)):
-        number = fn.load("double", waiting, 8)
-        fn.store(Val("i32", "0"), spare, 4)
-        fn.store(constant("double", 0.0), waiting, 8)
-        fn.leave(number)
-    point: list[Val] = []
-
-    def is_rejected() -> Val:
-        x, y = (fn.op("fsub", fn.op("fmul", _uniform(fn, bitgen), 2.0), 1.0) for _ in range(2))
-        point.extend([x, y, square := fn.op("fadd", fn.op("fmul", x, x), fn.op("fmul", y, y))])
-        return fn.op("or", fn.op("fcmp oge", square, 1.0), fn.op("fcmp oeq", square, 0.0))
-
-    with fn.repeat(is_rejected):
-        pass
-    x, y, square = point
-    factor = fn.intrinsic(
-        "sqrt", fn.op("fdiv", fn.op("fmul", _numpy(fn, "double", "log", square), -2.0), square)
-    )
-    fn.store(Val("i32", "1"), spare, 4)
-    fn.store(fn.op("fmul", factor, x), waiting, 8)
-    return fn.op("fmul", factor, y)
-
-
-def _gaussian(fn: Function, state: _State) -> Val:
-    name = fn.module.define("legacy_gaussian", "double", ["ptr", "ptr"], _polar, attributes="noinline")
-    return fn.call("double", name, *state)
-
-
-def _normal(fn: Function, state: _State, loc: Val, scale: Val) -> Val:
-    return fn.op("fadd", loc, fn.op("fmul", scale, _gaussian(fn, state)))
-
-
-def _exponential(fn: Function, state: _State) -> Val:
-    rest = fn.op("fsub", constant("double", 1.0), _uniform(fn, state.bitgen))
-    return fn.op("fmul", _numpy(fn, "double", "log", rest), -1.0)
-
-
-_LEGACY: dict[str, Callable[..., Val]] = {
-    "legacy_standard_normal": _gaussian,
-    "legacy_normal": _normal,
-    "legacy_lognormal": lambda fn, *given: _numpy(fn, "double", "exp", _normal(fn, *given)),
-    "legacy_standard_exponential": _exponential,
-    "legacy_exponential": lambda fn, state, scale: fn.op("fmul", scale, _exponential(fn, state)),
-}

@@ -138,9 +138,9 @@ def without_draws() -> Iterator[None]:
 
 
 def require_outside(objects: Iterable[Any]) -> None:
-    """Of what Python code will be given at run time."""
+    """Of what outlives the trace: Python code that is run later, or a constant result."""
     if any(id(x) in session().generators for x in objects):
-        message = "code that is not followed could draw from a generator that this call made"
+        message = "a generator of this call would be kept as it is now, and used by every call"
         raise refusal(ErrorCode.SIDE_EFFECT, message, "draw the numbers first, and pass those in")
 
 

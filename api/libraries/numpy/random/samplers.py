@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....base.types import FLOAT64, INT64, DType, Shape
+from ....base.types import BOOL, FLOAT64, INT64, DType, Shape
 from ....ir.program import Value
 from ....lowering.codegen.routines.draws import c_function
 from ....tracing.core.operands import can_stretch, dtype_of, extents_of, static, value_of
@@ -42,14 +42,17 @@ class Row(NamedTuple):
 
 _PLACED = {"loc": 0.0, "scale": 1.0}
 ROWS = {
-    "beta": Row({"a": 2.0, "b": 3.0}),
+    "beta": Row({"a": 2.0, "b": 3.0}, legacy="legacy"),
     "binomial": Row(
-        {"n": 9, "p": 0.4}, lambda n, p: (n >= 0) & (p >= 0) & (p <= 1), in_c=lambda n, p: (p, n)
+        {"n": 9, "p": 0.4},
+        lambda n, p: (n >= 0) & (p >= 0) & (p <= 1),
+        in_c=lambda n, p: (p, n),
+        legacy="legacy",
     ),
-    "chisquare": Row({"df": 3.0}),
+    "chisquare": Row({"df": 3.0}, legacy="legacy"),
     "exponential": Row({"scale": 1.0}, _scaled, 1, "legacy"),
     "f": Row({"dfnum": 3.0, "dfden": 4.0}),
-    "gamma": Row({"shape": 3.0, "scale": 1.0}, defaults=1),
+    "gamma": Row({"shape": 3.0, "scale": 1.0}, defaults=1, legacy="legacy"),
     "geometric": Row({"p": 0.2}, lambda p: (p > 0) & (p <= 1)),
     "gumbel": Row(_PLACED, _scaled, 2, "random"),
     "hypergeometric": Row(
@@ -69,11 +72,11 @@ ROWS = {
     "power": Row({"a": 2.0}),
     "random": Row({}, legacy="random"),
     "rayleigh": Row({"scale": 1.0}, _scaled, 1),
-    "standard_cauchy": Row({}),
+    "standard_cauchy": Row({}, legacy="legacy"),
     "standard_exponential": Row({}, legacy="legacy"),
-    "standard_gamma": Row({"shape": 3.0}),
+    "standard_gamma": Row({"shape": 3.0}, legacy="legacy"),
     "standard_normal": Row({}, legacy="legacy"),
-    "standard_t": Row({"df": 3.0}),
+    "standard_t": Row({"df": 3.0}, legacy="legacy"),
     "tomaxint": Row({}),
     "triangular": Row(
         {"left": 0.0, "mode": 1.0, "right": 3.0},
@@ -91,6 +94,12 @@ ROWS = {
     "wald": Row({"mean": 2.0, "scale": 3.0}),
     "weibull": Row({"a": 2.0}),
     "zipf": Row({"a": 2.0}, lambda a: a > 1),
+}
+_LEGACY_LIMITS: dict[
+    str, Callable[..., Any]
+] = {  # beyond these RandomState takes other methods, which native code lacks
+    "beta": lambda a, b: np.maximum(a, b) > 1,
+    "binomial": lambda n, p: (n * np.minimum(p, 1 - p) <= 30) & (n < 2**31),
 }
 _OPTIONS = {  # Generator's further parameters
     "random": ("dtype", "out"),
@@ -180,6 +189,8 @@ def _native(generator: Any, name: str, given: dict[str, Any], shape: Shape) -> N
     values = [wrap(over(x, dtype, shape)) for x, dtype in zip(parameters, wanted)]
     with np.errstate(all="ignore"):
         is_valid = np.all(row.is_valid(*values)) & (math.prod(map(size_of, shape)) > 0)  # else none was seen
+        if is_legacy(generator) and name in _LEGACY_LIMITS:
+            is_valid = is_valid & np.all(_LEGACY_LIMITS[name](*values))
         return Native(sampler, is_valid, [value_of(x) for x in row.in_c(*values)])
 
 
@@ -213,7 +224,7 @@ def _sampler(cls: type, name: str, is_narrow: bool) -> str:
 @cache
 def _has_plain_legacy() -> bool:
     """False where NumPy was compiled to fuse products and sums, which rounds differently."""
-    if not all(map(c_function, ("log", "exp", "random_standard_uniform"))):
+    if not all(map(c_function, ("log", "exp", "pow", "random_standard_uniform"))):
         return False
     ours, theirs, found = np.random.RandomState(0), np.random.RandomState(0), list[float]()
     while len(found) < 128:
@@ -236,11 +247,11 @@ method("randn")(lambda generator, *size: direct(generator, "standard_normal", {"
 
 @cache
 def _bounded_sampler(cls: type, dtype: DType) -> str:
-    symbol = f"random_bounded_{'bool' if dtype == bool else f'uint{8 * dtype.itemsize}'}_fill"
+    symbol = f"random_bounded_{'bool' if dtype == BOOL else f'uint{8 * dtype.itemsize}'}_fill"
     if not c_function(symbol):
         return ""
     ours, theirs = (cls(np.random.PCG64(0)) for _ in range(2))
-    span, masks, found = 1 if dtype == bool else 76, cls is np.random.RandomState, np.zeros(32, dtype)
+    span, masks, found = 1 if dtype == BOOL else 76, cls is np.random.RandomState, np.zeros(32, dtype)
     c_call(symbol, ours, None, *map(ctypes.c_int64, (0, span, 32, masks, found.ctypes.data)))
     expected = (theirs.randint if masks else theirs.integers)(0, span + 1, 32, dtype)
     return symbol * np.array_equal(found, expected)
@@ -252,7 +263,7 @@ def bounded(generator: Any, low: Any, high: Any, dtype: DType, is_closed: bool =
         return None
     if not (dtype.isnative and (sampler := _bounded_sampler(type(generator), dtype))):
         return None
-    least, most = (0, 1) if dtype == bool else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
+    least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
     low, high = (wrap(value_of(x, INT64)) for x in (low, high))
     with np.errstate(all="ignore"):
         last = high if is_closed else high - 1

@@ -45,7 +45,7 @@ _APPLY_TO_DOUBLES = 5  # the place of PyUFunc_d_d in NumPy's public ufunc API
 def with_value(exact: Any, formula: Any) -> Any:
     """The derivatives of a formula, with a value that differs from its own only by rounding."""
     change = stop_gradient(formula) - formula
-    return exact - np.where(np.isfinite(exact), change, 0.0)
+    return exact - np.where(np.isfinite(change), change, 0.0)
 
 
 @cache
@@ -97,7 +97,9 @@ def _scaled(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = wrap(current().one(_c_exp(), value_of(result))) if name == "lognormal" else result
     else:
         result = direct(generator, name, stop_gradient(given) | {"size": size})
-        z = stop_gradient(((np.log(result) if name == "lognormal" else result) - loc) / scale)
+        offset = (np.log(result) if name == "lognormal" else result) - loc
+        z = stop_gradient(np.where(scale == 0, 1.0, offset) / np.where(scale == 0, 1.0, scale))
+        scale = scale + np.sqrt(np.where(scale == 0, scale, 0.0)) ** 2  # at 0, z is lost: the slope is NaN
         result = with_value(result, np.exp(loc + scale * z) if name == "lognormal" else loc + scale * z)
     return wrap(value_of(result), Kind.PYTHON if size is None else Kind.ARRAY)
 
@@ -142,8 +144,6 @@ def _coloured(cls: type, options: dict[str, Any], z: Array, mean: Array, cov: Ar
 
 def _factor(cov: Any, how: str) -> Any:
     """The matrix that NumPy multiplies rows of standard numbers by."""
-    if how == "cholesky":
-        return np.linalg.cholesky(cov).T
     if how == "eigh":
         values, vectors = np.linalg.eigh(cov)
         return (vectors * np.sqrt(np.abs(values))).T
@@ -183,6 +183,13 @@ def _multivariate_normal(
     exact = wrap(current().one(op, *operands))
     if not varies(cov):
         return with_value(exact, mean)
-    return with_value(
-        exact, mean + z @ _factor(cov, "legacy" if is_legacy(generator) else how.get("method", "svd"))
-    )
+    rule = "legacy" if is_legacy(generator) else how.get("method", "svd")
+    if rule == "cholesky":
+        return with_value(exact, mean + z @ np.linalg.cholesky(cov).T)
+    # Eigenvectors have no derivative at a multiple of the identity, but stay as they are if it remains one.
+    fixed, eye = stop_gradient(cov), np.eye(cov.shape[0])
+    variance = np.max(fixed)
+    is_round = np.all(fixed == variance * eye) & (variance > 0)
+    ratio = np.where(is_round, cov, eye) / np.where(is_round, variance, 1.0)
+    stretch = (1 + eye) / 2 * ratio / np.sqrt(np.diag(ratio))
+    return with_value(exact, mean + z @ _factor(np.where(is_round, fixed, cov), rule) @ stretch)

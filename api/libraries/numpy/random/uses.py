@@ -131,7 +131,7 @@ def use(
         operands += [handle, value_of(route.is_valid, BOOL), *route.parameters]
         sampler = Sampler(route.sampler, len(route.parameters), type(args[0]), None if origin else args[0])
     run = _Call(function, [_reader(x, operands) for x in args], kwargs, operands, types, is_single)
-    results = trace.emit(Draw(run, tuple(types), f"the random draw `{name}`", _HINT, sampler), *operands)
+    results = trace.emit(Draw(run, tuple(types), f"drawing with `{name}`", _HINT, sampler), *operands)
     return unflatten(form, (wrap(x, leaf.kind) for x, leaf in zip(results, leaf_forms(form))))
 
 
@@ -217,7 +217,7 @@ def drawn(
     shape: Shape,
     native: Callable[[], Native | None] = lambda: None,
 ) -> Any:
-    """A method's one result. Its dtype, and whether it is a Python number, are learnt from small `examples`."""
+    """A method's one result. Its dtype, and whether it is a Python number, are learnt from `examples`."""
     function = getattr(type(generator), name)
 
     def example() -> Any:

@@ -37,10 +37,10 @@ class Normal(Twin, of=[type(stats.multivariate_normal())]):
 
     def __init__(self, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> None:
         if isinstance(cov, stats.Covariance):
-            self.cov_object, self._is_factored = as_twin(cov), is_factored(cov)
+            self.cov_object, self._factored = as_twin(cov), cov if is_factored(cov) else None
             self.mean = np.broadcast_to(0.0 if mean is None else mean, cov.shape[-1:])
         else:
-            self.mean, self._is_factored = _centre(mean, cov), False
+            self.mean, self._factored = _centre(mean, cov), None
             self.cov_object = as_covariance(cov, len(self.mean), allow_singular)
         self.dim = len(self.mean)
 
@@ -71,10 +71,9 @@ class Normal(Twin, of=[type(stats.multivariate_normal())]):
 
     def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
         generator = generator_of(None, random_state)
-        if not self._is_factored:
+        if self._factored is None:
             return squeezed(generator.multivariate_normal(self.mean, self.cov, size))
-        stack = () if size is None else tuple(size) if np.ndim(size) else (size,) if size else ()
-        return self.mean + self.cov_object.colorize(generator.normal(size=(*stack, self.dim)))
+        return self.mean + through_scipy(stats.multivariate_normal, generator, cov=self._factored, size=size)
 
     def entropy(self) -> Any:
         return self.cov_object.rank * NORMAL_ENTROPY + self.cov_object.log_pdet / 2

@@ -155,6 +155,6 @@ def _port(method: Any) -> Callable[..., Any]:
 
 _WRITTEN_OUT = type(stats.multivariate_normal), type(stats.multivariate_t)
 for _cls in vars(inspect.getmodule(_WRITTEN_OUT[0])).values():
-    if isinstance(_cls, type) and _cls.__module__ == _WRITTEN_OUT[0].__module__ and _cls not in _WRITTEN_OUT:
-        if "rvs" in vars(_cls):
-            ports(_cls.rvs, always=True)(_port(_cls.rvs))  # type: ignore[attr-defined]
+    is_own = isinstance(_cls, type) and _cls.__module__ == _WRITTEN_OUT[0].__module__
+    if is_own and "rvs" in vars(_cls) and _cls not in _WRITTEN_OUT:
+        ports(_cls.rvs, always=True)(_port(_cls.rvs))

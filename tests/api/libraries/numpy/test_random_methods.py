@@ -126,7 +126,7 @@ def test_the_common_draws_need_no_python(cls):
         return draws, integers(5), g.choice(4, p=P), g.choice(P), g.permutation(4), g.laplace(1, 2)
 
     text = gf.Jit(f).explain(made(cls), 1.0)
-    assert "library routine for the random draw `poisson`" in text
+    assert "library routine drawing with `poisson`" in text
     assert "Python callback" not in text
 
 
@@ -139,6 +139,16 @@ def test_integers_of_each_dtype(cls):
         return [draw(low, high, size, dtype) for low, high, dtype in ranges for size in (None, 7)]
 
     assert_agree(f, cls, 2, seeds=[0])
+
+
+def test_each_path_of_the_legacy_samplers():
+    def f(g, shapes, chances):
+        draws = [g.standard_gamma(shapes, (3000, 6)), g.standard_t(shapes + 1, (99, 6)), g.beta(shapes, 1.5)]
+        counts = [g.binomial(n, chances, (999, 5)) for n in (0, 1, 7, 59, 500)]
+        return draws, counts, g.beta(0.5, shapes), g.chisquare(shapes)
+
+    shapes = np.array([5e-324, 0.3, 0.99, 1.0, 1.01, 40.0])
+    assert_agree(f, RandomState, shapes, np.array([0.0, 0.02, 0.5, 0.7, 1.0]), seeds=[0])
 
 
 def test_the_options_of_generator():

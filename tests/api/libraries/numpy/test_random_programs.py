@@ -12,6 +12,7 @@ import pytest
 from numpy.random import RandomState, SeedSequence, default_rng
 
 import gradfuse as gf
+from gradfuse.libraries.numpy.random import scaled
 
 from .test_random_methods import COV, assert_same
 
@@ -103,6 +104,10 @@ def test_a_generator_can_be_returned():
         assert (first.random(), second.random()) == (default_rng(seed).random(), default_rng(5).random())
 
 
+def test_a_generator_inside_a_constant_result_is_refused():
+    refused(gf.Jit(lambda x: default_rng(0).random), 1.0)
+
+
 def test_a_passed_generator_may_be_one_that_is_captured_or_passed_twice():
     shared, twin = default_rng(0), default_rng(0)
     f = gf.Jit(lambda a, b: [a.random(), b.random(), shared.random()])
@@ -186,6 +191,15 @@ def test_gradients_flow_through_location_and_scale(name, make):
     assert pickle.dumps(ours) == pickle.dumps(theirs)
     slopes = [(f(x + h, make(2)) - f(x - h, make(2))) / 2e-6 for h in 1e-6 * np.eye(2)]
     assert grads == pytest.approx(slopes, rel=1e-6)
+
+
+def test_a_numpy_that_fuses_products_gives_the_values_itself(monkeypatch):
+    monkeypatch.setattr(scaled, "_rounds_plainly", lambda cls, name: False)
+    f, z = gf.Jit(gf.Grad(lambda x, g: g.lognormal(x[0], x[1]))), default_rng(0).normal()
+    value, grads = f(np.array([0.3, 2.0]), default_rng(0))
+    assert value == default_rng(0).lognormal(0.3, 2.0)
+    assert grads == pytest.approx([value, value * z])
+    assert f(np.zeros(2), default_rng(0)).grads == pytest.approx([1, np.nan], nan_ok=True)
 
 
 def test_each_transform_draws_once():

@@ -313,8 +313,7 @@ OWN, CUT = Own(a=0, b=1, name="norm"), type(stats.norm)(a=0, name="norm")
 @pytest.mark.parametrize(
     ("f", "word"),
     [
-        (lambda x: stats.norm(x).rvs(), "rvs"),
-        (lambda x: stats.norm.rvs(x), "random"),
+        (lambda x: OWN.rvs(x), "Own"),
         (lambda x: stats.gamma.fit(X * x), "fit"),
         (lambda x: OWN.pdf(x), "Own"),
         (lambda x: CUT.pdf(x), "norm_gen"),

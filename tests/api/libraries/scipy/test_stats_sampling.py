@@ -82,6 +82,7 @@ def test_gradients():
 
     z = stats.skewnorm.rvs(2, size=3, random_state=0)
     assert gf.Vmap(gf.Grad(f))(np.ones((1, 2))).grads[0] == pytest.approx([3, z.sum()])
+    assert np.isnan(gf.Grad(lambda x: stats.norm.rvs(1, x))(0.0).grads)
     for draw in (stats.gamma.rvs, stats.poisson.rvs, stats.skewnorm.rvs):
         with pytest.raises(gf.TransformError) as caught:
             gf.Grad(lambda x, draw=draw: x * draw(x))(1.0)

@@ -111,7 +111,6 @@ def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x * sum(map(np.random.normal, [1, 2])),
         lambda x: x * np.fromfunction(lambda i: np.random.rand(3), (3,)),
         lambda x: x * scipy.stats.gaussian_kde([1.0, 2.0, 4.0]).resample(3),
         lambda x: x * scipy.stats.qmc.LatinHypercube(1).random(3),

@@ -125,16 +125,16 @@ def test_self_and_other_object_arguments_are_checked():
         "history.append(x)",
         "weights[0] = 5.0",
         "table['a'] = 2",
-        "x * np.random.rand()",
-        "rng.normal()",
+        "x * random.random()",
         "count()",
     ],
 )
 @pytest.mark.parametrize("has_source", [True, False], ids=["source", "no source"])
 def test_side_effects_are_refused_and_leave_no_mark(statement, has_source, tmp_path):
     text = f"""
+        import random
         import numpy as np
-        history, weights, table, rng, calls = [], np.ones(2), {{"a": 1}}, np.random.default_rng(0), 0
+        history, weights, table, calls = [], np.ones(2), {{"a": 1}}, 0
         def count():
             global calls
             calls += 1
