@@ -19,7 +19,7 @@ from .ops import Effect
 
 class Sampler(NamedTuple):
     name: str  # of one of NumPy's C functions, or of those in `lowering.codegen.routines.draws`
-    count: int  # of its parameters, each a scalar or of the result's shape
+    arity: int  # its parameters are each a scalar or of the result's shape
     cls: type  # Generator or RandomState
     generator: Any  # None if the handle says which
 

@@ -374,7 +374,7 @@ class _Emitter(Accessor):
 
         if not (sampler := sampler_of(stmt.op)):
             return ask()
-        *given, result = (self.locate(place)[0][0] for place in [*places[: 2 + sampler.count], places[-1]])
+        *given, result = (self.locate(place)[0][0] for place in [*places[: 2 + sampler.arity], places[-1]])
         entries = i64(1)
         for n in places[-1].buffer.shape:
             entries = fn.op("mul", entries, self.value(count_of(n)))

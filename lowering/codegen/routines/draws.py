@@ -122,7 +122,7 @@ def draw(fn: Function, stmt: Stmt, pointers: Sequence[Val], result: Val, entries
             state = Source(
                 fn, fn.offset(generator, layout.bitgen), fn.offset(generator, layout.spare), _numpy
             )
-            _fill(fn, sampler, stmt, state, pointers[2 : 2 + sampler.count], result, entries)
+            _fill(fn, sampler, stmt, state, pointers[2 : 2 + sampler.arity], result, entries)
             _python(fn, "void", "PyMutex_Unlock" if layout.is_mutex else "PyThread_release_lock", word)
             fn.store(i64(1), done, 8)
     return fn.op("icmp eq", fn.load("i64", done, 8), 0)

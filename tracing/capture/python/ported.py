@@ -14,7 +14,7 @@ from ...core.ports import ALWAYS, Twin, method_name, port_of, require_supported,
 from ...core.registry import load_for, name_of
 from ...core.trace import current
 from ...core.traced import StandIn, Traced
-from ..state.generators import hides_state, is_generator
+from ..state.generators import is_generator, is_readable
 from ..state.outside import random_draw
 from ..state.session import follow
 from ..state.snapshots import reachable
@@ -59,7 +59,7 @@ def generator_attribute(x: Any, member: Any) -> Any:
     load_for(np.random.Generator)
     if port := port_of(member):
         return follow(port, x)
-    if hides_state(x):
+    if not is_readable(x, member.__name__):
         raise random_draw()
     return run(getattr, (x, member.__name__), {})
 

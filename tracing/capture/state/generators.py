@@ -30,12 +30,12 @@ from ...core.decisions import DrawLate
 from ...core.trace import Scope, here, refusal, thread
 from ...core.traced import Traced
 from ...core.trees import map_tips, tips
-from ...policy.objects import is_random
 from . import identity
 from .outside import random_draw
 from .session import follow, session
 
 BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+_UNCHANGING = ("entropy", "spawn_key", "pool_size")  # of a seed sequence
 _HANDLE = Leaf(Kind.ARRAY, INDEX)
 
 
@@ -88,7 +88,7 @@ def origin_of(x: Any) -> Constant | Late | None:
     state = session()
     if id(x) not in state.generators and x not in state.outside and x is not global_generator():
         raise random_draw()
-    return state.generators.get(id(x))  # type: ignore[no-any-return]
+    return state.generators.get(id(x))
 
 
 def global_generator() -> Any:
@@ -144,10 +144,10 @@ def require_outside(objects: Iterable[Any]) -> None:
         raise refusal(ErrorCode.SIDE_EFFECT, message, "draw the numbers first, and pass those in")
 
 
-def hides_state(x: Any) -> bool:
-    """Whether what this object holds now says nothing of what it would hold in the plain call."""
+def is_readable(x: Any, name: str) -> bool:
+    """Whether an attribute is now what it would be in the plain call."""
     origin = session().generators.get(id(x))
-    return type(origin) is Late or (origin is None and is_random(x) and "numpy" in type(x).__module__)
+    return type(origin) is Constant or (origin is None and name in _UNCHANGING)
 
 
 class _Address(ctypes.c_int64):

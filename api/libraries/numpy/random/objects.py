@@ -31,11 +31,9 @@ def _tried(x: Any) -> Any:
     return blank_of(x) if is_generator(x) else x
 
 
-def _called(
-    name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_repeatable: bool = True
-) -> Any:
+def _called(name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], **how: Any) -> Any:
     tried, named = substitute((args, kwargs), _tried)
-    return use(name, function, args, kwargs, lambda: function(*tried, **named), is_repeatable=is_repeatable)
+    return use(name, function, args, kwargs, lambda: function(*tried, **named), **how)
 
 
 def _is_seeded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -48,7 +46,9 @@ def _maker(function: Any) -> Callable[..., Any]:
         given = [*args, *kwargs.values()]
         if function is np.random.default_rng and list(map(type, given)) == [np.random.Generator]:
             return given[0]
-        return _called(function.__name__, function, args, kwargs, _is_seeded(args, kwargs))
+        return _called(
+            function.__name__, function, args, kwargs, is_repeatable=_is_seeded(args, kwargs), only_makes=True
+        )
 
     return make
 
@@ -66,7 +66,11 @@ def _port(name: str, sets_sizes: bool) -> Callable[..., Any]:
         if sets_sizes:
             args, kwargs = substitute((args, kwargs), partial(static, what=f"an argument of `{name}`"))
         return _called(
-            name, _by_name(name), (generator, *args), kwargs, name != "seed" or _is_seeded(args, kwargs)
+            name,
+            _by_name(name),
+            (generator, *args),
+            kwargs,
+            is_repeatable=name != "seed" or _is_seeded(args, kwargs),
         )
 
     return port

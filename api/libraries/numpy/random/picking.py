@@ -104,7 +104,7 @@ def _shuffles_plainly(cls: Any) -> bool:
 
 def _order(generator: Any, count: Any) -> Any:
     count = larger(integer(count), 0)
-    native = Native("permutation", True) if _shuffles_plainly(type(generator)) else None
+    native = Native("permutation", True) if _shuffles_plainly(generator.__class__) else None
     return drawn(generator, "permutation", {"x": count}, {"x": 1}, (extent(count),), lambda: native)
 
 

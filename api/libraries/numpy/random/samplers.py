@@ -180,7 +180,7 @@ def require_c_order(x: TracedArray, what: str) -> None:
 
 def _native(generator: Any, name: str, given: dict[str, Any], shape: Shape) -> Native | None:
     row, is_narrow = ROWS[name], np.dtype(given.get("dtype", float)) == np.float32
-    sampler = _sampler(type(generator), name, is_narrow)
+    sampler = _sampler(generator.__class__, name, is_narrow)
     wanted = [INT64 if type(example) is int else FLOAT64 for example in row.examples.values()]
     parameters = [given[key] for key in row.examples]
     are_numbers = all(np.can_cast(dtype_of(x), dtype) for x, dtype in zip(parameters, wanted))
@@ -218,7 +218,7 @@ def _sampler(cls: type, name: str, is_narrow: bool) -> str:
     arguments += [ctypes.pointer((ctypes.c_int64 * 32)())] * (name == "binomial")
     returns = np.ctypeslib.as_ctypes_type(expected.dtype)
     is_same = [c_call(symbol, ours, returns, *arguments) for _ in expected] == expected.tolist()
-    return symbol * (is_same and expected.itemsize == (4 if is_narrow else 8))
+    return symbol if is_same and expected.itemsize == (4 if is_narrow else 8) else ""
 
 
 @cache
@@ -231,7 +231,7 @@ def _has_plain_legacy() -> bool:
         x, y = (2 * ours.random_sample() - 1 for _ in range(2))
         if (square := x * x + y * y) < 1:
             found += [0.3 + 1.7 * (math.sqrt(-2 * math.log(square) / square) * z) for z in (y, x)]
-    return found == theirs.normal(0.3, 1.7, 128).tolist()
+    return np.array_equal(found, theirs.normal(0.3, 1.7, 128))
 
 
 def _port(name: str) -> Callable[..., Any]:
@@ -261,7 +261,7 @@ def bounded(generator: Any, low: Any, high: Any, dtype: DType, is_closed: bool =
     """For integers from `low` up to `high`."""
     if any(extents_of(x) or dtype_of(x).kind not in "iu" or dtype_of(x) == np.uint64 for x in (low, high)):
         return None
-    if not (dtype.isnative and (sampler := _bounded_sampler(type(generator), dtype))):
+    if not (dtype.isnative and (sampler := _bounded_sampler(generator.__class__, dtype))):
         return None
     least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
     low, high = (wrap(value_of(x, INT64)) for x in (low, high))

@@ -90,7 +90,7 @@ def _scaled(name: str, generator: Any, /, *args: Any, **kwargs: Any) -> Any:
         ensure(~np.any(np.signbit(scale) & (scale == scale)), ValueError, f"{scale_name} < 0")
     loc, scale = (wrap(over(x, FLOAT64, shape)) for x in (loc, scale))
     size = tuple(map(size_of, shape)) if shape else size
-    if _rounds_plainly(type(generator), name):
+    if _rounds_plainly(generator.__class__, name):
         shapes = {"shape": given["shape"]} if name == "gamma" else {}
         z = direct(generator, standard, bound(generator, standard, (), shapes | {"size": size}))
         result = loc + scale * z if loc_name else scale * z
@@ -122,7 +122,7 @@ def _replaying(cls: Any) -> Callable[[Array], Any]:
 
     class Replay(cls):  # type: ignore[misc]
         def standard_normal(self, size: Any) -> Array:
-            return vars(self).pop("numbers").reshape(size)  # type: ignore[no-any-return]
+            return self.__dict__.pop("numbers").reshape(size)  # type: ignore[no-any-return]
 
     def make(numbers: Array) -> Any:
         generator = Replay(bits)

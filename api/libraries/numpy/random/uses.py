@@ -14,6 +14,7 @@ from ....base.errors import ErrorCode
 from ....base.forms import Form, Kind, Leaf, Static
 from ....base.types import BOOL, INDEX, Array, Shape, Type
 from ....ir.draws import Draw, Sampler
+from ....ir.ops import Callback
 from ....ir.program import Const, Value
 from ....tracing.capture import fresh
 from ....tracing.capture.state import generators
@@ -106,6 +107,7 @@ def use(
     shape: Shape | None = None,
     native: Callable[[], Native | None] = lambda: None,
     is_repeatable: bool = True,
+    only_makes: bool = False,
 ) -> Any:
     """What a call gives. That is like the `example`, but an array has this `shape` if one is given.
 
@@ -131,7 +133,10 @@ def use(
         operands += [handle, value_of(route.is_valid, BOOL), *route.parameters]
         sampler = Sampler(route.sampler, len(route.parameters), type(args[0]), None if origin else args[0])
     run = _Call(function, [_reader(x, operands) for x in args], kwargs, operands, types, is_single)
-    results = trace.emit(Draw(run, tuple(types), f"drawing with `{name}`", _HINT, sampler), *operands)
+    op: Callback = Draw(run, tuple(types), f"drawing with `{name}`", _HINT, sampler)
+    if only_makes and trace.repeating:  # any draw from it will be refused, but there may be none
+        op = Callback(run, tuple(types), name)
+    results = trace.emit(op, *operands)
     return unflatten(form, (wrap(x, leaf.kind) for x, leaf in zip(results, leaf_forms(form))))
 
 

@@ -96,6 +96,10 @@ def test_constant_draws_are_constants_under_vmap_and_in_a_rule():
     assert "draw" not in gf.Jit(lambda x: x @ RandomState(0).randn(2)).ir(xs)
 
 
+def test_a_generator_that_is_never_drawn_from_may_be_made_under_vmap():
+    assert gf.Jit(gf.Vmap(lambda x: default_rng() and x + 1))(np.zeros(2)).tolist() == [1, 1]
+
+
 def test_a_generator_can_be_returned():
     f = gf.Jit(lambda g, seed: (g, default_rng(seed), default_rng(5)))
     for seed in (1, 2):
@@ -136,7 +140,7 @@ def test_a_call_inside_a_callback_keeps_the_outer_generator():
     assert f(3) == pytest.approx(sum(default_rng(n).random(2).sum() for n in range(4)))
 
 
-SHARED = default_rng(0)
+SHARED, SEEDS = default_rng(0), SeedSequence(0)
 
 
 def set_state(x):
@@ -155,6 +159,7 @@ def set_state(x):
         lambda x: x * SHARED.bit_generator.state["has_uint32"],
         lambda x: x * SeedSequence(int(x[0])).entropy,
         lambda x: np.piecewise(x, [x > 5], [lambda y: SHARED.random(), 0]),
+        lambda x: SEEDS.spawn(1) and x * SEEDS.n_children_spawned,
         set_state,
     ],
 )
