@@ -31,6 +31,7 @@ from .transformed.differentiating import (
     gradient_trees,
     hidden_in,
     per_float,
+    require_unread,
     run_with_derivatives,
 )
 from .transformed.hidden import Hidden, trace_differentiated
@@ -71,7 +72,7 @@ class Jvp(Transformed):
     def _push(self, bound: tuple[Any, ...], /, primals: Any, tangents: Any, **kwargs: Any) -> JvpResult:
         if not all(isinstance(x, tuple | list) for x in (primals, tangents)) or len(primals) != len(tangents):
             raise _not_two_tuples()
-        arguments = Arguments.of((*bound, *primals), kwargs)
+        arguments = Arguments.passed((*bound, *primals), kwargs)
         given = {k: tangent for k, tangent in enumerate(tangents, len(bound)) if tangent is not None}
         floats = float_leaves(arguments, list(given))
         parts = [
@@ -146,12 +147,13 @@ class Vjp(Transformed):
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Pullback]:
         args, kwargs, spelling = by_position(self._function, args, kwargs)
-        arguments, positions = Arguments.of(args, kwargs), range(self._skipped, len(args))
+        arguments, positions = Arguments.passed(args, kwargs), range(self._skipped, len(args))
         floats = [k for k in positions if _float_outputs(arguments.forms[k])]
         varied = float_leaves(arguments, floats or positions)
         call = trace_differentiated(
             spelling.calling(self._function), arguments, varied, hidden_in(arguments, floats)
         )
+        require_unread(arguments, positions)
         count = len(call.block.results)
         gated = _gated(simplify(call.block), _float_outputs(call.result))
         both = pull_back(gated, range(len(varied)), range(count, len(gated.results)))
@@ -159,7 +161,7 @@ class Vjp(Transformed):
         first, second = split(simplify(both), len(call.block.params), count)
         require_no_expectation(second)
         value, residuals = run_with_derivatives(call, first)
-        finish = _backward(second, call.result, arguments._replace(leaves=[]), positions)
+        finish = _backward(second, call.result, arguments._replace(leaves=[], trees=()), positions)
         types = [leaf.type for leaf in leaf_forms(flatten(value, []))] if _has_lengths(call.result) else []
         shapes = [Const(Type(BOOL, (0, *type.shape)), 0) for type in types]  # empty, but they show lengths
         places = map(value_of, _patterns_of((value, args, kwargs)))
@@ -283,7 +285,7 @@ class Checkpoint(Transformed):
     """`f` itself, but a backward pass runs it again instead of storing what it computed."""
 
     def _apply(self, /, *args: Any, **kwargs: Any) -> Any:
-        call = trace_call(self._function, Arguments.of(args, kwargs), {}, once=True)
+        call = trace_call(self._function, Arguments.passed(args, kwargs), {}, once=True)
         body, trace = simplify(call.block), current()
         if body.found_lengths or not can_repeat(body):  # the lengths cannot leave a region
             return call.finish(trace.inline(body, call.operands()))

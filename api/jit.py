@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from .base import forks
 from .base.errors import TransformError
 from .runtime.entry import vectorcall
+from .tracing.core.decisions import Specialise, Treat
 from .tracing.core.trace import current
 from .tracing.functions import Arguments, trace_call
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
+from .transformed.reasons import inputs_of, specialised_on
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -62,9 +64,12 @@ class Jit(Transformed, Generic[P, R]):
         return str(_backend().assembly(self._inspect(args, kwargs).function))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """The kernels that a call with these arguments runs, and why the function was last traced."""
+        """The kernels that such a call runs, what it is specialised on, and why it was last traced."""
         found = self._inspect(args, kwargs)
-        restarts = "".join(sorted(f"traced again to {decision}\n" for decision in found.decisions))
+        others = (decision for decision in found.decisions if not isinstance(decision, Specialise | Treat))
+        restarts = "".join(sorted(f"traced again to {decision}\n" for decision in others))
+        restarts += "".join(f"{line}\n" for line in specialised_on(found, self._signature()))
+        restarts += "".join(f"{line}\n" for line in inputs_of(found))
         kernels = _backend().explain(found.function)
         restarts += "".join(f"kept the shapes static: {why}\n" for why in {*self._cache.kept_static.values()})
         return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"
@@ -76,7 +81,7 @@ class Jit(Transformed, Generic[P, R]):
 
     def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Traced apart, so that its results are fresh here too."""
-        call = trace_call(self._function, Arguments.of(args, kwargs), {}, once=True)
+        call = trace_call(self._function, Arguments.passed(args, kwargs), {}, once=True)
         return call.finish(current().inline(call.block, call.operands()))
 
     def _prepared(self, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
-from ..base.forms import Form, Interface, Items, Kind, Leaf, Static, least
-from ..base.types import Array, Length, as_pairs, most
+from ..base.forms import Form, Interface, Items, Kind, Leaf, Pinned, Static, least
+from ..base.frozen import Frozen
+from ..base.types import Array, Length, as_pairs, most, native_order
 from ..ir.builder import Builder
 from ..ir.complex.ops import paired, unpaired
 from ..ir.complex.splitting import split
@@ -21,16 +23,20 @@ from ..ir.effects import effects_in, not_once
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
+from .capture.control.raising import has_acted
 from .capture.state import generators
 from .capture.state.snapshots import reachable
-from .core.decisions import Decision, Restart
+from .capture.writes import ending
+from .contents import with_contents
+from .core.decisions import Decision, How, Regroup, Restart, Specialise, Treat
 from .core.known import require_small_sizes
 from .core.operands import extents_of, pairs_of, value_of
 from .core.sizes import require_no_expectation
 from .core.storage import Cell, Layout, View, undo
 from .core.trace import Scope, Trace, current, here, refusal, thread
 from .core.traced import TracedArray, cannot_write, wrap, wrap_as
-from .core.trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
+from .core.trees import Kept, Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
+from .varying import input_leaves, overlaps_itself, with_inputs, with_outside, with_stored
 
 MAX_WASTED = 50_000  # statements in the traces that were given up
 _FREE_RESTARTS = 3  # so that a large program can have some
@@ -42,18 +48,31 @@ class Arguments(NamedTuple):
     forms: tuple[Form, ...]
     keywords: tuple[str, ...]
     leaves: list[Any]
+    trees: tuple[Any, ...] = ()  # as they were passed
+    kept: Kept = None  # which containers were not taken apart
 
     @staticmethod
-    def of(args: Sequence[Any], kwargs: dict[str, Any], subclasses: Subclasses = Subclasses.TRY) -> Arguments:
+    def of(
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        subclasses: Subclasses = Subclasses.TRY,
+        kept: Kept = None,
+    ) -> Arguments:
         leaves: list[Any] = []
-        forms = tuple([flatten(arg, leaves, subclasses) for arg in (*args, *kwargs.values())])
-        return Arguments(forms, tuple(kwargs), leaves)
+        trees = (*args, *kwargs.values())
+        forms = tuple([flatten(arg, leaves, subclasses, 0, kept) for arg in trees])
+        return Arguments(forms, tuple(kwargs), leaves, trees, kept)
+
+    @staticmethod
+    def passed(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        """For an inner function that runs once, and so may change the containers that are the caller's."""
+        return Arguments.of(args, kwargs, kept=ending.is_passed)
 
     def with_handles(self) -> Arguments:
         """With each random generator as a run-time value. See Note [Generators]."""
         form, leaves = generators.with_handles(Items(tuple, self.forms), self.leaves)
         assert isinstance(form, Items)
-        return self if leaves is self.leaves else Arguments(form.children, self.keywords, leaves)
+        return self if leaves is self.leaves else self._replace(forms=form.children, leaves=leaves)
 
     @property
     def leaf_forms(self) -> list[Leaf]:
@@ -79,7 +98,8 @@ class TracedCall:
     """A call as a function of IR values.
 
     The block's parameters are the varied leaves, then `captures`: whatever else it read of the enclosing
-    trace. Its results are the leaves of `result`, then the new contents of each array in `written`.
+    trace. Its results are the leaves of `result`, then the new contents of each array in `written`, then
+    those of the cells that `stored` values have.
     """
 
     block: Block
@@ -89,6 +109,7 @@ class TracedCall:
     written: list[TracedArray]  # the caller's arrays
     written_leaves: list[int]  # the numbers of the varied leaves among them, which come first
     returned_at: Location
+    stored: ending.Stored
 
     def operands(self) -> list[Value]:
         """What to pass for the block's parameters to repeat the call as it was made."""
@@ -97,9 +118,13 @@ class TracedCall:
     def finish(self, results: Sequence[Value]) -> Any:
         """Given values for the block's results, write to the caller's arrays and return the Python result."""
         leaves = leaf_forms(self.result)
-        for array, value in zip(self.written, results[len(leaves) :], strict=True):
-            array.write(unpaired(current(), value, array.ir_type))
-        return unflatten(self.result, map(wrap_as, results, leaves))
+        count = len(leaves) + len(self.written)
+        for k, (array, value) in enumerate(zip(self.written, results[len(leaves) : count], strict=True)):
+            value = unpaired(current(), value, array.ir_type)
+            is_repeated = k >= len(self.written_leaves) and array.cell.home  # by the function's own effects
+            array.cell.hold(value) if is_repeated else array.write(value)
+        outputs = self.stored.revived(results[count:], list(map(wrap_as, results, leaves)))
+        return unflatten(self.result, iter(outputs))
 
 
 def trace_call(
@@ -119,7 +144,7 @@ def trace_call(
     trace = current()
     trace.repeating += not once
     try:
-        call = _trace_call(function, arguments, varied, params, axes or {})
+        call = _trace_call(function, arguments, varied, params, axes or {}, once=once)
     finally:
         trace.repeating -= not once
     for stmt in () if once else effects_in(call.block):
@@ -134,24 +159,44 @@ def _trace_call(
     varied: dict[int, Leaf],
     params: Sequence[Var],
     axes: dict[int, int] | None = None,
+    constants: Collection[int] = (),
+    once: bool = True,
 ) -> TracedCall:
-    """`axes` is None for the root of a trace."""
+    """`axes` is None for the root of a trace, whose arrays may be taken for constants."""
     trace, leaves = current(), list(arguments.leaves)
+    starts = [Const.of(leaves[k]) if k in constants else param for k, param in zip(varied, params)]
     with trace.apart(), trace.inside(Scope()) as scope:
         try:
-            for (position, leaf), param in zip(varied.items(), params):
-                trace.examples[param] = leaves[position], (axes or {}).get(position)
-                leaves[position] = wrap(param, leaf.kind)
+            for (position, leaf), start in zip(varied.items(), starts):
+                trace.examples[start] = leaves[position], (axes or {}).get(position)
+                leaves[position] = wrap(start, leaf.kind)
                 if axes is None:
                     leaves[position].cell.given = True
+                    if position in constants:  # NumPy gets copies, and no call checks the layout
+                        leaves[position].cell.layout = Layout.UNKNOWN if leaf.type.rank > 1 else Layout.GAPPED
                 elif isinstance(leaves[position], TracedArray):
                     _lay_out(leaves[position].cell, arguments.leaves[position], axes.get(position, 0))
+                    leaves[position].cell.source = arguments.leaves[position]
             args, kwargs = arguments.rebuild(leaves)
-            returned, at = capture.enter(function, args, kwargs)
+            cells = {leaves[k].cell: param for k, param in zip(varied, params)}
+            ending.note_arguments(arguments.trees, (*args, *kwargs.values()), cells, axes is None)
+            failure = None
+            try:
+                returned, at = capture.enter(function, args, kwargs)
+            except Exception as error:  # the writes that came before it must still happen
+                if trace.failure or isinstance(error, TransformError) or not (once and has_acted(scope)):
+                    raise
+                returned, at, failure = None, here(), error
+                if axes is None:
+                    ending.defer(error, at)
             if trace.failure:
                 raise trace.failure
-            readings = (Arguments.of(args, kwargs, how) for how in (Subclasses.TRY, Subclasses.KEEP))
-            if axes is None and any(map(generators.is_own, Arguments.of(args, kwargs).statics)):
+            readings = (
+                Arguments.of(args, kwargs, how, arguments.kept) for how in (Subclasses.TRY, Subclasses.KEEP)
+            )
+            if axes is None and any(
+                map(generators.is_own, Arguments.of(args, kwargs, kept=arguments.kept).statics)
+            ):
                 readings = (reading.with_handles() for reading in readings)
             if not any(_same(after, arguments, leaves) for after in readings):
                 message = "the function changes a container it was given"
@@ -162,27 +207,36 @@ def _trace_call(
             result = flatten(returned, outputs)
             if axes is None:
                 result, outputs = generators.with_handles(result, outputs, generators.is_own)
+            result = with_stored(result, outputs) if axes is None else result
             results = [value_of(output) for output in outputs]
-            changed = [k for k, param in zip(varied, params) if leaves[k].cell.contents is not param]
+            changed = [k for k, start in zip(varied, starts) if leaves[k].cell.contents is not start]
             passed = {x.cell for k, x in enumerate(leaves) if k not in varied and isinstance(x, TracedArray)}
             shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
             _require_certain(scope, shared)
-            if not passed.issuperset(shared):
+            if axes is None:  # effects have written to these
+                shared = [cell for cell in shared if not cell.home]
+            if not all(cell in passed or cell.home for cell in shared):
                 message = "the function changes an array that it captured"
                 hint = "pass the array as an argument, or return the new value"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
             results += [cell.value for cell in [*(leaves[k].cell for k in changed), *shared]]
+            stored = ending.Stored(scope, outputs, once and axes is not None)
+            results += [cell.value for cell in stored.cells]
         finally:
             undo(scope)
     copied = [arguments.leaves[k] for k in changed]
     _require_apart(copied, shared, arguments, varied, at)
     written = copied + [TracedArray(Kind.ARRAY, cell) for cell in shared]
-    inner = Block(tuple(params), tuple(scope.stmts), tuple(results))
+    inner = Block((*params, *(input_leaves() if axes is None else ())), tuple(scope.stmts), tuple(results))
     _require_uncaptured(copied, function, arguments, inner.captures, at)
     closed, captures = closed_over(inner)
     trace.at = here()
     sources = [arguments.leaves[k] for k in varied]
-    return TracedCall(closed, sources, captures, result, written, changed, at)
+    call = TracedCall(closed, sources, captures, result, written, changed, at, stored)
+    if failure and axes is not None:
+        call.finish(trace.inline(call.block, call.operands()))
+        raise failure
+    return call
 
 
 def closed_over(block: Block) -> tuple[Block, tuple[Var, ...]]:
@@ -268,11 +322,8 @@ def require_unshared(target: Array, arrays: Sequence[Array]) -> None:
     """Refuse a write to one of these arrays if it could show in another, or in a second entry of its own."""
     if sum(np.shares_memory(target, array) for array in arrays) > 1:
         raise overlapping()
-    # If two entries overlap, so do all that lie equally far apart: the first row can stand for every row.
-    while not target.flags.forc:
-        if np.shares_memory(target[:1], target[1:]):
-            raise _overlapping_itself()
-        target = target[0, ...]
+    if overlaps_itself(target):
+        raise _overlapping_itself()
 
 
 class Program(NamedTuple):
@@ -286,19 +337,43 @@ class Program(NamedTuple):
 
 
 def trace_program(
-    function: Callable[..., Any], arguments: Arguments, decided: Iterable[Decision] = ()
+    function: Callable[..., Any],
+    arguments: Arguments,
+    decided: Iterable[Decision] = (),
+    varying: Container[int] = (),
+    may_write: bool = False,
 ) -> Program:
-    """Trace a call on plain arguments, in a trace of its own."""
+    """Trace a call on plain arguments, in a trace of its own.
+
+    If it must, it specialises on the contents of leaves, except those that the caller will be `varying`.
+    Only for a caller that honours the whole Interface `may_write` be true: see Note [Writes].
+    """
     libraries.load()
-    decisions, restarts, wasted = set(decided), 0, 0
+    forms, given = arguments.leaf_forms, list(decided)
+    data = [k for k, leaf in enumerate(forms) if k not in varying and leaf.type.is_static]
+
+    def attempt(fixed: Sequence[Decision], last: list[Trace]) -> Program:
+        return with_inputs(partial(_restarting, function, arguments, last, may_write), {*given, *fixed}, last)
+
+    return with_contents(attempt, forms, data)
+
+
+def _restarting(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    last: list[Trace],
+    may_write: bool,
+    decisions: set[Decision],
+) -> Program:
+    restarts, wasted = 0, 0
     while True:
-        outer, trace = thread.trace, capture.new_trace(decisions)
-        thread.trace, earlier = trace, set(decisions)
+        outer, trace = thread.trace, capture.new_trace(decisions, may_write)
+        thread.trace, earlier, last[:] = trace, set(decisions), [trace]
         try:
             try:
                 return _trace_program(trace, function, arguments)
             finally:
-                if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt):
+                if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt | Regroup):
                     raise Restart  # code written in C may have swallowed the first
         except Restart:
             restarts, wasted = restarts + 1, wasted + len(trace.definitions) - trace.inlined
@@ -327,8 +402,13 @@ def _too_many_restarts(count: int, last: Decision) -> TransformError:
 
 def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Arguments) -> Program:
     forms = arguments.leaf_forms
-    params = [Var(leaf.type) for leaf in forms]
-    trace.numbers = {p: x for p, leaf, x in zip(params, forms, arguments.leaves) if leaf.kind is Kind.PYTHON}
+    params = trace.params = [Var(leaf.type) for leaf in forms]
+    fixed = {decision.leaf for decision in trace.decisions if isinstance(decision, Specialise)}
+    constants = {k: Frozen(native_order(arguments.leaves[k])) for k in fixed if forms[k].kind is Kind.ARRAY}
+    trace.needed = {params[k] for k in fixed.difference(constants)}
+    for param, leaf, x in zip(params, forms, arguments.leaves):
+        if leaf.kind is Kind.PYTHON or param in trace.needed:
+            trace.numbers[param] = x
     for leaf, x in zip(forms, arguments.leaves):
         for n, size in zip(leaf.type.shape, np.shape(x)) if not leaf.type.is_static else ():
             if isinstance(n, Length):
@@ -336,7 +416,7 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
                 trace.examples[n.value] = size, None
     capture.begin(function, Items(tuple, arguments.forms))
     try:
-        call = _trace_call(function, arguments, dict(enumerate(forms)), params)
+        call = _trace_call(function, arguments, dict(enumerate(forms)), params, None, constants)
         guards = capture.end(call.result, call.returned_at)
     except TransformError:
         trace.retry_without(*trace.ragged)  # plain lengths may do
@@ -348,20 +428,28 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     if any(isinstance(stmt.op, Callback) for stmt in call.block.walk()):
         require_no_expectation(call.block)
     pinned = {k: Static(arguments.leaves[k]) for k, param in enumerate(params) if param in trace.pinned}
-    kept = [k for k in range(len(params)) if k not in pinned]
+    values = dict(zip(params, arguments.leaves)) | input_leaves()
+    kept = [param for param in values if param not in trace.pinned]
     block = call.block
-    if pinned:
-        builder, types = Builder(), block.param_types
+    if len(kept) < len(values):
+        builder, types = Builder(), dict(zip(values, block.param_types))
 
         def specialised(*rest: Value) -> list[Value]:
-            given = dict(zip(kept, rest)) | {k: Const(types[k], as_pairs(x.value)) for k, x in pinned.items()}
-            return builder.inline(call.block, [given[k] for k in range(len(params))])
+            given = dict(zip(kept, rest))
+            return builder.inline(
+                call.block, [given.get(p) or Const(types[p], as_pairs(x)) for p, x in values.items()]
+            )
 
         block = builder.block([types[k] for k in kept], specialised)
+    forms = [Pinned(x.kind, x.type, constants[k]) if k in constants else x for k, x in enumerate(forms)]
     replaced = iter([pinned.get(k, leaf) for k, leaf in enumerate(forms)])
+    lasting = {x for x in trace.decisions if not isinstance(x, Treat) or x.how in (How.PINNED, How.COPIED)}
+    decisions = lasting | {
+        Specialise(trace.pinned[params[k]], k, "tracing needs its value") for k in pinned if k not in fixed
+    }
     tops = [
         map_tips(f, lambda tip: next(replaced) if isinstance(tip, Leaf) else tip) for f in arguments.forms
     ]
-    written = tuple(kept.index(k) for k in call.written_leaves)
-    interface = Interface(tuple(tops), arguments.keywords, call.result, written, guards)
-    return Program(block, interface, pinned, trace.c_order_from, trace.decisions)
+    written = tuple(kept.index(params[k]) for k in call.written_leaves)
+    interface = with_outside(Interface(tuple(tops), arguments.keywords, call.result, written, guards), kept)
+    return Program(block, interface, pinned, trace.c_order_from, decisions)

@@ -24,17 +24,22 @@ from ...base.forms import (
     Fields,
     Form,
     Guard,
+    Input,
     Interface,
     Items,
     Kind,
     Leaf,
     Missing,
+    Opening,
+    Part,
+    Pinned,
     Registered,
     Static,
     context_key,
     least,
 )
-from ...base.guards import ABSENCES, holds
+from ...base.frozen import Frozen
+from ...base.guards import ABSENCES, found_at, holds, is_item_of
 from ...base.types import BOOL, DTYPES, INDEX, Array, DType, Length, Type
 from .. import layout
 from ..cpython import WORD, python_api, python_function
@@ -111,6 +116,7 @@ class _Planner:
         self.words = [0] * (machine.MATCH // WORD)
         self.kept: list[object] = [executable]
         self.arrays: dict[int, tuple[StepOperand, Type]] = {}  # the array arguments, by parameter number
+        self.pinned: list[tuple[StepOperand, Frozen]] = []  # the buffers of those whose contents matter
         self.params_matched = 0
         self.lengths_matched: set[int] = set()
 
@@ -151,10 +157,17 @@ class _Planner:
             self.match_all(steps.items, ~steps.KEYWORD_NAMES, tuple, [*map(Static, interface.keywords)])
         for x, form in zip(self.arguments, interface.arguments):
             self.match(x, form)
+        for source in interface.inputs:
+            self.match(self.fetch_input(source), source.form)
+        for j, k in interface.repeats:
+            self.step(steps.identical, self.arrays[j][0], self.arrays[k][0], True)
         for guard in interface.guards:
             self.check(guard)
+        self.check_pinned()
         if interface.written:
             self.check_written()
+        if interface.opening:
+            self.open(interface.opening)
         results = self.allocate()
         for buffer, constant in zip(
             self.buffers[len(kernel.params) + len(kernel.results) :], self.executable.constants
@@ -180,7 +193,28 @@ class _Planner:
         words[machine.FRAME_BYTES // WORD] = self.frame_bytes
         return np.array(words, np.int64)
 
+    def fetch_input(self, source: Input) -> StepOperand:
+        owner, key = source.owner, source.key
+        if type(key) is Part:
+            return self.known(owner) if key is Part.WHOLE else self.call_python(len, self.known(owner))
+        if source.form == Static(Missing.MISSING) or (isinstance(owner, dict) and type(owner) is not dict):
+            return self.call_python(partial(found_at, owner), self.known(key))
+        if type(owner) is CellType:
+            return self.fetch("PyCell_Get", self.known(owner))
+        getter = "PyObject_GetItem" if is_item_of(owner) else "PyObject_GetAttr"
+        return self.fetch(getter, self.known(owner), self.known(key))
+
+    def open(self, opening: Opening) -> None:
+        objects = [*(self.arrays[k][0] for k in opening.arrays), *self.arguments]
+        self.call_python(opening.open, self.build_sequence(tuple, objects))
+        for k in opening.patched:
+            x, type = self.arrays[k]
+            self.match_array(self.call_python(np.ndarray.copy, x), self.buffers[k], type)
+
     def match(self, x: StepOperand, form: Form) -> None:
+        for changed in self.interface.changed if not isinstance(form, Leaf | Static) else ():
+            if type(changed) is getattr(form, "cls", dict):
+                self.step(steps.identical, x, self.known(changed), False)
         match form:
             case Leaf():
                 self.match_leaf(x, form)
@@ -196,6 +230,9 @@ class _Planner:
                 )
             case Fields():
                 self.match_fields(x, form)
+            case Registered(context=Frozen() as contents):
+                self.step(steps.instance, x, self.known(form.cls))
+                self.match_labels(x, contents)
             case Registered():
                 self.step(steps.instance, x, self.known(form.cls))
                 self.match_all(
@@ -232,6 +269,7 @@ class _Planner:
             self.match_array(x, self.buffers[param], leaf.type, leaf.type.rank < self.c_order_from)
             self.match_lengths(x, self.executable.kernel.params[param])
             self.arrays[param] = x, leaf.type
+            self.pinned += [(self.buffers[param], leaf.contents)] if isinstance(leaf, Pinned) else []
         elif leaf.kind is Kind.SCALAR:
             self.step(steps.number, x, self.known(dtype.type), self.buffers[param])
         elif leaf.type.is_inexact:
@@ -245,6 +283,9 @@ class _Planner:
         dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
         shape = [-1 if isinstance(n, Length) else n for n in type.shape]
         self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *shape)
+
+    def match_labels(self, x: StepOperand, contents: Frozen) -> None:
+        self.match_static(self.call_python(contents.matches, x), Static(True))
 
     def match_lengths(self, x: StepOperand, type: Type) -> None:
         for axis, n in enumerate(type.shape):
@@ -306,6 +347,15 @@ class _Planner:
             self.step(steps.unchanged, self.spare, snapshot.ctypes.data, snapshot.nbytes)
         else:
             self.check_in_python(guard)
+
+    def check_pinned(self) -> None:
+        """These come last, as they cost the most. See Note [Telltales]."""
+        for buffer, contents in self.pinned:
+            for offset in contents.telltales:
+                self.step(steps.byte, buffer, offset, contents.data[offset])
+        for buffer, contents in self.pinned:
+            self.step(steps.unchanged, buffer, contents.array.ctypes.data, contents.array.nbytes)
+            self.kept.append(contents)
 
     def check_written(self) -> None:
         """A written argument must be writable, and share no memory with another or with a captured array."""

@@ -6,8 +6,8 @@ A generator, a bit generator or a seed sequence is one of three things.
 outside    It outlives the call, and is guarded by identity. Only the running program uses it.
 constant   The call made it from constants. It is used while tracing, so its numbers are constants too. That
            is right only in the scope that made it; a use elsewhere starts the trace over, to make it late.
-late       It was passed, or the running program makes it. Traced code holds a blank of the same class, and
-           the program holds the handle: see Note [Draws].
+late       It was passed, is an input, or the running program makes it. Traced code holds a blank of the same
+           class, and the program holds the handle: see Note [Draws].
 
 Any other was made by code that is not followed, from who knows what, and is refused.
 """
@@ -156,13 +156,19 @@ class _Address(ctypes.c_int64):
     subject: Any
 
 
+def handle_of(x: Any) -> Traced:
+    """Of one that is not from outside."""
+    origin = session().generators[id(x)]
+    return origin.handle if type(origin) is Late else make_late(origin)
+
+
 def at_handle(handle: Any) -> Any:
     return ctypes.cast(int(handle), ctypes.py_object).value
 
 
 def _take_apart(x: Any) -> tuple[Sequence[Any], tuple[type, ...]]:
-    if thread.trace and (origin := session().generators.get(id(x))):
-        return [origin.handle if type(origin) is Late else make_late(origin)], classes_of(x)
+    if thread.trace and is_own(x):
+        return [handle_of(x)], classes_of(x)
     memory = _Address(id(x))
     memory.subject = x
     return [np.ndarray((), np.int64, memory)], classes_of(x)  # type: ignore[arg-type,unused-ignore]
@@ -196,6 +202,14 @@ def with_handles(
         return tip
 
     return map_tips(form, change), found
+
+
+def as_input(x: Any, parameter: Callable[[Any, Leaf], Any]) -> tuple[Form, Any] | None:
+    """The form of one at a place that varies, and its blank. See Note [Inputs]."""
+    if not is_generator(x):
+        return None
+    form, (handle,) = with_handles(Static(x), [])
+    return form, _put_together(classes_of(x), [parameter(handle, _HANDLE)])
 
 
 def is_own(x: Any) -> bool:

@@ -14,9 +14,16 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from . import magics
+
 HOOKS = "_gf"  # the free variable through which rewritten code reaches the hooks
 WRAPPER = "_gf_scope"
 _LAZY_ANNOTATIONS = 0x1000000  # the compiler flag of `from __future__ import annotations`
+_NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
+    dis.opmap[name]: int(name == "LOAD_GLOBAL")
+    for name in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME")
+    if name in dis.opmap
+}
 
 
 class Source(NamedTuple):
@@ -59,15 +66,24 @@ def all_codes(code: CodeType) -> list[CodeType]:
 
 
 def find(code: CodeType, namespace: dict[str, Any]) -> Source | None:
+    """Its `code` names the file that holds the text, which for a magic's is not the one that it came with."""
     for _ in range(2):
-        tree, imported = _parsed("".join(linecache.getlines(code.co_filename, namespace)))
-        used = tuple(imported.intersection(name for inner in all_codes(code) for name in _names(inner)))
-        for node, owner in _definitions(tree, code, None):
-            for names in dict.fromkeys([used, ()]):  # IPython compiles each statement on its own
-                source = Source(code, node, owner, names)
-                if _is_running(source):
-                    return source
+        if source := _find_in("".join(linecache.getlines(code.co_filename, namespace)), code):
+            return source
         linecache.checkcache(code.co_filename)  # the module may have been reloaded
+    for text in magics.texts(code, namespace):
+        if source := _find_in(text, code):
+            return source._replace(code=code.replace(co_filename=magics.filed(text, code)))
+    return None
+
+
+def _find_in(text: str, code: CodeType) -> Source | None:
+    tree, imported = _parsed(text)
+    used = tuple(imported.intersection(name for inner in all_codes(code) for name in _names(inner)))
+    for node, owner in _definitions(tree, code, None):
+        for names in dict.fromkeys([used, ()]):  # IPython compiles each statement on its own
+            if _is_running(source := Source(code, node, owner, names)):
+                return source
     return None
 
 
@@ -138,3 +154,17 @@ def _outline(code: CodeType, skipped: set[int]) -> set[Any]:
         if step.argval is not None and not isinstance(step.argval, CodeType)
         if "<locals>" not in step.argrepr
     }
+
+
+@lru_cache(maxsize=1024)
+def globals_read(code: CodeType) -> tuple[str, ...]:
+    """The bytecode is decoded here, as `dis` takes longer than tracing a small function does."""
+    names: dict[str, None] = {}
+    for inner in all_codes(code):
+        number = 0
+        for opcode, low in zip(inner.co_code[::2], inner.co_code[1::2]):
+            number |= low
+            if opcode in _NAMING_GLOBALS:
+                names[inner.co_names[number >> _NAMING_GLOBALS[opcode]]] = None
+            number = number << 8 if opcode == dis.EXTENDED_ARG else 0
+    return tuple(names)

@@ -18,7 +18,7 @@ from ....ir.ops import Callback
 from ....ir.program import Const, Value
 from ....tracing.capture import fresh
 from ....tracing.capture.state import generators
-from ....tracing.capture.state.generators import Constant, Late, is_generator
+from ....tracing.capture.state.generators import Late, is_generator
 from ....tracing.capture.state.session import session
 from ....tracing.core.decisions import DrawLate
 from ....tracing.core.operands import value_of
@@ -133,7 +133,7 @@ def use(
         operands += [handle, value_of(route.is_valid, BOOL), *route.parameters]
         sampler = Sampler(route.sampler, len(route.parameters), type(args[0]), None if origin else args[0])
     run = _Call(function, [_reader(x, operands) for x in args], kwargs, operands, types, is_single)
-    op: Callback = Draw(run, tuple(types), f"drawing with `{name}`", _HINT, sampler)
+    op: Callback = Draw(run, tuple(types), f"drawing with `{name}`", _HINT, sampler=sampler)
     if only_makes and trace.repeating:  # any draw from it will be refused, but there may be none
         op = Callback(run, tuple(types), name)
     results = trace.emit(op, *operands)
@@ -154,10 +154,8 @@ def _form_of(name: str, sample: Any) -> Form:
 def _reader(x: Any, operands: list[Value]) -> _Reader:
     """What rebuilds an argument at run time, from the operands that it appends."""
     k = len(operands)
-    if is_generator(x) and (origin := generators.origin_of(x)):
-        if isinstance(origin, Constant):
-            generators.make_late(origin)
-        operands.append(origin.handle.read())
+    if is_generator(x) and generators.origin_of(x):
+        operands.append(generators.handle_of(x).read())
         return lambda arrays: generators.at_handle(arrays[k])
     if isinstance(x, StandIn):
         if varies(x):

@@ -71,8 +71,8 @@ def test_a_variable_may_be_given_another_generator():
         return total
 
     assert gf.Jit(f)(default_rng(0), 2.0) == f(default_rng(0), 2.0)
-    picked = gf.Jit(lambda a, b, x: (a if x[0] > 0 else b).random())
-    refused(picked, default_rng(0), default_rng(0), np.ones(1), code="CONTROL_FLOW")
+    picked = gf.Grad(lambda x, a, b: (a if x[0] > 0 else b).random())
+    refused(picked, np.ones(1), default_rng(0), default_rng(0), code="CONTROL_FLOW")
 
 
 @pytest.mark.parametrize("make", [default_rng, RandomState, lambda: default_rng(SeedSequence())])
@@ -283,6 +283,51 @@ def test_sequences_of_calls_leave_every_generator_as_plain_python_does(wrap):
     expected = history(lambda f: f)
     assert {IndexError, ValueError, np.float64} <= {x if type(x) is type else type(x) for x in expected}
     assert history(wrap) == expected
+
+
+def test_an_object_may_be_given_new_generators_between_calls_and_in_them():
+    def draw(model, seed, resets):
+        old = model.rng
+        if resets:
+            model.rng = RandomState(seed)
+        return old.rand(), model.rng.randn()
+
+    def history(run):
+        model, log = Model(), []
+        for seed in range(6):
+            model.rng = RandomState(seed + 9) if seed % 2 else model.rng
+            log += [run(model, seed, None), run(model, seed, "yes"), model.rng.rand()]
+        return log
+
+    assert history(compiled := gf.Jit(draw)) == history(draw)
+    assert compiled.cache_info().misses <= 4
+
+
+def raises_in_a_branch(g, x):
+    if x[0] > 0:
+        g.random()
+        raise ValueError
+
+
+def always_raises(g, x):
+    g.random(2)
+    raise ValueError
+
+
+def raises_in_a_loop(g, x):
+    for _ in range(int(x[0])):
+        g.random()
+        raise ValueError
+
+
+@pytest.mark.parametrize("f", [raises_in_a_branch, always_raises, raises_in_a_loop])
+def test_the_draws_before_a_raise_are_made(f):
+    states = []
+    for run in (f, gf.Jit(f)):
+        with pytest.raises(ValueError):
+            run(g := default_rng(0), np.array([3]))
+        states.append(pickle.dumps(g))
+    assert states[0] == states[1]
 
 
 @pytest.mark.parametrize("make", [default_rng, RandomState])
