@@ -152,6 +152,10 @@ def _matches(form: Form, x: Any, leaves: list[Any], changed: Sequence[Any]) -> b
     if isinstance(form, Leaf):
         leaves.append(x)
         return _leaf(x) == form
+    if isinstance(form, Registered) and form.flatten is not _unpacked:  # a random generator
+        parts, context = form.flatten(x) if type(x) is form.cls else ([], None)
+        leaves += parts
+        return context == form.context
     if not (opened := _opened(x)) or any(x is other for other in changed):
         return False
     is_alike = len(opened[0]) == len(form.children) and opened[1](form.children) == form
