@@ -68,9 +68,9 @@ class Arguments(NamedTuple):
         """For an inner function that runs once, and so may change the containers that are the caller's."""
         return Arguments.of(args, kwargs, kept=ending.is_passed)
 
-    def with_handles(self) -> Arguments:
+    def with_handles(self, which: Callable[[Any], bool] = generators.is_generator) -> Arguments:
         """With each random generator as a run-time value. See Note [Generators]."""
-        form, leaves = generators.with_handles(Items(tuple, self.forms), self.leaves)
+        form, leaves = generators.with_handles(Items(tuple, self.forms), self.leaves, which)
         assert isinstance(form, Items)
         return self if leaves is self.leaves else self._replace(forms=form.children, leaves=leaves)
 
@@ -194,10 +194,8 @@ def _trace_call(
             readings = (
                 Arguments.of(args, kwargs, how, arguments.kept) for how in (Subclasses.TRY, Subclasses.KEEP)
             )
-            if axes is None and any(
-                map(generators.is_own, Arguments.of(args, kwargs, kept=arguments.kept).statics)
-            ):
-                readings = (reading.with_handles() for reading in readings)
+            if axes is None:
+                readings = (reading.with_handles(generators.is_own) for reading in readings)
             if not any(_same(after, arguments, leaves) for after in readings):
                 message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
