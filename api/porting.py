@@ -116,9 +116,7 @@ def porting_hints(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     try:
         arguments = Arguments.of(args, kwargs)  # any float among them may be meant to be differentiated
         floats = [k for k, leaf in enumerate(arguments.leaf_forms) if leaf.type.is_inexact]
-        trace_program(
-            functools.partial(capture.call, function), arguments._replace(trees=()), (), floats, True
-        )
+        trace_program(functools.partial(capture.call, function), arguments._replace(trees=()), (), floats, True)
     except TransformError as stop:
         error = stop
     finally:

@@ -35,10 +35,7 @@ def with_inputs(attempt: Callable[[set[Decision]], T], given: set[Decision], las
             result = attempt(decisions)
             break
         except Exception:
-            import os
-            import traceback
-
-            os.environ.get("DBG") and traceback.print_exc(-6)
+            import os, traceback; os.environ.get('DBG') and traceback.print_exc(-6)
             trace: Session = last[-1]
             if not (new := [x for x in fall_backs(trace.outside) if x not in decisions]):
                 raise

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..base.forms import Contents, Form, Interface, Items, Pinned, Static
 from ..base.frozen import Frozen
-from ..base.guards import holds
+from ..base.guards import found_at, holds
 from ..base.once import cached_property
 from ..base.types import Array, native_order
 from ..ir.program import Block

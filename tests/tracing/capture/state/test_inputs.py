@@ -55,10 +55,7 @@ VALUES = {
     "scalar": (np.float32, lambda v, x: v * x),
     "complex": (lambda k: new(k) * 1j, lambda v, x: v * x),
     "strided": (lambda k: np.outer(new(k), X).T, lambda v, x: v @ x),
-    "dict": (
-        lambda k: {"w": new(k), "b": k / 2, "name": "a"},
-        lambda v, x: v["w"] * x + sum(v.get(k, 1) for k in "bc"),
-    ),
+    "dict": (lambda k: {"w": new(k), "b": k / 2, "name": "a"}, lambda v, x: v["w"] * x + sum(v.get(k, 1) for k in "bc")),
     "layers": (lambda k: [(new(k), 1.0 * k)] * 2, lambda v, x: sum(w * x + b for w, b in v)),
     "stacked": (lambda k: [new(k), new(-k)], lambda v, x: np.stack(v) @ x),
     "dataclass": (lambda k: Params(new(k), k / 2), lambda v, x: gf.Grad(lambda p: p.w @ x * p.b)(v).grads.w),
@@ -107,11 +104,7 @@ def test_a_value_that_tracing_needs_is_specialised_on_and_no_other():
         box.rate, box.size, box.mask[:] = k / 2, 2 + (k > 3), np.array([1, k > 1])
 
     def f(x):
-        return (
-            box.rate
-            * np.ones(box.size).reshape(box.size, *box.mask[:1].tolist())
-            * len(os.sep * int(box.mask[1]))
-        )
+        return box.rate * np.ones(box.size).reshape(box.size, *box.mask[:1].tolist()) * len(os.sep * int(box.mask[1]))
 
     follows(f, change, traces=4)
 

@@ -350,18 +350,11 @@ DERIVATIVES = {
     "checkpoint": lambda f: lambda x, s, g=gf.Grad(gf.Checkpoint(f)): g(x, s).grads,
 }
 SMOOTH = [name for name in CASES if "raises" not in name]
-SAMPLE = [
-    "numbers",
-    "updates_in_place",
-    "one_array_by_two_names",
-    "reads_the_last_item",
-    "stores_its_argument",
-]
+SAMPLE = ["numbers", "updates_in_place", "one_array_by_two_names", "reads_the_last_item", "stores_its_argument"]
 
 
 @pytest.mark.parametrize(
-    ("name", "how"),
-    [(x, "grad") for x in SMOOTH] + [(x, how) for x in SAMPLE for how in list(DERIVATIVES)[1:]],
+    ("name", "how"), [(x, "grad") for x in SMOOTH] + [(x, how) for x in SAMPLE for how in list(DERIVATIVES)[1:]]
 )
 def test_a_derivative_writes_once_and_flows_through_what_is_stored(name, how):
     function, box, _ = CASES[name]
