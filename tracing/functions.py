@@ -24,7 +24,8 @@ from ..ir.effects import effects_in, not_once
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
-from .capture.control.raising import has_written
+from .capture.control.raising import has_acted
+from .capture.state import generators
 from .capture.state.snapshots import reachable
 from .capture.writes import ending
 from .contents import with_contents
@@ -67,6 +68,12 @@ class Arguments(NamedTuple):
     def passed(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """For an inner function that runs once, and so may change the containers that are the caller's."""
         return Arguments.of(args, kwargs, kept=ending.is_passed)
+
+    def with_handles(self, which: Callable[[Any], bool] = generators.is_generator) -> Arguments:
+        """With each random generator as a run-time value. See Note [Generators]."""
+        form, leaves = generators.with_handles(Items(tuple, self.forms), self.leaves, which)
+        assert isinstance(form, Items)
+        return self if leaves is self.leaves else self._replace(forms=form.children, leaves=leaves)
 
     @property
     def leaf_forms(self) -> list[Leaf]:
@@ -137,7 +144,12 @@ def trace_call(
     the block `once`, where the call stands, may have effects in it: see Note [Effects].
     """
     params = [Var(leaf.type) for leaf in varied.values()]
-    call = _trace_call(function, arguments, varied, params, axes or {}, once=once)
+    trace = current()
+    trace.repeating += not once
+    try:
+        call = _trace_call(function, arguments, varied, params, axes or {}, once=once)
+    finally:
+        trace.repeating -= not once
     for stmt in () if once else effects_in(call.block):
         error = not_once(stmt, "under Vmap" if axes else "inside a solver or a Custom function")
         raise refusal(error.code, error.message, error.hint, error.location)
@@ -175,7 +187,7 @@ def _trace_call(
             try:
                 returned, at = capture.enter(function, args, kwargs)
             except Exception as error:  # the writes that came before it must still happen
-                if trace.failure or isinstance(error, TransformError) or not (once and has_written(scope)):
+                if trace.failure or isinstance(error, TransformError) or not (once and has_acted(scope)):
                     raise
                 returned, at, failure = None, here(), error
                 if axes is None:
@@ -185,6 +197,8 @@ def _trace_call(
             readings = (
                 Arguments.of(args, kwargs, how, arguments.kept) for how in (Subclasses.TRY, Subclasses.KEEP)
             )
+            if axes is None:
+                readings = (reading.with_handles(generators.is_own) for reading in readings)
             if not any(_same(after, arguments, leaves) for after in readings):
                 message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
@@ -192,6 +206,8 @@ def _trace_call(
             trace.at = at
             outputs: list[Any] = []
             result = flatten(returned, outputs)
+            if axes is None:
+                result, outputs = generators.with_handles(result, outputs, generators.is_own)
             result = with_stored(result, outputs) if axes is None else result
             results = [value_of(output) for output in outputs]
             changed = [k for k, start in zip(varied, starts) if leaves[k].cell.contents is not start]

@@ -175,13 +175,27 @@ class Transformed(metaclass=_Indexable):
             try:
                 while True:
                     try:
-                        return self._select_for(arguments, args, kwargs)
+                        return self._select_opened(arguments, args, kwargs)
                     except Regroup as stop:
                         self._cache.changed = self._cache.changed | {id(stop.args[0]): stop.args[0]}
                         arguments = self._taken_apart(args, kwargs)
             except BaseException:
                 self._cache.changed = changed
                 raise
+
+    def _select_opened(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Arguments]:
+        """A random generator is a run-time value where that works, and otherwise a static one."""
+        opened = arguments.with_handles()
+        if opened is arguments:
+            return self._select_for(arguments, args, kwargs)
+        if (key := (opened.forms, opened.keywords)) not in self._cache.kept_whole:
+            with contextlib.suppress(Exception):
+                return self._specialise(opened), opened
+        found = self._select_for(arguments, args, kwargs)
+        self._cache.kept_whole.add(key)
+        return found
 
     def _select_for(
         self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]

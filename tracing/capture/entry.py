@@ -19,15 +19,16 @@ from .control.returned_lists import Spliced, spliced
 from .python.calls import call
 from .state import identity
 from .state.access import load, require_unwatched
+from .state.generators import as_input, require_outside
 from .state.markers import Marker, Shared
 from .state.session import PLACEHOLDER, Session, session
-from .state.snapshots import Snapshot, contents
+from .state.snapshots import Snapshot, contents, reachable
 from .writes.ending import as_seen, require_unread
 
 
 def new_trace(decisions: set[Decision], may_write: bool = False) -> Session:
     trace = Session(decisions, hooks)
-    trace.outside.may_write = may_write
+    trace.outside.may_write, trace.outside.by_handle = may_write, as_input
     return trace
 
 
@@ -91,6 +92,7 @@ def _require_constant(x: Any, at: Location) -> None:
     """A result that is no leaf is returned as it is by every call."""
     if isinstance(x, Marker):
         x.refuse()
+    require_outside(reachable([x]))
     if isinstance(x, str) and PLACEHOLDER in str.__str__(x):
         message = "a string is made of a traced value"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, "return the number", at)

@@ -51,6 +51,12 @@ class MakeTwin(Decision):
     what = "make room for traced values in the object that is made"
 
 
+class DrawLate(Decision):
+    """See Note [Generators]."""
+
+    what = "draw at run time from the generator that is made"
+
+
 class How(Enum):
     """See Notes [Inputs], [Writes] and [Shared containers]."""
 

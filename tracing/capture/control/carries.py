@@ -53,7 +53,7 @@ from .branches import FALL, Exit
 from .growth import Growth, last_items
 from .joins import Aliasing, Joiner, count_of
 from .list_arrays import number_form
-from .raising import can_wait, has_written, note_leaving, require_unhandled
+from .raising import can_wait, has_acted, note_leaving, require_unhandled
 from .slots import (
     Later,
     Pile,
@@ -230,9 +230,9 @@ class Rolling:
             except BaseException as error:
                 note_leaving(self.site, error)
                 self.before.rewind(scope, strict=False)
-                if isinstance(error, Exception) and can_wait(error) and has_written(scope):
+                if isinstance(error, Exception) and can_wait(error) and has_acted(scope):
                     raise self._refusal(
-                        "this loop writes outside the call, and then always raises"
+                        "this loop draws or writes outside the call, and then always raises"
                     ) from error
                 raise
             finally:

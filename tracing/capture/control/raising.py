@@ -18,6 +18,7 @@ from typing import Any
 from ....base.errors import InvalidIR, Location, TransformError
 from ....base.forms import Kind
 from ....base.types import FLOAT64, Type
+from ....ir.effects import effects_in
 from ....ir.elementwise import Elementwise
 from ....ir.ops import Callback, Check, Effect
 from ....ir.program import Block, Stmt, Value, number_in
@@ -59,6 +60,11 @@ def is_of_the_path(error: Exception) -> bool:
 
 def has_written(scope: Scope) -> bool:
     return any(map(is_write, Block((), tuple(scope.stmts), ()).walk()))
+
+
+def has_acted(scope: Scope) -> bool:
+    """Whether it writes outside the call, or draws."""
+    return bool(effects_in(Block((), tuple(scope.stmts), ())))
 
 
 def is_write(stmt: Stmt) -> bool:

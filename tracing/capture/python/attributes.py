@@ -22,6 +22,7 @@ from ..control.branches import choose
 from ..control.raising import swallowing
 from ..state.access import settled, special
 from ..state.exposure import Exposure, guard_in_module
+from ..state.generators import is_generator
 from ..state.inputs import is_value
 from ..state.markers import Marker, MaybeBound
 from ..state.outside import attributes, own_dict
@@ -30,7 +31,7 @@ from ..syntax.source import WRAPPER
 from ..writes.containers import changing
 from ..writes.places import assign, fetch, require_lasting, varies
 from .operators import truth
-from .ported import require_plain
+from .ported import generator_attribute, require_plain
 from .storing import note_read
 from .watching import run
 
@@ -208,6 +209,8 @@ def _described(member: Any, x: Any, cls: type, name: str) -> Any:
         return follow(getter, member, x, cls)
     if not hasattr(type(member), "__get__"):
         return member
+    if is_generator(x) and not isinstance(member, _METHODS):
+        return generator_attribute(x, member)
     if isinstance(member, _METHODS):
         return member.__get__(x, cls)
     if x is not None and isinstance(member, property | DynamicClassAttribute) and member.fget:

@@ -14,7 +14,7 @@ import copy
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
 from weakref import WeakSet
@@ -153,6 +153,10 @@ def _matches(form: Form, x: Any, leaves: list[Any], changed: Sequence[Any]) -> b
     if isinstance(form, Leaf):
         leaves.append(x)
         return _leaf(x) == form
+    if isinstance(form, Registered) and form.flatten is not _unpacked:  # a random generator
+        parts, context = form.flatten(x) if type(x) is form.cls else ([], None)
+        leaves += parts
+        return context == form.context
     if not (opened := _opened(x)) or any(x is other for other in changed):
         return False
     is_alike = len(opened[0]) == len(form.children) and opened[1](form.children) == form
@@ -194,6 +198,7 @@ class Inputs(Outside):
         self._admitted: dict[int, Any] = {}
         self._params: dict[int, Var] = {}  # of the patched arrays
         self._varies: dict[int, bool] = {}
+        self.by_handle: Callable[..., tuple[Form, Any] | None] = lambda *_: None  # see Note [Generators]
 
     @property
     def has_decisions(self) -> bool:
@@ -279,6 +284,8 @@ class Inputs(Outside):
                         self.originals[id(made)], self.ways[id(made)] = (made, x), ((owner, key), *keys)
                         taken.nodes += [x] * (not is_root)
                     return opened[1](tuple(pair[0] for pair in pairs)), made
+                if not is_pinned and (found := self.by_handle(x, partial(self._parameter, taken=taken))):
+                    return found
                 if (leaf := _leaf(x)) is None or is_flag or (type(x) is bool and depth):
                     return Static(x), shared(x) if is_kept else x
                 return self._constant(x) if is_pinned else (leaf, self._parameter(x, leaf, taken))

@@ -25,6 +25,7 @@ from ..control import returned_lists, rows
 from ..control.slots import parts_of
 from ..state.access import settled
 from ..state.frames import Home, Shelf
+from ..state.generators import at_handle, handle_of, is_own
 from ..state.inputs import COPYABLE
 from ..state.markers import Marker, Shared
 from ..state.outside import own_dict
@@ -115,6 +116,9 @@ class Store:
             x.refuse()
         if isinstance(x, str) and PLACEHOLDER in str.__str__(x):
             cannot_store("a string that is made of a traced value", "store the number")
+        if is_own(x):
+            k = self.operand(handle_of(x).read())
+            return lambda operands: at_handle(operands[k])
         if id(x) in outside.homes and outside.homes[id(x)][1].shelf.is_fixed:
             return self.found(outside.homes[id(x)][1])
         if type(x) in ATOMS or (x in outside and id(x) not in outside.loose):

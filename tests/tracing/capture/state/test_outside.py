@@ -123,10 +123,8 @@ WRITES = ["history.append(x)", "weights[0] = 5.0", "table['a'] = 2", "count()"]
 DRAWS = ["x * np.random.rand()", "rng.normal()"]
 
 
-@pytest.mark.parametrize(
-    ("statement", "has_source"), [*((x, False) for x in WRITES + DRAWS), *((x, True) for x in DRAWS)]
-)
-def test_side_effects_are_refused_and_leave_no_mark(statement, has_source, tmp_path):
+@pytest.mark.parametrize("statement", WRITES + DRAWS)
+def test_side_effects_without_source_are_refused_and_leave_no_mark(statement):
     text = f"""
         import numpy as np
         history, weights, table, rng, calls = [], np.ones(2), {{"a": 1}}, np.random.default_rng(0), 0
@@ -137,7 +135,7 @@ def test_side_effects_are_refused_and_leave_no_mark(statement, has_source, tmp_p
             {statement}
             return x
     """
-    namespace = load(textwrap.dedent(text), tmp_path / "user.py" if has_source else None)
+    namespace = load(textwrap.dedent(text), None)
     with pytest.raises(gf.TransformError) as caught:
         gf.Jit(namespace["f"])(1.0)
     assert caught.value.code == "SIDE_EFFECT"
