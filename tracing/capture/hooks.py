@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dis
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -31,7 +30,8 @@ from .python.items import Subscripts, summand
 from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
 from .python.watching import require_unadvanced
 from .state.access import keyed, load, shown, special
-from .state.exposure import Exposure, guard_in_module
+from .state.exposure import Exposure
+from .state.imports import importing
 from .state.markers import Clash, Marker
 from .state.outside import attributes, side_effect
 from .state.session import session
@@ -58,6 +58,7 @@ __all__ = [
     "either",
     "fold",
     "for_loop",
+    "importing",
     "in_place",
     "iterate",
     "keyed",
@@ -127,12 +128,6 @@ def rebind(name: str, mention: Any) -> None:
 def from_outside(x: Any) -> Any:
     session().outside.reach(x)
     return x
-
-
-def imported(module: str | None, name: str, value: Any) -> None:
-    if module in sys.modules:
-        guard_in_module(sys.modules[module], name)
-    session().outside.reach(value)
 
 
 def decorator(function: Any) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 
 from ...base.forms import Kind
 from .dispatch import call_method, dispatch
+from .flags import Flags, set_flags
 from .operands import value_of
 from .traced import StandIn, Traced, TracedArray, is_python_number, stand_ins, wrap
 
@@ -138,6 +139,7 @@ def _assign_part(name: str, array: TracedArray, values: Any) -> None:
 def install() -> None:
     methods: dict[str, Any] = dict(inspect.getmembers(_Protocols, inspect.isfunction))
     of_arrays: dict[str, Any] = {"flat": property(partial(call_method, np.ndarray.flat), _assign_flat)}
+    of_arrays |= {"flags": property(Flags), "setflags": set_flags}
     for name in ("real", "imag"):
         of_arrays[name] = property(
             partial(call_method, getattr(np.ndarray, name)), partial(_assign_part, name)

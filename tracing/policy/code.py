@@ -57,7 +57,8 @@ _ROWS = {
         builtins.print gc.collect logging numpy.errstate numpy.printoptions numpy.set_printoptions
         numpy.seterr pprint.pp pprint.pprint time.sleep traceback warnings""",
     Code.READING: """
-        decimal.getcontext glob importlib.import_module importlib.util.find_spec logging.Logger.isEnabledFor
+        builtins.type.subclasses decimal.getcontext
+        glob importlib.import_module importlib.util.find_spec logging.Logger.isEnabledFor
         logging.Logger.getEffectiveLevel multiprocessing.context.BaseContext.cpu_count numpy.geterr
         numpy.get_printoptions os.cpu_count os.getcwd os.getpid os.listdir os.path os.sched_getaffinity
         pathlib.Path.absolute pathlib.Path.cwd pathlib.Path.exists pathlib.Path.home pathlib.Path.is_dir

@@ -88,6 +88,16 @@ def holds(cls: type) -> Holds:
     return Holds.PARTS if issubclass(cls, _TRANSPARENT) else Holds.SEALED
 
 
+def runs_python(x: Any) -> bool:
+    """Whether this is a ufunc that `np.frompyfunc` made."""
+    return type(x) is np.ufunc and x.__name__.endswith("(vectorized)")
+
+
+def is_atom(x: Any) -> bool:
+    """Whether it is immutable, and leads to nothing else."""
+    return type(x) in ATOMS and not runs_python(x)
+
+
 def is_record(x: Any) -> bool:
     """Whether an object's state is its attributes."""
     return holds(type(x)) is Holds.ATTRIBUTES

@@ -35,7 +35,7 @@ from ...policy.code import (
     is_users_class,
     is_users_module,
 )
-from ...policy.objects import ATOMS, is_container, is_random, is_record, is_sealed, kept_by_numba
+from ...policy.objects import is_atom, is_container, is_random, is_record, is_sealed, kept_by_numba
 from ..syntax.source import WRAPPER, all_codes
 from .markers import Marker
 from .outside import attributes, defined_by, own_dict, random_draw, wrapped_by
@@ -87,7 +87,7 @@ class Exposure:
         while True:
             while pending:
                 x = pending.pop()
-                if type(x) not in ATOMS and id(x) not in self._seen and not isinstance(x, StandIn):
+                if not is_atom(x) and id(x) not in self._seen and not isinstance(x, StandIn):
                     self._seen[id(x)] = x
                     pending += self._open(x)
             for owner, rest in list(self._owners.values()):

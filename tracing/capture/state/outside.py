@@ -34,15 +34,16 @@ from ...core.trace import here, refusal
 from ...core.traced import StandIn
 from ...policy.code import is_users, is_users_class
 from ...policy.objects import (
-    ATOMS,
     CONTAINERS,
     VIEWS,
+    is_atom,
     is_iterator,
     is_random,
     is_record,
     is_sealed,
     is_terminal,
     memory_of,
+    runs_python,
 )
 from ...policy.sealed import SealedState, as_guards, fingerprint, refill
 from ..syntax.source import WRAPPER, globals_read
@@ -87,7 +88,7 @@ def wrapped_by(x: Any) -> Iterable[Any]:
     """What an immutable wrapper hands on to whoever uses it."""
     if isinstance(x, tuple | frozenset):
         return x
-    if type(x) in VIEWS or type(x) is slice:
+    if type(x) in VIEWS or type(x) is slice or runs_python(x):
         return gc.get_referents(x)
     if isinstance(x, MethodType | BuiltinMethodType | MethodWrapperType):
         return x.__self__, getattr(x, "__func__", None)
@@ -136,7 +137,7 @@ class Outside:
         return id(x) in self.objects
 
     def reach(self, x: Any, loose: bool = False) -> None:
-        if type(x) not in ATOMS and id(x) not in self.objects and not isinstance(x, StandIn):
+        if not is_atom(x) and id(x) not in self.objects and not isinstance(x, StandIn):
             self.objects[id(x)] = x
             self.loose.update([id(x)] * loose)
             for part in wrapped_by(x):
@@ -184,7 +185,7 @@ class Outside:
             if isinstance(x, CONTAINERS):
                 self.guards[id(x)] = Members(x, tuple(map(Static, parts)))
             for part in parts:
-                if type(part) not in ATOMS and not isinstance(part, StandIn):
+                if not is_atom(part) and not isinstance(part, StandIn):
                     self.reach(part, id(x) in self.loose)
                     self.read(part)
 

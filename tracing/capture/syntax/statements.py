@@ -294,9 +294,17 @@ class _Statements(Expressions):
 
     visit_Nonlocal = visit_Global
 
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
-        names = [(alias.name, variable(alias.asname or alias.name, node)) for alias in node.names]
-        return [node, *(placed(ast.Expr(hook("imported", node, node.module, *pair)), node) for pair in names)]
+    def visit_Import(self, node: ast.Import) -> ast.stmt:
+        return self._importing(node, [(alias.name, ()) for alias in node.names])
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.stmt:
+        module = "." * node.level + (node.module or "")
+        return self._importing(node, [(module, tuple(alias.name for alias in node.names))])
+
+    def _importing(self, node: ast.stmt, wanted: list[tuple[str, tuple[str, ...]]]) -> ast.stmt:
+        package = variable("__package__", node) if wanted[0][0].startswith(".") else None
+        watches = [hook("importing", node, module, package, *names) for module, names in wanted]
+        return placed(ast.With(list(map(ast.withitem, watches)), [node]), node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         new = self.generic_visit(node)

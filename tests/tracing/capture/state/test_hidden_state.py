@@ -1,0 +1,104 @@
+"""State that no variable shows: a ufunc's callback, imports, a class's subclasses and an array's flags."""
+
+import importlib
+import sys
+from types import ModuleType
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from tests.helpers.agreement import refused
+
+
+def assert_follows(f, change):
+    compiled, before = gf.Jit(f), f(1.0)
+    assert compiled(1.0) == before
+    change()
+    assert compiled(1.0) == f(1.0) != before
+
+
+@pytest.mark.parametrize(
+    "use", [lambda u: u(2.0, 1.0), lambda u: u.reduce([2.0, 1.0]), lambda u: next(map(u, [2.0], [1.0]))]
+)
+def test_the_callback_of_a_captured_ufunc_is_guarded(use):
+    scale = [1.0]
+    ufunc = np.frompyfunc(lambda a, b: a * scale[0] + b, 2, 1)
+    assert_follows(lambda x: x * use(ufunc), lambda: scale.insert(0, 5.0))
+
+
+def test_a_new_subclass_is_noticed():
+    class Base:
+        pass
+
+    kept = []
+    assert_follows(lambda x: x * len(Base.__subclasses__()), lambda: kept.append(type("New", (Base,), {})))
+
+
+def optional(x):
+    try:
+        from gf_test_settings import scale
+    except ImportError:
+        scale = 1.0
+    return x * scale
+
+
+def settings(**names):
+    module = ModuleType("gf_test_settings")
+    vars(module).update(names)
+    return module
+
+
+def test_an_import_is_checked_for_what_it_found_and_what_it_missed(monkeypatch):
+    def install(**names):
+        monkeypatch.setitem(sys.modules, "gf_test_settings", settings(**names))
+
+    assert_follows(optional, lambda: install(scale=2.0))
+    assert_follows(optional, install)
+    assert_follows(optional, lambda: vars(sys.modules["gf_test_settings"]).update(scale=3.0))
+
+
+def test_a_module_that_is_installed_later_is_found(monkeypatch, tmp_path):
+    def install():
+        (tmp_path / "gf_test_settings.py").write_text("scale = 4.0")
+        importlib.invalidate_caches()
+
+    monkeypatch.syspath_prepend(tmp_path)
+    assert_follows(optional, install)
+    del sys.modules["gf_test_settings"]
+
+
+def by_attribute(a):
+    a.flags.writeable = False
+
+
+def by_key(a):
+    a.flags["WRITEABLE"] = False
+
+
+@pytest.mark.parametrize("freeze", [by_attribute, by_key, lambda a: a.setflags(write=False)])
+@pytest.mark.parametrize("make", [lambda x: np.ones(3), lambda x: x * np.ones(3)])
+def test_an_array_of_the_call_can_be_frozen(freeze, make):
+    def f(x, writes):
+        freeze(a := make(x))
+        if writes == "yes":
+            a[1:][0] = 2.0
+        return x * a.sum() + a.flags.writeable + a.copy().flags["W"]
+
+    assert gf.Jit(f)(2.0, "no") == f(2.0, "no")
+    with pytest.raises(ValueError, match="read-only"):
+        gf.Jit(f)(2.0, "yes")
+
+
+def test_flags_that_cannot_be_followed_are_refused():
+    captured = np.ones(3)
+
+    def in_a_branch(x):
+        a = np.ones(3)
+        if x > 0:
+            a.flags.writeable = False
+        return x * a.flags.writeable
+
+    for f in (in_a_branch, lambda x: x * captured.flags.writeable, lambda x: captured.setflags(write=False)):
+        assert refused(gf.Jit(f), 1.0).code is gf.ErrorCode.UNSUPPORTED_OP
+    assert captured.flags.writeable
