@@ -35,3 +35,11 @@ class Custom(Call):
 
     pushforward: LazyRule  # from a tangent per operand to one per result
     pullback: LazyRule  # from an adjoint per result to one per operand
+
+
+@dataclass(frozen=True)
+class ByOrder(Call):
+    """Its body depends on how many passes have differentiated its first operand. Its results must be held."""
+
+    body_for: Callable[[int], Block]  # traced on demand
+    order: int = 0

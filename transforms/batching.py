@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ..base.errors import ErrorCode, TransformError
 from ..base.types import Extent, Type, most
 from ..ir.builder import Builder
-from ..ir.calls import Call, Custom
+from ..ir.calls import ByOrder, Call, Custom
 from ..ir.dataflow import Node, carries_of, downstream, graph_of
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
@@ -100,7 +100,11 @@ def _may_run_anyway(stmt: Stmt) -> bool:
     return not isinstance(op, Write | Contract) or all(x.type.size <= _SMALL_ARRAY for x in stmt.operands)
 
 
-def _batched_rules(op: Custom, stmt: Stmt, mapped: list[bool], size: Extent) -> Custom:
+def _batched_call(op: Call, stmt: Stmt, mapped: list[bool], size: Extent) -> Call:
+    if isinstance(op, ByOrder):
+        return ByOrder(lambda order: batch(op.body_for(order), mapped, size), op.order)
+    if not isinstance(op, Custom):
+        return op
     results, at = [True] * len(stmt.results), stmt.at
 
     def pushforward(wanted: tuple[bool, ...]) -> Block:
@@ -188,7 +192,7 @@ class _Batcher(Builder):
                 return self.with_regions(stmt, operands, stmt.results)
             case Call():
                 mapped = [x in self.varying for x in operands]
-                wide_op = _batched_rules(op, stmt, mapped, self.size) if isinstance(op, Custom) else op
+                wide_op = _batched_call(op, stmt, mapped, self.size)
                 body = stmt.regions[0] if stmt.is_static else self.copied(stmt.regions[0], self.names)
                 body = batch(body, mapped, self.size)
                 return self.emit(wide_op, *map(self.renamed, operands), regions=[body])

@@ -14,7 +14,7 @@ import gradfuse as gf
 from gradfuse.base.types import FLAG, FLOAT64, INDEX, INT64, Type
 from gradfuse.ir import ops
 from gradfuse.ir.builder import Builder
-from gradfuse.ir.calls import Call, Checkpoint
+from gradfuse.ir.calls import ByOrder, Call, Checkpoint
 from gradfuse.ir.complex.ops import FromPairs, FromParts, Pairs, Part
 from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise, Select
 from gradfuse.ir.foreign import Foreign
@@ -79,7 +79,7 @@ def test_every_op_has_a_rule_or_a_stated_refusal():
     in_the_sweeps = {Elementwise, Select, Cast, Checkpoint, ops.Read, ops.Write, ops.Reshape, ops.Reduce}
     in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, ops.Contract, Pack, OnPairs, Foreign}
     abstract |= {Part, FromParts, Pairs, FromPairs}  # no pass meets these
-    without_derivative = {ops.Iota, ops.Callback, ops.Rerun, ArgSort}
+    without_derivative = {ops.Iota, ops.Callback, ops.Rerun, ArgSort, ByOrder}
     assert concrete - abstract - in_the_sweeps - without_derivative == set(RULES)
     for name, primitive in PRIMITIVES.items():
         if "f" in primitive.kinds and primitive.result is None:

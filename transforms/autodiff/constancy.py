@@ -14,6 +14,7 @@ this false.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import compress
 from typing import TypeAlias
@@ -22,7 +23,7 @@ import numpy as np
 
 from ...base.types import BOOL, Type
 from ...ir.builder import Builder
-from ...ir.calls import Checkpoint
+from ...ir.calls import ByOrder, Checkpoint
 from ...ir.dataflow import Node, carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
@@ -42,21 +43,34 @@ _UNDIFFERENTIATED = Elementwise("undifferentiated")
 
 
 def reconsidered(function: Block, wrt: Sequence[int]) -> Block:
-    """The function without the guards of inner transforms that took these parameters to be fixed."""
-    stale = {stmt: [Const(stmt.results[0].type, False)] for stmt in _stale(function, wrt)}
-    if not stale:
-        return function
-    return simplify(replaced(function, lambda b, stmt, names: names.all(stale.get(stmt, ())) or None))
+    """The function without what took these parameters to be fixed: guards, and bodies for a lower order."""
+    stale = set(_stale(function, wrt))
+
+    def renewed(b: Builder, stmt: Stmt, names: Renaming) -> Sequence[Value] | None:
+        if stmt not in stale:
+            return None
+        if not isinstance(op := stmt.op, ByOrder):
+            return names.all([Const(stmt.results[0].type, False)])
+        operands, body = names.all(stmt.operands), op.body_for(op.order + 1)
+        body = b.block([x.type for x in operands], lambda *params: b.inline(body, params))
+        return b.emit(replace(op, order=op.order + 1), *operands, regions=[body])
+
+    return simplify(replaced(function, renewed)) if stale else function
 
 
 def _stale(function: Block, wrt: Sequence[int]) -> Iterator[Stmt]:
-    if any(stmt.op == _UNDIFFERENTIATED for stmt in function.walk()):
+    if any(map(_is_provisional, function.walk())):
         varied = varied_values(function, wrt)
         for stmt in function.walk():
-            if stmt.op == _UNDIFFERENTIATED and stmt.operands[0] in varied:
+            if _is_provisional(stmt) and stmt.operands[0] in varied:
                 yield stmt
             elif isinstance(stmt.op, Checkpoint) and stmt in varied:
-                yield from _stale(stmt.regions[0], [k for k, x in enumerate(stmt.operands) if x in varied])
+                inner = _stale(stmt.regions[0], [k for k, x in enumerate(stmt.operands) if x in varied])
+                yield from (x for x in inner if x.op == _UNDIFFERENTIATED)  # its own pass raises its orders
+
+
+def _is_provisional(stmt: Stmt) -> bool:
+    return stmt.op == _UNDIFFERENTIATED or isinstance(stmt.op, ByOrder)
 
 
 def guarded(function: Block, active: set[Node]) -> tuple[Block, Guards]:

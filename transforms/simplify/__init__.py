@@ -14,7 +14,7 @@ import numpy as np
 
 from ...base.types import BOOL, FLAG, INDEX, Type
 from ...ir.builder import Builder
-from ...ir.calls import Custom
+from ...ir.calls import ByOrder, Custom
 from ...ir.dataflow import carries_of
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Write
@@ -35,7 +35,7 @@ _COMMUTATIVE = frozenset(
 
 def finalise(function: Block) -> Block:
     """Simplify for the last time: without custom rules, checkpoints, hedges and `stop_gradient`."""
-    function = inline_calls(function, lambda stmt: isinstance(stmt.op, Custom))
+    function = inline_calls(function, lambda stmt: isinstance(stmt.op, Custom | ByOrder))
     return _finished(with_reruns(function, _finished))
 
 
@@ -84,6 +84,8 @@ class _Simplifier(Rewriter):
                 results = self.rebuild_branch(operands[0], *stmt.regions)
             elif isinstance(stmt.op, Loop):
                 results = self.rebuild_loop(stmt, *operands)
+            elif isinstance(stmt.op, ByOrder) and self.final:
+                results = self.run(stmt.regions[0], operands)
             elif stmt.regions:  # closed, and kept apart from what surrounds them
                 (body,) = stmt.regions
                 body = body if stmt.is_static else Builder().copied(body, self.names)

@@ -1,6 +1,6 @@
 """`solve_bvp`. SciPy finds the values, and the slopes are those of its collocation equations.
 
-They are taken on a second mesh, which SciPy fits to the solution and a probe: see Note [Probes]. There the
+They are taken on a second mesh, which SciPy fits to the solution and its probes: see Note [Probes]. There the
 interval is mapped onto [0, 1], and the unknown parameters are more states, whose rate is zero.
 """
 
@@ -20,10 +20,11 @@ from ....grad import Grad
 from ....tracing.core.ports import Twin, ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
+from ...probes import Probes, by_order, held, is_differentiated, witness
 from ...runtime import Subroutine, compiled
 from ...searches import search
 from ...solutions import code_of, message_of
-from ...staging import held, is_differentiated, nudge, with_slopes_of
+from ...staging import Staged, with_slopes_of
 from ..optimize.results import Result
 from ..sparse.plain import refuse_if
 
@@ -84,47 +85,46 @@ def _at_nodes(f: Any, t: Any, z: Any) -> Any:
     return found
 
 
-def _probed(f: Subroutine) -> Any:
-    """The function of states that are each followed by their probe. A number has none."""
-    nudges = tuple([nudge(x, k) if x.dtype.kind == "f" else None for k, x in enumerate(f.captures)])
-
-    def both(*args: Any) -> Any:
-        parts = [np.split(x, 2) if np.ndim(x) else (x, None) for x in args]
-        point, tangents = zip(*[(f.captures, nudges), *parts])
-        found = Jvp(lambda xs: Subroutine(f.code, xs[0])(*xs[1:]))((point,), (tangents,))
-        return np.concatenate([found.value, found.tangent])
-
-    return both
-
-
-def _on_mesh(code: Any, captures: Any) -> Any:
+def _on_mesh(f: Any, t: Any, z: Any) -> Any:
     """A function of `_WIDTH` nodes as one of any number, with the states in columns."""
-    f = code.bind(*captures)
+    chunks = np.minimum(np.arange(0, len(t), _WIDTH)[:, None] + np.arange(_WIDTH), len(t) - 1)
+    return np.concatenate([f(t[i], z.T[i]) for i in chunks])[: len(t)].T
 
-    def whole(t: Any, z: Any) -> Any:
-        chunks = np.minimum(np.arange(0, len(t), _WIDTH)[:, None] + np.arange(_WIDTH), len(t) - 1)
-        return np.concatenate([f(t[i], z.T[i]) for i in chunks])[: len(t)].T
 
-    return whole
+def _prepared(order: int, *probes: Probes) -> Any:
+    """Derivatives cannot be traced at run time."""
+    for x in probes:
+        x.up_to(order)
+    return order
+
+
+def _second_mesh(solve: Any, order: int, probes: Any, t: Any, z: Any) -> Any:
+    """For states that are followed by their probes."""
+    (rate, bc), count = [jets.code(order).bind(*captures) for jets, captures in probes], order + 1
+    return solve(
+        partial(_on_mesh, lambda t, z: np.hstack(rate(t, *np.hsplit(z, count)))),
+        lambda za, zb: np.concatenate(bc(*np.hsplit(np.stack([za, zb]), count))),
+        *(t, np.vstack([z, *[0 * z] * order])),
+    )
 
 
 def _states(y: Any, p: Any) -> Any:
     return np.concatenate([y, np.multiply.outer(p, np.ones(y.shape[1:]))])
 
 
-def _by_scipy(codes: Any, x: Any, y: Any, p: Any, tol: Any, most: Any, bc_tol: Any, is_wanted: Any) -> Any:
-    (f, both), (bc, both_bc) = [_on_mesh(*c) for c in codes[:2]], [c.bind(*xs) for c, xs in codes[2:]]
+def _by_scipy(codes: Any, x: Any, y: Any, p: Any, tol: Any, most: Any, bc_tol: Any, order: Any) -> Any:
+    (f, bc), probes = [code.bind(*captures) for code, captures in codes[:2]], codes[2:]
     solve = partial(scipy.integrate.solve_bvp, tol=tol, bc_tol=bc_tol)
     first = solve(
-        lambda x, y, p=p: f(x, _states(y, p))[: len(y)],
+        lambda x, y, p=p: _on_mesh(f, x, _states(y, p))[: len(y)],
         lambda ya, yb, p=p: bc(_states(ya, p), _states(yb, p)),
         *(x, y, p if len(p) else None),
         max_nodes=most,
     )
     p = first.p if len(p) else p
     t, z, is_sound = (first.x - x[0]) / (x[-1] - x[0]), _states(first.y, p), first.success
-    if is_sound and is_wanted:
-        second = solve(both, both_bc, t, np.vstack([z, 0 * z]), max_nodes=_MORE_NODES * most)
+    if is_sound and order:
+        second = _second_mesh(partial(solve, max_nodes=_MORE_NODES * most), int(order), probes, t, z)
         t, z, is_sound = second.x, second.y[: len(z)], second.success
     counts = np.array([first.status, first.niter, code_of(first.message), is_sound])
     return first.x, first.y.T, first.yp.T, p, counts, t, z.T
@@ -187,16 +187,19 @@ def _solve_bvp(
     def conditions(za: Any, zb: Any) -> Any:
         return _real(np.asarray(bc(za[:n].copy(), zb[:n].copy(), *([za[n:].copy()] if k else []))), (n + k,))
 
-    zero, state, pair = np.float64(0), np.zeros(n + k), np.zeros(2 * (n + k))
+    zero, state, nodes = np.float64(0), np.zeros(n + k), (np.zeros(_WIDTH), np.zeros((_WIDTH, n + k)))
     f, ends = Subroutine(*compiled(derivative, zero, state)), Subroutine(*compiled(conditions, state, state))
     rate = Subroutine(*compiled(lambda t, z: length * f(start + length * t, z), zero, state))
-    codes = [
-        compiled(partial(_at_nodes, g), np.zeros(_WIDTH), np.zeros((_WIDTH, len(z))))
-        for g, z in ((f, state), (_probed(rate), pair))
-    ]
-    codes += [(ends.code, ends.captures), compiled(_probed(ends), pair, pair)]
+    probes = (
+        Staged(partial(_at_nodes, rate), *nodes).probes(),
+        Staged(lambda z: ends(z[0], z[1]), np.stack([state, state])).probes(),
+    )
+    codes = [compiled(partial(_at_nodes, f), *nodes), (ends.code, ends.captures)]
+    codes += [(x.jets, x.captures + x.rates) for x in probes]
+    watched = witness(*rate.captures, *ends.captures)
+    order = by_order(_prepared, watched, *probes) * is_differentiated(watched)
     like = [(float, "m"), (float, "m", n), (float, "m", n), (float, k), (int, 4)]
-    given = codes, x, y, guess, tol, max_nodes, bc_tol, is_differentiated(*rate.captures, *ends.captures)
+    given = codes, x, y, guess, tol, max_nodes, bc_tol, order
     mesh, values, rates, found, counts, t, z = search(
         "scipy.integrate.solve_bvp", _by_scipy, [*like, (float, "fine"), (float, "fine", n + k)], *given
     )

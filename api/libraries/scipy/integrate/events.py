@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ....derivatives import Jvp
-from ...staging import Staged, held
+from ...probes import held
+from ...staging import Staged
 from .stepping import Pieces, horner
 
 

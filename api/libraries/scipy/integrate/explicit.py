@@ -1,6 +1,6 @@
 """Explicit Runge-Kutta steps, with SciPy's own tableaux and its way of choosing their sizes.
 
-A state has a row for the solution, and may have one for a probe: see Note [Probes].
+A state has a row for the solution, and may have more for probes: see Note [Probes].
 """
 
 from __future__ import annotations
@@ -77,9 +77,12 @@ def tableau_of(name: str) -> Tableau:
 
 
 def norm(x: Any) -> Any:
-    """The root mean square of the worse row. A probe that is not finite has nothing to say."""
+    """The root mean square of the worst row. A probe that is not finite has nothing to say."""
     sizes = np.sqrt(np.mean(np.real(x * np.conj(x)), -1))
-    return sizes[0] if len(sizes) == 1 else np.maximum(sizes[0], np.where(sizes[1] < np.inf, sizes[1], 0))
+    worst = sizes[0]
+    for k in iter(range(1, len(sizes))):
+        worst = np.maximum(worst, np.where(sizes[k] < np.inf, sizes[k], 0))
+    return worst
 
 
 def explicit_step(

@@ -12,10 +12,11 @@ from ....tracing.core.operands import static
 from ....tracing.core.ports import Twin, ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
+from ...probes import held, is_differentiated, nudge
 from ...runtime import compiled
 from ...searches import search
 from ...solutions import code_of, message_of
-from ...staging import Staged, held, is_differentiated, nudge, usually, with_slopes_of
+from ...staging import Staged, usually, with_slopes_of
 from ..optimize.results import Result, register_result
 from .events import Event, watch_all
 from .explicit import EXPLICIT
@@ -58,11 +59,10 @@ class _Problem:
         watch = partial(watch_all, events) if events else None
         self.run = run = integrate(rhs, settings, held(t0), t1, held(y0)[None], times, watch)
         is_wanted = is_differentiated(t0, y0, *rhs.captures)
-        breaks = Breaks("the right-hand side", _SPLIT, rhs.may_jump)
-        watch = partial(_look_for, breaks, rhs) if rhs.may_bend else None
+        breaks = Breaks("the right-hand side", _SPLIT, rhs, rhs.may_jump, t0, y0)
         start = np.stack([y0, nudge(y0)])
-        second = integrate(rhs, settings, t0, run.end, start, times, watch, is_wanted)
-        self.flaw = breaks.guarded(np.where(second.status == FINISHED, 1.0, np.nan), t0, y0, *rhs.captures)
+        second = integrate(rhs, settings, t0, run.end, start, times, None, is_wanted, breaks)
+        self.flaw = breaks.guarded(np.where(second.status == FINISHED, 1.0, np.nan))
         values = Pieces(*[held(x) for x in run.pieces])
         self.smooth = second.pieces if is_wanted else values  # which do for slopes in the time alone
         self.solution = Solution(values, self.smooth, self.flaw, t0, held(run.end))
@@ -73,15 +73,6 @@ class _Problem:
         for k in range(len(times)):
             smooth[k] = event.smooth_time(self.smooth, times[k])
         return with_slopes_of(smooth * self.flaw, times)
-
-
-def _look_for(breaks: Breaks, rhs: Staged, t: Any, h: Any, z: Any, new: Any, piece: Any) -> Any:
-    def path(s: Any, by: Any) -> Any:
-        point = z + s * (new - z)
-        return point[1], held(t + s * h), held(point[0] + by * point[1])
-
-    breaks.look(rhs, path)
-    return np.inf
 
 
 def _slope(fun: Any, args: tuple[Any, ...], vectorized: bool, t: Any, y: Any) -> Any:

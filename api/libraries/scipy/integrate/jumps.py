@@ -1,18 +1,21 @@
 """Finding a jump of an integrand or a right-hand side, whose place depends on what is differentiated.
 
 Its movement is part of the true slope, and no sum over samples sees it. So it is an error. A kink is a
-jump of the slope, so one that moves is an error for a second derivative.
+jump of the slope, so one that moves is an error for a second derivative, and so on for higher ones.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ....custom import Custom
-from ...staging import Staged, is_differentiated, require_smooth
+from ...probes import Probes, by_order, held, witness
+from ...staging import Staged, require_smooth
 
 _MOVING = "at a place that depends on what is differentiated"
 _HALVINGS = 34
@@ -20,37 +23,66 @@ _SHIFT = 1e-6  # far more than what the halvings leave
 
 
 class Breaks:
-    """The search along one integration."""
+    """The search along one integration, of which `starts` are the inputs that f does not capture."""
 
-    def __init__(self, what: str, hint: str, may_jump: bool) -> None:
+    def __init__(self, what: str, hint: str, f: Staged, may_jump: bool, *starts: Any) -> None:
         self.what, self.hint, self.may_jump, self.has_kink = what, hint, may_jump, False
+        self.probes, self.watched = f.probes(), witness(*starts, *f.captures)
 
-    def look(self, f: Staged, path: Callable[[Any, Any], tuple[Any, ...]]) -> None:
-        """`path(s, by)` gives the arguments of `f.probe`."""
+    def look(self, firsts: Any, lasts: Any, higher: Any) -> None:
+        """Along a line, given f's two arguments at both ends. The last has a row for its probe.
+
+        The rows in `higher` are the probes beyond that one. Any that are missing are zero.
+        """
         if self.may_jump:
-            is_moving = _has_moving_jump(lambda s, by: f.moved(by, *path(s, by)[1:]))
+            is_moving = _has_moving_jump(partial(_sample, self.probes, 0, held(firsts), held(lasts)), _SHIFT)
             require_smooth(not is_moving, f"{self.what} jumps, {_MOVING}", self.hint)
-        self.has_kink |= _has_moving_jump(lambda s, by: f.probe(*path(s, by), by=by))
+        self.has_kink |= by_order(_has_kink, self.watched, self.probes, firsts, lasts, higher)
 
-    def guarded(self, x: Any, *inputs: Any) -> Any:
-        """x, for a factor of the result. Without a second derivative, the search for kinks is dead code."""
+    def guarded(self, x: Any) -> Any:
+        """x, for a factor of the result, so that a kink is an error only if that has slopes."""
         if self.has_kink is False:
             return x
-        return _once(x, inputs, self.has_kink, f"{self.what} has a kink, {_MOVING}", self.hint)
+        message = f"{self.what} has a kink or a jump, {_MOVING} more than once"
+        return _smooth(x, self.watched, self.has_kink, message, self.hint)
 
 
 @Custom
-def _once(x: Any, inputs: Any, has_kink: Any, message: str, hint: str) -> Any:
+def _smooth(x: Any, watched: Any, has_kink: Any, message: str, hint: str) -> Any:
     return x.copy()
 
 
-@_once.pushforward
-def _(x: Any, inputs: Any, has_kink: Any, message: str, hint: str, *_: Any) -> Any:
-    require_smooth(not (is_differentiated(*inputs) & has_kink), f"{message} twice", hint)
+@_smooth.pushforward
+def _(x: Any, watched: Any, has_kink: Any, message: str, hint: str, *_: Any) -> Any:
+    require_smooth(not has_kink, message, hint)
     return x.copy(), None
 
 
-def _has_moving_jump(sample: Callable[[Any, Any], Any]) -> Any:
+def _sample(probes: Probes, order: int, firsts: Any, lasts: Any, s: Any, by: Any) -> Any:
+    """The function and `order` probes, at s from 0 to 1, with its inputs moved along their path."""
+    x = firsts[0] + s * (firsts[1] - firsts[0]) if firsts.dtype.kind == "f" else firsts[0]
+    rows = lasts[0] + s * (lasts[1] - lasts[0])
+    moved = rows[: order + 1].copy()
+    for k in iter(range(1, len(rows))):
+        ahead = rows[k : k + order + 1]
+        moved[: len(ahead)] += by**k / math.factorial(k) * ahead
+    return probes.moved(by)(x, moved)
+
+
+def _has_kink(order: int, probes: Probes, firsts: Any, lasts: Any, higher: Any) -> Any:
+    """A jump of the probe of order k matters if one of the first `order - k` derivatives of its place does."""
+    if order == 1:
+        return False
+    blank = np.zeros((2, order, *lasts.shape[2:]))
+    lasts, found = np.concatenate([lasts, higher, blank], 1)[:, : order + 1], False
+    sample, k = partial(_sample, probes, order - 1, firsts, lasts), np.int64(0)
+    while not found and k < order:
+        found = _has_moving_jump(lambda s, by: sample(s, by)[k], _SHIFT ** (1 / (order - k)))  # noqa: B023
+        k += 1
+    return found
+
+
+def _has_moving_jump(sample: Callable[[Any, Any], Any], shift: Any) -> Any:
     """`sample(s, by)` is the function at s from 0 to 1, with its inputs moved along the probe."""
     low, high = np.float64(0), np.float64(1)
     left = right = sample(low, 0.0)
@@ -69,7 +101,7 @@ def _has_moving_jump(sample: Callable[[Any, Any], Any]) -> Any:
         return False
     bend = -2 * np.stack([left, right])  # on both sides, since one may be a tie, which lies half-way
     for k in range(halvings - _HALVINGS + 3):  # 4, in one copy of the function
-        bend[k % 2] += sample(high if k % 2 else low, _SHIFT if k < 2 else -_SHIFT)
+        bend[k % 2] += sample(high if k % 2 else low, shift if k < 2 else -shift)
     return bool(_size(bend) > 0.5 * _size(right - left))
 
 

@@ -19,8 +19,9 @@ from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
+from ...probes import Probes, by_order, is_differentiated
 from ...runtime import compiled
-from ...staging import Staged, is_differentiated, with_slopes_of
+from ...staging import Staged, with_slopes_of
 from .jumps import Breaks
 
 _MOST_INTERVALS = 500  # for the slopes
@@ -143,47 +144,69 @@ def _integral(f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, 
     def allowed(total: Any, mass: Any) -> Any:
         return np.maximum(epsabs, epsrel * abs(total))
 
-    def allowed_with_probe(total: Any, mass: Any) -> Any:
-        return np.clip(epsrel, 1e-12, _TOLERATED) * np.sum(mass, 0)
-
-    def with_probe(stretch: Any, u: Any) -> Any:
-        return np.stack([soft.value(stretch, u), soft.probe(zero, stretch, u)])
-
     def is_guess(done: Any, total: Any, error: Any, mass: Any, guessed: Any) -> Any:
         """However small the first estimate is, it may be of the foot of a peak."""
         return (done == count) & np.any(guessed > 0)
 
-    def has_missed(done: Any, total: Any, error: Any, mass: Any, *_: Any) -> Any:
-        """The second run has other nodes, so a peak that the first one found may lie between them."""
-        slack = 10 * (first.error + error[0]) + _TOLERATED * mass[0]
-        return np.any((abs(total[0] - first.total) > slack) & (mass[0] < 2 * first.mass))
-
     rule = np.where(np.isinf(a) | np.isinf(b), _FAR_RULE, _RULE)
     first = _adapt(plain.value, like, rule, count, max(limit, most), allowed, is_guess)
     wanted = count if is_differentiated(*soft.captures) else 0
-    pair = np.stack([like, like])
-    mesh = _adapt(with_probe, pair, _RULE, wanted, _MOST_INTERVALS + most, allowed_with_probe, has_missed)
-    smooth, breaks = like, Breaks("the integrand", _SPLIT, f.may_jump)
-    for k in range(mesh.count):
+    breaks = Breaks("the integrand", _SPLIT, soft, f.may_jump)
+    second = partial(_second_mesh, _MOST_INTERVALS + most)
+    size, stretches, lows, widths, is_found = by_order(
+        second, breaks.watched, breaks.probes, first.total, first.error, first.mass, wanted, epsrel
+    )
+    smooth = like
+    for k in range(size):
         part = like
         for j in range(len(_NODES)):
-            part = part + _WEIGHTS[j] * soft.at(mesh.stretches[k], mesh.lows[k] + mesh.widths[k] * _NODES[j])
-        smooth = smooth + part * mesh.widths[k]
+            part = part + _WEIGHTS[j] * soft.at(stretches[k], lows[k] + widths[k] * _NODES[j])
+        smooth = smooth + part * widths[k]
         if f.may_bend:
-            _look_for(breaks, soft, mesh.stretches[k], mesh.lows[k], mesh.widths[k])
-    is_found = np.all(mesh.error <= _TOLERATED * np.sum(mesh.mass, 0)) & ~has_missed(0, *mesh[4:])
-    flaw = breaks.guarded(np.where(is_found, sign, np.nan), *soft.captures)
+            _look_for(breaks, stretches[k], lows[k], widths[k])
+    flaw = breaks.guarded(np.where(is_found, sign, np.nan))
     is_sound = np.all(first.error <= allowed(first.total, first.mass))
     return smooth * flaw, first.total * sign, np.max(first.error), is_sound
 
 
-def _look_for(breaks: Breaks, f: Staged, stretch: Any, low: Any, width: Any) -> None:
+def _second_mesh(
+    limit: int, order: int, probes: Probes, value: Any, error: Any, mass: Any, count: Any, epsrel: Any
+) -> tuple[Any, ...]:
+    """Intervals for derivatives up to this order, given what the first run found; and whether they will do."""
+
+    def rows(stretch: Any, u: Any) -> Any:
+        found = probes(stretch, np.where(np.arange(order + 1) == 0, u, 0))
+        if (
+            order > 1
+        ):  # one that is not finite has nothing to say, and may be in a direction that is not wanted
+            found[2:] = np.where(np.isfinite(found[2:]), found[2:], 0)
+        return found
+
+    def scale(masses: Any) -> Any:
+        """A large derivative does not loosen the tolerance of a lower one."""
+        return np.sum(masses, 0) if order == 1 else np.cumsum(masses, 0)[[1, *range(1, order + 1)]]
+
+    def allowed(totals: Any, masses: Any) -> Any:
+        return np.clip(epsrel, 1e-12, _TOLERATED) * scale(masses)
+
+    def has_missed(done: Any, totals: Any, errors: Any, masses: Any, *_: Any) -> Any:
+        """This run has other nodes, so a peak that the first one found may lie between them."""
+        slack = 10 * (error + errors[0]) + _TOLERATED * masses[0]
+        return np.any((abs(totals[0] - value) > slack) & (masses[0] < 2 * mass))
+
+    mesh = _adapt(rows, np.zeros((order + 1, *np.shape(value))), _RULE, count, limit, allowed, has_missed)
+    return *mesh[:4], np.all(mesh.error <= _TOLERATED * scale(mesh.mass)) & ~has_missed(0, *mesh[4:])
+
+
+def _look_for(breaks: Breaks, stretch: Any, low: Any, width: Any) -> None:
     """Inside an interval, or at its start, which the nodes never reach."""
     for part in range(1 + int(low > 0)):
         start, length = (
             (low + 1e-4 * width, 0.9998 * width) if part == 0 else (low - 1e-4 * width, 2e-4 * width)
         )
-        breaks.look(f, lambda s, by: (np.float64(0), stretch, start + s * length))  # noqa: B023
+        breaks.look(
+            np.stack([stretch, stretch]), np.array([[start, 0], [start + length, 0]]), np.zeros((2, 0))
+        )
 
 
 def _called(func: Any, args: tuple[Any, ...], part: Callable[[Any], Any], x: Any) -> Any:

@@ -1,7 +1,7 @@
 """Steps for stiff problems: collocation at Radau's points, solved by a simplified Newton iteration.
 
 The Newton matrix is only a preconditioner. It has no slopes, is made by differences, and may be an old one.
-The iteration itself is differentiated, and runs until the probe has converged too: see Note [Probes].
+The iteration itself is differentiated, and runs until the probes have converged too: see Note [Probes].
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from ...staging import held
+from ...probes import held
 from .explicit import Trial, norm
 
 MOST_UNKNOWNS = 2048  # the matrices are dense
@@ -40,7 +40,11 @@ def _collocation(count: int) -> Collocation:
     return Collocation(nodes, interpolant, derivative, roots[kept], np.linalg.inv(vectors)[kept], back)
 
 
-FIFTH_ORDER, NINTH_ORDER = _collocation(3), _collocation(5)
+_FIFTH_ORDER, _NINTH_ORDER = _collocation(3), _collocation(5)
+
+
+def rule_for(unknowns: int) -> Collocation:
+    return _NINTH_ORDER if unknowns <= FEW_UNKNOWNS else _FIFTH_ORDER
 
 
 class Newton(NamedTuple):
@@ -79,11 +83,12 @@ def radau_step(
     z: Any,
     slope: Any,
     h: Any,
+    least: Any = 0,
 ) -> tuple[Trial, Any]:
-    """The step, and how many iterations it took."""
+    """The step, and how many iterations it took, which are at least `least`."""
     rises, slopes = np.zeros((len(rule.nodes), *z.shape)), np.zeros((len(rule.nodes), *z.shape))
     count, size, before = 0, np.float64(np.inf), np.float64(np.inf)
-    while size > 0.003 and count < _MOST_ITERATIONS and (count < 4 or size < before):
+    while (count < least) | ((size > 0.003) & (count < _MOST_ITERATIONS) & ((count < 4) | (size < before))):
         for k in range(len(rises)):
             slopes[k] = f(t + rule.nodes[k] * h, z + rises[k])
         defects = np.tensordot(rule.into, slopes - np.tensordot(rule.derivative, rises, 1) / h, 1)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...staging import Staged, held
+from ....base.errors import ErrorCode
+from ....tracing.core.trace import refusal
+from ...probes import Probes, by_order, held, witness
+from ...staging import Staged
 from . import radau
 from .explicit import Trial, explicit_step, norm, tableau_of
+from .jumps import Breaks
 
 FAILED, FINISHED, STOPPED, RUNNING = -1, 0, 1, 2
 _STIFF_STEPS = 15  # after which an explicit method gives way
+_HIGHEST_ORDER = 8  # of a derivative
 
 
 class Settings(NamedTuple):
@@ -64,13 +70,14 @@ def integrate(
     times: Any = None,
     watch: Callable[..., Any] | None = None,
     is_wanted: Any = True,
+    breaks: Breaks | None = None,
 ) -> Run:
     """Only the pieces that hold one of the `times` are kept, if those are given.
 
     `watch(t, h, z, new_z, coefficients)` sees each step, and gives the fraction at which to stop, or inf.
     """
     direction, t1 = np.where(t1 < t0, -1.0, 1.0)[()], held(t1)
-    stepper = _Stepper(rhs, settings, z)
+    stepper = _Stepper(rhs, settings, t0, z)
     t, slope = t0, stepper.slope(t0, z)
     size = stepper.first_size(t0, t1, z, slope) if settings.first_step is None else held(settings.first_step)
     ends, starts, widths = [held(t0)], [t0], [direction]
@@ -87,11 +94,15 @@ def integrate(
             break
         end = held(t) + direction * size
         end = np.where(direction * (end - t1) > 0, t1, end)[()]
-        h = end - t
+        h, higher = end - t, stepper.higher
         trial, growth = stepper.attempt(t, z, slope, h, was_rejected, abs(t1 - end))
         attempts, size, was_rejected = attempts + 1, held(abs(h)) * growth, not trial.error < 1
         if not was_rejected:
             piece, status = stepper.padded(z, trial.powers), FINISHED if end == t1 else RUNNING
+            if breaks is not None and rhs.may_bend:
+                breaks.look(
+                    np.stack([t, t + h]), np.stack([z, trial.state]), np.stack([higher, stepper.higher])
+                )
             if watch is not None:
                 stop = watch(t, h, z, trial.state, piece)
                 if stop <= 1:
@@ -119,23 +130,28 @@ def _spacing(t: Any) -> Any:
 class _Stepper:
     """One of the two methods, or first one and then the other, with what they remember between steps."""
 
-    def __init__(self, rhs: Staged, settings: Settings, z: Any) -> None:
+    def __init__(self, rhs: Staged, settings: Settings, t0: Any, z: Any) -> None:
         self.rhs, self.rtol, self.atol = rhs, held(settings.rtol), held(settings.atol)
+        self.higher = None  # the probes beyond the first
+        if len(z) > 1:
+            self.watched, self.probes = witness(t0, z, *rhs.captures), rhs.probes()
+            self.higher = np.zeros((_HIGHEST_ORDER - 1, z.shape[1]), z.dtype)
+        self.explicit = settings.explicit
         self.tableau = None if settings.explicit is None else tableau_of(settings.explicit)
         self.degree = 0 if self.tableau is None else len(self.tableau.interpolant)
         self.rule, self.stiff_steps, self.is_small = None, 0, z.shape[1] <= radau.FEW_UNKNOWNS
         if settings.may_be_stiff:
-            self.rule = radau.NINTH_ORDER if self.is_small else radau.FIFTH_ORDER
+            self.rule = radau.rule_for(z.shape[1])
             self.degree = max(self.degree, len(self.rule.nodes))
             self.newton = radau.no_matrices(self.rule, z.shape[1])
 
     def slope(self, t: Any, z: Any) -> Any:
         if len(z) == 1:
             return self.rhs.value(t, z[0])[None]
-        return np.stack([self.rhs.at(t, z[0]), self.rhs.probe(z[1], t, z[0])])
+        return np.stack([self.rhs.at(t, z[0]), self.probes(held(t), held(z))[1]])
 
     def scale(self, z: Any, new: Any) -> Any:
-        return held(self.atol + np.maximum(abs(z), abs(new)) * self.rtol)
+        return _scale(self.rtol, self.atol, z, new)
 
     def padded(self, z: Any, powers: Any) -> Any:
         """The solution's coefficients, as many for every piece."""
@@ -158,6 +174,7 @@ class _Stepper:
         """A step, and the factor by which the next one may be longer."""
         if self.rule is None or (self.tableau is not None and self.stiff_steps < _STIFF_STEPS):
             trial = explicit_step(self.tableau, self.slope, self.scale, t, z, slope, h)  # type: ignore[arg-type]
+            trial = self.judged(trial, *self.ahead(None, t, z, h)[:2])
             if self.rule is not None and trial.error < 1:
                 is_held_back = trial.is_stiff and left > (100 + 5 * z.shape[1]) * abs(h)
                 self.stiff_steps = self.stiff_steps + 1 if is_held_back else max(self.stiff_steps - 2, 0)
@@ -165,9 +182,11 @@ class _Stepper:
         else:
             if abs(h - self.newton.h) > 1e-6 * abs(h):
                 self.newton = radau.matrices(self.rule, self.rhs.value, t, z[0], slope[0], h, self.atol)
+            higher, error, least = self.ahead(self.newton, t, z, h)
             trial, iterations = radau.radau_step(
-                self.rule, self.newton, self.slope, self.scale, t, z, slope, h
+                self.rule, self.newton, self.slope, self.scale, t, z, slope, h, least
             )
+            trial = self.judged(trial, higher, error)
             growth = _growth(trial.error, len(self.rule.nodes), again)
             if self.is_small or iterations > 6:
                 self.newton = self.newton._replace(h=np.float64(0))
@@ -175,6 +194,52 @@ class _Stepper:
                 growth = np.float64(1)
         missing = np.zeros((self.degree - len(trial.powers), *z.shape))
         return trial._replace(powers=np.concatenate([trial.powers, missing])), growth
+
+    def ahead(self, newton: Any, t: Any, z: Any, h: Any) -> tuple[Any, Any, Any]:
+        """What the probes beyond the first make of a step. For a first derivative this is dead code."""
+        if len(z) == 1:
+            return None, None, 0
+        given = self.probes, newton, (self.rtol, self.atol), t, z, self.higher, h
+        return by_order(partial(_step_higher, self.explicit), self.watched, *given)  # type: ignore[no-any-return]
+
+    def judged(self, trial: Trial, higher: Any, error: Any) -> Trial:
+        if higher is None:
+            return trial
+        error = np.where(error > 0, np.maximum(error, trial.error), trial.error)[()]
+        self.higher = np.where(error < 1, higher, self.higher)
+        return trial._replace(error=error)
+
+
+def _step_higher(
+    explicit: str,
+    order: int,
+    probes: Probes,
+    newton: Any,
+    tolerances: Any,
+    t: Any,
+    z: Any,
+    higher: Any,
+    h: Any,
+) -> tuple[Any, Any, Any]:
+    """The probes beyond the first after a step, its error, and the iterations that it needs."""
+    if order == 1:
+        return higher, np.float64(0), 0
+    if order > _HIGHEST_ORDER:
+        message = f"a derivative of an order above {_HIGHEST_ORDER} through a differential equation"
+        raise refusal(
+            ErrorCode.LIMIT_EXCEEDED, message, "integrate the equations of those derivatives instead"
+        )
+    z, scale = np.concatenate([z, higher[: order - 1]]), partial(_scale, *tolerances)
+    if newton is None:
+        trial, iterations = explicit_step(tableau_of(explicit), probes, scale, t, z, probes(t, z), h), 0
+    else:
+        rule = radau.rule_for(z.shape[1])
+        trial, iterations = radau.radau_step(rule, newton, probes, scale, t, z, probes(t, z), h)
+    return np.concatenate([trial.state[2:], higher[order - 1 :]]), trial.error, iterations
+
+
+def _scale(rtol: Any, atol: Any, z: Any, new: Any) -> Any:
+    return held(atol + np.maximum(abs(z), abs(new)) * rtol)
 
 
 def _growth(error: Any, order: int, again: Any) -> Any:
