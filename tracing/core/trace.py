@@ -88,6 +88,7 @@ class Trace(Builder):
         self.hopeless: set[Value] = set()  # those among them that no unrolling would make known
         self.remedies: dict[Value, Decision] = {}  # what may make a value known
         self.before_write: dict[Any, Callable[[], None]] = {}  # what may make an outside cell writable
+        self.records: dict[Any, Any] = {}  # what a library's twins know of a cell
         self.answers: dict[int, bool] | None = None  # see Note [Cases]
         self.loops: dict[Value, tuple[Location, Value]] = {}  # the site and count of the open ones, by index
         self.conditions: list[tuple[Value, bool]] = []  # of the open branches, and which arm each is in

@@ -95,7 +95,7 @@ class Traced(StandIn):
     `isinstance` answers as for the plain value, so test for Traced before testing for float or ndarray.
     """
 
-    __slots__ = ("cell", "kind", "path", "picked_at", "read_only", "scope")
+    __slots__ = ("__weakref__", "cell", "kind", "path", "picked_at", "read_only", "scope")
 
     def __init__(self, kind: Kind, cell: Cell, path: ViewChain = (), read_only: bool = False) -> None:
         self.kind, self.cell, self.path, self.read_only = kind, cell, path, read_only

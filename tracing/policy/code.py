@@ -36,7 +36,8 @@ class Code(Enum):
 
 _ROWS = {
     Code.OURS: """
-        gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.linalg.superlu""",
+        gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.sharing
+        gradfuse.libraries.scipy.sparse.linalg.superlu""",
     Code.BUNDLED: "gradfuse.libraries.scipy gradfuse.nn gradfuse.optim gradfuse.random",
     Code.NUMERIC: """
         numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ....tracing.core.operands import static
 from ....tracing.core.registry import unsupported
-from . import entries, plain
+from . import entries, plain, sharing
 from .dense import array_of, shaped_as
 from .entries import EXACT, UNSURE, Entries, distinct
 from .matrices import ZERO_AT_ZERO, Stored, holding, major_of, twin
@@ -35,6 +35,7 @@ class Sparse(Stored):
         return self._like(e.changed(values=np.array(function(e.values))))
 
     def _entrywise(self, function: Any) -> Any:
+        self._tidied_by("__abs__")
         e = distinct(self._entries())
         return self._like(e.mapped(function(e.values)))
 
@@ -67,6 +68,7 @@ class Sparse(Stored):
             raise NotImplementedError("input is not scalar")
         if n == 0:
             raise NotImplementedError("zero power is not supported as it would densify the matrix")
+        self._tidied_by("power", n)
         cls, e = plain.outcome("power", self, n).cls, distinct(self._entries())
         values = e.values if dtype is None else e.values.astype(dtype)
         is_absent = (values == 0) & (np.real(n) < 0) & (e.zeros != EXACT)
@@ -106,6 +108,7 @@ class Sparse(Stored):
     def _update(self, new: Any) -> Any:
         """Take the values of a matrix with the same entries, in place."""
         e = self._stored
+        sharing.mark(e.values, "written")
         np.copyto(e.values, new._stored.values)
         if e.zeros:
             self._hold(e.mapped(e.values))
@@ -189,6 +192,7 @@ class Sparse(Stored):
         plain.refuse_if(
             function(0, other) != 0, f"`{name}` with a number that fills the matrix", "use .toarray()"
         )
+        self._tidied_by(name, other)
         cls = plain.in_format(self._original, "csc" if self.format == "csc" else "csr")
         e = entries.canonical(self._entries(), major_of(cls))
         return holding(

@@ -12,7 +12,7 @@ from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
 from ....tracing.core.sizes import integer
-from . import entries, plain
+from . import entries, plain, sharing
 from .dense import array_of
 from .entries import ROWS, UNSURE, Entries
 from .formats import from_parts
@@ -99,10 +99,16 @@ def _constructed(cls: type, arg1: Any, shape: Any, dtype: Any, copy: Any) -> Any
         if name == "dia":
             return _from_bands(cls, values, arg1[1], shape)
         if name in ("csr", "csc") and len(arg1) == 3:
-            return _from_pointers(cls, values, arg1[1], arg1[2], shape)
+            result = _from_pointers(cls, values, arg1[1], arg1[2], shape)
+            if not copy:
+                sharing.lend(result, arg1[0], arg1[1:], result._parts()[2:0:-1])
+            return result
         if name not in ("csr", "csc", "coo") or len(arg1) != 2:
             raise unsupported(f"{cls.__name__} of these arrays", "build a coo_array, and convert it")
-        return _from_triplets(cls, values, arg1[1], shape)
+        result = _from_triplets(cls, values, arg1[1], shape)
+        if name == "coo" and not copy:
+            sharing.lend(result, arg1[0], (arg1[1][0], arg1[1][1]), result._parts()[1:3])
+        return result
     if shape is not None and shape != result.shape:
         raise ValueError("inconsistent shapes")
     return result
@@ -206,7 +212,13 @@ def _kronecker(a: Entries, b: Entries) -> Entries:
     columns = (ours.columns.astype(dtype) * n + theirs.columns).astype(dtype)
     zeros = UNSURE if a.zeros or b.zeros else entries.EXACT
     return Entries(
-        entries.paired(ours, theirs), rows, columns, shape, zeros, shuffled=a.shuffled or b.shuffled
+        entries.paired(ours, theirs),
+        rows,
+        columns,
+        shape,
+        zeros,
+        shuffled=a.shuffled or b.shuffled,
+        tidied=a.tidied or b.tidied,
     )
 
 

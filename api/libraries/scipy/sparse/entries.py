@@ -31,6 +31,7 @@ class Entries:
         canonical: bool = False,
         shuffled: bool = False,
         pointers: Any = None,
+        tidied: bool = False,
     ) -> None:
         self.values, self.rows, self.columns, self.shape = values, rows, columns, shape
         self.zeros = zeros  # see Note [Dropped zeros]
@@ -38,6 +39,7 @@ class Entries:
         self.canonical = canonical  # whether they also ascend strictly within each row, or column
         self.shuffled = shuffled  # whether SciPy may hold them in another order
         self.pointers = pointers  # `indptr`, if it is at hand
+        self.tidied = tidied  # whether SciPy may have made them canonical: see Note [Shared memory]
 
     def changed(self, **fields: Any) -> Entries:
         return Entries(**(vars(self) | fields))
@@ -146,6 +148,11 @@ def canonical(e: Entries, major: int = ROWS) -> Entries:
     return e.taken(first, major=major, canonical=True).mapped(totals(e.values[order], numbers, len(first)))
 
 
+def is_untidy(e: Entries) -> Any:
+    """For each entry but the first, whether it fails to come after the one before."""
+    return np.diff(e.transposed().keys() if e.major == COLUMNS else e.keys()) <= 0
+
+
 def distinct(e: Entries) -> Entries:
     """Before a step that is not linear."""
     return e if e.canonical else canonical(e, max(e.major, ROWS))
@@ -155,10 +162,8 @@ def joined(parts: list[Entries], shape: tuple[Any, ...]) -> Entries:
     values = np.concatenate([e.values for e in parts])
     rows, columns = np.concatenate([e.rows for e in parts]), np.concatenate([e.columns for e in parts])
     zeros = [e.zeros for e in parts]
-    shuffled = any(e.shuffled for e in parts)
-    return Entries(
-        values, rows, columns, shape, max(zeros) if min(zeros) == max(zeros) else UNSURE, shuffled=shuffled
-    )
+    doubts = {"shuffled": any(e.shuffled for e in parts), "tidied": any(e.tidied for e in parts)}
+    return Entries(values, rows, columns, shape, max(zeros) if min(zeros) == max(zeros) else UNSURE, **doubts)
 
 
 def union(a: Entries, b: Entries, major: int) -> tuple[Entries, Any, Any]:

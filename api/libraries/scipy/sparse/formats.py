@@ -1,28 +1,26 @@
-"""The twin of each format: how it holds its entries, and what it shows of them."""
+"""The twins of the formats that hold arrays: how each holds its entries, and what it shows of them."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ....tracing.capture.python.ported import holds_unknown
 from ....tracing.core.operands import static
 from ....tracing.core.registry import unsupported
-from . import entries, indexing, plain
+from . import entries, indexing, plain, sharing
 from .arithmetic import Sparse
-from .dense import array_of
-from .entries import COLUMNS, EXACT, ROWS, UNGROUPED, Entries, canonical
-from .matrices import entries_of, holding, major_of
+from .entries import COLUMNS, DROPPED, EXACT, ROWS, UNGROUPED, Entries, canonical
+from .matrices import holding, major_of, require_order
 
 
 def from_parts(cls: type, shape: Any, values: Any, first: Any, second: Any, *state: Any) -> Any:
-    """The twin for `plain.parts_of`. `state` is `canonical`, and perhaps `zeros` and `shuffled`."""
+    """The twin for `plain.parts_of`. `state` is `canonical`, and perhaps `zeros`, `shuffled`, `tidied`."""
     name, sides = plain.format_of(cls), (1, *shape)[-2:]
     if name == "dia":
         return Diagonals(cls, None, bands=(values, second, shape))
-    is_canonical, zeros, shuffled = (*state, EXACT, False)[:3]
+    is_canonical, zeros, shuffled, tidied = (*state, EXACT, False, False)[:4]
     is_canonical, shuffled = bool(is_canonical), bool(shuffled)
     if name in ("csr", "csc"):
         lines = entries.groups_of(first, len(values))
@@ -31,7 +29,7 @@ def from_parts(cls: type, shape: Any, values: Any, first: Any, second: Any, *sta
     else:
         major = ROWS if is_canonical else UNGROUPED
         e = Entries(values, first, second, sides, zeros, major, is_canonical, shuffled)
-    return holding(cls, e, len(shape))
+    return holding(cls, e.changed(tidied=bool(tidied)), len(shape))
 
 
 class Format(Sparse):
@@ -55,7 +53,8 @@ class Listed(Format):
 
     def _shown(self, name: str) -> Entries:
         """The entries, if they are just those that SciPy would hold."""
-        e = self._stored
+        e = self._entries()
+        require_order(e, f".{name}")
         if e.shuffled:
             hint = "call .sum_duplicates() first, which sorts them"
             raise unsupported(f"`.{name}` of entries whose order is up to SciPy", hint)
@@ -67,24 +66,43 @@ class Listed(Format):
     @property
     def data(self) -> Any:
         e = self._shown("data")
-        if e.zeros:  # from here on a write may make a zero that SciPy stores
+        if self._stored.zeros:  # from here on a write may make a zero that SciPy stores
             self._stored = e.changed(zeros=EXACT)
-        return e.values
+        return sharing.shown(e.values)
 
     @data.setter
     def data(self, values: Any) -> None:
-        if values is not self.data:
+        if not sharing.is_same(values, self.data):
             if np.shape(values) != self._stored.values.shape:
                 raise ValueError("`data` must have one value for each index")
-            self._stored = self._stored.changed(values=np.asarray(values))
+            e, values = self._entries(), np.asarray(values)
+            sharing.rebound(e.values, values)
+            self._stored = e.changed(values=values)
 
     def sum_duplicates(self) -> None:
-        e, major = self._stored, major_of(self._original)
+        e, major = self._entries(), major_of(self._original)
         if e.shuffled or not e.canonical or e.major != major:
             self._hold(canonical(e, major).changed(shuffled=False))
 
     def eliminate_zeros(self) -> None:
-        self._hold(self._stored.without_zeros())
+        self._hold(self._entries().copy().without_zeros())
+
+    def _tidied_by(self, method: Any, *args: Any, **kwargs: Any) -> None:
+        e = self._stored
+        if e.canonical or not sharing.tidies(method, self, *args, **kwargs):
+            return
+        if sharing.is_own(self) and (self.format == "coo" or not holds_unknown((e.rows, e.columns))):
+            return self.sum_duplicates()
+        sharing.mark(e.values, "tidied")
+        if self.format == "coo":
+            sharing.detach(e.values)
+        elif sharing.is_visible(e.values):
+            sharing.forbid_moving(entries.is_untidy(e))
+
+    def _parts(self) -> tuple[Any, Any, Any, Entries]:
+        e = self._stored
+        sharing.checked(e)
+        return e.values, e.rows, e.columns, e
 
 
 def _read_only(x: Any) -> Any:
@@ -94,6 +112,11 @@ def _read_only(x: Any) -> Any:
 class Coordinates(Listed, of=plain.classes("coo")):
     def _hold(self, e: Entries) -> None:
         self._stored = e.changed(major=e.major if e.canonical else UNGROUPED, pointers=None)
+
+    def _write(self, rows: Any, columns: Any, value: Any) -> None:
+        """For `setdiag`, whose places ascend. Duplicates elsewhere stay."""
+        e, new = self._matrix(), indexing.written(self.shape, self.dtype, rows, columns, value)
+        self._hold(entries.joined([e.taken(~indexing.located(new, e.rows, e.columns)[1]), new], e.shape))
 
     @property
     def row(self) -> Any:
@@ -127,11 +150,11 @@ class Compressed(Listed, of=plain.classes("csr", "csc")):
         e = canonical(e, major) if e.major == UNGROUPED else entries.grouped(e, major)
         by_lines = e if major == ROWS else e.transposed()
         if not e.canonical and not holds_unknown((e.rows, e.columns, e.shape)):
-            e = e.changed(canonical=bool(np.all(np.diff(by_lines.keys()) > 0)))
+            e = e.changed(canonical=not np.any(entries.is_untidy(e)))
         self._stored = e.changed(pointers=entries.row_pointers(by_lines))
 
     def _parts(self) -> tuple[Any, Any, Any, Entries]:
-        e = self._stored
+        *_, e = super()._parts()
         return e.values, e.pointers, e.rows if e.major == COLUMNS else e.columns, e
 
     @property
@@ -141,21 +164,42 @@ class Compressed(Listed, of=plain.classes("csr", "csc")):
 
     @property
     def indptr(self) -> Any:
-        e = self._stored
-        if not e.zeros:
+        e = self._counted("indptr")
+        if e.zeros != DROPPED:
             return _read_only(e.pointers)
-        self.nnz  # noqa: B018  # it checks that the zeros are those that SciPy drops
         lines = e.rows if e.major == ROWS else e.columns
         counts = entries.totals((e.values != 0).astype(lines.dtype), lines + 1, len(e.pointers))
         return _read_only(np.cumsum(counts, dtype=lines.dtype))
 
-    def sort_indices(self) -> None:
-        e = self._stored
-        if e.shuffled or not e.canonical:
-            keys = e.keys() if e.major == ROWS else e.transposed().keys()
-            self._hold(
-                (e if e.canonical else e.taken(np.argsort(keys, kind="stable"))).changed(shuffled=False)
+    def _move(self, new: Entries, what: str, moves: Any, is_likely: bool) -> None:
+        """Hold entries that SciPy makes in the memory of the old ones. See Note [Shared memory]."""
+        old = self._stored.values
+        self._hold(new)
+        sharing.mark(old, what)
+        sharing.moved(old, self._stored.values, moves, is_likely)
+
+    def sum_duplicates(self) -> None:
+        e = self._entries()
+        if e.canonical:
+            return super().sum_duplicates()
+        new = canonical(e, e.major).changed(shuffled=False)
+        self._move(new, "tidied", entries.is_untidy(e), not holds_unknown((e.rows, e.columns)))
+
+    def eliminate_zeros(self) -> None:
+        e = self._entries()
+        if e.zeros != DROPPED:
+            moves = e.values == 0
+            self._move(
+                e.copy().without_zeros(), "compacted", moves, holds_unknown(moves) or bool(moves.any())
             )
+
+    def sort_indices(self) -> None:
+        e = self._entries()
+        if e.canonical:
+            return super().sum_duplicates()
+        keys = e.keys() if e.major == ROWS else e.transposed().keys()
+        new, moves = e.taken(np.argsort(keys, kind="stable"), shuffled=False), np.diff(keys) < 0
+        self._move(new, "tidied", moves, not holds_unknown(moves) and bool(moves.any()))
 
     def sorted_indices(self) -> Any:
         result = self.copy()
@@ -279,114 +323,3 @@ class Diagonals(Format, of=plain.classes("dia")):
     def offsets(self) -> Any:
         self._require_layout("offsets")
         return _read_only(np.array(self._offsets, np.int32))
-
-
-class _Log:
-    """The writes that a matrix has had, as lists of arrays."""
-
-    def __init__(self) -> None:
-        self.values: list[Any] = []
-        self.rows: list[Any] = []
-        self.columns: list[Any] = []
-        self.modes: list[Any] = []
-        self.steps: list[Any] = []  # how many writes of its statement come before each
-
-    def append(self, values: Any, rows: Any, columns: Any, modes: Any, steps: Any) -> None:
-        self.values.append(values)
-        self.rows.append(rows)
-        self.columns.append(columns)
-        self.modes.append(modes)
-        self.steps.append(steps)
-
-
-class _Increment:
-    """What `K[i, j] += x` has in place of the old entry, and then of the new one."""
-
-    def __init__(self, amount: Any = None) -> None:
-        self.amount = amount
-
-    def __iadd__(self, amount: Any) -> _Increment:
-        return _Increment(amount.toarray() if plain.is_sparse(amount) else np.asarray(array_of(amount)))
-
-    def __isub__(self, amount: Any) -> _Increment:
-        return _Increment(-self.__iadd__(amount).amount)
-
-
-class Assembled(Format, of=plain.classes("lil", "dok")):
-    """A write only appends to a log, so a loop of writes is kept, and costs one sort when it is over."""
-
-    _changing = (*Format._changing, "__iadd__", "__isub__")
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override,unused-ignore]
-        """Tracing would take one of the dok classes for a dict."""
-        return plain.in_format(vars(self).get("_original", sparse.lil_array), "lil")
-
-    def _hold(self, e: Entries) -> None:
-        self._stored, self._log = canonical(e).changed(pointers=None, shuffled=self.format == "dok"), _Log()
-
-    def _entries(self) -> Entries:
-        e, log = self._stored, self._log
-        if plain.is_blank(log):
-            return e
-        zeros = np.zeros(len(e.values), np.int32)
-        rows, columns = _extended(e.rows, log.rows), _extended(e.columns, log.columns)
-        modes, steps = _extended(zeros, log.modes), _extended(zeros, log.steps)
-        writes = Entries(_extended(e.values, log.values), rows, columns, e.shape, shuffled=e.shuffled)
-        return indexing.replayed(writes, modes, np.arange(len(steps)) - steps, ROWS).without_zeros()
-
-    real, imag = property(lambda self: self.tocsr().real), property(lambda self: self.tocsr().imag)
-
-    def __abs__(self) -> Any:
-        return abs(self.tocsr())
-
-    def __neg__(self) -> Any:
-        return -self.tocsr() if self.format == "lil" else self._mapped(np.negative)
-
-    def _as(self, cls: type) -> Any:
-        """In SciPy the two would share every write to an entry."""
-        return self if cls is self._original else super()._as(cls)
-
-    def __copy__(self) -> Any:
-        return self
-
-    def _summand(self, key: Any) -> Any:
-        return _Increment() if self.dtype.kind in "fc" else self[key]
-
-    def _write(self, rows: Any, columns: Any, value: Any) -> None:
-        is_sum, log = isinstance(value, _Increment), self._log
-        new = indexing.written(self.shape, self.dtype, rows, columns, value.amount if is_sum else value)
-        modes = np.full(len(new.values), indexing.ADD if is_sum else indexing.SET, np.int32)
-        if not is_sum and not holds_unknown(value):  # as in `K[i, :] = 0`, which must not fill the row
-            modes[new.values == 0] = indexing.ERASE
-        steps = np.arange(len(modes), dtype=np.int32)
-        if plain.is_in_a_kept_loop():  # what that appends must all be of one length
-            for k in range(len(steps)):
-                log.append(
-                    new.values[k, None],
-                    new.rows[k, None],
-                    new.columns[k, None],
-                    modes[k, None],
-                    steps[k, None],
-                )
-        else:
-            log.append(new.values, new.rows, new.columns, modes, steps)
-
-    def _update(self, new: Any) -> Any:
-        e = new._entries()
-        self._hold(e.changed(values=e.values.astype(self.dtype)).without_zeros())
-        return self
-
-    def __iadd__(self, other: Any) -> Any:
-        return self._update(_as_sparse(self + other)) if self.format == "lil" else NotImplemented
-
-    def __isub__(self, other: Any) -> Any:
-        return self._update(_as_sparse(self - other)) if self.format == "lil" else NotImplemented
-
-
-def _extended(first: Any, later: list[Any]) -> Any:
-    return plain.left_open(np.concatenate([first] + later))  # noqa: RUF005  # `*` would unroll the list's loop
-
-
-def _as_sparse(x: Any) -> Any:
-    return holding(plain.classes("coo")[0], entries_of(x))

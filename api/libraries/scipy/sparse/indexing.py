@@ -46,7 +46,7 @@ def _part(index: Any) -> Any:
     return slice(None) if index is ... else index
 
 
-def _is_whole(index: Any) -> bool:
+def is_whole(index: Any) -> bool:
     return isinstance(index, slice) and index.start is None and index.stop is None and index.step is None
 
 
@@ -69,8 +69,8 @@ def _is_one(extent: Any) -> bool:
 def block(e: Entries, row: Any, column: Any) -> Entries:
     if e.major == COLUMNS:
         return block(e.transposed(), column, row).transposed()
-    e = grouped(e).copy() if _is_whole(row) else _rows(grouped(e), np.ravel(positions(row, e.shape[0])))
-    if _is_whole(column):
+    e = grouped(e).copy() if is_whole(row) else _rows(grouped(e), np.ravel(positions(row, e.shape[0])))
+    if is_whole(column):
         return e
     wanted = np.ravel(positions(column, e.shape[1]))
     owners, found = members(pointers_of(wanted, e.shape[1]), e.columns)

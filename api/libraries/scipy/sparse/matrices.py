@@ -11,9 +11,9 @@ from ....tracing.core.operands import static
 from ....tracing.core.ports import Twin, refuse_member
 from ....tracing.core.registry import name_of, unsupported
 from ....tracing.libraries.common import only
-from . import entries, indexing, plain
+from . import entries, indexing, plain, sharing
 from .dense import array_of, shaped_as
-from .entries import COLUMNS, DROPPED, ROWS, UNSURE, Entries, distinct
+from .entries import COLUMNS, DROPPED, EXACT, ROWS, UNSURE, Entries, distinct
 
 _METHODS: dict[Any, str] = {
     np.sum: "sum",
@@ -23,6 +23,7 @@ _METHODS: dict[Any, str] = {
     np.transpose: "transpose",
 }
 _ATTRIBUTES = {np.shape: "shape", np.ndim: "ndim", np.real: "real", np.imag: "imag"}
+TIDY = "call .sum_duplicates() first"
 ZERO_AT_ZERO = """sin tan arcsin arctan sinh tanh arcsinh arctanh rint sign expm1 log1p deg2rad rad2deg floor
     ceil trunc sqrt"""
 _METHODS |= {getattr(np, name): name for name in (*ZERO_AT_ZERO.split(), "conjugate")} | {np.abs: "__abs__"}
@@ -45,6 +46,13 @@ def entries_of(x: Any) -> Entries:
     return entries.of_dense(np.atleast_2d(np.asarray(array_of(x)))).without_zeros()
 
 
+def require_order(e: Entries, name: str) -> None:
+    if e.tidied and not e.canonical:
+        plain.refuse_if(
+            entries.is_untidy(e), f"`{name}` of entries that SciPy may have sorted or merged", TIDY
+        )
+
+
 def major_of(cls: type) -> int:
     return COLUMNS if plain.format_of(cls) == "csc" else ROWS
 
@@ -65,7 +73,26 @@ class Stored(Twin):
         self._stored = e
 
     def _entries(self) -> Entries:
-        return self._stored
+        """With the doubts that come of what was done to their memory. See Note [Shared memory]."""
+        e = self._stored
+        tidied, compacted, written = sharing.checked(e)
+        if (compacted and e.zeros == EXACT) or (written and e.zeros == DROPPED):
+            e = e.changed(zeros=UNSURE)
+        return e.changed(tidied=True) if tidied else e
+
+    def _tidied_by(self, method: Any, *args: Any, **kwargs: Any) -> None:
+        """Before what may make SciPy tidy the matrix. Only some formats can be untidy."""
+
+    def _counted(self, name: str) -> Entries:
+        """The entries, if SciPy has as many."""
+        e = self._entries()
+        if e.zeros == UNSURE:
+            what = f"`{name}` with zeros that SciPy may not store"
+            plain.refuse_if(e.values == 0, what, "use .count_nonzero()")
+        if e.tidied and not e.canonical:
+            has_duplicates = len(distinct(e).values) != len(e.values)
+            plain.refuse_if(has_duplicates, f"`{name}` with duplicates that SciPy may have merged", TIDY)
+        return e
 
     def _matrix(self) -> Entries:
         """For what is not written for one axis."""
@@ -106,11 +133,7 @@ class Stored(Twin):
 
     @property
     def nnz(self) -> Any:
-        e = self._entries()
-        if e.zeros == UNSURE:
-            plain.refuse_if(
-                e.values == 0, "`nnz` with zeros that SciPy may not store", "use .count_nonzero()"
-            )
+        e = self._counted("nnz")
         return int(np.count_nonzero(e.values)) if e.zeros == DROPPED else len(e.values)
 
     size = nnz
@@ -118,15 +141,13 @@ class Stored(Twin):
     def getnnz(self, axis: Any = None) -> Any:
         if axis is None:
             return self.nnz
+        self._counted("getnnz")
         e = self._along(axis)
-        if e.zeros == UNSURE:
-            plain.refuse_if(
-                e.values == 0, "`getnnz` with zeros that SciPy may not store", "use .count_nonzero()"
-            )
         dtype = np.result_type(plain.outcome("getnnz", self, axis=static(axis, "the axis")).dtype, e.rows)
         return entries.totals(((e.values != 0) | (not e.zeros)).astype(dtype), e.rows, e.shape[0])
 
     def count_nonzero(self, axis: Any = None) -> Any:
+        self._tidied_by("count_nonzero")
         if axis is None:
             return np.count_nonzero(distinct(self._entries()).values)
         e = distinct(self._along(axis))
@@ -140,6 +161,7 @@ class Stored(Twin):
             raise unsupported(
                 "`nonzero` where SciPy's order is not known", "call .tocsr().sorted_indices() first"
             )
+        require_order(self._entries(), "nonzero")
         return (e.rows[e.values != 0], e.columns[e.values != 0])[2 - self.ndim :]
 
     def __len__(self) -> int:
@@ -172,14 +194,17 @@ class Stored(Twin):
     def asformat(self, format: Any, copy: Any = False) -> Any:
         if format is None or format == self.format:
             return self.copy() if static(copy, "copy") else self
-        cls, e = plain.in_format(self._original, format), self._entries()
+        cls = plain.in_format(self._original, format)
         if self.ndim == 1:
             plain.outcome("asformat", self, format=format)
+        if format in ("dia", "lil", "dok"):
+            self._tidied_by("asformat", format=format)
+        e = self._entries()
         is_shared = format == "coo" and self.format in ("csr", "csc", "bsr") and not static(copy, "copy")
         if format in ("csr", "csc") and e.major != major_of(cls):
             e = e.changed(shuffled=False)  # SciPy sorts them too
         if cls is sparse.coo_matrix:
-            e = e.changed(rows=e.rows.astype(np.int32), columns=e.columns.astype(np.int32))
+            e = e.changed(rows=np.asarray(e.rows, np.int32), columns=np.asarray(e.columns, np.int32))
         return holding(cls, e if is_shared else e.copy(), self.ndim)
 
     def tocsr(self, copy: Any = False) -> Any:
@@ -205,6 +230,7 @@ class Stored(Twin):
     def astype(self, dtype: Any, casting: Any = "unsafe", copy: Any = True) -> Any:
         if np.dtype(dtype) == self.dtype:
             return self.copy() if static(copy, "copy") else self
+        self._tidied_by("astype", dtype=dtype)
         e = self._entries()
         return self._like(distinct(e.mapped(e.values.astype(dtype, casting=casting))))
 
@@ -240,6 +266,7 @@ class Stored(Twin):
             (1, *new)[-2:],
             e.zeros,
             shuffled=e.shuffled,
+            tidied=e.tidied,
         )
         return holding(
             plain.in_format(self._original, "lil" if self.format == "lil" else "coo"), moved, len(new)
@@ -284,6 +311,7 @@ class Stored(Twin):
             refuse_member(self, "__setitem__")
         row, column = indexing.two_parts(key.nonzero() if plain.is_sparse(key) else key)
         if plain.is_sparse(value) and indexing.is_block(row, column):
+            self._before_writing()
             new = twin(value)._entries()
             is_column = value.ndim == 1 and not isinstance(column, slice) and not np.ndim(column)
             self._hold(
@@ -295,7 +323,13 @@ class Stored(Twin):
                 value.toarray() if plain.is_sparse(value) else value,
             )
 
+    def _before_writing(self) -> None:
+        self._tidied_by("sum_duplicates")
+        sharing.mark(self._stored.values, "written")
+
     def _write(self, rows: Any, columns: Any, value: Any) -> None:
+        if self.format != "dia":
+            self._before_writing()
         e, new = self._matrix(), indexing.written(self.shape, self.dtype, rows, columns, value)
         if e.zeros and self.format in ("csr", "csc"):  # SciPy stores a zero that is written
             self._stored = e = e.mapped(e.values)
@@ -307,7 +341,7 @@ class Stored(Twin):
         log = entries.joined([e, new], e.shape)
         times = np.arange(len(log.values))
         modes = np.where(times < len(e.values), indexing.ADD, indexing.SET)
-        is_shuffled = e.shuffled or not e.canonical or self.format == "coo"
+        is_shuffled = e.shuffled or not e.canonical
         self._hold(
             indexing.replayed(log, modes, times, major_of(self._original)).changed(shuffled=is_shuffled)
         )
@@ -337,6 +371,7 @@ class Stored(Twin):
 
     def sum(self, axis: Any = None, dtype: Any = None) -> Any:
         cls, dtype, ndim = plain.outcome("sum", self, axis=static(axis, "the axis"), dtype=dtype)
+        self._tidied_by("sum", axis=static(axis, "the axis"))
         e = self._along(axis) if ndim else self._entries()
         e = distinct(e) if self.dtype == bool else e
         values = e.values.astype(np.promote_types(self.dtype, dtype))
@@ -348,13 +383,15 @@ class Stored(Twin):
     def mean(self, axis: Any = None, dtype: Any = None) -> Any:
         like = plain.outcome("mean", self, axis=static(axis, "the axis"), dtype=dtype)
         m, n = self._entries().shape
-        total = array_of(self.sum(axis, np.result_type(self.dtype, 1.0)))
+        self._tidied_by("mean", axis=static(axis, "the axis"))
+        total = array_of(self.copy().sum(axis, np.result_type(self.dtype, 1.0)))
         return shaped_as(
             like.cls, (total * (1.0 / (self.shape[axis] if like.ndim else m * n))).astype(like.dtype)
         )
 
     def _extreme(self, name: str, ufunc: Any, axis: Any) -> Any:
         cls, _, ndim = plain.outcome(name, self, axis=static(axis, "the axis"))
+        self._tidied_by(name, axis=static(axis, "the axis"))
         if not ndim:
             e = distinct(self._entries())
             if e.shape[0] * e.shape[1] == 0:

@@ -76,7 +76,7 @@ def outcome(function: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) ->
 
     So classes, dtypes and many errors are those of the release that is installed.
     """
-    first, *rest = _model(args)
+    first, *rest = model(args)
     with warnings.catch_warnings(action="ignore"):
         method = getattr(first, function) if isinstance(function, str) else None
         result = method(*rest, **kwargs) if method else function(first, *rest, **kwargs)  # type: ignore[operator]
@@ -85,14 +85,14 @@ def outcome(function: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) ->
 
 def is_shared(function: Callable[..., Any] | str, x: Any, /, **kwargs: Any) -> bool:
     """Whether the result of a method or a constructor has the matrix's own values, as releases differ."""
-    model = _model(x)
-    result = getattr(model, function)(**kwargs) if isinstance(function, str) else function(model, **kwargs)
-    return np.shares_memory(result.data, getattr(model, "data", 0))
+    small = model(x)
+    result = getattr(small, function)(**kwargs) if isinstance(function, str) else function(small, **kwargs)
+    return np.shares_memory(result.data, getattr(small, "data", 0))
 
 
-def _model(x: Any) -> Any:
+def model(x: Any) -> Any:
     if type(x) in (list, tuple):
-        return type(x)(map(_model, x))
+        return type(x)(map(model, x))
     if x is None or type(x) is slice:
         return x and slice(None)
     if is_python_number(x):
@@ -109,9 +109,9 @@ def outcome_of_index(x: Any, key: tuple[Any, Any]) -> Outcome:
     def first(index: Any) -> Any:
         if type(index) is not slice and dtype_of(index).kind not in "biu":
             raise IndexError("a sparse matrix is indexed by integers, slices or masks")
-        return slice(None) if type(index) is slice else np.zeros(np.shape(_model(index)), int)[()]
+        return slice(None) if type(index) is slice else np.zeros(np.shape(model(index)), int)[()]
 
-    result = _model(x)[tuple(map(first, key))]
+    result = model(x)[tuple(map(first, key))]
     return Outcome(type(result), x.dtype, np.ndim(result))
 
 

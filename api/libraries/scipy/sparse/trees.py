@@ -14,7 +14,7 @@ from ....tracing.core.ports import TWINS, class_of
 from ....tracing.core.trace import refusal, thread
 from ....tracing.core.traced import StandIn, Traced
 from ....tracing.core.trees import REGISTERED, Pattern
-from . import plain
+from . import assembled, plain  # noqa: F401  # for the twins that it registers
 from .dense import Matrix
 from .entries import EXACT
 from .formats import from_parts
@@ -29,11 +29,13 @@ def _flatten(x: Any) -> tuple[Sequence[Any], Any]:
     if plain.is_twin(x):
         values, first, second, e = follow(x._parts)
         is_canonical = e and e.canonical and (e.major == 0 or x.format == "csc")
-        state = static((is_canonical, e.zeros, e.shuffled), "how the entries are stored") if e else ()
+        state = (
+            static((is_canonical, e.zeros, e.shuffled, e.tidied), "how the entries are stored") if e else ()
+        )
         shape = static(x.shape, "the shape of a sparse matrix")
     else:
         values, first, second, is_canonical = plain.parts_of(x)
-        state, shape = (is_canonical, EXACT, x.format in ("dok", "bsr")), x.shape
+        state, shape = (is_canonical, EXACT, x.format in ("dok", "bsr"), False), x.shape
     if x.format == "dia":
         return [values], (class_of(x), shape, second)
     return [values, Pattern(first, second, "".join(str(int(k)) for k in state))], (
@@ -55,11 +57,11 @@ def _unflatten(context: Any, children: Sequence[Any]) -> Any:
     ):
         message = f"a {cls.__name__} cannot hold a batch, a Jacobian or a tape's variable"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, message, _HINT)
-    is_canonical, zeros, shuffled = (*map(int, note), EXACT, 0)[:3]
+    is_canonical, zeros, *doubts = (*map(int, note), EXACT, 0, 0)[:4]
     if not any(isinstance(x, Traced) for x in arrays):
         return _plain(cls, shape, layout, arrays, zeros)
     values, first, second = (as_array(values), first, second) if is_banded else map(as_array, arrays)
-    result = follow(from_parts, cls, shape, values, first, second, is_canonical, zeros, shuffled)
+    result = follow(from_parts, cls, shape, values, first, second, is_canonical, zeros, *doubts)
     if plain.format_of(cls) == "bsr":
         result._blocksize = layout
     return result

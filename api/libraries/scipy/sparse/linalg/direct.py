@@ -67,6 +67,13 @@ def _factors(name: str, e: Entries, dtype: Any, **options: Any) -> Factors:
     return Factors(e, _by_ticket, (solve, ticket, pointers), name != "spilu")
 
 
+def _tidy_entries(A: Any, *formats: str) -> Entries:
+    """SciPy tidies a matrix that it need not convert."""
+    if plain.is_sparse(A) and plain.is_twin(A) and A.format in formats:
+        A._tidied_by("sum_duplicates")
+    return entries_of(A)
+
+
 @ports(linalg.splu)
 def _splu(
     A: Any,
@@ -76,7 +83,7 @@ def _splu(
     panel_size: Any = None,
     options: Any = None,
 ) -> Factors:
-    e = entries_of(A)
+    e = _tidy_entries(A, "csc")
     return _factors(
         "splu", e, e.values.dtype, permc_spec=permc_spec, diag_pivot_thresh=diag_pivot_thresh, relax=relax,
         panel_size=panel_size, options=options,
@@ -87,7 +94,7 @@ def _splu(
 def _spilu(
     A: Any, drop_tol: Any = None, fill_factor: Any = None, drop_rule: Any = None, permc_spec: Any = None
 ) -> Factors:
-    e = entries_of(A)
+    e = _tidy_entries(A, "csc")
     return _factors(
         "spilu", e, e.values.dtype, drop_tol=drop_tol, fill_factor=fill_factor, drop_rule=drop_rule,
         permc_spec=permc_spec,
@@ -108,7 +115,7 @@ def _right_side(e: Entries, b: Any) -> tuple[Any, Any]:
 @ports(linalg.spsolve)
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: Any = True) -> Any:
     """`use_umfpack` only permits another library."""
-    e = entries_of(A)
+    e = _tidy_entries(A, "csr", "csc")
     sides, dtype = _right_side(e, b)
     is_vector = sides.ndim == 1 or static(sides.shape[1], "the number of right sides") == 1
     if is_vector or not plain.is_sparse(b):

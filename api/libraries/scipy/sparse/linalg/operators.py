@@ -109,6 +109,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     if len(axes) == 2 and ord in (2, -2):
         raise unsupported(f"the sparse norm of order {ord}", "use np.linalg.norm(x.toarray(), ord)")
     dtype = plain.outcome(linalg.norm, x, ord=ord, axis=axis).dtype
+    x._tidied_by(linalg.norm, ord=ord, axis=axis)
     if len(axes) == 2 and ord in (None, "f", "fro"):
         return np.linalg.norm(entries.distinct(x._entries()).values).astype(dtype)
     if len(axes) == 2:
