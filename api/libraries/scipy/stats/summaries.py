@@ -47,7 +47,11 @@ def _gmean(
     nan_policy: str = "propagate",
     keepdims: Any = False,
 ) -> Any:
-    return _weighted_mean(np.log, np.exp, a, axis, dtype, weights, nan_policy, keepdims)
+    a = np.asarray(a, dtype)
+    if a.dtype in (np.int16, np.uint16):  # as `np.log` takes them. It takes bytes as float16, which we do not
+        a = a.astype(np.float32)
+    weights = None if weights is None else np.asarray(weights, dtype)
+    return _weighted_mean(np.log, np.exp, a, axis, None, weights, nan_policy, keepdims)
 
 
 @ports(stats.hmean)
@@ -78,7 +82,7 @@ def _pmean(
     if math.isinf(p):
         raise NotImplementedError("the exponent of pmean must be finite")
     if p == 0:
-        return _weighted_mean(np.log, np.exp, *rest)
+        return _gmean(a, axis, dtype, weights, nan_policy=nan_policy, keepdims=keepdims)
     return _weighted_mean(lambda x: np.where(x < 0, np.nan, x) ** float(p), lambda y: y ** (1 / p), *rest)
 
 

@@ -133,3 +133,16 @@ def test_a_mixed_sylvester_equation_is_solved():
     a, b = MATRIX[:4, :4], 1j * MATRIX[:4, 2:] + 1
     x = gf.Jit(linalg.solve_sylvester)(a, b, a)
     np.testing.assert_allclose(x, linalg.solve_sylvester(a + 0j, b, a + 0j))
+
+
+def test_the_geometric_mean_of_small_integers():
+    counts = np.array([3, 100, 7])
+    check_values(lambda a: (stats.gmean(a), stats.pmean(a, 0)), counts.astype(np.int16), rtol=1e-6)
+    assert gf.NoGrad(stats.gmean)(counts.astype(np.uint8)) == pytest.approx(2100 ** (1 / 3), rel=1e-14)
+
+
+@pytest.mark.parametrize("method", [stats.norminvgauss.sf, stats.norminvgauss.isf])
+def test_an_entry_on_the_edge_does_not_change_the_others(method):
+    x, a = np.array([0.1, 0.5, np.inf, 0.9, 0.3]), np.array([2, 2, 2, 0.1, 3])
+    found = gf.NoGrad(lambda x, a: (method(x, a, 0.5), method(x, 2, 0.5)))(x, a)
+    np.testing.assert_allclose(found, [np.vectorize(method)(x, shape, 0.5) for shape in (a, 2)])
