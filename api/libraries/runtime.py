@@ -20,6 +20,7 @@ from ..base.errors import ErrorCode
 from ..base.forms import Form, Leaf
 from ..base.once import cached_property
 from ..base.types import Array, Type, as_pairs
+from ..custom import Custom
 from ..ir.program import Block, Const
 from ..jit import _backend
 from ..tracing.capture.state.snapshots import Moment
@@ -36,6 +37,12 @@ def compiled(function: Callable[..., Any], *examples: Any) -> tuple[Compiled, tu
     call = traced_once(function, *examples)
     forms = Arguments.of(examples, {}).leaf_forms
     return Compiled(call.block, forms, call.result), tuple(map(wrap, call.captures))
+
+
+def opaque(name: str, function: Callable[..., Any], result_like: Callable[..., Any]) -> Custom:
+    """A function of ours that calls a library at run time. Errors and `.explain` show this dotted name."""
+    function.__module__, _, function.__qualname__ = name.partition(".")
+    return Custom(function, result_like=result_like)
 
 
 def traced_once(function: Callable[..., Any], *examples: Any) -> TracedCall:

@@ -4,21 +4,13 @@ A program takes `way`, which is 0 as first written and then counts the ways out 
 """
 
 import contextlib
-import ctypes
-import ctypes.util
-import importlib
 import math
 import os
-import re
-import sys
 import tempfile
-import textwrap
 import time
 from collections import defaultdict, deque
-from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property, partial, reduce, wraps
-from types import SimpleNamespace
+from functools import partial, reduce, wraps
 
 import numpy as np
 import pandas as pd
@@ -32,14 +24,35 @@ import scipy.stats
 from numpy.lib.stride_tricks import as_strided
 
 import gradfuse as gf
-from gradfuse.tracing.core.boundaries import REPLACEMENTS
-from tests.helpers.agreement import refused, taped
-from tests.helpers.solvers import opaque_brentq
+from tests.helpers.agreement import taped
+from tests.helpers.hints import (
+    ONES,
+    SQUARE,
+    Box,
+    Record,
+    X,
+    add_call,
+    assert_close,
+    assert_same,
+    by_differences,
+    check_call,
+    doubled,
+    hint_of,
+    opaque,
+    pasted,
+    product,
+    refusal_at,
+    registrations,  # noqa: F401
+    ruled,
+    square,
+    summed,
+)
 
-X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
+KEY = gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
 SERIES, TABLE = pd.Series(X), pd.DataFrame(M)
 FUNCTIONS, CALLS = [], []
+call = partial(add_call, CALLS)
 
 
 def function(code, phrase, *programs, count=1, tape=False):
@@ -49,51 +62,9 @@ def function(code, phrase, *programs, count=1, tape=False):
     FUNCTIONS.append(pytest.param(code, phrase, programs, tape, id=phrase))
 
 
-def call(code, phrase, expected, *programs, count=1):
-    """Calls, of which the first is refused. The rest must give the leaves of `expected`."""
-    if not programs:
-        return lambda f: call(code, phrase, expected, *(partial(f, way=k) for k in range(count + 1)))
-    CALLS.append(pytest.param(code, phrase, expected, programs, id=phrase))
-
-
-def assert_close(found, expected):
-    found, expected = (np.concatenate([*map(np.ravel, gf.tree.leaves(x))]) for x in (found, expected))
-    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
-    assert found.shape == expected.shape
-
-
-def by_differences(f):
-    return f(X.copy()), [(f(X + step) - f(X - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
-
-
-def summed(f):
-    return lambda x: np.sum(np.sin(f(x)))
-
-
-def square(x):
-    return np.sum(x * x)
-
-
-def product(x, y):
-    return np.sum(x * y)
-
-
-def doubled(x, *others):
-    x *= 2
-    return x + sum(others)
-
-
 def sizes(x):
     np.frompyfunc(abs, 1, 1).at(y := x.copy(), [0, 1, 2])
     return y
-
-
-SQUARE = (square(X), 2 * X)
-
-
-class Box:
-    def __init__(self, a):
-        self.a = a
 
 
 class Listed(Box):
@@ -101,15 +72,6 @@ class Listed(Box):
 
 
 gf.tree.register(Listed, lambda x: ([x.a], None), lambda _, parts: Listed(*parts))
-
-
-@dataclass
-class Record:
-    a: object
-
-    @cached_property
-    def total(self):
-        return np.sum(self.a)
 
 
 # fmt: off
@@ -629,109 +591,6 @@ def _(way):
     return gf.Jit(f)(X)
 
 
-# Custom and Implicit.
-
-
-def ruled(f, rule=lambda x, dy: 2 * x * dy, **options):
-    custom = gf.Custom(f, **options)
-    custom.pullback(rule)
-    return custom
-
-
-def opaque(f, *args, like=lambda x: x):
-    return gf.Jit(gf.Custom(f, result_like=like))(*args)
-
-
-def slope(solve=np.sqrt, residual=lambda x, a: x * x - a):
-    return gf.Grad(gf.Implicit(solve, residual))(4.0)
-
-
-# fmt: off
-call("NOT_SPECIALIZABLE", "result_like=lambda x: x", X * X,
-     lambda: gf.Custom(np.square, result_like=X), lambda: opaque(np.square, X, like=lambda x: x))
-call("BAD_CUSTOM_RULE", "as a decorator on a def", SQUARE,
-     lambda: ruled(square, 2 * X), lambda: gf.Grad(ruled(square))(X))
-call("BAD_CUSTOM_RULE", "wrap the dataclass", (1, 2 * X), lambda: gf.Custom(Record.__init__),
-     lambda: gf.Grad(lambda x: ruled(Record, lambda a, dy: 2 * a * dy.a)(x).a.sum())(X))
-call("BAD_CUSTOM_RULE", "mend `result_like`", square(X),
-     lambda: opaque(square, X), lambda: opaque(square, X, like=lambda x: x[0]))
-call("SIDE_EFFECT", "have it change a .copy()", 2 * X,
-     lambda: opaque(doubled, X), lambda: opaque(lambda x: doubled(x.copy()), X))
-call("SIDE_EFFECT", "change a .copy() and return it", (2, 2 * X),
-     lambda: gf.Grad(ruled(lambda x: doubled(x).sum()))(X.copy()),
-     lambda: gf.Grad(ruled(lambda x: doubled(x.copy()).sum()))(X))
-weighted = ruled(lambda x, *, y: x @ y, lambda x, dz, *, y: y * dz)
-call("BAD_CUSTOM_RULE", "gf.stop_gradient before the call", (square(X), X),
-     lambda: gf.Grad(lambda y: weighted(X, y=y))(X),
-     lambda: gf.Grad(lambda y: ruled(product, lambda x, y, dz: (y * dz, x * dz))(X, y))(X),
-     lambda: gf.Grad(lambda y: weighted(y, y=gf.stop_gradient(y)))(X))
-call("BAD_CUSTOM_RULE", "or in a tree", SQUARE,
-     *(partial(taped, lambda x, c=cls: ruled(lambda p: square(p.a), lambda p, d: c(2 * p.a * d))(c(x)), X)
-       for cls in (Box, Record)))
-
-for code, phrase, *programs in [
-    ("BAD_CUSTOM_RULE", "a parameter for the root", lambda: slope(residual=lambda x: x * x - 4), slope),
-    ("NOT_DIFFERENTIABLE", "of the two sides", lambda: slope(residual=lambda x, a: x * x == a), slope),
-    ("SHAPE_MISMATCH", "one equation for each", lambda: slope(residual=lambda x, a: (x * x, a)), slope,
-     lambda: slope(residual=lambda x, a: gf.Grad(lambda x, a: x**3 / 3 - a * x)(x, a).grads)),
-    ("NOT_DIFFERENTIABLE", "return `.x`",
-     lambda: slope(lambda a: scipy.optimize.root(lambda x: x * x - a, 1.0)),
-     lambda: slope(lambda a: scipy.optimize.root(lambda x: x * x - a, 1.0).x[0])),
-]:
-    call(code, phrase, (2, 0.25), *programs)
-# fmt: on
-
-
-@call("SIDE_EFFECT", "change a .copy() instead", 2 * X)
-def _(way):
-    return gf.Jit(gf.Implicit(lambda a: doubled(a.copy() if way else a), lambda x, a: x - 2 * a))(X.copy())
-
-
-@call("NOT_SPECIALIZABLE", "mend that, or declare it", 2, count=2)
-def _(way):
-    def solve(a):
-        return np.array([opaque_brentq(lambda x: x * x - abs(a) if way == 1 else x * x - a, 0, 9)])
-
-    declared = gf.Custom(solve, result_like=lambda a: np.zeros(1))
-    root = gf.Implicit(declared if way == 2 else solve, lambda x, a: x @ x - a)
-    return gf.Jit(lambda a: root(a)[0] if a > 0 else root(-a)[0] + 0 * root(a)[0])(np.float64(4))
-
-
-@call("BAD_CUSTOM_RULE", "one shape for arguments of one shape", (2, 3))
-def _(way):
-    def solve(a):
-        return np.full(1 if way or a < 5 else 2, opaque_brentq(lambda x: x * x - a, 0, 9))
-
-    solver = gf.Jit(gf.Implicit(solve, lambda x, a: x * x - a))
-    return solver(np.float64(4)), solver(np.float64(9))
-
-
-@call("SIDE_EFFECT", "give this call its own copy", X, count=2)
-def _(way):
-    def f(x):
-        box = (Record if way == 1 else Box)(1.0)
-        y = gf.Custom(lambda x, p: x * p.a, result_like=lambda x, p: x)(x, Box(box.a) if way == 2 else box)
-        box.a = 2.0
-        return y
-
-    return gf.Jit(f)(X)
-
-
-@call("SIDE_EFFECT", "return the new value instead", 2)
-def _(way):
-    def f(a):
-        seen = []
-
-        def solve(a):
-            if not way:
-                seen.append(a)
-            return opaque_brentq(lambda x: x * x - a, 0, 9)
-
-        return gf.Implicit(solve, lambda x, a: x * x - a)(a)
-
-    return gf.Jit(f)(np.float64(4))
-
-
 # The tape.
 
 
@@ -806,21 +665,6 @@ def _(way):
     return taped([plain, custom, gf.Jit(lambda x: plain(x))][way], X)
 
 
-@pytest.fixture(autouse=True)
-def registrations():
-    """Undoes the test's calls of `register`."""
-    before = dict(REPLACEMENTS)
-    yield
-    REPLACEMENTS.clear()
-    REPLACEMENTS.update(before)
-
-
-def hint_of(code, program, *args):
-    error = refused(program, *args)
-    assert error.code == code and "not followed: its source" not in error.message, error
-    return error.hint
-
-
 @pytest.mark.parametrize(("code", "phrase", "programs", "tape"), FUNCTIONS)
 def test_a_mended_function_has_the_value_and_the_slopes_of_the_refused_one(code, phrase, programs, tape):
     first, *mended = map(summed, programs)
@@ -834,9 +678,7 @@ def test_a_mended_function_has_the_value_and_the_slopes_of_the_refused_one(code,
 
 @pytest.mark.parametrize(("code", "phrase", "expected", "programs"), CALLS)
 def test_a_mended_call_gives_what_was_meant(code, phrase, expected, programs):
-    assert phrase in hint_of(code, programs[0])
-    for program in programs[1:]:
-        assert_close(program(), expected)
+    check_call(code, phrase, expected, programs)
 
 
 # fmt: off
@@ -859,25 +701,6 @@ def test_code_without_source_is_blamed_and_can_be_mended(code, phrase, sources):
         assert_close(gf.Grad(f)(X), by_differences(first))
 
 
-def pasted(hint, *blanks, **names):
-    """Runs the code in a hint, with its blanks filled in in order, and gives the names that it defines."""
-    fillings, code = iter(blanks), "\n".join(line for line in hint.splitlines() if line.startswith("    "))
-    exec(re.sub(r"\.\.\.", lambda _: next(fillings), textwrap.dedent(code)), scope := globals() | names)
-    assert next(fillings, None) is None
-    return SimpleNamespace(**scope)
-
-
-def refusal_at(f):
-    """The error for a function of one line, which is where it must point."""
-    error = refused(gf.Grad(summed(f)), X)
-    assert error.location == (__file__, f.__code__.co_firstlineno) and "not followed" not in error.message
-    return error
-
-
-def assert_same(mended, f):
-    assert_close(gf.Jit(gf.Grad(summed(mended)))(X), by_differences(summed(f)))
-
-
 MASKED = np.ma.array(X, mask=False)
 PRODUCTS = [  # each with the package to blame, and the matrix that it multiplies by once converted
     (lambda x: TABLE @ x, "pandas", TABLE.to_numpy()),
@@ -896,110 +719,3 @@ def test_an_object_that_is_no_array_is_converted_or_used_at_run_time(f, package,
     assert_same(lambda x: matrix @ x, f)
     scope = pasted(error.hint, "x", "return np.asarray(f(x))", "return dy @ matrix,", f=f, matrix=matrix)
     assert_same(scope.wrapped, f)
-
-
-PARABOLA = scipy.interpolate.BPoly([[0.0], [0.0], [1.0]], [0, 1])
-SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
-SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
-OPAQUE = [  # each with what fills the blanks of its hint
-    (lambda x: scipy.special.ellip_harm(5, 8, 1, 1, x), "s", "return None, None, None, None, dy"),
-    (
-        lambda x: np.i0(x),
-        "x",
-        "c = np.cos(np.c_[:32] * np.pi / 16); return (c * np.exp(c * x)).mean(0) * dy,",
-    ),
-    (lambda x: PARABOLA(x), "x", "return None, 2 * x * dy"),
-    (lambda x: scipy.stats.tmean(x, axis=None), "0.0", "return np.ones_like(a) * dy / a.size,"),
-    (lambda x: SINE(x[0]), "0.0", "return np.cos(x0) * dy,"),
-]
-
-
-@pytest.mark.parametrize(("f", "like", "rule"), OPAQUE)
-def test_an_opaque_call_is_traced_once_its_hint_is_pasted(f, like, rule):
-    hint = refusal_at(f).hint
-    assert "nondifferentiable" not in hint  # the call would be as opaque as before
-    pasted(hint, like, rule, numpy=np, sin=SINE)
-    assert_same(f, f)
-
-
-def test_a_ctypes_function_is_transformed_through_a_custom():
-    assert "with `result_like`" in hint_of("NOT_SPECIALIZABLE", lambda: gf.Grad(SINE))
-    sine = ruled(SINE, lambda x, dy: np.cos(x) * dy, result_like=lambda x: x)
-    assert_close(gf.Grad(sine)(2.0), (np.sin(2), np.cos(2)))
-
-
-SOLVERS = [
-    (
-        lambda x: scipy.integrate.tanhsinh(lambda t: t * x[0], 0, 2).integral[()],
-        "scipy.integrate's `tanhsinh`",
-    ),
-    (
-        lambda x: scipy.optimize.direct(lambda t: t[0] ** 2 + 2 * x[0], [(-1, 1)]).fun,
-        "scipy.optimize's `direct`",
-    ),
-]
-
-
-@pytest.mark.parametrize(("f", "culprit"), SOLVERS)
-def test_a_solver_that_calls_back_is_blamed_and_can_be_wrapped(f, culprit):
-    error = refusal_at(f)
-    assert culprit in error.message
-    assert_same(pasted(error.hint, "x[0]", "return f(x)", "return dy * np.array([2.0, 0, 0]),", f=f).solve, f)
-
-
-PACKAGE = """def distinct(x):
-    return sum({y: y * y for y in x}.values())
-
-class Mesh:
-    def scale(self, x):
-        return x[2]
-"""
-
-
-@pytest.fixture
-def installed(tmp_path, monkeypatch):
-    (folder := tmp_path / "site-packages").mkdir()
-    (folder / "installed.py").write_text(PACKAGE)
-    monkeypatch.syspath_prepend(folder)
-    yield importlib.import_module("installed")
-    del sys.modules["installed"]
-
-
-def test_the_advice_for_an_installed_class_makes_its_results_constant(installed):
-    def f(x):
-        return square(x) * installed.Mesh().scale(x)
-
-    (boundary,) = gf.porting_hints(f, X)
-    pasted(boundary.advice.partition("no differentiable data")[2], installed=installed)
-    assert_close(gf.Grad(f)(X), (f(X), 4 * X))
-
-
-def test_an_error_in_an_installed_package_is_the_callers_and_its_hint_can_be_pasted(installed):
-    error = refusal_at(f := lambda x: installed.distinct(x))
-    assert error.code == "UNSUPPORTED_OP" and "installed.py:2" in error.message
-    pasted(error.hint, "x[0]", "return 2 * x * dy,", installed=installed)
-    assert_same(f, f)
-
-
-def test_the_forms_of_rules_can_be_pasted():
-    def cube(x):
-        return x**3
-
-    opaque_cube, wrong = gf.Custom(cube, result_like=lambda x: x), ruled(cube, lambda x: x)
-    for code, custom in ("NOT_DIFFERENTIABLE", opaque_cube), ("BAD_CUSTOM_RULE", wrong):
-        pasted(hint_of(code, gf.Grad(summed(custom)), X), "return 3 * x**2 * dy,", cube=custom)
-        assert_same(custom, cube)
-    clipped = ruled(cube, lambda x, dy: np.clip(3 * x**2 * dy, -99, 99))
-    hint = hint_of("BAD_CUSTOM_RULE", lambda: gf.Jvp(clipped)((X,), (ONES,)))
-    pasted(hint, "return x**3, 3 * x**2 * dx", cube=clipped)
-    assert_close(gf.Jvp(clipped)((X,), (ONES,)), (X**3, 3 * X**2))
-
-
-def test_the_form_of_a_rule_takes_no_name_twice():
-    def step(y, dy):
-        return y + dy
-
-    custom = gf.Custom(step, result_like=lambda y, dy: y)
-    hint = hint_of("NOT_DIFFERENTIABLE", gf.Grad(custom), 1.0, 2.0)
-    pasted(hint, "return dout, dout", step=custom)
-    assert gf.Grad(custom)(1.0, 2.0) == (3, 1)

@@ -27,7 +27,7 @@ from ...ir.program import Const
 from . import boundaries
 from .known import token
 from .operands import extents_of, fits, value_of
-from .registry import implementation_of, name_of, unsupported
+from .registry import implementation_of, name_of, unsupported, unsupported_arguments
 from .sizes import matched
 from .storage import Layout, Stale
 from .trace import current, here, thread
@@ -155,9 +155,7 @@ def _run(
     if unknown == ["out"]:
         rest = {name: value for name, value in kwargs.items() if name != "out"}
         return deliver(_run(callee, implementation, args, rest), kwargs["out"])
-    unknown = [name for name in unknown if name != "out"]
-    what = f"the keyword `{unknown[0]}`" if unknown else f"{len(args)} positional arguments"
-    raise unsupported(f"{name_of(callee)} with {what}", "leave it out, or get its effect in a separate step")
+    raise unsupported_arguments(name_of(callee), [name for name in unknown if name != "out"], len(args))
 
 
 def deliver(result: Any, out: Any, casting: Any = "same_kind", broadcasts: bool = False) -> Any:

@@ -18,9 +18,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ClassVar, NoReturn
 
+from ...base.forms import Missing
 from ..policy.code import FOLLOWED, Code
-from ..policy.objects import is_sealed
-from .registry import LOADERS, F, load_for, name_of, unsupported
+from ..policy.objects import class_member, home_of, is_sealed
+from .registry import F, load_for, load_module, name_of, unsupported, unsupported_arguments
 from .trace import code_of_frame
 
 PORTS: dict[int, tuple[Any, Callable[..., Any]]] = {}  # the callee and its port, by the id of the callee
@@ -60,8 +61,7 @@ def require_supported(name: str, port: Any, args: tuple[Any, ...], kwargs: dict[
     unknown = [] if inspect.Parameter.VAR_KEYWORD in kinds else [key for key in kwargs if key not in names]
     places = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
     if unknown or (len(args) > places and inspect.Parameter.VAR_POSITIONAL not in kinds):
-        what = f"the keyword `{unknown[0]}`" if unknown else f"{len(args)} positional arguments"
-        raise unsupported(f"{name} with {what}", "leave it out, or get its effect in a separate step")
+        raise unsupported_arguments(name, unknown, len(args))
 
 
 class Twin:
@@ -80,8 +80,11 @@ class Twin:
         TWINS.update(dict.fromkeys(originals, cls))
         originals += [cls._original] if "_original" in vars(cls) else []
         for name in _OPERATORS:
-            inherited = getattr(object, name, None)
-            if any(_member(x, name) is not inherited for x in originals) and _member(cls, name) is inherited:
+            inherited = getattr(object, name, Missing.MISSING)
+            if (
+                any(class_member(x, name) is not inherited for x in originals)
+                and class_member(cls, name) is inherited
+            ):
                 setattr(cls, name, _refusing(name))
 
     @classmethod
@@ -103,10 +106,6 @@ def class_of(x: Any) -> type:
     return getattr(x, "_original", x.__class__) if issubclass(type(x), Twin) else type(x)
 
 
-def _member(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-
-
 def _refusing(name: str) -> Callable[..., NoReturn]:
     return lambda self, *args, **kwargs: refuse_member(self, name)
 
@@ -117,7 +116,12 @@ def refuse_member(twin: Twin, name: str) -> NoReturn:
 
 def require_settable(twin: Twin, name: str) -> None:
     """The library's object might read an attribute that its twin lacks, so only we may add one."""
-    if name not in vars(twin) and _member(type(twin), name) is None:
+    member = class_member(type(twin), name)
+    if isinstance(member, property) and member.fset is None:
+        raise unsupported(
+            f"setting `{name}` of a {twin.__class__.__name__} with traced values", "build a new one"
+        )
+    if name not in vars(twin) and member is Missing.MISSING:
         callers = (code_of_frame(frame) for frame, _ in traceback.walk_stack(None))
         if next((code for code in callers if code in FOLLOWED), None) is not Code.BUNDLED:
             refuse_member(twin, name)
@@ -127,15 +131,14 @@ def twin_class(x: Any) -> type[Twin] | None:
     """For one of a library's own objects."""
     if is_sealed(x):
         load_for(type(x))
-    elif type(x).__name__ == "SuperLU":  # it is immutable, and in some releases does not know its module
-        for load in LOADERS:
-            load("scipy.sparse.linalg")
+    elif home := home_of(type(x)):
+        load_module(home)
     return TWINS.get(type(x))
 
 
 def method_name(method: Any) -> str:
     """The name under which a bound method was found, which a decorator or an alias may hide."""
     function, cls = getattr(method, "__func__", None), type(method.__self__)
-    if type(function) is not FunctionType or _member(cls, method.__name__) is function:
+    if type(function) is not FunctionType or class_member(cls, method.__name__) is function:
         return str(method.__name__)
-    return next((name for name in dir(cls) if _member(cls, name) is function), str(method.__name__))
+    return next((name for name in dir(cls) if class_member(cls, name) is function), str(method.__name__))

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -61,15 +62,24 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
 
 def load_for(callee: Any) -> None:
     """Have the part of a library registered that a function or a class is from."""
-    if type(callee) is np.ufunc:  # SciPy's do not know their module
-        homes = (vars(sys.modules.get(name, sys)) for name in ("scipy.special", "scipy.special._ufuncs"))
-        is_special = any(callee is x for home in homes for x in home.values())
-        module = "scipy.special" if is_special else None
+    if type(callee) is np.ufunc:
+        module = _module_of_ufunc(callee)
     else:
         module = None if is_users_class(type(callee)) else getattr(callee, "__module__", None)
     if type(module) is str:
-        for load in LOADERS:
-            load(module)
+        load_module(module)
+
+
+def load_module(module: str) -> None:
+    for load in LOADERS:
+        load(module)
+
+
+@lru_cache(maxsize=512)
+def _module_of_ufunc(ufunc: np.ufunc) -> str | None:
+    """SciPy's do not know their module."""
+    homes = (vars(sys.modules.get(name, sys)) for name in ("scipy.special", "scipy.special._ufuncs"))
+    return "scipy.special" if any(ufunc is x for home in homes for x in home.values()) else None
 
 
 def name_of(callee: Any) -> str:
@@ -85,3 +95,9 @@ def unsupported(what: str, hint: str | None = None) -> TransformError:
     """`raise unsupported("numpy.pad with mode='mean'")`."""
     otherwise = "write it with supported functions, or wrap it in gf.Custom with `result_like`"
     return refusal(ErrorCode.UNSUPPORTED_OP, f"{what} cannot be traced", hint or otherwise)
+
+
+def unsupported_arguments(name: str, keywords: list[str], count: int) -> TransformError:
+    """For a call with keywords that are not taken, or else with too many positional arguments."""
+    what = f"the keyword `{keywords[0]}`" if keywords else f"{count} positional arguments"
+    return unsupported(f"{name} with {what}", "leave it out, or get its effect in a separate step")

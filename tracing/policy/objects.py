@@ -28,6 +28,7 @@ from weakref import ref
 
 import numpy as np
 
+from ...base.forms import Missing
 from .code import dotted, is_python_class, is_users_class, per_class, prefixes
 
 ATOMS = frozenset({int, float, bool, str, bytes, complex, type(None), range, np.float64, np.ufunc})
@@ -48,6 +49,8 @@ _IMMUTABLE = """
     collections.tuplegetter contextvars.ContextVar ctypes.CField datetime decimal.Decimal fractions
     functools.lru_cache_wrapper gradfuse logging numba pathlib re scipy.sparse.linalg.SuperLU builtins.SuperLU
     struct.Struct thread.RLock thread.lock typing uarray.Function zoneinfo"""
+# Immutable classes that have a twin, by the module that they are from. In some releases they do not know it.
+_HOMES = {"scipy.sparse.linalg": "scipy.sparse.linalg.SuperLU builtins.SuperLU"}
 _RECORDS = """
     argparse.Namespace collections.ChainMap collections.UserDict collections.UserList queue.LifoQueue
     queue.PriorityQueue queue.Queue thread.local types.SimpleNamespace"""
@@ -58,6 +61,16 @@ _TRANSPARENT: tuple[Any, ...] = (*CONTAINERS, BaseException, *WRAPPERS, *_IMMUTA
 def _is_listed(cls: type, names: str) -> bool:
     is_listed = not set(names.split()).isdisjoint(prefixes(dotted(str(cls.__module__), cls.__qualname__)))
     return is_listed and not is_users_class(cls)
+
+
+@per_class
+def home_of(cls: type) -> str | None:
+    return next((module for module, names in _HOMES.items() if _is_listed(cls, names)), None)
+
+
+def class_member(cls: type, name: str) -> Any:
+    """As the class or a base holds it, without running a descriptor or a metaclass."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), Missing.MISSING)
 
 
 class Holds(Enum):

@@ -15,7 +15,7 @@ from ....base.guards import look_up
 from ...core.ports import Twin, refuse_member, require_settable
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users, is_users_class
-from ...policy.objects import ATOMS, is_record, is_sealed
+from ...policy.objects import ATOMS, class_member, is_record, is_sealed
 from ..control.branches import choose
 from ..control.raising import swallowing
 from ..state.access import require_own, settled, special
@@ -55,7 +55,7 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     if isinstance(x, Enum):  # however it was come by
         session().outside.reach(x)
     getter = special(x, "__getattribute__")
-    if not is_users(_inherited(type(x), "__getattr__")):
+    if not is_users(class_member(type(x), "__getattr__")):
         return follow(getter, x, name) if getter else ordinary_attribute(x, name, default)
     with contextlib.suppress(AttributeError), swallowing(AttributeError):
         return follow(getter, x, name) if getter else ordinary_attribute(x, name)
@@ -73,7 +73,7 @@ def _through_super(proxy: Any, name: str) -> Any:
 def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     """`object.__getattribute__`, or `type`'s."""
     outside, cls, own = session().outside, type(x), own_dict(x)
-    overrides = hasattr(type(inherited := _inherited(cls, name)), "__set__")
+    overrides = hasattr(type(inherited := class_member(cls, name)), "__set__")
     if isinstance(x, type) and not overrides and (member := outside.member(x, name)) is not _MISSING:
         return _described(member, None, x, name)
     if name == "__dict__" and own is not None and not isinstance(x, type):
@@ -102,7 +102,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
         return _described(member, x, cls, name)
     if issubclass(cls, Twin):  # the library's object may have it
         refuse_member(x, name)
-    if _inherited(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
+    if class_member(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
         if x in outside and own is not None and not isinstance(x, type):
             outside.bind(own, name, True)
         if is_record(x) or special(x, "__getattr__"):
@@ -110,13 +110,9 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     return run(getattr, (x, name), {})
 
 
-def _inherited(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
-
-
 def _is_intercepted(x: Any) -> bool:
     """Whether a guard that used `getattr` could run the user's code."""
-    return any(is_users(_inherited(type(x), name)) for name in ("__getattribute__", "__getattr__"))
+    return any(is_users(class_member(type(x), name)) for name in ("__getattribute__", "__getattr__"))
 
 
 def _described(member: Any, x: Any, cls: type, name: str) -> Any:
@@ -158,7 +154,7 @@ def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
 
     def absent() -> Any:
         del own[name]
-        return default if _inherited(type(x), name) is _MISSING else ordinary_attribute(x, name)
+        return default if class_member(type(x), name) is _MISSING else ordinary_attribute(x, name)
 
     return choose(truth(found.bound), present, absent, [x])
 
@@ -174,7 +170,7 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
 
 
 def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
-    member = _inherited(type(x), name)
+    member = class_member(type(x), name)
     if hasattr(type(member), "__set__"):
         session().outside.member(type(x), name)
     if setter := special(member, "__set__"):
@@ -194,7 +190,7 @@ def _holds_already(x: Any, name: str, value: Any) -> bool:
 
 
 def delete_attribute(x: Any, name: str) -> None:
-    member = _inherited(type(x), name)
+    member = class_member(type(x), name)
     if method := special(x, "__delattr__"):
         follow(method, x, name)
     elif method := special(member, "__delete__"):

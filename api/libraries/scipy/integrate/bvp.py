@@ -194,7 +194,7 @@ def _solve_bvp(
         Staged(partial(_at_nodes, rate), *nodes).probes(),
         Staged(lambda z: ends(z[0], z[1]), np.stack([state, state])).probes(),
     )
-    codes = [compiled(partial(_at_nodes, f), *nodes), (ends.code, ends.captures)]
+    codes: list[Any] = [compiled(partial(_at_nodes, f), *nodes), (ends.code, ends.captures)]
     codes += [(x.jets, x.captures + x.rates) for x in probes]
     watched = witness(*rate.captures, *ends.captures)
     order = by_order(_prepared, watched, *probes) * is_differentiated(watched)

@@ -70,7 +70,7 @@ def _sample(probes: Probes, order: int, firsts: Any, lasts: Any, s: Any, by: Any
 
 
 def _has_kink(order: int, probes: Probes, firsts: Any, lasts: Any, higher: Any) -> Any:
-    """A jump of the probe of order k matters if one of the first `order - k` derivatives of its place does."""
+    """A jump of the probe of order k matters if its place moves, to order `order - k` or less."""
     if order == 1:
         return False
     blank = np.zeros((2, order, *lasts.shape[2:]))

@@ -13,14 +13,13 @@ import numpy as np
 import scipy.integrate
 from numpy.polynomial import legendre
 
-from ....custom import Custom
 from ....stopping import NoGrad
 from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
 from ....tracing.libraries.common import only
 from ...probes import Probes, by_order, is_differentiated
-from ...runtime import compiled
+from ...runtime import compiled, opaque
 from ...staging import Staged, with_slopes_of
 from .jumps import Breaks
 
@@ -172,13 +171,11 @@ def _integral(f: Staged, a: Any, b: Any, points: Any, epsabs: Any, epsrel: Any, 
 def _second_mesh(
     limit: int, order: int, probes: Probes, value: Any, error: Any, mass: Any, count: Any, epsrel: Any
 ) -> tuple[Any, ...]:
-    """Intervals for derivatives up to this order, given what the first run found; and whether they will do."""
+    """Intervals for derivatives up to this order, given the first run's sums; and whether they will do."""
 
     def rows(stretch: Any, u: Any) -> Any:
         found = probes(stretch, np.where(np.arange(order + 1) == 0, u, 0))
-        if (
-            order > 1
-        ):  # one that is not finite has nothing to say, and may be in a direction that is not wanted
+        if order > 1:  # one that is not finite may be in a direction that is not wanted
             found[2:] = np.where(np.isfinite(found[2:]), found[2:], 0)
         return found
 
@@ -226,8 +223,7 @@ def _by_scipy(
     return scipy.integrate.quad(integrand.bind(*captures), a, b, **options)
 
 
-_by_scipy.__module__, _by_scipy.__qualname__ = "scipy.integrate", "quad"
-_BY_SCIPY = Custom(_by_scipy, result_like=lambda *_: (0.0, 0.0))
+_BY_SCIPY = opaque("scipy.integrate.quad", _by_scipy, lambda *_: (0.0, 0.0))
 
 
 @ports(scipy.integrate.quad)

@@ -132,7 +132,7 @@ class _Stepper:
 
     def __init__(self, rhs: Staged, settings: Settings, t0: Any, z: Any) -> None:
         self.rhs, self.rtol, self.atol = rhs, held(settings.rtol), held(settings.atol)
-        self.higher = None  # the probes beyond the first
+        self.higher: Any = None  # the probes beyond the first
         if len(z) > 1:
             self.watched, self.probes = witness(t0, z, *rhs.captures), rhs.probes()
             self.higher = np.zeros((_HIGHEST_ORDER - 1, z.shape[1]), z.dtype)
@@ -211,7 +211,7 @@ class _Stepper:
 
 
 def _step_higher(
-    explicit: str,
+    explicit: Any,
     order: int,
     probes: Probes,
     newton: Any,

@@ -149,9 +149,7 @@ def _welch(
     axis: Any = -1,
     average: Any = "mean",
 ) -> Any:
-    sizes = nperseg, noverlap, nfft
-    f, power = _cross_spectra(x, None, fs, window, sizes, detrend, return_onesided, scaling, axis)
-    return f, _averaged(power, average, axis)
+    return _csd(x, x, fs, window, nperseg, noverlap, nfft, detrend, return_onesided, scaling, axis, average)
 
 
 @ports(signal.periodogram)

@@ -19,6 +19,7 @@ from ....derivatives import Jvp
 from ....stopping import stop_gradient
 from ....tracing.capture.python.ported import holds_unknown
 from ....tracing.core.trace import refusal
+from ...runtime import opaque
 from .families import FAMILIES, Family, Formula, Tails
 
 Slopes = Sequence[Formula | None]  # for each operand, a formula of the result and all operands
@@ -118,12 +119,9 @@ def _call(method: Formula, title: str, names: list[str], slopes: Slopes, *operan
 
     if not holds_unknown(operands):
         return run(*operands)
-    run.__module__, run.__qualname__ = "scipy.stats", title
-    opaque, known = Custom(run, result_like=_zeros), [name for name, f in zip(names, slopes) if f]
-    opaque.pushforward(pushforward)
-    return opaque(
-        *[x if name in known else _without_slope(x, title, name) for name, x in zip(names, operands)]
-    )
+    call, known = opaque(f"scipy.stats.{title}", run, _zeros), [name for name, f in zip(names, slopes) if f]
+    call.pushforward(pushforward)
+    return call(*[x if name in known else _without_slope(x, title, name) for name, x in zip(names, operands)])
 
 
 def _zeros(*operands: Any) -> Any:

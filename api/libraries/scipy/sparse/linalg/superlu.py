@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,9 @@ from scipy.sparse import linalg
 
 from .....custom import Custom
 from .....tracing.core.traced import Traced
+from ....runtime import opaque
 
+_HOME = "scipy.sparse.linalg"
 _MOST_KEPT, _MOST_ENTRIES = 64, 1 << 22  # the entries are those of the factors, apart from the latest
 _kept: dict[int, Any] = {}
 _tickets = itertools.count()
@@ -32,18 +33,13 @@ def _keep(ticket: int, lu: Any) -> None:
             _kept.pop(number, None)
 
 
-def _opaque(name: str, function: Callable[..., Any], result_like: Callable[..., Any]) -> Custom:
-    function.__module__, function.__qualname__ = "scipy.sparse.linalg", name
-    return Custom(function, result_like=result_like)
-
-
 class Factoring:
     """How matrices are factored for one call of SciPy's function of this name."""
 
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         self._name, self._options = name, options
-        self.ticket = _opaque(name, lambda *matrix: self._ticket(*matrix), lambda *_: np.int64(0))
-        self.solve = _opaque("SuperLU.solve", lambda *args: self._solve(*args), lambda b, *_: b)
+        self.ticket = opaque(f"{_HOME}.{name}", lambda *matrix: self._ticket(*matrix), lambda *_: np.int64(0))
+        self.solve = opaque(f"{_HOME}.SuperLU.solve", lambda *args: self._solve(*args), lambda b, *_: b)
 
     def _factored(self, values: Any, rows: Any, pointers: Any) -> Any:
         matrix = sparse.csc_array((values, rows, pointers), (len(pointers) - 1,) * 2, copy=True)
@@ -87,5 +83,7 @@ def constant_factors(name: str, options: dict[str, Any], *matrix: Any) -> Any:
 
 def constant_solver(lu: Any) -> tuple[Custom, Any]:
     """What solves with one of SciPy's own factorisations, and its dtype."""
-    solve = _opaque("SuperLU.solve", lambda b, adjoint: lu.solve(b, "H" if adjoint else "N"), lambda b, *_: b)
+    solve = opaque(
+        f"{_HOME}.SuperLU.solve", lambda b, adjoint: lu.solve(b, "H" if adjoint else "N"), lambda b, *_: b
+    )
     return solve, lu.solve(np.zeros(lu.shape[0], np.float32)).dtype
