@@ -100,7 +100,7 @@ def _for_order(function: Callable[..., Any], order: int, watched: Any, *args: An
 
 
 class Jets:
-    """A function's derivatives along a path, on which its last argument and its captures move.
+    """A function's derivatives along a path, on which its captures move, and its last argument if an array.
 
     `code(k)` takes the arguments, then k derivatives of the last one; and captures the function's own
     captures, then a constant rate for each that is a float. It gives the value and k derivatives.
@@ -129,7 +129,8 @@ class Jets:
         end = last + len(self._blocks)  # of the arguments
         first_rate = len(block.params) - len(self._floats)
         # From each parameter that moves to the place of its rate, once the new argument is in.
-        rates = {k: k + 1 for k in range(last, end)}
+        rates = {k: k + 1 for k in range(last, end) if self._code.arguments[-1].type.shape}
+        sparse = range(end, first_rate)  # not the argument's rates, whose zeros have slopes at the next order
         rates |= {end + k: first_rate + 1 + j for j, k in enumerate(self._floats)}
 
         def along(moving: Sequence[int]) -> Block | None:
@@ -137,7 +138,7 @@ class Jets:
                 return b.inline(both, [*xs[:end], *xs[end + 1 :], *(xs[rates[k]] for k in moving)])
 
             with attempt():
-                both, b = push_forward(block, moving, [len(block.results) - 1], sparse=True), Builder()
+                both, b = push_forward(block, moving, [len(block.results) - 1], sparse), Builder()
                 types = block.param_types
                 return simplify(b.block([*types[:end], types[last], *types[end:]], body))
             return None

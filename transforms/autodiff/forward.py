@@ -21,10 +21,12 @@ from .reverse import transposed
 from .rules import rule_for
 
 
-def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False) -> Block:
+def push_forward(
+    function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool | range = False
+) -> Block:
     """(*params, a tangent per index in `wrt`) -> (*results, a tangent per index in `outputs`).
 
-    With `sparse`, the zeros of the given tangents count as discarded.
+    With `sparse`, the zeros of the given tangents count as discarded. A range says for which parameters.
     """
     function = inline_calls(function, lambda stmt: isinstance(stmt.op, Checkpoint))
     function, active, guards = prepared(function, wrt, outputs)
@@ -35,7 +37,9 @@ def push_forward(function: Block, wrt: Sequence[int], outputs: Sequence[int], sp
     def both(*params: Value) -> list[Value]:
         for k, tangent in zip(wrt, params[arity:]):
             if function.params[k] in active:
-                sweep.flows[function.params[k]] = sweep.seed(tangent, sparse)
+                sweep.flows[function.params[k]] = sweep.seed(
+                    tangent, k in sparse if isinstance(sparse, range) else sparse
+                )
         results, flows = sweep.run(function, params[:arity])
         return results + [sweep.dense(flows[k], results[k].type) for k in outputs]
 

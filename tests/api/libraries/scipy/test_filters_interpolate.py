@@ -165,7 +165,7 @@ def test_a_write_to_the_coefficients_of_a_plain_spline_is_refused():
         spline.c[:] = y
         return spline(INSIDE)
 
-    check_refusal(f, Y, "shares the memory")
+    check_refusal(f, Y, "shares the memory|changes an array from outside")  # releases differ in what `c` is
 
 
 def test_a_spline_in_a_loop():
