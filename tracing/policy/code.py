@@ -37,7 +37,7 @@ class Code(Enum):
 _ROWS = {
     Code.OURS: """
         gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.linalg.superlu
-        gradfuse.libraries.scipy.stats.sampling""",
+        gradfuse.libraries.scipy.sparse.sharing gradfuse.libraries.scipy.stats.sampling""",
     Code.BUNDLED: """
         gradfuse.libraries.scipy gradfuse.libraries.numpy.random.shuffling gradfuse.nn gradfuse.optim
         gradfuse.random""",

@@ -17,7 +17,7 @@ from ...core.decisions import How
 from ...core.ports import Twin, refuse_member, require_settable
 from ...core.traced import StandIn, Traced, TracedArray
 from ...policy.code import is_users, is_users_class, is_users_module
-from ...policy.objects import ATOMS, is_record, is_sealed
+from ...policy.objects import ATOMS, class_member, is_record, is_sealed
 from ..control.branches import choose
 from ..control.raising import swallowing
 from ..state.access import settled, special
@@ -64,7 +64,7 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     if isinstance(x, Enum):  # however it was come by
         session().outside.reach(x)
     getter = special(x, "__getattribute__")
-    if not is_users(_inherited(type(x), "__getattr__")):
+    if not is_users(class_member(type(x), "__getattr__")):
         return follow(getter, x, name) if getter else ordinary_attribute(x, name, default)
     with contextlib.suppress(AttributeError), swallowing(AttributeError):
         return follow(getter, x, name) if getter else ordinary_attribute(x, name)
@@ -82,7 +82,7 @@ def _through_super(proxy: Any, name: str) -> Any:
 def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     """`object.__getattribute__`, or `type`'s."""
     outside, cls, own = session().outside, type(x), own_dict(x)
-    overrides = hasattr(type(inherited := _inherited(cls, name)), "__set__")
+    overrides = hasattr(type(inherited := class_member(cls, name)), "__set__")
     if isinstance(x, type) and not overrides and (member := _member(x, name)) is not _MISSING:
         return _described(member, None, x, name)
     if (place := _place(x, name)) and varies(*place):
@@ -122,7 +122,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
         return _described(member, x, cls, name)
     if issubclass(cls, Twin):  # the library's object may have it
         refuse_member(x, name)
-    if _inherited(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
+    if class_member(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
         if x in outside and own is not None and not isinstance(x, type):
             outside.bind(own, name, True)
         if is_record(x) or special(x, "__getattr__"):
@@ -138,7 +138,7 @@ def _place(x: Any, name: str) -> tuple[Any, str] | None:
         or name[:2] == "__" == name[-2:]
     ):
         return None
-    member = _inherited(type(x), name)
+    member = class_member(type(x), name)
     if hasattr(type(member), "__set__"):
         return (x, name) if type(member) is MemberDescriptorType and not is_item_of(x) else None
     return None if (own := own_dict(x)) is None else (own, name)
@@ -146,7 +146,7 @@ def _place(x: Any, name: str) -> tuple[Any, str] | None:
 
 def _has_foreign_setter(cls: type) -> bool:
     """Whether a library's Python, or a dict's code, would do the assignment."""
-    setter = _inherited(cls, "__setattr__")
+    setter = class_member(cls, "__setattr__")
     return type(setter) is not _SLOTS[0] or setter.__name__ != "__setattr__"
 
 
@@ -154,7 +154,7 @@ def _hold(x: Any, name: str) -> None:
     """Guard that an attribute stays in its place."""
     outside = session().outside
     outside.bind(x, "__class__", False)
-    if not hasattr(type(_inherited(type(x), name)), "__set__"):
+    if not hasattr(type(class_member(type(x), name)), "__set__"):
         outside.bind(x, "__dict__", False)
 
 
@@ -193,13 +193,9 @@ def _set_outside(x: Any, name: str, value: Any, store: Any) -> bool:
     return True
 
 
-def _inherited(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), _MISSING)
-
-
 def _is_intercepted(x: Any) -> bool:
     """Whether a guard that used `getattr` could run the user's code."""
-    return any(is_users(_inherited(type(x), name)) for name in ("__getattribute__", "__getattr__"))
+    return any(is_users(class_member(type(x), name)) for name in ("__getattribute__", "__getattr__"))
 
 
 def _described(member: Any, x: Any, cls: type, name: str) -> Any:
@@ -246,7 +242,7 @@ def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
 
     def absent() -> Any:
         del own[name]
-        return default if _inherited(type(x), name) is _MISSING else ordinary_attribute(x, name)
+        return default if class_member(type(x), name) is _MISSING else ordinary_attribute(x, name)
 
     return choose(truth(found.bound), present, absent, [x])
 
@@ -262,7 +258,7 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
 
 
 def set_ordinary(x: Any, name: str, value: Any, store: Any) -> None:
-    member = _inherited(type(x), name)
+    member = class_member(type(x), name)
     if hasattr(type(member), "__set__"):
         session().outside.member(type(x), name)
     if setter := special(member, "__set__"):
@@ -285,7 +281,7 @@ def _holds_already(x: Any, name: str, value: Any) -> bool:
 
 
 def delete_attribute(x: Any, name: str) -> None:
-    member = _inherited(type(x), name)
+    member = class_member(type(x), name)
     if method := special(x, "__delattr__"):
         follow(method, x, name)
     elif method := special(member, "__delete__"):
