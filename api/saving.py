@@ -30,7 +30,7 @@ from .base.types import Array, Type
 from .tracing.core import shells
 from .tracing.core.trace import refusal, thread
 from .tracing.core.traced import plain
-from .tracing.core.trees import NodeType, flatten, frozen_in, labels, parts_of, shell_of, unflatten
+from .tracing.core.trees import NodeType, Outline, flatten, frozen_in, labels, parts_of, shell_of, unflatten
 
 VERSION = 1
 _MANIFEST = "gradfuse"
@@ -174,6 +174,8 @@ def _spelled(x: Any, within: tuple[int, ...] = ()) -> str:
         return f"{{{', '.join(sorted(_spelled(item, within) for item in x))}}}"
     if isinstance(x, Mapping):
         return f"{{{', '.join(f'{_spelled(k, within)}: {_spelled(v, within)}' for k, v in x.items())}}}"
+    if isinstance(x, Outline):
+        return repr(x)
     if not shells.base_of(cls) or cls.__module__.partition(".")[0] in ("logging", "pathlib"):
         return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(x))
     parts, shell = shells.take_apart(x)

@@ -23,7 +23,7 @@ from .tracing.core.traced import StandIn, Traced, plain, wrap
 
 __all__ = ["leaves", "map", "ravel", "register", "zeros_like"]
 
-_OTHER_PATTERN = "the sparse matrices store their entries in different places"
+_OTHER_PATTERN = "the sparse matrices store their entries in different places, or the tables' labels differ"
 _ZEROS: dict[type, Callable[[Any], Any] | None] = {}
 
 

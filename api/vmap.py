@@ -17,7 +17,7 @@ from .tracing.core.operands import as_array, extents_of, pairs_of
 from .tracing.core.sizes import require_equal
 from .tracing.core.trace import current, here, refusal
 from .tracing.core.traced import stand_ins
-from .tracing.core.trees import REGISTERED, flatten, frozen_in, leaf_forms, parts_of, unflatten
+from .tracing.core.trees import REGISTERED, flatten, frozen_in, leaf_forms, outlines, parts_of, unflatten
 from .tracing.functions import Arguments, trace_call
 from .transformed import Transformed
 from .transformed.signatures import by_position
@@ -153,6 +153,10 @@ def _mapped_leaves(arguments: Arguments, axes: Sequence[int | None]) -> tuple[di
     """The batch axis of each mapped leaf, and the batch size."""
     mapped: dict[int, int] = {}
     sizes: dict[Extent, int] = {}
+    for outline in (
+        x for form, axis in zip(arguments.forms, axes) if axis is not None for x in outlines(form)
+    ):
+        outline.require_mappable()
     for form, axis in zip(arguments.forms, axes):
         for contents in filter(None, (frozen_in(part) for _, part in parts_of(form) if axis is not None)):
             hint = "map integer codes, as from np.unique(x, return_inverse=True), or give None in in_axes"

@@ -13,6 +13,8 @@ from pkgutil import iter_modules, walk_packages
 from ..base import forks
 from ..tracing.core import boundaries, registry
 
+_WHOLE = ("pandas",)  # these have no subpackages that users see
+
 
 @cache
 def _parts(library: str) -> frozenset[str]:
@@ -23,9 +25,9 @@ def _parts(library: str) -> frozenset[str]:
 def load(module: str) -> None:
     """Register what we have for a module such as "scipy.stats._continuous_distns"."""
     library, part, *_ = f"{module}.".split(".")
-    if library in _parts("") and part in _parts(library):
+    if library in _WHOLE or (library in _parts("") and part in _parts(library)):
         with forks.lock, boundaries.untraced():
-            package = import_module(f"{__name__}.{library}.{part}")
+            package = import_module(f"{__name__}.{library}" + f".{part}" * (library not in _WHOLE))
             for inner in walk_packages(getattr(package, "__path__", []), f"{package.__name__}."):
                 import_module(inner.name)
 

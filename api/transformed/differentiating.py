@@ -14,7 +14,7 @@ from ..base.forms import Form, Leaf, Static
 from ..ir.program import Block, Value
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import wrap_as
-from ..tracing.core.trees import frozen_in, in_pattern, is_pattern, leaf_forms, patterns, unflatten
+from ..tracing.core.trees import frozen_in, in_pattern, is_pattern, leaf_forms, outlines, patterns, unflatten
 from ..tracing.functions import Arguments, TracedCall
 from .function import Transformed
 from .hidden import Hidden
@@ -94,6 +94,8 @@ def bad_index(message: str) -> TransformError:
 
 def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Leaf]:
     """The leaves to differentiate, by number: the floats in the arguments at these positions."""
+    for outline in (x for k in positions for x in outlines(arguments.forms[k])):
+        outline.require_differentiable()
     owners = arguments.owners
     varied = {
         k: leaf

@@ -66,7 +66,7 @@ def _is_data(x: Any) -> bool:
         return _is_data(x.__self__)
     if cls is Method:
         return True
-    if cls in _HOLDING_NOTHING or issubclass(cls, _CODE) or is_constant_class(cls):
+    if cls in _HOLDING_NOTHING or issubclass(cls, (*_CODE, trees.Outline)) or is_constant_class(cls):
         return False
     package = str(cls.__module__).partition(".")[0]
     if package in (*PLAIN_DATA, "collections", "array", "gradfuse"):

@@ -88,7 +88,7 @@ class Subclasses(Enum):
 
 
 class Pattern(NamedTuple):
-    """Where the entries of a sparse matrix lie.
+    """Where the entries of a sparse matrix lie, or which labels those of a table have.
 
     Note [Patterns]
     A pattern is passed at run time, like any leaves, so a new one does not compile again. But it is no data:
@@ -98,6 +98,21 @@ class Pattern(NamedTuple):
     rows: Any
     columns: Any
     note: str  # what else is known of it
+
+
+class Outline:
+    """The base of a context of ours that holds only labels, and may rule out a transform."""
+
+    def require_differentiable(self) -> None:
+        """Refuse floats that are no leaves."""
+
+    def require_mappable(self) -> None:
+        """Refuse to be taken for a batch."""
+
+
+def outlines(form: Form) -> list[Outline]:
+    contexts = (part.context for _, part in parts_of(form) if isinstance(part, Registered))
+    return [context for context in contexts if isinstance(context, Outline)]
 
 
 def in_pattern(form: Form) -> list[bool]:

@@ -37,7 +37,9 @@ class Code(Enum):
 _ROWS = {
     Code.OURS: """
         gradfuse gradfuse.libraries.scipy.sparse.plain gradfuse.libraries.scipy.sparse.linalg.superlu""",
-    Code.BUNDLED: "gradfuse.libraries.scipy gradfuse.nn gradfuse.optim gradfuse.random",
+    Code.BUNDLED: """
+        gradfuse.libraries.scipy gradfuse.libraries.pandas.loops gradfuse.libraries.pandas.twins gradfuse.nn
+        gradfuse.optim gradfuse.random""",
     Code.NUMERIC: """
         numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator
         numpy.random.RandomState numpy.random.SeedSequence numpy.random.MT19937 numpy.random.PCG64""",
@@ -89,7 +91,7 @@ CONVERSIONS = {  # what makes an array of a package's objects
     "numpy.ma": "x.filled(...), with the mask as a separate array",
     "pandas": "x.to_numpy()",
 }
-WITH_TREES = ("scipy.sparse.",)  # some of their classes are trees, once our part for them is loaded
+WITH_TREES = ("scipy.sparse.", "pandas")  # some of their classes are trees, once our part is loaded
 UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in their modules need no guard
 NEVER_DRAWING = ("numpy", "math")  # from NumPy's global generator, outside `numpy.random`
 RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration

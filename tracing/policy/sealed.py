@@ -31,6 +31,7 @@ _ARRAYS = (np.ndarray, np.memmap)
 _OWN = ("__class__", "__dict__")
 _COMPARED_WHOLE = 1 << 20  # bytes of a file
 _BY_VALUE = ("numpy", "datetime", "decimal", "fractions", "pathlib", "builtins", "re", "zoneinfo")
+GUARDS: dict[type, Callable[[Any], list[Guard] | None]] = {}  # a library's part may know quicker ones
 
 
 def _token(*parts: Any) -> tuple[Any, ...]:
@@ -218,6 +219,8 @@ def as_guards(x: Any) -> list[Guard] | None:
 
     A fingerprint would cost more than the call does, for a spline or a frozen distribution.
     """
+    if type(x) in GUARDS:
+        return GUARDS[type(x)](x)
     guards: list[Guard] = []
     pending, seen = [x], {}
     while pending:

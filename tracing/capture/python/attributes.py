@@ -100,7 +100,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             outside.bind(own if by_item else x, name, by_item)
     if member is not _MISSING:
         return _described(member, x, cls, name)
-    if issubclass(cls, Twin):  # the library's object may have it
+    if issubclass(cls, Twin) and not special(x, "__getattr__"):  # the library's object may have it
         refuse_member(x, name)
     if _inherited(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
         if x in outside and own is not None and not isinstance(x, type):

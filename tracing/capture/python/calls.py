@@ -25,7 +25,7 @@ from ..state.text import quietly
 from ..syntax import source
 from ..syntax.statements import rewrite
 from . import foreign
-from .ported import stand_in_for
+from .ported import stand_in_for, without_tables
 from .watching import dispatched
 
 OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that each takes the place of
@@ -45,7 +45,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return OVERRIDES[id(function)](*args, **kwargs)
     if isinstance(function, partial):
         if function.func is call_method:  # a method of a traced array
-            return dispatched(function.args[0], (*function.args[1:], *args), kwargs)
+            return dispatched(function.args[0], *without_tables(((*function.args[1:], *args), kwargs)))
         if function.keywords and function in session().outside:
             session().outside.read(function.keywords)
         named = {name: load(x) for name, x in function.keywords.items()}

@@ -12,7 +12,7 @@ import numpy as np
 from ....base.errors import ErrorCode
 from ....base.guards import look_up
 from ...core.operands import value_of
-from ...core.ports import Twin
+from ...core.ports import Twin, twin_class
 from ...core.registry import implementation_of
 from ...core.sizes import integer, sliced
 from ...core.trace import current, here, refusal
@@ -27,7 +27,7 @@ from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special
 from ..state.session import follow, session
 from .operators import applied, binary, truth
-from .ported import beside, require_plain
+from .ported import beside, require_plain, without_tables
 from .storing import made
 from .watching import run
 
@@ -43,7 +43,7 @@ class Subscripts:
         if getter := special(x, "__getitem__"):
             return follow(getter, x, key)
         if isinstance(x, StandIn):
-            return x[as_arrays(keyed(key))]
+            return x[as_arrays(keyed(without_tables(key)))]
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
             if implementation_of(getter := getattr(type(x), "__getitem__", None)):  # such as np.r_
                 return follow(getter, x, key)
@@ -69,9 +69,9 @@ class Subscripts:
         return item_at(x, integer(key, specialise=False))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        x = self.x
+        x = beside(self.x, (key, value)) if hasattr(twin_class(self.x), "_is_handle") else self.x
         if isinstance(x, StandIn):
-            x[as_arrays(keyed(key))] = as_arrays(value)
+            x[as_arrays(keyed(without_tables(key)))] = as_arrays(without_tables(value))
         elif setter := special(x, "__setitem__"):
             follow(setter, x, key, value)
         elif not is_container(x):

@@ -14,6 +14,7 @@ from ....base.forms import Kind
 from ....base.types import BOOL
 from ...core.operands import value_of
 from ...core.ports import Twin, class_of, twin_class
+from ...core.protocols import ARITHMETIC
 from ...core.registry import unsupported
 from ...core.sizes import integer, require
 from ...core.storage import Stale
@@ -40,7 +41,7 @@ from ..state.markers import Marker
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
 from .domains import raise_as_python
-from .ported import beside, holds_unknown, require_plain
+from .ported import beside, holds_unknown, require_plain, table_class
 from .storing import made
 from .watching import fresh, require_unadvanced, run
 
@@ -195,6 +196,8 @@ def in_place(name: str, a: Any, b: Any) -> Any:
     if method := special(a, f"__i{name}__"):
         result = follow(method, a, b)
         return binary(name, a, b) if result is NotImplemented else result
+    if isinstance(a, TracedArray) and table_class(b):  # it writes to the array, and gives a table
+        return table_class(b)._with_arrays(ARITHMETIC[name], a, b, out=a)
     if isinstance(a, StandIn) and _outranks_arrays(b):
         return binary(name, a, b)
     if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):

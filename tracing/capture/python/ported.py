@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -11,7 +11,9 @@ from ...core.known import evaluate
 from ...core.ports import Twin, method_name, port_of, require_supported, twin_class
 from ...core.registry import name_of
 from ...core.trace import current
-from ...core.traced import StandIn, Traced
+from ...core.traced import StandIn, Traced, substitute
+from ...policy.code import Code, code_of
+from ...policy.objects import ATOMS
 from ..state.session import follow
 from ..state.snapshots import reachable
 from .storing import is_making_twins, refuse_to_store
@@ -39,6 +41,48 @@ def beside(x: Any, other: Any) -> Any:
     return as_twin(x) if twin_class(x) and holds_unknown(other) else x
 
 
+def table_class(x: Any) -> Any:
+    """The twin's class for an object that NumPy takes for an array, as it does a Series. Otherwise None."""
+    cls = type(x) if issubclass(type(x), Twin) else twin_class(x)
+    return cls if hasattr(cls, "_with_arrays") else None
+
+
+def without_tables(values: Any) -> Any:
+    """With an array in place of each."""
+    return substitute(
+        values, lambda x: cls._as_array(x if type(x) is cls else as_twin(x)) if (cls := table_class(x)) else x
+    )
+
+
+def _table_among(values: Iterable[Any], depth: int = 2) -> Any:
+    for x in values:
+        if type(x) in (list, tuple, dict):
+            if depth and (cls := _table_among(x.values() if type(x) is dict else x, depth - 1)):
+                return cls
+        elif type(x) not in ATOMS and type(x) is not Traced and (cls := table_class(x)):
+            return cls
+    return None
+
+
+def _for_tables(function: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What takes the call of a numeric library that has a table and a traced value among its arguments."""
+    is_twins = (
+        issubclass(type(owner), Twin) and not table_class(owner) and not hasattr(type(owner), "_is_pandas")
+    )
+    is_twins = is_twins and (function is owner or not function.__name__.startswith("_"))
+    if not is_twins and code_of(function) is not Code.NUMERIC:
+        return None
+    given = [*args, *kwargs.values()]
+    if any(
+        callable(x) and not isinstance(x, type) for x in given
+    ):  # a solver hands on its `args` as they are
+        given = [x for x in given if type(x) not in (tuple, dict)]
+    cls = _table_among(given)
+    return (
+        partial(cls._with_arrays, function) if cls and (is_twins or holds_unknown((args, kwargs))) else None
+    )
+
+
 def require_plain(x: Any, method: str, *stored: Any) -> None:
     """Before an operator changes a library's object."""
     if (cls := twin_class(x)) and method in cls._changing and holds_unknown(stored):
@@ -49,6 +93,8 @@ def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     """What to follow in place of a library's function, class, method or callable object."""
     is_bound = type(function) in (MethodType, BuiltinMethodType)
     owner = function.__self__ if is_bound else function
+    if found := _for_tables(function, owner, args, kwargs):
+        return found  # type: ignore[no-any-return]
     if is_bound and issubclass(type(owner), Twin) and not function.__name__.startswith("_"):
         require_supported(f"{owner.__class__.__name__}.{function.__name__}", function, args, kwargs)
     elif issubclass(type(owner), Twin) and not is_bound and callable(owner):

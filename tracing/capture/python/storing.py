@@ -30,9 +30,13 @@ def made(x: Any, sources: Any) -> Any:
     if not (cls and cls._changing) or id(x) in state.origins or x in state.outside:
         return x
     if is_making_twins():
-        return follow(cls.of, x)
+        return follow(getattr(cls, "_instead_of", cls.of), x)
     state.origins[id(x)] = x, here(), sources
     return x
+
+
+def _shares_memory(x: Any, source: Any) -> bool:
+    return not memory_in(x).isdisjoint(memory_in(source))
 
 
 def _decisions(x: Any) -> list[MakeTwin | None]:
@@ -43,7 +47,7 @@ def _decisions(x: Any) -> list[MakeTwin | None]:
     found: list[MakeTwin | None] = [MakeTwin(site)]
 
     def visit(source: Any) -> Any:
-        if twin_class(source) and not memory_in(x).isdisjoint(memory_in(source)):
+        if twin_class(source) and getattr(twin_class(x), "_shares_memory", _shares_memory)(x, source):
             found.extend(_decisions(source))
         return source
 
@@ -58,7 +62,7 @@ def _retry_as_twin(x: Any) -> None:
 
 def refuse_to_store(x: Any) -> NoReturn:
     """Unless starting over helps."""
-    require_own(x)
+    require_own(x, getattr(twin_class(x), "_advice", ""))
     _retry_as_twin(x)
     message = f"a traced value cannot be stored in this plain {type(x).__name__}"
     raise refusal(ErrorCode.SIDE_EFFECT, message, "store it in a .copy()")
