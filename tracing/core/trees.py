@@ -103,6 +103,9 @@ class Pattern(NamedTuple):
 class Outline:
     """The base of a context of ours that holds only labels, and may rule out a transform."""
 
+    def labels(self) -> list[Label]:
+        raise NotImplementedError
+
     def require_differentiable(self) -> None:
         """Refuse floats that are no leaves."""
 
@@ -290,6 +293,8 @@ def labels(form: NodeType) -> list[Label]:
         return [Label(key.value) for key in form.keys]
     if isinstance(form, Fields):
         return [Label(name, True) for name in form.names]
+    if isinstance(form, Registered) and isinstance(form.context, Outline):
+        return form.context.labels()
     shell = shell_of(form)
     return shell_labels(shell or Shell(form.cls, range(len(form.children)), (), None, False))
 

@@ -101,6 +101,8 @@ def widened(column: Any, value: Any) -> Any:
 
 
 def replaced(column: Any, where: Any, value: Any) -> Any:
+    if where.is_constant and not where.any():
+        return column
     column = widened(column, value)
     return as_array(np.where(where, value, column)).astype(column.dtype, copy=False)
 

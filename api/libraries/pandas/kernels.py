@@ -27,7 +27,7 @@ def _filled(x: Any, valid: Any, neutral: Any) -> Any:
 
 
 def _number(x: Any, valid: Any) -> Any:
-    return np.full(x.shape[:-1], x.shape[-1])[()] if valid is None else np.sum(valid, axis=-1)
+    return np.broadcast_to(as_array(x.shape[-1]), x.shape[:-1])[()] if valid is None else np.sum(valid, axis=-1)
 
 
 def floating(x: Any) -> Any:

@@ -20,7 +20,7 @@ from ...tracing.core.ports import TWINS
 from ...tracing.core.registry import unsupported
 from ...tracing.core.trace import current, here, refusal, thread
 from ...tracing.core.traced import StandIn, Traced
-from ...tracing.core.trees import REGISTERED, Outline, Pattern
+from ...tracing.core.trees import REGISTERED, Label, Outline, Pattern
 from ...tracing.policy.sealed import GUARDS
 from . import twins  # noqa: F401 (it makes the classes)
 from .held import Held, held, is_numeric, named_by, passed, state_of
@@ -47,6 +47,13 @@ class _Outline(Outline):
 
     def __repr__(self) -> str:
         return f"columns {list(self.keys.get())}" if self.keys else f"name {self.key[1] and self.name!r}"
+
+    def labels(self) -> list[Label]:
+        if not self.keys:
+            return [Label("values", True), Label("index", True)]
+        keys = list(self.keys.get())
+        are_names = all(type(key) is str for key in keys) and len(set(keys)) == len(keys)
+        return [*map(Label, keys if are_names else range(len(keys))), Label("index", True)]
 
     def require_differentiable(self) -> None:
         for x in self.others.values():
