@@ -27,6 +27,7 @@ from ...tracing.policy.objects import Holds, holds
 from ...tracing.policy.sealed import fingerprint
 
 _SHOWN_WHOLE = ("builtins", "numpy", "pandas", "datetime", "decimal", "fractions")  # by their values' `repr`
+_SCALARS = (pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval, type(pd.NaT), type(pd.NA))
 _BY_TOKEN: weakref.WeakValueDictionary[int, Held] = weakref.WeakValueDictionary()
 _SEEN: dict[int, tuple[Any, list[Held], Any, Any]] = {}  # by the id of an index or an array
 
@@ -77,14 +78,7 @@ class Known(Held):
 
 
 def _is_scalar(cls: type) -> bool:
-    return holds(cls) is Holds.NOTHING or cls.__name__ in [
-        "Timestamp",
-        "Timedelta",
-        "Period",
-        "Interval",
-        "NaTType",
-        "NAType",
-    ]
+    return holds(cls) is Holds.NOTHING or cls in _SCALARS
 
 
 def _is_fixed(x: Any) -> bool:

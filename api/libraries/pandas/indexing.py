@@ -168,7 +168,8 @@ def _called(t: Any, key: Any) -> Any:
 def _is_for_rows(t: Any, key: Any) -> bool:
     """Of `df[key]`."""
     if is_series(key):
-        return bool(getattr(key._data[0], "dtype", None) == bool or getattr(key._data[0], "numbers", ""))
+        column = key._data[0]
+        return bool(column.numbers if isinstance(column, Held) else column.dtype.kind == "b")
     is_flags = type(key) is list and key and all(isinstance(x, bool | np.bool_) for x in key)
     return bool(type(key) is slice or is_flags or (isinstance(key, np.ndarray) and key.dtype == bool))
 
@@ -220,9 +221,9 @@ def _stored(column: Any, t: Any, key: Any, how: str, value: Any) -> Any:
         raise Untraceable("a new label") from None
     is_mask = type(where) is not slice and dtype_of(where).kind == "b"
     is_whole = is_series(value) and is_mask and not value._rows.origin and is_aligned(t, value, 0)
-    if is_series(value) and how != "iloc" and not is_whole:
-        if not (is_mask and is_aligned(rows_at(t, where), value, 0)):
-            raise Untraceable("other labels")
+    needs_labels = is_series(value) and how != "iloc" and not is_whole
+    if needs_labels and not (is_mask and is_aligned(rows_at(t, where), value, 0)):
+        raise Untraceable("other labels")
     if is_frame(value) or (is_whole and how == "iloc"):
         raise Untraceable("this value")
     value = numbers(value._data[0]) if is_series(value) else operand(value)
@@ -259,12 +260,12 @@ def _after_store(how: str, t: Any, key: Any, value: Any) -> tuple[Any, list[Any]
 def change(t: Any, function: Any, *operands: Any, in_place: bool = False) -> None:
     """Apply a function that moves entries into a plain table."""
 
-    def changed(x: Any, *rest: Any) -> Any:
+    def on_copy(x: Any, *rest: Any) -> Any:
         function(x := x.copy(), *rest)
         return x
 
     require_changeable(t)
-    result, kept = moved(changed, (t, *operands))
+    result, kept = moved(on_copy, (t, *operands))
     data = [old if any(old is x for x in t._data) else new for old, new in zip(kept, result._data)]
     if in_place:
         overwrite(x for x in t._data if not any(_is_equal(x, y) for y in data))
@@ -272,9 +273,14 @@ def change(t: Any, function: Any, *operands: Any, in_place: bool = False) -> Non
     become(t, like(result, data))
 
 
+def changed(t: Any, result: Any) -> list[Any]:
+    """The columns that differ in a result of the same shape."""
+    return [old for old, new in zip(t._data, result._data) if not _is_equal(old, new)]
+
+
 def _is_equal(a: Any, b: Any) -> bool:
     if isinstance(a, Held) or isinstance(b, Held):
-        return isinstance(a, Held) and isinstance(b, Held) and held(a.get()) is held(b.get())
+        return isinstance(a, Held) and isinstance(b, Held) and (a is b or held(a.get()) is held(b.get()))
     if a is b or not (a.is_constant and b.is_constant):
         return a is b
     return bool(a.dtype == b.dtype and a.known().tobytes() == b.known().tobytes())

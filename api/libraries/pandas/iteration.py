@@ -109,6 +109,9 @@ def _each_row(listing: Any) -> Any:
     return state["rest"]
 
 
+method("__next__", "Rows")(lambda listing: next(_each_row(listing)))
+
+
 @method("itertuples", "DataFrame")
 def _itertuples(t: Any, index: Any = True, name: Any = "Pandas") -> Any:
     columns = [t._rows] * bool(index) + list(t._data)

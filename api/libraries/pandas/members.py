@@ -33,18 +33,25 @@ from .tables import (
 )
 
 
-def labels(axis: Held) -> Any:
-    """An index for the user's code. It is a copy, so a new name would be lost."""
-    index, at = axis.get(), here()
-    before = state_of(index)
+def keep_unchanged(copy: Any) -> Any:
+    """The user's code may reach this copy of a twin or of its index, but a change to it would be lost."""
+
+    def state() -> Any:
+        is_index = isinstance(copy, pd.Index)
+        return [*map(state_of, [copy] if is_index else [*copy.axes, *(b.values for b in copy._mgr.blocks)])]
 
     def check() -> None:
-        if state_of(index) != before:
-            message = "the index of a table with traced values is changed in place"
-            raise refusal(ErrorCode.SIDE_EFFECT, message, "use .rename_axis(...)", at)
+        if state() != before:
+            message = "the index or the memory of a table with traced values is changed in place"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "use .rename_axis(...), or assign the column", at)
 
+    before, at = state(), here()
     session().last_checks.append(check)
-    return index
+    return copy
+
+
+def labels(axis: Held) -> Any:
+    return keep_unchanged(axis.get())
 
 
 def _shape(t: Any) -> tuple[Any, ...]:
@@ -108,5 +115,7 @@ def to_numpy(t: Any, dtype: Any = None, copy: Any = False, na_value: Any = ...) 
         result, is_view = np.where(result != result, na_value, result), False
     result = copied(as_array(result).astype(dtype or result.dtype))
     if is_view:  # see Note [Shared columns]
-        entangled(result, t._data).read_only = COPIES_ON_WRITE and len(t._data) == 1
+        entangled(result, t._data)
+    if is_view and COPIES_ON_WRITE and len(t._data) == 1:  # and so it is on every path
+        result.read_only, result.cell.sites = True, frozenset()
     return result

@@ -38,10 +38,11 @@ MOVING = {
     "merge": "on left_on right_on", "join": "on", "sort_values": "by", "set_index": "keys",
     "pivot": "index columns", "drop_duplicates": "subset", "nlargest": "columns", "nsmallest": "columns",
     "merge_asof": "on left_on right_on by left_by right_by", "get_dummies": "columns", "melt": "",
-} | dict.fromkeys(
-    ["align", "concat", "drop", "droplevel", "filter", "reindex", "reindex_like", "rename", "rename_axis", "reorder_levels", "repeat", "reset_index", "set_axis", "sort_index", "squeeze", "stack", "swaplevel", "transpose", "truncate", "unstack", "xs", "asfreq", "add_prefix", "add_suffix"],
-    "",
-)  # fmt: skip
+}  # fmt: skip
+_READING_NONE = """align concat drop droplevel filter reindex reindex_like rename rename_axis reorder_levels
+    repeat reset_index set_axis sort_index squeeze stack swaplevel transpose truncate unstack xs asfreq
+    add_prefix add_suffix"""
+MOVING |= dict.fromkeys(_READING_NONE.split(), "")
 _TAKING_VALUES = ("self", "left", "right", "other", "objs", "data", "frame", "fill_value")
 
 
@@ -58,6 +59,8 @@ def move(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         "dropna"
     ):
         raise Untraceable("every column as a key")
+    if name == "align" and (given.get("fill_value") is not None or "method" in given):
+        raise Untraceable("filling")
     if name == "sort_values" and (not keys or given.get("axis", 0) not in (0, "index")):
         raise Untraceable("these arguments")
     values = {key: x for key, x in given.items() if key in _TAKING_VALUES}

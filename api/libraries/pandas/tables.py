@@ -292,7 +292,7 @@ def overwrite(columns: Iterable[Any]) -> None:
                 message = "this may change a table or an array from outside the call, whose memory it shares"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, ON_A_COPY)
             if cell.scope.open and cell is not column.cell:
-                cell.hold(Stale(here(), cell.sites))
+                cell.hold(Stale(here(), cell.sites or frozenset([here()])))
 
 
 def become(t: Any, other: Any) -> None:

@@ -1,4 +1,4 @@
-"""The classes that stand for pandas' own. Tracing follows their members, each of which only hands on its call."""
+"""The classes that stand for pandas' own. Tracing follows their members, which only hand on their calls."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from .calls import (
     as_ndarray,
     assign_labels,
     attribute,
-    call_with_tables,
+    known_table,
     make,
     perform,
     shares_memory,
     twin_for,
 )
+from .functions import call_with_tables
 from .groups import GROUPINGS
 from .indexing import INDEXERS
 from .iteration import Rows
@@ -24,45 +25,11 @@ from .loops import packed
 from .tables import ON_A_COPY, Helper, Table
 from .windows import WINDOWS
 
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "divmod",
-]
-_AUGMENTED = [f"__i{name}__" for name in _ARITHMETIC]
-_SPECIAL = [
-    *(f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")),
-    *(
-        f"__{name}__"
-        for name in [
-            "eq",
-            "ne",
-            "lt",
-            "le",
-            "gt",
-            "ge",
-            "neg",
-            "pos",
-            "abs",
-            "invert",
-            "round",
-            "bool",
-            "len",
-            "iter",
-            "contains",
-        ]
-    ),
-    *(f"__{name}__" for name in ["getitem", "delitem", "copy", "deepcopy", "float", "int"]),
-]
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor divmod"
+_OTHERS = "eq ne lt le gt ge neg pos abs invert round bool len iter contains getitem delitem copy deepcopy"
+_AUGMENTED = [f"__i{name}__" for name in _BINARY.split()]
+_SPECIAL = [f"__{side}{name}__" for name in _BINARY.split() for side in ("", "r", "i")]
+_SPECIAL += [f"__{name}__" for name in (*_OTHERS.split(), "float", "int")]
 
 
 def _member(name: str) -> Any:
@@ -95,7 +62,7 @@ class _Table(_Pandas, Table):
     _changing: ClassVar[tuple[str, ...]] = ("__setitem__", "__setattr__", "insert", "update", *_AUGMENTED)
     _advice = ON_A_COPY
     _with_arrays = staticmethod(call_with_tables)
-    _as_array = as_ndarray
+    _as_array, _if_known = as_ndarray, known_table
     _shares_memory = staticmethod(shares_memory)
     __hash__ = None  # type: ignore[assignment]
     index = _labels("index")
@@ -145,7 +112,7 @@ class Grouping(_Pandas, Helper, of=[*GROUPINGS, *WINDOWS]):
 
 
 class Listing(Helper, of=[Rows]):
-    _item, __iter__, __len__ = map(_member, ("_item", "__iter__", "__len__"))
+    _item, __iter__, __len__, __next__ = map(_member, ("_item", "__iter__", "__len__", "__next__"))
 
 
 for _cls in (Series, DataFrame):

@@ -54,6 +54,11 @@ def without_tables(values: Any) -> Any:
     )
 
 
+def with_known_tables(values: Any) -> Any:
+    """With the library's own object in place of each twin of one that has no traced value."""
+    return substitute(values, lambda x: type(x)._if_known(x) if type(x) is table_class(x) else x)
+
+
 def _table_among(values: Iterable[Any], depth: int = 2) -> Any:
     for x in values:
         if type(x) in (list, tuple, dict):

@@ -233,7 +233,10 @@ def through_an_index(p, df):
 @pytest.mark.parametrize("is_passed", [True, False], ids=["passed", "captured"])
 def test_shared_memory_is_exact_or_refused(f, is_passed):
     ours, theirs = data(), data()
-    traced = (lambda: gf.Checkpoint(f)(P, ours)) if is_passed else lambda: gf.Checkpoint(lambda p: f(p, ours))(P)
+
+    def traced():
+        return gf.Vjp(lambda p, df: f(p, df if is_passed else ours))(P, ours)[0]
+
     if f is into_values and not IS_OLD:
         with pytest.raises(ValueError, match="read-only"):
             traced()
@@ -299,7 +302,7 @@ def test_errors_are_pandas_own(f, cls):
 
 
 def test_trees_optimisers_and_files(tmp_path):
-    df, optimiser = data(), gf.optim.sgd(0.1)
+    df, optimiser = data(), gf.optim.SGD(0.1)
     updates, _ = optimiser.update(gf.Grad(loss)(PARAMS, df).grads, optimiser.init(PARAMS), PARAMS)
     assert_same(gf.optim.apply_updates(PARAMS, updates), PARAMS - 0.1 * slopes(PARAMS, df))
     vector, unravel = gf.tree.ravel({"p": PARAMS})
@@ -313,7 +316,7 @@ def test_trees_optimisers_and_files(tmp_path):
 
 
 def test_a_whole_training_step_is_compiled_once():
-    optimiser, df = gf.optim.adam(0.1), data()
+    optimiser, df = gf.optim.Adam(0.1), data()
 
     def step(p, state, batch):
         updates, state = optimiser.update(gf.Grad(loss)(p, batch).grads, state, p)
