@@ -38,7 +38,6 @@ from tests.helpers.solvers import opaque_brentq
 
 X, ONES, KEY = np.array([0.5, -1.5, 2.0]), np.ones(3), gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])
-SERIES, TABLE = pd.Series(X), pd.DataFrame(M)
 FUNCTIONS, CALLS = [], []
 
 
@@ -388,7 +387,7 @@ for phrase, x, convert in [
     ("x.astype(np.float32)", X.astype(np.float16), lambda x: x.astype(np.float32)),
     ("x.astype(np.float64)", X.astype(object), lambda x: x.astype(np.float64)),
     ("x.filled(", np.ma.array(X), lambda x: x.filled(0)),
-    ("use x.to_numpy()", SERIES, lambda x: x.to_numpy()),
+    ("use x.to_numpy()", pd.Index(X), lambda x: x.to_numpy()),
     ("np.asarray(x)", X.view(np.recarray), np.asarray),
 ]:
     call("UNSUPPORTED_TYPE", phrase, SQUARE, *(partial(gf.Grad(square), y) for y in (x, convert(x))))
@@ -880,10 +879,7 @@ def assert_same(mended, f):
 
 MASKED = np.ma.array(X, mask=False)
 PRODUCTS = [  # each with the package to blame, and the matrix that it multiplies by once converted
-    (lambda x: TABLE @ x, "pandas", TABLE.to_numpy()),
-    (lambda x: TABLE.dot(x), "pandas", TABLE.to_numpy()),
-    (lambda x: SERIES * x, "pandas", np.diag(SERIES.to_numpy())),
-    (lambda x: pd.Series(x).cumsum(), "pandas", np.tri(3)),
+    (lambda x: pd.Index(X) * x, "pandas", np.diag(X)),
     (lambda x: MASKED * x, "numpy.ma", np.diag(MASKED.filled(0))),
 ]
 

@@ -202,8 +202,14 @@ def attribute(x: Any, name: str) -> Any:
     return attempt(what, PROPERTIES.get((cls.__name__, name)), theirs, (x,), {}, first=True)
 
 
-def assign_labels(t: Any, name: str, value: Any) -> None:
-    attempt(f"setting `{name}`", set_labels, partial(plain, value), (t, name, value), {}, first=True)
+def set_attribute(x: Any, name: str, value: Any) -> None:
+    if is_table(x) and name in ("index", "columns" if is_frame(x) else "name"):
+        attempt(f"setting `{name}`", set_labels, partial(plain, value), (x, name, value), {}, first=True)
+    elif is_table(x) and not hasattr(x.__class__, name) and name in (x._keys or x._rows).get():
+        perform("__setitem__", x, name, value)
+    else:
+        what = f"setting the attribute `{name}` of a {x.__class__.__name__} with traced values"
+        raise unsupported(what, f"to add a column, assign to the item {name!r}")
 
 
 def make(cls: type, data: Any, **options: Any) -> Any:
@@ -220,7 +226,7 @@ def twin_for(x: Any, is_own: bool = False) -> Any:
         session().outside.read(x)
     if isinstance(x, groups.GROUPINGS):
         return groups.grouping(x, twin_of(x.obj))
-    if isinstance(x, windows.WINDOWS) or x.axis is not None:
+    if type(x) not in indexing.INDEXERS.values() or x.axis is not None:
         raise unsupported(
             f"this {type(x).__name__} with traced values", "make it of a table with traced values"
         )

@@ -147,8 +147,22 @@ def _fillna(t: Any, value: Any) -> Any:
     return like(t, (copied(x._data[0]) for x in filled))
 
 
+@method("combine_first", "Series")
+def _combine_first(t: Any, other: Any) -> Any:
+    if not (is_series(other) and is_aligned(t, other, 0)) or numbers(t._data[0]).dtype != np.float64:
+        raise Untraceable("other labels or dtypes")
+    return _fillna(t, other)
+
+
 @method("replace")
-def _replace(t: Any, to_replace: Any, value: Any) -> Any:
+def _replace(t: Any, to_replace: Any, value: Any = ...) -> Any:
+    if value is ...:
+        if type(to_replace) is not dict or is_frame(t):
+            raise Untraceable("these arguments")
+        result = column = numbers(t._data[0])
+        for old, new in to_replace.items():
+            result = replaced(result, _is_in(column, np.ravel(operand(old))), operand(new))
+        return like(t, [copied(result)])
     olds = np.ravel(plain(operand(to_replace)))
     if np.ndim(operand(value)):
         raise Untraceable("several values")

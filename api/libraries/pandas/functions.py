@@ -92,24 +92,14 @@ def _converted(change: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
 def _on_arrays(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     def as_array(x: Any) -> Any:
         array = as_ndarray(x) if is_table(x) else x
-        if (
-            is_table(x)
-            and array.dtype.kind == "O"
-            and kwargs.get("dtype") is None
-            and len(args) + len(kwargs) > 1
-        ):
-            for column in x._data:
-                if isinstance(column, Held) and column.numbers:
-                    raise Untraceable(column)
+        for column in x._data if is_table(x) and array.dtype.kind == "O" else ():
+            if isinstance(column, Held) and column.numbers:
+                raise Untraceable(column)
         return array
 
     model, tables = _probed(function, args, kwargs), tables_in((args, kwargs))
-    if (
-        function in _MAKING_ARRAYS[:3]
-        and is_table(args[0])
-        and (dtype := [*args[1:], kwargs.get("dtype")][0])
-    ):
-        args = as_ndarray(args[0], dtype), *args[1:]
+    if function in (np.asarray, np.asanyarray, np.array) and args and is_table(args[0]):
+        args = as_ndarray(args[0], args[1] if args[1:] else kwargs.get("dtype")), *args[1:]
     args, kwargs = _converted(as_array, args, kwargs)
     result, t = follow(function, *args, **kwargs), tables[0]
     if not any(map(is_plain_table, parts_in([model]))):
@@ -159,7 +149,7 @@ def _implementation(function: Any, args: Any) -> Any:
 
 def call_with_tables(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A library's function, or a method of one of its objects, that has a table among its arguments."""
-    if hasattr(twin_class(owner := bound_to(function)), "_is_pandas"):
+    if hasattr(twin_class(owner := bound_to(function)), "_takes_tables"):
         return perform(method_name(function), twin_for(owner), *args, **kwargs)
     if function is pd.Series or function is pd.DataFrame:
         given = inspect.signature(function).bind(*args, **kwargs).arguments
@@ -172,7 +162,5 @@ def call_with_tables(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     takes_arrays = getattr(ours, "func", None) is _on_arrays
     has_memory = any(type(x) is TracedArray for x in args) or any(function is f for f in _MAKING_ARRAYS)
     is_twins = any(issubclass(type(x), Twin) for x in (owner, function))
-    first = "out" in kwargs or (
-        takes_arrays and (has_memory or is_twins)
-    )  # plain copies would not do for these
+    first = "out" in kwargs or (takes_arrays and (has_memory or is_twins))  # copies would not do
     return attempt(name_of(function), ours, theirs, args, kwargs, first)

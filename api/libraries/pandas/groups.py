@@ -1,8 +1,8 @@
 """`groupby`. pandas finds the groups and the labels of the result, on a table with made-up numbers.
 
 Note [Buckets]
-Groups of like size are laid out as the rows of one matrix, padded to the longest. So every kernel along an axis
-serves groups too, in a few operations, and the padding at most doubles the work.
+Groups of like size are laid out as the rows of one matrix, padded to the longest. So every kernel along an
+axis serves groups too, in a few operations, and the padding at most doubles the work.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
+from pandas.core.resample import DatetimeIndexResampler
 
 from ...tracing.capture.state.session import follow
 from ...tracing.core.operands import as_array
@@ -27,6 +28,7 @@ from .statistics import options_for
 from .tables import (
     COPIES_ON_WRITE,
     PROPERTIES,
+    Box,
     Untraceable,
     copied,
     helper,
@@ -217,10 +219,30 @@ def _iterate(g: Any) -> Any:
     return iter([(key, part) for (key, _), part in zip(model, _parts(g, t))])
 
 
-@method("get_group", _KINDS)
-def _get_group(g: Any, name: Any) -> Any:
-    t, name = g._table, plain(name)
-    return rearranged(lambda x: g._how.value(x).get_group(name), t)
+def _some_rows(name: str, g: Any, /, *args: Any) -> Any:
+    return rearranged(lambda x: getattr(g._how.value(x), name)(*plain(args)), g._table)
+
+
+for _name in ("get_group", "head", "tail"):
+    method(_name, _KINDS)(partial(_some_rows, _name))
+
+
+@method("resample")
+def _resample(t: Any, rule: Any, *, closed: Any = None, label: Any = None) -> Any:
+    options = plain({"closed": closed, "label": label})
+    if not isinstance(t._rows.get(), pd.DatetimeIndex):
+        raise Untraceable("an index that is not of dates")
+    result = helper(DatetimeIndexResampler, t, lambda x: x.resample(rule, **options))
+    vars(result)["_options"] = Box(options | {"freq": rule})
+    return result
+
+
+def _resampled(name: str, r: Any, /, **options: Any) -> Any:
+    return _by_name(name, _groupby(r._table, pd.Grouper(**r._options.value)), **options)
+
+
+for _name in ("sum", "prod", "mean", "var", "std", "min", "max", "median", "count", "first", "last"):
+    method(_name, "DatetimeIndexResampler")(partial(_resampled, _name))
 
 
 def _called_back(name: str, g: Any, function: Any, args: Any, kwargs: Any) -> Any:
@@ -236,7 +258,7 @@ def _called_back(name: str, g: Any, function: Any, args: Any, kwargs: Any) -> An
     for part, (model, label) in zip(parts, shown):
         if is_frame(part):
             part = get("", part, list(model.columns) if model.ndim == 2 else _model(g)._selection)
-        part._name = label
+        vars(part)["_name"] = label
         results.append(twin_result(function, part, *args, **kwargs))
 
     def combined(*values: Any) -> Any:

@@ -1,9 +1,9 @@
 """What only pandas can hold: labels, and columns of strings, dates, categories and the like.
 
 Note [Tokens]
-Each such part of an argument is passed as a Python int, its *token*, which is a hash of its contents. Like any
-Python number, that is specialised on only if tracing needs it. So a batch with other row labels runs the same
-code unless the function looks at them, and a result gets its labels by handing the token back.
+Each such part of an argument is passed as a Python int, its *token*, which is a hash of its contents. Like
+any Python number, that is specialised on only if tracing needs it. So a batch with other row labels runs the
+same code unless the function looks at them, and a result gets its labels by handing the token back.
 """
 
 from __future__ import annotations
@@ -153,7 +153,7 @@ def _interned(values: Any) -> Held:
 
 
 def each_held(x: Any) -> list[Held]:
-    """For an index or a column, or for each row of a block of columns. Equal contents give the same object."""
+    """For an index or a column, or for each column of a block. Equal contents give the same object."""
     state, seen = state_of(x), _SEEN.get(number := id(x))
     if seen is None or seen[0] != state:
         copy = x.copy(deep=True) if isinstance(x, pd.Index) else x.copy()  # its objects keep their addresses

@@ -175,6 +175,13 @@ def _map(t: Any, arg: Any) -> Any:
     return rearranged(keys.map, dict(arg) if isinstance(arg, dict) else arg)
 
 
+@method("transform")
+def _transform(t: Any, func: Any) -> Any:
+    if not isinstance(func, np.ufunc):  # pandas would try it on the entries, and then on the whole
+        raise Untraceable("a function that is no ufunc")
+    return follow(func, t)
+
+
 @method("map applymap", "DataFrame")
 def _map_entries(t: Any, func: Any) -> Any:
     return like(t, (_apply(column, func)._data[0] for column in _each_column(t)))

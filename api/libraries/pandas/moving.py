@@ -1,9 +1,9 @@
 """Operations that only move entries about: selecting, sorting, joining, reshaping and storing.
 
 Note [Codes]
-pandas runs the operation on tables in which each number is replaced by a code for its place, and then again with
-the codes negated. An entry of the result that changes its sign is a code, and says what to gather. One that stays
-is a constant. A third run, on the true dtypes, gives the labels, the dtypes and the errors.
+pandas runs the operation on tables in which each number is replaced by a code for its place, and then again
+with the codes negated. An entry of the result that changes its sign is a code, and says what to gather. One
+that stays is a constant. A third run, on the true dtypes, gives the labels, the dtypes and the errors.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ from .tables import (
 
 
 class _Codes:
-    """The arrays that an operation is given, numbered through. Codes are halves, so none looks like an int."""
+    """The entries that an operation is given, numbered. Codes are halves, so none looks like an int."""
 
     def __init__(self, keys: Iterable[Any]) -> None:
         self.keys = list(keys)

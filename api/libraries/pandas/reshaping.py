@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,9 @@ import pandas as pd
 from ...tracing.capture.state.session import follow
 from ...tracing.core.traced import TracedArray, stand_ins, substitute
 from .entries import astype
-from .held import are_same, held
+from .held import Held, are_same, held
 from .indexing import get
-from .moving import columns_at, guarded, rearranged
+from .moving import columns_at, guarded, rearranged, rows_at
 from .tables import (
     COPIES_ON_WRITE,
     Untraceable,
@@ -74,6 +75,10 @@ def move(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return rearranged(run, values, keys=keys)
 
 
+def _counting(size: Any) -> Held:
+    return held(pd.RangeIndex(size)) if type(size) is int else Held(lambda: pd.RangeIndex(plain(size)), size)
+
+
 def _moving(name: str, t: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Some cases need no look at the labels of the rows."""
     on_columns = kwargs.keys() == {"columns"} and not args
@@ -84,7 +89,7 @@ def _moving(name: str, t: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "rename" and is_series(t) and not kwargs and len(args) == 1 and isinstance(args[0], str):
         return table(t._rows, None, args[0], map(copied, t._data))
     if name == "reset_index" and not args and kwargs.keys() == {"drop"} and plain(kwargs["drop"]):
-        return table(held(pd.RangeIndex(plain(size_of(t)))), t._keys, t._name, map(copied, t._data))
+        return table(_counting(size_of(t)), t._keys, t._name, map(copied, t._data))
     if (
         name == "stack"
         and not COPIES_ON_WRITE
@@ -97,8 +102,24 @@ def _moving(name: str, t: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 for _name in MOVING:
     for _cls in (pd.Series, pd.DataFrame):
-        if hasattr(_cls, _name) and (_cls, _name) != (pd.Series, "sort_values"):
+        if hasattr(_cls, _name) and not (
+            _cls is pd.Series and _name in ("sort_values", "nlargest", "nsmallest")
+        ):
             method(_name, _cls.__name__)(partial(_moving, _name))
+
+
+@method("query", "DataFrame")
+def _query(t: Any, expr: str) -> Any:
+    keys = [key for key in keys_of(t) if re.search(rf"(?<!\w){re.escape(str(key))}(?!\w)", expr)]
+    return rearranged(lambda x: x.query(expr, local_dict={}, global_dict={}), t, keys=keys)
+
+
+@method("sample")
+def _sample(t: Any, n: Any = None, frac: Any = None, replace: Any = False, *, random_state: Any) -> Any:
+    if not isinstance(random_state, int):
+        raise Untraceable("a generator")
+    options = plain({"n": n, "frac": frac, "replace": replace, "random_state": random_state})
+    return rows_at(t, pd.Series(np.arange(plain(size_of(t)))).sample(**options).to_numpy())
 
 
 @method("to_frame", "Series")

@@ -13,7 +13,7 @@ import pandas as pd
 from ...tracing.core.operands import as_array, ensure
 from .arithmetic import aligned, axis_of, matrix_of
 from .entries import is_missing
-from .held import Held
+from .held import Held, held
 from .kernels import REDUCTIONS, RUNNING, floating
 from .moving import columns_at, rows_at
 from .tables import Untraceable, copied, is_series, like, method, numbers, plain, table
@@ -24,7 +24,7 @@ _IDLE = ("dtype", "out", "freq", "suffix", "limit_area")  # NumPy passes some of
 def options_for(
     kernel: Callable[..., Any], theirs: Any, args: Any, kwargs: Any, *ours: str
 ) -> dict[str, Any]:
-    """The arguments of one of pandas' methods by name. Any that a kernel lacks, or else `ours`, is refused."""
+    """The arguments of one of pandas' methods, by name. Each must be the kernel's, or among `ours`."""
     signature = inspect.signature(theirs)
     given = dict(list(signature.bind(None, *args, **kwargs).arguments.items())[1:])
     given |= given.pop("kwargs", {})
@@ -120,3 +120,20 @@ method("corr", "DataFrame")(partial(_matrix, True))
 def _sort_values(t: Any, *, ascending: Any = True, kind: str = "quicksort") -> Any:
     x = numbers(t._data[0])
     return rows_at(t, np.argsort(x if plain(ascending) else -floating(x), kind="stable"))
+
+
+def _extremes(ascending: bool, t: Any, n: Any = 5) -> Any:
+    return rows_at(_sort_values(t, ascending=ascending), slice(None, max(plain(n), 0)))
+
+
+method("nsmallest", "Series")(partial(_extremes, True))
+method("nlargest", "Series")(partial(_extremes, False))
+method("autocorr", "Series")(lambda t, lag=1: _cov(t, _run("shift", t, lag), is_scaled=True))
+
+
+@method("quantile", "Series")
+def _quantiles(t: Any, q: Any = 0.5, interpolation: str = "linear") -> Any:
+    if not np.ndim(q):
+        return _reduce("quantile", t, q, interpolation)
+    values = [_reduce("quantile", t, x, interpolation) for x in plain(q)]
+    return table(held(pd.Index(plain(q), float)), None, t._name, [values])

@@ -2,8 +2,8 @@
 
 Note [Shared columns]
 A column's array is never written: a change gives the table a new one. That is pandas 3's copy-on-write. Where
-pandas may have shared the memory instead, as pandas 2 does for `df["a"]` and both do for `.values`, the arrays
-are entangled (see Note [Twins]). A write to one then makes it an error to use the other.
+pandas may have shared the memory instead, as pandas 2 does for `df["a"]` and both do for `.values`, the
+arrays are entangled (see Note [Twins]). A write to one then makes it an error to use the other.
 """
 
 from __future__ import annotations
@@ -174,7 +174,7 @@ def twin_of(x: Any, is_own: bool = False) -> Any:
     with watched(len, (x,), {}):
         result = table(*parts_of(x))
     if not is_own:
-        result._source = Box(x)
+        vars(result)["_source"] = Box(x)
         for column in arrays_in(result._data):
             column.cell.outside = True
     return result

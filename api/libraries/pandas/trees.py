@@ -108,10 +108,8 @@ def _unflatten(outline: _Outline, children: Sequence[Any]) -> Any:
         rows = named_by(token)
         if any(shape != (rows.size,) for shape in shapes):
             return _bare(outline, data)
-        columns = [
-            named_by(x.rows).fresh() if type(x) is Pattern else np.full(size, None) if x is None else x
-            for x in data
-        ]
+        columns = [named_by(x.rows).fresh() if type(x) is Pattern else x for x in data]
+        columns = [np.full(size, None) if x is None else x for x in columns]
         return built(rows.fresh(), outline.keys and outline.keys.get(), name, columns)
     rows = _resumed(outline, outline.rows, token, size)
     if any(type(n) is type(rows.size) is int and n != rows.size for (n,) in shapes):
@@ -125,7 +123,7 @@ def _unflatten(outline: _Outline, children: Sequence[Any]) -> Any:
 
 
 def _bare(outline: _Outline, data: Sequence[Any]) -> Any:
-    """Labels do not fit a batch, a Jacobian or a sum. They give an array, or a dict with one for each column."""
+    """Labels do not fit a batch, a Jacobian or a sum. Those give an array, or a dict of one per column."""
     data = [None if type(x) is Pattern else x for x in data]
     return dict(zip(outline.keys.get(), data)) if outline.keys else data[0]
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import pandas as pd
+from pandas.core.resample import DatetimeIndexResampler
 
 from ...tracing.core.ports import ports
 from .calls import (
     as_ndarray,
-    assign_labels,
     attribute,
     known_table,
     make,
     perform,
+    set_attribute,
     shares_memory,
     twin_for,
 )
@@ -40,12 +41,8 @@ def _member(name: str) -> Any:
     return member
 
 
-def _labels(name: str) -> Any:
-    return property(lambda self: attribute(self, name), lambda self, value: assign_labels(self, name, value))
-
-
 class _Pandas:
-    _is_pandas = True
+    _takes_tables = True
 
     @classmethod
     def of(cls, plain: Any) -> Any:
@@ -53,6 +50,9 @@ class _Pandas:
 
     def __getattr__(self, name: str) -> Any:
         return attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        set_attribute(self, name, packed(value))
 
     def _given_to(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return call_with_tables(function, *args, **kwargs)
@@ -65,7 +65,6 @@ class _Table(_Pandas, Table):
     _as_array, _if_known = as_ndarray, known_table
     _shares_memory = staticmethod(shares_memory)
     __hash__ = None  # type: ignore[assignment]
-    index = _labels("index")
 
     @classmethod
     def _instead_of(cls, plain: Any) -> Any:
@@ -91,12 +90,10 @@ class _Table(_Pandas, Table):
 class Series(_Table, of=[pd.Series]):
     _original = pd.Series
     _item = _member("_item")
-    name = _labels("name")
 
 
 class DataFrame(_Table, of=[pd.DataFrame]):
     _original = pd.DataFrame
-    columns = _labels("columns")
 
 
 class Indexer(_Pandas, Helper, of=INDEXERS.values()):
@@ -107,7 +104,7 @@ class Indexer(_Pandas, Helper, of=INDEXERS.values()):
         perform("__setitem__", self, key, packed(value))
 
 
-class Grouping(_Pandas, Helper, of=[*GROUPINGS, *WINDOWS]):
+class Grouping(_Pandas, Helper, of=[*GROUPINGS, *WINDOWS, DatetimeIndexResampler]):
     __getitem__, __iter__, __len__ = map(_member, ("__getitem__", "__iter__", "__len__"))
 
 

@@ -24,7 +24,7 @@ _MOST_ENTRIES = 1 << 26  # in all the windows of a column
 
 def _window(cls: type, name: str, t: Any, /, **options: Any) -> Any:
     result = helper(cls, t, lambda x: getattr(x, name)(**plain(options)))
-    result._options = Box(options)
+    vars(result)["_options"] = Box(options)
     return result
 
 

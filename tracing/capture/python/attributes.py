@@ -165,7 +165,7 @@ def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     x = settled(x)
-    if issubclass(type(x), Twin):
+    if issubclass(type(x), Twin) and not special(x, "__getattr__"):  # or it knows all its names itself
         require_settable(x, name)
     if setter := special(x, "__setattr__"):
         follow(setter, x, name, value)

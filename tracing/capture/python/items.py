@@ -27,7 +27,7 @@ from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special
 from ..state.session import follow, session
 from .operators import applied, binary, truth
-from .ported import beside, require_plain, without_tables
+from .ported import as_taken_by, beside, require_plain, without_tables
 from .storing import made
 from .watching import run
 
@@ -41,7 +41,7 @@ class Subscripts:
     def __getitem__(self, key: Any) -> Any:
         x, outside = beside(self.x, key), session().outside
         if getter := special(x, "__getitem__"):
-            return follow(getter, x, key)
+            return follow(getter, x, as_taken_by(x, key))
         if isinstance(x, StandIn):
             return x[as_arrays(keyed(without_tables(key)))]
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
@@ -73,7 +73,7 @@ class Subscripts:
         if isinstance(x, StandIn):
             x[as_arrays(keyed(without_tables(key)))] = as_arrays(without_tables(value))
         elif setter := special(x, "__setitem__"):
-            follow(setter, x, key, value)
+            follow(setter, x, *as_taken_by(x, (key, value)))
         elif not is_container(x):
             require_plain(x, "__setitem__", key, value)
             run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
@@ -101,7 +101,7 @@ class Subscripts:
 def summand(x: Any, key: Any) -> Any:
     """`x[key]` in `x[key] += ...` or `-=`. A twin may be able to add to an item without looking it up."""
     if issubclass(type(x), Twin) and (method := special(x, "_summand")):
-        return follow(method, x, key)
+        return follow(method, x, as_taken_by(x, key))
     return load(Subscripts(x)[key])
 
 

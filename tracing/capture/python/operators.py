@@ -41,7 +41,7 @@ from ..state.markers import Marker
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
 from .domains import raise_as_python
-from .ported import beside, holds_unknown, require_plain, table_class
+from .ported import as_taken_by, beside, holds_unknown, require_plain, table_class
 from .storing import made
 from .watching import fresh, require_unadvanced, run
 
@@ -112,6 +112,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             raise_as_python(function, (a, b), result)
         return result
     a, b = beside(a, b), beside(b, a)
+    b = as_taken_by(a, b)
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
     attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
     if special(a, attempts[0][1]) or special(b, mirrored):
@@ -194,7 +195,7 @@ def equal(a: Any, b: Any) -> Flag:
 
 def in_place(name: str, a: Any, b: Any) -> Any:
     if method := special(a, f"__i{name}__"):
-        result = follow(method, a, b)
+        result = follow(method, a, as_taken_by(a, b))
         return binary(name, a, b) if result is NotImplemented else result
     if isinstance(a, TracedArray) and table_class(b):  # it writes to the array, and gives a table
         return table_class(b)._with_arrays(ARITHMETIC[name], a, b, out=a)

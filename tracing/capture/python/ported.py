@@ -54,6 +54,15 @@ def without_tables(values: Any) -> Any:
     )
 
 
+def _takes_arrays(x: Any) -> bool:
+    """Whether this is the twin of an object that takes a table for an array, as a sparse matrix does."""
+    return issubclass(type(x), Twin) and not hasattr(type(x), "_takes_tables")
+
+
+def as_taken_by(x: Any, operands: Any) -> Any:
+    return without_tables(operands) if _takes_arrays(x) else operands
+
+
 def with_known_tables(values: Any) -> Any:
     """With the library's own object in place of each twin of one that has no traced value."""
     return substitute(values, lambda x: type(x)._if_known(x) if type(x) is table_class(x) else x)
@@ -71,10 +80,7 @@ def _table_among(values: Iterable[Any], depth: int = 2) -> Any:
 
 def _for_tables(function: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What takes the call of a numeric library that has a table and a traced value among its arguments."""
-    is_twins = (
-        issubclass(type(owner), Twin) and not table_class(owner) and not hasattr(type(owner), "_is_pandas")
-    )
-    is_twins = is_twins and (function is owner or not function.__name__.startswith("_"))
+    is_twins = _takes_arrays(owner) and (function is owner or not function.__name__.startswith("_"))
     if not is_twins and code_of(function) is not Code.NUMERIC:
         return None
     given = [*args, *kwargs.values()]

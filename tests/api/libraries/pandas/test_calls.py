@@ -173,7 +173,7 @@ def test_a_change_to_an_outside_frame_is_refused(f):
     df = data()
     for error in (refusal(gf.Jit(f), P, df), refusal(gf.Jit(lambda p: f(p, df)), P)):
         assert error.code == "SIDE_EFFECT"
-        assert ".assign(" in error.hint or f is deletes
+        assert ".copy()" in error.hint or f is deletes
     assert_same(df, data())
 
 

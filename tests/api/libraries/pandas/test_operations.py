@@ -49,7 +49,7 @@ def assert_same(ours, theirs):
 
 
 def floats(tree):
-    return np.concatenate([[], *(np.ravel(x) for x in gf.tree.leaves(tree) if np.result_type(x) == float)])
+    return np.concatenate([[], *(np.ravel(x) for x in gf.tree.leaves(tree) if np.result_type(x) == "f8")])
 
 
 def check(f, is_passed):
@@ -88,6 +88,7 @@ def stores(p, df):
     z["mu"] = p[0] * z.y
     z["mu"] *= z.n
     z["one"] = p[1]
+    z.mu = z.mu + 1
     z["list"] = [p[2] * k for k in range(len(z))]
     z.loc[z.mu > 0, "mu"] = p[2]
     z.loc[z.flag, "y"] = z.loc[z.flag, "mu"] * 2
@@ -304,7 +305,11 @@ CASES = [
         pd.concat([t(p, df), df.g], axis=1),
         pd.concat({"a": named(p)}),
     ),
-    lambda p, df: (d(p, df).pivot(index="n", columns="g", values="mu"), t(p, df).stack(), t(p, df).melt()),
+    lambda p, df: (
+        d(p, df).pivot(index="n", columns="g", values="mu"),
+        t(p, df).stack(future_stack=True),
+        t(p, df).melt(),
+    ),
     lambda p, df: (
         d(p, df).set_index(["g", "n"]).mu.unstack(),
         s(p, df).reset_index(),
@@ -387,6 +392,11 @@ CASES = [
     ),
     lambda p, df: pd.concat([df[["y", "n"]]] * 5).apply(lambda row: max(row.y * p[0], row.n), axis=1),
     lambda p, df: (t(p, df).pipe(np.tanh), named(p).to_dict(), [*named(p)], dict(named(p)), t(p, df).shape),
+    lambda p, df: (d(p, df).query("y > 0 and g != 'a'"), d(p, df).sample(3, random_state=0)),
+    lambda p, df: (d(p, df).groupby("g").head(1), d(p, df).set_index("day").mu.resample("2D").mean()),
+    lambda p, df: (s(p, df).nlargest(2).sum(), s(p, df).quantile([0.1, 0.9]), s(p, df).autocorr()),
+    lambda p, df: (s(p, df).combine_first(df.y), df.y.replace({1.0: p[0]}), s(p, df).transform(np.exp)),
+    lambda p, df: s(p, df).dropna().reset_index(drop=True).cumsum().sum(),
     stores,
     stores_in_a_new_series,
     stores_in_arrays,
@@ -405,12 +415,13 @@ def test_agrees_with_pandas(f, is_passed):
 @pytest.mark.parametrize("is_passed", [True, False], ids=["passed", "captured"])
 def test_scipy_takes_series(is_passed):
     pytest.importorskip("scipy")
-    from scipy import interpolate, optimize, special, stats
+    from scipy import interpolate, optimize, sparse, special, stats
 
     def f(p, df):
         root = optimize.brentq(lambda r, z: (z.y * p[0]).sum() - r, -9, 9, args=(df,), xtol=1e-14)
         spline = interpolate.CubicSpline([-3, 0, 5], p)
         densities = stats.norm.logpdf(df.y, p[0] * df.n, 2), stats.norm(p[0], 2).cdf(df.y)
+        densities += (sparse.csr_array(np.tri(7) * p[1]) @ df.y, stats.zscore(p[0] * df.y + df.n))
         return special.expit(s(p, df)), special.logsumexp(p[0] * df.y), densities, spline(df.y), root
 
     check(f, is_passed)
