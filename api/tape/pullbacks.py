@@ -15,6 +15,7 @@ from ..base.guards import holds
 from ..base.types import INDEX
 from ..ir.builder import Builder
 from ..ir.calls import Custom
+from ..ir.effects import repeatable
 from ..ir.program import Block, Value, Var
 from ..ir.renaming import Renaming
 from ..ir.straight import straight_runner
@@ -135,7 +136,7 @@ def _traced(callee: Any, arguments: Arguments, values: Sequence[Any], fixed: lis
     forms = leaf_forms(Items(tuple, interface.arguments))
     fixes |= {k: leaf.contents for k, leaf in zip(params, forms) if isinstance(leaf, Pinned)}
     return PullbackPlan(
-        simplify(block),
+        simplify(repeatable(block, "in a function that a Tape records")),
         params,
         variables,
         written,

@@ -88,6 +88,7 @@ class Trace(Builder):
         self.inlined = 0  # how many of those definitions are copies from other blocks
         self.bounds: dict[Value, Interval] = {}  # where known for an integer
         self.fixed: set[Value] = set()  # see Note [Fixed values]
+        self.roots: set[Value] = set()  # powers of Python floats that Python may make complex
         self.lengths: dict[Value, Scope] = {}  # the variables that types name, and where each can be used
         self.masks: dict[Value, Any] = {}  # what some of those count: see `unselected`
         self.tokens: dict[Hashable, int] = {}  # see `known.token`
@@ -126,7 +127,7 @@ class Trace(Builder):
                 raise _only_real() from None
             raise
         stmt = self.stmts[-1]
-        self.calls_back |= type(op) is Callback
+        self.calls_back |= isinstance(op, Callback)
         if Var not in map(type, operands) and op.folds and not regions and stmt.is_static:
             constants = [x for x in operands if isinstance(x, Const)]
             if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
@@ -136,7 +137,12 @@ class Trace(Builder):
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
             self.definitions[result] = stmt
-        if self.fixed and not regions and all(map(self.is_fixed, stmt.reads)) and type(op) is not Callback:
+        if (
+            self.fixed
+            and not regions
+            and all(map(self.is_fixed, stmt.reads))
+            and not isinstance(op, Callback)
+        ):
             self.fixed.update(results)
         if len(self.definitions) > MAX_TRACED:
             self.require_room(0)
@@ -161,7 +167,10 @@ class Trace(Builder):
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         self.inlined += len(stmt.results)
-        return super().copy(stmt, names)
+        results = super().copy(stmt, names)
+        if self.roots and not self.roots.isdisjoint(stmt.results):
+            self.roots.update(results)
+        return results
 
     def require_room(self, statements: int) -> None:
         """Refuse now, rather than after tracing them, if this many more would be too many."""
