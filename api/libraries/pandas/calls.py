@@ -234,7 +234,7 @@ def twin_for(x: Any, is_own: bool = False) -> Any:
 
 
 def shares_memory(x: Any, source: Any) -> bool:
-    return not COPIES_ON_WRITE and overlap(x, source)
+    return not COPIES_ON_WRITE and overlap(x, source if is_plain_table(source) else source.obj)
 
 
 def as_ndarray(t: Any, dtype: Any = None) -> Any:

@@ -100,11 +100,10 @@ def _moving(name: str, t: Any, /, *args: Any, **kwargs: Any) -> Any:
     return move(getattr(t.__class__, name), t, *args, **kwargs)
 
 
+_BY_VALUE = ("sort_values", "nlargest", "nsmallest")  # a Series is its own key
 for _name in MOVING:
     for _cls in (pd.Series, pd.DataFrame):
-        if hasattr(_cls, _name) and not (
-            _cls is pd.Series and _name in ("sort_values", "nlargest", "nsmallest")
-        ):
+        if hasattr(_cls, _name) and not (_cls is pd.Series and _name in _BY_VALUE):
             method(_name, _cls.__name__)(partial(_moving, _name))
 
 

@@ -25,7 +25,7 @@ from ..state.outside import attributes, own_dict
 from ..state.session import follow, session
 from .operators import truth
 from .ported import require_plain
-from .storing import note_read
+from .storing import made, note_read
 from .watching import run
 
 _MISSING = Missing.MISSING
@@ -107,7 +107,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             outside.bind(own, name, True)
         if is_record(x) or special(x, "__getattr__"):
             raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
-    return run(getattr, (x, name), {})
+    return made(run(getattr, (x, name), {}), x)
 
 
 def _inherited(cls: type, name: str) -> Any:

@@ -212,9 +212,15 @@ def through_an_array(p, df):
 
 
 def through_an_argument(p, df):
-    column = df["y"]
+    column = df.y
     column -= p[0]
     return column, df.y
+
+
+def through_a_slice(p, df):
+    part = df.iloc[:3]
+    part.iloc[0, 1] = p[0]
+    return part, df.y
 
 
 def through_an_index(p, df):
@@ -227,7 +233,7 @@ def through_an_index(p, df):
     "f",
     [
         through_a_column, into_a_frame, through_values, into_values, through_an_array, through_an_argument,
-        through_an_index,
+        through_a_slice, through_an_index,
     ],
 )  # fmt: skip
 @pytest.mark.parametrize("is_passed", [True, False], ids=["passed", "captured"])
@@ -354,6 +360,15 @@ def test_a_tape_refuses_a_table_by_name():
     tape = gf.Tape()
     assert "Series" in refusal(tape.var, PARAMS).message
     refusal(lambda: PARAMS * tape.var(2.0))
+
+
+def test_scikit_learn_takes_a_table_that_is_passed():
+    scaler = pytest.importorskip("sklearn.preprocessing").StandardScaler
+
+    def f(p, df):
+        return (scaler().fit_transform(df[["y", "n"]]) @ p[:2])[0]
+
+    assert_same(gf.Grad(f)(P, data()).value, f(P, data()))
 
 
 def test_pandas_is_not_imported_for_our_sake():
