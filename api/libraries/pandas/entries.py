@@ -200,7 +200,8 @@ def _clip(t: Any, lower: Any = None, upper: Any = None, *, axis: Any = None, out
     def clip(column: Any, *given: Any) -> Any:
         for x in given:
             column = widened(column, x)
-        low, high = given[0] if lower is not None else None, given[-1] if upper is not None else None
+        low: Any = given[0] if lower is not None else None
+        high: Any = given[-1] if upper is not None else None
         if column.dtype.kind == "f":  # a bound of NaN is none
             low, high = (
                 x if x is None else np.where(x != x, s * np.inf, x) for x, s in ((low, -1), (high, 1))

@@ -47,7 +47,7 @@ _HANDED_ON = "sum prod mean std var min max any all cumsum cumprod clip round ar
 _AS_METHODS: dict[Any, str] = {getattr(np, name): name for name in _HANDED_ON.split()}
 _AS_METHODS |= {np.amin: "min", np.amax: "max", np.around: "round", pd.isna: "isna", pd.notna: "notna"}
 _KEYWORDS = {"a_min": "lower", "min": "lower", "a_max": "upper", "max": "upper"}  # of `clip`
-_REDUCING = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+_REDUCING: dict[Any, str] = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
 _OF_PANDAS: dict[Any, Callable[..., Any]] = {
     pd.concat: concat,
     pd.to_numeric: lambda arg, errors=None: like(arg, map(copied, map(numbers, arg._data))),

@@ -315,7 +315,8 @@ def _aggregate(g: Any, func: Any = None, *args: Any, **kwargs: Any) -> Any:
         return follow(follow(getattr, g, func), *args, **kwargs)
     if callable(func) and is_series(t):
         return _called_back("agg", g, func, args, kwargs)
-    whole, named = _indexed(g), kwargs
+    whole = _indexed(g)
+    named: dict[Any, Any] = kwargs
     if func is not None:
         if is_frame(t) and not isinstance(func, dict):
             func = dict.fromkeys(_model(g)._obj_with_exclusions.columns, func)

@@ -65,14 +65,14 @@ def _rows(t: Any, key: Any, how: str) -> tuple[Any, Any]:
         if how == "" and not COPIES_ON_WRITE and t._rows.get().dtype.kind == "f":
             raise Untraceable("a slice of float labels")
         key = numbers(key._data[0]) if is_series(key) else key
-        where = key if type(key) is slice else operand(key)
+        where: Any = key if type(key) is slice else operand(key)
         if type(key) is not slice and (dtype_of(where).kind not in "iub" or np.ndim(where) > 1):
             raise Untraceable("this key")
         return where, None
     is_traced = isinstance(key, Traced) and not key.is_constant and key.dtype.kind in "iu"
     is_traced = is_traced or (is_series(key) and not isinstance(key._data[0], Held))
     if is_traced and not (is_series(key) and key._data[0].is_constant) and (found := _looked_up(t, key)):
-        return found
+        return found[0], None
     places = positions_in(t)
     found = (getattr(places, how) if how else places)[plain(key)]
     if type(found) is not pd.Series:

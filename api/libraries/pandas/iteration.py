@@ -116,7 +116,7 @@ method("__next__", "Rows")(lambda listing: next(_each_row(listing)))
 def _itertuples(t: Any, index: Any = True, name: Any = "Pandas") -> Any:
     columns = [t._rows] * bool(index) + list(t._data)
     fields = ["Index"] * bool(index) + list(keys_of(t))
-    make: Any = namedtuple(name, fields, rename=True)._make if name else tuple  # type: ignore[misc,attr-defined]
+    make: Any = namedtuple(name, fields, rename=True)._make if name else tuple  # type: ignore[attr-defined]
     return _listing(t, lambda k: make([_scalar(x, k) for x in columns]))
 
 

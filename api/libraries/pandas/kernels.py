@@ -136,7 +136,7 @@ def _running(ufunc: Any, x: Any, present: Any, skipna: Any = True) -> Any:
     valid = _valid(x, None, skipna)
     sign = {np.minimum: 1, np.maximum: -1}.get(ufunc)
     filled = _filled(x, valid, _bound(x.dtype, sign) if sign else ufunc.identity)
-    run = {np.add: np.cumsum, np.multiply: np.cumprod}.get(ufunc, ufunc.accumulate)
+    run: Any = {np.add: np.cumsum, np.multiply: np.cumprod}.get(ufunc, ufunc.accumulate)
     return _filled(run(filled, axis=-1), valid, np.nan)
 
 
@@ -154,7 +154,7 @@ def _shift(x: Any, present: Any, periods: Any = 1, fill_value: Any = None) -> An
         raise Untraceable("this fill value")
     fill = as_array(fill).astype(x.dtype)
     x = x if present is None else np.where(present, x, fill)
-    pad = np.broadcast_to(fill, (*x.shape[:-1], abs(periods)))
+    pad = np.broadcast_to(fill, (*x.shape[:-1], abs(int(periods))))
     if periods > 0:
         return np.concatenate([pad, x], axis=-1)[..., :-periods]
     return np.concatenate([x, pad], axis=-1)[..., -periods:]

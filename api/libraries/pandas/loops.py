@@ -21,7 +21,9 @@ def mapped(function: Any, items: Any, args: Any, kwargs: Any) -> Any:
 
 def decayed_mean(x: Any, alpha: Any, adjust: Any, ignore_na: Any, fills_gaps: Any) -> Any:
     """Of a vector. If it `fills_gaps`, a value takes all the weight that was lost since the last."""
-    means, mean, weight = np.zeros(len(x)), np.float64(0), np.float64(0)
+    mean: Any = np.float64(0)
+    weight: Any = np.float64(0)
+    means = np.zeros(len(x))
     for k in range(len(x)):
         is_seen = x[k] == x[k]
         weight = np.where(is_seen | (not ignore_na), weight * (1 - alpha), weight)[()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ def _dtypes(t: Any) -> Any:
     return dtypes[0] if is_series(t) else pd.Series(dtypes, keys_of(t), object)
 
 
-def _attribute(names: str, kinds: str = "Series DataFrame") -> Any:
+def _attribute(names: str, kinds: str = "Series DataFrame") -> Callable[[Any], Any]:
     return method(names, kinds, PROPERTIES)
 
 
@@ -82,8 +83,7 @@ method("__len__")(size_of)
 method("keys")(lambda t: labels(t._keys or t._rows))
 method("__contains__")(lambda t, key: plain(key) in (t._keys or t._rows).get())
 method("__bool__")(lambda t: bool(t.__class__(dtype=float)))  # raises pandas' own error
-method("__copy__")(lambda t: _copy(t))
-method("__deepcopy__")(lambda t, memo=None: _copy(t))
+method("__copy__ __deepcopy__")(lambda t, memo=None: like(t, map(copied, t._data)))
 
 
 def set_labels(t: Any, name: str, value: Any) -> None:
@@ -93,7 +93,8 @@ def set_labels(t: Any, name: str, value: Any) -> None:
     axis = held(pd.Series(0, plain(value)).index)
     if axis.size != (size := plain(size_of(t)) if name == "index" else len(t._data)):
         raise ValueError(f"Length mismatch: Expected axis has {size} elements, new values have {axis.size}")
-    become(t, table(*((axis, t._keys) if name == "index" else (t._rows, axis)), t._name, t._data))
+    rows, keys = (axis, t._keys) if name == "index" else (t._rows, axis)
+    become(t, table(rows, keys, t._name, t._data))
 
 
 @method("copy")

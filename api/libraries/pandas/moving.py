@@ -180,7 +180,7 @@ def rows_at(t: Any, where: Any, rows: Any = None) -> Any:
         where = known(where) if isinstance(where, Traced) and where.is_constant else where
     is_constant = type(where) is np.ndarray and where.min(initial=0) >= 0
     is_constant = is_constant and type(t._rows.size) is int and where.max(initial=0) < t._rows.size
-    pick = partial(gathered, positions=where) if is_constant else lambda x: x[where]
+    pick: Any = partial(gathered, positions=where) if is_constant else lambda x: x[where]
     data = [x if isinstance(x, Held) else pick(x) for x in t._data]
     if type(where) is slice:
         data = [viewed(x, source) for x, source in zip(data, t._data)]

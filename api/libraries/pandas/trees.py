@@ -95,7 +95,7 @@ def _unflatten(outline: _Outline, children: Sequence[Any]) -> Any:
         raise refusal(
             ErrorCode.UNSUPPORTED_TYPE, message, "make a variable of its .to_numpy(), or use gf.Grad"
         )
-    shapes = [x.shape if isinstance(x, np.ndarray) else () for x in arrays]
+    shapes: list[Any] = [x.shape if isinstance(x, np.ndarray) else () for x in arrays]
     if (
         token is None
         or np.ndim(token)
@@ -105,7 +105,7 @@ def _unflatten(outline: _Outline, children: Sequence[Any]) -> Any:
         return _bare(outline, data)
     size = shapes[0][0] if shapes else outline.rows.size
     if thread.trace is None:
-        rows = named_by(token)
+        rows: Any = named_by(token)
         if any(shape != (rows.size,) for shape in shapes):
             return _bare(outline, data)
         columns = [named_by(x.rows).fresh() if type(x) is Pattern else x for x in data]
