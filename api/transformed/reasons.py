@@ -6,22 +6,24 @@ from collections.abc import Iterator
 from inspect import Signature
 from itertools import count
 
-from ..base.forms import Form, Leaf
+from ..base.forms import Form, Items, Leaf
 from ..tracing.core.decisions import Specialise
-from ..tracing.core.trees import frozen_in, parts_of
+from ..tracing.core.trees import frozen_in, in_pattern, parts_of
 from .cache import Specialisation
 
 
 def specialised_on(found: Specialisation, signature: Signature | None) -> Iterator[str]:
     """A line for each, in the order of the arguments."""
     reasons = {x.leaf: x for x in found.decisions if isinstance(x, Specialise)}
-    positions = count()
+    positions, are_patterns = count(), in_pattern(Items(tuple, found.key[0]))
     for path, form in _parts(found, signature):
         if contents := frozen_in(form):
             yield f"specialised on the contents of `{path}`: compiled code holds no {contents.array.dtype}"
         elif isinstance(form, Leaf):
             k = next(positions)
-            if k in found.pinned:
+            if k in found.pinned and are_patterns[k]:  # a hash of a table's labels or strings
+                yield f"specialised on the contents of `{path.rpartition('.')[0]}` at {reasons[k].site}"
+            elif k in found.pinned:
                 value = found.pinned[k].value
                 yield f"specialised on `{path}` = {value!r} at {reasons[k].site}: {reasons[k].why}"
             elif k in found.contents:

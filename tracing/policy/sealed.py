@@ -240,6 +240,9 @@ def as_guards(x: Any) -> list[Guard] | None:
             pending += state.values()
         elif cls is MethodType:
             pending.append(part.__self__)
+        elif cls is np.vectorize and part is not x and not part.excluded:  # a discrete distribution has one
+            guards.append(Members(vars(part), tuple(map(Static, members(vars(part))))))
+            pending.append(part.pyfunc)
         elif is_random(part) and part is not x:  # it is watched while tracing
             continue
         elif not (holds(cls) is Holds.NOTHING or isinstance(part, type | FunctionType | ModuleType)):

@@ -94,7 +94,7 @@ def attempt(
         except Untraceable as error:
             case = error.args[0]
         except Unknown:
-            message = f"{what} with labels, keys or options that are traced"
+            message = f"{what} with unknown labels, keys or options"
             raise unsupported(message, "compute them from data that is not differentiated") from None
         except TransformError:
             wish_for(_arrays((args, kwargs)))

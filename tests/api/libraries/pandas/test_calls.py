@@ -137,7 +137,7 @@ def test_only_the_columns_that_pandas_read_are_specialised_on():
     for frame in (df, df.assign(y=df.x, g="z")):
         assert_same(fast(P, frame), f(P, frame))
     assert fast.cache_info().misses == 1
-    assert "contents of `df['k']`" in fast.explain(P, df)
+    assert all(f"contents of `{part}`" in fast.explain(P, df) for part in ("df['k']", "df.index"))
 
 
 def test_results_share_nothing():
