@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,16 +24,19 @@ from ..ir.effects import effects_in, not_once
 from ..ir.ops import Callback
 from ..ir.program import Block, Const, Value, Var
 from . import capture, libraries
+from .capture.control.raising import has_written
 from .capture.state.snapshots import reachable
+from .capture.writes import ending
 from .contents import with_contents
-from .core.decisions import Decision, Restart, Specialise
+from .core.decisions import Decision, How, Regroup, Restart, Specialise, Treat
 from .core.known import require_small_sizes
 from .core.operands import extents_of, pairs_of, value_of
 from .core.sizes import require_no_expectation
 from .core.storage import Cell, Layout, View, undo
 from .core.trace import Scope, Trace, current, here, refusal, thread
 from .core.traced import TracedArray, cannot_write, wrap, wrap_as
-from .core.trees import Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
+from .core.trees import Kept, Subclasses, flatten, leaf_forms, map_tips, tips, unflatten
+from .varying import input_leaves, overlaps_itself, with_inputs, with_outside, with_stored
 
 MAX_WASTED = 50_000  # statements in the traces that were given up
 _FREE_RESTARTS = 3  # so that a large program can have some
@@ -44,12 +48,25 @@ class Arguments(NamedTuple):
     forms: tuple[Form, ...]
     keywords: tuple[str, ...]
     leaves: list[Any]
+    trees: tuple[Any, ...] = ()  # as they were passed
+    kept: Kept = None  # which containers were not taken apart
 
     @staticmethod
-    def of(args: Sequence[Any], kwargs: dict[str, Any], subclasses: Subclasses = Subclasses.TRY) -> Arguments:
+    def of(
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        subclasses: Subclasses = Subclasses.TRY,
+        kept: Kept = None,
+    ) -> Arguments:
         leaves: list[Any] = []
-        forms = tuple([flatten(arg, leaves, subclasses) for arg in (*args, *kwargs.values())])
-        return Arguments(forms, tuple(kwargs), leaves)
+        trees = (*args, *kwargs.values())
+        forms = tuple([flatten(arg, leaves, subclasses, 0, kept) for arg in trees])
+        return Arguments(forms, tuple(kwargs), leaves, trees, kept)
+
+    @staticmethod
+    def passed(args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        """For an inner function that runs once, and so may change the containers that are the caller's."""
+        return Arguments.of(args, kwargs, kept=ending.is_passed)
 
     @property
     def leaf_forms(self) -> list[Leaf]:
@@ -75,7 +92,8 @@ class TracedCall:
     """A call as a function of IR values.
 
     The block's parameters are the varied leaves, then `captures`: whatever else it read of the enclosing
-    trace. Its results are the leaves of `result`, then the new contents of each array in `written`.
+    trace. Its results are the leaves of `result`, then the new contents of each array in `written`, then
+    those of the cells that `stored` values have.
     """
 
     block: Block
@@ -85,6 +103,7 @@ class TracedCall:
     written: list[TracedArray]  # the caller's arrays
     written_leaves: list[int]  # the numbers of the varied leaves among them, which come first
     returned_at: Location
+    stored: ending.Stored | None = None
 
     def operands(self) -> list[Value]:
         """What to pass for the block's parameters to repeat the call as it was made."""
@@ -93,9 +112,15 @@ class TracedCall:
     def finish(self, results: Sequence[Value]) -> Any:
         """Given values for the block's results, write to the caller's arrays and return the Python result."""
         leaves = leaf_forms(self.result)
-        for array, value in zip(self.written, results[len(leaves) :], strict=True):
-            array.write(unpaired(current(), value, array.ir_type))
-        return unflatten(self.result, map(wrap_as, results, leaves))
+        count = len(leaves) + len(self.written)
+        for k, (array, value) in enumerate(zip(self.written, results[len(leaves) : count], strict=True)):
+            value = unpaired(current(), value, array.ir_type)
+            is_repeated = k >= len(self.written_leaves) and array.cell.home  # by the function's own effects
+            array.cell.hold(value) if is_repeated else array.write(value)
+        outputs = list(map(wrap_as, results, leaves))
+        return unflatten(
+            self.result, iter(self.stored.revived(results[count:], outputs) if self.stored else outputs)
+        )
 
 
 def trace_call(
@@ -112,7 +137,7 @@ def trace_call(
     the block `once`, where the call stands, may have effects in it: see Note [Effects].
     """
     params = [Var(leaf.type) for leaf in varied.values()]
-    call = _trace_call(function, arguments, varied, params, axes or {})
+    call = _trace_call(function, arguments, varied, params, axes or {}, once=once)
     for stmt in () if once else effects_in(call.block):
         error = not_once(stmt, "under Vmap" if axes else "inside a solver or a Custom function")
         raise refusal(error.code, error.message, error.hint, error.location)
@@ -126,6 +151,7 @@ def _trace_call(
     params: Sequence[Var],
     axes: dict[int, int] | None = None,
     constants: Collection[int] = (),
+    once: bool = True,
 ) -> TracedCall:
     """`axes` is None for the root of a trace, whose arrays may be taken for constants."""
     trace, leaves = current(), list(arguments.leaves)
@@ -141,11 +167,24 @@ def _trace_call(
                         leaves[position].cell.layout = Layout.UNKNOWN if leaf.type.rank > 1 else Layout.GAPPED
                 elif isinstance(leaves[position], TracedArray):
                     _lay_out(leaves[position].cell, arguments.leaves[position], axes.get(position, 0))
+                    leaves[position].cell.source = arguments.leaves[position]
             args, kwargs = arguments.rebuild(leaves)
-            returned, at = capture.enter(function, args, kwargs)
+            cells = {leaves[k].cell: param for k, param in zip(varied, params)}
+            ending.note_arguments(arguments.trees, (*args, *kwargs.values()), cells, axes is None)
+            failure = None
+            try:
+                returned, at = capture.enter(function, args, kwargs)
+            except Exception as error:  # the writes that came before it must still happen
+                if trace.failure or isinstance(error, TransformError) or not (once and has_written(scope)):
+                    raise
+                returned, at, failure = None, here(), error
+                if axes is None:
+                    ending.defer(error, at)
             if trace.failure:
                 raise trace.failure
-            readings = (Arguments.of(args, kwargs, how) for how in (Subclasses.TRY, Subclasses.KEEP))
+            readings = (
+                Arguments.of(args, kwargs, how, arguments.kept) for how in (Subclasses.TRY, Subclasses.KEEP)
+            )
             if not any(_same(after, arguments, leaves) for after in readings):
                 message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
@@ -153,27 +192,36 @@ def _trace_call(
             trace.at = at
             outputs: list[Any] = []
             result = flatten(returned, outputs)
+            result = with_stored(result, outputs) if axes is None else result
             results = [value_of(output) for output in outputs]
             changed = [k for k, start in zip(varied, starts) if leaves[k].cell.contents is not start]
             passed = {x.cell for k, x in enumerate(leaves) if k not in varied and isinstance(x, TracedArray)}
             shared = [cell for cell in scope.overwritten if isinstance(cell.contents, Var | Const)]
             _require_certain(scope, shared)
-            if not passed.issuperset(shared):
+            if axes is None:  # effects have written to these
+                shared = [cell for cell in shared if not cell.home]
+            if not all(cell in passed or cell.home for cell in shared):
                 message = "the function changes an array that it captured"
                 hint = "pass the array as an argument, or return the new value"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
             results += [cell.value for cell in [*(leaves[k].cell for k in changed), *shared]]
+            stored = ending.Stored(scope, outputs, once and axes is not None)
+            results += [cell.value for cell in stored.cells]
         finally:
             undo(scope)
     copied = [arguments.leaves[k] for k in changed]
     _require_apart(copied, shared, arguments, varied, at)
     written = copied + [TracedArray(Kind.ARRAY, cell) for cell in shared]
-    inner = Block(tuple(params), tuple(scope.stmts), tuple(results))
+    inner = Block((*params, *(input_leaves() if axes is None else ())), tuple(scope.stmts), tuple(results))
     _require_uncaptured(copied, function, arguments, inner.captures, at)
     closed, captures = closed_over(inner)
     trace.at = here()
     sources = [arguments.leaves[k] for k in varied]
-    return TracedCall(closed, sources, captures, result, written, changed, at)
+    call = TracedCall(closed, sources, captures, result, written, changed, at, stored)
+    if failure and axes is not None:
+        call.finish(trace.inline(call.block, call.operands()))
+        raise failure
+    return call
 
 
 def closed_over(block: Block) -> tuple[Block, tuple[Var, ...]]:
@@ -261,11 +309,8 @@ def require_unshared(target: Array, arrays: Sequence[Array]) -> None:
     """Refuse a write to one of these arrays if it could show in another, or in a second entry of its own."""
     if sum(np.shares_memory(target, array) for array in arrays) > 1:
         raise overlapping()
-    # If two entries overlap, so do all that lie equally far apart: the first row can stand for every row.
-    while not target.flags.forc:
-        if np.shares_memory(target[:1], target[1:]):
-            raise _overlapping_itself()
-        target = target[0, ...]
+    if overlaps_itself(target):
+        raise _overlapping_itself()
 
 
 class Program(NamedTuple):
@@ -283,31 +328,39 @@ def trace_program(
     arguments: Arguments,
     decided: Iterable[Decision] = (),
     varying: Container[int] = (),
+    may_write: bool = False,
 ) -> Program:
     """Trace a call on plain arguments, in a trace of its own.
 
     If it must, it specialises on the contents of leaves, except those that the caller will be `varying`.
+    Only for a caller that honours the whole Interface `may_write` be true: see Note [Writes].
     """
     libraries.load()
     forms, given = arguments.leaf_forms, list(decided)
     data = [k for k, leaf in enumerate(forms) if k not in varying and leaf.type.is_static]
-    return with_contents(
-        lambda fixed, last: _restarting(function, arguments, {*given, *fixed}, last), forms, data
-    )
+
+    def attempt(fixed: Sequence[Decision], last: list[Trace]) -> Program:
+        return with_inputs(partial(_restarting, function, arguments, last, may_write), {*given, *fixed}, last)
+
+    return with_contents(attempt, forms, data)
 
 
 def _restarting(
-    function: Callable[..., Any], arguments: Arguments, decisions: set[Decision], last: list[Trace]
+    function: Callable[..., Any],
+    arguments: Arguments,
+    last: list[Trace],
+    may_write: bool,
+    decisions: set[Decision],
 ) -> Program:
     restarts, wasted = 0, 0
     while True:
-        outer, trace = thread.trace, capture.new_trace(decisions)
+        outer, trace = thread.trace, capture.new_trace(decisions, may_write)
         thread.trace, earlier, last[:] = trace, set(decisions), [trace]
         try:
             try:
                 return _trace_program(trace, function, arguments)
             finally:
-                if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt):
+                if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt | Regroup):
                     raise Restart  # code written in C may have swallowed the first
         except Restart:
             restarts, wasted = restarts + 1, wasted + len(trace.definitions) - trace.inlined
@@ -362,24 +415,28 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     if any(isinstance(stmt.op, Callback) for stmt in call.block.walk()):
         require_no_expectation(call.block)
     pinned = {k: Static(arguments.leaves[k]) for k, param in enumerate(params) if param in trace.pinned}
-    kept = [k for k in range(len(params)) if k not in pinned]
+    values = dict(zip(params, arguments.leaves)) | input_leaves()
+    kept = [param for param in values if param not in trace.pinned]
     block = call.block
-    if pinned:
-        builder, types = Builder(), block.param_types
+    if len(kept) < len(values):
+        builder, types = Builder(), dict(zip(values, block.param_types))
 
         def specialised(*rest: Value) -> list[Value]:
-            given = dict(zip(kept, rest)) | {k: Const(types[k], as_pairs(x.value)) for k, x in pinned.items()}
-            return builder.inline(call.block, [given[k] for k in range(len(params))])
+            given = dict(zip(kept, rest))
+            return builder.inline(
+                call.block, [given.get(p) or Const(types[p], as_pairs(x)) for p, x in values.items()]
+            )
 
         block = builder.block([types[k] for k in kept], specialised)
     forms = [Pinned(x.kind, x.type, constants[k]) if k in constants else x for k, x in enumerate(forms)]
     replaced = iter([pinned.get(k, leaf) for k, leaf in enumerate(forms)])
-    decisions = trace.decisions | {
+    lasting = {x for x in trace.decisions if not isinstance(x, Treat) or x.how in (How.PINNED, How.COPIED)}
+    decisions = lasting | {
         Specialise(trace.pinned[params[k]], k, "tracing needs its value") for k in pinned if k not in fixed
     }
     tops = [
         map_tips(f, lambda tip: next(replaced) if isinstance(tip, Leaf) else tip) for f in arguments.forms
     ]
-    written = tuple(kept.index(k) for k in call.written_leaves)
-    interface = Interface(tuple(tops), arguments.keywords, call.result, written, guards)
+    written = tuple(kept.index(params[k]) for k in call.written_leaves)
+    interface = with_outside(Interface(tuple(tops), arguments.keywords, call.result, written, guards), kept)
     return Program(block, interface, pinned, trace.c_order_from, decisions)

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from ..base.forms import Contents, Form, Interface, Items, Pinned, Static
@@ -15,10 +15,11 @@ from ..base.guards import holds
 from ..base.once import cached_property
 from ..base.types import Array, native_order
 from ..ir.program import Block
+from ..tracing.capture.state.inputs import fits, varying
 from ..tracing.core.assumptions import Assumptions
-from ..tracing.core.decisions import Decision
+from ..tracing.core.decisions import Decision, Treat
 from ..tracing.core.trace import here
-from ..tracing.core.trees import frozen_in, leaf_forms, parts_of
+from ..tracing.core.trees import frozen_in, leaf_forms, parts_of, tips
 from .lengths import History
 
 Runner: TypeAlias = Callable[[Sequence[Any]], Sequence[Array]]  # from plain leaves to fresh arrays
@@ -49,7 +50,14 @@ class Specialisation:
 
     @cached_property
     def takes_complex(self) -> bool:
-        return any(leaf.type.is_complex for form in self.interface.arguments for leaf in leaf_forms(form))
+        forms = (*self.interface.arguments, *(x.form for x in self.interface.inputs))
+        return any(leaf.type.is_complex for form in forms for leaf in leaf_forms(form))
+
+    def operands(self, leaves: Sequence[Any]) -> list[Any] | None:
+        """The parameters for a call with these leaves, inputs included. None if an input does not fit."""
+        interface, found = self.interface, [x for k, x in enumerate(leaves) if k not in self.pinned]
+        is_alike = all(fits(x, found, interface.changed) for x in interface.inputs)
+        return found if is_alike and all(found[j] is found[k] for j, k in interface.repeats) else None
 
     @cached_property
     def contents(self) -> dict[int, Frozen]:
@@ -68,6 +76,12 @@ class Specialisation:
         pairs = [(x, native_order(leaves[k])) for k, x in self.contents.items()]
         return all(x.may_match(leaf) for x, leaf in pairs) and all(x.matches(leaf) for x, leaf in pairs)
 
+    @cached_property
+    def whole(self) -> list[Any]:
+        """The containers that a call must pass as they are, if they are among its arguments."""
+        statics = (tip.value for form in self.key[0] for tip in tips(form) if isinstance(tip, Static))
+        return [*self.interface.changed, *(x for x in statics if type(x) in (list, dict) or is_dataclass(x))]
+
     @property
     def captured(self) -> list[Contents]:
         return [guard for guard in self.interface.guards if isinstance(guard, Contents)]
@@ -82,6 +96,7 @@ class SpecialisationCache:
         self.history = History()
         self.kept_static: dict[object, str] = {}  # the keys with lengths that could not be traced, and why
         self.misjudged: dict[object, set[Decision]] = {}  # what runs have shown, by key
+        self.changed: dict[int, Any] = {}  # what the function writes to, which is no tree when it is passed
         self.hits = self.misses = self.traces = 0
         self.last_reason = ""  # for which the function was last traced
         self.lock = threading.RLock()
@@ -98,13 +113,23 @@ class SpecialisationCache:
                 reason = "a new value of a Python number that tracing needs"
             elif not known.assumptions.fit(leaves):
                 reason = "another answer to `is` on an argument"
-            elif not all(map(holds, known.interface.guards)):
+            elif not all(map(holds, known.interface.guards)) or (
+                known.interface.inputs and known.operands(leaves) is None
+            ):
                 reason = "a change to a global, closure variable or attribute that the function reads"
             elif known.contents and not known.has_contents(leaves):
                 reason = "new contents of an array that tracing needs"
             else:
                 return known
         return reason
+
+    def learnt(self, key: object) -> set[Decision]:
+        """What a new trace starts with: all that runs, and changes between calls, have shown."""
+        newest = self.by_key.get(key, [])[-1:]
+        guards = [guard for known in newest for guard in known.interface.guards]
+        inputs = [x for known in self.kept() for x in known.interface.inputs]
+        kept = [x for known in newest for x in known.decisions if isinstance(x, Treat)]
+        return {*self.misjudged.get(key, ()), *varying(guards, inputs), *kept}
 
     def add(self, new: Specialisation, forget: Callable[[Specialisation], None]) -> None:
         """Bounds the count of specialisations, and the memory in copies of arrays that have since changed."""
@@ -119,6 +144,7 @@ class SpecialisationCache:
         if len(kept := self.kept()) >= MAX_SPECIALISATIONS:
             forget(kept[0])
         self.by_key.setdefault(new.key, []).append(new)
+        self.changed = {id(x): x for known in self.kept() for x in known.whole}
 
     def _make_room_for_contents(self, new: Specialisation, forget: Callable[[Specialisation], None]) -> None:
         new.serial, held = self.traces, 0

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..base.errors import ErrorCode, Misjudged, TransformError
 from ..base.once import cached_property
 from ..base.types import Array, as_complex, as_pairs
@@ -18,7 +20,7 @@ from ..ir.printer import format_function
 from ..ir.program import Block
 from ..tracing import capture
 from ..tracing.core.assumptions import collecting
-from ..tracing.core.decisions import EXPECT_NOTHING, Generalise
+from ..tracing.core.decisions import EXPECT_NOTHING, Generalise, Regroup
 from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import escaped, here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, plain_as, stand_ins, unboxed
@@ -98,12 +100,12 @@ class Transformed(metaclass=_Indexable):
                 thread.trace.failure = thread.trace.failure or error
                 raise
         try:
-            arguments = Arguments.of(self._prepared(args), kwargs)
+            arguments = self._taken_apart(args, kwargs)
         except TransformError as error:  # a tape's variables may come in object arrays
             if error.code is not ErrorCode.UNSUPPORTED_TYPE:
                 raise
             args, kwargs = unboxed((args, kwargs))
-            arguments = Arguments.of(self._prepared(args), kwargs)
+            arguments = self._taken_apart(args, kwargs)
         if any(isinstance(x, StandIn) for x in arguments.leaves) or stand_ins((args, kwargs), []):
             return self._call_on_stand_ins(args, kwargs)
         cache = self._cache
@@ -114,11 +116,22 @@ class Transformed(metaclass=_Indexable):
                 cache.misses += 1
             else:
                 cache.hits += 1
-        interface = specialisation.interface
-        leaves = [x for k, x in enumerate(arguments.leaves) if k not in specialisation.pinned]
+        if (leaves := specialisation.operands(arguments.leaves)) is None:  # another thread has changed one
+            return self._call(args, kwargs)
         require_writable(specialisation, leaves)
         for arg in (*args, *kwargs.values()):
             require_assumed(specialisation.assumptions, arg)
+        if not (opening := specialisation.interface.opening):
+            return self._run(specialisation, leaves, args, kwargs)
+        with contextlib.closing(opening.open((*(leaves[k] for k in opening.arrays), *arguments.trees))):
+            leaves = [np.array(x) if k in opening.patched else x for k, x in enumerate(leaves)]
+            return self._run(specialisation, leaves, args, kwargs)
+
+    def _run(
+        self, specialisation: Specialisation, leaves: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        cache, interface = self._cache, specialisation.interface
+        assert specialisation.run is not None
         watched = debugger.get()
         try:
             operands = list(map(as_pairs, leaves)) if specialisation.takes_complex else leaves
@@ -137,6 +150,14 @@ class Transformed(metaclass=_Indexable):
             leaves[position][...] = as_complex(contents) if leaves[position].dtype.kind == "c" else contents
         return unflatten(interface.result, map(plain_as, results, forms))
 
+    def _taken_apart(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], subclasses: Subclasses = Subclasses.TRY
+    ) -> Arguments:
+        changed = self._cache.changed
+        return Arguments.of(
+            self._prepared(args), kwargs, subclasses, (lambda x: id(x) in changed) if changed else None
+        )
+
     def _call_on_stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Outside a trace, they are a tape's variables or have escaped."""
         found = stand_ins((args, kwargs, Arguments.of(args, kwargs).leaves), [])
@@ -148,14 +169,31 @@ class Transformed(metaclass=_Indexable):
     def _select(
         self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Specialisation, Arguments]:
-        """The specialisation for a call, and the arguments as it takes them. See Note [Subclasses]."""
+        """The specialisation for a call, and the arguments as it takes them."""
+        with self._cache.lock:
+            changed = self._cache.changed
+            try:
+                while True:
+                    try:
+                        return self._select_for(arguments, args, kwargs)
+                    except Regroup as stop:
+                        self._cache.changed = self._cache.changed | {id(stop.args[0]): stop.args[0]}
+                        arguments = self._taken_apart(args, kwargs)
+            except BaseException:
+                self._cache.changed = changed
+                raise
+
+    def _select_for(
+        self, arguments: Arguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Specialisation, Arguments]:
+        """See Note [Subclasses]."""
         key, kept_whole, failure = (arguments.forms, arguments.keywords), self._cache.kept_whole, None
         if not (kept_whole and key in kept_whole):
             try:
                 return self._specialise(arguments), arguments
             except Exception as error:
                 failure = error
-        whole = Arguments.of(self._prepared(args), kwargs, Subclasses.KEEP)
+        whole = self._taken_apart(args, kwargs, Subclasses.KEEP)
         if failure is None:
             return self._specialise(whole), whole
         if whole.forms != arguments.forms:
@@ -173,7 +211,7 @@ class Transformed(metaclass=_Indexable):
             if not isinstance(found, str):
                 return found
             with collecting(arguments.leaves) as assumed:
-                program = trace_program(self._apply, arguments, cache.misjudged.get(key, ()))
+                program = trace_program(self._apply, arguments, cache.learnt(key), may_write=True)
             block, interface, pinned, c_order_from, decisions = program
             made = Specialisation(finalise(block), interface, key, pinned, c_order_from, assumed, decisions)
             cache.count_trace(self, reason=found)
@@ -182,7 +220,7 @@ class Transformed(metaclass=_Indexable):
 
     def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Specialisation:
         """What a call with these arguments would run."""
-        return self._select(Arguments.of(self._prepared(args), kwargs), args, kwargs)[0]
+        return self._select(self._taken_apart(args, kwargs), args, kwargs)[0]
 
     def ir(self, /, *args: Any, **kwargs: Any) -> str:
         """The program that a call with these arguments runs, as text."""

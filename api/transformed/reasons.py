@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from inspect import Signature
 from itertools import count
+from types import CellType
 
-from ..base.forms import Form, Items, Leaf
+from ..base.forms import Form, Input, Items, Leaf, Part
 from ..tracing.core.decisions import Specialise
-from ..tracing.core.trees import frozen_in, in_pattern, parts_of
+from ..tracing.core.trees import frozen_in, in_pattern, leaf_forms, parts_of
 from .cache import Specialisation
 
 
@@ -37,3 +38,15 @@ def _parts(found: Specialisation, signature: Signature | None) -> Iterator[tuple
     names = [named[k] if k < len(named) else f"args[{k}]" for k in range(len(forms) - len(keywords))]
     for name, form in zip([*names, *keywords], forms):
         yield from parts_of(form, name)
+
+
+def inputs_of(found: Specialisation) -> list[str]:
+    """A line for the outside state that each call reads as it does an argument. See Note [Inputs]."""
+    names = sorted({_name(x) for x in found.interface.inputs if leaf_forms(x.form)})
+    return [f"read anew in each call: {', '.join(names)}"] * bool(names)
+
+
+def _name(x: Input) -> str:
+    if type(x.key) is Part:
+        return f"{'the length of ' * (x.key is Part.LENGTH)}a {type(x.owner).__name__}"
+    return "a closure variable" if type(x.owner) is CellType else repr(x.key)

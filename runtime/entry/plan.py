@@ -24,11 +24,14 @@ from ...base.forms import (
     Fields,
     Form,
     Guard,
+    Input,
     Interface,
     Items,
     Kind,
     Leaf,
     Missing,
+    Opening,
+    Part,
     Pinned,
     Registered,
     Static,
@@ -36,7 +39,7 @@ from ...base.forms import (
     least,
 )
 from ...base.frozen import Frozen
-from ...base.guards import ABSENCES, holds
+from ...base.guards import ABSENCES, found_at, holds, is_item_of
 from ...base.types import BOOL, DTYPES, INDEX, Array, DType, Length, Type
 from .. import layout
 from ..cpython import WORD, python_api, python_function
@@ -154,11 +157,17 @@ class _Planner:
             self.match_all(steps.items, ~steps.KEYWORD_NAMES, tuple, [*map(Static, interface.keywords)])
         for x, form in zip(self.arguments, interface.arguments):
             self.match(x, form)
+        for source in interface.inputs:
+            self.match(self.fetch_input(source), source.form)
+        for j, k in interface.repeats:
+            self.step(steps.identical, self.arrays[j][0], self.arrays[k][0], True)
         for guard in interface.guards:
             self.check(guard)
         self.check_pinned()
         if interface.written:
             self.check_written()
+        if interface.opening:
+            self.open(interface.opening)
         results = self.allocate()
         for buffer, constant in zip(
             self.buffers[len(kernel.params) + len(kernel.results) :], self.executable.constants
@@ -184,7 +193,28 @@ class _Planner:
         words[machine.FRAME_BYTES // WORD] = self.frame_bytes
         return np.array(words, np.int64)
 
+    def fetch_input(self, source: Input) -> StepOperand:
+        owner, key = source.owner, source.key
+        if type(key) is Part:
+            return self.known(owner) if key is Part.WHOLE else self.call_python(len, self.known(owner))
+        if source.form == Static(Missing.MISSING) or (isinstance(owner, dict) and type(owner) is not dict):
+            return self.call_python(partial(found_at, owner), self.known(key))
+        if type(owner) is CellType:
+            return self.fetch("PyCell_Get", self.known(owner))
+        getter = "PyObject_GetItem" if is_item_of(owner) else "PyObject_GetAttr"
+        return self.fetch(getter, self.known(owner), self.known(key))
+
+    def open(self, opening: Opening) -> None:
+        objects = [*(self.arrays[k][0] for k in opening.arrays), *self.arguments]
+        self.call_python(opening.open, self.build_sequence(tuple, objects))
+        for k in opening.patched:
+            x, type = self.arrays[k]
+            self.match_array(self.call_python(np.ndarray.copy, x), self.buffers[k], type)
+
     def match(self, x: StepOperand, form: Form) -> None:
+        for changed in self.interface.changed if not isinstance(form, Leaf | Static) else ():
+            if type(changed) is getattr(form, "cls", dict) and x != id(changed):  # as for a copy of it
+                self.step(steps.identical, x, self.known(changed), False)
         match form:
             case Leaf():
                 self.match_leaf(x, form)

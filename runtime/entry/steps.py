@@ -137,6 +137,12 @@ def unmoved(s: StepWriter) -> Val:
 
 
 @_step
+def identical(s: StepWriter) -> None:
+    """(x, y, whether they are one object)"""
+    s.require(s.op("xor", s.equal(s.value(0), s.value(1)), s.equal(s.literal(2), 0)))
+
+
+@_step
 def instance(s: StepWriter) -> None:
     """(x, class)"""
     s.exactly(0, s.literal(1))

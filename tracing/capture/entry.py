@@ -19,13 +19,16 @@ from .control.returned_lists import Spliced, spliced
 from .python.calls import call
 from .state import identity
 from .state.access import load, require_unwatched
-from .state.markers import Marker
+from .state.markers import Marker, Shared
 from .state.session import PLACEHOLDER, Session, session
 from .state.snapshots import Snapshot, contents
+from .writes.ending import as_seen, require_unread
 
 
-def new_trace(decisions: set[Decision]) -> Session:
-    return Session(decisions, hooks)
+def new_trace(decisions: set[Decision], may_write: bool = False) -> Session:
+    trace = Session(decisions, hooks)
+    trace.outside.may_write = may_write
+    return trace
 
 
 def begin(function: Callable[..., Any], arguments: Form) -> None:
@@ -51,11 +54,13 @@ def enter(
     state = session()
     state.returned_at = None
     identity.note(function, (*args, *kwargs.values()))
-    result = rows.as_tree(spliced(call(function, *args, **kwargs)))
+    result = rows.as_tree(spliced(as_seen(call(function, *args, **kwargs))))
     return substitute(result, _returned), state.returned_at or here()
 
 
 def _returned(x: Any) -> Any:
+    if type(x) is Shared:
+        x.refuse()
     if type(x) is Spliced:
         return Spliced(x.runs, substitute(x.parts, _returned))
     if hasattr(type(x), "__dataclass_fields__") and x not in session().outside:
@@ -77,7 +82,9 @@ def end(result: Form, at: Location) -> tuple[Guard, ...]:
     require_unwatched()
     for check in session().last_checks:
         check()
-    return outside.finish(at)
+    guards = outside.finish(at)
+    require_unread(guards)
+    return *guards, *outside.pinned
 
 
 def _require_constant(x: Any, at: Location) -> None:
@@ -90,7 +97,7 @@ def _require_constant(x: Any, at: Location) -> None:
     if is_iterator(x) or isinstance(x, CONTAINERS) or (is_record(x) and not callable(x)):
         hint = "return tuples, lists, dicts or dataclasses, or register the class with gf.tree.register"
         raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {x.__class__.__name__} cannot be returned", hint, at)
-    held = [value for _, values in Snapshot([x]).holders.values() for value in values.values()]
+    held = [value for _, values in Snapshot([x], alone=True).holders.values() for value in values.values()]
     if stand_ins(held, []):
         message = f"the {x.__class__.__name__} that is returned holds traced values"
         raise refusal(ErrorCode.ESCAPED_VALUE, message, "return the values themselves", at)

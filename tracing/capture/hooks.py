@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...base.errors import TransformError
-from ..core.decisions import Restart
+from ..core.decisions import Regroup, Restart
 from ..core.trace import control_refusal, current, here
 from ..core.traced import stand_ins
 from ..policy.code import is_users_class
@@ -30,19 +30,25 @@ from .python.folds import collect, fold
 from .python.items import Subscripts, summand
 from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
 from .python.watching import require_unadvanced
-from .state.access import keyed, load, shown, special
+from .state.access import keyed, load, settled, shown, special
 from .state.exposure import Exposure, guard_in_module
 from .state.markers import Clash, Marker
 from .state.outside import attributes, side_effect
 from .state.session import session
 from .state.text import marked, quietly
+from .writes.arrays import batched, flush, patch
+from .writes.ending import Cleanup
+from .writes.places import Variable, named
 
 __all__ = [
     "BREAK",
     "CONTINUE",
     "Attributes",
     "Catching",
+    "Cleanup",
     "Subscripts",
+    "Variable",
+    "batched",
     "binary",
     "both",
     "branch",
@@ -51,6 +57,7 @@ __all__ = [
     "collect",
     "compare",
     "either",
+    "flush",
     "fold",
     "for_loop",
     "in_place",
@@ -59,7 +66,9 @@ __all__ = [
     "leave",
     "load",
     "marked",
+    "named",
     "negation",
+    "patch",
     "proceed",
     "quietly",
     "raised",
@@ -72,7 +81,7 @@ __all__ = [
     "write_out",
 ]
 
-OURS = (Restart, TransformError)  # no handler of the user's may catch these
+OURS = (Restart, Regroup, TransformError)  # no handler of the user's may catch these
 Anything = BaseException  # what a bare `except` catches, whatever the user has bound that name to
 key = np.s_  # `key[1:2, 0]` is the key as a value
 
@@ -112,14 +121,14 @@ def decided(flow: Exit | None) -> Exit | None:
 
 
 def rebind(name: str, mention: Any) -> None:
-    """Before an assignment to a name declared global, or nonlocal and read by the closure `mention`."""
+    """Before `:=`, a definition or an import binds a global, or a nonlocal that `mention` reads."""
     if mention is None or mention.__closure__[0] in session().outside:
         raise side_effect(f"the variable `{name}`")
 
 
 def from_outside(x: Any) -> Any:
     session().outside.reach(x)
-    return x
+    return settled(x)
 
 
 def imported(module: str | None, name: str, value: Any) -> None:
@@ -200,6 +209,24 @@ class _Manager:
         return not isinstance(error, OURS) and call(leave, self.inner, cls, error, traceback)
 
 
+class _Cleaning:
+    """A context manager, whose exit is taken for a `finally` block."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner, self.cleanup = inner, Cleanup()
+
+    def __enter__(self) -> Any:
+        entered = type(self.inner).__enter__(self.inner)
+        self.cleanup.__enter__()
+        return entered
+
+    def __exit__(self, *error: Any) -> Any:
+        self.cleanup.begin()
+        is_swallowed = type(self.inner).__exit__(self.inner, *error)
+        self.cleanup.__exit__(*error)
+        return is_swallowed
+
+
 def _may_swallow(x: Any) -> bool:
     """Whether `__exit__` can return anything but a constant that is false, or raise in an error's place."""
     if not (method := special(x, "__exit__")):
@@ -215,4 +242,4 @@ def manager(x: Any) -> Any:
     if isinstance(x, contextlib.suppress):
         return Catching(lambda: x._exceptions, x)  # type: ignore[attr-defined]
     is_watched = special(x, "__enter__") or _may_swallow(x) or x in session().outside
-    return _Manager(x) if is_watched and hasattr(type(x), "__enter__") else x
+    return _Cleaning(_Manager(x) if is_watched else x) if hasattr(type(x), "__enter__") else x

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ....base.forms import Kind
+from ....base.forms import Kind, Missing
 from ....base.types import BOOL
 from ...core.operands import value_of
 from ...core.ports import Twin, class_of, twin_class
@@ -35,11 +35,14 @@ from ..control.list_arrays import as_arrays, number_form
 from ..control.loops import for_loop
 from ..control.sequences import MAKERS
 from ..state import identity
-from ..state.access import keyed, load, require_own, shown, special
+from ..state.access import keyed, load, require_own, shown, special, to_change
 from ..state.exposure import Exposure
-from ..state.markers import Marker
+from ..state.inputs import COPYABLE
+from ..state.markers import Marker, Shared
 from ..state.session import follow, session
 from ..state.text import Text, formatted, marked
+from ..writes import containers as shared
+from ..writes.places import fetch
 from .domains import raise_as_python
 from .ported import as_taken_by, beside, holds_unknown, require_plain, table_class
 from .storing import made
@@ -60,6 +63,8 @@ def applied(builtin: Callable[..., Any], name: str, x: Any, /, *args: Any, **kwa
 
 def iterate(x: Any) -> Any:
     """Something that Python can iterate over in x's place."""
+    if type(x) is Shared:
+        x.refuse()
     if method := special(x, "__iter__"):
         return follow(method, x)
     if type(x) is Traced:
@@ -82,6 +87,8 @@ def truth(x: Any) -> Flag:
         return wrap(trace.reshape(value_of(x, BOOL), ()), Kind.PYTHON)
     if method := special(x, "__bool__") or special(x, "__len__"):
         return truth(follow(method, x))
+    if type(x) is Shared:
+        return truth(shared.length(x))
     if rows.has_markers(x):
         return truth(rows.length(x))
     return applied(bool, "__bool__", x) if hasattr(type(x), "__len__") or is_sealed(x) else bool(x)
@@ -194,6 +201,14 @@ def equal(a: Any, b: Any) -> Flag:
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if type(a) is Shared or type(a) in COPYABLE:
+        is_changed = hasattr(a.__class__, f"__i{name}__")
+        if is_changed and (type(a := to_change(a)) is Shared or id(a) in session().outside.homes):
+            if name == "add" and isinstance(a, list | deque):
+                follow(a.extend, b)
+                return a
+            with shared.changing(a.refuse() if type(a) is Shared else a, f"__i{name}__"):
+                return getattr(operator, f"i{name}")(a, b)
     if method := special(a, f"__i{name}__"):
         result = follow(method, a, as_taken_by(a, b))
         return binary(name, a, b) if result is NotImplemented else result
@@ -241,6 +256,10 @@ def compare(a: Any, name: str, b: Any, *later: Any) -> Any:
 def _contains(container: Any, x: Any) -> Flag:
     if method := special(container, "__contains__"):
         return truth(follow(method, container, x))
+    if type(container) is Shared:
+        return shared.contains(container, x)
+    if type(container) is dict and type(x) is str and container in session().outside:  # such as `globals()`
+        return fetch(container, x) is not Missing.MISSING
     if isinstance(container, TracedArray):
         return truth(np.any(container == x))
     if type(x) is Text:

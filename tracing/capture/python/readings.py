@@ -116,7 +116,7 @@ def repeated(function: Any, is_unknown: bool, /, *args: Any, **kwargs: Any) -> A
     key = id(getattr(function, "__self__", None)), name_of(function), fingerprint(kept)
     session().outside.probe(key, lambda: fingerprint(outcome()), state.fingerprint, state.references)
     if code_of(function) is Code.READING:  # what it gives outlives the call
-        session().outside.reach(result)
+        session().outside.reach(result, loose=True)
     return result if result is given else iter(result)
 
 
@@ -131,7 +131,10 @@ def _own_copy(x: Any) -> Any:
 
 def cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call of a `functools` cache, which may be cleared later. What it gives outlives the call."""
-    outside, result = session().outside, function(*args, **kwargs)
+    outside = session().outside
+    if outside.changed or outside.patched:  # it must not read what has been written, as it would not see that
+        Exposure([function], by_name=True)
+    result = function(*args, **kwargs)
     given, is_kept = (*args, *kwargs.values()), function.cache_parameters()["maxsize"] is None
     state = SealedState(None if is_kept else result)  # an unbounded cache gives the very object again
     if function not in outside or not _is_a_key(given) or any(map(is_record, state.references)):
@@ -143,7 +146,7 @@ def cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             outside.probe(key, again, result)
         else:
             outside.probe(key, lambda: fingerprint(again()), state.fingerprint, result)
-    outside.reach(result)
+    outside.reach(result, loose=not is_kept)
     return result
 
 

@@ -374,3 +374,23 @@ def test_scikit_learn_takes_a_table_that_is_passed():
 def test_pandas_is_not_imported_for_our_sake():
     code = "import sys, gradfuse as gf; gf.Grad(lambda x: x * x)(1.0); assert 'pandas' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_object_may_keep_and_update_tables():
+    class Model:
+        def __init__(self):
+            self.params, self.history = PARAMS.copy(), []
+
+        def step(self, df):
+            self.fitted = self.params["slope"] * df.x + self.params.level
+            self.params = self.params - 0.01 * gf.Grad(loss)(self.params, df).grads
+            self.history.append(self.params)
+
+    ours, theirs = Model(), Model()
+    fast = gf.Jit(ours.step)
+    for seed in range(4):
+        batch = data().sample(4, random_state=seed)
+        fast(batch)
+        theirs.step(batch)
+        assert_same(dict(sorted(vars(ours).items())), dict(sorted(vars(theirs).items())))
+    assert fast.cache_info().misses <= 2
