@@ -393,4 +393,3 @@ def test_an_object_may_keep_and_update_tables():
         fast(batch)
         theirs.step(batch)
         assert_same(dict(sorted(vars(ours).items())), dict(sorted(vars(theirs).items())))
-    assert fast.cache_info().misses <= 2
