@@ -18,7 +18,16 @@ from ..tracing.capture.state.session import session
 from ..tracing.capture.writes.ending import is_passed
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import wrap_as
-from ..tracing.core.trees import frozen_in, in_pattern, is_pattern, leaf_forms, patterns, tips, unflatten
+from ..tracing.core.trees import (
+    frozen_in,
+    in_pattern,
+    is_pattern,
+    leaf_forms,
+    outlines,
+    patterns,
+    tips,
+    unflatten,
+)
 from ..tracing.functions import Arguments, TracedCall
 from .function import Transformed
 from .hidden import Hidden
@@ -98,6 +107,8 @@ def bad_index(message: str) -> TransformError:
 
 def float_leaves(arguments: Arguments, positions: Sequence[int]) -> dict[int, Leaf]:
     """The leaves to differentiate, by number: the floats in the arguments at these positions."""
+    for outline in (x for k in positions for x in outlines(arguments.forms[k])):
+        outline.require_differentiable()
     for x in _statics(arguments, positions):
         if type(x) is Shared:
             x.refuse()

@@ -89,7 +89,7 @@ class Subclasses(Enum):
 
 
 class Pattern(NamedTuple):
-    """Where the entries of a sparse matrix lie.
+    """Where the entries of a sparse matrix lie, or which labels those of a table have.
 
     Note [Patterns]
     A pattern is passed at run time, like any leaves, so a new one does not compile again. But it is no data:
@@ -99,6 +99,24 @@ class Pattern(NamedTuple):
     rows: Any
     columns: Any
     note: str  # what else is known of it
+
+
+class Outline:
+    """The base of a context of ours that holds only labels, and may rule out a transform."""
+
+    def labels(self) -> list[Label]:
+        raise NotImplementedError
+
+    def require_differentiable(self) -> None:
+        """Refuse floats that are no leaves."""
+
+    def require_mappable(self) -> None:
+        """Refuse to be taken for a batch."""
+
+
+def outlines(form: Form) -> list[Outline]:
+    contexts = (part.context for _, part in parts_of(form) if isinstance(part, Registered))
+    return [context for context in contexts if isinstance(context, Outline)]
 
 
 def in_pattern(form: Form) -> list[bool]:
@@ -280,6 +298,8 @@ def labels(form: NodeType) -> list[Label]:
         return [Label(key.value) for key in form.keys]
     if isinstance(form, Fields):
         return [Label(name, True) for name in form.names]
+    if isinstance(form, Registered) and isinstance(form.context, Outline):
+        return form.context.labels()
     shell = shell_of(form)
     return shell_labels(shell or Shell(form.cls, range(len(form.children)), (), None, False))
 

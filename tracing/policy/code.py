@@ -40,7 +40,7 @@ _ROWS = {
         gradfuse.libraries.scipy.sparse.sharing gradfuse.libraries.scipy.stats.sampling""",
     Code.BUNDLED: """
         gradfuse.libraries.scipy gradfuse.libraries.numpy.random.shuffling gradfuse.nn gradfuse.optim
-        gradfuse.random""",
+        gradfuse.random gradfuse.libraries.pandas.loops gradfuse.libraries.pandas.twins""",
     Code.NUMERIC: """
         numpy scipy pandas numba math cmath builtins.fortran numpy.random.default_rng numpy.random.Generator
         numpy.random.RandomState numpy.random.SeedSequence numpy.random.MT19937 numpy.random.PCG64""",
@@ -95,7 +95,7 @@ CONVERSIONS = {  # what makes an array of a package's objects
 }
 # Their Python is followed only for traced values. It computes from its arguments, so it is run on plain ones.
 ON_DATA = {"sklearn": True, "sklearn.config": False, "sklearn.datasets": False}
-WITH_TREES = ("scipy.sparse.",)  # some of their classes are trees, once our part for them is loaded
+WITH_TREES = ("scipy.sparse.", "pandas")  # some of their classes are trees, once our part is loaded
 UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in their modules need no guard
 NEVER_DRAWING = ("numpy", "math")  # from NumPy's global generator, outside `numpy.random`
 RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration

@@ -32,7 +32,7 @@ from ..writes.containers import changing
 from ..writes.places import assign, fetch, require_lasting, varies
 from .operators import truth
 from .ported import generator_attribute, require_plain
-from .storing import note_read
+from .storing import made, note_read
 from .watching import run
 
 _MISSING = Missing.MISSING
@@ -120,14 +120,14 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             outside.bind(own if by_item else x, name, by_item)
     if member is not _MISSING:
         return _described(member, x, cls, name)
-    if issubclass(cls, Twin):  # the library's object may have it
+    if issubclass(cls, Twin) and not special(x, "__getattr__"):  # the library's object may have it
         refuse_member(x, name)
     if class_member(cls, "__getattr__") is _MISSING or special(x, "__getattr__"):
         if x in outside and own is not None and not isinstance(x, type):
             outside.bind(own, name, True)
         if is_record(x) or special(x, "__getattr__"):
             raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
-    return run(getattr, (x, name), {})
+    return made(run(getattr, (x, name), {}), x)
 
 
 def _place(x: Any, name: str) -> tuple[Any, str] | None:
@@ -249,7 +249,7 @@ def _if_set(x: Any, own: dict[str, Any], name: str, default: Any) -> Any:
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     x = settled(x)
-    if issubclass(type(x), Twin):
+    if issubclass(type(x), Twin) and not special(x, "__getattr__"):  # or it knows all its names itself
         require_settable(x, name)
     if setter := special(x, "__setattr__"):
         follow(setter, x, name, value)

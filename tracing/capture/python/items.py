@@ -13,7 +13,7 @@ from ....base.errors import ErrorCode
 from ....base.forms import Missing
 from ....base.guards import look_up
 from ...core.operands import value_of
-from ...core.ports import Twin
+from ...core.ports import Twin, twin_class
 from ...core.registry import implementation_of
 from ...core.sizes import integer, sliced
 from ...core.trace import current, here, refusal
@@ -31,7 +31,7 @@ from ..state.session import follow, session
 from ..writes import containers as shared
 from ..writes.places import fetch, holds_array
 from .operators import applied, binary, truth
-from .ported import beside, require_plain
+from .ported import as_taken_by, beside, require_plain, without_tables
 from .storing import made
 from .watching import run
 
@@ -45,11 +45,11 @@ class Subscripts:
     def __getitem__(self, key: Any) -> Any:
         x, outside = beside(self.x, key), session().outside
         if getter := special(x, "__getitem__"):
-            return follow(getter, x, key)
+            return follow(getter, x, as_taken_by(x, key))
         if type(x) is Shared:
             return shared.item(x, key)
         if isinstance(x, StandIn):
-            return x[as_arrays(keyed(key))]
+            return x[as_arrays(keyed(without_tables(key)))]
         if not (is_container(x) or isinstance(x, tuple | str | bytes | range)):
             if implementation_of(getter := getattr(type(x), "__getitem__", None)):  # such as np.r_
                 return follow(getter, x, key)
@@ -76,15 +76,15 @@ class Subscripts:
         return item_at(x, integer(key, specialise=False))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        x = self.x
+        x = beside(self.x, (key, value)) if hasattr(twin_class(self.x), "_is_handle") else self.x
         if isinstance(value, TracedArray) and _holds_already(x, key, value):
             return
         if type(x := to_change(x)) is Shared:
             shared.set_item(x, key, value)
         elif isinstance(x, StandIn):
-            x[as_arrays(keyed(key))] = as_arrays(value)
+            x[as_arrays(keyed(without_tables(key)))] = as_arrays(without_tables(value))
         elif setter := special(x, "__setitem__"):
-            follow(setter, x, key, value)
+            follow(setter, x, *as_taken_by(x, (key, value)))
         elif not is_container(x):
             require_plain(x, "__setitem__", key, value)
             run(operator.setitem, (_own_handle(x), key, value), {}, lends=True)
@@ -122,7 +122,7 @@ def _holds_already(x: Any, key: Any, array: TracedArray) -> bool:
 def summand(x: Any, key: Any) -> Any:
     """`x[key]` in `x[key] += ...` or `-=`. A twin may be able to add to an item without looking it up."""
     if issubclass(type(x), Twin) and (method := special(x, "_summand")):
-        return follow(method, x, key)
+        return follow(method, x, as_taken_by(x, key))
     return load(Subscripts(x)[key])
 
 

@@ -14,6 +14,7 @@ from ....base.forms import Kind, Missing
 from ....base.types import BOOL
 from ...core.operands import value_of
 from ...core.ports import Twin, class_of, twin_class
+from ...core.protocols import ARITHMETIC
 from ...core.registry import unsupported
 from ...core.sizes import integer, require
 from ...core.storage import Stale
@@ -43,7 +44,7 @@ from ..state.text import Text, formatted, marked
 from ..writes import containers as shared
 from ..writes.places import fetch
 from .domains import raise_as_python
-from .ported import beside, holds_unknown, require_plain
+from .ported import as_taken_by, beside, holds_unknown, require_plain, table_class
 from .storing import made
 from .watching import fresh, require_unadvanced, run
 
@@ -118,6 +119,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
             raise_as_python(function, (a, b), result)
         return result
     a, b = beside(a, b), beside(b, a)
+    b = as_taken_by(a, b)
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
     attempts = [(a, f"__{name}__", b), (b, mirrored, a)]
     if special(a, attempts[0][1]) or special(b, mirrored):
@@ -208,8 +210,10 @@ def in_place(name: str, a: Any, b: Any) -> Any:
             with shared.changing(a.refuse() if type(a) is Shared else a, f"__i{name}__"):
                 return getattr(operator, f"i{name}")(a, b)
     if method := special(a, f"__i{name}__"):
-        result = follow(method, a, b)
+        result = follow(method, a, as_taken_by(a, b))
         return binary(name, a, b) if result is NotImplemented else result
+    if isinstance(a, TracedArray) and table_class(b):  # it writes to the array, and gives a table
+        return table_class(b)._with_arrays(ARITHMETIC[name], a, b, out=a)
     if isinstance(a, StandIn) and _outranks_arrays(b):
         return binary(name, a, b)
     if isinstance(a, StandIn) and hasattr(type(a), f"__i{name}__"):
