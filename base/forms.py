@@ -148,6 +148,7 @@ class Binding:
     key: Any
     item: bool
     expected: Static
+    part_of: Any = None  # the table that has changed if this fails
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,6 +157,7 @@ class Contents:
 
     array: Array
     snapshot: Array
+    part_of: Any = None  # as for a Binding
 
 
 @dataclass(frozen=True, eq=False)

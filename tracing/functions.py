@@ -6,6 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -199,7 +200,9 @@ def _trace_call(
             )
             if axes is None:
                 readings = (reading.with_handles(generators.is_own) for reading in readings)
-            if not any(_same(after, arguments, leaves) for after in readings):
+            with ending.tables_as_given() if axes is None else nullcontext():
+                is_unchanged = any(_same(after, arguments, leaves) for after in readings)
+            if not is_unchanged:
                 message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)

@@ -6,6 +6,7 @@ vector `x`, the number `t`, which they may also change, and the counter `i`.
 
 import random
 import textwrap
+from importlib.util import find_spec
 from typing import NamedTuple
 
 
@@ -61,6 +62,19 @@ KINDS = {
         ("$[1] = np.full(3, k / 2)", "$[0][1] = k", "$.reverse()"),
     ),
 }
+if find_spec("pandas"):
+    KINDS["frame"] = Kind(
+        "pd.DataFrame({'a': [0.5, np.nan, 2.0], 'b': 1.0, 'g': ['u', 'v', 'u']}, [7, 5, 5])",
+        (
+            *("t = t + 0.1 * ($['a'] * x).sum()", "$['b'] = np.sin(t) * $['a']", "$['a'] = 0.5 * $.a + x"),
+            *("$ = $.assign(b=$.b * 0.5 + t)", "t = 0.1 * (t * $.b).groupby($.g).sum().max()"),
+        ),
+        (
+            *("$.iloc[0, 0] = k / 2", "$['b'] = k / 3", "$ = $.iloc[::-1].copy()", "$['c'] = k"),
+            *("$.index = [k, 1, 2]", "$['g'] = ['u', 'v', str(k)]"),
+        ),
+        "import pandas as pd",
+    )
 _FAILURES = (
     "if x[2] > 1: raise ValueError('large')",
     "t = t + x[int(x[0] * 2.5)]",

@@ -1,12 +1,20 @@
 """Comparing all that two runs can reach: values, classes, and which parts are one object or share memory."""
 
+import contextlib
 from collections import deque
+from functools import partial
 from itertools import combinations
 from types import CellType, FunctionType, ModuleType
 
 import numpy as np
 
 COMPARERS = {}  # by class: asserts that two instances are alike, for state that has no parts to walk
+
+with contextlib.suppress(ImportError):
+    import pandas as pd
+
+    COMPARERS[pd.DataFrame] = partial(pd.testing.assert_frame_equal, rtol=1e-10, atol=1e-12)
+    COMPARERS[pd.Series] = partial(pd.testing.assert_series_equal, rtol=1e-10, atol=1e-12)
 
 
 def _parts(x):
@@ -19,7 +27,9 @@ def _parts(x):
     if isinstance(x, FunctionType):
         return dict(enumerate(x.__closure__ or ()))
     if isinstance(x, ModuleType | type):
-        return {k: v for k, v in vars(x).items() if not (k.startswith("__") or callable(v) or k == "np")}
+        return {
+            k: v for k, v in vars(x).items() if not (k.startswith("__") or callable(v) or k in ("np", "pd"))
+        }
     slots = {name: getattr(x, name) for name in getattr(x, "__slots__", ()) if hasattr(x, name)}
     return getattr(x, "__dict__", {}) | slots if hasattr(x, "__dict__") or slots else None
 

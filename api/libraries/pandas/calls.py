@@ -20,6 +20,7 @@ from ...tracing.capture.state.session import session
 from ...tracing.core.registry import unsupported
 from ...tracing.core.traced import StandIn, Traced, substitute, wish_for
 from . import entries, groups, indexing, iteration, statistics, windows  # noqa: F401 (they state the methods)
+from .callers import is_augmented, is_repeated, repeated
 from .held import Held
 from .indexing import changed
 from .members import keep_unchanged, set_labels
@@ -158,6 +159,9 @@ def perform(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind, (args, kwargs) = x.__class__.__name__, twinned((args, kwargs)) if name != "pipe" else (args, kwargs)
     if name in ("query", "eval") and "@" in str([*args, *kwargs.values()]):
         raise unsupported(f"{kind}.{name} with `@`", "write the expression in Python")
+    if is_repeated(name, x, args):
+        require_settled(x)
+        return repeated(perform, name, x, *args, **kwargs)
     if is_table(x) and plain(kwargs.get("inplace", False)):
         require_changeable(x)
         result = twinned(perform(name, x, *args, **{key: y for key, y in kwargs.items() if key != "inplace"}))
@@ -165,18 +169,17 @@ def perform(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         return become(x, result)
 
     def theirs(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_table(x) and (name in _CHANGING or is_augmented):
+        if is_table(x) and (name in _CHANGING or is_augmented(name, x)):
             require_changeable(x)
             call_plain(getattr(receiver, name), *args, **kwargs)
             result = twin_of(receiver, is_own=True)
             overwrite(changed(x, result))
             become(x, result)
-            return x if is_augmented else None
+            return x if is_augmented(name, x) else None
         if name in ("insert", "pop", *_CHANGING):
             raise Unknown
         return call_plain(getattr(receiver, name), *args, **kwargs)
 
-    is_augmented = name.startswith("__i") and f"__{name[3:]}" in dir(x.__class__)
     ours, first = METHODS.get((kind, name)), name in _ALWAYS_OURS or kind == "Rows"
     return attempt(
         f"{kind}.{name}", ours, partial(by_pandas, theirs, (x, *args), kwargs), (x, *args), kwargs, first
@@ -220,8 +223,8 @@ def make(cls: type, data: Any, **options: Any) -> Any:
 
 def twin_for(x: Any, is_own: bool = False) -> Any:
     """Of a plain table, an indexer or a grouping."""
-    if is_plain_table(x):
-        return twin_of(x, is_own)
+    if is_table(x) or is_plain_table(x):
+        return x if is_table(x) else twin_of(x, is_own)
     if x in session().outside:
         session().outside.read(x)
     if isinstance(x, groups.GROUPINGS):

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...base.errors import ErrorCode, TransformError
 from ...tracing.capture.state.session import follow
-from ...tracing.core.operands import as_array, dtype_of, ensure
+from ...tracing.core.operands import as_array, dtype_of, ensure, value_of
+from ...tracing.core.trace import Raises, current, here
 from ...tracing.core.traced import Traced, stand_ins
 from .arithmetic import aligned, axis_of, compared, is_aligned, operand, operate, spread
 from .held import Held, is_numeric
@@ -30,6 +32,8 @@ from .tables import (
     table,
     twinned,
 )
+
+_CONVERT = 'convert the column first, with .astype("float64")'
 
 
 def each_column(t: Any, function: Callable[..., Any], *others: Any, axis: int = 1) -> Any:
@@ -100,11 +104,20 @@ def widened(column: Any, value: Any) -> Any:
     return column.astype(float)
 
 
+def as_pandas_has_it(old: Any, new: Any) -> Any:
+    """Of a column that may have been widened. pandas goes by the numbers, and a program has one dtype."""
+    if old.dtype != new.dtype:
+        message = "no fraction goes into this column of integers, so pandas may not make it float64"
+        refused = partial(TransformError, ErrorCode.UNSUPPORTED_TYPE, at=here(), hint=_CONVERT)
+        current().check(value_of(np.all(np.isfinite(new) & (np.floor(new) == new))), Raises(refused, message))
+    return new
+
+
 def replaced(column: Any, where: Any, value: Any) -> Any:
     if where.is_constant and not where.any():
         return column
-    column = widened(column, value)
-    return as_array(np.where(where, value, column)).astype(column.dtype, copy=False)
+    wide = widened(column, value)
+    return as_pandas_has_it(column, as_array(np.where(where, value, wide)).astype(wide.dtype, copy=False))
 
 
 def _where(keeps: bool, t: Any, cond: Any, other: Any = np.nan, *, axis: Any = None) -> Any:
@@ -197,7 +210,8 @@ def _clip(t: Any, lower: Any = None, upper: Any = None, *, axis: Any = None, out
     bounds = [x for x in (lower, upper) if x is not None]
     are_numbers = not any(is_table(x) or np.ndim(operand(x)) for x in bounds)
 
-    def clip(column: Any, *given: Any) -> Any:
+    def clip(old: Any, *given: Any) -> Any:
+        column = old
         for x in given:
             column = widened(column, x)
         low: Any = given[0] if lower is not None else None
@@ -208,7 +222,8 @@ def _clip(t: Any, lower: Any = None, upper: Any = None, *, axis: Any = None, out
             )
         if are_numbers and given[1:]:
             low, high = np.where(low > high, high, low), np.where(low > high, low, high)
-        return as_array(np.clip(column, low, high)).astype(column.dtype, copy=False) if given else column
+        new = as_array(np.clip(column, low, high)).astype(column.dtype, copy=False) if given else column
+        return as_pandas_has_it(old, new)
 
     return each_column(t, clip, *bounds, axis=axis_of(t, axis, 1))
 

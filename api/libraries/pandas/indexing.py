@@ -12,7 +12,7 @@ from ...tracing.capture.state.markers import Clash
 from ...tracing.core.operands import as_array, dtype_of, ensure
 from ...tracing.core.traced import Traced
 from .arithmetic import conformed, is_aligned, operand
-from .entries import twin_result, widened
+from .entries import as_pandas_has_it, twin_result, widened
 from .held import Held, are_same, held
 from .moving import columns_at, moved, positions_in, rearranged, rows_at
 from .tables import (
@@ -231,9 +231,9 @@ def _stored(column: Any, t: Any, key: Any, how: str, value: Any) -> Any:
     if result.dtype != column.dtype and COPIES_ON_WRITE:
         raise Untraceable("a value of another dtype")
     if is_mask and (is_whole or not np.ndim(value)):
-        return as_array(np.where(where, value, result)).astype(result.dtype)
+        return as_pandas_has_it(column, as_array(np.where(where, value, result)).astype(result.dtype))
     result[where] = value
-    return result
+    return as_pandas_has_it(column, result)
 
 
 def _after_store(how: str, t: Any, key: Any, value: Any) -> tuple[Any, list[Any]]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
+from weakref import WeakSet
 
 import numpy as np
 import pandas as pd
@@ -18,12 +19,14 @@ from ...base.errors import ErrorCode
 from ...base.forms import Kind
 from ...tracing.capture.python.storing import refuse_to_store
 from ...tracing.capture.python.watching import watched
+from ...tracing.capture.state.access import require_own
 from ...tracing.capture.state.markers import Marker
 from ...tracing.capture.state.session import session
+from ...tracing.core.decisions import How, Restart
 from ...tracing.core.operands import as_array, value_of
 from ...tracing.core.ports import TWINS, Twin
 from ...tracing.core.storage import Stale
-from ...tracing.core.trace import here, refusal
+from ...tracing.core.trace import current, here, refusal
 from ...tracing.core.traced import Traced, TracedArray, substitute, wrap
 from .held import Held, each_held, held, is_numeric
 
@@ -48,6 +51,10 @@ class Box:
         self.value = value
 
 
+LOST = Box(None)  # pandas hands `attrs` on to some results and not to others, which we do not follow
+_WITH_ATTRS: WeakSet[Any] = WeakSet()  # the traces that have met any
+
+
 class Cells(Held):
     """A column of objects, some of which are traced, as in a row with strings and numbers."""
 
@@ -67,6 +74,7 @@ class Table(Twin):
     _name: Any
     _data: tuple[Any, ...]  # for each column a traced array, or a Held
     _source: Any  # in a Box, the plain object that this is a copy of
+    _attrs: Any  # in a Box if it has any, or LOST
 
 
 class Helper(Twin):
@@ -106,7 +114,16 @@ def table(rows: Held, keys: Any, name: Any, data: Iterable[Any]) -> Any:
     result: Any = object.__new__(TWINS[pd.Series if keys is None else pd.DataFrame])
     columns = tuple(x if isinstance(x, Held) else as_array(x) for x in data)
     vars(result).update(_rows=rows, _keys=keys, _name=name, _data=columns, _source=None)
+    vars(result)["_attrs"] = LOST if current() in _WITH_ATTRS else None
     return result
+
+
+def with_attrs(t: Any, attrs: Any) -> Any:
+    """For the twin of a table whose `attrs` are known, or are None for LOST."""
+    if attrs:
+        _WITH_ATTRS.add(current())
+    vars(t)["_attrs"] = LOST if attrs is None else Box(attrs) if attrs else None
+    return t
 
 
 def like(t: Any, data: Iterable[Any]) -> Any:
@@ -173,6 +190,8 @@ def twin_of(x: Any, is_own: bool = False) -> Any:
     """Unless it `is_own`, and so takes the plain table's place, a change to it is refused."""
     with watched(len, (x,), {}):
         result = table(*parts_of(x))
+    if x._attrs:
+        with_attrs(result, x._attrs)
     if not is_own:
         vars(result)["_source"] = Box(x)
         for column in arrays_in(result._data):
@@ -271,13 +290,23 @@ def viewed(column: Any, *sources: Any) -> Any:
 
 
 def require_changeable(t: Any) -> None:
-    state = session()
+    state, outside = session(), session().outside
     if isinstance(t._source, Marker):
         t._source.refuse()
     if t._source is not None:
         refuse_to_store(t._source.value)
-    if id(t) in state.given or t in state.outside:
-        message = f"this changes a {t.__class__.__name__} from outside the call"
+    if any(id(t) in seen for seen in (state.given, outside.originals, outside.homes, outside.objects)):
+        require_own(t, ON_A_COPY)
+    require_uncopied(t)
+
+
+def require_uncopied(t: Any) -> None:
+    """An inner transform that is running may have a copy of the table, which would miss a change."""
+    outside = session().outside
+    if any(x is t and scope.open for x, scope in session().table_copies):
+        if id(t) in outside.tables and outside.treat(How.PASSED, outside.tables[id(t)].real):
+            raise Restart
+        message = f"this changes a {t.__class__.__name__} that the function was also given as an argument"
         raise refusal(ErrorCode.SIDE_EFFECT, message, ON_A_COPY)
 
 
@@ -288,7 +317,7 @@ def overwrite(columns: Iterable[Any]) -> None:
             message = "pandas 2 may show this write to a column of strings, dates or the like in other tables"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "assign the whole column, as made by .where(...)")
         for cell in [] if isinstance(column, Held) else list(column.cell.twins):
-            if (cell.outside or cell.given) and not COPIES_ON_WRITE:
+            if (cell.outside or cell.given or cell.home) and not COPIES_ON_WRITE:
                 message = "this may change a table or an array from outside the call, whose memory it shares"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, ON_A_COPY)
             if cell.scope.open and cell is not column.cell:

@@ -5,6 +5,7 @@ Each column of numbers is a leaf. All else is a pattern that holds a token: see 
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -13,31 +14,47 @@ import numpy as np
 import pandas as pd
 
 from ...base.errors import ErrorCode, TransformError
-from ...base.forms import Binding, Contents, Guard, Static
+from ...base.forms import Binding, Contents, Guard, Registered, Static
+from ...tracing.capture.state.inputs import TABLES
 from ...tracing.capture.state.outside import Probe
+from ...tracing.capture.state.session import session
+from ...tracing.core.decisions import How
 from ...tracing.core.operands import value_of
 from ...tracing.core.ports import TWINS
 from ...tracing.core.registry import unsupported
 from ...tracing.core.trace import current, here, refusal, thread
 from ...tracing.core.traced import StandIn, Traced
-from ...tracing.core.trees import REGISTERED, Label, Outline, Pattern
-from ...tracing.policy.sealed import GUARDS
+from ...tracing.core.trees import REGISTERED, Label, Outline, Pattern, flatten
+from ...tracing.policy.sealed import GUARDS, fingerprint
 from . import twins  # noqa: F401 (it makes the classes)
+from .callers import as_input
 from .held import Held, held, is_numeric, named_by, passed, state_of
-from .tables import Unknown, built, is_table, parts_of, plain_name, require_settled, table, twin_of
+from .tables import (
+    Box,
+    Unknown,
+    built,
+    is_table,
+    parts_of,
+    plain_name,
+    require_settled,
+    table,
+    twin_of,
+    with_attrs,
+)
 
 
 class _Outline(Outline):
     """Two are equal if their columns' labels are. It keeps alive what the tokens stand for."""
 
-    def __init__(self, rows: Held, keys: Any, name: Any, data: Sequence[Any]) -> None:
+    def __init__(self, rows: Held, keys: Any, name: Any, data: Sequence[Any], attrs: Any) -> None:
+        self.attrs = attrs and copy.deepcopy(attrs)  # None if they are not known
         self.rows, self.keys, self.name = rows, keys, name
         self.others = {k: x for k, x in enumerate(data) if isinstance(x, Held)}
         self.trace = thread.trace and weakref.ref(thread.trace)
         size = rows.size if len(self.others) == len(data) else None  # otherwise the leaves show it
         named = None if name is None or type(name) is str else (type(name), name)  # or it is in the pattern
         kinds = [(k, x.numbers) for k, x in self.others.items() if x.numbers]
-        self.key = keys and keys.token, named, size, *kinds
+        self.key = keys and keys.token, named, size, fingerprint(attrs) if attrs else (), *kinds
 
     def __eq__(self, other: object) -> bool:
         return type(other) is _Outline and self.key == other.key
@@ -68,17 +85,20 @@ class _Outline(Outline):
 
 def _flatten(x: Any) -> tuple[Sequence[Any], Any]:
     if thread.trace is None and not is_table(x):
-        rows, keys, name, data = parts_of(x)
-    else:
-        x = x if is_table(x) else twin_of(x)
-        require_settled(x)
-        rows, keys, name, data = x._rows, x._keys, plain_name(x), x._data
+        return _taken_apart(x, *parts_of(x), x._attrs or ())
+    x = x if is_table(x) else twin_of(x)
+    require_settled(x)
+    attrs = () if x._attrs is None else x._attrs.value if type(x._attrs) is Box else None
+    return _taken_apart(x, x._rows, x._keys, plain_name(x), x._data, attrs)
+
+
+def _taken_apart(x: Any, rows: Held, keys: Any, name: Any, data: Any, attrs: Any) -> tuple[list[Any], Any]:
     try:
         children = [
             (None if y.is_blank else Pattern(y.token, None, "")) if isinstance(y, Held) else y for y in data
         ]
         children.append(Pattern(rows.token, None, name if type(name) is str else None))  # type: ignore[arg-type]
-        return children, _Outline(rows, keys, name, data)
+        return children, _Outline(rows, keys, name, data, attrs)
     except Unknown:
         what = (
             f"a {x.__class__.__name__} that is passed on or returned, with labels or objects that are traced,"
@@ -110,7 +130,13 @@ def _unflatten(outline: _Outline, children: Sequence[Any]) -> Any:
             return _bare(outline, data)
         columns = [named_by(x.rows).fresh() if type(x) is Pattern else x for x in data]
         columns = [np.full(size, None) if x is None else x for x in columns]
-        return built(rows.fresh(), outline.keys and outline.keys.get(), name, columns)
+        if outline.attrs is None:
+            message = "a table is returned or stored that may have taken over the `attrs` of another"
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, "clear them first, with `.attrs = {}`")
+        result = built(rows.fresh(), outline.keys and outline.keys.get(), name, columns)
+        if outline.attrs:
+            result.attrs = copy.deepcopy(outline.attrs)
+        return result
     rows = _resumed(outline, outline.rows, token, size)
     if any(type(n) is type(rows.size) is int and n != rows.size for (n,) in shapes):
         return _bare(outline, data)
@@ -119,7 +145,7 @@ def _unflatten(outline: _Outline, children: Sequence[Any]) -> Any:
             data[k] = _resumed(outline, outline.others[k], x.rows, size)
         elif x is None:
             data[k] = held(np.full(int(size), None))
-    return table(rows, outline.keys, name, data)
+    return with_attrs(table(rows, outline.keys, name, data), outline.attrs)
 
 
 def _bare(outline: _Outline, data: Sequence[Any]) -> Any:
@@ -151,11 +177,26 @@ def _structure(x: Any) -> Any:
     return blocks, [*map(state_of, manager.axes)], vars(x).get("_name"), len(x._attrs)
 
 
+def _is_odd(x: Any, parts: Any) -> bool:
+    """Whether it has objects or attributes that may hold anything."""
+    has_objects = any(y.mutable for y in (parts[0], *parts[3]) if isinstance(y, Held))
+    return bool(has_objects or x._attrs or any(not name.startswith("_") for name in vars(x)))
+
+
+def _input(x: Any, way: tuple[Any, ...], parameter: Any, is_pinned: bool) -> Any:
+    """None for a table that stays a constant."""
+    if _is_odd(x, parts := parts_of(x)) or (is_pinned and not session().outside.treats(How.PATCHED, x)):
+        return None
+    leaves: list[Any] = []
+    children, outline = _taken_apart(x, *parts, ())
+    outline.trace = None  # its tokens are passed anew in each call
+    form = Registered(type(x), _flatten, _unflatten, outline, tuple(flatten(y, leaves) for y in children))
+    return as_input(x, form, leaves, way, parameter, is_pinned)
+
+
 def _guards(x: Any) -> list[Guard] | None:
-    """Native code compares the numbers. Objects and `attrs` may hold anything, so they need a fingerprint."""
-    rows, _, _, data = parts = parts_of(x)
-    is_odd = any(not name.startswith("_") for name in vars(x))
-    if is_odd or x._attrs or any(y.mutable for y in (rows, *data) if isinstance(y, Held)):
+    """Native code compares the numbers. An odd table needs a fingerprint."""
+    if _is_odd(x, parts := parts_of(x)):
         return None
     before, arrays = _structure(x), [b.values for b in x._mgr.blocks]
     kept = (
@@ -167,11 +208,11 @@ def _guards(x: Any) -> list[Guard] | None:
     numbers = [y if y.flags.c_contiguous else y.T for y in filter(is_numeric, arrays)]
     is_same = Probe(lambda: _structure(x) == before, kept)
     return [
-        Binding(is_same, "value", False, Static(True)),
-        *(Contents(y, np.array(y, order="C")) for y in numbers),
+        Binding(is_same, "value", False, Static(True), part_of=x),
+        *(Contents(y, np.array(y, order="C"), part_of=x) for y in numbers),
     ]
 
 
 for _cls in (pd.Series, pd.DataFrame):
     REGISTERED[_cls] = REGISTERED[TWINS[_cls]] = _flatten, _unflatten
-    GUARDS[_cls] = _guards
+    GUARDS[_cls], TABLES[_cls] = _guards, _input

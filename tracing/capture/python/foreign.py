@@ -48,7 +48,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_draw = code is Code.RANDOM or getattr(function, "__name__", None) == "rvs"
     given = [*filter(callable, args), *kwargs.values()]
     if code in (Code.OURS, Code.GENERIC):  # these hand a generator on, and a draw of their own is noticed
-        given = [x for x in given if not is_generator(bound_to(x) or x)]
+        given = [x for x in given if not (is_generator(x) or is_generator(bound_to(x)))]
     if is_draw or any(map(is_random, [function, *given])):
         raise random_draw()
     if not callable(function):

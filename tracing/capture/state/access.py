@@ -17,7 +17,7 @@ from ...policy.objects import ATOMS, is_record
 from . import identity
 from .exposure import AS_KEY, AS_TEXT, Exposure
 from .frames import Home, Shelf
-from .inputs import COPYABLE
+from .inputs import COPYABLE, TABLES
 from .markers import Clash, MaybeBound, Shared
 from .outside import side_effect
 from .session import session
@@ -33,6 +33,8 @@ def settled(x: Any) -> Any:
         x.refuse()
     if cls in COPYABLE and session().outside.treats(How.SHARED, x):
         return stand_in(x)
+    if cls in TABLES and id(x) in session().outside.varied:
+        return session().outside.take(x, Part.WHOLE)
     return session().outside.array(x) if is_plain_array(x) else x
 
 
@@ -96,12 +98,17 @@ def require_own(x: Any, hint: str = "", repeats: bool = False) -> None:
 def _share(x: Any) -> None:
     """Start over with the caller's own object, of which x may be a copy, if that has not been tried."""
     state, outside = session(), session().outside
+    is_inner = id(x) in outside.originals and id(x) not in outside.tables
     while id(x) in outside.originals and id(x) not in state.differentiated:
         is_argument, x = id(x) in state.arguments, outside.originals[id(x)][1]
         if is_argument and outside.may_write and (type(x) in COPYABLE or is_record(x)):
             raise Regroup(x)
     is_tree = type(x) in COPYABLE or (is_record(x) and trees.is_node(type(x)))
     is_lasting = outside.may_write and x in outside and id(x) not in outside.loose
+    is_given = outside.may_write and any(x is table.real for table in outside.tables.values())
+    is_table = type(x) in TABLES and (is_lasting or is_given)
+    if is_table and outside.treat(How.PATCHED, x) | (is_inner and outside.treat(How.PASSED, x)):
+        raise Restart
     if is_tree and is_lasting and (outside.treat(How.SHARED, x) or outside.treat(How.PASSED, x)):
         raise Restart
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
@@ -50,6 +50,7 @@ from .frames import Home, Shelf
 from .outside import Outside, attributes, own_dict
 
 COPYABLE = (list, dict, deque, set, OrderedDict, defaultdict, Counter)
+TABLES: dict[type, Callable[..., Any]] = {}  # by class, what gives a table's form and twin as an input
 _MOST_LEAVES = 2000  # of one input; a longer list is data, and compiles faster as a constant
 
 
@@ -69,7 +70,9 @@ def varying(guards: Iterable[Guard], inputs: Iterable[Input]) -> Iterator[Decisi
         if known.key is Part.LENGTH:
             yield Treat(NOWHERE, How.SHARED, Static(known.owner))
     for guard in guards:
-        if isinstance(guard, Binding):
+        if (whole := getattr(guard, "part_of", None)) is not None:
+            yield from [Treat(NOWHERE, How.INPUT, Static(whole), Part.WHOLE)] * (not holds(guard))
+        elif isinstance(guard, Binding):
             if not (isinstance(guard.key, str) and guard.key.startswith("__")) and not holds(guard):
                 owner, key = place_of(guard)
                 yield Treat(NOWHERE, How.INPUT, Static(owner), key)
@@ -155,6 +158,8 @@ def _matches(form: Form, x: Any, leaves: list[Any], changed: Sequence[Any]) -> b
         return _leaf(x) == form
     if isinstance(form, Registered) and form.flatten is not _unpacked:  # a random generator
         parts, context = form.flatten(x) if type(x) is form.cls else ([], None)
+        if form.cls in TABLES and context == form.context:
+            return _matches(Items(list, form.children), parts, leaves, changed)
         leaves += parts
         return context == form.context
     if not (opened := _opened(x)) or any(x is other for other in changed):
@@ -171,6 +176,15 @@ class Taken:
     value: Any  # what the function sees
     leaves: dict[Var, Any]  # its parameters, with this call's values
     nodes: list[Any]  # the containers that were copied
+
+
+class Standing(NamedTuple):
+    """The twin of a table that is an argument or an input."""
+
+    twin: Any
+    real: Any
+    way: tuple[Any, ...]
+    on_entry: dict[str, Any]  # what the twin held
 
 
 class Inputs(Outside):
@@ -194,6 +208,7 @@ class Inputs(Outside):
         self.ways: dict[
             int, tuple[Any, ...]
         ] = {}  # by a copy's id: an input or a position, and keys from there
+        self.tables: dict[int, Standing] = {}  # by the id of the twin
         self._arrays: dict[int, TracedArray] = {}
         self._admitted: dict[int, Any] = {}
         self._params: dict[int, Var] = {}  # of the patched arrays
@@ -221,7 +236,12 @@ class Inputs(Outside):
         if not self._known:
             return False
         value = found_at(owner, key)
-        return self.treats(How.INPUT, owner, key) or (is_plain_array(value) and id(value) in self.varied)
+        is_data = is_plain_array(value) or type(value) in TABLES
+        return self.treats(How.INPUT, owner, key) or (is_data and id(value) in self.varied)
+
+    def stand_for(self, twin: Any, real: Any, way: tuple[Any, ...]) -> None:
+        self.tables[id(twin)] = Standing(twin, real, way, dict(vars(twin)))
+        self.originals[id(twin)], self.ways[id(twin)] = (twin, real), way
 
     def read_tree(self, x: Any) -> None:
         """Guard the parts of a tree that are from outside, but for those that are passed as they are."""
@@ -286,6 +306,10 @@ class Inputs(Outside):
                     return opened[1](tuple(pair[0] for pair in pairs)), made
                 if not is_pinned and (found := self.by_handle(x, partial(self._parameter, taken=taken))):
                     return found
+                if trees.is_node(type(x)) and type(x) in TABLES and not is_loose:
+                    parameter = partial(self._parameter, taken=taken)
+                    if found := TABLES[type(x)](x, ((owner, key), *keys), parameter, is_pinned):
+                        return found
                 if (leaf := _leaf(x)) is None or is_flag or (type(x) is bool and depth):
                     return Static(x), shared(x) if is_kept else x
                 return self._constant(x) if is_pinned else (leaf, self._parameter(x, leaf, taken))

@@ -54,6 +54,7 @@ class Session(Trace):
             Any, Any
         ] = {}  # the parameter for the cell of each argument of the outermost call
         self.copies: dict[int, Copy] = {}  # those, and the arrays
+        self.table_copies: list[tuple[Any, Any]] = []  # each table that an inner call copies, and its scope
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
         self.origins: dict[int, tuple[Any, Location, Any]] = {}  # see Note [Storing in a library's object]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ....ir.ops import Callback, Check
 from ....ir.program import Block, Const, Value
 from ...core import trees
 from ...core.decisions import How, Regroup
+from ...core.ports import class_of
 from ...core.storage import Stale
 from ...core.trace import Scope, current, here, refusal
 from ...core.traced import Traced, TracedArray, wrap
@@ -24,7 +26,7 @@ from ...policy.objects import ATOMS, is_record
 from ..control.raising import can_wait, has_written, is_of_the_path, is_write, raise_where
 from ..state.access import load, settled
 from ..state.identity import real_of
-from ..state.inputs import entries, is_value, place_of, with_children
+from ..state.inputs import TABLES, entries, is_value, place_of, with_children
 from ..state.markers import Shared
 from ..state.outside import side_effect
 from ..state.session import session
@@ -39,6 +41,8 @@ _NO_ENTRIES = ("__class__", "__dict__", "default_factory")
 def is_passed(x: Any) -> bool:
     """Whether an inner transform gets this container itself, and not a copy."""
     outside = session().outside
+    if id(x) in outside.tables:
+        return outside.treats(How.PASSED, outside.tables[id(x)].real)
     return type(x) is Shared or (outside.has_decisions and outside.treats(How.PASSED, real_of(x)))
 
 
@@ -75,6 +79,15 @@ def note_arguments(
 
     def pair(original: Any, copy: Any, *way: Any) -> bool:
         """True if it holds a parameter."""
+        if copy is not original and original is not None and class_of(copy) in TABLES:
+            state.outside.originals[id(copy)] = copy, original
+            if is_root:
+                state.outside.stand_for(copy, original, way)
+                return False
+            state.table_copies.append((original, current().scope))
+            if any(isinstance(x, Traced) and x.cell in varied for x in reachable([copy])):
+                state.differentiated.add(id(copy))
+            return id(copy) in state.differentiated
         if copy is original or type(copy) is not type(original) or not trees.is_node(type(copy)):
             return isinstance(copy, Traced) and copy.cell in varied
         if type(copy) in trees.REGISTERED:
@@ -91,6 +104,19 @@ def note_arguments(
 
     for position, (original, copy) in enumerate(zip(originals, copies)):
         pair(original, copy, position)
+
+
+@contextmanager
+def tables_as_given() -> Iterator[None]:
+    """Without the changes that effects have repeated on the caller's."""
+    now = [(table, dict(vars(table.twin))) for table in session().outside.tables.values()]
+    for table, _ in now:
+        vars(table.twin).update(table.on_entry)
+    try:
+        yield
+    finally:
+        for table, held in now:
+            vars(table.twin).update(held)
 
 
 class Stored:

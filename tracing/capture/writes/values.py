@@ -26,7 +26,7 @@ from ..control.slots import parts_of
 from ..state.access import settled
 from ..state.frames import Home, Shelf
 from ..state.generators import at_handle, handle_of, is_own
-from ..state.inputs import COPYABLE
+from ..state.inputs import COPYABLE, TABLES
 from ..state.markers import Marker, Shared
 from ..state.outside import own_dict
 from ..state.session import PLACEHOLDER, session
@@ -164,7 +164,8 @@ class Store:
             )
         if cls in trees.REGISTERED and issubclass(cls, Twin):
             held, context = trees.REGISTERED[cls][0](x)
-            session().watched.append((x, contents(x), here()))  # the library's object cannot follow a change
+            if x.__class__ not in TABLES:  # the library's object cannot follow a change
+                session().watched.append((x, contents(x), here()))
             return self._kept(
                 self._home(x), partial(_made, partial(trees.REGISTERED[cls][1], context), self._each(held))
             )
