@@ -365,3 +365,13 @@ def test_an_array_that_an_estimator_keeps_cannot_be_written():
         return w[search.kneighbors(np.ones((1, 4)))[1][0, 0]]
 
     assert refused(gf.Grad(f), X, np.vander(X, 4)).code == "SIDE_EFFECT"
+
+
+@pytest.mark.parametrize("mode", ["ALWAYS", "NEVER", "IF_NEEDED"])
+def test_numpys_copy_modes_as_scikit_learn_spells_them(mode):
+    def f(x):
+        y = 2 * x
+        np.array(y, copy=np._CopyMode[mode])[0] = 0.0
+        return y
+
+    assert gf.Jit(f)(X).tolist() == f(X).tolist()

@@ -28,6 +28,7 @@ from .python.calls import call
 from .python.folds import collect, fold
 from .python.items import Subscripts, summand
 from .python.operators import binary, both, compare, either, in_place, iterate, truth, unary
+from .python.queries import with_variables
 from .python.watching import require_unadvanced
 from .state.access import keyed, load, settled, shown, special
 from .state.exposure import Exposure
@@ -79,6 +80,7 @@ __all__ = [
     "truth",
     "unary",
     "while_loop",
+    "with_variables",
     "write_out",
 ]
 

@@ -15,6 +15,7 @@ import pandas as pd
 from ...base.errors import TransformError
 from ...tracing.capture.python import foreign
 from ...tracing.capture.python.ported import holds_unknown
+from ...tracing.capture.python.queries import require_variables
 from ...tracing.capture.python.watching import run
 from ...tracing.capture.state.session import session
 from ...tracing.core.registry import unsupported
@@ -157,8 +158,7 @@ def call_plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def perform(name: str, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A method or an operator of a twin."""
     kind, (args, kwargs) = x.__class__.__name__, twinned((args, kwargs)) if name != "pipe" else (args, kwargs)
-    if name in ("query", "eval") and "@" in str([*args, *kwargs.values()]):
-        raise unsupported(f"{kind}.{name} with `@`", "write the expression in Python")
+    require_variables(name, args, kwargs)
     if is_repeated(name, x, args):
         require_settled(x)
         return repeated(perform, name, x, *args, **kwargs)

@@ -108,9 +108,10 @@ for _name in MOVING:
 
 
 @method("query", "DataFrame")
-def _query(t: Any, expr: str) -> Any:
+def _query(t: Any, expr: str, *, local_dict: Any = None) -> Any:
+    given = {name: plain(x) for name, x in (local_dict or {}).items()}
     keys = [key for key in keys_of(t) if re.search(rf"(?<!\w){re.escape(str(key))}(?!\w)", expr)]
-    return rearranged(lambda x: x.query(expr, local_dict={}, global_dict={}), t, keys=keys)
+    return rearranged(lambda x: x.query(expr, local_dict=given, global_dict={}), t, keys=keys)
 
 
 @method("sample")

@@ -176,7 +176,8 @@ class Catching:
             errors = _errors_in_python(op.name, stmt)
             if issubclass(Exception, self.caught()):  # such a handler is no sign that an error is expected
                 return bool(errors) and stmt.at in session().python_lines
-            return any(issubclass(cls, self.caught()) for cls in (*errors, FloatingPointError))
+            by_numpy = FloatingPointError, RuntimeWarning
+            return any(issubclass(cls, self.caught()) for cls in (*errors, *by_numpy))
         return isinstance(op, Callback) and not is_write(stmt)
 
     def __exit__(self, *exception: Any) -> Any:

@@ -20,6 +20,7 @@ from ...core.traced import stand_ins, wish_for
 from ...policy.code import Code, code_of, is_users, is_users_class, runs_on_data
 from ..control.branches import result_of
 from ..state.access import load, special
+from ..state.exposure import Exposure
 from ..state.session import follow, session
 from ..state.text import quietly
 from ..syntax import source
@@ -119,6 +120,8 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = make(cls, *args, **kwargs)
     if not isinstance(instance, cls):
         return instance
+    if finaliser := special(instance, "__del__"):  # Python calls it unfollowed, so it may change nothing
+        Exposure([finaliser, args, kwargs], by_name=True)
     if (initialise := session().outside.member(type(instance), "__init__")) is object.__init__:
         return instance
     finish = special(instance, "__post_init__")

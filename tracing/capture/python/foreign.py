@@ -22,7 +22,7 @@ from ...core.traced import stand_ins, substitute, wish_for
 from ...policy.code import RANDOM_STARTS, SEEDING, Code, code_of, is_installed, is_users, is_users_class
 from ...policy.objects import is_container, is_random, is_record, is_terminal, memory_of
 from ..control import rows
-from ..state.access import special
+from ..state.access import shown, special
 from ..state.exposure import Exposure
 from ..state.generators import is_generator
 from ..state.outside import random_draw, side_effect
@@ -32,6 +32,7 @@ from ..state.text import Text, formatted, marked, quietly
 from ..writes.ending import as_seen
 from . import containers, readings
 from .ported import holds_unknown
+from .queries import require_no_frame
 from .standard import call_standard
 from .storing import made
 from .watching import bound_to, dispatched, fresh, is_unknown, run, watched
@@ -69,6 +70,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if readings.asks_the_time(function, args, code):
         return readings.CLOCK
     if code in (Code.GENERIC, Code.CLOCK):
+        if args and (function is str or function is repr or function is format):
+            shown(args[0])
         return call_standard(function, args, kwargs)
     if code is Code.UNKNOWN and not stand_ins((args, kwargs), []):
         hint = "call it before or after the transformed function, and pass its result in"
@@ -76,6 +79,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if twins := _twins_among((args, kwargs)):
         return follow(twins[0]._given_to, function, args, kwargs)
     if code in (Code.NUMERIC, Code.FILE):
+        require_no_frame(function, args, kwargs)
         with readings.files_checked(function, args, kwargs):
             return made(_numeric(function, args, kwargs), (owner, args, kwargs))
     if code is Code.UNKNOWN or any(is_unknown(x) for x in stand_ins((args, kwargs), [])):

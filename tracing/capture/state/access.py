@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from ....base.errors import Location
 from ....base.forms import Part
 from ...core import trees
@@ -142,4 +144,6 @@ def shown(x: Any) -> Any:
     """Something that Python is about to make text of."""
     if type(x) not in ATOMS and not isinstance(x, StandIn) and not session().quiet:
         Exposure([x], methods=AS_TEXT)
+    if type(x) is TracedArray and x.is_constant and not session().quiet:
+        session().outside.asked[np.get_printoptions] = lambda: str(np.get_printoptions())
     return x

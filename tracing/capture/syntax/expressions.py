@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import Any, TypeVar
 
-from .source import HOOKS, all_codes, globals_read
+from .source import EVALUATING, HOOKS, all_codes, globals_read, mentioned
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -66,6 +66,14 @@ def hook(name: str, where: ast.AST, *args: Any, keywords: Sequence[ast.keyword] 
 
 def parameters(where: ast.AST, *names: str) -> ast.arguments:
     return ast.arguments([], [placed(ast.arg(name), where) for name in names], None, [], [], None, [])
+
+
+def _queried(node: ast.Call) -> list[str]:
+    """The variables that the text of what may be `df.query("x > @limit")` mentions."""
+    if getattr(node.func, "attr", None) not in EVALUATING or {k.arg for k in node.keywords} - {"engine"}:
+        return []
+    parts = [part for x in node.args[:1] for part in (x.values if isinstance(x, ast.JoinedStr) else [x])]
+    return mentioned(" ".join(str(part.value) for part in parts if isinstance(part, ast.Constant)))
 
 
 def thunk(body: ast.expr, *names: str) -> ast.expr:
@@ -279,6 +287,10 @@ class Expressions(ast.NodeVisitor):
             return self._call("fold", node, producer, False, *map(self.visit, node.args[1:]))
         is_message = _called(node) in _MESSAGES
         call = self._call("call", node, *map(self.visit, node.args))
+        if names := _queried(node):
+            values = [self.visit(variable(name, node)) for name in names]
+            given = placed(ast.Dict([constant(name, node) for name in names], values), node)
+            call.args[0] = hook("with_variables", node, call.args[0], thunk(given))  # type: ignore[attr-defined]
         return hook("quietly", node, thunk(call)) if is_message and can_wait(node) else call
 
     def _call(self, name: str, node: ast.Call, *args: Any) -> ast.expr:

@@ -9,6 +9,7 @@ import ast
 import copy
 import dis
 import linecache
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
@@ -18,6 +19,7 @@ from . import magics
 
 HOOKS = "_gf"  # the free variable through which rewritten code reaches the hooks
 WRAPPER = "_gf_scope"
+EVALUATING = ("query", "eval")  # methods of pandas' that read variables named in a string
 _LAZY_ANNOTATIONS = 0x1000000  # the compiler flag of `from __future__ import annotations`
 _NAMING_GLOBALS = {  # with how many flag bits the position of the name is shifted
     dis.opmap[name]: int(name == "LOAD_GLOBAL")
@@ -156,11 +158,18 @@ def _outline(code: CodeType, skipped: set[int]) -> set[Any]:
     }
 
 
+def mentioned(query: str) -> list[str]:
+    """The names after an `@`, outside quotes, which pandas takes for variables."""
+    return re.findall(r"@([^\W\d]\w*)", re.sub(r"'[^']*'|\"[^\"]*\"|`[^`]*`", "", query))
+
+
 @lru_cache(maxsize=1024)
 def globals_read(code: CodeType) -> tuple[str, ...]:
     """The bytecode is decoded here, as `dis` takes longer than tracing a small function does."""
     names: dict[str, None] = {}
     for inner in all_codes(code):
+        if not set(EVALUATING).isdisjoint(inner.co_names):
+            names |= dict.fromkeys(name for x in inner.co_consts if type(x) is str for name in mentioned(x))
         number = 0
         for opcode, low in zip(inner.co_code[::2], inner.co_code[1::2]):
             number |= low

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,8 @@ def _array(
     object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", subok: Any = False, ndmin: Any = 0
 ) -> Any:
     copy, result = static(copy, "copy"), object
+    if isinstance(copy, Enum):  # NumPy's older spelling, which has no truth value
+        copy = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}[copy.name]
     if copy or not isinstance(object, TracedArray) or (dtype is not None and dtype != object.dtype):
         if copy is False:
             raise ValueError("Unable to avoid copy while creating an array as requested.")

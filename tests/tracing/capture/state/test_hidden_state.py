@@ -102,3 +102,39 @@ def test_flags_that_cannot_be_followed_are_refused():
     for f in (in_a_branch, lambda x: x * captured.flags.writeable, lambda x: captured.setflags(write=False)):
         assert refused(gf.Jit(f), 1.0).code is gf.ErrorCode.UNSUPPORTED_OP
     assert captured.flags.writeable
+
+
+class Thing:
+    pass
+
+
+def test_the_text_of_an_array_follows_the_print_options():
+    with np.printoptions(precision=8):
+        assert_follows(lambda x: x * len(str(np.ones(1) / 3)), lambda: np.set_printoptions(precision=2))
+
+
+def test_a_finaliser_may_not_change_outside_state():
+    seen = Thing()
+    seen.count = 0
+
+    class Counted:
+        def __del__(self):
+            seen.count += 1
+
+    def f(x):
+        thing = Counted()
+        del thing
+        return x * seen.count
+
+    assert refused(gf.Jit(f), 1.0).code is gf.ErrorCode.SIDE_EFFECT
+    assert seen.count == 0
+
+
+def test_a_handler_for_numpys_warning_is_refused():
+    def f(x):
+        try:
+            return np.log(x)
+        except RuntimeWarning:
+            return 0.0
+
+    assert refused(gf.Grad(f), np.float64(-1.0)).code is gf.ErrorCode.CONTROL_FLOW
