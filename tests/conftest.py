@@ -1,9 +1,12 @@
 import importlib
 import os
+import traceback
+from contextlib import contextmanager
 
 import pytest
 
 from gradfuse.runtime import layout, settings
+from tests.helpers import optional
 
 
 def pytest_addoption(parser):
@@ -16,6 +19,34 @@ def pytest_configure(config):
         layout.holds = lambda: False
     if config.getoption("--baseline-cpu"):
         importlib.import_module("tests.helpers.baseline_cpu")
+
+
+@contextmanager
+def skipping_without_libraries():
+    """A script's error counts too, as a test that runs one fails with what it printed."""
+    try:
+        yield
+    except Exception as error:
+        if library := optional.wanted_by("".join(traceback.format_exception(error))):
+            pytest.skip(f"needs {library}", allow_module_level=True)
+        raise
+
+
+class Module(pytest.Module):
+    def collect(self):
+        with skipping_without_libraries():
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    optional.require_present(list(item.callspec.params.values()) if hasattr(item, "callspec") else [])
+    with skipping_without_libraries():
+        return (yield)
 
 
 @pytest.fixture(scope="session", autouse=True)

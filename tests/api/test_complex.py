@@ -4,8 +4,6 @@ import cmath
 
 import numpy as np
 import pytest
-import scipy.fft
-import scipy.optimize
 
 import gradfuse as gf
 from tests.helpers.agreement import (
@@ -18,6 +16,7 @@ from tests.helpers.agreement import (
     tracing_engines,
 )
 from tests.helpers.calculus import check
+from tests.helpers.optional import scipy
 
 Z = np.array([1 + 2j, -0.5 + 0.25j, 3 - 1j])
 

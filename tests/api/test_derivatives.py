@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import rosen_der, rosen_hess, rosen_hess_prod
 
 import gradfuse as gf
 from tests.helpers.agreement import engines, refused
+from tests.helpers.optional import optimize
 
 X = np.random.default_rng(0).normal(size=6)
 V = np.random.default_rng(1).normal(size=6)
@@ -21,10 +21,12 @@ def rosenbrock(x):
 
 @engines
 def test_rosenbrock_matches_scipy(run):
-    assert_allclose(run(gf.Grad(rosenbrock))(X).grads, rosen_der(X))
-    assert_allclose(run(gf.Jacobian(rosenbrock))(X), rosen_der(X))
-    assert_allclose(run(gf.Hessian(rosenbrock))(X), rosen_hess(X))
-    assert_allclose(run(gf.Jvp(gf.Grad(rosenbrock)))((X,), (V,)).tangent.grads, rosen_hess_prod(X, V))
+    assert_allclose(run(gf.Grad(rosenbrock))(X).grads, optimize.rosen_der(X))
+    assert_allclose(run(gf.Jacobian(rosenbrock))(X), optimize.rosen_der(X))
+    assert_allclose(run(gf.Hessian(rosenbrock))(X), optimize.rosen_hess(X))
+    assert_allclose(
+        run(gf.Jvp(gf.Grad(rosenbrock)))((X,), (V,)).tangent.grads, optimize.rosen_hess_prod(X, V)
+    )
 
 
 @engines
@@ -78,7 +80,7 @@ def test_vjp_inside_a_trace_differentiates_again(run):
         _, pullback = gf.Vjp(rosenbrock)(x)
         return pullback(1.0)[0] @ V
 
-    assert_allclose(run(gf.Grad(f))(X).grads, rosen_hess_prod(X, V))
+    assert_allclose(run(gf.Grad(f))(X).grads, optimize.rosen_hess_prod(X, V))
 
 
 def test_a_none_cotangent_discards_its_output():

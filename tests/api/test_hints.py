@@ -14,14 +14,7 @@ from decimal import Decimal
 from functools import lru_cache, partial, reduce, wraps
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.integrate
-import scipy.interpolate
-import scipy.linalg
-import scipy.optimize
-import scipy.special
-import scipy.stats
 from numpy.lib.stride_tricks import as_strided
 
 import gradfuse as gf
@@ -48,6 +41,7 @@ from tests.helpers.hints import (
     square,
     summed,
 )
+from tests.helpers.optional import pd, scipy
 
 KEY = gf.random.key(0)
 M = np.array([[2.0, 1.0, 0.0], [1.0, 3.0, 1.0], [0.0, 1.0, 4.0]])

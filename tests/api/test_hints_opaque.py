@@ -8,12 +8,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-import scipy.integrate
-import scipy.interpolate
-import scipy.linalg
-import scipy.optimize
-import scipy.special
-import scipy.stats
 
 import gradfuse as gf
 from tests.helpers.agreement import taped
@@ -38,6 +32,7 @@ from tests.helpers.hints import (
     square,
     summed,
 )
+from tests.helpers.optional import scipy
 from tests.helpers.solvers import opaque_brentq
 
 CALLS = []

@@ -11,10 +11,10 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize
 
 import gradfuse as gf
 from tests.helpers.agreement import taped
+from tests.helpers.optional import optimize
 from tests.helpers.processes import run_script
 from tests.helpers.solvers import opaque_brentq
 

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
-from scipy import optimize, sparse
-from scipy.sparse.linalg import spsolve
 
 import gradfuse as gf
 from gradfuse.transforms.autodiff.implicit import MOST_DENSE
 from tests.helpers.agreement import engines
+from tests.helpers.optional import optimize, sparse
 
 RNG = np.random.default_rng(0)
 LARGE = MOST_DENSE + 76
@@ -83,9 +82,9 @@ def convection(n, wind):
 def test_a_partial_differential_equation(n, wind):
     residual, matrix = convection(n, wind)
     source, ones = RNG.normal(size=(n, n)), np.ones(n * n)
-    u = spsolve(matrix, source.ravel()).reshape(n, n)
+    u = sparse.linalg.spsolve(matrix, source.ravel()).reshape(n, n)
     for slopes, a in zip(both_modes(gf.Jit, residual, u, source), (matrix.T, matrix)):
-        assert_allclose(slopes().ravel(), spsolve(a, ones), rtol=1e-9, atol=1e-10)
+        assert_allclose(slopes().ravel(), sparse.linalg.spsolve(a, ones), rtol=1e-9, atol=1e-10)
 
 
 @engines
@@ -97,9 +96,9 @@ def test_a_long_chain_is_solved_directly(run, wind):
 
     n = 100_000
     matrix = sparse.diags([-1 - wind, 2.0, wind - 1], [-1, 0, 1], (n, n), "csc")
-    u = spsolve(matrix, np.ones(n))
+    u = sparse.linalg.spsolve(matrix, np.ones(n))
     for slopes, a in zip(both_modes(run, residual, u, np.ones(n)), (matrix.T, matrix)):
-        assert_allclose(slopes(), spsolve(a, np.ones(n)), rtol=1e-6)
+        assert_allclose(slopes(), sparse.linalg.spsolve(a, np.ones(n)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("n", [3000, 3001, 3002])

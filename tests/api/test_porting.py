@@ -6,15 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-import scipy.interpolate
-import scipy.optimize
-import scipy.special
-import scipy.stats
 from numpy.testing import assert_allclose
 
 import gradfuse as gf
 from gradfuse.tracing.core import boundaries
 from tests.helpers.agreement import engines, refused
+from tests.helpers.optional import scipy
 
 X = np.array([0.3, 1.2, 2.5])
 

@@ -5,10 +5,10 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scipy import stats
 
 import gradfuse as gf
 from gradfuse import random
+from tests.helpers.optional import stats
 
 KEY = random.key(2026)
 

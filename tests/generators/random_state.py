@@ -17,6 +17,25 @@ class Kind(NamedTuple):
 
 
 KINDS = {
+    "generator": Kind(
+        "default_rng(1)",
+        (
+            *("t = $.normal(t, 0.5)", "t = t + $.uniform(-1, 1, 3) @ x", "t = t + 0.1 * $.poisson(2.0)"),
+            *(
+                "t = t + $.choice(x)",
+                "t = t + 0.1 * $.exponential(x[2] + 1)",
+                "t = t + $.spawn(1)[0].random()",
+            ),
+            *("while $.random() < 0.5: t = 0.9 * t", "$ = default_rng(int(abs(x[0]) * 99))"),
+        ),
+        ("$ = default_rng(k)", "$.random(k)", "$ = np.random.Generator($.bit_generator)"),
+        "from numpy.random import default_rng",
+    ),
+    "legacy generator": Kind(
+        "np.random.RandomState(1)",
+        ("t = t + $.randn()", "t = t + $.permutation(x)[0]", "t = t + 0.1 * $.randint(i + 2)", "$.seed(i)"),
+        ("$ = np.random.RandomState(k)", "$.randn()", "$.seed(k)"),
+    ),
     "count": Kind("0", ("$ += 1", "t = t + 0.01 * $", "$ = $ % 7 + i"), ("$ = k", "$ += 2")),
     "number": Kind(
         "0.5",

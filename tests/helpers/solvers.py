@@ -1,6 +1,6 @@
 """A solver that tracing cannot follow."""
 
-from scipy import optimize
+from tests.helpers.optional import optimize
 
 
 def opaque_brentq(f, a, b, args=(), xtol=2e-12):

@@ -6,7 +6,10 @@ from types import CellType, FunctionType, ModuleType
 
 import numpy as np
 
-COMPARERS = {}  # by class: asserts that two instances are alike, for state that has no parts to walk
+COMPARERS = {  # by class: asserts that two instances are alike, for state that has no parts to walk
+    np.random.Generator: lambda a, b: np.testing.assert_equal(a.bit_generator.state, b.bit_generator.state),
+    np.random.RandomState: lambda a, b: np.testing.assert_equal(a.get_state(), b.get_state()),
+}
 
 
 def _parts(x):

@@ -4,13 +4,10 @@ A row may write to its arguments: their final contents are compared too.
 """
 
 import numpy as np
-import scipy.integrate
-import scipy.linalg
-import scipy.spatial.distance
-import scipy.special
 from numpy import s_
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tests.helpers.optional import scipy
 from tests.programs.function_inputs import each, named
 
 TOTALS = named(np, "sum prod")

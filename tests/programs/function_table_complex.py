@@ -3,8 +3,8 @@
 import cmath
 
 import numpy as np
-import scipy.fft
 
+from tests.helpers.optional import scipy
 from tests.programs.function_inputs import each, named
 
 LINES, PLANES = "fft ifft irfft hfft", "fft2 ifft2 fftn ifftn irfft2 irfftn"

@@ -4,10 +4,9 @@ import math
 import operator
 
 import numpy as np
-import scipy.linalg
-import scipy.special
 
 import gradfuse as gf
+from tests.helpers.optional import scipy
 from tests.programs.function_inputs import each, named
 
 ON_REALS = named(

@@ -1,9 +1,9 @@
 """Functions of a 3-vector that are smooth at POINT, though they meet a NaN, or zero times infinity, there."""
 
 import numpy as np
-from scipy import special
 
 import gradfuse as gf
+from tests.helpers.optional import special
 
 POINT = np.array([0.7, 1.3, 0.4])
 RANDOM = np.random.default_rng(0)

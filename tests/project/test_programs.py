@@ -4,11 +4,13 @@ import copy
 
 import numpy as np
 import pytest
-from programs import PROGRAMS
 
 import gradfuse as gf
 from tests.helpers.agreement import program_size
+from tests.helpers.optional import imported
 from tests.programs import everyday
+
+PROGRAMS = imported("programs", "scipy.special").PROGRAMS
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -21,21 +21,13 @@ import types
 import weakref
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.interpolate
-import scipy.linalg
-import scipy.sparse
-import scipy.spatial.transform
-import scipy.stats
-from sklearn.linear_model import LinearRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import gradfuse as gf
 from gradfuse import ErrorCode
 from gradfuse.tracing.policy.sealed import SealedState
 from tests.helpers.agreement import Interpreted, refusal
+from tests.helpers.optional import pd, scipy, sklearn
 
 X = np.array([1.0, 2.0, 3.0])
 BOTH = pytest.mark.parametrize("transform", [Interpreted, gf.Jit])
@@ -236,7 +228,9 @@ def dates():
 
 def fitted_model():
     data = np.random.default_rng(0).normal(size=(3, 2))
-    model = make_pipeline(StandardScaler(), LinearRegression()).fit(data, X)
+    model = sklearn.pipeline.make_pipeline(
+        sklearn.preprocessing.StandardScaler(), sklearn.linear_model.LinearRegression()
+    ).fit(data, X)
     return lambda x: x * model.predict(data), lambda: model.fit(data, -X)
 
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
 from tests.helpers.agreement import engines, refused, taped
+from tests.helpers.optional import scipy
 
 X = np.array([0.3, 1.2, 2.5])
 

@@ -209,6 +209,12 @@ def test_its_own_random_state_is_refused():
         assert refused(gf.Grad(f), 1.0).code == "SIDE_EFFECT"
     draw = numba.njit(lambda x, rng: x * rng.normal())
     assert refused(gf.Grad(lambda x: draw(x, np.random.default_rng(0))), 1.0).code == "SIDE_EFFECT"
+    for f in (
+        draw,
+        lambda x, rng: x * draw(2.0, rng),
+        lambda x, rng: x * draw(2.0, np.random.default_rng(0)),
+    ):
+        assert refused(gf.Grad(f), 1.0, np.random.default_rng(0)).code == "SIDE_EFFECT"
 
 
 def test_the_rest_runs_on_data_and_is_refused_by_name_otherwise():

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate
 
 import gradfuse as gf
+from tests.helpers.optional import integrate
 
 TIGHT = {"rtol": 1e-8, "atol": 1e-10}
 WAVE = (1 - math.cos(150)) / 50  # the integral of sin(50 t) from 0 to 3

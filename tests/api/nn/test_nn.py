@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import signal, special, stats
 
 import gradfuse as gf
 from gradfuse import nn
+from tests.helpers.optional import signal, special, stats
 
 KEY = gf.random.key(0)
 WIDE = np.array([-800, -30, -3, -0.5, 0, 0.25, 2, 30, 800.0])

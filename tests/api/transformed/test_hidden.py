@@ -10,13 +10,11 @@ from functools import partial
 from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.interpolate
-import scipy.sparse
 
 import gradfuse as gf
 from tests.helpers.agreement import Interpreted, engines, refusal, taped
+from tests.helpers.optional import pd, scipy
 
 
 class Layer:

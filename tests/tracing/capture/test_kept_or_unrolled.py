@@ -8,13 +8,12 @@ import threading
 import types
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse
 
 import gradfuse as gf
 from gradfuse import ErrorCode
 from tests.helpers.agreement import Interpreted, assert_agrees, assert_same, program_size, refusal
+from tests.helpers.optional import pd, scipy
 
 
 class Body:

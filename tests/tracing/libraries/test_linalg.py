@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import scipy.linalg as sla
 from numpy import linalg as la
 
 import gradfuse as gf
+from tests.helpers.optional import sla
 
 
 def t(a):

@@ -3,9 +3,9 @@
 import mpmath
 import numpy as np
 import pytest
-from scipy import special
 
 import gradfuse as gf
+from tests.helpers.optional import special
 
 mp = mpmath.mp.clone()
 mp.dps = 700  # enough for a numerical second derivative of 1e-300 beside a value of 1e150

@@ -162,6 +162,11 @@ def handle_of(x: Any) -> Traced:
     return origin.handle if type(origin) is Late else make_late(origin)
 
 
+def handles() -> list[Traced]:
+    """An inner call hands these on, since it may have returned or stored the generators that it made."""
+    return [origin.handle for origin in session().generators.values() if type(origin) is Late]
+
+
 def at_handle(handle: Any) -> Any:
     return ctypes.cast(int(handle), ctypes.py_object).value
 

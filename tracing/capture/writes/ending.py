@@ -23,6 +23,7 @@ from ...core.traced import Traced, TracedArray, wrap
 from ...policy.objects import ATOMS, is_record
 from ..control.raising import can_wait, has_written, is_of_the_path, is_write, raise_where
 from ..state.access import load, settled
+from ..state.generators import handles
 from ..state.identity import real_of
 from ..state.inputs import entries, is_value, place_of, with_children
 from ..state.markers import Shared
@@ -100,6 +101,7 @@ class Stored:
         self._outputs = {k: x for k, x in enumerate(outputs) if is_inlined and is_stored(x)}
         found = list(reachable([*session().outside.roots, *self._outputs.values()] * is_inlined))
         found += [part for x in found if type(x) is Rows for part in (x.count, *x.columns)]
+        found += handles() if is_inlined else []
         self._values = [x for x in found if isinstance(x, Traced) and x.scope is scope and _can_leave(x)]
         self.cells = list(
             {x.cell: None for x in self._values if x.cell.scope is scope and x.cell.source is None}

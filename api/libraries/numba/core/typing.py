@@ -11,16 +11,18 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.np.numpy_support import as_dtype, from_dtype
 
+from ....base.errors import ErrorCode
 from ....base.forms import Kind
 from ....base.types import DType
 from ....tracing.capture.control import rows
 from ....tracing.capture.state.access import load
+from ....tracing.capture.state.generators import is_generator
 from ....tracing.capture.state.templates import Rows
 from ....tracing.core.operands import value_of
 from ....tracing.core.registry import unsupported
 from ....tracing.core.shells import with_items
 from ....tracing.core.sizes import require
-from ....tracing.core.trace import current
+from ....tracing.core.trace import current, refusal
 from ....tracing.core.traced import Traced, TracedArray, wrap
 from ....tracing.policy.objects import kept_by_numba
 
@@ -34,6 +36,9 @@ def refuse(what: str, hint: str) -> Exception:
 
 def require_plain(x: Any) -> None:
     """Numba's containers and objects keep their state where it cannot be read or checked."""
+    if is_generator(x):  # Numba has its own code for each method, whose numbers need not be NumPy's
+        message = "a function of Numba's is given a random generator, and its draws cannot be followed"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "draw the numbers outside it, and pass them in")
     if what := kept_by_numba(x if isinstance(x, type) else type(x)):
         raise unsupported(f"a {what}", "use arrays, tuples, named tuples or a plain list")
 

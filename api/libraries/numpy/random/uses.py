@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from ....ir.program import Const, Value
 from ....tracing.capture import fresh
 from ....tracing.capture.state import generators
 from ....tracing.capture.state.generators import Late, is_generator
-from ....tracing.capture.state.session import session
+from ....tracing.capture.state.session import follow, session
 from ....tracing.core.decisions import DrawLate
 from ....tracing.core.operands import value_of
 from ....tracing.core.ports import ports
@@ -41,6 +42,13 @@ class Native(NamedTuple):
     parameters: Sequence[Value] = ()
 
 
+@dataclass
+class _Idle:
+    """Stands for a generator that nothing will draw from."""
+
+    blank: Any
+
+
 def method(name: str, classes: Sequence[type] = CLASSES) -> Callable[[F], F]:
     """Port a method of those of these classes that have it."""
 
@@ -51,7 +59,8 @@ def method(name: str, classes: Sequence[type] = CLASSES) -> Callable[[F], F]:
                 message = f"a {type(generator).__name__} is not one of NumPy's own random generators"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, "use NumPy's class itself, or gf.random")
             try:
-                return port(generator, *args, **kwargs)
+                named = {key: x if key == "out" else _as_array(x) for key, x in kwargs.items()}
+                return port(generator, *map(_as_array, args), **named)
             except (TypeError, ValueError) as error:
                 session().misuse = error  # under a traced branch, it is raised only if the branch is taken
                 raise
@@ -60,6 +69,12 @@ def method(name: str, classes: Sequence[type] = CLASSES) -> Callable[[F], F]:
         return port
 
     return register
+
+
+def _as_array(x: Any) -> Any:
+    """NumPy reads a library's container, such as a Series, as an array."""
+    is_container = hasattr(type(x), "__array__") and not isinstance(x, StandIn | np.ndarray | np.generic)
+    return follow(np.asarray, x) if is_container else x
 
 
 def is_legacy(generator: Any) -> bool:
@@ -132,9 +147,13 @@ def use(
         handle = origin.handle.read() if type(origin) is Late else Const(INDEX, 0)
         operands += [handle, value_of(route.is_valid, BOOL), *route.parameters]
         sampler = Sampler(route.sampler, len(route.parameters), type(args[0]), None if origin else args[0])
+    # Any draw from it will be refused, but there may be none. With no order kept, no handle stays valid.
+    is_idle = only_makes and trace.repeating
+    if is_idle:
+        args, kwargs = substitute((args, kwargs), lambda x: _Idle(blank_of(x)) if is_generator(x) else x)
     run = _Call(function, [_reader(x, operands) for x in args], kwargs, operands, types, is_single)
     op: Callback = Draw(run, tuple(types), f"drawing with `{name}`", _HINT, sampler=sampler)
-    if only_makes and trace.repeating:  # any draw from it will be refused, but there may be none
+    if is_idle:
         op = Callback(run, tuple(types), name)
     results = trace.emit(op, *operands)
     return unflatten(form, (wrap(x, leaf.kind) for x, leaf in zip(results, leaf_forms(form))))
@@ -154,6 +173,8 @@ def _form_of(name: str, sample: Any) -> Form:
 def _reader(x: Any, operands: list[Value]) -> _Reader:
     """What rebuilds an argument at run time, from the operands that it appends."""
     k = len(operands)
+    if type(x) is _Idle:
+        return lambda arrays: x.blank
     if is_generator(x) and generators.origin_of(x):
         operands.append(generators.handle_of(x).read())
         return lambda arrays: generators.at_handle(arrays[k])

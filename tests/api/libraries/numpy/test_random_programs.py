@@ -4,8 +4,10 @@ import copy
 import dataclasses
 import pickle
 import random
+import re
 import threading
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from numpy.random import RandomState, SeedSequence, default_rng
 
 import gradfuse as gf
 from gradfuse.libraries.numpy.random import scaled
+from tests.helpers.optional import pd
 
 from .test_random_methods import COV, assert_same
 
@@ -106,6 +109,62 @@ def test_a_generator_can_be_returned():
         same, first, second = f(g := default_rng(0), seed)
         assert same is g
         assert (first.random(), second.random()) == (default_rng(seed).random(), default_rng(5).random())
+
+
+@pytest.mark.parametrize("wrap", [gf.Jit, gf.NoGrad])
+def test_an_inner_transform_can_return_or_store_a_generator(wrap):
+    def f(x, model, seed, inner):
+        def restart(x):
+            model.rng = default_rng(seed + 2)
+            return x * model.rng.normal()
+
+        first, second, fixed = (inner(default_rng_of)(k) for k in (seed, seed + 1, 7))
+        return inner(restart)(x), first.random(), second.random(), fixed.random(), model.rng.random()
+
+    def default_rng_of(seed):
+        return default_rng(seed)
+
+    ours, theirs, g = SimpleNamespace(), SimpleNamespace(), wrap(f)
+    for seed in range(3):
+        assert g(0.5, ours, seed, gf.Jit) == f(0.5, theirs, seed, lambda h: h)
+        assert ours.rng.random() == theirs.rng.random()
+    assert g.cache_info().misses == 1
+
+
+def test_no_handle_is_read_under_vmap():
+    def f(seed):
+        np.random.Generator(np.random.PCG64(seed))
+        return 2 * seed
+
+    assert gf.Vmap(f)(np.arange(4)).tolist() == [0, 2, 4, 6]
+    assert re.search(r"callback$", gf.Vmap(f).ir(np.arange(4)), re.MULTILINE)  # `Generator` takes no operand
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda g, table: g.choice(table.a, 4, p=table.p),
+        lambda g, table: g.choice(table.index, 2, replace=False),
+        lambda g, table: g.poisson(table.a),
+        lambda g, table: g.permutation(table),
+        lambda g, table: np.random.RandomState(1).normal(table.a, scale=table.p),
+        lambda g, table: len(default_rng(1).choice(table.a.astype(str))),
+    ],
+)
+def test_a_table_is_read_as_an_array(draw):
+    table = pd.DataFrame({"a": [1.0, 2.0, 3.0], "p": [0.2, 0.3, 0.5]})
+    f, ours, theirs = gf.NoGrad(lambda g: draw(g, table)), default_rng(0), default_rng(0)
+    for _ in range(2):
+        assert_same(f(ours), draw(theirs, table))
+        table.loc[:, "a"] += 10
+
+
+def test_a_gradient_that_the_draws_do_not_determine_is_nan():
+    def f(scale, variances, g):
+        return g.multivariate_normal(np.zeros(3), np.diag(scale * variances)).sum()
+
+    for variances in ([1.0, 1.0, 2.0], [1.0, 0.0, 2.0]):
+        assert np.isnan(gf.Grad(f)(1.0, np.array(variances), default_rng(0)).grads)
 
 
 def test_a_generator_inside_a_constant_result_is_refused():

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import mpmath
 import numpy as np
 import pytest
-from scipy import special
 
 import gradfuse as gf
 from gradfuse.ir.elementwise import PRIMITIVES, Elementwise
 from gradfuse.ir.special import FUNCTIONS
 from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, run_native
+from tests.helpers.optional import special
 
 mp = mpmath.mp.clone()
 mp.prec = 120

@@ -11,10 +11,10 @@ import weakref
 
 import numpy as np
 import pytest
-import scipy.stats
 
 import gradfuse as gf
 from tests.helpers.agreement import refusal
+from tests.helpers.optional import scipy
 
 
 def test_the_environment_is_checked(monkeypatch):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import scipy.special
 
 import gradfuse as gf
 from tests.helpers.agreement import assert_agrees, assert_same, refusal, tracing_engines
+from tests.helpers.optional import scipy
 
 X = np.array([[0.5, -1.0, 2.0, 3.5], [-2.5, 4.0, 1.5, -0.25], [6.0, -3.0, 0.75, 5.0]])
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import scipy.special
 
 import gradfuse as gf
 from tests.helpers.agreement import tracing_engines
+from tests.helpers.optional import scipy
 
 SPECIAL = np.array([1.0, np.inf, -0.0, np.nan, -np.inf, 1.0, 0.0, -2.0])
 

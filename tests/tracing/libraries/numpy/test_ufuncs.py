@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import special
 
 import gradfuse as gf
+from tests.helpers.optional import special
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 UFUNCS = {u.__name__: u for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature}
