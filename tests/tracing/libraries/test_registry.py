@@ -1,5 +1,6 @@
 """The registry as a whole, against the page that lists it and against NumPy's signatures."""
 
+import importlib
 import inspect
 import runpy
 from pathlib import Path
@@ -11,6 +12,8 @@ from gradfuse.tracing.core import registry
 
 
 def test_the_list_of_functions_is_current():
+    for library in ("scipy", "pandas", "numba"):  # the list covers them all
+        importlib.import_module(library)
     tool = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "list_functions.py"))
     for path, text in tool["pages"]().items():
         assert path.read_text("utf-8") == text, "run python tools/list_functions.py"
