@@ -45,7 +45,8 @@ class Flags:
 
 
 def _name_of(key: str) -> str:
-    _ = np.empty(0).flags[key]  # NumPy's own KeyError
+    flags: Any = np.empty(0).flags
+    _ = flags[key]  # NumPy's own KeyError
     short = {"C": "c_contiguous", "F": "fortran", "W": "writeable", "A": "aligned", "X": "writebackifcopy"}
     return (short | {"O": "owndata", "B": "behaved", "CA": "carray", "FA": "farray"}).get(key, key.lower())
 
