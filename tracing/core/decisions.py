@@ -51,6 +51,12 @@ class MakeTwin(Decision):
     what = "make room for traced values in the object that is made"
 
 
+class UsePort(Decision):
+    """The library's own function would read outside state as it was on entry. See Note [Writes]."""
+
+    what = "follow what is handed to the library"
+
+
 class DrawLate(Decision):
     """See Note [Generators]."""
 

@@ -58,8 +58,12 @@ class Layout(IntEnum):
 class Guess:
     """That arguments of this rank and above are C-contiguous. See Note [Layout guesses]."""
 
-    def __init__(self, rank: int) -> None:
-        self.rank = rank
+    def __init__(self, rank: int, about_gaps: bool) -> None:
+        self.rank, self.about_gaps = rank, about_gaps
+
+    def require(self) -> None:
+        """Make it a condition that each call must meet."""
+        current().c_order_from = min(current().c_order_from, self.rank)
 
 
 class Cell:
@@ -108,7 +112,7 @@ class Cell:
             current().note_write(self, value)
         self.hold(value)
         for guess in [*self.guesses, *filter(None, [self.made_on])]:
-            current().c_order_from = min(current().c_order_from, guess.rank)
+            guess.require()
         for twin in self.twins:
             if twin.scope.open:
                 twin.hold(Stale(here(), self.sites | twin.sites))
@@ -134,7 +138,7 @@ class Cell:
             return None
         if isinstance(self.guesses, tuple):
             self.guesses = WeakSet()
-        self.guesses.add(guess := Guess(1 if self.type.rank < 2 else 2))
+        self.guesses.add(guess := Guess(1 if self.type.rank < 2 else 2, about_gaps))
         return guess
 
     def may_share(self, other: Cell) -> bool:
@@ -189,7 +193,7 @@ def extended(path: ViewChain, step: View | Reshaped | OfParts) -> ViewChain:
             return (*path[:-1], View(*current().compose(window, indices, *step)))
         return (*path[:-1], View(window.then(step.window), indices))  # a constant needs no trace for this
     if path and isinstance(path[-1], Reshaped) and isinstance(step, Reshaped):
-        kept = {guess and guess.rank: guess for guess in path[-1].made_on | step.made_on}
+        kept = {guess and (guess.rank, guess.about_gaps): guess for guess in path[-1].made_on | step.made_on}
         return (*path[:-1], Reshaped(step.shape, frozenset(kept.values())))
     return (*path, step)
 

@@ -26,6 +26,7 @@ from .slots import Pile
 
 SHORT = 8  # a loop of no more trips is unrolled, unless its body is large
 _LIGHT = 4096  # bytes of an item; copying few larger ones into columns is slower than unrolling their loop
+_MOST_VARYING = 500  # objects whose loop is unrolled so that their attributes can be inputs
 _OUTSIDE = "list index out of range"
 
 
@@ -96,7 +97,12 @@ def _in_columns(items: list[Any], index: Size, exact: bool) -> Any:
         [*trace.loops.values(), *[(here(), None)] * (not trace.loops)][-1][0],
         _counts_trips(index),
     )
+    guarded = len(outside.guards)
     Exposure(x for x in items if type(x) not in ATOMS and x in outside)
+    if may_unroll and outside.has_decisions:  # columns are constants, and the hooks must see what changes
+        changes = outside.is_varying if len(items) <= _MOST_VARYING else outside.is_written
+        if any(map(changes, outside.guards_since(guarded))):
+            trace.retry_without(site)
     joiner = Joiner(site, Snapshot((), alone=True), exact=exact or (may_unroll and not are_numbers))
     item, count = joiner.of_items(items, UNCHANGED), length(items)
     if isinstance(item, Conflict):

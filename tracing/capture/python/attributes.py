@@ -73,7 +73,7 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
 
 def _through_super(proxy: Any, name: str) -> Any:
     x, cls = proxy.__self__, proxy.__self_class__
-    member = session().outside.member(cls, name, after=proxy.__thisclass__)
+    member = _member(cls, name, after=proxy.__thisclass__)
     if member is _MISSING:
         return getattr(proxy, name)
     return _described(member, None if x is cls else x, cls, name)
@@ -156,21 +156,21 @@ def _hold(x: Any, name: str) -> None:
     outside.bind(x, "__class__", False)
     if not hasattr(type(class_member(type(x), name)), "__set__"):
         outside.bind(x, "__dict__", False)
+        for base in filter(is_users_class, type(x).__mro__):
+            if not outside.is_live(own_dict(base), name):  # it may gain a property of that name
+                outside.bind(own_dict(base), name, True)
 
 
-def _member(cls: type, name: str) -> Any:
+def _member(cls: type, name: str, after: type | None = None) -> Any:
     """What a class defines or inherits, as the function sees it."""
-    outside = session().outside
-    for base in cls.__mro__:
-        if is_users_class(base) and varies(own := own_dict(base), name):
-            outside.bind(cls, "__mro__", False)
-            for earlier in filter(is_users_class, cls.__mro__[: cls.__mro__.index(base)]):
-                fetch(own_dict(earlier), name)
-            value = fetch(own, name)
-            return outside.member(cls, name, after=base) if value is _MISSING else value
-        if name in vars(base):
-            break
-    return outside.member(cls, name)
+    for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
+        if is_users_class(base) and WRAPPER not in base.__qualname__:
+            if (value := fetch(own_dict(base), name)) is not _MISSING:
+                return value
+            session().outside.bind(base, "__mro__", False)
+        elif name in vars(base):
+            return vars(base)[name]
+    return _MISSING
 
 
 def _set_outside(x: Any, name: str, value: Any, store: Any) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ...core.decisions import UsePort
 from ...core.known import evaluate
 from ...core.ports import ALWAYS, Twin, method_name, port_of, require_supported, twin_class
 from ...core.registry import load_for, name_of
-from ...core.trace import current
+from ...core.trace import current, here
 from ...core.traced import StandIn, Traced, substitute
 from ...policy.code import Code, code_of
 from ...policy.objects import ATOMS
@@ -33,6 +34,10 @@ def holds_unknown(roots: Any) -> bool:
             trace.pinned = pinned
             return True
     return False
+
+
+def _reads_what_is_written() -> bool:
+    return bool(current().decisions) and UsePort(here()) in current().decisions
 
 
 def as_twin(x: Any) -> Any:
@@ -140,7 +145,7 @@ def stand_in_for(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
             return port
     elif not (cls := twin_class(owner)):
         return None
-    if not holds_unknown((args, kwargs)) and not (port and is_making_twins()):
+    if not holds_unknown((args, kwargs)) and not (port and (is_making_twins() or _reads_what_is_written())):
         return None
     if not port:
         assert cls is not None

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.decisions import UsePort
 from ...core.dispatch import dispatch, run_plainly
+from ...core.ports import port_of
 from ...core.trace import here, thread
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins
 from ...policy.code import NEVER_DRAWING, RANDOM_STARTS, Code, code_of
@@ -85,7 +87,11 @@ def watched(
     given = [owner, *args, *kwargs.values()]
     for x in given if getattr(function, "__name__", None) not in _NOT_ADVANCING else ():
         require_unadvanced(x)
+    guarded = len(state.outside.guards)
     exposure = Exposure([function, args, kwargs], by_name)
+    if state.outside.has_decisions and port_of(getattr(function, "__func__", function)):
+        if any(map(state.outside.is_written, state.outside.guards_since(guarded))):
+            state.retry_with(UsePort(here()))
     module = str(getattr(function, "__module__", None) or "numpy")
     may_draw = exposure.sealed or not module.startswith(NEVER_DRAWING)
     if may_draw and not module.startswith(RANDOM_STARTS) and "numpy.random" in sys.modules:

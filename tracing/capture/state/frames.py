@@ -55,7 +55,7 @@ _thread = _Thread()
 class Frame:
     """The shelves of one call. The native entry closes it by dropping it."""
 
-    __slots__ = ("frames",)
+    __slots__ = ("frames", "held")
 
     def __init__(
         self,
@@ -73,11 +73,11 @@ class Frame:
             start, *keys = shelf.way
             x = objects[len(shelves) + start] if type(start) is int else found_at(*start)
             frame[shelf] = (), reduce(found_at, keys, x)
-        self.frames = _thread.frames
+        self.frames, self.held = _thread.frames, frame
         self.frames.append(frame)
 
     def close(self) -> None:
         frames, self.frames = self.frames, []
-        del frames[-1:]
+        frames[:] = [x for x in frames if x is not self.held]  # a debugger may have kept it past its turn
 
     __del__ = close

@@ -223,6 +223,10 @@ class Inputs(Outside):
         value = found_at(owner, key)
         return self.treats(How.INPUT, owner, key) or (is_plain_array(value) and id(value) in self.varied)
 
+    def is_live(self, owner: Any, key: Any) -> bool:
+        """Whether a place is written or varies, so that the hooks must fetch it."""
+        return self.treats(How.WRITTEN, owner, key) or self.is_input(owner, key)
+
     def read_tree(self, x: Any) -> None:
         """Guard the parts of a tree that are from outside, but for those that are passed as they are."""
         pending, seen = [x], {}
@@ -349,9 +353,7 @@ class Inputs(Outside):
         """The hooks fetch a followed function's variables, so those that vary need no guard."""
 
         def bind(owner: Any, key: Any, item: bool) -> Any:
-            is_fetched = item == is_item_of(owner) and (
-                self.treats(How.WRITTEN, owner, key) or self.is_input(owner, key)
-            )
+            is_fetched = item == is_item_of(owner) and self.is_live(owner, key)
             return None if is_fetched else self.bind(owner, key, item)
 
         if id(function) not in self._admitted:

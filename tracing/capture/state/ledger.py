@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from ....base.errors import NOWHERE, Location
-from ....base.forms import Static
+from ....base.forms import Binding, Contents, Guard, Static
 from ...core.decisions import Decision, How, Treat
-from ...core.storage import Cell
+from ...core.storage import Cell, Guess
 from .frames import Home, Shelf
-from .inputs import Inputs
+from .inputs import Inputs, place_of
 
 
 class Ledger(Inputs):
@@ -27,6 +28,7 @@ class Ledger(Inputs):
         self.homes: dict[int, tuple[Any, Home]] = {}  # of containers and records: see Note [Homes]
         self.shelves: dict[Shelf, Any] = {}  # each with what it is for, which must outlive it
         self.stored: list[Cell] = []  # the arrays that may have been stored so far
+        self.guessed: dict[Cell, set[frozenset[Guess]]] = {}  # what each view of one that is stored rests on
 
     def fall_backs(self) -> list[Decision]:
         """What would let a trace see plain values and containers where this one has not."""
@@ -34,6 +36,23 @@ class Ledger(Inputs):
         unread = [x.real for x in self.stand_ins.values() if id(x) not in self.homes]
         pins = [Treat(NOWHERE, How.PINNED, Static(x.owner), x.key) for x in live]
         return [*pins, *(Treat(NOWHERE, How.COPIED, Static(x)) for x in unread)]
+
+    def guards_since(self, count: int) -> list[Guard]:
+        return list(islice(reversed(self.guards.values()), len(self.guards) - count))
+
+    def is_written(self, guard: Guard) -> bool:
+        """Whether the function is known to change what this guards."""
+        if isinstance(guard, Binding):
+            return self.treats(How.WRITTEN, *place_of(guard))
+        if isinstance(guard, Contents):
+            return self.treats(How.PATCHED, guard.array)
+        return self.treats(How.SHARED, guard.container)
+
+    def is_varying(self, guard: Guard) -> bool:
+        """Or it has changed between calls."""
+        if isinstance(guard, Binding):
+            return self.is_live(*place_of(guard))
+        return id(guard.array if isinstance(guard, Contents) else guard.container) in self.varied
 
     def is_exposed(self, cell: Cell) -> bool:
         """Whether an array may be one that the caller can get at."""

@@ -246,9 +246,9 @@ class Outside:
         is_standard = callable(value) and getattr(value, "__module__", None) in _STANDARD_BUILTINS
         return value if is_standard else self.bind(vars(builtins), name, True)
 
-    def member(self, cls: type, name: str, after: type | None = None) -> Any:
+    def member(self, cls: type, name: str) -> Any:
         """What a class defines or inherits under a name. The user's classes are guarded, up to that one."""
-        for base in cls.__mro__[cls.__mro__.index(after) + 1 if after else 0 :]:
+        for base in cls.__mro__:
             is_guarded = is_users_class(base) and WRAPPER not in base.__qualname__
             if is_guarded and self.bind(own_dict(base), name, True) is Missing.MISSING:
                 self.bind(base, "__mro__", False)

@@ -8,7 +8,10 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
+
 from ....base.errors import ErrorCode, Location
+from ....base.frozen import Frozen, is_label_array
 from ....base.guards import found_at
 from ....base.types import Array, Length
 from ....ir.ops import Effect
@@ -17,7 +20,7 @@ from ....ir.renaming import value_of_extent
 from ....ir.window import Window
 from ...core import trees
 from ...core.ports import Twin
-from ...core.storage import Cell, OfParts, Reshaped, View
+from ...core.storage import Cell, Guess, OfParts, Reshaped, View
 from ...core.trace import current, here, refusal
 from ...core.traced import Traced, TracedArray, plain
 from ...policy.objects import ATOMS, Holds, holds
@@ -168,6 +171,8 @@ class Store:
             return self._kept(
                 self._home(x), partial(_made, partial(trees.REGISTERED[cls][1], context), self._each(held))
             )
+        if cls is np.ndarray and is_label_array(x):
+            return self._with_home(x, _labels(x))
         is_mine = WRAPPER in (x if isinstance(x, type) else cls).__qualname__
         if not is_mine and (parts := parts_of(x, UNCHANGED)) is not None:
             children = self._each(parts[2])
@@ -239,6 +244,7 @@ class Store:
             k = self.operand(cell.value)
             make = self._kept(cell.home, lambda operands: operands[k])
             outside.stored.append(cell)
+        _settle_layout(x)
         for step in x.path:
             make = self._through(make, step)
         return partial(_read_only, make) if x.read_only and x.path else make
@@ -259,17 +265,51 @@ class Store:
         known = [None if type(n) is Length else n for n in step.shape]
         coordinates = step.window.coordinates if isinstance(step, View) else None
         indices = self.integers(step.indices if isinstance(step, View) else ())
+        is_packed = any(guess.about_gaps for guess in _guesses([step]))  # as by `ravel`
 
         def view(operands: Sequence[Array]) -> Any:
             base, rest = make(operands), iter(extents(operands))
             shape: Any = tuple([next(rest) if n is None else n for n in known])
             if coordinates is None:
-                return base.reshape(shape)
+                return (np.ascontiguousarray(base) if is_packed else base).reshape(shape)
             if 0 in shape:
                 return base.reshape(-1)[:0].reshape(shape)
             return Window.of(shape, coordinates).strided(base, indices(operands))  # type: ignore[arg-type]
 
         return view
+
+
+def _labels(x: Array) -> Maker:
+    """An array of strings or dates. It is plain while tracing, so no effect would repeat a write to it."""
+    if x.base is not None or id(x) in session().given:
+        cannot_store(f"an array of {x.dtype} that is an argument or a view", "store a .copy()")
+    frozen, at = Frozen(x), here()
+
+    def require_unchanged() -> None:
+        if not frozen.matches(x):
+            message = f"an array of {x.dtype} is changed after it is stored outside the call"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, "store it after the last change", at)
+
+    session().last_checks.append(require_unchanged)
+    return lambda _: x.copy()
+
+
+def _guesses(path: Sequence[View | Reshaped | OfParts]) -> frozenset[Guess]:
+    return frozenset(x for step in path if isinstance(step, Reshaped) for x in step.made_on if x)
+
+
+def _settle_layout(x: TracedArray) -> None:
+    """Storing a reshaped array can show a guess wrong, as a write can. See Note [Layout guesses].
+
+    The caller's own array is reshaped by NumPy, which is right unless a write to it is still to arrive. One
+    that the call has made is in C order whatever NumPy would have chosen, which shows if it is stored twice.
+    """
+    cell = x.cell
+    (ways := session().outside.guessed.setdefault(cell, set())).add(_guesses(x.path))
+    is_callers = cell.given or cell.outside
+    if (not cell.outside and cell.contents not in current().examples) if is_callers else len(ways) > 1:
+        for guess in frozenset().union(*ways):
+            guess.require()
 
 
 def _new_home(subject: Any, depth: int) -> Home:
