@@ -13,7 +13,8 @@ from .runtime.entry import vectorcall
 from .tracing.core.decisions import Specialise, Treat
 from .tracing.core.trace import current
 from .tracing.core.trees import leaf_forms
-from .tracing.functions import Arguments, trace_call, trace_program
+from .tracing.functions import Arguments, trace_call
+from .tracing.programs import trace_program
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
 from .transformed.reasons import inputs_of, specialised_on
 
@@ -121,7 +122,7 @@ class Jit(Transformed, Generic[P, R]):
             return found
 
     def _needs_contents(self, arguments: Arguments) -> bool:
-        forms = trace_program(self._apply, arguments).interface.arguments
+        forms = trace_program(self._apply, arguments, may_write=True).interface.arguments
         return any(isinstance(leaf, Pinned) for form in forms for leaf in leaf_forms(form))
 
     def _load(self, specialisation: Specialisation) -> Runner:

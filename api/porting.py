@@ -19,7 +19,8 @@ from .tracing.core.boundaries import Boundary
 from .tracing.core.trace import current, thread
 from .tracing.core.traced import StandIn, Traced, plain, substitute, unboxed, wrap
 from .tracing.core.trees import flatten, is_node, leaf_forms, unflatten
-from .tracing.functions import Arguments, trace_program
+from .tracing.functions import Arguments
+from .tracing.programs import trace_program
 from .transformed import require_function
 
 C = TypeVar("C", bound=type)

@@ -24,7 +24,8 @@ from ..tracing.core.decisions import EXPECT_NOTHING
 from ..tracing.core.trace import refusal
 from ..tracing.core.traced import plain
 from ..tracing.core.trees import leaf_forms, parts_of
-from ..tracing.functions import Arguments, Program, trace_program
+from ..tracing.functions import Arguments
+from ..tracing.programs import Program, trace_program
 from ..transformed import require_function
 from ..values import cast_like
 from .paths import parting

@@ -24,7 +24,8 @@ from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import refusal
 from ..tracing.core.traced import StandIn
 from ..tracing.core.trees import leaf_forms
-from ..tracing.functions import Arguments, trace_program
+from ..tracing.functions import Arguments
+from ..tracing.programs import trace_program
 from ..transforms.autodiff.reverse import pull_back
 from ..transforms.simplify import finalise, simplify
 from ..transforms.simplify.hedging import unhedged

@@ -25,7 +25,8 @@ from ..tracing.core.dispatch import dispatch
 from ..tracing.core.trace import escaped, here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, plain_as, stand_ins, unboxed
 from ..tracing.core.trees import Subclasses, leaf_forms, unflatten
-from ..tracing.functions import Arguments, trace_program
+from ..tracing.functions import Arguments
+from ..tracing.programs import trace_program
 from ..transforms.simplify import finalise
 from . import pickling
 from .cache import CacheInfo, Runner, Specialisation, SpecialisationCache

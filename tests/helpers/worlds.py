@@ -40,7 +40,10 @@ def assert_same_world(ours, theirs):
         if type(b) in COMPARERS:
             COMPARERS[type(b)](a, b)
         elif isinstance(b, np.ndarray):
-            np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12, strict=True, err_msg=path)
+            if b.dtype.kind == "U":
+                np.testing.assert_array_equal(a, b, strict=True, err_msg=path)
+            else:
+                np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-12, strict=True, err_msg=path)
             arrays.append((path, a, b))
         elif (parts := _parts(b)) is None:
             assert a == b, f"{path}: {a!r} is not {b!r}"

@@ -12,7 +12,7 @@ import pytest
 
 import gradfuse as gf
 from gradfuse.base.types import MAX_RANK
-from gradfuse.tracing import functions
+from gradfuse.tracing import programs
 from gradfuse.tracing.capture.control import branches, loops
 from gradfuse.tracing.core import trace, trees
 from gradfuse.transformed import Transformed, cache
@@ -97,7 +97,7 @@ def test_restarts_are_bounded(monkeypatch, tmp_path):
     )
     f = load(f"def f(x):\n{loop * 12}    return items", tmp_path / "loops.py")["f"]
     assert gf.Jit(f)(1.0) == f(1.0)
-    monkeypatch.setattr(functions, "MAX_WASTED", 200)
+    monkeypatch.setattr(programs, "MAX_WASTED", 200)
     with pytest.raises(gf.TransformError, match="LIMIT_EXCEEDED: tracing has started over"):
         gf.Jit(f)(1.0)
 
@@ -117,7 +117,7 @@ def test_the_page_of_limits_gives_the_real_values():
     limits = (
         trace.MAX_TRACED,
         trace.MAX_STATEMENTS,
-        functions.MAX_WASTED,
+        programs.MAX_WASTED,
         loops.MAX_UNROLLED,
         trees.MAX_DEPTH,
         branches.MAX_RECURSION,

@@ -8,7 +8,8 @@ import pytest
 
 from gradfuse.ir.interpreter import interpret
 from gradfuse.tracing import capture
-from gradfuse.tracing.functions import Arguments, trace_program
+from gradfuse.tracing.functions import Arguments
+from gradfuse.tracing.programs import trace_program
 from gradfuse.transforms.autodiff.forward import push_forward
 from gradfuse.transforms.autodiff.reverse import pull_back
 from gradfuse.transforms.simplify import simplify

@@ -89,9 +89,9 @@ def watched(
         require_unadvanced(x)
     guarded = len(state.outside.guards)
     exposure = Exposure([function, args, kwargs], by_name)
-    if state.outside.has_decisions and port_of(getattr(function, "__func__", function)):
-        if any(map(state.outside.is_written, state.outside.guards_since(guarded))):
-            state.retry_with(UsePort(here()))
+    has_port = state.outside.has_decisions and port_of(getattr(function, "__func__", function))
+    if has_port and any(map(state.outside.is_written, state.outside.guards_since(guarded))):
+        state.retry_with(UsePort(here()))
     module = str(getattr(function, "__module__", None) or "numpy")
     may_draw = exposure.sealed or not module.startswith(NEVER_DRAWING)
     if may_draw and not module.startswith(RANDOM_STARTS) and "numpy.random" in sys.modules:

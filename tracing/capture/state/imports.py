@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec, resolve_name
+from types import ModuleType
 
 from ....base.guards import look_up
 from ...policy.code import is_users_module
@@ -22,6 +23,10 @@ def importing(name: str, package: str | None, *members: str) -> Iterator[None]:
     finally:
         if (module := sys.modules.get(name)) is None:
             outside.probe((find_spec, name), partial(_is_found, name), _is_found(name))
+        elif not isinstance(module, ModuleType):  # any object may stand there
+            outside.bind(sys.modules, name, True)
+            for member in members:
+                outside.bind(module, member, False)
         else:
             if is_users_module(module):
                 outside.bind(sys.modules, name, True)
