@@ -149,12 +149,15 @@ def test_no_pass_recurses_along_a_chain():
 
 def test_the_warning_about_retracing_names_the_cause_and_the_caller(monkeypatch):
     monkeypatch.setattr(cache, "MAX_SPECIALISATIONS", 2)
-    scale = 0.0
-    by_number, by_state = gf.Grad(lambda x, n: np.full(n, x).sum()), gf.Grad(lambda x, n: x * scale)
+    scale = 0
+    by_number, by_state = (
+        gf.Grad(lambda x, n: np.full(n, x).sum()),
+        gf.Grad(lambda x, n: np.full(scale, x).sum()),
+    )
     for f, cause in ((by_number, "Python number"), (by_state, "closure variable")):
         with pytest.warns(RuntimeWarning, match=cause) as warnings:
             for n in range(1, 7):
-                scale = float(n)
+                scale = n
                 assert f(1.0, n).grads == n
         assert [warning.filename for warning in warnings] == [__file__] and f.cache_info().currsize == 2
 

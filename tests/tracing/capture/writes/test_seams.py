@@ -1,6 +1,8 @@
 """Outside state where it meets kept loops, libraries' callbacks, classes and memory layouts."""
 
+import logging
 import sys
+import threading
 from types import SimpleNamespace as Box
 
 import numpy as np
@@ -159,6 +161,32 @@ def changes_it_afterwards(x, names, s):
 def test_strings_that_a_copy_cannot_stand_for_are_refused(function):
     refusal("SIDE_EFFECT", function, POINTS, np.array(["a", "b"]), box := Box(), transform=gf.Jit)
     assert not vars(box)
+
+
+def test_tracing_undoes_no_write_of_another_thread():
+    s, pauses = Box(calls=0, w=np.zeros(1), log=[]), []
+
+    def step(x):
+        s.calls += 1
+        s.w += len(s.log) >= 0
+        s.log.append(x)
+        logger.error("a trace is under way")
+
+    class Pause(logging.Handler):
+        def emit(self, record):
+            if pauses:
+                (thread := threading.Thread(target=pauses.pop(), args=(1.0,))).start()
+                thread.join()
+
+    logger = logging.getLogger("paused")
+    logger.addHandler(pause := Pause())
+    try:
+        (first := gf.Jit(step))(1.0)
+        pauses.append(first)
+        gf.Jit(step)(2.0)
+    finally:
+        logger.removeHandler(pause)
+    assert (s.calls, s.w[0], s.log) == (3, 3.0, [1.0, 1.0, 2.0])
 
 
 def test_a_frame_that_is_closed_late_leaves_the_next_alone():
