@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -194,7 +195,9 @@ def _trace_call(
             )
             if axes is None:
                 readings = (reading.with_handles(generators.is_own) for reading in readings)
-            if not any(_same(after, arguments, leaves) for after in readings):
+            with ending.tables_as_given() if axes is None else nullcontext():
+                is_unchanged = any(_same(after, arguments, leaves) for after in readings)
+            if not is_unchanged:
                 message = "the function changes a container it was given"
                 hint = "return the new value instead; read a key that a defaultdict may lack with .get"
                 raise refusal(ErrorCode.SIDE_EFFECT, message, hint, at)
