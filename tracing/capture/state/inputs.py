@@ -243,6 +243,10 @@ class Inputs(Outside):
         self.tables[id(twin)] = Standing(twin, real, way, dict(vars(twin)))
         self.originals[id(twin)], self.ways[id(twin)] = (twin, real), way
 
+    def is_live(self, owner: Any, key: Any) -> bool:
+        """Whether a place is written or varies, so that the hooks must fetch it."""
+        return self.treats(How.WRITTEN, owner, key) or self.is_input(owner, key)
+
     def read_tree(self, x: Any) -> None:
         """Guard the parts of a tree that are from outside, but for those that are passed as they are."""
         pending, seen = [x], {}
@@ -309,7 +313,7 @@ class Inputs(Outside):
                 if trees.is_node(type(x)) and type(x) in TABLES and not is_loose:
                     parameter = partial(self._parameter, taken=taken)
                     if found := TABLES[type(x)](x, ((owner, key), *keys), parameter, is_pinned):
-                        return found
+                        return found  # type: ignore[no-any-return]
                 if (leaf := _leaf(x)) is None or is_flag or (type(x) is bool and depth):
                     return Static(x), shared(x) if is_kept else x
                 return self._constant(x) if is_pinned else (leaf, self._parameter(x, leaf, taken))
@@ -373,9 +377,7 @@ class Inputs(Outside):
         """The hooks fetch a followed function's variables, so those that vary need no guard."""
 
         def bind(owner: Any, key: Any, item: bool) -> Any:
-            is_fetched = item == is_item_of(owner) and (
-                self.treats(How.WRITTEN, owner, key) or self.is_input(owner, key)
-            )
+            is_fetched = item == is_item_of(owner) and self.is_live(owner, key)
             return None if is_fetched else self.bind(owner, key, item)
 
         if id(function) not in self._admitted:
