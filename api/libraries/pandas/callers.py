@@ -4,7 +4,8 @@ Note [The caller's tables]
 An argument or an input is a twin that knows the way to the caller's own table. A change that gives it other
 columns is made to the twin, and repeated on that table by an effect. A store into a column is refused, as it
 would show in every array that shares the column's memory. The twin would miss a change that came by another
-name, so the effect first checks that the function has the table by no other.
+name, so the effect first checks that the function has the table by no other. A twin that the call has made
+and stored has a home instead of a way: see Note [Homes].
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ from .tables import (
     copied,
     is_frame,
     is_plain_table,
+    is_table,
     like,
     parts_of,
     plain,
@@ -59,6 +61,7 @@ def as_input(
         outside.probe(id(t), lambda: _bytes_of(find(), fixed) == before, True, t)
         vars(t)["_data"] = tuple(_constant(data[k]) if k in fixed else y for k, y in enumerate(t._data))
     outside.stand_for(t, x, way)
+    outside.copied[id(t)] = t
     return form, t
 
 
@@ -84,7 +87,8 @@ def _constant(column: Any) -> Any:
 def is_repeated(name: str, t: Any, args: Sequence[Any]) -> bool:
     """Whether this is a change to the caller's table that an effect can repeat."""
     outside = session().outside
-    if id(t) not in outside.tables or not outside.treats(How.PATCHED, outside.tables[id(t)].real):
+    is_callers = id(t) in outside.tables and outside.treats(How.PATCHED, outside.tables[id(t)].real)
+    if not (is_callers or (is_table(t) and id(t) in outside.homes)):
         return False
     if is_augmented(name, t):
         return COPIES_ON_WRITE
@@ -109,14 +113,14 @@ def repeated(perform: Callable[..., Any], name: str, t: Any, *args: Any, **kwarg
     """Make such a change. See Note [The caller's tables]."""
     require_uncopied(t)
     outside, new = session().outside, like(t, t._data)
-    real, result = outside.tables[id(t)].real, perform(name, new, *args, **kwargs)
+    standing, result = outside.tables.get(id(t)), perform(name, new, *args, **kwargs)
     act: Callable[..., Any]
     if is_augmented(name, t):
         act, parts = lambda x, y: x._update_inplace(y), [new]
     else:
         key = plain(args[name == "insert"])
-        for label in _listed(key):
-            outside.treat(How.WRITTEN, real, label)
+        for label in _listed(key) if standing else ():
+            outside.treat(How.WRITTEN, outside.tables[id(t)].real, label)
         if name in ("__delitem__", "pop"):
             act, parts = lambda x: operator.delitem(x, key), []
         else:
@@ -126,7 +130,7 @@ def repeated(perform: Callable[..., Any], name: str, t: Any, *args: Any, **kwarg
     for part in parts:
         vars(part)["_attrs"] = None  # the table keeps its own
     _emit(t, act, parts)
-    if not any(t is root for root in outside.roots):
+    if standing and not any(t is root for root in outside.roots):
         outside.add_root(t)
     vars(t).update(vars(new), _attrs=t._attrs)
     return t if result is new else result
@@ -134,7 +138,8 @@ def repeated(perform: Callable[..., Any], name: str, t: Any, *args: Any, **kwarg
 
 def _emit(t: Any, act: Callable[..., Any], parts: Sequence[Any]) -> None:
     outside, store, at = session().outside, Store(), here()
-    target, makers = store.of(t), [store.of(part) for part in parts]
+    home = outside.homes[id(t)][1] if id(t) in outside.homes else Home(Shelf(way=outside.ways[id(t)]))
+    target, makers = store.found(home), [store.of(part) for part in parts]
     others: list[Callable[[Any], Any]] = []
 
     def find_others() -> None:
@@ -145,11 +150,12 @@ def _emit(t: Any, act: Callable[..., Any], parts: Sequence[Any]) -> None:
             others.extend(lambda _, x=x: x for x in read if is_plain_table(x))  # type: ignore[misc]
 
     def run(operands: Any) -> None:
-        x = target(operands)
+        if (x := target(operands)) is None:  # this path has not stored it
+            return
         if any(other(operands) is x for other in others):
             message = f"this changes a {type(x).__name__} that the function also reads by another name"
             raise TransformError(ErrorCode.SIDE_EFFECT, message, at, ON_A_COPY)
         act(x, *[make(operands) for make in makers])
 
-    session().last_checks.append(find_others)
+    session().last_checks += [find_others] * (id(t) in outside.tables)
     store.emit(run)

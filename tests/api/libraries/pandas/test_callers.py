@@ -171,6 +171,36 @@ def test_a_table_that_is_stored_is_the_callers_own():
             assert held.df is df
 
 
+@pytest.mark.parametrize("transform", [gf.Jit, gf.Grad])
+def test_a_frame_that_was_stored_takes_more_columns(transform):
+    def f(p, held, df):
+        held.fit = df.copy()
+        held.fit["mu"] = p[0] * df.y
+        z = df.assign(a=p[1])
+        if p[0] > 1:
+            held.log.append(z)
+        z["b"] = held.fit.mu * 2
+        return z.b.sum()
+
+    ours, theirs = (SimpleNamespace(log=[]) for _ in range(2))
+    fast = transform(f)
+    for p in (P, 2 * P, P):
+        fast(p, ours, data())
+        f(p, theirs, data())
+        assert_same_world(ours, theirs)
+    assert fast.cache_info().misses == 1
+
+
+def test_is_tells_whether_two_inputs_are_one_table():
+    def f(w, held):
+        is_best = held.params is held.best
+        held.params, held.best = held.params * w, held.best
+        return w * is_best
+
+    fast, held = gf.Jit(f), SimpleNamespace(params=PARAMS, best=PARAMS)
+    assert [fast(2.0, held), fast(2.0, held)] == [2.0, 0.0]
+
+
 def test_attrs_are_kept_or_refused():
     df, params = data(), PARAMS.copy()
     fast = gf.Jit(lambda p, df: p[0] * df.y)
