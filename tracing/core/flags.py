@@ -45,7 +45,7 @@ class Flags:
 
 
 def _name_of(key: str) -> str:
-    _ = np.empty(0).flags[key]  # NumPy's own KeyError
+    _ = np.empty(0).flags[key]  # type: ignore[index,unused-ignore]  # NumPy's own KeyError
     short = {"C": "c_contiguous", "F": "fortran", "W": "writeable", "A": "aligned", "X": "writebackifcopy"}
     return (short | {"O": "owndata", "B": "behaved", "CA": "carray", "FA": "farray"}).get(key, key.lower())
 

@@ -147,7 +147,7 @@ def _emit(t: Any, act: Callable[..., Any], parts: Sequence[Any]) -> None:
         others.extend(store.found(Home(Shelf(way=way))) for way in ways)
         for state, _ in list(outside.sealed.values()):
             read = [state.subject, *outside.parts_of(state.subject).parts]
-            others.extend(lambda _, x=x: x for x in read if is_plain_table(x))  # type: ignore[misc]
+            others.extend(lambda _, x=x: x for x in read if is_plain_table(x))
 
     def run(operands: Any) -> None:
         if (x := target(operands)) is None:  # this path has not stored it

@@ -223,6 +223,8 @@ def _clip(t: Any, lower: Any = None, upper: Any = None, *, axis: Any = None, out
         if are_numbers and given[1:]:
             low, high = np.where(low > high, high, low), np.where(low > high, low, high)
         new = as_array(np.clip(column, low, high)).astype(column.dtype, copy=False) if given else column
+        if given[1:] and np.ndim(high):  # where bounds cross, pandas tests the upper on the entry as it was
+            new = as_array(np.where((column < low) & (column <= high), low, new)).astype(column.dtype)
         return as_pandas_has_it(old, new)
 
     return each_column(t, clip, *bounds, axis=axis_of(t, axis, 1))

@@ -50,7 +50,8 @@ from .frames import Home, Shelf
 from .outside import Outside, attributes, own_dict
 
 COPYABLE = (list, dict, deque, set, OrderedDict, defaultdict, Counter)
-TABLES: dict[type, Callable[..., Any]] = {}  # by class, what gives a table's form and twin as an input
+# By class, what gives the form and the twin of a table that is an input.
+TABLES: dict[type, Callable[..., tuple[Form, Any] | None]] = {}
 _MOST_LEAVES = 2000  # of one input; a longer list is data, and compiles faster as a constant
 
 

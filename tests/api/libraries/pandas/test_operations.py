@@ -255,6 +255,7 @@ CASES = [
     lambda p, df: (s(p, df).shift(-2, fill_value=p[0]), s(p, df).diff(-3), s(p, df).cumsum(skipna=False)),
     lambda p, df: (t(p, df)[["u", "v"]].cumsum(axis=1), s(p, df).shift(9), df.n.shift(1) * p[0]),
     lambda p, df: (s(p, df).rolling(3).mean(), t(p, df).rolling(4, min_periods=2, center=True).std()),
+    lambda p, df: [(p[0] * df.x).clip(*bounds) for bounds in ((df.y, df.x), (1.2, df.x), (df.y, 0.9))],
     lambda p, df: (d(p, df).set_index("day").mu.rolling("3D").sum(), s(p, df).rolling(2, 1).max()),
     lambda p, df: (s(p, df).expanding().mean(), s(p, df).expanding(2).var(), s(p, df).expanding().min()),
     lambda p, df: (s(p, df).ewm(span=4).mean(), df.x.ewm(alpha=p[0], adjust=False).mean()),
