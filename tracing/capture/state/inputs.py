@@ -314,7 +314,7 @@ class Inputs(Outside):
                 if trees.is_node(type(x)) and type(x) in TABLES and not is_loose:
                     parameter = partial(self._parameter, taken=taken)
                     if found := TABLES[type(x)](x, ((owner, key), *keys), parameter, is_pinned):
-                        return found  # type: ignore[no-any-return]
+                        return found
                 if (leaf := _leaf(x)) is None or is_flag or (type(x) is bool and depth):
                     return Static(x), shared(x) if is_kept else x
                 return self._constant(x) if is_pinned else (leaf, self._parameter(x, leaf, taken))
