@@ -194,6 +194,9 @@ def require_unread(guards: Sequence[Guard]) -> None:
             owner, key = place_of(guard)
             if id(owner) in outside.scrambled or (id(owner), key) in outside.variables:
                 raise _read_unseen(*changed[id(owner)])
+    for number, key in outside.variables:  # such code was free to list the names, so it would miss a new one
+        if number in outside.asked and key not in changed[number][0]:
+            raise _read_unseen(*changed[number])
     for number, key in outside.taken:  # an object's dict may be used as a container too
         if number in (written if key is Part.WHOLE else outside.scrambled):
             raise _read_unseen(*changed[number])

@@ -1,5 +1,6 @@
 """State that no variable shows: a ufunc's callback, imports, a class's subclasses and an array's flags."""
 
+import copy
 import importlib
 import sys
 from types import ModuleType
@@ -138,3 +139,14 @@ def test_a_handler_for_numpys_warning_is_refused():
             return 0.0
 
     assert refused(gf.Grad(f), np.float64(-1.0)).code is gf.ErrorCode.CONTROL_FLOW
+
+
+def test_unfollowed_code_may_not_list_the_names_of_what_gains_one():
+    thing = Thing()
+
+    def f(x):
+        thing.fitted = 1.0
+        return x * len(copy.copy(thing).__dict__)
+
+    assert refused(gf.Grad(f), 1.0).code is gf.ErrorCode.SIDE_EFFECT
+    assert not vars(thing)
