@@ -66,6 +66,7 @@ __all__ = [
     "iterate",
     "keyed",
     "leave",
+    "listed",
     "load",
     "marked",
     "named",
@@ -132,6 +133,14 @@ def rebind(name: str, mention: Any) -> None:
 def from_outside(x: Any) -> Any:
     session().outside.reach(x)
     return settled(x)
+
+
+def listed(variables: dict[str, Any], names: Any = None) -> Any:
+    """What `locals()` has given, or with `names` `dir()`."""
+    if current().scope.site or any(isinstance(x, Marker) for x in variables.values()):
+        message = "which local variables are bound here depends on run-time values"
+        raise control_refusal(message, "name the variables, and give each a value on every path")
+    return variables if names is None else names
 
 
 def decorator(function: Any) -> Any:

@@ -55,6 +55,8 @@ def dispatch(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if implementation is None:
         if callee in _OF_MEMORY:
             _require_same_memory(callee, traced)
+        if callee is np.ndarray.tofile or callee is np.ndarray.dump:
+            raise unsupported(f"{name_of(callee)}, which writes a file,", "save it after the call")
         if any(x.known() is None for x in traced):
             wish_for(traced, is_direct=True)
             return boundaries.opaque_call(callee, args, kwargs)

@@ -30,6 +30,7 @@ from ....base.guards import members
 from ....base.types import BOOL
 from ...core import trees
 from ...core.assumptions import assumed
+from ...core.decisions import Regroup
 from ...core.operands import extents_of, fits, value_of
 from ...core.trace import Raises, control_refusal, current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray
@@ -71,6 +72,30 @@ def real_of(x: Any) -> Any:
     """The caller's container that x stands for, or else x. See Note [Shared containers]."""
     _, home = session().outside.homes.get(id(x), (x, None))
     return x.real if type(x) is Shared else home.shelf.seen if home and home.shelf.is_fixed else x
+
+
+def source_of(x: Any) -> Any:
+    """The container that x is a copy of, through every call that has made one."""
+    originals = session().outside.originals
+    while id(x) in originals:
+        x = originals[id(x)][1]
+    return real_of(x)
+
+
+def address(x: Any) -> int:
+    """`id(x)`. For a copy of an argument it is the original's, and the trace then serves only that object."""
+    x, state, found = require_known(x, always=True), session(), assumed()
+    if id(x) in found.origins:
+        position = found.origins[id(x)][1]
+        found.markers.append((position, found.leaves[position], True))
+        return id(found.leaves[position])
+    source = source_of(x)
+    if any(state.outside.originals[number][1] is source for number in state.arguments):
+        if not state.outside.may_write or isinstance(source, tuple):
+            message, hint = "an argument is a copy while tracing, so its `id` is not known", "use a position"
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
+        raise Regroup(source)
+    return id(source)
 
 
 def note(function: Any, arguments: tuple[Any, ...]) -> None:

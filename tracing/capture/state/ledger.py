@@ -11,6 +11,7 @@ from ....base.errors import NOWHERE, Location
 from ....base.forms import Binding, Contents, Guard, Static
 from ...core.decisions import Decision, How, Treat
 from ...core.storage import Cell, Guess
+from ...core.trace import Scope
 from .frames import Home, Shelf
 from .inputs import Inputs, place_of
 
@@ -27,6 +28,7 @@ class Ledger(Inputs):
         self.patches: dict[Any, Cell] = {}  # the array that each of some effects writes to
         self.homes: dict[int, tuple[Any, Home]] = {}  # of containers and records: see Note [Homes]
         self.shelves: dict[Shelf, Any] = {}  # each with what it is for, which must outlive it
+        self.lent: dict[int, list[tuple[Any, Scope]]] = {}  # the copies of a container that inner calls got
         self.stored: list[Cell] = []  # the arrays that may have been stored so far
         self.guessed: dict[Cell, set[frozenset[Guess]]] = {}  # what each view of one that is stored rests on
 

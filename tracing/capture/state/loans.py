@@ -58,7 +58,8 @@ def memory_in(values: Any) -> set[int]:
         if is_sealed(x):
             found.update(map(memory_of, SealedState(x, data=False).memory))
         elif type(x) is np.ndarray and not is_plain_array(x):
-            found.add(memory_of(x))
+            items = x.flat if x.dtype == object else ()
+            found.update(map(memory_of, [x, *(item for item in items if type(item) is np.ndarray)]))
         return x
 
     substitute(values, visit)

@@ -277,7 +277,9 @@ class Expressions(ast.NodeVisitor):
             args: list[ast.expr] = [variable("__class__", node), variable(self.first_parameter, node)]
             return placed(ast.Call(node.func, args, []), node)
         if name in ("locals", "vars", "dir", "globals") and not node.args:  # these look at the calling frame
-            return hook("from_outside", node, node) if name == "globals" else node
+            if name == "dir":
+                return hook("listed", node, placed(ast.Call(variable("locals", node), [], []), node), node)
+            return hook("from_outside" if name == "globals" else "listed", node, node)
         source = node.args[0] if name in _FOLDS and node.args else None
         if isinstance(source, ast.GeneratorExp | ast.ListComp) and _is_plain(source):
             is_list = isinstance(source, ast.ListComp)

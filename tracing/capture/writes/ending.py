@@ -26,7 +26,7 @@ from ...policy.objects import ATOMS, is_record
 from ..control.raising import can_wait, has_written, is_of_the_path, is_write, raise_where
 from ..state.access import load, settled
 from ..state.generators import handles
-from ..state.identity import real_of
+from ..state.identity import real_of, source_of
 from ..state.inputs import TABLES, entries, is_value, place_of, with_children
 from ..state.markers import Shared
 from ..state.outside import side_effect
@@ -99,8 +99,9 @@ def note_arguments(
         if is_root:
             state.arguments.add(id(copy))
             state.outside.ways[id(copy)] = way
-        elif any(found):
-            state.differentiated.add(id(copy))
+        else:
+            state.differentiated.update([id(copy)] * any(found))
+            state.outside.lent.setdefault(id(source_of(copy)), []).append((copy, current().scope))
         return any(found)
 
     for position, (original, copy) in enumerate(zip(originals, copies)):

@@ -16,7 +16,7 @@ from ....base.guards import found_at, is_item_of
 from ...core.decisions import How, Treat
 from ...core.trace import current, here
 from ...core.traced import TracedArray
-from ..state.access import stand_in
+from ..state.access import require_own, stand_in
 from ..state.markers import Clash
 from ..state.outside import side_effect
 from ..state.session import session
@@ -89,6 +89,9 @@ def require_lasting(x: Any) -> None:
     outside = session().outside
     if not outside.may_write or id(x) in outside.loose:
         raise side_effect(f"a {type(x).__name__}")
+    for copy, scope in outside.lent.get(id(x), ()):
+        if scope.open:  # the copy would miss this write, just as the original would miss one to the copy
+            require_own(copy)
     outside.changed.setdefault(id(x), (x, here()))
 
 

@@ -76,7 +76,7 @@ overrides(print)(print)
 overrides(setattr)(set_attribute)
 overrides(delattr)(delete_attribute)
 overrides(callable)(lambda x: bool(special(x, "__call__")) or callable(x))
-overrides(id)(lambda x: id(identity.require_known(x, always=True)))
+overrides(id)(identity.address)
 
 
 def _asking(builtin: Any) -> None:

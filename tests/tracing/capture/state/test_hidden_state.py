@@ -3,6 +3,7 @@
 import copy
 import importlib
 import sys
+from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
@@ -150,3 +151,62 @@ def test_unfollowed_code_may_not_list_the_names_of_what_gains_one():
 
     assert refused(gf.Grad(f), 1.0).code is gf.ErrorCode.SIDE_EFFECT
     assert not vars(thing)
+
+
+@dataclass
+class Clock:
+    t: float = 1.0
+
+
+@pytest.mark.parametrize("transform", [gf.Grad, lambda f: gf.Jit(gf.Grad(f))])
+def test_an_argument_sees_a_write_that_comes_by_another_name(transform):
+    items, clock = [1.0], Clock()
+
+    def by_item(x, given):
+        items[0] += 1
+        return x * given[0]
+
+    def by_field(x, given):
+        clock.t += 1
+        return x * given.t
+
+    for f, shared, other in (transform(by_item), items, [7.0]), (transform(by_field), clock, Clock(7.0)):
+        assert [f(3.0, given).grads for given in (shared, other, shared)] == [2.0, 7.0, 4.0]
+
+
+def test_an_array_in_an_object_array_misses_no_write():
+    def f(x):
+        a = np.zeros(3)
+        held = np.array([a, np.zeros(2)], dtype=object)
+        a += x
+        return held[0].sum()
+
+    assert refused(gf.Grad(f), 2.0).code is gf.ErrorCode.UNSUPPORTED_OP
+
+
+@pytest.mark.parametrize("make", [lambda: np.ones(2), lambda: [1.0]])
+@pytest.mark.parametrize("transform", [gf.Grad, lambda f: gf.Jit(gf.Grad(f))])
+def test_the_id_of_an_argument_is_the_callers(transform, make):
+    special, other = make(), make()
+    scales = {id(special): 2.0}
+    f = transform(lambda x, w: x * scales.get(id(w), 1.0))
+    assert [f(3.0, w).grads for w in (special, other, special, other)] == [2.0, 1.0, 2.0, 1.0]
+    tied = transform(lambda x, ws: x * len({id(w) for w in ws}))
+    assert [tied(3.0, (special, w)).grads for w in (other, special)] == [2.0, 1.0]
+
+
+def test_locals_is_refused_where_the_paths_bind_different_names():
+    def f(x):
+        if x > 0:
+            p = 1.0
+        return x * ("p" in locals())
+
+    assert refused(gf.Grad(f), -1.0).code is gf.ErrorCode.CONTROL_FLOW
+    assert gf.Grad(lambda x: 2 * locals()["x"] * ("x" in dir()))(1.0).grads == 2.0
+
+
+@pytest.mark.parametrize("method", ["tofile", "dump"])
+def test_an_array_is_not_saved_while_tracing(method, tmp_path):
+    path = tmp_path / "saved"
+    assert "file" in refused(gf.Grad(lambda x: (getattr(np.ones(3), method)(path), x)[1]), 1.0).message
+    assert not path.exists()
