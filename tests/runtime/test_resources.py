@@ -14,9 +14,9 @@ from tests.helpers.processes import needs_proc, run_script
 def test_copies_of_a_captured_array_that_keeps_changing_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(cache, "_OUTDATED_BYTES", 3 * 800)
     monkeypatch.setattr(cache, "MAX_SPECIALISATIONS", 12)
-    state = {"data": np.zeros(100), "sign": 1}
-    f = gf.Jit(lambda x: x * state["sign"] * state["data"])
-    for sign in [1, 2, 3, 4, 5] * 2:
+    state = {"data": np.zeros(100), "sign": "1"}  # tracing needs both, so neither can become an input
+    f = gf.Jit(lambda x: x * int(state["sign"]) * np.frombuffer(state["data"].tobytes()))
+    for sign in "12345" * 2:
         state["sign"] = sign
         f(1.0)
     assert f.cache_info() == (5, 5, 5)  # the array is the same, so nothing is outdated
