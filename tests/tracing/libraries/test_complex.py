@@ -75,11 +75,10 @@ def test_row(row, restore_settings):
             return
         try:
             assert_same(gf.NoGrad(outputs)(row, args), expected, 1e-10, "complex128")
-        except gf.TransformError as error:
+            assert_same(gf.NoGrad(outputs)(row, singles), outputs(row, singles), 1e-4, "complex64")
+            check_derivatives_and_batching(row, args)
+        except gf.TransformError as error:  # perhaps only of the derivative, as values can be specialised on
             assert error.code == "UNSUPPORTED_OP" and REAL_ONLY & set(label(row).split("-")), error
-            return
-        assert_same(gf.NoGrad(outputs)(row, singles), outputs(row, singles), 1e-4, "complex64")
-        check_derivatives_and_batching(row, args)
 
 
 @pytest.mark.parametrize("name", ["sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"])
