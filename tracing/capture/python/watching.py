@@ -100,6 +100,7 @@ def watched(
         yield
     if not all(map(_holds_nothing, [*args[owner is None or inspect.ismodule(owner) :], *kwargs.values()])):
         state.outside.walked.clear()
+    exposure.require_unchanged()
     state.outside.require_undrawn(exposure.generators)
     if module.startswith(RANDOM_STARTS):
         state.outside.generators.pop(id(np.random.random.__self__), None)  # type: ignore[attr-defined]

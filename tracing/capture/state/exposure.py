@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from ....base.errors import ErrorCode
+from ....base.forms import Members
 from ....base.guards import look_up, members
 from ...core.registry import name_of
 from ...core.shells import slots_of
@@ -79,6 +80,12 @@ class Exposure:
             self.watch(np.random.random)
         if self.generators and "default_rng" in self._names:
             raise random_draw()
+
+    def require_unchanged(self) -> None:
+        """At once, since a trace that is given up never checks its guards, and the change would stay."""
+        outside = self._outside
+        guards = (outside.guards.get(number) for number in self._seen if number not in outside.changed)
+        outside.require_unchanged(guard for guard in guards if isinstance(guard, Members))
 
     def watch(self, generator: Any) -> None:
         self.generators.append(self._outside.watch(generator))

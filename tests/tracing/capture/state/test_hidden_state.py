@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import queue
 import sys
 from dataclasses import dataclass
 from types import ModuleType
@@ -210,3 +211,12 @@ def test_an_array_is_not_saved_while_tracing(method, tmp_path):
     path = tmp_path / "saved"
     assert "file" in refused(gf.Grad(lambda x: (getattr(np.ones(3), method)(path), x)[1]), 1.0).message
     assert not path.exists()
+
+
+def test_a_trace_that_is_given_up_takes_nothing_from_a_queue():
+    waiting = queue.Queue()
+    f = gf.Grad(lambda x: x * (0.5 if waiting.empty() else waiting.get()) + sum(waiting.queue))
+    assert f(1.0).grads == 0.5
+    waiting.put(8.0)
+    assert refused(f, 1.0).code is gf.ErrorCode.SIDE_EFFECT
+    assert list(waiting.queue) == [8.0]
