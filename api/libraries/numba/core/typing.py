@@ -58,7 +58,8 @@ def type_of(x: Any, order: str = "C") -> Any:
 
 def dtype_of(type: Any) -> DType:
     """Of a number or an array."""
-    return np.dtype(as_dtype(types.unliteral(type.dtype if isinstance(type, types.Array) else type)))
+    dtype: DType = as_dtype(types.unliteral(type.dtype if isinstance(type, types.Array) else type))
+    return dtype
 
 
 def is_narrow(type: Any) -> bool:
