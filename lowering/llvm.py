@@ -183,8 +183,8 @@ class Function:
         first = self.pure(type, f"insertelement {type} poison, {x}, i32 0")
         return self.pure(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 
-    def lane(self, x: Val, lane: int) -> Val:
-        return x if x.lanes == 1 else self.pure(x.element, f"extractelement {x}, i32 {lane}")
+    def lane(self, x: Val, lane: Val | int) -> Val:
+        return x if x.lanes == 1 else self.pure(x.element, f"extractelement {x}, {i64(lane)}")
 
     def pack(self, scalars: Sequence[Val]) -> Val:
         if len(scalars) == 1:
@@ -220,6 +220,13 @@ class Function:
 
     def store(self, x: Val, pointer: Val, align: int = 1) -> None:
         self.do(f"store {x}, {pointer}, align {align}")
+
+    def masked_load(self, pointer: Val, mask: Val, rest: Val) -> Val:
+        """Lanes that the mask leaves out touch no memory, and come from `rest`."""
+        return self.call(rest.type, f"llvm.masked.load.{suffix(rest)}.p0", pointer, Val("i32", "1"), mask, rest)
+
+    def masked_store(self, x: Val, pointer: Val, mask: Val) -> None:
+        self.call("void", f"llvm.masked.store.{suffix(x)}.p0", x, pointer, Val("i32", "1"), mask)
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:

@@ -24,8 +24,11 @@ from .native import Writer
 KERNEL, HELPER, LONG, PARALLEL, SHARED_BYTES, WORKER_BYTES, GROWING, ENLARGED, ACTS, JOB_BYTES = range(
     0, 10 * WORD, WORD
 )
-# Those of our words in a context. The last two say whether a tape grew, and whether Python ran.
-JOB, POOL, _GREW, _RAN_PYTHON, _CONTEXT_END = range(abi.CONTEXT_BYTES, abi.CONTEXT_BYTES + 5 * WORD, WORD)
+# Those of our words in a context. The last three say whether a tape grew, whether Python ran, and the state
+# of the calling thread once it has released the GIL.
+JOB, POOL, _GREW, _RAN_PYTHON, _RELEASED, _CONTEXT_END = range(
+    abi.CONTEXT_BYTES, abi.CONTEXT_BYTES + 6 * WORD, WORD
+)
 
 # The words of the process, and their offsets.
 process = np.zeros(3, np.uint64)
@@ -63,12 +66,13 @@ def _ask(c: Writer, job: Val, request: Val, word: Val) -> Val:
 
 
 def _run_kernel(c: Writer, job: Val, context: Val, buffers: Val) -> None:
-    with c.when(c.equal(c.get(job, LONG), 0)):
-        c.call(c.get(job, KERNEL), context, buffers)
-        c.leave()
-    thread = c.call("PyEval_SaveThread")
+    """A kernel that may be short keeps the GIL until its first poll."""
+    c.put(context, _RELEASED, 0)
+    with c.when(c.differ(c.get(job, LONG), 0)):
+        c.put(context, _RELEASED, c.call("PyEval_SaveThread"))
     c.call(c.get(job, KERNEL), context, buffers)
-    c.call("PyEval_RestoreThread", thread)
+    with c.when(c.differ(c.get(context, _RELEASED), 0)):
+        c.call("PyEval_RestoreThread", c.get(context, _RELEASED))
 
 
 def _run_in_workspace(c: Writer, job: Val, context: Val, buffers: Val, size: Val) -> Val:
@@ -163,6 +167,8 @@ def _grow(c: Writer, context: Val, slot: Val, size: Val) -> int:
 def _poll(c: Writer, context: Val, worker: Val) -> Val:
     status = c.atomic_get(context, abi.STATUS)
     c.leave_if(c.differ(c.op("or", status, worker), 0), status)
+    with c.when(c.equal(c.get(context, _RELEASED), 0), rare=True):
+        c.put(context, _RELEASED, c.call("PyEval_SaveThread"))
     # Only the main thread handles signals, and another that took the GIL during exit would be ended.
     words, unsigned_long = c.symbol("gf_process"), ctypes.c_int64(ctypes.c_ulong(-1).value).value
     thread = c.op("and", c.call("PyThread_get_thread_ident"), unsigned_long)  # 32 bits on Windows

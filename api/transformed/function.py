@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..base.errors import ErrorCode, Misjudged, TransformError
+from ..base.garbage import few_collections
 from ..base.once import cached_property
 from ..base.types import Array, as_complex, as_pairs
 from ..ir.interpreter import interpret
@@ -113,7 +114,8 @@ class Transformed(metaclass=_Indexable):
         with cache.lock:
             specialisation, arguments = self._select(arguments, args, kwargs)
             if specialisation.run is None:
-                specialisation.run = self._load(specialisation)
+                with few_collections():
+                    specialisation.run = self._load(specialisation)
                 cache.misses += 1
             else:
                 cache.hits += 1
@@ -225,10 +227,11 @@ class Transformed(metaclass=_Indexable):
             found = cache.find(key, arguments.leaves)
             if not isinstance(found, str):
                 return found
-            with collecting(arguments.leaves) as assumed:
+            with few_collections(), collecting(arguments.leaves) as assumed:
                 program = trace_program(self._apply, arguments, cache.learnt(key), may_write=True)
-            block, interface, pinned, c_order_from, decisions = program
-            made = Specialisation(finalise(block), interface, key, pinned, c_order_from, assumed, decisions)
+                block, interface, pinned, c_order_from, decisions = program
+                block = finalise(block)
+            made = Specialisation(block, interface, key, pinned, c_order_from, assumed, decisions)
             cache.count_trace(self, reason=found)
             cache.add(made, self._forget)
             return made

@@ -1,17 +1,23 @@
 """Emits expressions, loads and stores, on scalars or across the lanes of a vector loop.
 
 In a vector loop a value stays a scalar for as long as it is the same in every lane.
+
+Note [Spare lanes]
+What is left over of a run-time count goes as one more vector, whose spare lanes repeat the first lane: they
+read what it reads, so they compute valid indices and fail only if it fails. Their stores go nowhere, except to
+the temporaries that each lane has for itself.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from ...base.types import BOOL, INT64, DType
 from ...ir.elementwise import Elementwise
+from ...ir.ops import identity
 from .. import abi
 from ..llvm import TRUE, Function, Val, constant, element_of, i64, suffix, vector
 from ..loops import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position, Step, Store, walk
@@ -24,6 +30,8 @@ class LaneAxes(NamedTuple):
 
     axes: tuple[Axis, ...] = ()
     width: int = 1
+    live: Val | None = None  # how many of them count, if not all: see Note [Spare lanes]
+    read: Container[Buffer] = ()  # then, what the loop reads
 
 
 class Environment(NamedTuple):
@@ -128,13 +136,28 @@ class Accessor:
             start, width = i64(start), self.lanes.width
             if not stride or width == 1:
                 return start
-            steps = ", ".join(f"i64 {_wrapped(lane * stride)}" for lane in range(width))
-            return self.fn.op("add", self.fn.splat(start, width), Val(vector("i64", width), f"<{steps}>"))
+            steps = _numbers([lane * stride for lane in range(width)])
+            steps = self.fn.select(self.mask(), steps, constant(steps.type, 0)) if self.lanes.live else steps
+            return self.fn.op("add", self.fn.splat(start, width), steps)
         if expr.buffer in self.memory.registers:
             return self.registers[expr.buffer]
         if not expr.at and expr.buffer in self.found:
             return self.found[expr.buffer]
-        return self.fetch(expr.buffer, *self.locate(expr))
+        return self.fetch(expr, *self.locate(expr))
+
+    def mask(self, stride: int = 1) -> Val:
+        """Which lanes are live, in the order of memory."""
+        _, width, live, _ = self.lanes
+        assert live
+        return self.fn.op("icmp slt", _numbers(range(width)[::stride]), self.fn.splat(live, width))
+
+    def if_live(self, lane: int, x: Val, otherwise: Val) -> Val:
+        assert self.lanes.live
+        return self.fn.select(self.fn.op("icmp sgt", self.lanes.live, lane), x, otherwise) if lane else x
+
+    def is_masked(self, place: Load) -> bool:
+        """Whether there are spare lanes, and no entries for them."""
+        return bool(self.lanes.live) and not place.address.step(self.lanes.axes[1])
 
     def locate(self, place: Load) -> tuple[list[Val], int]:
         """One pointer with a stride of 0, 1 or -1, or else a pointer for each lane."""
@@ -147,10 +170,13 @@ class Accessor:
         else:
             lowest = fn.offset(fn.offset(base, start, element), min(stride, 0) * (width - 1), element)
             return [lowest], stride * (width > 1)
-        return [fn.offset(pointer, lane * stride, element) for lane, pointer in enumerate(starts)], 0
+        steps: list[Val | int] = [lane * stride for lane in range(width)]
+        if stride and self.is_masked(place):
+            steps = [self.if_live(lane, i64(step), i64(0)) for lane, step in enumerate(steps)]
+        return [fn.offset(pointer, step, element) for pointer, step in zip(starts, steps)], 0
 
-    def fetch(self, buffer: Buffer, pointers: Sequence[Val], stride: int) -> Val:
-        fn, width = self.fn, self.lanes.width if stride else 1
+    def fetch(self, place: Load, pointers: Sequence[Val], stride: int) -> Val:
+        fn, buffer, width = self.fn, place.buffer, self.lanes.width if stride else 1
         type, align = vector(_in_memory(buffer.dtype), width), buffer.dtype.itemsize
 
         def load(pointer: Val) -> Val:
@@ -158,7 +184,12 @@ class Accessor:
                 return self.unchanging(type, pointer, align)
             return fn.pure(type, f"load {type}, {pointer}, align {align}", (buffer, self.writes[buffer]))
 
-        value = fn.pack([load(pointer) for pointer in pointers])
+        if stride and self.is_masked(place):
+            first = self.fetch(place, [fn.offset(pointers[0], (stride < 0) * (width - 1) * align)], 0)
+            first = fn.convert("zext", first, "i8") if buffer.dtype == BOOL else first
+            value = fn.masked_load(pointers[0], self.mask(stride), fn.splat(first, width))
+        else:
+            value = fn.pack([load(pointer) for pointer in pointers])
         if width & (width - 1):  # or LLVM's x86 back end may abort, where one lane is negated and spread
             value = fn.pure(type, f"freeze {value}")
         value = fn.shuffle(value, range(width)[::-1]) if stride < 0 else value
@@ -170,21 +201,29 @@ class Accessor:
             self.registers[buffer] = value
             return
         (pointers, stride), value = self.locate(place), fn.splat(value, width)
+        live, is_masked = self.lanes.live, self.is_masked(place)
+        if live and combine and (is_masked or buffer not in self.lanes.read):
+            value = fn.select(self.mask(), value, constant(value.type, identity(combine, buffer.dtype)))
         if len(pointers) > 1:  # in lane order, as lanes may meet at one entry
             updates = [fn.lane(value, lane) for lane in range(width)]
+            if is_masked:
+                nowhere = fn.holding(i64(0))
+                pointers = [self.if_live(lane, pointer, nowhere) for lane, pointer in enumerate(pointers)]
         elif stride or width == 1:
             updates = [value]
+        elif combine:
+            updates = [self.fold(combine, buffer.dtype, value)]
         else:
-            updates = [self.fold(combine, buffer.dtype, value) if combine else fn.lane(value, width - 1)]
+            updates = [fn.lane(value, fn.op("sub", live, 1) if live else width - 1)]
         for pointer, update in zip(pointers, updates):
             if combine:
-                update = self.combined(combine, buffer.dtype, self.fetch(buffer, [pointer], stride), update)
+                update = self.combined(combine, buffer.dtype, self.fetch(place, [pointer], stride), update)
             update = fn.shuffle(update, range(width)[::-1]) if stride < 0 else update
-            fn.store(
-                fn.convert("zext", update, "i8") if buffer.dtype == BOOL else update,
-                pointer,
-                buffer.dtype.itemsize,
-            )
+            update = fn.convert("zext", update, "i8") if buffer.dtype == BOOL else update
+            if stride and is_masked:
+                fn.masked_store(update, pointer, self.mask(stride))
+            else:
+                fn.store(update, pointer, buffer.dtype.itemsize)
             self.writes[buffer] += 1
 
     def combined(self, combine: str, dtype: DType, total: Val, update: Val) -> Val:
@@ -208,11 +247,15 @@ class Accessor:
         if flags.lanes > 1:
             bits = fn.let(f"i{flags.lanes}", f"bitcast {flags} to i{flags.lanes}")
             lane = fn.call(bits.type, f"llvm.cttz.{suffix(bits)}", bits, TRUE)
-        return [x if x.lanes == 1 else fn.let(x.element, f"extractelement {x}, {lane}") for x in values]
+        return [fn.lane(x, lane) for x in values]
 
 
 def _in_memory(dtype: DType) -> str:
     return "i8" if dtype == BOOL else element_of(dtype)
+
+
+def _numbers(numbers: Sequence[int]) -> Val:
+    return Val(vector("i64", len(numbers)), f"<{', '.join(f'i64 {_wrapped(n)}' for n in numbers)}>")
 
 
 def _wrapped(number: int) -> int:

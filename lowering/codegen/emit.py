@@ -3,7 +3,8 @@
 Note [Polling]
 So that Ctrl-C is seen, each trip of a long loop counts down its estimated work, and polls when that runs out.
 A poll also follows every long step. A task cannot tell how long its caller has gone without a poll, so one
-that is part of something long polls as it starts.
+that is part of something long polls as it starts. A kernel's first poll comes early, as it also releases the
+GIL: loops with run-time counts then keep it only if they turn out short.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from ...ir.program import Block, Stmt
 from .. import abi
 from ..llvm import FALSE, Function, Module, Val, constant, i64
 from ..loops import (
+    READ,
     STATUS,
     Allocate,
     Axis,
@@ -74,6 +76,8 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     params, results = abi.buffer_types(function)
     parallel = any(isinstance(step, Parallel) for step in steps)
     lends_gil = parallel and bool(foreign_names(body))  # see Note [Foreign loops]
+    calls = any(isinstance(s, Product) or (isinstance(s, ExternalCall) and not s.rare) for s in steps)
+    may_not_poll = (parallel or calls) and _has_open_loop(body)
     return abi.Kernel(
         llvm=str(module),
         target=costs.target,
@@ -89,7 +93,7 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
         checks=checks,
         callbacks=callbacks,
         parallel=parallel,
-        long=lends_gil or _has_open_loop(body) or sum(map(costs.duration, body)) > _LONG,
+        long=lends_gil or may_not_poll or sum(map(costs.duration, body)) > _LONG,
     )
 
 
@@ -148,7 +152,7 @@ class _Emitter(Accessor):
         super().__init__(fn, env, memory)
         self.scratch, self.costs, self.numbers = scratch, costs, numbers
         self.shares = i64(1)  # the trips of the enclosing Parallel
-        self.patience = fn.holding(i64(_POLL_INTERVAL))  # the work left until the next poll
+        self.patience = fn.holding(i64(_LONG))  # the work left until the next poll
 
     def body(self, body: Body) -> None:
         for step in body:
@@ -187,10 +191,11 @@ class _Emitter(Accessor):
         longest = self.costs.duration(loop) * (extent / trips(loop) if loop.inputs else 1)
         is_long = longest > _POLL_INTERVAL * (10 if loop.independent else 1)
 
-        def trip(start: Val | int, lanes: int = width) -> None:
+        def trip(start: Val | int, lanes: int = width, live: Val | None = None) -> None:
             self.axes[loop.axis] = start
             if loop.lane:
-                self.axes[loop.lane], self.lanes = 0, LaneAxes((loop.axis, loop.lane), lanes)
+                read = {place.buffer for place, mode in loop.accesses if mode == READ} if live else ()
+                self.axes[loop.lane], self.lanes = 0, LaneAxes((loop.axis, loop.lane), lanes, live, read)
             self.body(loop.body)
             self.lanes = outer
             if is_long:
@@ -238,7 +243,7 @@ class _Emitter(Accessor):
         return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
 
     def counted_loop(self, loop: For, trip: Callable[..., None]) -> None:
-        """Whole vectors, and then what is left one entry at a time."""
+        """Whole vectors, and then what is left: under a mask where the CPU has them, or one entry at a time."""
         fn, width, first, end = self.fn, loop.width, i64(0), self.value(loop.inputs[0])
         if loop.chunk:
             end = fn.intrinsic("smax", end, i64(0))
@@ -251,8 +256,13 @@ class _Emitter(Accessor):
             start, first = first, fn.op("add", first, fn.op("sub", left, fn.op("urem", left, width)))
             with fn.loop(start, first, width) as position:
                 trip(position)
-        with fn.loop(first, end) as position:
-            trip(position, 1)
+        is_whole = not any(isinstance(step, EachLane) for step, _ in walk(loop.body))
+        if is_whole and width > 2 and width.bit_count() == 1 and self.costs.target.vector_bytes >= 32:
+            with fn.when(fn.op("icmp slt", first, end)):
+                trip(first, width, fn.op("sub", end, first))
+        else:
+            with fn.loop(first, end) as position:
+                trip(position, 1)
 
     def open_loop(self, loop: For, trip: Callable[[Val], None]) -> None:
         fn, counter = self.fn, self.fn.holding(i64(0))
