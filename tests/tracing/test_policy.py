@@ -394,6 +394,43 @@ def test_a_library_object_shares_the_array_that_it_was_made_of():
     np.testing.assert_allclose(gf.Jit(f)(X), f(X))
 
 
+def _spline():
+    return scipy.interpolate.CubicSpline([0.0, 1.0, 2.0], [8.0, 2.0, 0.5])
+
+
+def test_a_write_on_one_path_to_a_library_objects_array_is_joined_or_refused():
+    def read(x):
+        curve = _spline()
+        if x > 2:
+            curve.c[-1, 0] = 2.75
+        return x * float(curve(0.5))
+
+    def either(x):
+        curve = _spline()
+        held = curve.c if x < 2 else np.zeros((4, 2))
+        held[-1, 0] = 1.0
+        return x * float(curve(0.5))
+
+    def kept(x):
+        curve = _spline()
+        held = curve.c
+        if x > 2:
+            curve.c[-1, 0] = 2.75
+        return x * held[-1, 0]
+
+    def trips(x):
+        curve, total = _spline(), 0.0
+        for _ in range(40):
+            total += x * float(curve(0.5))
+            curve.c[-1, 0] += 1
+        return total
+
+    refusal(ErrorCode.UNSUPPORTED_OP, read, np.float64(1))
+    refusal(ErrorCode.CONTROL_FLOW, either, np.float64(1))
+    for f in kept, trips:
+        assert [gf.Jit(f)(x) for x in (1.0, 3.0)] == pytest.approx([f(1.0), f(3.0)])
+
+
 def test_what_blas_writes_in_place_is_seen_or_refused():
     def added(x):
         total = np.ones(3)

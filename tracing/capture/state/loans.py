@@ -18,7 +18,7 @@ from ....base.forms import Kind
 from ....base.types import Array
 from ....ir.program import Const
 from ...core.storage import Layout, Stale, written
-from ...core.trace import here, refusal
+from ...core.trace import Scope, current, here, refusal
 from ...core.traced import TracedArray, is_plain_array, substitute, wrap
 from ...policy.objects import is_sealed, memory_of
 from ...policy.sealed import SealedState
@@ -70,6 +70,13 @@ class Loans:
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
         self._by_memory: dict[int, list[_Loan]] = {}
+        self._scopes: dict[int, tuple[Scope, Any]] = {}  # by memory, with an array that keeps it alive
+
+    def predate(self, arrays: Iterable[Any]) -> None:
+        """These exist before a region opens. It must see a write to one, even if it is first lent there."""
+        for x in arrays:
+            if (known := self._scopes.get(memory_of(x))) is None or not known[0].open:
+                self._scopes[memory_of(x)] = current().scope, x
 
     def adopt(self, result: Any, holders: Any = ()) -> Any:
         """The result of a call on these objects, with arrays that accept traced writes for its plain ones."""
@@ -98,6 +105,8 @@ class Loans:
                 traced.cell.outside = True
             elif memory in (held := memory_in(holders) if held is None else held):
                 loans = self._by_memory.setdefault(memory, [])
+                if memory in self._scopes and self._scopes[memory][0].open:
+                    traced.scope = traced.cell.scope = self._scopes[memory][0]
                 if twins := [loan.traced.cell for loan in loans if np.may_share_memory(loan.plain, plain)]:
                     traced.cell.entangle(twins, here())
                 loans.append(_Loan(traced, plain, plain.tobytes()))
@@ -105,9 +114,13 @@ class Loans:
     @contextmanager
     def shared_with(self, holders: Any) -> Iterator[None]:
         memories = memory_in(holders) if self._by_memory else ()
-        loans = [loan for memory in memories for loan in self._by_memory.get(memory, ()) if loan.is_current]
-        for loan in loans:
-            loan.push()
+        every = [loan for memory in memories for loan in self._by_memory.get(memory, ())]
+        loans = [loan for loan in every if loan.is_current]
+        for loan in every:
+            if loan.is_current:
+                loan.push()
+            elif not any(other.traced.cell in loan.traced.cell.twins for other in loans):
+                loan.traced.read()  # which refuses: the write went to a joined array, which is not lent
         yield
         for loan in loans:
             loan.pull()

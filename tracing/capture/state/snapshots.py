@@ -206,6 +206,7 @@ class Snapshot:
                 raise control_refusal(message, "index an array instead")
             elif _is_sealed(x):
                 self.sealed.append(SealedState(x, watching=True))
+                session().loans.predate(self.sealed[-1].memory)
                 if self.sealed[-1].unknown:
                     raise unjoinable(x, "is used")
 
