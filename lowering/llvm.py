@@ -223,7 +223,9 @@ class Function:
 
     def masked_load(self, pointer: Val, mask: Val, rest: Val) -> Val:
         """Lanes that the mask leaves out touch no memory, and come from `rest`."""
-        return self.call(rest.type, f"llvm.masked.load.{suffix(rest)}.p0", pointer, Val("i32", "1"), mask, rest)
+        return self.call(
+            rest.type, f"llvm.masked.load.{suffix(rest)}.p0", pointer, Val("i32", "1"), mask, rest
+        )
 
     def masked_store(self, x: Val, pointer: Val, mask: Val) -> None:
         self.call("void", f"llvm.masked.store.{suffix(x)}.p0", x, pointer, Val("i32", "1"), mask)

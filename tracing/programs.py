@@ -77,6 +77,8 @@ def _restarting(
             try:
                 return _trace_program(trace, function, arguments)
             finally:
+                if isinstance(sys.exception(), Exception | Restart | Regroup):
+                    capture.abandon()
                 if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt | Regroup):
                     raise Restart  # code written in C may have swallowed the first
         except Restart:

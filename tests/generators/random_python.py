@@ -204,8 +204,11 @@ class Writer:
         self.lines.append("    " * depth + line + "\n")
 
 
-def program(seed):
-    """A function of `(x, y, s, n)` that returns a scalar and an array, and the source of its body."""
+def program(seed, rounding=None):
+    """A function of `(x, y, s, n)` that returns a scalar and an array, and the source of its body.
+
+    Each sum that is scaled is also multiplied by `rounding()`, as if it were added up in another order.
+    """
     writer = Writer(seed)
     writer.block(1, False)
     logged = writer.pick("", "", " + np.sum(log)", " + len(log)", " + np.mean(trail) + trail[-1]")
@@ -213,8 +216,10 @@ def program(seed):
         1, f"return s + t + u + k + box.v + state['p'] + state['q'][1]{logged}, a + b * c + box.data + cells"
     )
     source, name = PRELUDE + "".join(writer.lines), f"<random program {seed}>"
+    if rounding:
+        source, name = source.replace("0.1 * ", "rounding() * 0.1 * "), f"<shaken random program {seed}>"
     linecache.cache[name] = len(source), None, source.splitlines(True), name
-    namespace = {"__name__": "random_program"}
+    namespace = {"__name__": "random_program", "rounding": rounding}
     exec(compile(source, name, "exec"), namespace)
     return namespace["program"], "".join(writer.lines)
 

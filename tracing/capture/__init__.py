@@ -12,8 +12,8 @@ state/    guards for objects from outside, and snapshots of those that the call 
 syntax/   finds a function's source and rewrites it
 """
 
-from .entry import begin, end, enter, new_trace
+from .entry import abandon, begin, end, enter, new_trace
 from .python.calls import call
 from .python.watching import fresh
 
-__all__ = ["begin", "call", "end", "enter", "fresh", "new_trace"]
+__all__ = ["abandon", "begin", "call", "end", "enter", "fresh", "new_trace"]

@@ -73,6 +73,11 @@ def _returned(x: Any) -> Any:
     return load(x)
 
 
+def abandon() -> None:
+    """Undo and refuse what unfollowed code has changed, which the next trace would take as given."""
+    session().outside.require_untouched()
+
+
 def end(result: Form, at: Location) -> tuple[Guard, ...]:
     """The guards of a finished trace."""
     outside = session().outside

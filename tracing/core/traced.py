@@ -95,12 +95,13 @@ class Traced(StandIn):
     `isinstance` answers as for the plain value, so test for Traced before testing for float or ndarray.
     """
 
-    __slots__ = ("__weakref__", "cell", "kind", "path", "picked_at", "read_only", "scope")
+    __slots__ = ("__weakref__", "cell", "kind", "path", "picked_at", "read_only", "scope", "viewed")
 
     def __init__(self, kind: Kind, cell: Cell, path: ViewChain = (), read_only: bool = False) -> None:
         self.kind, self.cell, self.path, self.read_only = kind, cell, path, read_only
         self.scope = storage.present_scope()
         self.picked_at: Location | None = None  # see Note [Identity]
+        self.viewed: Traced | None = None  # as in NumPy, a view keeps alive the array that it was taken of
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override,unused-ignore]
@@ -286,7 +287,9 @@ class TracedArray(Traced):
             raise escaped(self.scope)
         if not is_static(step.shape):
             admit(step.shape)
-        return TracedArray(Kind.ARRAY, self.cell, path, read_only or self.read_only)
+        view = TracedArray(Kind.ARRAY, self.cell, path, read_only or self.read_only)
+        view.viewed = self if self.viewed is None else self.viewed
+        return view
 
     def write(self, update: Value) -> None:
         """Replace every entry, by a value of our own type."""
@@ -301,6 +304,11 @@ class TracedArray(Traced):
     def layout(self) -> Layout:
         own = Layout.PACKED if self.is_packed else Layout.GAPPED if self.is_c_ordered else Layout.UNKNOWN
         return max(own, self.cell.layout)
+
+    @property
+    def rests_on_layout(self) -> bool:
+        """Whether it is a view only by a guess. See Note [Layout guesses]."""
+        return any(type(step) is Reshaped and any(step.made_on) for step in self.path)
 
     @property
     def is_c_ordered(self) -> bool:

@@ -141,7 +141,7 @@ class Program:
     constants: dict
     statements: tuple  # a compound statement is one item
     results: tuple
-    scalar_code: object = None
+    scalar_seed: int | None = None
 
     @property
     def source(self):
@@ -157,7 +157,9 @@ class Program:
         linecache.cache[name] = len(source), None, source.splitlines(True), name
         namespace = {"__name__": "fuzzed", "np": np, "math": math, "shake": lambda x: shake(x, rng)}
         namespace |= {key: x.copy() for key, x in self.constants.items()}
-        namespace["scalar_code"] = self.scalar_code
+        if self.scalar_seed is not None:
+            rounding = (lambda: shake(1.0, rng)) if shaken else None
+            namespace["scalar_code"] = random_python.program(self.scalar_seed, rounding)[0]
         exec(compile(source, name, "exec"), namespace)
         return namespace["program"]
 
@@ -400,7 +402,7 @@ def write_program(seed, smooth):
 def wrap_scalar_code(seed):
     """One of the tests' programs of branches, loops and objects, to go under a stack of transforms."""
     arguments = dict(zip("xysn", random_python.arguments(seed)))
-    function, body = random_python.program(seed)
+    _, body = random_python.program(seed)
     comment = "\n".join(f"# {line}" for line in body.splitlines())
     call = f"{comment}\nnumber, array = scalar_code(x, y, s, n)"
-    return Program(arguments, {}, (call,), ("np.float64(number)", "array"), scalar_code=function)
+    return Program(arguments, {}, (call,), ("np.float64(number)", "array"), scalar_seed=seed)

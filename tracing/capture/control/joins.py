@@ -30,7 +30,7 @@ from ...core.sizes import bounds
 from ...core.storage import Cell, Layout, Stale
 from ...core.trace import current
 from ...core.traced import MAX_ENTRIES, Traced, TracedArray, is_plain_array
-from ..state.identity import doubt
+from ..state.identity import doubt, note_reordered
 from ..state.markers import ABSENT, Clash, MaybeBound
 from ..state.session import session
 from ..state.snapshots import UNCHANGED, Ending, Snapshot, contents
@@ -151,7 +151,7 @@ class Joiner:
             template, x, ending, earlier, type(x) is list or (self.in_list and not depth)
         ):
             return listed
-        if isinstance(template, Parts) and isinstance(other, Parts) and _fits(template, other):
+        if isinstance(template, Parts) and isinstance(other, Parts) and self._fits(template, other):
             pairs = list(zip(template.children, children_of(template, x, ending)))
             children = [self.widen(child, part, ending, earlier, depth + 1) for child, part in pairs]
             for child, (old, part) in zip(children, pairs):
@@ -163,6 +163,15 @@ class Joiner:
         if callable(x):
             return self.conflict("is a function picked by a traced value", ErrorCode.NOT_SPECIALIZABLE)
         return self.conflict(f"is {_described(template)} on one path and {_described(other)} on another")
+
+    def _fits(self, a: Parts, b: Parts) -> bool:
+        """The order of a dict's keys matters, and that of attributes only to code that lists them."""
+        if a.cls is not b.cls or a.keys == b.keys:
+            return a.cls is b.cls
+        fits = not issubclass(b.cls, dict | Rows) and isinstance(b.keys, tuple) and set(a.keys) == set(b.keys)
+        if fits:
+            note_reordered(b.cls, self.site)
+        return fits
 
     def _leaf(self, a: Leaf, b: Leaf) -> Leaf | None:
         """Plain extents that differ are mostly a mistake, unless they start at 0 or change in a loop."""
@@ -264,7 +273,7 @@ class Joiner:
             return self.conflict("holds itself, or too many objects")
         model, above = parts[0], above | held
         layouts = {tuple(map(_layout, x.children)) for x in parts}
-        if len(layouts) == 1 and all(_fits(model, x) for x in parts):
+        if len(layouts) == 1 and all(self._fits(model, x) for x in parts):
             columns = zip(*(children_of(model, x, ending) for x in distinct.values()))
             children = tuple(self._alike(column, ending, above) for column in columns)
             conflicts = [child for child in children if isinstance(child, Conflict)]
@@ -339,12 +348,6 @@ def _layout(template: Template) -> Any:
     if isinstance(template, Static) and type(rows := template.value) is Rows:
         return rows.item, rows.count if type(rows.count) is int else None, rows.site
     return template.keys if isinstance(template, Parts) and template.cls is Rows else None
-
-
-def _fits(a: Parts, b: Parts) -> bool:
-    """The order of attributes does not matter; that of a dict's keys does."""
-    is_instance = b.cls not in (dict, Rows) and isinstance(b.keys, tuple)
-    return a.cls is b.cls and (set(a.keys) == set(b.keys) if is_instance else a.keys == b.keys)
 
 
 class Aliasing:

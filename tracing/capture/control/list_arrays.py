@@ -136,9 +136,33 @@ def store(items: list[Any], index: Any, x: Any) -> bool:
     """`items[index] = x` without writing the list out. False unless all of them are numbers."""
     if not (items and number_form([*items, x])) or type(x) is Rows:
         return False
+    if type(index) is int and _stored_apart(items, index, x):
+        return True
     form, array = _numbers(items, x)
     array[index] = x
     items[:] = [Rows(form, array.length(), [array], here())]
+    return True
+
+
+def _stored_apart(items: list[Any], index: int, x: Any) -> bool:
+    """Numbers of different dtypes keep them, where it is known which one is replaced."""
+    forms: list[Any] = [y.item if type(y) is Rows else leaf_form(y) for y in [*items, x]]
+    counts: list[Any] = [y.count if type(y) is Rows else 1 for y in items]
+    if len({form.type.dtype for form in forms}) == 1 or any(type(n) is not int for n in counts):
+        return False
+    if not -sum(counts) <= index < sum(counts):
+        raise IndexError("list assignment index out of range")
+    index, k = index % sum(counts), 0
+    while index >= counts[k]:
+        index, k = index - counts[k], k + 1
+    parts = [x]
+    if type(rows := items[k]) is Rows:
+        before, after = (
+            [Rows(rows.item, len(part), [part], rows.site)] if len(part) else []
+            for part in (rows.columns[0][:index], rows.columns[0][index + 1 : counts[k]])
+        )
+        parts = [*before, x, *after]
+    items[k : k + 1] = parts
     return True
 
 

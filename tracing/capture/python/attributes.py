@@ -23,6 +23,7 @@ from ..control.raising import swallowing
 from ..state.access import settled, special
 from ..state.exposure import Exposure, guard_in_module
 from ..state.generators import is_generator
+from ..state.identity import note_listed
 from ..state.inputs import is_value
 from ..state.markers import Marker, MaybeBound
 from ..state.outside import attributes, own_dict
@@ -93,6 +94,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
             raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
         return _described(member, x, cls, name)
     if name == "__dict__" and own is not None and not isinstance(x, type):
+        note_listed(x)
         for value in own.values():
             if isinstance(value, Marker):  # some paths may not have set it
                 value.refuse()
@@ -157,7 +159,9 @@ def _hold(x: Any, name: str) -> None:
     if not hasattr(type(class_member(type(x), name)), "__set__"):
         outside.bind(x, "__dict__", False)
         for base in filter(is_users_class, type(x).__mro__):
-            if not outside.is_live(own_dict(base), name):  # it may gain a property of that name
+            if outside.is_live(own_dict(base), name):  # either way, it may gain a property of that name
+                fetch(own_dict(base), name)
+            else:
                 outside.bind(own_dict(base), name, True)
 
 

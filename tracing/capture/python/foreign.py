@@ -142,11 +142,9 @@ def without_source(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return function(*args, **with_factories_called(function, args, kwargs))
     for holder in reachable([function, args, kwargs]) if session().has_rows else ():
         rows.write_out(holder)
-    known, copies = len(outside.guards), _callers([function, args, kwargs])
+    copies = _callers([function, args, kwargs])
     with watched(function, args, kwargs, by_name=True):
-        guards = list(outside.guards.values())[known:]
         result = function(*args, **kwargs)
-    outside.require_unchanged(guards)
     for x in (x for x, held in copies if differences(x, held, contents(x))):
         raise side_effect(f"a {type(x).__name__}")
     return marked(fresh(result))
@@ -179,12 +177,8 @@ def on_data(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return result
 
     args, kwargs = rows.expanded((args, kwargs))
-    known = len(outside.guards)
     with watched(function, args, kwargs):
-        guards = list(outside.guards.values())[known:]
-        result = run_plainly(call, args, kwargs)
-    outside.require_unchanged(guards)
-    return result
+        return run_plainly(call, args, kwargs)
 
 
 def is_generated_init(function: Any, args: tuple[Any, ...]) -> bool:
@@ -223,8 +217,7 @@ def _decorated(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         return without_source(wrapper, args, kwargs)
     copy = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, tuple(cells))
     copy.__kwdefaults__ = wrapper.__kwdefaults__
-    outside, known = session().outside, len(session().outside.guards)
-    Exposure([contents(a).get(None) for a, b in zip(cells, wrapper.__closure__) if a is b], by_name=True)
-    guards, result = list(outside.guards.values())[known:], copy(*args, **kwargs)
-    outside.require_unchanged(guards)
+    held = [contents(a).get(None) for a, b in zip(cells, wrapper.__closure__) if a is b]
+    guards, result = Exposure(held, by_name=True).guards(), copy(*args, **kwargs)
+    session().outside.require_unchanged(guards)
     return result

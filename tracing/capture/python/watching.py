@@ -96,11 +96,12 @@ def watched(
     may_draw = exposure.sealed or not module.startswith(NEVER_DRAWING)
     if may_draw and not module.startswith(RANDOM_STARTS) and "numpy.random" in sys.modules:
         exposure.watch(np.random.random)  # what a library draws from by default
+    guards = exposure.guards()
     with state.loans.shared_with([*exposure.sealed, *given]):
         yield
     if not all(map(_holds_nothing, [*args[owner is None or inspect.ismodule(owner) :], *kwargs.values()])):
         state.outside.walked.clear()
-    exposure.require_unchanged()
+    state.outside.require_unchanged(guards)
     state.outside.require_undrawn(exposure.generators)
     if module.startswith(RANDOM_STARTS):
         state.outside.generators.pop(id(np.random.random.__self__), None)  # type: ignore[attr-defined]

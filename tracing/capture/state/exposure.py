@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from ....base.errors import ErrorCode
-from ....base.forms import Members
-from ....base.guards import look_up, members
+from ....base.forms import Contents, Guard
+from ....base.guards import holds, look_up, members
 from ...core.registry import name_of
 from ...core.shells import slots_of
 from ...core.trace import refusal
@@ -48,6 +48,7 @@ _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
 _REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
+_COMPARED = 1 << 26  # bytes of one array, over all its uses
 _DUCKS = (np, np.ndarray, dict, io.BytesIO)  # a library may call a method that is named as one of theirs
 
 
@@ -69,6 +70,7 @@ class Exposure:
         self._owners: dict[int, tuple[Any, dict[str, Any]]] = {}  # each with the attributes not yet followed
         self._instantiated: set[int] = set()  # the classes that were met as values
         self._is_named, self._strict = True, strict
+        self._outside.lately.clear()
         self._walk(list(roots))
         if self._owners and (not (by_name or methods) or self._reflects):
             self._is_named = False
@@ -80,12 +82,23 @@ class Exposure:
             self.watch(np.random.random)
         if self.generators and "default_rng" in self._names:
             raise random_draw()
+        self._keys = [*self._outside.lately, *self._seen]
+        if self._names:  # the last run of this code may have made a change, which this one would undo
+            self._outside.require_kept(x for x in self._guards() if not self._outside.is_written(x))
 
-    def require_unchanged(self) -> None:
-        """At once, since a trace that is given up never checks its guards, and the change would stay."""
+    def guards(self) -> list[Guard]:
+        """Those to check once the code has run. One that fails already is another thread's doing."""
+        return [guard for guard in self._guards() if isinstance(guard, Contents) or holds(guard)]
+
+    def _guards(self) -> Iterator[Guard]:
+        """After some uses, a large array is left to the end of the trace."""
         outside = self._outside
-        guards = (outside.guards.get(number) for number in self._seen if number not in outside.changed)
-        outside.require_unchanged(guard for guard in guards if isinstance(guard, Members))
+        for key in self._keys:
+            if isinstance(guard := outside.guards.get(key), Contents):
+                yield from [guard] * (outside.uses[key] * guard.array.nbytes < _COMPARED)
+                outside.uses[key] += 1
+            elif guard and key not in outside.changed:
+                yield guard
 
     def watch(self, generator: Any) -> None:
         self.generators.append(self._outside.watch(generator))

@@ -136,6 +136,25 @@ def doubt(objects: Iterable[Any], site: Location) -> None:
             session().doubtful[id(x)] = x, site
 
 
+def note_reordered(cls: type, site: Location) -> None:
+    """A join here has made one instance of several whose attributes were set in different orders."""
+    session().reordered[cls] = site
+    _require_ordered(cls)
+
+
+def note_listed(x: Any) -> None:
+    """Some code may see the order of an object's attributes. In a loop, that comes before the join."""
+    if x not in session().outside:
+        session().listed.add(type(x))
+        _require_ordered(type(x))
+
+
+def _require_ordered(cls: type) -> None:
+    if cls in session().listed and (site := session().reordered.get(cls)):
+        message = f"the order of a {cls.__name__}'s attributes depends on run-time values"
+        raise control_refusal(message, "set them in one order on every path", without=[site])
+
+
 def _sites(*objects: Any) -> list[Location]:
     doubtful = session().doubtful
     found = [x.picked_at if isinstance(x, Traced) else doubtful.get(id(x), (x, None))[1] for x in objects]
@@ -171,6 +190,9 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, TracedArray) and isinstance(b, TracedArray):
         if b.cell in a.cell.twins:
             _refuse(a.cell.sites | b.cell.sites)
+        if a.cell is b.cell and a.extents == b.extents and (a.rests_on_layout or b.rests_on_layout):
+            message = "whether these are one array depends on how an argument lies in memory"
+            raise refusal(ErrorCode.UNSUPPORTED_OP, message, "ask before the call, and pass the answer")
         if _may_match(a, b) and (sites := _sites(*(x for x in (a, b) if x.path))):  # rows of a list
             _refuse(sites)
     elif _are_alike(a, b) and (sites := _sites(a, b)):

@@ -39,10 +39,10 @@ class Ledger(Inputs):
         pins = [Treat(NOWHERE, How.PINNED, Static(x.owner), x.key) for x in live]
         return [*pins, *(Treat(NOWHERE, How.COPIED, Static(x)) for x in unread)]
 
-    def finish(self, at: Location) -> tuple[Guard, ...]:
+    def require_untouched(self, at: Location | None = None) -> None:
         if self.is_outdated:  # another thread may be running these writes, which must not be undone
             self.guards = {key: guard for key, guard in self.guards.items() if not self.is_written(guard)}
-        return super().finish(at)
+        super().require_untouched(at)
 
     def guards_since(self, count: int) -> list[Guard]:
         return list(islice(reversed(self.guards.values()), len(self.guards) - count))

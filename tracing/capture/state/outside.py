@@ -11,6 +11,7 @@ import contextlib
 import gc
 import os
 import pickle
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -132,7 +133,8 @@ class Outside:
         self.memory: set[int] = set()  # the owners of the bytes of all those arrays and sealed objects
         self.inner_codes: set[int] = set()  # of functions that code without source may define
         self.walked: dict[int, SealedState] = {}
-        self.uses: Counter[int] = Counter()  # of each sealed object
+        self.uses: Counter[int] = Counter()  # of each array and sealed object, by code that is not followed
+        self.lately: set[Any] = set()  # the keys of the bindings that were read since this was cleared
 
     def __contains__(self, x: Any) -> bool:
         return id(x) in self.objects
@@ -156,6 +158,7 @@ class Outside:
         value = look_up(owner, key, item)
         if not isinstance(value, StandIn):
             self.guards.setdefault((id(owner), item, key), Binding(owner, key, item, Static(value)))
+            self.lately.add((id(owner), item, key))
             self.reach(value, id(owner) in self.loose)
         return value
 
@@ -258,9 +261,8 @@ class Outside:
 
     def finish(self, at: Location) -> tuple[Guard, ...]:
         """All the guards. A sealed object counts with the caches that the trace has filled."""
-        self.require_unchanged(self.guards.values(), at)
+        self.require_untouched(at)
         self.require_undrawn(self.generators)
-        self.require_intact(self.sealed)
         for key, question in self.asked.items():
             self.probe(key, question, question())
         for number, (state, _) in self.sealed.items():
@@ -271,6 +273,17 @@ class Outside:
             self.probe(number, partial(fingerprint, state.subject), now.fingerprint, now.references)
         return *self.guards.values(), *self.probes.values()
 
+    def require_untouched(self, at: Location | None = None) -> None:
+        """When a trace ends or is given up."""
+        try:
+            self.require_kept(self.guards.values(), at)
+        finally:
+            self.require_intact(self.sealed)
+
+    def require_kept(self, guards: Iterable[Guard], at: Location | None = None) -> None:
+        """Where it is not known who made a change. What another thread may have assigned stays."""
+        self.require_unchanged(guards, at, Contents if threading.active_count() > 1 else object)
+
     def require_intact(self, numbers: Iterable[int]) -> None:
         """Undo and refuse a change to the sealed objects of these identities."""
         changed = [self.sealed[number] for number in numbers if self.sealed[number][0].has_changed()]
@@ -279,11 +292,14 @@ class Outside:
         for state, at in changed[:1]:
             raise side_effect(f"a {type(state.subject).__name__}", at)
 
-    def require_unchanged(self, guards: Iterable[Guard], at: Location | None = None) -> None:
+    def require_unchanged(
+        self, guards: Iterable[Guard], at: Location | None = None, undone: type = object
+    ) -> None:
         """Undo and refuse a change that code we do not follow has made."""
         broken = [guard for guard in guards if not holds(guard)]
         for guard in broken:
-            _restore(guard)
+            if isinstance(guard, undone):
+                _restore(guard)
         if broken:
             guard = broken[0]
             holder = guard.array if isinstance(guard, Contents) else getattr(guard, "container", None)

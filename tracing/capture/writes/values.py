@@ -272,7 +272,8 @@ class Store:
             base, rest = make(operands), iter(extents(operands))
             shape: Any = tuple([next(rest) if n is None else n for n in known])
             if coordinates is None:
-                return (np.ascontiguousarray(base) if is_packed else base).reshape(shape)
+                base = np.ascontiguousarray(base) if is_packed else base
+                return base if is_packed and base.shape == shape else base.reshape(shape)
             if 0 in shape:
                 return base.reshape(-1)[:0].reshape(shape)
             return Window.of(shape, coordinates).strided(base, indices(operands))  # type: ignore[arg-type]
@@ -306,6 +307,8 @@ def _settle_layout(x: TracedArray) -> None:
     that the call has made is in C order whatever NumPy would have chosen, which shows if it is stored twice.
     """
     cell = x.cell
+    if cell.made_on:  # a copy, which would be a view under another layout
+        cell.made_on.require()
     (ways := session().outside.guessed.setdefault(cell, set())).add(_guesses(x.path))
     is_callers = cell.given or cell.outside
     if (not cell.outside and cell.contents not in current().examples) if is_callers else len(ways) > 1:

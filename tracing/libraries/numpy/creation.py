@@ -85,6 +85,7 @@ def _array(
         result = copied(storable(object, dtype), dtype, order)
     elif order == "C":
         result = contiguous(object, object.shape)
+        result = object if result.cell is object.cell and not result.rests_on_layout else result
     elif order == "F":
         result = transpose(contiguous(transpose(object), object.shape[::-1]))
     missing = static_int(ndmin, "ndmin") - result.ndim

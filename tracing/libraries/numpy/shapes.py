@@ -127,7 +127,8 @@ def contiguous(array: TracedArray, shape: Shape) -> Any:
 def _ravel(a: Any, order: str = "C") -> Any:
     only("ravel", "order", order, "C", "F")
     array = as_array(a) if order == "C" else transpose(as_array(a))
-    return contiguous(array, (array.size,))
+    flat = contiguous(array, (array.size,))
+    return flat[:] if array.ndim == 1 else flat  # never the array itself, as `ascontiguousarray` may be
 
 
 @implements(np.ndarray.flatten)

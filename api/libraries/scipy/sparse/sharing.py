@@ -25,6 +25,7 @@ from ....tracing.core.traced import Traced, TracedArray
 from .plain import model, refuse_if
 
 _COPY = "build the matrix with copy=True, and take a .copy() of its .data"
+_MARKS = ("tidied", "compacted", "written")
 
 
 class _Record:
@@ -87,7 +88,13 @@ def is_same(a: Any, b: Any) -> bool:
 
 def checked(e: Any) -> tuple[bool, bool, bool]:
     """Before entries are read: whether their memory was tidied, rid of zeros, or perhaps written to."""
-    if not isinstance(e.values, Traced) or not (record := current().records.get(e.values.cell)):
+    if not isinstance(e.values, Traced) or not (records := current().records):
+        return False, False, False
+    if e.values.picked_at or e.values.cell.source is not None:  # joined or passed on, so it may be any other
+        for what in _MARKS:
+            if any(getattr(other, what) for other in records.values()):
+                setattr(record_of(e.values), what, True)
+    if not (record := records.get(e.values.cell)):
         return False, False, False
     _ = e.values.cell.value  # which refuses a view of a matrix that has moved its entries
     cells = [x.cell for x in (e.rows, e.columns, e.pointers) if isinstance(x, Traced)]
@@ -107,7 +114,8 @@ def is_own(matrix: Any) -> bool:
 
 
 def mark(values: Any, what: str) -> None:
-    setattr(record_of(values), what, True)
+    for cell in [values.cell, *values.cell.twins] if isinstance(values, Traced) else ():
+        setattr(current().records.setdefault(cell, _Record()), what, True)
 
 
 def detach(values: Any) -> None:
