@@ -27,6 +27,7 @@ from .functions import Arguments, trace_root
 from .varying import input_leaves, with_inputs, with_outside
 
 MAX_WASTED = 50_000  # statements in the traces that were given up
+_PER_TRACE = 150  # what even an empty one counts as
 _FREE_RESTARTS = 3  # so that a large program can have some
 
 
@@ -82,7 +83,7 @@ def _restarting(
                 if decisions != earlier and not isinstance(sys.exception(), KeyboardInterrupt | Regroup):
                     raise Restart  # code written in C may have swallowed the first
         except Restart:
-            restarts, wasted = restarts + 1, wasted + len(trace.definitions) - trace.inlined
+            restarts, wasted = restarts + 1, wasted + _PER_TRACE + len(trace.definitions) - trace.inlined
             if restarts > _FREE_RESTARTS and wasted > MAX_WASTED:
                 raise _too_many_restarts(restarts, min(decisions - earlier, key=str)) from None
         except RecursionError:

@@ -20,13 +20,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
 from traceback import walk_tb
-from types import BuiltinMethodType, FrameType, GeneratorType, MappingProxyType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..base.errors import ErrorCode, Location, TransformError
 from ..base.forms import Form, Leaf, Registered, Static
+from ..base.guards import look_up
 from ..ir.program import Value, Var
 from ..tracing import capture
 from ..tracing.capture.state.identity import Doubles, doubling, original
@@ -64,8 +74,8 @@ def _is_data(x: Any) -> bool:
     cls: Any = type(x)
     if cls in (MethodType, BuiltinMethodType):
         return _is_data(x.__self__)
-    if cls is Method:
-        return True
+    if cls is Method or cls is FunctionType:
+        return cls is Method or bool(_owners(x))
     if cls in _HOLDING_NOTHING or issubclass(cls, (*_CODE, trees.Outline)) or is_constant_class(cls):
         return False
     package = str(cls.__module__).partition(".")[0]
@@ -73,6 +83,25 @@ def _is_data(x: Any) -> bool:
         is_written_in_c = shells.base_of(cls) is None
         return not (callable(x) and (is_written_in_c or hasattr(cls, "_apply")))
     return not is_standard(package, file_of(package))
+
+
+def _owners(function: FunctionType) -> dict[int, Any]:
+    """By their places in its closure, the trees that hold a function. It is as good as their method."""
+    held = (look_up(cell, "cell_contents", False) for cell in function.__closure__ or ())
+    return {
+        k: tree
+        for k, tree in enumerate(held)
+        if any(child is function for node in trees.nodes(tree) for child in trees.children(node))
+    }
+
+
+def _enclosing(function: FunctionType, places: Iterable[int], values: list[Any]) -> FunctionType:
+    cells = dict(enumerate(function.__closure__ or ())) | dict(zip(places, map(CellType, values)))
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, (*cells.values(),)
+    )
+    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, vars(function)
+    return copy
 
 
 def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[list[Any]], Any] | None]:
@@ -84,6 +113,10 @@ def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[lis
         return [x.__self__], [".__self__"], lambda parts: _Bound(x, unbound, *parts)
     if cls is Method:
         return x.args, [".__self__"], lambda parts: Method(x.func, *parts)
+    if cls is FunctionType:
+        owners = _owners(x)
+        steps = [f"'s {x.__code__.co_freevars[k]}" for k in owners]
+        return list(owners.values()), steps, partial(_enclosing, x, owners)
     if cls is MappingProxyType:
         return [dict(x)], [""], lambda parts: MappingProxyType(*parts)
     if cls in (set, frozenset):  # a probe has no hash

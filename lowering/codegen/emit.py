@@ -243,7 +243,7 @@ class _Emitter(Accessor):
         return trips * size <= (_UNROLLED if frees_registers or trips <= 3 else 12 * bool(self.axes))
 
     def counted_loop(self, loop: For, trip: Callable[..., None]) -> None:
-        """Whole vectors, and then what is left: under a mask where the CPU has them, or one entry at a time."""
+        """Whole vectors, and then what is left: under a mask if the CPU has them, or entry by entry."""
         fn, width, first, end = self.fn, loop.width, i64(0), self.value(loop.inputs[0])
         if loop.chunk:
             end = fn.intrinsic("smax", end, i64(0))

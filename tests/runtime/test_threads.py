@@ -212,16 +212,19 @@ def test_a_section_of_unknown_length_polls_as_it_starts():
     assert len(polls) > 1 and max(polls) == 2  # there, and at the end of a trip of the inner loop
 
 
-def test_a_long_kernel_releases_the_gil():
+@pytest.mark.parametrize("long", [True, False])
+def test_a_kernel_releases_the_gil_if_it_is_long_or_once_it_polls(long):
     source = """
         def body(f, context, flags):
+            if not LONG:
+                f.call("i64", "gf_poll", context, f.op("and", f.load("i64", flags), 0))
             f.do(f"store atomic i64 1, {flags} seq_cst, align 8")
             answer = f"load atomic i64, {f.offset(flags, 8)} seq_cst, align 8"
             with f.repeat(lambda: f.op("icmp eq", f.let("i64", answer), 0)):
                 pass
 
         flags = np.zeros(2, np.int64)
-        executable = Executable(kernels.kernel(body, [], [kernels.Type(flags.dtype, (2,))], long=True))
+        executable = Executable(kernels.kernel(body, [], [kernels.Type(flags.dtype, (2,))], long=LONG))
         caller = threading.Thread(target=executable.run_at, args=[[flags.ctypes.data]])
         caller.start()
         while not flags[0]:
@@ -230,7 +233,7 @@ def test_a_long_kernel_releases_the_gil():
         caller.join()
         print("ran meanwhile")
     """
-    assert run_script(source) == "ran meanwhile"
+    assert run_script(source.replace("LONG", str(long))) == "ran meanwhile"
 
 
 @pytest.mark.parametrize(

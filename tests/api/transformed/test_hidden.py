@@ -226,3 +226,19 @@ def test_a_bound_method_may_hide_a_float(run):
     refusal("NOT_DIFFERENTIABLE", chosen, {"w": 3.0, "f": SCALER.scaled}, transform=run)
     named = gf.Grad(lambda p: p["w"] * {SCALER.scaled: 2.0}[p["f"]] * len(p["f"].__name__))
     assert run(named)({"w": 3.0, "f": SCALER.scaled}).grads["w"] == 12.0
+
+
+def test_a_closure_over_the_tree_itself_is_as_a_bound_method():
+    @dataclass
+    class Model:
+        w: np.ndarray
+        power: int = 2
+
+        def __post_init__(self):
+            self.penalty = lambda: (self.w**2).sum()
+            self.raised = lambda x: x**self.power
+
+    model = Model(np.array([1.0, 2.0]))
+    with pytest.raises(gf.TransformError, match=r"penalty's self\.w, which would get no gradient"):
+        gf.Grad(lambda m: m.penalty())(model)
+    assert gf.Grad(lambda m: m.raised(m.w).sum())(model).grads.w.tolist() == [2, 4]

@@ -329,3 +329,43 @@ def test_a_reader_of_a_growing_slice_is_known_by_identity_and_not_by_spelling():
     assert program_size(under_other_names, np.ones(50)) == program_size(under_other_names, np.ones(500))
     for function in under_other_names, impostor:
         assert_agrees(function, (np.arange(12.0),))
+
+
+def _counts_ints(x, n):
+    return x * sum(isinstance(max(i, 1.5), int) for i in range(n))
+
+
+def _stores_in_an_inferred_dtype(x, n):
+    total = 0.0
+    for i in range(n):
+        pair = np.array([1 if i % 2 else 0.5, 0])
+        pair[1] = 0.75
+        total += pair[1] * x
+    return total
+
+
+def _replaces_an_item_by_another_type(x, n):
+    ints, floats = [i for i in range(n)], [x * i for i in range(n)]  # noqa: C416
+    ints[1], floats[-1] = 5.5, 7
+    return ints[0], ints[1], ints[2], floats[-2], floats[-1]
+
+
+def _lists_reordered_attributes(x, n):
+    state = types.SimpleNamespace(a=1.0, b=2.0)
+    for _ in range(n):
+        state = types.SimpleNamespace(b=state.b * x, a=state.a + 1)
+    return np.array(list(vars(state).values()))
+
+
+@pytest.mark.parametrize("n", [3, 40])
+@pytest.mark.parametrize(
+    "f",
+    [
+        _counts_ints,
+        _stores_in_an_inferred_dtype,
+        _replaces_an_item_by_another_type,
+        _lists_reordered_attributes,
+    ],
+)
+def test_types_and_orders_that_the_trip_decides(f, n):
+    assert_same(gf.Jit(lambda x: f(x, n))(1.5), f(1.5, n))

@@ -45,7 +45,7 @@ def get_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
     """The default is for an attribute that is set on only some paths. For any other, this raises."""
     x = settled(x)
     if isinstance(x, Traced):  # ours has more than the plain value has, and its operators accept more
-        member = getattr(x.__class__, name, _MISSING)
+        member = class_member(x.__class__, name)
         if member is _MISSING:
             raise AttributeError(f"'{x.__class__.__name__}' object has no attribute '{name}'")
         if name.startswith("__") and isinstance(member, _SLOTS):

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import weakref
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ....base.errors import TransformError
+from ....base.errors import ErrorCode, TransformError
 from ...core import boundaries
 from ...core.dispatch import call_method
 from ...core.registry import implementation_of
-from ...core.trace import here, thread
+from ...core.trace import here, refusal, thread
 from ...core.traced import stand_ins, wish_for
 from ...policy.code import Code, code_of, is_users, is_users_class, runs_on_data
+from ...policy.objects import class_member
 from ..control.branches import result_of
 from ..state.access import load, special
 from ..state.exposure import Exposure
@@ -33,6 +36,7 @@ OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that e
 BY_CLASS: dict[type, Callable[..., Any]] = {}  # likewise by the callee's class; these take the callee first
 
 _rewritten: dict[int, CodeType | None] = {}  # by the id of the original code
+_STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SLICE", "STORE_SUBSCR", "DELETE_SUBSCR")
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -114,14 +118,27 @@ def follow_source(
     return outcome if code.co_flags & inspect.CO_GENERATOR else result_of(outcome, session().returned_at)
 
 
+def _assigns_elsewhere(method: FunctionType) -> bool:
+    """Than to its own variables, and to attributes of `self`."""
+    own = method.__code__.co_varnames[:1]
+    return any(
+        step.opname in _STORES
+        and not (step.opname == "STORE_ATTR" and last.argrepr.rpartition(" ")[2] in own)
+        for last, step in pairwise(dis.get_instructions(method))
+    )
+
+
 def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     session().outside.member(cls, "__new__")
+    if is_users(finaliser := class_member(cls, "__del__")) and _assigns_elsewhere(finaliser):
+        message = f"the `__del__` of {cls.__name__} changes other objects, and when it runs is not traced"
+        raise refusal(ErrorCode.SIDE_EFFECT, message, "do that in a method that you call, or in `__exit__`")
     make = partial(call, cls.__new__) if is_users(cls.__new__) else cls.__new__
     instance = make(cls, *args, **kwargs)
     if not isinstance(instance, cls):
         return instance
     if finaliser := special(instance, "__del__"):  # Python calls it unfollowed, so it may change nothing
-        Exposure([finaliser, args, kwargs], by_name=True)
+        Exposure([finaliser, cls, args, kwargs], by_name=True)
     if (initialise := session().outside.member(type(instance), "__init__")) is object.__init__:
         return instance
     finish = special(instance, "__post_init__")

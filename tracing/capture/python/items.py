@@ -26,6 +26,7 @@ from ..control.loops import for_loop
 from ..control.picking import are_alike, item_at
 from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special, to_change
+from ..state.identity import require_untruncated
 from ..state.markers import Shared
 from ..state.session import follow, session
 from ..writes import containers as shared
@@ -82,6 +83,7 @@ class Subscripts:
         if type(x := to_change(x)) is Shared:
             shared.set_item(x, key, value)
         elif isinstance(x, StandIn):
+            require_untruncated(x, value)
             x[as_arrays(keyed(without_tables(key)))] = as_arrays(without_tables(value))
         elif setter := special(x, "__setitem__"):
             follow(setter, x, *as_taken_by(x, (key, value)))

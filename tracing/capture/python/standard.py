@@ -104,7 +104,8 @@ def _on_objects(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             "resizing what an array was made of", "make the array with np.array, which copies"
         ) from None
     except TypeError as error:
-        if Traced.__name__ not in str(error):  # else it is written in C, and wants the very class
+        names = {Traced.__name__, *(f"type {x.__class__.__name__} " for x in stand_ins((args, kwargs), []))}
+        if not any(name in str(error) for name in names):  # else it is written in C, and wants the very class
             raise
     if any(map(is_unknown, stand_ins((args, kwargs), []))):
         hint = "compute it with floats and NumPy, or pass the value as an argument that is not differentiated"

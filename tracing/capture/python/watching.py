@@ -22,12 +22,14 @@ from ...policy.objects import ATOMS, is_iterator, is_record
 from ..control import rows
 from ..control.list_arrays import as_arrays, for_numpy
 from ..state.exposure import Exposure
+from ..state.identity import note_built
 from ..state.outside import side_effect
 from ..state.session import session
-from ..state.text import marked
+from ..state.text import Text, marked
 from .domains import raise_as_python
 
 _PLAIN = frozenset({Traced, TracedArray, int, float, complex, bool, str, type(None), np.float64})
+_INFERRING = {id(np.array): 1, id(np.asarray): 1, id(np.full): 2}  # a dtype, from the last of so many
 
 
 def fresh(x: Any) -> Any:
@@ -37,10 +39,10 @@ def fresh(x: Any) -> Any:
 
 def dispatched(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """If all is constant NumPy itself runs it, and may then look into the objects among the arguments."""
-    state = session()
+    state, has_methods, texts = session(), False, len(session().described)
     if others := [x for x in (*args, *kwargs.values()) if type(x) not in _PLAIN]:
         Exposure(filter(_is_callback, others), by_name=True)
-        Exposure(x for x in others if not _is_callback(x))
+        has_methods = Exposure(x for x in others if not _is_callback(x)).has_code
     if state.has_rows:
         if code_of(callee) is Code.NUMERIC:
             state.at = here()
@@ -49,10 +51,20 @@ def dispatched(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             args, kwargs = rows.expanded((args, kwargs))
     with state.loans.shared_with(others):
         result = dispatch(callee, args, kwargs)
+    if state.mixed and "dtype" not in kwargs and len(args) == _INFERRING.get(id(callee)):
+        note_built(result, args[-1])
+    if has_methods:
+        _require_unformatted(texts, others)
     if getattr(callee, "__self__", None) is math:
         state.python_lines.add(here())
         raise_as_python(callee, args, result)
     return result
+
+
+def _require_unformatted(texts: int, given: list[Any]) -> None:
+    """A special method that NumPy called may have read the text of a traced value. Callbacks are followed."""
+    if len(session().described) > texts and not any(map(_is_callback, given)):
+        Text().require_shown()
 
 
 def _is_callback(x: Any) -> bool:
@@ -96,12 +108,14 @@ def watched(
     may_draw = exposure.sealed or not module.startswith(NEVER_DRAWING)
     if may_draw and not module.startswith(RANDOM_STARTS) and "numpy.random" in sys.modules:
         exposure.watch(np.random.random)  # what a library draws from by default
-    guards = exposure.guards()
+    guards, texts = exposure.guards(), len(state.described)
     with state.loans.shared_with([*exposure.sealed, *given]):
         yield
     if not all(map(_holds_nothing, [*args[owner is None or inspect.ismodule(owner) :], *kwargs.values()])):
         state.outside.walked.clear()
     state.outside.require_unchanged(guards)
+    if exposure.has_code and code_of(function) is Code.NUMERIC:
+        _require_unformatted(texts, given[1:])
     state.outside.require_undrawn(exposure.generators)
     if module.startswith(RANDOM_STARTS):
         state.outside.generators.pop(id(np.random.random.__self__), None)  # type: ignore[attr-defined]

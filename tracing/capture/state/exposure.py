@@ -83,8 +83,13 @@ class Exposure:
         if self.generators and "default_rng" in self._names:
             raise random_draw()
         self._keys = [*self._outside.lately, *self._seen]
-        if self._names:  # the last run of this code may have made a change, which this one would undo
+        if self.has_code:  # the last run of this code may have made a change, which this one would undo
             self._outside.require_kept(x for x in self._guards() if not self._outside.is_written(x))
+
+    @property
+    def has_code(self) -> bool:
+        """Whether any of the user's is within reach."""
+        return bool(self._names)
 
     def guards(self) -> list[Guard]:
         """Those to check once the code has run. One that fails already is another thread's doing."""

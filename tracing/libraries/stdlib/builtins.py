@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ....base.forms import Kind
+from ....base.forms import Kind, Missing
 from ....base.types import FLOAT64, INT64
 from ...capture.control import rows
 from ...capture.control.raising import swallowing
@@ -34,7 +34,7 @@ from ...core.registry import implements, unsupported
 from ...core.trace import Raises, current, here
 from ...core.traced import StandIn, Traced, TracedArray, stand_ins, wrap
 from ...policy.code import is_users_class
-from ...policy.objects import is_record
+from ...policy.objects import class_member, is_record
 from ..numpy.complex import is_complex, storable
 
 T = TypeVar("T")
@@ -85,6 +85,9 @@ def _asking(builtin: Any) -> None:
         _guard_class(x)
         if issubclass(type(x), Twin):
             return issubclass(class_of(x), classes) or issubclass(type(x), classes)
+        identity.require_one_answer(
+            x, lambda cls: isinstance(cls(0) if cls is not np.ndarray else x, classes)
+        )
         answer: bool = _seen(x, builtin(x, classes))
         for cls in classes if type(classes) is tuple else [classes]:
             if is_users_class(type(cls)):
@@ -216,6 +219,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     Exposure(args[1:])  # of a new class, whose bases may have `__init_subclass__`
     if len(args) == 1 and issubclass(type(args[0]), Twin):
         return class_of(args[0])
+    identity.require_one_answer(args[0], lambda cls: np.dtype(cls).kind)
     is_ours = len(args) == 1 and isinstance(args[0], StandIn)
     return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
 
@@ -233,8 +237,10 @@ def _getattr(x: Any, name: str, *default: Any) -> Any:
 
 @overrides(hasattr)
 def _hasattr(x: Any, name: str) -> bool:
-    found = hasattr(x.__class__, name) if isinstance(x, Traced) else _getattr(x, name, Clash) is not Clash
-    return _seen(x, found)
+    if not isinstance(x, Traced):
+        return _seen(x, _getattr(x, name, Clash) is not Clash)
+    identity.require_one_answer(x, lambda cls: hasattr(cls, name))
+    return _seen(x, class_member(x.__class__, name) is not Missing.MISSING)
 
 
 @overrides(vars)

@@ -586,3 +586,28 @@ def test_work_costs_the_entries():
     grads = gf.Grad(lambda A: ((A @ A + A.T)[1:, 1:] @ np.ones(n - 1)).sum())(A).grads
     assert grads.nnz == n - 1
     assert grads.data[5] == 3
+
+
+def _through_a_slice(A, x):
+    held = A.data[:2]
+    A.max()
+    return held[0]
+
+
+def _through_a_transform(A, x):
+    A.max()
+    return gf.Grad(lambda B: B.data[0])(A).value
+
+
+def _through_a_join(A, x):
+    A.max()
+    return (A if x > 0 else 2 * A).data[0]
+
+
+@pytest.mark.parametrize("read", [_through_a_slice, _through_a_transform, _through_a_join])
+def test_that_scipy_merged_duplicates_is_never_forgotten(read):
+    def f(x):
+        return read(sparse.csr_array(([1.0, 2.0, 3.0], [0, 0, 1], [0, 2, 3]), shape=(2, 2)) * x, x)
+
+    with pytest.raises(gf.TransformError, match=r"merged|moving"):
+        gf.NoGrad(f)(np.float64(1.5))

@@ -5,7 +5,9 @@ import collections
 import configparser
 import contextvars
 import functools
+import logging
 import os
+import threading
 import types
 import weakref
 
@@ -118,3 +120,99 @@ def test_state_behind_wrappers_callbacks_and_library_objects_is_checked():
 )
 def test_hidden_draws_are_refused(function):
     refusal("SIDE_EFFECT", function, 1.0)
+
+
+@pytest.mark.parametrize("show", [repr, lambda x: f"{x!r}"])
+def test_changes_by_unfollowed_code_are_refused_though_they_cancel(show):
+    class Flipping:
+        def __repr__(self):
+            held[...] = held[::-1].copy()
+            return "a" * int(held[0])
+
+    held, flipping = np.array([1.0, 2.0]), Flipping()
+    refusal(gf.ErrorCode.SIDE_EFFECT, lambda x: x * len(show([flipping])) + len(show([flipping])), 1.0)
+    assert held.tolist() == [1, 2]
+
+
+def test_a_trace_that_is_given_up_leaves_no_change_behind():
+    class Resetting:
+        def __hash__(self):
+            held[0] = 0.0
+            return 0
+
+    held, key = np.ones(2), Resetting()
+
+    def f(x):
+        first, table = held[0], {key: 1}
+        for i in range(20):  # which starts the trace over, to unroll it
+            table[str(i)] = x
+        return first * x
+
+    refusal(gf.ErrorCode.SIDE_EFFECT, f, 1.0)
+    assert held.tolist() == [1, 1]
+
+
+def test_what_another_thread_assigns_during_a_trace_stays():
+    settings, asked, done, over = types.SimpleNamespace(rate=1.0), *(threading.Event() for _ in range(3))
+
+    def assign():
+        asked.wait()
+        settings.rate = 2.0
+        done.set()
+        over.wait()
+
+    class Pausing(logging.Handler):
+        def emit(self, record):
+            asked.set()
+            done.wait()
+
+    (logger := logging.Logger("pausing")).addHandler(Pausing())
+
+    def f(x):
+        y = x * settings.rate
+        logger.error("meanwhile")
+        return y
+
+    (other := threading.Thread(target=assign, daemon=True)).start()
+    refusal(gf.ErrorCode.SIDE_EFFECT, f, 1.0)
+    over.set()
+    other.join()
+    assert settings.rate == 2.0
+
+
+def test_a_finaliser_may_change_only_its_own_object():
+    class Counted:
+        live = 0
+
+        def __del__(self):
+            type(self).live -= 1
+
+    class Closing:
+        def __del__(self):
+            self.handle = None
+
+    refusal(gf.ErrorCode.SIDE_EFFECT, lambda x: x * Counted().live, 1.0)
+    assert Counted.live == 0
+    assert gf.Jit(lambda x: x * (Closing() is not None))(2.0) == 2.0
+
+
+def test_restarts_that_never_settle_come_to_an_end():
+    def f(x):
+        buffer = functools.cache(lambda: np.zeros(3))
+        buffer()[0] = x
+        return buffer().sum()
+
+    refusal(gf.ErrorCode.LIMIT_EXCEEDED, f, 2.0)
+
+
+def test_a_property_is_noticed_where_a_class_attribute_kept_changing():
+    class Model:
+        w = 0.5
+
+    model = Model()
+    f = gf.Jit(lambda x: x * model.w)
+    assert f(2.0) == 1.0
+    Model.w, model.w = 8.0, 5.5
+    assert f(2.0) == 11.0
+    Model.w = property(lambda self: 1.75)
+    assert f(2.0) == 3.5

@@ -1,9 +1,11 @@
 """Text made of a traced value can be shown, but nothing may depend on it."""
 
 import contextlib
+import json
 import logging
 import re
 
+import numpy as np
 import pytest
 
 import gradfuse as gf
@@ -59,3 +61,26 @@ def test_printing_and_logging_run_only_while_tracing(capsys, caplog):
     function = gf.Jit(noisy)
     assert [function(1.5, step) for step in range(3)] == [0.0, 1.5, 3.0]
     assert len(capsys.readouterr().out.splitlines()) == len(caplog.records) == 1
+
+
+def test_a_special_method_that_numpy_calls_cannot_measure_the_text():
+    class Flag:
+        def __init__(self, value):
+            self.value = value
+
+        def __bool__(self):
+            return len(repr(self.value)) > 3
+
+    refusal(gf.ErrorCode.UNSUPPORTED_OP, lambda x: x * np.where(Flag(x), 1.5, 0.5), 0.0)
+    refusal(gf.ErrorCode.UNSUPPORTED_OP, lambda x: np.where(Flag(x), x, 0.5), 0.0)
+
+
+def test_a_library_that_rejects_a_traced_value_takes_no_handler():
+    def f(x):
+        try:
+            json.dumps({"x": x})  # here
+        except TypeError:
+            return -x
+        return x
+
+    refusal(gf.ErrorCode.UNSUPPORTED_OP, f, 1.0)

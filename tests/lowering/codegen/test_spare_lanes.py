@@ -1,0 +1,55 @@
+"""Whatever is left over of a run-time count gives NumPy's answer. See Note [Spare lanes]."""
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from gradfuse.lowering.target import host
+from tests.helpers.agreement import assert_same
+
+X = np.random.default_rng(0).uniform(1, 2, (80, 3))
+PLACES = np.random.default_rng(1).integers(1, 80, 80)
+
+
+def backwards(x, places, n):
+    x[:n, 0][::-1] = np.log(x[:n, 1])
+    flat = x.ravel().copy()
+    flat[:n][::-1] += x[:n, 2]
+    return flat, np.sum(flat[:n][::-1] * x[:n, 1])
+
+
+def reductions(x, places, n):
+    part = x.ravel()[: n + 1]
+    return (
+        np.sum(part),
+        np.prod(part),
+        np.max(-part),
+        np.min(part),
+        np.all(part > 1),
+        x[:n].T @ (x[:n] @ x[0]),
+    )
+
+
+def looked_up(x, places, n):
+    out = np.zeros(80)
+    np.add.at(out, places[:n], x[places[:n] - 1, 0])
+    out[places[:n] // 2] = x[:n, 1]
+    return out, np.sum(100 // places[:n])
+
+
+def checked(x, places, n):
+    return np.sum(x[np.arange(n) + (80 - n), 0])  # one entry more would be out of range
+
+
+@pytest.mark.parametrize("f", [backwards, reductions, looked_up, checked])
+def test_every_remainder(f):
+    compiled = gf.Jit(f)
+    for n in range(70):
+        ours, theirs = X.copy(), X.copy()
+        assert_same((compiled(ours, PLACES, np.int64(n)), ours), (f(theirs, PLACES, n), theirs))
+    assert compiled.cache_info().misses == 1
+
+
+def test_the_remainder_is_masked_where_the_cpu_can():
+    text = gf.Jit(lambda x, n: np.sum(np.exp(x[:n]))).llvm(X.ravel(), np.int64(3))
+    assert ("llvm.masked.load" in text) == (host().vector_bytes >= 32)
