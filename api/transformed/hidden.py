@@ -95,11 +95,9 @@ def _owners(function: FunctionType) -> dict[int, Any]:
     }
 
 
-def _enclosing(function: FunctionType, places: Iterable[int], values: list[Any]) -> FunctionType:
-    cells = dict(enumerate(function.__closure__ or ())) | dict(zip(places, map(CellType, values)))
-    copy = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, (*cells.values(),)
-    )
+def _enclosing(function: FunctionType, cells: dict[int, CellType]) -> FunctionType:
+    closure = tuple(cells.get(k, cell) for k, cell in enumerate(function.__closure__ or ()))
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, closure)
     copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, vars(function)
     return copy
 
@@ -116,7 +114,7 @@ def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[lis
     if cls is FunctionType:
         owners = _owners(x)
         steps = [f"'s {x.__code__.co_freevars[k]}" for k in owners]
-        return list(owners.values()), steps, partial(_enclosing, x, owners)
+        return list(owners.values()), steps, None
     if cls is MappingProxyType:
         return [dict(x)], [""], lambda parts: MappingProxyType(*parts)
     if cls in (set, frozenset):  # a probe has no hash
@@ -230,7 +228,7 @@ class Hidden:
         """The form, with copies that hold `probe(float, path)` in place of the objects that hold floats."""
         copies: dict[int, Any] = {}
         originals, keys = doubles or Doubles({}, set())
-        self.paths = []
+        self.paths, unfilled = [], list[tuple[CellType, Any, str]]()
 
         def noted(double: Any, x: Any) -> Any:
             originals[id(double)] = double, x
@@ -242,7 +240,11 @@ class Hidden:
             if _is_float(x) and _is_leaf(x):  # each time, as equal floats may be one object
                 self.paths.append(path)
                 return noted(probe(x, path), x)
-            if id(x) not in copies:
+            if id(x) not in copies and type(x) is FunctionType:  # its cells wait, as they lead back to it
+                cells, (parts, steps, _) = {k: CellType() for k in _owners(x)}, self._parts[id(x)]
+                copies[id(x)] = _enclosing(x, cells)
+                unfilled.extend(zip(cells.values(), parts, [f"{path}{step}" for step in steps]))
+            elif id(x) not in copies:
                 copies[id(x)] = noted(_Tripwire(x, path), x)  # also for a way back to it from its own parts
                 parts, steps, make = self._parts.get(id(x), ((), (), None))
                 if make and depth < trees.MAX_DEPTH:
@@ -264,7 +266,10 @@ class Hidden:
                 form = dataclasses.replace(form, context=copy(form.context, f"({path}'s context)"))
             return dataclasses.replace(form, children=children)
 
-        return rewrite(self._form, path)
+        form = rewrite(self._form, path)
+        for cell, tree, way in unfilled:
+            cell.cell_contents = copy(tree, way)
+        return form
 
 
 def _is_leaf(x: Any) -> bool:
