@@ -38,16 +38,12 @@ def members(container: Any) -> list[Any]:
     return list(container)
 
 
-def _matches(found: Any, expected: Static) -> bool:
-    return found is expected.value or Static(found) == expected
-
-
 def holds(guard: Guard) -> bool:
     if isinstance(guard, Binding):
-        return _matches(look_up(guard.owner, guard.key, guard.item), guard.expected)
+        return guard.expected.matches(look_up(guard.owner, guard.key, guard.item))
     if isinstance(guard, Contents):
         now, then = guard.array, guard.snapshot
         same_type = now.dtype == then.dtype and now.shape == then.shape
         return same_type and np.ndarray.tobytes(now) == np.ndarray.tobytes(then)
     found = members(guard.container)
-    return len(found) == len(guard.expected) and all(map(_matches, found, guard.expected))
+    return len(found) == len(guard.expected) and all(map(Static.matches, guard.expected, found))

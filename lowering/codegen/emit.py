@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from ...base.types import Array
 from ...ir.program import Block, Stmt
 from .. import abi
-from ..llvm import FALSE, Function, Module, Val, constant, i64
+from ..llvm import Function, Module, Val, i64
 from ..loops import (
     READ,
     STATUS,
@@ -23,7 +23,6 @@ from ..loops import (
     Axis,
     Body,
     Branch,
-    Buffer,
     EachLane,
     Expr,
     ExternalCall,
@@ -46,7 +45,8 @@ from ..loops import (
 from ..routine import Routine
 from ..schedule.cost import MICROSECOND, Costs, executions, trips
 from ..schedule.memory import Memory, Stretch, plan_memory
-from .access import Accessor, Environment, LaneAxes
+from .access import Environment, LaneAxes
+from .growing import Grower
 from .routines.draws import draw, sampler_of
 from .routines.matmul import MatMul
 
@@ -54,7 +54,6 @@ _LONG = 50 * MICROSECOND
 _POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
 _UNROLLED = 160  # the most steps that unrolling one loop may give
 _MOST_UNROLLED = 10  # trips
-_GROWTH = 4096  # bytes by which a growing buffer is cleared ahead of its use
 
 
 def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs: Costs) -> abi.Kernel:
@@ -137,7 +136,7 @@ def _takes_table(step: Step) -> bool:
     return isinstance(step, ExternalCall) and (isinstance(step.callee, Stmt) or step.callee.takes_table)
 
 
-class _Emitter(Accessor):
+class _Emitter(Grower):
     """Writes one function: the kernel, or the body of a Parallel or a Section."""
 
     def __init__(
@@ -324,10 +323,6 @@ class _Emitter(Accessor):
             fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
         self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
 
-    def leave_if(self, status: Val) -> None:
-        with self.fn.when(self.fn.op("icmp ne", status, 0), rare=True):
-            self.fn.leave()
-
     def spend(self, work: float) -> None:
         """See Note [Polling]."""
         fn = self.fn
@@ -406,58 +401,9 @@ class _Emitter(Accessor):
                 fn.store(self.locate(place)[0][0], fn.offset(table, position, "ptr"), 8)
         return table
 
-    def allocate(self, buffer: Buffer) -> None:
-        fn, slot = self.fn, self.slot(buffer)
-        nbytes = _bytes(fn, buffer.dtype.itemsize, [self.value(count_of(n)) for n in buffer.shape])
-        with fn.when(fn.op("icmp sgt", nbytes, fn.load("i64", fn.offset(slot, 8), 8)), rare=True):
-            self.leave_if(fn.call("i64", "gf_grow", self.env.context, slot, nbytes))
-
-    def cleared_rows(self, buffer: Buffer) -> Val:
-        return self.fn.offset(self.slot(buffer), self.memory.slot_bytes)
-
-    def reserve(self, buffer: Buffer, rows: Val) -> None:
-        fn, counter = self.fn, self.cleared_rows(buffer)
-        cleared = fn.load("i64", counter, 8)
-        with fn.when(fn.op("icmp sgt", rows, cleared), rare=True):
-            rows = fn.op("add", rows, _GROWTH // max(buffer.nbytes, 1))
-            extend = fn.module.define(
-                "extend", "i64", ["ptr", "ptr", "i64", "i64"], _extend, attributes="noinline"
-            )
-            sizes = (_bytes(fn, buffer.nbytes, [count]) for count in (cleared, rows))
-            self.leave_if(fn.call("i64", extend, self.env.context, self.slot(buffer), *sizes))
-            fn.store(rows, counter, 8)
-
-    def refill(self, buffer: Buffer, sources: Sequence[Buffer]) -> None:
-        fn = self.fn
-        fn.store(i64(0), self.cleared_rows(buffer), 8)
-        for source in sources:
-            rows = fn.load("i64", self.cleared_rows(source), 8)
-            self.reserve(buffer, rows)
-            nbytes = fn.op("mul", rows, buffer.nbytes)
-            fn.copy(self.base(buffer), self.base(source), nbytes)
-
-
-def _bytes(fn: Function, itemsize: int, extents: Sequence[Val]) -> Val:
-    """Their product. In floats it cannot wrap around, and is exact for any size that can be allocated."""
-    total = constant("double", itemsize)
-    for extent in extents:
-        total = fn.op("fmul", total, fn.convert("sitofp", extent, "double"))
-    return fn.convert("fptosi", fn.intrinsic("minnum", total, constant("double", 2.0**60)), "i64")
-
 
 def _claim(fn: Function, context: Val, status: Val) -> Val:
     outcome = fn.let(
         "{i64, i1}", f"cmpxchg {fn.offset(context, abi.STATUS)}, i64 0, {status} seq_cst seq_cst"
     )
     return fn.let("i1", f"extractvalue {outcome}, 1")
-
-
-def _extend(fn: Function, context: Val, slot: Val, old: Val, new: Val) -> Val:
-    """Lengthen a growing buffer from `old` to `new` bytes, with zeros."""
-    with fn.when(fn.op("icmp sgt", new, fn.load("i64", fn.offset(slot, 8), 8))):
-        status = fn.call("i64", "gf_grow", context, slot, new)
-        with fn.when(fn.op("icmp ne", status, 0)):
-            fn.leave(status)
-    fresh = fn.offset(fn.load("ptr", slot, 8), old)
-    fn.call("void", "llvm.memset.p0.i64", fresh, Val("i8", "0"), fn.op("sub", new, old), FALSE)
-    return i64(0)
