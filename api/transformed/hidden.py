@@ -19,6 +19,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from functools import partial
+from itertools import islice
 from traceback import walk_tb
 from types import (
     BuiltinMethodType,
@@ -75,7 +76,7 @@ def _is_data(x: Any) -> bool:
     if cls in (MethodType, BuiltinMethodType):
         return _is_data(x.__self__)
     if cls is Method or cls is FunctionType:
-        return cls is Method or bool(_owners(x))
+        return cls is Method or bool(x.__closure__)
     if cls in _HOLDING_NOTHING or issubclass(cls, (*_CODE, trees.Outline)) or is_constant_class(cls):
         return False
     package = str(cls.__module__).partition(".")[0]
@@ -85,14 +86,23 @@ def _is_data(x: Any) -> bool:
     return not is_standard(package, file_of(package))
 
 
-def _owners(function: FunctionType) -> dict[int, Any]:
-    """By their places in its closure, the trees that hold a function. It is as good as their method."""
+def _owners(function: FunctionType, most: int) -> dict[int, Any]:
+    """The trees that hold a function, by their places in its closure. It is as good as their method.
+
+    Only a tree of at `most` so many containers can be the one that is differentiated, or a part of it.
+    """
     held = (look_up(cell, "cell_contents", False) for cell in function.__closure__ or ())
     return {
         k: tree
         for k, tree in enumerate(held)
-        if any(child is function for node in trees.nodes(tree) for child in trees.children(node))
+        if any(
+            child is function for node in islice(trees.nodes(tree), most) for child in trees.children(node)
+        )
     }
+
+
+def _containers(form: Form) -> int:
+    return 0 if isinstance(form, Leaf | Static) else 1 + sum(map(_containers, form.children))
 
 
 def _enclosing(function: FunctionType, cells: dict[int, CellType]) -> FunctionType:
@@ -111,10 +121,6 @@ def _taken_apart(x: Any) -> tuple[Sequence[Any], Iterable[object], Callable[[lis
         return [x.__self__], [".__self__"], lambda parts: _Bound(x, unbound, *parts)
     if cls is Method:
         return x.args, [".__self__"], lambda parts: Method(x.func, *parts)
-    if cls is FunctionType:
-        owners = _owners(x)
-        steps = [f"'s {x.__code__.co_freevars[k]}" for k in owners]
-        return list(owners.values()), steps, None
     if cls is MappingProxyType:
         return [dict(x)], [""], lambda parts: MappingProxyType(*parts)
     if cls in (set, frozenset):  # a probe has no hash
@@ -191,6 +197,7 @@ class Hidden:
         self._holders: set[int] = set()  # the floats, and whatever leads to one
         self.paths: list[str] = []  # of what `replaced` has replaced
         owners, pending, floats = defaultdict(list), list(self._roots(form)), []
+        containers = _containers(form) if pending else 0
         while pending:
             x = pending.pop()
             if id(x) not in self._objects and _is_data(x):
@@ -198,7 +205,10 @@ class Hidden:
                 if _is_float(x):
                     floats.append(id(x))
                     continue
-                parts, *_ = self._parts[id(x)] = _taken_apart(x)
+                if type(x) is FunctionType:
+                    parts = self._parts.setdefault(id(x), _owners(x, containers)).values()
+                else:
+                    parts, *_ = self._parts[id(x)] = _taken_apart(x)
                 pending += parts
                 for part in parts:
                     owners[id(part)].append(id(x))
@@ -241,9 +251,10 @@ class Hidden:
                 self.paths.append(path)
                 return noted(probe(x, path), x)
             if id(x) not in copies and type(x) is FunctionType:  # its cells wait, as they lead back to it
-                cells, (parts, steps, _) = {k: CellType() for k in _owners(x)}, self._parts[id(x)]
+                held, names = self._parts[id(x)], x.__code__.co_freevars
+                cells = {k: CellType() for k in held}
                 copies[id(x)] = _enclosing(x, cells)
-                unfilled.extend(zip(cells.values(), parts, [f"{path}{step}" for step in steps]))
+                unfilled.extend((cells[k], held[k], f"{path}'s {names[k]}") for k in held)
             elif id(x) not in copies:
                 copies[id(x)] = noted(_Tripwire(x, path), x)  # also for a way back to it from its own parts
                 parts, steps, make = self._parts.get(id(x), ((), (), None))

@@ -212,14 +212,20 @@ def _arccosh(z: Z) -> Z:
     return Z(call("arcsinh", multiply(a.conjugate, b).re), 2 * call("arctan2", a.im, b.re))
 
 
+_NEAR, _FAR = 2.0**-40, 2.0**126  # to a pole, and as good as infinite for an angle
+
+
 def arctanh(z: Z) -> Z:
     """It is odd, and only the right half has no cancellation."""
+    z = z.map(lambda part: where(call("equal", abs(part), math.inf), _sign(part) * _FAR, part))
     sign, scale = _sign(z.re), 1 / call("maximum", _largest_part(z), 1)
     x, y = z.re * sign, z.im
     gap = _absolute(Z(1 - x, y))
     square = ((1 - x) * scale) * ((1 + x) * scale) - (y * scale) * (y * scale)
     angle = call("arctan2", 2 * (y * scale) * scale, square)
-    return Z(0.25 * sign * call("log1p", 4 * (x / gap) / gap), 0.5 * angle)
+    wide, narrow = call("maximum", gap, _NEAR), call("minimum", gap, _NEAR)  # its square could underflow
+    size = call("log1p", 4 * (x / wide) / wide) - 2 * call("log", narrow / _NEAR)
+    return Z(0.25 * sign * size, 0.5 * angle)
 
 
 def _extreme(beats: Callable[[Z, Z], Term]) -> Callable[[Z, Z], Z]:

@@ -76,7 +76,8 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     parallel = any(isinstance(step, Parallel) for step in steps)
     lends_gil = parallel and bool(foreign_names(body))  # see Note [Foreign loops]
     calls = any(isinstance(s, Product) or (isinstance(s, ExternalCall) and not s.rare) for s in steps)
-    may_not_poll = (parallel or calls) and _has_open_loop(body)
+    is_nested = any(_has_open_loop(step.body) for step in steps if isinstance(step, For))
+    may_not_poll = is_nested or ((parallel or calls) and _has_open_loop(body))  # or poll late
     return abi.Kernel(
         llvm=str(module),
         target=costs.target,
@@ -98,6 +99,15 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
 
 def _has_open_loop(body: Body) -> bool:
     return any(isinstance(step, For) and step.inputs for step, _ in walk(body))
+
+
+def _allows_spare_lanes(loop: For) -> bool:
+    """Not if they would be taken apart, or would have a temporary that the loop's own axis indexes too."""
+    if loop.lane is None or loop.width <= 2 or loop.width.bit_count() > 1:
+        return False
+    is_whole = not any(isinstance(step, EachLane | Section) for step, _ in walk(loop.body))
+    addresses = (place.address for place, _ in loop.accesses)
+    return is_whole and not any(at.step(loop.lane) and at.step(loop.axis) for at in addresses)
 
 
 def _matmul(step: Product) -> MatMul:
@@ -205,6 +215,8 @@ class _Emitter(Grower):
             self.open_loop(loop, trip)
         elif loop.inputs:
             self.counted_loop(loop, trip)
+            if not is_long and longest > _LONG and self.axes:  # the loops around it count on a typical count
+                self.spend(longest)
         elif loop.chunk:
             first = fn.op("mul", i64(self.axes[loop.chunk]), loop.chunk_size)
             end = fn.op("add", first, loop.chunk_size)
@@ -255,8 +267,7 @@ class _Emitter(Grower):
             start, first = first, fn.op("add", first, fn.op("sub", left, fn.op("urem", left, width)))
             with fn.loop(start, first, width) as position:
                 trip(position)
-        is_whole = not any(isinstance(step, EachLane) for step, _ in walk(loop.body))
-        if is_whole and width > 2 and width.bit_count() == 1 and self.costs.target.vector_bytes >= 32:
+        if self.costs.target.vector_bytes >= 32 and _allows_spare_lanes(loop):
             with fn.when(fn.op("icmp slt", first, end)):
                 trip(first, width, fn.op("sub", end, first))
         else:

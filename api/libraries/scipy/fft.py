@@ -1,12 +1,13 @@
-"""The cosine and sine transforms of scipy.fft. The rest of it is in numpy/fourier.py.
+"""The cosine, sine and Hankel transforms of scipy.fft. The rest of it is in numpy/fourier.py.
 
-Each is twice a sum of `x[n] * cos(pi * (n + a) * (k + b) / m)`, or of the sines. That is the real or the
-imaginary part of a Fourier transform of 2 m points, with a twist before it and one after.
+Each of the first two is twice a sum of `x[n] * cos(pi * (n + a) * (k + b) / m)`, or of the sines. That is the
+real or the imaginary part of a Fourier transform of 2 m points, with a twist before it and one after.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,21 @@ def _register(name: str, inverse: bool) -> None:
         return _transform(name, inverse, as_array(x), type, where, norm, orthogonalize)
 
 
+def _hankel(name: str, sign: int) -> None:
+    """Between two ramps it is a circular convolution, reversed. SciPy gives its response to an impulse."""
+
+    @implements(f"scipy.fft.{name}")
+    def transform(a: Any, /, dln: Any, mu: Any, offset: Any = 0.0, bias: Any = 0.0) -> Any:
+        a, grid = as_array(a), static((dln, mu, offset, bias), "the grid and the order of a Hankel transform")
+        n = static_int(a.shape[-1], "the length of a Hankel transform")
+        ramp = np.exp(sign * grid[3] * grid[0] * (np.arange(n) - (n - 1) / 2))
+        response = getattr(sys.modules["scipy.fft"], name)(np.eye(1, n)[0] / ramp, *grid) / ramp
+        spectrum = np.fft.rfft(a * ramp if grid[3] else a) * np.fft.rfft(response[::-1])
+        return np.fft.irfft(spectrum, n)[..., ::-1] * ramp
+
+
+_hankel("fht", -1)
+_hankel("ifht", 1)
 for _name in _SHIFTS:
     _register(_name, inverse=False)
     _register(_name, inverse=True)

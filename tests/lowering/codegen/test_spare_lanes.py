@@ -41,7 +41,23 @@ def checked(x, places, n):
     return np.sum(x[np.arange(n) + (80 - n), 0])  # one entry more would be out of range
 
 
-@pytest.mark.parametrize("f", [backwards, reductions, looked_up, checked])
+def indexed_temporary(x, places, n):
+    row, out = x[:12, 0], np.zeros(12)
+    for i in range(n % 13):
+        e = row * row[i]
+        e[11 - i] = 0.5
+        out[i] = np.sum(np.sin(e) * row)
+    return out
+
+
+def long_body(x, places, n):
+    y = x.ravel()[:n]
+    for k in iter(range(180)):
+        y = 0.5 * y + 0.01 * (y * y - k / 180) * (1 - y * 0.1) + 0.1
+    return np.sum(y)
+
+
+@pytest.mark.parametrize("f", [backwards, reductions, looked_up, checked, indexed_temporary, long_body])
 def test_every_remainder(f):
     compiled = gf.Jit(f)
     for n in range(70):

@@ -88,3 +88,23 @@ def test_emath_is_refused_only_where_a_real_argument_gives_a_complex_result(name
     check_values(lambda x: function(x + 0j), x - 2)
     with pytest.raises(gf.TransformError, match="add 0j"):
         gf.Jit(lambda x: function(x))(x - [0, 2])
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_arctanh_beside_its_poles_and_at_infinity(dtype):
+    limits = np.finfo(dtype)
+    gaps = [0, limits.smallest_normal, limits.smallest_normal**0.55, 2.0**-40, 1e-9]
+    far = [complex(np.inf, 0), complex(-1, np.inf), complex(-np.inf, -np.inf)]
+    z = np.array([*(complex(sign, gap) for gap in gaps for sign in (1, -1)), *far], dtype)
+    with np.errstate(divide="ignore"):
+        for f, x in (np.arctanh, z), (np.arctan, (z.imag + 0j).astype(dtype)[2:-2] + 1j), (np.arctan, z[-3:]):
+            ours, theirs = gf.Jit(lambda x, f=f: f(x))(x), f(x)
+            np.testing.assert_allclose(ours, theirs, rtol=8 * limits.eps)
+
+
+@pytest.mark.parametrize("name", ["fht", "ifht"])
+@pytest.mark.parametrize(("n", "bias"), [(8, 0.0), (9, 0.3)])
+def test_hankel_transforms(name, n, bias):
+    function = getattr(pytest.importorskip("scipy.fft"), name)
+    x = np.random.default_rng(0).normal(size=(2, n))
+    check(lambda x: function(x, 0.2, 0.5, offset=0.1, bias=bias), x)

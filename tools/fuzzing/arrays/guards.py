@@ -15,7 +15,7 @@ import numpy as np
 
 import gradfuse as gf
 from gradfuse.lowering import abi
-from gradfuse.lowering.codegen import emit
+from gradfuse.lowering.codegen import growing
 from gradfuse.lowering.lower import lower
 from gradfuse.lowering.schedule import memory
 from gradfuse.runtime.executable import Executable, conformed, sized
@@ -69,7 +69,7 @@ class GuardedRun:
         self.in_task = False
         with (
             patch.multiple(memory, _SMALL=0, _allocate=self.place),
-            patch.object(emit, "_GROWTH", 0),
+            patch.object(growing, "_GROWTH", 0),
             patch.object(abi, "aligned", self.place_scratch),
         ):
             kernel = lower(function)

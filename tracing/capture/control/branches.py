@@ -19,14 +19,15 @@ from ...core.operands import value_of
 from ...core.storage import Cell, Stale
 from ...core.trace import Scope, control_refusal, current, here
 from ...core.traced import Traced, wrap
-from ..state.identity import doubt, note_classes
+from ..state.identity import doubt
 from ..state.markers import ABSENT, UNBOUND, Clash
+from ..state.merging import note_classes
 from ..state.session import session
 from ..state.snapshots import Ending, Place, Snapshot, put
 from ..state.templates import Rows, Template, build, common_extent, slots
 from .joins import Aliasing, Joiner, count_of
 from .raising import can_wait, note_leaving, raise_where
-from .slots import Later, leaves_of, objects_in, read_at, take_apart
+from .slots import leaves_of, objects_in, read_at, take_apart
 
 MAX_RECURSION = 16
 Flag: TypeAlias = Any  # True, False or a traced Python bool
@@ -235,7 +236,7 @@ def _join(flag: Traced, endings: Sequence[Ending], joiner: Joiner) -> Any:
     joined = leaves_of([_joined(flag, *values) for values in zip(outputs[: len(forms)], *results)], forms)
     Aliasing(*leaves).impose(joined, joiner.site)
     for x, *sources in zip(joined, *leaves):
-        note_classes(x, [y for y in sources if y is not ABSENT and type(y) is not Later], joiner.site)
+        note_classes(x, sources, flag, joiner.site)
     made: list[Any] = []
     by_key = dict(zip(distinct, joined))
     remaining = (by_key[key] for key in keys)

@@ -30,8 +30,9 @@ from ...core.sizes import bounds
 from ...core.storage import Cell, Layout, Stale
 from ...core.trace import current
 from ...core.traced import MAX_ENTRIES, Traced, TracedArray, is_plain_array
-from ..state.identity import doubt, note_reordered
+from ..state.identity import doubt
 from ..state.markers import ABSENT, Clash, MaybeBound
+from ..state.merging import note_reordered
 from ..state.session import session
 from ..state.snapshots import UNCHANGED, Ending, Snapshot, contents
 from ..state.templates import (

@@ -23,9 +23,9 @@ from ..control.raising import swallowing
 from ..state.access import settled, special
 from ..state.exposure import Exposure, guard_in_module
 from ..state.generators import is_generator
-from ..state.identity import note_listed
 from ..state.inputs import is_value
 from ..state.markers import Marker, MaybeBound
+from ..state.merging import note_listed
 from ..state.outside import attributes, own_dict
 from ..state.session import follow, session
 from ..syntax.source import WRAPPER

@@ -36,7 +36,7 @@ OVERRIDES: dict[int, Callable[..., Any]] = {}  # by the id of the builtin that e
 BY_CLASS: dict[type, Callable[..., Any]] = {}  # likewise by the callee's class; these take the callee first
 
 _rewritten: dict[int, CodeType | None] = {}  # by the id of the original code
-_STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", "STORE_SLICE", "STORE_SUBSCR", "DELETE_SUBSCR")
+_STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -119,7 +119,7 @@ def follow_source(
 
 
 def _assigns_elsewhere(method: FunctionType) -> bool:
-    """Than to its own variables, and to attributes of `self`."""
+    """Than to its own variables, and to attributes of `self`. Guards see other changes."""
     own = method.__code__.co_varnames[:1]
     return any(
         step.opname in _STORES

@@ -26,8 +26,8 @@ from ..control.loops import for_loop
 from ..control.picking import are_alike, item_at
 from ..control.sequences import MAKERS
 from ..state.access import keyed, load, require_own, settled, special, to_change
-from ..state.identity import require_untruncated
 from ..state.markers import Shared
+from ..state.merging import require_untruncated
 from ..state.session import follow, session
 from ..writes import containers as shared
 from ..writes.places import fetch, holds_array

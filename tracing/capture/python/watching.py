@@ -22,7 +22,7 @@ from ...policy.objects import ATOMS, is_iterator, is_record
 from ..control import rows
 from ..control.list_arrays import as_arrays, for_numpy
 from ..state.exposure import Exposure
-from ..state.identity import note_built
+from ..state.merging import note_built
 from ..state.outside import side_effect
 from ..state.session import session
 from ..state.text import Text, marked

@@ -8,6 +8,7 @@ installed package counts as a library here, since the names in its code would le
 from __future__ import annotations
 
 import abc
+import dataclasses
 import io
 import os
 import sys
@@ -45,6 +46,7 @@ from .session import session
 AS_KEY = ("__hash__", "__eq__", "__index__")
 AS_TEXT = ("__format__", "__str__", "__repr__")
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+_FINDING_CLASSES = ("type", "__class__", "replace")  # by which code may make another like an instance
 _ON_ANY_READ = ("__getattr__", "__getattribute__", "__get__", "__missing__")
 _REFLECTING = ("getattr", "vars", "dir", "__dict__", "asdict", "astuple", "format")  # they read any attribute
 _UNGUARDED = (Code.READING, Code.FILE, Code.CLOCK, Code.COMPILED, Code.UNKNOWN)  # unless the call is followed
@@ -130,7 +132,8 @@ class Exposure:
         if not isinstance(owner, type):  # what it inherits from a library may read any attribute
             return not self._is_named or any(map(_has_library_code, type(owner).__mro__))
         if name in _CONSTRUCTORS:
-            return id(owner) in self._instantiated
+            may_copy = id(dataclasses.replace) in self._seen or not self._names.isdisjoint(_FINDING_CLASSES)
+            return id(owner) in self._instantiated or may_copy
         is_code = callable(value) or hasattr(type(value), "__get__")
         if name.startswith("__"):
             is_wanted = not self._methods or name in (*self._methods, *_ON_ANY_READ) or bool(self._names)

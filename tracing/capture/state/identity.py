@@ -16,7 +16,7 @@ A *double* takes an object's place in a second trace of a call, and must be take
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -134,67 +134,6 @@ def doubt(objects: Iterable[Any], site: Location) -> None:
             x.picked_at = site
         elif type(x) not in ATOMS:
             session().doubtful[id(x)] = x, site
-
-
-def note_classes(x: Any, sources: Iterable[Any], site: Location) -> None:
-    """A number that stands for one of these has one class, though they may not."""
-    classes = {cls for source in sources for cls in _classes(source)} if type(x) is Traced else set()
-    if len(classes) > 1:
-        session().mixed[id(x)] = x, classes, site
-
-
-def _classes(x: Any) -> set[type]:
-    return session().mixed[id(x)][1] if id(x) in session().mixed else {x.__class__}
-
-
-def require_one_answer(x: Any, question: Callable[[type], Any]) -> None:
-    """Before the class of a joined number is asked about."""
-    if id(x) in session().mixed and len(set(map(question, _classes(x)))) > 1:
-        message, hint = "the type of a number here depends on run-time values", "use one on all paths"
-        raise control_refusal(message, hint, without=[session().mixed[id(x)][2]])
-
-
-def note_built(array: Any, items: Any) -> None:
-    """An array takes its dtype from its items, so on some path this one may hold only integers."""
-    mixed = session().mixed
-    if type(array) is TracedArray and array.dtype.kind in "fc":
-        numbers = _flattened(items)
-        sites = [mixed[id(x)][2] for x in numbers if id(x) in mixed]
-        if sites and all(any(map(_is_whole, _classes(x))) for x in numbers):
-            mixed[id(array.cell)] = array.cell, {int, float}, sites[0]
-
-
-def _flattened(x: Any) -> list[Any]:
-    return [y for item in x for y in _flattened(item)] if type(x) in (list, tuple) else [x]
-
-
-def _is_whole(cls: type) -> bool:
-    return issubclass(cls, int | np.integer | np.bool_)
-
-
-def require_untruncated(array: Any, value: Any) -> None:
-    """Before a store, which in an array of integers would drop a fraction."""
-    if type(array) is TracedArray and not _is_whole(value.__class__):
-        require_one_answer(array.cell, _is_whole)
-
-
-def note_reordered(cls: type, site: Location) -> None:
-    """A join here has made one instance of several whose attributes were set in different orders."""
-    session().reordered[cls] = site
-    _require_ordered(cls)
-
-
-def note_listed(x: Any) -> None:
-    """Some code may see the order of an object's attributes. In a loop, that comes before the join."""
-    if x not in session().outside:
-        session().listed.add(type(x))
-        _require_ordered(type(x))
-
-
-def _require_ordered(cls: type) -> None:
-    if cls in session().listed and (site := session().reordered.get(cls)):
-        message = f"the order of a {cls.__name__}'s attributes depends on run-time values"
-        raise control_refusal(message, "set them in one order on every path", without=[site])
 
 
 def _sites(*objects: Any) -> list[Location]:

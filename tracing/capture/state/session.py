@@ -57,7 +57,7 @@ class Session(Trace):
         self.table_copies: list[tuple[Any, Any]] = []  # each table that an inner call copies, and its scope
         self.watched: list[tuple[Any, dict[Any, Any], Location]] = []  # see Note [Joined objects]
         self.doubtful: dict[int, tuple[Any, Location]] = {}  # see Note [Identity]
-        self.mixed: dict[int, tuple[Any, set[type], Location]] = {}  # numbers that branches have converted
+        self.mixed: dict[int, Any] = {}  # numbers that branches have converted: see `merging`
         self.reordered: dict[type, Location] = {}  # the classes whose attributes a join has put in one order
         self.listed: set[type] = set()  # those for which that would show
         self.origins: dict[int, tuple[Any, Location, Any]] = {}  # see Note [Storing in a library's object]

@@ -128,7 +128,8 @@ def _ravel(a: Any, order: str = "C") -> Any:
     only("ravel", "order", order, "C", "F")
     array = as_array(a) if order == "C" else transpose(as_array(a))
     flat = contiguous(array, (array.size,))
-    return flat[:] if array.ndim == 1 else flat  # never the array itself, as `ascontiguousarray` may be
+    is_same = array.ndim == 1 and not array.path
+    return flat[:] if is_same else flat  # never the array itself, as `ascontiguousarray` may be
 
 
 @implements(np.ndarray.flatten)

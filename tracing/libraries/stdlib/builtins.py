@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from abc import ABCMeta
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar
@@ -25,7 +26,9 @@ from ...capture.state import identity
 from ...capture.state.access import load, special
 from ...capture.state.exposure import Exposure
 from ...capture.state.markers import Clash, Shared
+from ...capture.state.merging import on_its_path, require_one_answer
 from ...capture.state.session import session
+from ...capture.syntax.source import WRAPPER
 from ...capture.writes import containers as shared
 from ...core.dispatch import dispatch
 from ...core.operands import dtype_of, static, value_of
@@ -81,20 +84,28 @@ overrides(id)(identity.address)
 
 def _asking(builtin: Any) -> None:
     @overrides(builtin)
-    def ask(x: Any, classes: Any) -> bool:
+    def ask(x: Any, classes: Any) -> Any:
         _guard_class(x)
         if issubclass(type(x), Twin):
             return issubclass(class_of(x), classes) or issubclass(type(x), classes)
-        identity.require_one_answer(
-            x, lambda cls: isinstance(cls(0) if cls is not np.ndarray else x, classes)
-        )
+        if (found := on_its_path(x, lambda cls: issubclass(cls, classes))) is not None:
+            return found
         answer: bool = _seen(x, builtin(x, classes))
         for cls in classes if type(classes) is tuple else [classes]:
             if is_users_class(type(cls)):
                 Exposure([cls, x], methods=("__instancecheck__", "__subclasscheck__"))
             elif type(cls) is not type and x in session().outside:  # an abstract class, which others may join
                 session().outside.probe((id(x), id(cls)), functools.partial(builtin, x, cls), builtin(x, cls))
+            elif type(cls) is ABCMeta and builtin is isinstance:
+                _guard_joining(x.__class__, cls)
         return answer
+
+
+def _guard_joining(cls: type, abstract: type) -> None:
+    """For an object that the call has made. A library's class is taken to keep its place among libraries'."""
+    is_lasting = WRAPPER not in cls.__qualname__ + abstract.__qualname__
+    if is_lasting and (is_users_class(cls) or is_users_class(abstract)) and not issubclass(cls, abstract):
+        session().outside.probe((id(cls), id(abstract)), functools.partial(issubclass, cls, abstract), False)
 
 
 def _seen(x: Any, answer: T) -> T:
@@ -219,7 +230,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     Exposure(args[1:])  # of a new class, whose bases may have `__init_subclass__`
     if len(args) == 1 and issubclass(type(args[0]), Twin):
         return class_of(args[0])
-    identity.require_one_answer(args[0], lambda cls: np.dtype(cls).kind)
+    require_one_answer(args[0], lambda cls: cls)
     is_ours = len(args) == 1 and isinstance(args[0], StandIn)
     return _seen(args[0], args[0].__class__ if is_ours else type(*args, **kwargs))
 
@@ -239,7 +250,6 @@ def _getattr(x: Any, name: str, *default: Any) -> Any:
 def _hasattr(x: Any, name: str) -> bool:
     if not isinstance(x, Traced):
         return _seen(x, _getattr(x, name, Clash) is not Clash)
-    identity.require_one_answer(x, lambda cls: hasattr(cls, name))
     return _seen(x, class_member(x.__class__, name) is not Missing.MISSING)
 
 

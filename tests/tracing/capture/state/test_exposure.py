@@ -1,9 +1,11 @@
 """State that hides behind libraries, wrappers and callbacks is checked on every call, or refused."""
 
+import abc
 import array
 import collections
 import configparser
 import contextvars
+import dataclasses
 import functools
 import logging
 import os
@@ -216,3 +218,32 @@ def test_a_property_is_noticed_where_a_class_attribute_kept_changing():
     assert f(2.0) == 11.0
     Model.w = property(lambda self: 1.75)
     assert f(2.0) == 3.5
+
+
+def test_joining_an_abstract_class_is_noticed_for_an_object_of_the_call():
+    class Shape(abc.ABC):  # noqa: B024
+        pass
+
+    class Disc:
+        pass
+
+    f = gf.Jit(lambda x: x * (2.0 if isinstance(Disc(), Shape) else 1.0))
+    assert f(3.0) == 3.0
+    Shape.register(Disc)
+    assert f(3.0) == 6.0
+
+
+def test_replacing_a_field_guards_what_the_constructor_reads():
+    @dataclasses.dataclass
+    class Setting:
+        size: float
+
+        def __post_init__(self):
+            self.scaled = self.size * table["scale"]
+
+    table = {"scale": 2.0}
+    setting = Setting(1.0)
+    f = gf.Jit(lambda x: x * dataclasses.replace(setting, size=3.0).scaled)
+    assert f(1.0) == 6
+    table["scale"] = 5.0
+    assert f(1.0) == 15

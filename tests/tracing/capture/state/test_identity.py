@@ -74,10 +74,20 @@ def test_a_traced_value_has_only_the_attributes_of_an_instance():
     assert gf.Jit(f)(np.ones(2)) == f(np.ones(2))
 
 
-def test_the_class_of_a_joined_number_is_told_only_where_all_paths_agree():
+def test_the_class_of_a_joined_number_is_that_of_its_path():
     def asked(classes):
         return lambda x: isinstance(0 if x > 0 else 0.5, classes)
 
     assert gf.Jit(asked((int, float)))(1.0) is True
-    refusal(gf.ErrorCode.CONTROL_FLOW, asked(float), np.float64(1))
+    assert [gf.Jit(asked(cls))(np.float64(x)) for cls in (int, float) for x in (1, -1)] == [1, 0, 0, 1]
     refusal(gf.ErrorCode.CONTROL_FLOW, lambda x: type(0 if x > 0 else 0.5) is int, np.float64(1))
+
+
+def test_a_store_is_refused_only_on_the_path_that_would_make_an_array_of_integers():
+    def f(x):
+        pair = np.array([x if x > 0 else 0, 1])
+        pair[1] = 0.5  # here
+        return pair
+
+    assert gf.Jit(f)(np.float64(2)).tolist() == [2, 0.5]
+    refusal(gf.ErrorCode.CONTROL_FLOW, f, np.float64(-2))
