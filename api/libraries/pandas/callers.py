@@ -26,7 +26,7 @@ from ...tracing.capture.writes.values import Store
 from ...tracing.core.decisions import How
 from ...tracing.core.operands import as_array
 from ...tracing.core.trace import here
-from ...tracing.core.trees import leaf_forms, unflatten
+from ...tracing.core.trees import leaf_forms, nodes, unflatten
 from .held import is_numeric
 from .tables import (
     COPIES_ON_WRITE,
@@ -141,9 +141,11 @@ def _emit(t: Any, act: Callable[..., Any], parts: Sequence[Any]) -> None:
     home = outside.homes[id(t)][1] if id(t) in outside.homes else Home(Shelf(way=outside.ways[id(t)]))
     target, makers = store.found(home), [store.of(part) for part in parts]
     others: list[Callable[[Any], Any]] = []
+    enclosing: list[Callable[[Any], Any]] = []
 
     def find_others() -> None:
         ways = [other.way for other in outside.tables.values() if other.twin is not t]
+        enclosing.extend(store.found(Home(Shelf(way=way))) for way in outside.enclosing)
         others.extend(store.found(Home(Shelf(way=way))) for way in ways)
         for state, _ in list(outside.sealed.values()):
             read = [state.subject, *outside.parts_of(state.subject).parts]
@@ -152,7 +154,8 @@ def _emit(t: Any, act: Callable[..., Any], parts: Sequence[Any]) -> None:
     def run(operands: Any) -> None:
         if (x := target(operands)) is None:  # this path has not stored it
             return
-        if any(other(operands) is x for other in others):
+        held = (node for holder in enclosing for node in nodes(holder(operands)))
+        if any(other(operands) is x for other in others) or any(node is x for node in held):
             message = f"this changes a {type(x).__name__} that the function also reads by another name"
             raise TransformError(ErrorCode.SIDE_EFFECT, message, at, ON_A_COPY)
         act(x, *[make(operands) for make in makers])

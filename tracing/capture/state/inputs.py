@@ -206,6 +206,7 @@ class Inputs(Outside):
         self.fetched: set[tuple[int, Any]] = set()  # the places that were read before any write
         self.observers: WeakSet[Any] = WeakSet()  # the snapshots that a new root must join
         self.roots: list[Any] = []  # the mutable objects that hold what the function sees of outside state
+        self.enclosing: list[tuple[Any, ...]] = []  # the ways to registered classes that hold tables
         self.ways: dict[
             int, tuple[Any, ...]
         ] = {}  # by a copy's id: an input or a position, and keys from there

@@ -92,6 +92,9 @@ def note_arguments(
         if copy is original or type(copy) is not type(original) or not trees.is_node(type(copy)):
             return isinstance(copy, Traced) and copy.cell in varied
         if type(copy) in trees.REGISTERED:
+            if tables := [x for x in trees.nodes(original) if class_of(x) in TABLES]:
+                state.outside.enclosing += [way] * is_root
+                state.table_copies += [(x, current().scope) for x in tables] * (not is_root)
             return any(x.cell in varied for x in trees.children(copy) if isinstance(x, Traced))
         theirs = entries(original)
         found = [pair(theirs.get(key), part, *way, key) for key, part in entries(copy).items()]

@@ -227,3 +227,20 @@ def test_integers_become_floats_only_where_pandas_makes_them(f):
     assert_same(fast(2.5, data()), f(2.5, data()))
     assert f(9.0, data()).dtype == np.int64
     assert '.astype("float64")' in refusal(fast, 9.0, data()).hint
+
+
+def test_a_frame_that_a_registered_class_holds_too_is_not_changed():
+    class Holder:
+        def __init__(self, frame):
+            self.frame = frame
+
+    def f(x, frame, holder):
+        frame["y"] = frame["u"] * x
+        return holder.frame["y"].sum()
+
+    gf.tree.register(Holder, lambda h: ([h.frame], None), lambda _, parts: Holder(*parts))
+    frame, compiled = pd.DataFrame({"u": [1.0, 2.0], "y": [0.5, 0.5]}), gf.Jit(f)
+    assert compiled(2.0, frame.copy(), Holder(frame)) == 1
+    with pytest.raises(gf.TransformError, match="by another name"):
+        compiled(2.0, frame, Holder(frame))
+    assert frame["y"].tolist() == [0.5, 0.5]
