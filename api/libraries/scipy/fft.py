@@ -112,7 +112,8 @@ def _hankel(name: str, sign: int) -> None:
         ramp = np.exp(sign * grid[3] * grid[0] * (np.arange(n) - (n - 1) / 2))
         response = getattr(sys.modules["scipy.fft"], name)(np.eye(1, n)[0] / ramp, *grid) / ramp
         spectrum = np.fft.rfft(a * ramp if grid[3] else a) * np.fft.rfft(response[::-1])
-        return np.fft.irfft(spectrum, n)[..., ::-1] * ramp
+        result = np.fft.irfft(spectrum, n)[..., ::-1] * ramp
+        return result if grid[3] else cast(result, precision(a))
 
 
 _hankel("fht", -1)

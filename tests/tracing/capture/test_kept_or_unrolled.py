@@ -350,6 +350,13 @@ def _replaces_an_item_by_another_type(x, n):
     return ints[0], ints[1], ints[2], floats[-2], floats[-1]
 
 
+def _replaces_many_items(x, n):
+    items = [x * i for i in range(5 * n)]
+    for i in iter(range(0, 5 * n, 2)):
+        items[i] = i
+    return items
+
+
 def _lists_reordered_attributes(x, n):
     state = types.SimpleNamespace(a=1.0, b=2.0)
     for _ in range(n):
@@ -364,6 +371,7 @@ def _lists_reordered_attributes(x, n):
         _counts_ints,
         _stores_in_an_inferred_dtype,
         _replaces_an_item_by_another_type,
+        _replaces_many_items,
         _lists_reordered_attributes,
     ],
 )

@@ -108,3 +108,5 @@ def test_hankel_transforms(name, n, bias):
     function = getattr(pytest.importorskip("scipy.fft"), name)
     x = np.random.default_rng(0).normal(size=(2, n))
     check(lambda x: function(x, 0.2, 0.5, offset=0.1, bias=bias), x)
+    single = x.astype(np.float32), 0.2, 0.5, 0.0, bias
+    assert gf.Jit(lambda x: function(x, *single[1:]))(single[0]).dtype == function(*single).dtype

@@ -16,12 +16,13 @@ from ...core.trace import current, here
 from ...core.traced import Traced, size_of, wrap
 from ..state.session import session
 from ..state.templates import Conflict, Rows, build, common, leaf_form, open_axes, slots
-from .rows import expanded, has_markers, length
+from .rows import expanded, has_markers, length, write_out
 from .slots import closed_shape
 
 _UNEQUAL = "setting an array element with a sequence: the items of the list have different shapes"
 _JOINING_ALONG = {np.concatenate: range(1, 65), np.hstack: range(1, 2), np.vstack: range(2, 65)}  # axis 0
 _TAKING_UNEQUAL = (*_JOINING_ALONG, np.dstack, np.column_stack, np.linalg.multi_dot, np.block)
+_MOST_PARTS = 64  # into which stores may cut a list
 
 
 def as_arrays(x: Any) -> Any:
@@ -152,6 +153,10 @@ def _stored_apart(items: list[Any], index: int, x: Any) -> bool:
         return False
     if not -sum(counts) <= index < sum(counts):
         raise IndexError("list assignment index out of range")
+    if len(items) > _MOST_PARTS:  # or a store to each item in turn would take quadratic time
+        write_out(items)
+        items[index] = x
+        return True
     index, k = index % sum(counts), 0
     while index >= counts[k]:
         index, k = index - counts[k], k + 1
