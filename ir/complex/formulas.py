@@ -108,7 +108,10 @@ def _absolute(z: Z) -> Term:
 
 def _direction(z: Z) -> Z:
     size = _absolute(z)
-    return z.map(lambda x: where(size.equals(0), 0, x / size))
+    are_infinite = [abs(part).equals(math.inf) for part in z]
+    plain = z.map(lambda x: where(size.equals(0), 0, x / size))
+    along = Z(*(where(is_infinite, _sign(x), 0) for is_infinite, x in zip(are_infinite, z)))
+    return chosen(call("not_equal", *are_infinite), along, plain)
 
 
 def _sqrt(z: Z) -> Z:
@@ -129,7 +132,13 @@ def _times(growing: Term, wave: Term) -> Term:
     return call("surrogate", exact, growing * wave)
 
 
+def _if_it_matters(x: Term, is_moot: Term) -> Term:
+    """One part, or 0 if it is not finite and the other is so far out that it decides the result alone."""
+    return where(is_moot & ~(abs(x) < math.inf), 0, x)
+
+
 def _exp(z: Z) -> Z:
+    z = Z(z.re, _if_it_matters(z.im, z.re.equals(-math.inf)))
     size = call("exp", z.re)
     return Z(size * call("cos", z.im), _times(size, call("sin", z.im)))
 
@@ -173,7 +182,8 @@ def _power(z: Z, exponent: Z) -> Z:
     for whole in range(3):  # these have slopes there
         of_zero = chosen(_equal(exponent, z.full(whole)), _whole_power(z, whole), of_zero)
     is_zero = _equal(z, z.full(0))
-    return chosen(is_zero, of_zero, _exp(multiply(exponent, _log(chosen(is_zero, z.full(1), z)))))
+    is_moot = is_zero | (_equal(exponent, z.full(0)) & ~(_largest_part(z) < math.inf))
+    return chosen(is_zero, of_zero, _exp(multiply(exponent, _log(chosen(is_moot, z.full(1), z)))))
 
 
 def _sinh(z: Z) -> Z:
@@ -185,6 +195,7 @@ def _cosh(z: Z) -> Z:
 
 
 def _tanh(z: Z) -> Z:
+    z = Z(z.re, _if_it_matters(z.im, abs(z.re).equals(math.inf)))
     t, c, s = call("tanh", z.re), call("cos", z.im), call("sin", z.im)
     divisor = c * c + t * t * s * s
     return Z(t / divisor, s * c * call("sech2", z.re) / divisor)
@@ -217,7 +228,8 @@ _NEAR, _FAR = 2.0**-40, 2.0**126  # to a pole, and as good as infinite for an an
 
 def arctanh(z: Z) -> Z:
     """It is odd, and only the right half has no cancellation."""
-    z = z.map(lambda part: where(call("equal", abs(part), math.inf), _sign(part) * _FAR, part))
+    z = Z(_if_it_matters(z.re, abs(z.im).equals(math.inf)), z.im)
+    z = z.map(lambda part: where(abs(part).equals(math.inf), _sign(part) * _FAR, part))
     sign, scale = _sign(z.re), 1 / call("maximum", _largest_part(z), 1)
     x, y = z.re * sign, z.im
     gap = _absolute(Z(1 - x, y))

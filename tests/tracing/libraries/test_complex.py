@@ -110,3 +110,14 @@ def test_hankel_transforms(name, n, bias):
     check(lambda x: function(x, 0.2, 0.5, offset=0.1, bias=bias), x)
     single = x.astype(np.float32), 0.2, 0.5, 0.0, bias
     assert gf.Jit(lambda x: function(x, *single[1:]))(single[0]).dtype == function(*single).dtype
+
+
+@pytest.mark.parametrize("name", ["exp", "sign", "tan", "tanh", "arctan", "arctanh", "sqrt", "log", "power"])
+def test_a_result_is_finite_where_numpys_is(name):
+    parts = [0.0, 1.5, -1.5, np.inf, -np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts])
+    args = (z, np.zeros_like(z)) if name == "power" else (z,)
+    with np.errstate(all="ignore"):
+        ours, theirs = gf.Jit(lambda *args: getattr(np, name)(*args))(*args), getattr(np, name)(*args)
+    assert (np.isfinite(ours) == np.isfinite(theirs)).all()
+    np.testing.assert_allclose(ours[np.isfinite(theirs)], theirs[np.isfinite(theirs)], rtol=2e-15)
