@@ -68,9 +68,10 @@ def test_plain_calls_go_on_to_scipy():
     assert_same(gf.Jit(lambda x: fft.rfft(x))(X), np.fft.rfft(X))
 
 
-def test_a_transform_without_a_rule_is_refused():
-    error = refused(lambda x: fft.fht(x, 0.1, 0.5), gf.Tape().var(X))
-    assert error.code == "UNSUPPORTED_OP" and "fht" in str(error)
+@pytest.mark.parametrize("name", ["fht", "ifht"])
+def test_a_hankel_transform_is_differentiated_in_its_samples_alone(name):
+    assert_matches_differences(lambda x: getattr(fft, name)(x, 0.1, 0.5))
+    refused(lambda x: getattr(fft, name)(x, x[0, 0], 0.5), gf.Tape().var(X))
 
 
 def test_a_backend_that_comes_first_cannot_drop_the_gradient():
