@@ -153,6 +153,7 @@ class Program:
         source, rng = self.source, np.random.default_rng(0)
         if shaken:
             source = re.sub(r"(?m)^( +[vx]\d+ = )(.*)$", r"\1shake(\2)", source)
+            source = re.sub(r"(?m)^( +)(np\..*, out=[vx]\d+\))$", r"\1shake(\2)", source)
         name = f"<fuzz {hash(source)}>"
         linecache.cache[name] = len(source), None, source.splitlines(True), name
         namespace = {"__name__": "fuzzed", "np": np, "math": math, "shake": lambda x: shake(x, rng)}
