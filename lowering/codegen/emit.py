@@ -216,7 +216,8 @@ class _Emitter(Grower):
         elif loop.inputs:
             self.counted_loop(loop, trip)
             if not is_long and longest > _LONG and self.axes:  # the loops around it count on a typical count
-                self.spend(longest)
+                count = fn.intrinsic("smax", self.value(loop.inputs[0]), i64(0))
+                self.spend(fn.op("mul", count, math.ceil(longest / extent)))
         elif loop.chunk:
             first = fn.op("mul", i64(self.axes[loop.chunk]), loop.chunk_size)
             end = fn.op("add", first, loop.chunk_size)
@@ -334,10 +335,11 @@ class _Emitter(Grower):
             fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
         self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
 
-    def spend(self, work: float) -> None:
+    def spend(self, work: float | Val) -> None:
         """See Note [Polling]."""
         fn = self.fn
-        left = fn.op("sub", fn.load("i64", self.patience, 8), int(min(work, _POLL_INTERVAL)) + 1)
+        work = work if isinstance(work, Val) else int(min(work, _POLL_INTERVAL)) + 1
+        left = fn.op("sub", fn.load("i64", self.patience, 8), work)
         fn.store(left, self.patience, 8)
         with fn.when(fn.op("icmp slt", left, 0), rare=True):
             self.poll()

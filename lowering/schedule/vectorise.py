@@ -125,7 +125,8 @@ class _Vectoriser:
         is_simple = not any((loop.axis, step) in self.gathering for step in across)
         most = 4 if size <= 120 and is_simple and waits else 2 if size <= 1000 else 1
         extent = trips(loop)
-        if loop.inputs:  # what is left over costs a whole vector, and gathers leave no latency to hide
-            most = most if is_simple else 1
+        if loop.inputs:  # what is left over costs a whole vector, and a light sum that gathers never waits
+            gathers = any(step.combine and (loop.axis, step) in self.gathering for step in across)
+            most = 1 if gathers and size <= _MATH else most
             return next(n for n in (most, 2, 1) if n == 1 or extent >= 16 * n * n * lanes)
         return next(n for n in (most, 2, 1) if n == 1 or extent % (n * lanes) == 0 or extent >= 6 * n * lanes)
