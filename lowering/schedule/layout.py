@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from ..abi import ALIGNMENT
 from ..loops import (
     Axis,
     Body,
@@ -30,6 +31,9 @@ from ..loops import (
 from .cost import executions
 from .lifetimes import lifetimes_in, local_buffers
 from .vectorise import COPY
+
+_OFTEN = 64  # visits to each entry
+_WORTH_ALIGNING = 2048  # bytes
 
 
 def _lane_dimensions(step: Step, path: Nesting) -> Iterator[tuple[Buffer, int]]:
@@ -71,12 +75,19 @@ def choose_layouts(body: Body) -> Body:
 
 
 def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step]]:
-    """An array that is only read may be in use in several layouts at once; one that is written may not."""
+    """An array that is only read may be in use in several layouts at once; one that is written may not.
+
+    NumPy aligns the caller's arrays to 16 bytes only, so most vectors in them straddle two cache lines.
+    """
     written = set(loop.written)
     copies: dict[tuple[Buffer, int], Buffer] = {}
     for buffer, votes in _votes((loop,)).items():
         for dimension, count in votes.items():
-            worthwhile = buffer.strides[dimension] != 1 and 2 * count >= COPY * buffer.size
+            if buffer.strides[dimension] != 1:
+                worthwhile = 2 * count >= COPY * buffer.size
+            else:
+                is_revisited = not loop.independent and count >= _OFTEN * buffer.size
+                worthwhile = is_revisited and buffer.slot is not None and buffer.nbytes >= _WORTH_ALIGNING
             possible = buffer not in local and buffer.is_static and (len(votes) == 1 or buffer not in written)
             if worthwhile and possible and _takes_any_layout(buffer, loop):
                 copies[buffer, dimension] = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
@@ -84,7 +95,8 @@ def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step
     def copy(source: Buffer, destination: Buffer) -> Step:
         axes = axes_for(source.shape)
         at = coordinates(axes)
-        return in_loops(axes, store(Load(destination, at), Load(source, at), at=loop.at))
+        width = ALIGNMENT // source.dtype.itemsize if source.order == destination.order else 1
+        return in_loops(axes, store(Load(destination, at), Load(source, at), at=loop.at), width)
 
     def redirect(step: Step, path: Nesting) -> Step:
         wanted = [*_lane_dimensions(step, path), *(key for key in copies if key[0] in written)]

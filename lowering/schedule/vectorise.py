@@ -20,6 +20,7 @@ from .lifetimes import lifetimes_in, local_buffers
 COPY = 6  # the cost per entry of copying an array into another layout
 _GAIN = 0.85  # a vector loop must be this much quicker, as it takes longer to compile
 _FOLD = 16  # the cost of combining the lanes of one accumulator
+_ENTRY = 10  # the cost of beginning and ending a vector loop
 _MATH = 20  # the cost from which a chain of arithmetic keeps the CPU waiting
 _CACHED = 16384  # bytes
 
@@ -61,7 +62,7 @@ class _Vectoriser:
         extent = trips(loop)
         lanes = min(self.costs.lanes(loop), extent)
         vectors = math.ceil(extent / lanes)
-        children, time = [], float(_FOLD)
+        children, time = [], float(_ENTRY)
         for child, plan in zip(loop.body, alone):
             across = self.across(child, loop, lanes, vectors, runs * extent)
             per_lane = extent * (plan.time + 1)
