@@ -10,6 +10,7 @@ from .base.detours import detours
 from .base.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.ops import Rerun
 from .ir.program import Block, Stmt
+from .lowering.abi import Kernel
 from .lowering.explain import explain_loops
 from .lowering.lower import lower, schedule
 from .lowering.schedule.cost import Costs
@@ -22,6 +23,9 @@ from .runtime.link import compiler
 from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
 from .transformed.preconditions import repeated
+from .transforms.committing import writes_last
+from .transforms.distribution import distributed, with_nests_batched
+from .transforms.stencils import with_stencils
 
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, complex, bool, type(None)}
 
@@ -30,7 +34,7 @@ host()  # asks LLVM once, so it is done here, under the importer's lock
 
 def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
-    executable = compiled(specialisation.function)
+    executable = Executable(_kernel(*prepared(specialisation)))
     assumed = specialisation.assumptions  # a plan cannot ask which object a leaf is
     if vectorcall.has_call_slot(function) and layout.holds() and not (assumed.pairs or assumed.markers):
         interface = specialisation.interface
@@ -43,29 +47,45 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
     return executable.run
 
 
+def for_native(function: Block) -> Block:
+    """With the rewrites that only native code gains from."""
+    return distributed(with_nests_batched(with_stencils(function)))
+
+
+def prepared(specialisation: Specialisation) -> tuple[Block, dict[int, int]]:
+    """What to lower, and the parameter that each of some results may overwrite."""
+    function, interface = for_native(specialisation.function), specialisation.interface
+    written = () if interface.opening and interface.opening.patched else interface.written
+    return writes_last(function, dict(enumerate(written, len(function.results) - len(written))))
+
+
 def compiled(function: Block) -> Executable:
-    return Executable(lower(replace(function, stmts=tuple(map(_native, function.stmts)))))
+    return Executable(_kernel(for_native(function), {}))
+
+
+def _kernel(function: Block, in_place: dict[int, int]) -> Kernel:
+    return lower(replace(function, stmts=tuple(map(_native, function.stmts))), in_place=in_place)
 
 
 def _native(stmt: Stmt) -> Stmt:
     """A rerun compiles its function when it is first needed."""
     if not isinstance(op := stmt.op, Rerun):
         return stmt
-    executable = cache(lambda: Executable(lower(op.body())))
+    executable = cache(lambda: compiled(op.body()))
     return replace(stmt, op=replace(op, run=lambda *arrays: executable().run(arrays)))
 
 
-def llvm(function: Block) -> str:
-    return compiler.optimised_llvm(lower(function).llvm, host())
+def llvm(specialisation: Specialisation) -> str:
+    return compiler.optimised_llvm(_kernel(*prepared(specialisation)).llvm, host())
 
 
-def assembly(function: Block) -> str:
-    return compiler.assembly(lower(function).llvm, host())
+def assembly(specialisation: Specialisation) -> str:
+    return compiler.assembly(_kernel(*prepared(specialisation)).llvm, host())
 
 
-def explain(function: Block) -> str:
-    costs = Costs(host())
-    return explain_loops(schedule(function, costs)[0], costs, settings.num_threads())
+def explain(specialisation: Specialisation) -> str:
+    (function, in_place), costs = prepared(specialisation), Costs(host())
+    return explain_loops(schedule(function, costs, in_place)[0], costs, settings.num_threads())
 
 
 def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:

@@ -33,6 +33,7 @@ from .transformed.differentiating import (
     per_float,
     require_unread,
     run_with_derivatives,
+    tape_budget,
 )
 from .transformed.hidden import Hidden, trace_differentiated
 from .transformed.signatures import by_position, signature_of
@@ -156,7 +157,7 @@ class Vjp(Transformed):
         require_unread(arguments, positions)
         count = len(call.block.results)
         gated = _gated(simplify(call.block), _float_outputs(call.result))
-        both = pull_back(gated, range(len(varied)), range(count, len(gated.results)))
+        both = pull_back(gated, range(len(varied)), range(count, len(gated.results)), budget=tape_budget())
         both = replace(both, results=both.results[:count] + both.results[len(gated.results) :])
         first, second = split(simplify(both), len(call.block.params), count)
         require_no_expectation(second)

@@ -22,6 +22,7 @@ from .transformed.differentiating import (
     hidden_in,
     is_count,
     run_with_derivatives,
+    tape_budget,
 )
 from .transformed.hidden import trace_differentiated
 from .transformed.signatures import unplaced
@@ -53,7 +54,7 @@ class _Gradient(Differentiating):
         hidden = hidden_in(arguments, positions)
         call = trace_differentiated(function, arguments, varied, hidden, lambda call: [self._output(call)])
         output = self._output(call)
-        block = pull_back(simplify(call.block), range(len(varied)), [output])
+        block = pull_back(simplify(call.block), range(len(varied)), [output], budget=tape_budget())
         value, slopes = run_with_derivatives(call, block, Const(call.block.result_types[output], 1))
         gradients = gradient_trees(arguments, positions, slopes)
         return GradResult(value.grads if _is_grad_result(call.result) else value, self._pack(gradients))

@@ -60,11 +60,11 @@ class Jit(Transformed, Generic[P, R]):
 
     def llvm(self, /, *args: Any, **kwargs: Any) -> str:
         """The optimised LLVM IR that a call with these arguments runs."""
-        return str(_backend().llvm(self._inspect(args, kwargs).function))
+        return str(_backend().llvm(self._inspect(args, kwargs)))
 
     def assembly(self, /, *args: Any, **kwargs: Any) -> str:
         """The machine code that a call with these arguments runs."""
-        return str(_backend().assembly(self._inspect(args, kwargs).function))
+        return str(_backend().assembly(self._inspect(args, kwargs)))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """The kernels that such a call runs, what it is specialised on, and why it was last traced."""
@@ -73,7 +73,7 @@ class Jit(Transformed, Generic[P, R]):
         restarts = "".join(sorted(f"traced again to {decision}\n" for decision in others))
         restarts += "".join(f"{line}\n" for line in specialised_on(found, self._signature()))
         restarts += "".join(f"{line}\n" for line in inputs_of(found))
-        kernels = _backend().explain(found.function)
+        kernels = _backend().explain(found)
         restarts += "".join(f"kept the shapes static: {why}\n" for why in {*self._cache.kept_static.values()})
         return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"
 

@@ -23,9 +23,9 @@ from ..base.types import (
     Type,
     is_static,
 )
-from .elementwise import PRIMITIVES
+from .elementwise import PRIMITIVES, Elementwise
 from .intervals import limits
-from .program import Block, Op, require
+from .program import Block, Op, Stmt, require
 from .window import Window
 
 # The associative and commutative primitives that Reduce, Scan and Write combine entries with.
@@ -40,6 +40,14 @@ def identity(combine: str, dtype: DType) -> Any:
         low, high = (-top, top) if dtype.kind in "fc" else limits(dtype)
         return dtype.type(low if combine == "maximum" else high)
     return ~dtype.type(0) if combine == "bitwise_and" else dtype.type(combine == "multiply")
+
+
+def is_accumulation(stmt: Stmt) -> bool:
+    """Whether a statement combines two values, and a run of its kind may do so in any order."""
+    if not (isinstance(stmt.op, Elementwise) and stmt.op.name in COMBINERS):
+        return False
+    is_exact = not stmt.results[0].type.is_float or stmt.op.name in ("maximum", "minimum")
+    return is_exact or (stmt.derived and stmt.op.name == "add")
 
 
 def _require_combiner(op: Op, combine: str, x: Type) -> None:

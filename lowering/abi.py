@@ -3,7 +3,8 @@
     void @kernel(ptr context, ptr buffers)
 
 `buffers` is an array of data pointers: the parameters, the results, then the constants. Each is C
-contiguous and aligned to its element. Results overlap nothing, and the rest are only read.
+contiguous and aligned to its element. Results overlap nothing, and the rest are only read. The exception is a
+result that is `in_place`: it is left in its parameter, and its own pointer is not used. See Note [Committing].
 
 Run-time lengths are further parameters and results, and the Length in a kernel's type is the number of such
 a buffer. For a result with a length that the kernel finds, the caller passes an empty slot (see below) in
@@ -30,6 +31,7 @@ The runtime provides these. The last three set STATUS and return nonzero when th
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..base.types import Array, Length, Type
@@ -97,6 +99,7 @@ class Kernel:
     parallel: bool  # calls gf_parallel
     long: bool  # may run long enough for releasing the GIL to pay
     shared: dict[str, str] = field(default_factory=dict)  # more symbols, each with LLVM text that defines it
+    in_place: Mapping[int, int] = field(default_factory=dict)  # for some results, the parameter
     found_lengths: int = 0  # how many of the results, at their end, are lengths
 
     def takes_slot(self, result: Type) -> bool:

@@ -111,6 +111,7 @@ class Buffer:
     shape: Shape
     slot: int | None = None  # its place among the kernel's buffers; None for a temporary
     read_only: bool = False
+    is_argument: bool = False  # one that the kernel writes into
     pinned: bool = False  # something relies on C order
     fastest: int = -1  # the dimension whose entries are adjacent in memory; the others stay in order
 
@@ -348,6 +349,17 @@ class ExternalCall(Step):
 
     callee: Routine | Stmt
     rare: bool = False  # a rerun, which estimates of time leave out
+
+
+def may_fail(step: Step) -> bool:
+    """With its bodies. Ctrl-C apart."""
+    steps = (inner for inner, _ in walk([step]))
+    return any(isinstance(inner, Fail | ExternalCall | Reserve | Allocate | Refill) for inner in steps)
+
+
+def commits(step: Step) -> bool:
+    """See Note [Committing]."""
+    return any(buffer.is_argument for buffer in step.written)
 
 
 class Reserve(Step):

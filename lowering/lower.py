@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 
 from ..base.types import Array
 from ..ir.program import Block
 from .abi import Kernel
 from .codegen.emit import emit_kernel
 from .codegen.routines.choose import routine_for
-from .loops import Body
+from .loops import Body, commits, may_fail
 from .nests.statements import to_loops
 from .schedule.accumulators import privatise
 from .schedule.allocation import allocate
@@ -23,14 +26,20 @@ from .schedule.vectorise import vectorise
 from .target import Target, host
 
 
-def schedule(function: Block, costs: Costs) -> tuple[Body, tuple[Array, ...]]:
-    """The finished loop IR, and the constant arrays that it reads."""
-    body, constants = to_loops(function, partial(routine_for, target=costs.target))
+def schedule(
+    function: Block, costs: Costs, in_place: Mapping[int, int] | None = None
+) -> tuple[Body, tuple[Array, ...]]:
+    """The finished loop IR, and the constant arrays that it reads. It may decline to work `in_place`."""
+    body, constants = to_loops(function, partial(routine_for, target=costs.target), in_place)
     body = choose_layouts(vectorise(mark_independent(write_in_place(shrink(body))), costs))
-    return allocate(add_lanes(privatise(parallelise(body, costs)))), constants
+    body = allocate(add_lanes(privatise(parallelise(body, costs))))
+    if in_place and any(map(may_fail, dropwhile(lambda step: not commits(step), body))):
+        return schedule(function, costs)
+    return body, constants
 
 
-def lower(function: Block, target: Target | None = None) -> Kernel:
+def lower(function: Block, target: Target | None = None, in_place: Mapping[int, int] | None = None) -> Kernel:
     costs = Costs(target or host())
-    body, constants = schedule(function, costs)
-    return emit_kernel(function, cut_into_sections(body), constants, costs)
+    body, constants = schedule(function, costs, in_place)
+    kernel = emit_kernel(function, cut_into_sections(body), constants, costs)
+    return replace(kernel, in_place=in_place) if in_place and any(map(commits, body)) else kernel

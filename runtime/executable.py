@@ -62,13 +62,19 @@ class Executable:
         weakref.finalize(self._library.owner, _free_scratch, job, free_idle).atexit = False
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
-        """The results, as fresh arrays. The arguments may have any layout and are left unchanged."""
+        """The results, as fresh arrays. The arguments may have any layout and are left unchanged.
+
+        A result that is computed in place is its argument, or a contiguous copy of that.
+        """
         kernel, arrays = self.kernel, conformed(self.kernel, arguments)
         slots = [k for k, type in enumerate(kernel.results, len(arrays)) if kernel.takes_slot(type)]
-        for k, type in enumerate(kernel.results, len(arrays)):
-            arrays.append(
-                np.zeros(2, np.uint64) if k in slots else np.empty(sized(type, arrays).shape, type.dtype)
-            )
+        for k, type in enumerate(kernel.results):
+            if k in kernel.in_place:
+                arrays.append(arrays[kernel.in_place[k]])
+            elif kernel.takes_slot(type):
+                arrays.append(np.zeros(2, np.uint64))
+            else:
+                arrays.append(np.empty(sized(type, arrays).shape, type.dtype))
         filled = [arrays[k] for k in slots]
         try:
             self.run_at([x.ctypes.data for x in arrays])

@@ -44,6 +44,15 @@ def num_threads() -> int:
     return min(int(text) if text.isdecimal() and int(text) else usable_cpus(), MAX_THREADS)
 
 
+def tape_bytes() -> int:
+    if "tape_bytes" in chosen:
+        return int(chosen["tape_bytes"])
+    text = os.environ.get("GRADFUSE_TAPE_BYTES", "").strip() or str(2**30)
+    if not (text.isdecimal() and int(text)):
+        raise ValueError(f"GRADFUSE_TAPE_BYTES must be a positive integer, not {text!r}")
+    return int(text)
+
+
 def cache_directory() -> Path | None:
     """Where object code is kept, or None if it is not."""
     if not (chosen["cache"] if "cache" in chosen else _switch("GRADFUSE_CACHE")):

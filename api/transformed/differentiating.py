@@ -12,10 +12,13 @@ import numpy as np
 from ..base.errors import ErrorCode, TransformError
 from ..base.forms import Form, Leaf, Static
 from ..ir.program import Block, Value
+from ..runtime import settings
 from ..tracing.capture.state.markers import Shared
 from ..tracing.capture.state.outside import side_effect
 from ..tracing.capture.state.session import session
 from ..tracing.capture.writes.ending import is_passed
+from ..tracing.core.decisions import Generalise
+from ..tracing.core.sizes import expectation
 from ..tracing.core.trace import current, refusal
 from ..tracing.core.traced import wrap_as
 from ..tracing.core.trees import (
@@ -29,6 +32,7 @@ from ..tracing.core.trees import (
     unflatten,
 )
 from ..tracing.functions import Arguments, TracedCall
+from ..transforms.autodiff.checkpointing import Budget
 from .function import Transformed
 from .hidden import Hidden
 from .signatures import by_position, positional_count
@@ -142,6 +146,12 @@ def require_unread(arguments: Arguments, positions: Iterable[int]) -> None:
 
 def hidden_in(arguments: Arguments, positions: Iterable[int]) -> dict[int, Hidden]:
     return {k: Hidden(arguments.forms[k]) for k in positions}
+
+
+def tape_budget() -> Budget:
+    """See Note [Budget]."""
+    decisions = current().decisions
+    return Budget(settings.tape_bytes(), lambda at: Generalise(at) in decisions, expectation)
 
 
 def run_with_derivatives(call: TracedCall, block: Block, *seeds: Value) -> tuple[Any, Iterator[Value]]:

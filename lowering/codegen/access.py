@@ -78,7 +78,9 @@ class Accessor:
             return self.passed(buffer.slot)
         if buffer not in self.bases:
             type = f"[{buffer.size} x {_in_memory(buffer.dtype)}]"
-            self.bases[buffer] = self.fn.variable(type, max(n for n in (8, 32, 64) if n <= max(buffer.nbytes, 8)))
+            self.bases[buffer] = self.fn.variable(
+                type, max(n for n in (8, 32, 64) if n <= max(buffer.nbytes, 8))
+            )
         return self.bases[buffer]
 
     def passed(self, number: int) -> Val:

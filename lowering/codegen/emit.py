@@ -37,6 +37,7 @@ from ..loops import (
     Section,
     Step,
     Store,
+    commits,
     count_of,
     foreign_names,
     loads_in,
@@ -69,7 +70,10 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     module = Module(costs.target)
 
     def kernel(fn: Function, context: Val, buffers: Val) -> None:
-        _Emitter(fn, Environment(context, buffers, i64(0)), memory, scratch, costs, numbers).body(body)
+        emitter = _Emitter(fn, Environment(context, buffers, i64(0)), memory, scratch, costs, numbers)
+        for step in body:
+            emitter.is_committed |= commits(step)
+            emitter.body((step,))
 
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
     params, results = abi.buffer_types(function)
@@ -161,6 +165,7 @@ class _Emitter(Grower):
         super().__init__(fn, env, memory)
         self.scratch, self.costs, self.numbers = scratch, costs, numbers
         self.shares = i64(1)  # the trips of the enclosing Parallel
+        self.is_committed = False  # so that Ctrl-C must wait: see Note [Committing]
         self.patience = fn.holding(i64(_LONG))  # the work left until the next poll
 
     def body(self, body: Body) -> None:
@@ -311,6 +316,7 @@ class _Emitter(Grower):
                 fn, Environment(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
             )
             inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
+            inner.is_committed = self.is_committed
             if isinstance(step, Parallel):
                 inner.axes[step.axis] = chunk
             if self.costs.duration(step) > _POLL_INTERVAL or _has_open_loop(step.bodies[0]):
@@ -345,6 +351,8 @@ class _Emitter(Grower):
             self.poll()
 
     def poll(self) -> None:
+        if self.is_committed:
+            return
         self.fn.store(i64(_POLL_INTERVAL), self.patience, 8)
         self.leave_if(self.fn.call("i64", "gf_poll", self.env.context, self.env.worker))
 

@@ -110,9 +110,10 @@ def loop(
         carries.append(storage.take(value, done, blank=position in unread))
         for var in done:
             storage.drop(var)
-    outer, storage.in_loop = storage.in_loop, True
+    outer = storage.in_loop, storage.carries
+    storage.in_loop, storage.carries = True, storage.carries.union(carries)
     nests, results = _apart(storage, body, [_trip(axis, 0), *map(Lazy.of, carries)], (), lower)
-    storage.in_loop = outer
+    storage.in_loop, storage.carries = outer
     if not stoppable:
         inner = _finish(storage, nests, carries, results)
         steps = For(axis=axis, inputs=axis.counts, bodies=(inner,), at=stmt.at)

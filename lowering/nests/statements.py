@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -26,6 +26,7 @@ from ...ir.ops import (
     Scan,
     Write,
     identity,
+    is_accumulation,
 )
 from ...ir.packing import Pack
 from ...ir.program import Block, Op, Stmt, Value, Var, lengths_of, number_in
@@ -49,6 +50,7 @@ from ..loops import (
     axes_for,
     coordinates,
     count_of,
+    may_fail,
     store,
     typical_size,
     whole,
@@ -70,9 +72,11 @@ _LONG_SUM = 1024  # float32 sums of more terms are kept in float64, which beats 
 Chooser: TypeAlias = Callable[[CoreOp, Sequence[Type]], Routine | None]
 
 
-def to_loops(function: Block, routine_for: Chooser) -> tuple[Body, tuple[Array, ...]]:
-    """The fused loops of a function, and the constant arrays that they read."""
-    function = with_lengths(function)
+def to_loops(
+    function: Block, routine_for: Chooser, in_place: Mapping[int, int] | None = None
+) -> tuple[Body, tuple[Array, ...]]:
+    """The fused loops of a function, and the constant arrays that they read. For `in_place`, see abi.py."""
+    function, in_place = with_lengths(function), in_place or {}
     storage = Storage(function)
     given = {x: Lazy.of(Buffer(*x.type, slot=k, read_only=True)) for k, x in enumerate(function.params)}
     storage.counts.update((n, Count(given[n].entry(()), TYPICAL)) for n in lengths_of(function.params))
@@ -80,13 +84,22 @@ def to_loops(function: Block, routine_for: Chooser) -> tuple[Body, tuple[Array, 
         lazy if x.type.is_static else Lazy.of(Buffer(*storage.type(x), slot=k, read_only=True))
         for k, (x, lazy) in enumerate(given.items())
     ]
+    targets = [buffer for k in in_place.values() if (buffer := params[k].buffer)]
+    for buffer in targets:
+        buffer.read_only, buffer.is_argument = False, True
     results = _BlockLowerer(storage, routine_for, function).lower(params, ())
-    for slot, result in enumerate(results, len(params)):
+    for k, result in enumerate(results):
+        if k in in_place:
+            continue
         if result.buffer and result.buffer.slot is None:
-            result.buffer.slot = slot
+            result.buffer.slot = len(params) + k
         else:
-            storage.copy(result, Buffer(*result.type, slot=slot))
-    return fuse(storage.nests), storage.constant_data
+            storage.copy(result, Buffer(*result.type, slot=len(params) + k))
+    storage.assign(targets, [results[k] for k in in_place])
+    nests = storage.nests
+    risky = [k + 1 for k, nest in enumerate(nests) if in_place and any(map(may_fail, nest.steps))]
+    safe = max(risky, default=0)  # no loop may hold both a check and a write to an argument
+    return fuse(nests[:safe]) + fuse(nests[safe:]), storage.constant_data
 
 
 class _BlockLowerer:
@@ -142,6 +155,15 @@ class _BlockLowerer:
         match op:
             case Foreign() if not op.addresses():
                 return self.called_back(stmt, op)
+            case Elementwise(name) if (total := self.running_total(stmt, leaving)) is not None:
+                buffer, axes = (
+                    self.storage.take(operands[total], leaving),
+                    axes_for(self.storage.type(operands[0]).shape),
+                )
+                self.storage.put(
+                    axes, Load(buffer, coordinates(axes)), self.storage[operands[1 - total]], name
+                )
+                return [Lazy.of(buffer)]
             case Elementwise() | Select() | Cast():
                 return [_elementwise(op, stmt, [self.storage[x] for x in operands])]
             case Iota():
@@ -173,6 +195,14 @@ class _BlockLowerer:
             case Loop():
                 return loop(self.storage, stmt, leaving, self.region, self.unread[stmt])
         raise InvalidIR(f"no lowering for {op}")
+
+    def running_total(self, stmt: Stmt, leaving: list[Var]) -> int | None:
+        """The operand that is a loop's carry, if trips only add to it. They may then run in any order."""
+        for k, x in enumerate(stmt.operands if self.storage.carries and is_accumulation(stmt) else ()):
+            buffer, is_alone = self.storage[x].buffer, self.uses[x] == 1
+            if buffer in self.storage.carries and is_alone and self.storage.can_take(x, leaving):
+                return k if self.storage.readers[buffer].keys() == {x} else None  # type: ignore[index]
+        return None
 
     def placing(self, window: Window, indices: Sequence[Lazy]) -> Callable[[Coordinates], Coordinates]:
         """From a position in a window to coordinates in its base."""

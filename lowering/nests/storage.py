@@ -81,6 +81,7 @@ class Storage:
         self.lengths.update(lengths_of(function.results))
         self.counts: dict[Var, Count] = {}
         self.in_loop = False
+        self.carries: set[Buffer] = set()  # of the loops that we are in
 
     def count(self, lazy: Lazy, may_stop: bool = False) -> Count:
         """The number, kept in a buffer of its own."""

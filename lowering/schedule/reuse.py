@@ -21,7 +21,7 @@ def write_in_place(body: Body) -> Body:
             born[life.first].append(buffer)
     results: set[Buffer] = set()
     for step in body if dying else ():
-        fresh = [buffer for buffer in step.written if buffer.slot is not None]
+        fresh = [buffer for buffer in step.written if buffer.slot is not None and not buffer.is_argument]
         born[step] += [buffer for buffer in dict.fromkeys(fresh) if buffer not in results]
         results.update(fresh)
 

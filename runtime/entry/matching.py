@@ -82,6 +82,7 @@ class Matcher:
         self.kept: list[object] = [executable]
         self.arrays: dict[int, tuple[StepOperand, Type]] = {}  # the array arguments, by parameter number
         self.pinned: list[tuple[StepOperand, Frozen]] = []  # the buffers of those whose contents matter
+        self.copies: dict[StepOperand, StepOperand] = {}  # by buffer: the contiguous copy it is in, or null
         self.params_matched = 0
         self.lengths_matched: set[int] = set()
 
@@ -214,7 +215,8 @@ class Matcher:
     def match_array(self, x: StepOperand, buffer: StepOperand, type: Type, convert: bool = True) -> None:
         dtype = self.known(np.dtype(type.dtype.str))  # the one object that NumPy uses for it
         shape = [-1 if isinstance(n, Length) else n for n in type.shape]
-        self.push(steps.array, x, buffer, dtype, _type_numbers(type.dtype) * convert, type.rank, *shape)
+        numbers = _type_numbers(type.dtype) * convert
+        self.copies[buffer] = self.push(steps.array, x, buffer, dtype, numbers, type.rank, *shape)
 
     def match_labels(self, x: StepOperand, contents: Frozen) -> None:
         self.match_static(self.call_python(contents.matches, x), Static(True))

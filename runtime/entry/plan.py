@@ -26,7 +26,6 @@ from ...base.forms import (
     Static,
 )
 from ...base.types import BOOL, INDEX, Array, Length, Type
-from .. import layout
 from ..cpython import WORD, python_function
 from ..executable import Executable
 from . import machine, steps
@@ -84,9 +83,7 @@ class _Planner(Matcher):
                 slot, results[k] = results[k], self.new_array(self.spare, type)
                 self.step(steps.fill, results[k], slot, type.dtype.itemsize)
         for param, contents in zip(interface.written, results[len(results) - len(interface.written) :]):
-            self.step(
-                steps.perform, layout.numpy_api()["PyArray_CopyInto"], self.arrays[param][0], contents, 0
-            )
+            self.step(steps.write_back, self.arrays[param][0], contents)
         words[machine.RESULT // WORD] = self.build(interface.result, iter(results))
         words.append(0)
 
@@ -122,11 +119,13 @@ class _Planner(Matcher):
 
     def allocate_leaf(self, leaf: Leaf, position: int) -> StepOperand:
         """The object of a result, or the word that will hold its number or the address of its entries."""
-        buffer, dtype = self.buffers[position], leaf.type.dtype
+        buffer, dtype, kernel = self.buffers[position], leaf.type.dtype, self.executable.kernel
+        if (param := kernel.in_place.get(position - len(kernel.params))) is not None:
+            return self.copies[self.buffers[param]]
         if _is_boxed_later(leaf):
             self.step(steps.reserve, buffer, self.rooms[position])
             return self.rooms[position]
-        if self.executable.kernel.takes_slot(leaf.type):
+        if kernel.takes_slot(leaf.type):
             self.push(steps.new_slot, buffer, slot := next(self.slots), machine.addresses()["gf_empty_slot"])
             return slot
         if leaf.kind is Kind.ARRAY:

@@ -327,6 +327,13 @@ def fill(s: StepWriter) -> None:
 
 
 @_step
+def write_back(s: StepWriter) -> Val:
+    """(array, its new contents): unless those are null, as the kernel wrote into the array itself."""
+    s.leave_if(s.equal(s.value(1), 0))
+    return s.call("PyArray_CopyInto", s.value(0), s.value(1), returns="i32")
+
+
+@_step
 def run(s: StepWriter) -> Val:
     """(job, the first buffer)"""
     return s.call("gf_run", s.literal(0), s.place(1))

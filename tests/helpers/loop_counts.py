@@ -1,6 +1,7 @@
 """Counts what the loop IR of a call holds."""
 
 import gradfuse as gf
+from gradfuse.backend import prepared
 from gradfuse.lowering.loops import For, Parallel, walk
 from gradfuse.lowering.lower import schedule
 from gradfuse.lowering.schedule.cost import Costs
@@ -11,7 +12,8 @@ from gradfuse.lowering.target import host
 class Loops:
     def __init__(self, function, *args):
         self.costs = Costs(host())
-        self.body, _ = schedule(gf.Jit(function)._inspect(args, {}).function, self.costs)
+        self.function, in_place = prepared(gf.Jit(function)._inspect(args, {}))
+        self.body, _ = schedule(self.function, self.costs, in_place)
         self.memory = plan_memory(self.body)
         self.loops = self.steps(For)
 

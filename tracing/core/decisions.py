@@ -42,7 +42,7 @@ class FixCount(Decision):
 class Generalise(Decision):
     """See Note [Expected lengths]."""
 
-    what = "allow for a slice that is cut short, or a run-time length of 1 that is stretched,"
+    what = "allow for a slice that is cut short, a length of 1 that is stretched, or a loop too long to save,"
 
 
 class MakeTwin(Decision):

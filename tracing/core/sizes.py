@@ -196,8 +196,14 @@ def assume(holds: Any, hint: str, message: str, *sizes: Size) -> None:
 
 def may_expect() -> bool:
     """See Note [Expected lengths]."""
+    return expectation(current().at) is not None
+
+
+def expectation(site: Location) -> Check | None:
+    """A check that starts the call over with the general code for this line, if it still can."""
     trace = current()
-    return not trace.calls_back and trace.decisions.isdisjoint((Generalise(trace.at), EXPECT_NOTHING))
+    is_open = not trace.calls_back and trace.decisions.isdisjoint((Generalise(site), EXPECT_NOTHING))
+    return Check(_Unexpected(site)) if is_open else None
 
 
 def expect(failed: Value, *details: Value) -> tuple[Value, ...]:

@@ -16,6 +16,7 @@ from ...ir.program import Block, Const, Stmt, Value
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.terms import Term, call, where
 from ...ir.window import Coordinate, Window
+from ..distribution import with_nests_batched
 from ..inlining import replaced
 from ..views import is_distinct
 from .activity import active_values, require_smooth_draws
@@ -30,7 +31,7 @@ def prepared(
     The factors of a `linear` function are slopes, not data, so it gets no guards.
     """
     require_smooth_draws(function, wrt, outputs)
-    function = reconsidered(function, wrt)
+    function = with_nests_batched(reconsidered(function, wrt))
     active = active_values(function, wrt, outputs)
     if any(_needs_expanding(stmt, active) for stmt in function.walk()):
         function = replaced(function, partial(_expanded, active))

@@ -29,23 +29,20 @@ class _Mirror:
         return {version for x in values for version in self.waiting.get(x, (x,)) if version in self.versions}
 
 
-def join_passes(forward: Block, backward: Block, mirrors: dict[Block, Block]) -> Block:
-    """One function that runs both. `mirrors` maps each backward region to the forward one it undoes."""
-    if not mirrors:  # all that the backward pass names is in scope, so nothing needs copying
-        params, results = forward.params + backward.params, forward.results + backward.results
-        return Block(params, forward.stmts + backward.stmts, results)
-    joiner = _Joiner(forward, backward, mirrors)
-    joiner.survey(forward, joiner.top)
-    joiner.plan(backward)
+class Joiner(TapeBuilder):
+    def joined(self) -> Block:
+        """One function that runs both passes."""
+        forward, backward = self.passes
+        if not self.mirrored:  # all that the backward pass names is in scope, so nothing needs copying
+            params, results = forward.params + backward.params, forward.results + backward.results
+            return Block(params, forward.stmts + backward.stmts, results)
 
-    def both(*params: Value) -> Sequence[Value]:
-        joiner.names.update(zip(forward.params + backward.params, params))
-        return [*joiner.forward(forward, joiner.top, None), *joiner.backward(backward, _Mirror())]
+        def both(*params: Value) -> Sequence[Value]:
+            self.names.update(zip(forward.params + backward.params, params))
+            return [*self.forward(forward, self.top, None), *self.backward(backward, _Mirror())]
 
-    return joiner.block(forward.param_types + backward.param_types, both)
+        return self.block(forward.param_types + backward.param_types, both)
 
-
-class _Joiner(TapeBuilder):
     def backward(self, block: Block, mirror: _Mirror) -> list[Value]:
         for stmt in block.stmts:
             if mirror.versions:

@@ -17,18 +17,20 @@ can be differentiated again. An array that a loop fills need not be saved at all
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ...base.types import GROWING, INDEX, LONGEST, Length, Type
 from ...ir.builder import Builder
 from ...ir.elementwise import Cast, Elementwise, Select
-from ...ir.ops import If, Iota, Loop, Read, Reshape, Write
+from ...ir.ops import Check, If, Iota, Loop, Read, Reshape, Write
 from ...ir.packing import empty_store, packed, unpacked
 from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.window import Window
 from ..simplify.hedging import hedged_masks, is_hedge
+from .checkpointing import Weight
 from .cut import cheapest_cut
 from .histories import Histories
 
@@ -36,6 +38,7 @@ _GUESSED_TRIPS = 16
 _SPARE_ROWS = 1024  # rows that may go unused are set aside only up to this many,
 _SPARE_BYTES = 1 << 20  # and in advance only up to this size
 _CACHED_BYTES = 1 << 22  # a tape of up to this size is quicker than a math function
+_VECTORS = 256  # entries, from which a math function takes less time than a trip to memory and back
 _REWINDING = 4  # an overwritten entry is read, saved, restored and written: it costs as much as so many saved
 
 
@@ -75,28 +78,36 @@ class TapeBuilder(Builder):
     """Decides what to save, and copies the forward pass with its tapes. `joining` adds the backward pass."""
 
     def __init__(self, forward: Block, backward: Block, mirrors: dict[Block, Block]) -> None:
+        """`mirrors` maps each backward region to the forward one that it undoes."""
         super().__init__()
+        self.passes, self.mirrored = (forward, backward), {*mirrors.values()}
+        self.loops: dict[Stmt, _Region] = {}  # those that have mirrors, outermost first
+        self.limits: dict[Stmt, tuple[Check, int]] = {}  # on the trips of some: see Note [Budget]
+        self.saved: set[Value] = set()
+        if not mirrors:
+            return
         self.hedged = hedged_masks(forward)
         self.histories = histories = Histories(forward, backward, mirrors, _is_cheap)
-        self.mirrored = {*mirrors.values(), *(region for h in histories.all for region in h.chains)}
+        self.mirrored.update(region for h in histories.all for region in h.chains)
         self.overwritten = {write: old for h in histories.all for write, old in h.overwritten.items()}
         self.top = _Region()
         self.regions: dict[Block, _Region] = {}
         self.homes: dict[Value, _Region] = {}  # for the values that the backward pass cannot see
         self.indices: set[Value] = set()  # of the loops; the backward pass has its own
         self.sources: dict[Value, Stmt] = {}
-        self.saved: set[Value] = set()
         self.recomputed: set[Value] = set()
         self.tapes: dict[Value, Value] = {}  # the current state of each tape and counter
         self.places: dict[Value, tuple[Var, Var]] = {}  # of packed values: stand-ins for start and next start
         self.totals: dict[tuple[Value, int], Var] = {}  # stand-ins for `times * rows`
         self.names = Renaming()
+        self.survey(forward, self.top)
+        self.plan(backward)
 
     def survey(self, block: Block, region: _Region) -> None:
         for stmt in block.stmts:
             for inner in () if self.mirrored.isdisjoint(stmt.regions) else stmt.regions:
                 if isinstance(stmt.op, Loop):
-                    self.regions[inner] = region.body(stmt.op, stmt.operands[0])
+                    self.regions[inner] = self.loops[stmt] = region.body(stmt.op, stmt.operands[0])
                 else:
                     self.regions[inner] = region.branch()
                 self.homes.update(dict.fromkeys(inner.params[1:], self.regions[inner]))
@@ -122,6 +133,21 @@ class TapeBuilder(Builder):
             if region.base and region.counter and region.parent:
                 self.start_tape(region.base, region.parent)
                 self.thread(region.counter, INDEX, region.parent)
+
+    def weights(self) -> dict[Stmt, Weight]:
+        """Of the loops that save something. Arrays whose lengths a trip finds are not counted."""
+        totals: Counter[_Region] = Counter()
+        for value in self.saved:
+            region: _Region | None = self.homes[value]
+            is_known = value.type.size < LONGEST and self.homes.keys().isdisjoint(lengths_of([value]))
+            while region and is_known and self.indices.isdisjoint(lengths_of([value])):
+                totals[region] += int(self.price(value))
+                region = region.parent
+        return {
+            loop: Weight(totals[r] / r.runs, None if r.times else r.rows)
+            for loop, r in self.loops.items()
+            if totals[r] and r.parent and (r.times is None or r.parent is self.top or r.rows is None)
+        }
 
     def consider_rewinding(self, needed: Sequence[Value]) -> None:
         keys, olds = {history.key for history in self.histories.all}, set(self.overwritten.values())
@@ -149,7 +175,9 @@ class TapeBuilder(Builder):
 
     def inputs(self, value: Value) -> list[Value] | None:
         stmt = self.sources.get(value)
-        return [x for x in stmt.reads if x in self.homes] if stmt and _is_cheap(stmt) else None
+        if stmt and (_is_cheap(stmt) or (_beats_memory(stmt) and not self.stays_in_cache(value))):
+            return [x for x in stmt.reads if x in self.homes]
+        return None
 
     def start_tape(self, value: Value, home: _Region) -> None:
         type = self.tape_type(value, home)
@@ -253,6 +281,9 @@ class TapeBuilder(Builder):
         if region.base and region.counter:
             self.names[region.base] = self.tapes[region.counter]
             self.save([region.base], row)
+        check, limit = self.limits.get(stmt, (None, 0))
+        if check and region.rows and region.times:
+            self.emit(check, self.apply("less", limit, self.names[region.times]))
         for (times, rows), total in self.totals.items() if region.parent is self.top else ():
             if times is region.times and total not in self.names:
                 trips = self.apply("minimum", self.apply("maximum", self.names[times], 0), LONGEST // rows)
@@ -261,7 +292,10 @@ class TapeBuilder(Builder):
         def trip(*params: Value) -> list[Value]:
             self.names.update(zip(body.params, params))
             self.tapes.update(zip(keys, params[len(body.params) :]))
-            results = self.forward(body, region, self.row(region, row, params[0]))
+            own = self.row(region, row, params[0])
+            if check and not region.rows:
+                self.emit(check, self.apply("less_equal", limit, own))
+            results = self.forward(body, region, own)
             return results + [self.tapes[key] for key in keys]
 
         operands = self.names.all(stmt.operands) + self.states(keys)
@@ -281,6 +315,12 @@ class TapeBuilder(Builder):
         op = self.names.op(write)
         assert isinstance(op, Write)
         return op.window
+
+
+def _beats_memory(stmt: Stmt) -> bool:
+    if not isinstance(stmt.op, Elementwise) or stmt.derived or is_hedge(stmt) or not stmt.is_static:
+        return False
+    return stmt.op.primitive.cost <= 30 and stmt.results[0].type.size >= _VECTORS
 
 
 def _is_cheap(stmt: Stmt) -> bool:

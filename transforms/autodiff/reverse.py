@@ -22,36 +22,47 @@ from ...ir.renaming import Renaming
 from ...ir.window import Window
 from ..simplify import simplify
 from ..views import inverse, is_distinct, repeated_axes, without
+from .checkpointing import Budget, checkpointed, strip_sizes
 from .constancy import Guards
 from .differentials import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
 from .expansion import prepared
-from .joining import join_passes
+from .joining import Joiner
 from .rules import rule_for
 from .rules.rule import Seeds
 
 
 def pull_back(
-    function: Block, wrt: Sequence[int], outputs: Sequence[int], sparse: bool = False, linear: bool = False
+    function: Block,
+    wrt: Sequence[int],
+    outputs: Sequence[int],
+    sparse: bool = False,
+    linear: bool = False,
+    budget: Budget | None = None,
 ) -> Block:
     """(*params, an adjoint per index in `outputs`) -> (*results, a gradient per index in `wrt`).
 
     With `sparse`, the zeros of those adjoints count as discarded. A `linear` function is a derivative that
     is being transposed. Simplify the function first: what the forward pass saves is decided here.
     """
-    function, active, guards = prepared(function, wrt, outputs, linear)
-    sweep = _BackwardSweep(active, guards, function.at)
+    forward, active, guards = prepared(function, wrt, outputs, linear)
+    sweep = _BackwardSweep(active, guards, forward.at)
 
     def backward(*seeds: Value) -> list[Value]:
         for k, seed in zip(outputs, seeds):
-            seed = sweep.read(seed, Window.whole(function.results[k].type.shape))
-            sweep.add(function.results[k], sweep.seed(seed, sparse))
-        sweep.run(function)
-        return [sweep.dense(sweep.flows.get(function.params[k]), function.params[k].type) for k in wrt]
+            seed = sweep.read(seed, Window.whole(forward.results[k].type.shape))
+            sweep.add(forward.results[k], sweep.seed(seed, sparse))
+        sweep.run(forward)
+        return [sweep.dense(sweep.flows.get(forward.params[k]), forward.params[k].type) for k in wrt]
 
     # A parameter cannot name a length that the function computes. The caller sees to it that they are equal.
-    given = Renaming({length: Var(INDEX) for length in function.found_lengths})
-    undoing = sweep.block([given.type(function.results[k].type) for k in outputs], backward)
-    return join_passes(function, undoing, sweep.mirrors)
+    given = Renaming({length: Var(INDEX) for length in forward.found_lengths})
+    undoing = sweep.block([given.type(forward.results[k].type) for k in outputs], backward)
+    joiner = Joiner(forward, undoing, sweep.mirrors)
+    if budget:
+        sizes, joiner.limits = strip_sizes(joiner.weights(), budget)
+        if sizes:
+            return pull_back(checkpointed(forward, sizes), wrt, outputs, sparse, linear, budget)
+    return joiner.joined()
 
 
 def transposed(
@@ -249,7 +260,7 @@ class _BackwardSweep(FlowBuilder):
             (x, inner.flows[param]) for x, param in zip(stmt.operands, body.params) if param in inner.flows
         ]
         parts = tuple(part for _, flow in found for part in (flow.value, flow.mask) if part)
-        both = join_passes(body, Block((), tuple(inner.stmts), parts), inner.mirrors)
+        both = Joiner(body, Block((), tuple(inner.stmts), parts), inner.mirrors).joined()
         again = Block(both.params, both.stmts, both.results[len(body.results) :]).closed()
         captures = again.params[len(both.params) :]
         results = iter(self.emit(Checkpoint(), *stmt.operands, *captures, regions=[simplify(again)]))

@@ -24,6 +24,7 @@ from ..inlining import inline_calls
 from . import algebra, movement
 from .dead_code import drop_dead_code
 from .hedging import with_reruns
+from .narrowing import narrowed
 from .overruns import first_overrun, up_to_overrun
 from .rewriter import SMALL, Rewriter
 from .sinking import sink_writes
@@ -52,9 +53,10 @@ def simplify(function: Block, final: bool = False) -> Block:
         simplifier = _Simplifier(final)
         with np.errstate(all="ignore"):
             function = drop_dead_code(simplifier.region(function))
-        if not simplifier.may_gain:
-            break
-    return function
+        whole, function = function, narrowed(function)
+        if not simplifier.may_gain and function is whole:
+            return function
+    return drop_dead_code(function)
 
 
 class _Simplifier(Rewriter):

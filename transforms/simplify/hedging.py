@@ -36,6 +36,7 @@ from ...ir.renaming import Renaming
 from .dead_code import drop_dead_code
 
 _ARITHMETIC = frozenset(["add", "subtract", "multiply", "divide", "negative", "sqrt"])
+_FAR_LARGER = 16
 _KEEP_INFINITY = _ARITHMETIC | {"log", "log1p", "sin", "cos", "stop_gradient", "surrogate"}
 
 
@@ -89,7 +90,7 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
         return function
     function, b = drop_dead_code(function), Builder()
     parts, live = list[tuple[Block, set[Node]]](), {*function.results, *function.found_lengths}
-    for stmts, doubtful in reversed(list(_stretches(function.stmts))):
+    for stmts, doubtful in reversed(list(_stretches(function.stmts, set(function.params)))):
         made = [y for stmt in stmts for y in stmt.results]
         part = Block((), tuple(stmts), tuple(y for y in made if y in live and y in doubtful))
         parts.append((part, doubtful))
@@ -156,7 +157,7 @@ def _witnesses(part: Block) -> list[Value]:
     return [y for y in part.results if y not in inherited]
 
 
-def _stretches(stmts: Sequence[Stmt]) -> Iterator[tuple[list[Stmt], set[Node]]]:
+def _stretches(stmts: Sequence[Stmt], params: set[Value]) -> Iterator[tuple[list[Stmt], set[Node]]]:
     """Runs of statements that can be repeated, each with its values that depend on its hedges.
 
     A run computes its masks anew. If an earlier run had to hand them on, they could not fold away.
@@ -185,13 +186,20 @@ def _stretches(stmts: Sequence[Stmt]) -> Iterator[tuple[list[Stmt], set[Node]]]:
         return True
 
     for stmt in stmts:
-        if not extend(stmt):
+        if _is_small_update(stmt, params) or not extend(stmt):
             yield list(run), doubtful
             run, doubtful = {}, set()
             if not extend(stmt):
                 run, doubtful = {}, set()
                 yield with_masks(stmt), set()
     yield list(run), doubtful
+
+
+def _is_small_update(stmt: Stmt, params: set[Value]) -> bool:
+    """Then it is cheaper to test what is written than the argument that it is written to."""
+    if not (isinstance(stmt.op, Write) and stmt.operands[0] in params):
+        return False
+    return stmt.operands[0].type.size > _FAR_LARGER * max(stmt.operands[1].type.size, _FAR_LARGER)
 
 
 def _is_mask(stmt: Stmt, doubtful: set[Node]) -> bool:
