@@ -30,6 +30,7 @@ from .window import Window
 
 # The associative and commutative primitives that Reduce, Scan and Write combine entries with.
 COMBINERS = ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+_LARGEST_TOTAL = 256  # entries; a larger one has enough work for vectors in each step
 ENDLESS = 2**63 - 1  # the count of a loop that only its flag stops
 
 
@@ -43,8 +44,10 @@ def identity(combine: str, dtype: DType) -> Any:
 
 
 def is_accumulation(stmt: Stmt) -> bool:
-    """Whether a statement combines two values, and a run of its kind may do so in any order."""
+    """Whether a statement combines two small values, and a run of its kind may do so in any order."""
     if not (isinstance(stmt.op, Elementwise) and stmt.op.name in COMBINERS):
+        return False
+    if stmt.results[0].type.size > _LARGEST_TOTAL:
         return False
     is_exact = not stmt.results[0].type.is_float or stmt.op.name in ("maximum", "minimum")
     return is_exact or (stmt.derived and stmt.op.name == "add")

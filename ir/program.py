@@ -69,6 +69,12 @@ class Const:
         return f"<Const {self.type}>"
 
 
+class Blank(Const):
+    """Zeros that are all overwritten before any is read, so that native code need not store them."""
+
+    __slots__ = ()
+
+
 Value: TypeAlias = Var | Const
 
 

@@ -12,9 +12,9 @@ class Renaming(dict[Value, Value]):
     """A value that has no entry keeps its name. See Note [Lengths]."""
 
     def __missing__(self, value: Value) -> Value:
-        if type(value) is not Const or value.type.is_static:
+        if not isinstance(value, Const) or value.type.is_static:
             return value
-        return Const(self.type(value.type), value.data)
+        return type(value)(self.type(value.type), value.data)
 
     def all(self, values: Sequence[Value]) -> list[Value]:
         return [self[value] for value in values]
@@ -38,7 +38,7 @@ class Renaming(dict[Value, Value]):
 
     def _length(self, old: Length) -> Length:
         new = self.get(old.value, old.value)
-        return Length(number_in(new) if type(new) is Const else new, old.most)
+        return Length(number_in(new) if isinstance(new, Const) else new, old.most)
 
 
 def value_of_extent(extent: int | Length) -> Value:

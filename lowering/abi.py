@@ -3,8 +3,8 @@
     void @kernel(ptr context, ptr buffers)
 
 `buffers` is an array of data pointers: the parameters, the results, then the constants. Each is C
-contiguous and aligned to its element. Results overlap nothing, and the rest are only read. The exception is a
-result that is `in_place`: it is left in its parameter, and its own pointer is not used. See Note [Committing].
+contiguous and aligned to its element. Results overlap nothing, and the rest are only read. But a result that
+is `in_place` is left in its parameter, and its own pointer is not used. See Note [Committing].
 
 Run-time lengths are further parameters and results, and the Length in a kernel's type is the number of such
 a buffer. For a result with a length that the kernel finds, the caller passes an empty slot (see below) in

@@ -236,6 +236,12 @@ def whole(buffer: Buffer) -> Load:
     return Load(buffer, coordinates(axes_for(buffer.shape)))
 
 
+def in_memory_order(buffer: Buffer, axis: Axis) -> Load:
+    """All entries along one axis, which runs on past the end of the fastest dimension."""
+    fastest = buffer.order[-1] if buffer.shape else None
+    return Load(buffer, tuple(Index.of(axis) if k == fastest else Index() for k in range(len(buffer.shape))))
+
+
 def parts_of(exprs: Iterable[Axis | Expr]) -> Iterator[Axis | Expr]:
     """Every expression and axis in these, those within indices included."""
     pending = list(exprs)

@@ -16,6 +16,7 @@ from .loops import Body, commits, may_fail
 from .nests.statements import to_loops
 from .schedule.accumulators import privatise
 from .schedule.allocation import allocate
+from .schedule.copies import without_copies
 from .schedule.cost import Costs
 from .schedule.layout import add_lanes, choose_layouts
 from .schedule.lifetimes import mark_independent, shrink
@@ -31,7 +32,8 @@ def schedule(
 ) -> tuple[Body, tuple[Array, ...]]:
     """The finished loop IR, and the constant arrays that it reads. It may decline to work `in_place`."""
     body, constants = to_loops(function, partial(routine_for, target=costs.target), in_place)
-    body = choose_layouts(vectorise(mark_independent(write_in_place(shrink(body))), costs))
+    body = without_copies(mark_independent(write_in_place(shrink(body))))
+    body = choose_layouts(vectorise(body, costs))
     body = allocate(add_lanes(privatise(parallelise(body, costs))))
     if in_place and any(map(may_fail, dropwhile(lambda step: not commits(step), body))):
         return schedule(function, costs)

@@ -23,6 +23,7 @@ from .work import work
 
 _SMALLEST = 16384  # bytes; copying less takes about as long as the call does
 _MOST_WORK = 64  # for each entry of the arguments
+_DRY_WORK = 1  # likewise: about what the copies take
 
 
 def writes_last(function: Block, written: Mapping[int, int]) -> tuple[Block, dict[int, int]]:
@@ -51,7 +52,11 @@ def writes_last(function: Block, written: Mapping[int, int]) -> tuple[Block, dic
         return ordered, large
     dry = drop_dead_code(writes)
     only_checks = all(isinstance(stmt.op, Check) for stmt in writes.walk() if stmt.op.has_effect)
-    if not only_checks or any(_overwrites(s, targets) for s in dry.stmts) or sum(map(work, dry.stmts)) > size:
+    if (
+        not only_checks
+        or any(_overwrites(s, targets) for s in dry.stmts)
+        or sum(map(work, dry.stmts)) > _DRY_WORK * size
+    ):
         return function, {}
     repeated = set(writes.walk())
 

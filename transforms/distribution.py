@@ -28,7 +28,7 @@ from ..ir.window import Window
 from .batching import batch, runs_in_step
 from .inlining import replaced
 from .simplify import simplify
-from .strips import in_strips
+from .strips import even_size, in_strips
 from .work import guessed, work
 
 _FEWEST_TRIPS = 32
@@ -37,6 +37,7 @@ _WORTH_COMPILING = 4000  # the work of all trips
 _CROSSING = 4  # the work of storing and loading an entry
 _WIDEST = 256  # entries that cross in one trip
 _STRIP = 1 << 17  # and in one strip
+_BATCH = 384  # trips that run as one, so that their arrays stay in the first cache
 _UNCACHED = 1 << 15  # entries of a carry
 
 
@@ -56,7 +57,7 @@ class _Cut(NamedTuple):
 
 def distributed(function: Block) -> Block:
     for choose in (_Body.after_recurrence, _Body.before_recurrence):
-        function = _with_cuts(function, choose, _as_loop)
+        function = _with_cuts(function, choose, _as_loop, _STRIP)
     return function
 
 
@@ -65,7 +66,7 @@ def with_nests_batched(function: Block) -> Block:
 
     Where those counts are the same for all trips, the inner loops and their tapes then serve all at once.
     """
-    batched = _with_cuts(function, _Body.around_shared_counts, _as_arrays)
+    batched = _with_cuts(function, _Body.around_shared_counts, _as_arrays, _BATCH)
     return function if batched is function else simplify(batched)
 
 
@@ -236,7 +237,10 @@ class _Body:
 
 
 def _with_cuts(
-    function: Block, choose: Callable[[_Body], _Cut | None], first: Callable[..., Sequence[Value]]
+    function: Block,
+    choose: Callable[[_Body], _Cut | None],
+    first: Callable[..., Sequence[Value]],
+    longest: int,
 ) -> Block:
     loops = (stmt for stmt in function.walk() if stmt.op == Loop())
     cuts = {loop: cut for loop in loops if (cut := choose(_Body(loop)))}
@@ -246,7 +250,8 @@ def _with_cuts(
     def replacement(b: Builder, loop: Stmt, names: Renaming) -> Sequence[Value] | None:
         if loop not in cuts:
             return None
-        operands, size = names.all(loop.operands), max(_STRIP // max(cuts[loop].width, 1), 1)
+        operands, size = names.all(loop.operands), max(min(_STRIP // max(cuts[loop].width, 1), longest), 1)
+        size = even_size(operands[0], size) if first is _as_arrays else size
         is_one_strip = number_in(operands[0]) is not None and guessed(operands[0]) <= size
         strip = partial(_both, b, loop, cuts[loop], names, first, size)
         if is_one_strip:

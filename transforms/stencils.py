@@ -19,9 +19,9 @@ from ..ir.elementwise import Elementwise
 from ..ir.ops import Write
 from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.renaming import Renaming
-from ..ir.window import Window, along
 from .inlining import replaced
 from .simplify.dead_code import drop_dead_code
+from .views import block, corner_of
 
 _SMALLEST = 1024  # entries; the border takes longer to compile than smaller arrays could repay
 _MOST_PADDING = 1.5  # times the entries
@@ -49,16 +49,16 @@ def with_stencils(function: Block) -> Block:
     return drop_dead_code(replaced(function, replacement))
 
 
-def _groups(block: Block) -> dict[Stmt, list[_Term]]:
+def _groups(body: Block) -> dict[Stmt, list[_Term]]:
     """The terms with one root in a chain of writes, under the first of their writes. The others get none."""
     found: dict[Stmt, list[_Term]] = {}
-    for region in (region for stmt in block.stmts for region in stmt.regions):
+    for region in (region for stmt in body.stmts for region in stmt.regions):
         found.update(_groups(region))
-    corners = {stmt: corner for stmt in block.stmts if (corner := _corner(stmt))}
+    corners = {stmt: corner for stmt in body.stmts if (corner := _corner(stmt))}
     if len(corners) < 2:
         return found
-    sources: dict[Value, Stmt] = {y: stmt for stmt in block.stmts for y in stmt.results}
-    uses = Counter([*block.results, *(x for stmt in block.stmts for x in stmt.reads)])
+    sources: dict[Value, Stmt] = {y: stmt for stmt in body.stmts for y in stmt.results}
+    uses = Counter([*body.results, *(x for stmt in body.stmts for x in stmt.reads)])
     chains: dict[Value, Stmt] = {}  # the write that each value's chain began with
     members: defaultdict[tuple[Stmt, Value], dict[Stmt, _Term]] = defaultdict(dict)
     for stmt, corner in corners.items():
@@ -80,14 +80,8 @@ def _corner(stmt: Stmt) -> tuple[int, ...] | None:
         return None
     (base, update), window = stmt.operands, stmt.op.window
     adds = stmt.op.combine == "add" or (not stmt.op.combine and number_in(base) == 0)
-    corner = tuple(c.start for c in window.coordinates)
     is_large = update.type.size >= _SMALLEST and update.type.is_float and not base.type.is_growing
-    is_block = is_large and update.type.rank == base.type.rank and window == _block(window.shape, corner)
-    return corner if adds and is_block else None
-
-
-def _block(shape: Shape, corner: Sequence[int]) -> Window:
-    return Window.of(shape, [along(axis, start) for axis, start in enumerate(corner)])
+    return corner_of(window) if adds and is_large else None
 
 
 def _scaled(x: Value, sources: dict[Value, Stmt]) -> tuple[Value, float]:
@@ -113,15 +107,15 @@ def _added(b: Builder, base: Value, terms: Sequence[_Term], names: Renaming) -> 
     root, (dtype, shape) = names[terms[0].root], base.type
     margin = [max(starts) for starts in zip(*(term.corner for term in terms))]
     whole = _widened(shape, terms)
-    padded = b.write(Const(Type(dtype, whole), 0), _block(root.type.shape, margin), root)
+    padded = b.write(Const(Type(dtype, whole), 0), block(root.type.shape, margin), root)
     for axis, (before, n) in enumerate(zip(margin, root.type.shape)):  # so that nothing clears the inside
         for start, count in (0, before), (before + n, whole[axis] - before - n):
             side = Type(dtype, (*root.type.shape[:axis], count, *whole[axis + 1 :]))
             corner = [*margin[:axis], start, *[0] * (len(whole) - axis - 1)]
-            padded = b.write(padded, _block(side.shape, corner), Const(side, 0)) if count else padded
+            padded = b.write(padded, block(side.shape, corner), Const(side, 0)) if count else padded
     total = None if number_in(base) == 0 else base
     for _, factor, corner in terms:  # type: ignore[assignment]
-        part = b.read(padded, _block(shape, [m - start for m, start in zip(margin, corner)]))
+        part = b.read(padded, block(shape, [m - start for m, start in zip(margin, corner)]))
         part = part if factor == 1 else b.apply("multiply", part, factor)
         total = b.apply("add", total, part) if total else part
     assert total is not None

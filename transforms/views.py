@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..base.types import Shape
+from ..base.types import Shape, is_static
 from ..ir.program import Const, Value
 from ..ir.window import Coordinate, Window, along
 
@@ -66,6 +66,29 @@ def is_distinct(window: Window, indices: Sequence[Value]) -> bool:
     positions = np.stack([position.ravel() for position in window.positions(known)])
     positions = positions[:, np.lexsort(positions)]
     return bool((positions[:, 1:] != positions[:, :-1]).any(axis=0).all())
+
+
+def block(shape: Shape, corner: Sequence[int]) -> Window:
+    return Window.of(shape, [along(axis, start) for axis, start in enumerate(corner)])
+
+
+def corner_of(window: Window) -> tuple[int, ...] | None:
+    """Where a window starts, if it is a `block`."""
+    corner = tuple(c.start for c in window.coordinates)
+    is_block = len(corner) == len(window.shape) and is_static(window.shape)
+    return corner if is_block and window == block(window.shape, corner) else None
+
+
+def union(first: Window, second: Window) -> Window | None:
+    """If two blocks make up a third."""
+    if not ((ours := corner_of(first)) and (theirs := corner_of(second))):
+        return None
+    sides = [((a, a + m), (b, b + n)) for a, m, b, n in zip(ours, first.shape, theirs, second.shape)]
+    differing = [(a, b) for a, b in sides if a != b]
+    if len(differing) > 1 or any(a[1] < b[0] or b[1] < a[0] for a, b in differing):
+        return None
+    corner = [min(a[0], b[0]) for a, b in sides]
+    return block(tuple(max(a[1], b[1]) - start for (a, b), start in zip(sides, corner)), corner)
 
 
 def are_disjoint(first: Window, second: Window) -> bool:

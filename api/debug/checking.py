@@ -158,7 +158,9 @@ class _Point:
     def caveat(self) -> str:
         """A loop that stops at an event makes a sawtooth, and a tiny step stays on one tooth."""
         loops = (stmt for stmt in self._program.block.walk() if isinstance(stmt.op, Loop))
-        if not any(stmt.op == Loop(stoppable=True) or type(stmt.operands[0]) is not Const for stmt in loops):
+        if not any(
+            stmt.op == Loop(stoppable=True) or not isinstance(stmt.operands[0], Const) for stmt in loops
+        ):
             return ""
         floats = [k for k, leaf in enumerate(self.forms) if leaf.type.is_inexact]
         high, _, low = points = [self.copies() for _ in range(3)]

@@ -29,7 +29,8 @@ from .storage import Lazy, Storage
 _SHORTEST_SIDE, _MIDDLE_SIDE = 4, 10  # below these, a kernel's tiles would be mostly empty
 _ENOUGH = 64  # a side this long gains nothing by absorbing further axes, which stay free to fuse
 _LARGEST_TILE = 1 << 23  # multiplications; beyond this the kernel's own threading does better
-_SMALL_TOTAL = 1 << 16  # bytes of a result that is cheap to add to once per tile
+_SHALLOW = 16  # a sum shorter than this cannot repay storing a tile entry by entry
+_SMALL_TOTAL = 1 << 17  # bytes of a result that is cheap to add to once per tile
 
 
 def contract(storage: Storage, op: Contract, left: Value, right: Value) -> Buffer:
@@ -46,7 +47,8 @@ def contract(storage: Storage, op: Contract, left: Value, right: Value) -> Buffe
     if left.type.is_float and _suits_kernel(rows, columns, summed):
         a, b = _strided(storage, left, left_at), _strided(storage, right, right_at)
         m, n, k = _joined(rows, a, out), _joined(columns, b, out), _joined(summed, a, b)
-        if _suits_kernel(m, n, k):
+        scatters = 1 not in (out.flat.step(m[-1]), out.flat.step(n[-1]))
+        if _suits_kernel(m, n, k) and not (scatters and points(k) < _SHALLOW):
             a.buffer.pinned = b.buffer.pinned = out.buffer.pinned = True
             inputs = (a, b, *(count for axis in m + n + k for count in axis.counts))
             product = Product(inputs=inputs, outputs=(out,), at=storage.at, rows=m, columns=n, summed=k)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from ...base.types import INDEX, INT64, Length
 from ...ir.elementwise import Elementwise
 from ...ir.ops import ENDLESS, Callback, If, Loop, Rerun, Write
-from ...ir.program import Block, Stmt, Value, Var, number_in
+from ...ir.program import Blank, Block, Stmt, Value, Var, number_in
 from ..dependence import sharing
 from ..loops import (
     MAY_FAIL,
@@ -85,7 +85,7 @@ def callback(
     storage: Storage, stmt: Stmt, inputs: list[Buffer], outputs: list[Buffer], rare: bool = False
 ) -> Step:
     for buffer in inputs + outputs:
-        buffer.pinned = True
+        buffer.pinned |= buffer.slot is None
     given = (*map(whole, inputs), *(storage.counts[length].of for length in stmt.lengths))
     return ExternalCall(
         inputs=given, outputs=(*map(whole, outputs), *MAY_FAIL), callee=stmt, rare=rare, at=stmt.at
@@ -98,7 +98,7 @@ def loop(
     """`unread` has the positions of the operands whose first values do not matter."""
     (body,), count, stoppable = stmt.regions, stmt.operands[0], stmt.op == Loop(stoppable=True)
     if isinstance(count, Var) or stoppable:
-        axis = Axis(Length(storage.count(storage[count], stoppable), ENDLESS))
+        axis = Axis(Length(storage.count(storage[count], count, stoppable), ENDLESS))
     else:
         axis = Axis(max(number_in(count), 0))
     for var in body.captures:
@@ -107,7 +107,7 @@ def loop(
     for position, value in enumerate(stmt.operands[1:], 1):
         needed = (*body.captures, *stmt.operands[position + 1 :])
         done = [var for var in leaving if var is value and var not in needed]
-        carries.append(storage.take(value, done, blank=position in unread))
+        carries.append(storage.take(value, done, blank=position in unread or isinstance(value, Blank)))
         for var in done:
             storage.drop(var)
     outer = storage.in_loop, storage.carries

@@ -136,7 +136,7 @@ class _BlockLowerer:
         """Keep a value lazy if it has one reader, or if computing it again beats storing it."""
         if var in self.storage.lengths and var not in self.storage.counts:
             lazy = Lazy.of(self.storage.copy(lazy)) if lazy.cost else lazy
-            self.storage.counts[var] = self.storage.count(lazy)
+            self.storage.counts[var] = self.storage.count(lazy, var)
         elif not self.uses[var]:
             return
         nbytes = typical_size(lazy.type.shape) * var.type.dtype.itemsize

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...base.errors import NOWHERE
-from ...base.types import Array, Extent, Length, Shape, Type
-from ...ir.program import Block, Const, Value, Var, lengths_of
+from ...base.types import INDEX, Array, Extent, Length, Shape, Type
+from ...ir.elementwise import Elementwise
+from ...ir.program import Block, Const, Value, Var, lengths_of, number_in
 from ..loops import (
     Axis,
     Buffer,
@@ -68,6 +69,27 @@ class Lazy:
         return Lazy(type, lambda at: literal)
 
 
+def _strips(function: Block) -> dict[Value | None, int]:
+    """The counts of the form `min(n - k * size, size)`. All but the last strip of a loop have that size."""
+    made = {
+        s.results[0]: s
+        for s in function.walk()
+        if isinstance(s.op, Elementwise) and s.results[0].type == INDEX
+    }
+
+    def operands(name: str, x: Value) -> Sequence[Value]:
+        return made[x].operands if x in made and made[x].op == Elementwise(name) else (x, x)
+
+    found: dict[Value | None, int] = {}
+    for count in made:
+        left, size = operands("minimum", count)
+        if number_in(size) and number_in(operands("multiply", operands("subtract", left)[1])[1]) == number_in(
+            size
+        ):
+            found[count] = number_in(size)
+    return found
+
+
 class Storage:
     def __init__(self, function: Block) -> None:
         self.nests: list[Nest] = []
@@ -80,12 +102,14 @@ class Storage:
         self.lengths = {n for stmt in function.walk() for n in stmt.lengths}  # the variables that types name
         self.lengths.update(lengths_of(function.results))
         self.counts: dict[Var, Count] = {}
+        self.strips = _strips(function)
         self.in_loop = False
         self.carries: set[Buffer] = set()  # of the loops that we are in
 
-    def count(self, lazy: Lazy, may_stop: bool = False) -> Count:
+    def count(self, lazy: Lazy, of: Value | None = None, may_stop: bool = False) -> Count:
         """The number, kept in a buffer of its own."""
-        return Count(Load(self.copy(lazy), ()), _TYPICAL_IN_LOOP if self.in_loop or may_stop else TYPICAL)
+        usual = self.strips.get(of) or (_TYPICAL_IN_LOOP if self.in_loop or may_stop else TYPICAL)
+        return Count(Load(self.copy(lazy), ()), usual)
 
     def extent(self, n: Extent) -> Extent:
         """An extent of the function as one of the loops."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -24,13 +24,16 @@ from ..loops import (
     axes_for,
     coordinates,
     in_loops,
+    in_memory_order,
     store,
     vector_loop,
     walk,
 )
 from .cost import executions
-from .lifetimes import lifetimes_in, local_buffers
+from .lifetimes import filled_by, lifetimes_in, local_buffers
 from .vectorise import COPY
+
+_Copies = dict[tuple[Buffer, int], Buffer]  # by the original, and the dimension that is fastest in the copy
 
 _OFTEN = 64  # visits to each entry
 _WORTH_ALIGNING = 2048  # bytes
@@ -45,25 +48,30 @@ def _lane_dimensions(step: Step, path: Nesting) -> Iterator[tuple[Buffer, int]]:
             )
 
 
-def _votes(body: Body) -> defaultdict[Buffer, Counter[int]]:
+def _votes(body: Body, but: Container[Step] = ()) -> defaultdict[Buffer, Counter[int]]:
     votes: defaultdict[Buffer, Counter[int]] = defaultdict(Counter)
     for step, path in walk(body):
-        for buffer, dimension in _lane_dimensions(step, path):
+        for buffer, dimension in () if path and path[-1] in but else _lane_dimensions(step, path):
             votes[buffer][dimension] += executions(path)
     return votes
 
 
 def choose_layouts(body: Body) -> Body:
     """Transpose temporaries, and give a loop its own copy of any other array that it visits often."""
-    for buffer, votes in _votes(body).items():
+    fills = {step: buffer for step in body if (buffer := filled_by(step))}
+    for buffer, votes in _votes(body, but=fills).items():
         if not buffer.has_fixed_layout:
             buffer.fastest = votes.most_common(1)[0][0]
+    body = tuple(_refilled(step, fills[step]) if step in fills else step for step in body)
     local = local_buffers(body)
 
     def visit(steps: Body) -> Iterator[Step]:
+        made: _Copies = {}  # of read-only arrays, which later loops can use too
         for step in steps:
             before, step, after = (
-                _restage(step, local[step.axis]) if isinstance(step, For) else ([], step, [])
+                _restage(step, local[step.axis], made)
+                if isinstance(step, For) and not filled_by(step)
+                else ([], step, [])
             )
             yield from (
                 *before,
@@ -74,13 +82,19 @@ def choose_layouts(body: Body) -> Body:
     return tuple(visit(body))
 
 
-def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step]]:
+def _refilled(loop: Step, buffer: Buffer) -> Step:
+    """A fill that follows its buffer's new layout."""
+    assert isinstance(loop, For)
+    return replace(loop, bodies=((replace(loop.body[0], outputs=(in_memory_order(buffer, loop.axis),)),),))
+
+
+def _restage(loop: For, local: set[Buffer], made: _Copies) -> tuple[list[Step], Step, list[Step]]:
     """An array that is only read may be in use in several layouts at once; one that is written may not.
 
     NumPy aligns the caller's arrays to 16 bytes only, so most vectors in them straddle two cache lines.
     """
     written = set(loop.written)
-    copies: dict[tuple[Buffer, int], Buffer] = {}
+    copies: _Copies = {}
     for buffer, votes in _votes((loop,)).items():
         for dimension, count in votes.items():
             if buffer.strides[dimension] != 1:
@@ -90,7 +104,8 @@ def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step
                 worthwhile = is_revisited and buffer.slot is not None and buffer.nbytes >= _WORTH_ALIGNING
             possible = buffer not in local and buffer.is_static and (len(votes) == 1 or buffer not in written)
             if worthwhile and possible and _takes_any_layout(buffer, loop):
-                copies[buffer, dimension] = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
+                fresh = Buffer(buffer.dtype, buffer.shape, fastest=dimension, pinned=True)
+                copies[buffer, dimension] = made.get((buffer, dimension), fresh)
 
     def copy(source: Buffer, destination: Buffer) -> Step:
         axes = axes_for(source.shape)
@@ -106,7 +121,8 @@ def _restage(loop: For, local: set[Buffer]) -> tuple[list[Step], Step, list[Step
             moved, bodies=tuple(tuple(redirect(s, (*path, step)) for s in body) for body in step.bodies)
         )
 
-    before = [copy(buffer, staged) for (buffer, _), staged in copies.items()]
+    before = [copy(key[0], staged) for key, staged in copies.items() if key not in made]
+    made.update((key, staged) for key, staged in copies.items() if key[0].read_only)
     after = [copy(staged, buffer) for (buffer, _), staged in copies.items() if buffer in written]
     return before, redirect(loop, ()) if copies else loop, after
 

@@ -22,11 +22,13 @@ from ..loops import (
     Expr,
     For,
     Index,
+    Literal,
     Load,
     Nesting,
     Position,
     Rewrite,
     Step,
+    Store,
     parts_of,
     scaled,
     typical,
@@ -152,6 +154,7 @@ def shared_by_trips(loop: For, outer: Collection[Axis], local: Collection[Buffer
 def mark_independent(body: Body) -> Body:
     """Find the loops whose trips may run in any order, and join nested ones that walk memory as one."""
     local = local_buffers(body)
+    pins: dict[Axis, list[Buffer]] = {}
 
     def visit(steps: Body, outer: frozenset[Axis]) -> Iterator[Step]:
         for step in steps:
@@ -161,12 +164,19 @@ def mark_independent(body: Body) -> Body:
             uses = shared_by_trips(step, outer, local[step.axis]).values()
             independent = not step.is_stoppable and all(use.allows_any_order for use in uses)
             inner = tuple(visit(step.body, outer | {step.axis}))
-            yield _collapse(replace(step, bodies=(inner,), independent=independent))
+            yield _collapse(replace(step, bodies=(inner,), independent=independent), pins)
 
-    return tuple(visit(body, frozenset()))
+    body = tuple(visit(body, frozenset()))
+    for step, path in walk(body) if pins else ():
+        # A joined axis runs past its dimension's extent, which only C order makes right.
+        for buffer in (
+            pins.get(step.axis, ()) if isinstance(step, For) and (path or not filled_by(step)) else ()
+        ):
+            buffer.pinned = True
+    return body
 
 
-def _collapse(loop: For) -> For:
+def _collapse(loop: For, pins: dict[Axis, list[Buffer]]) -> For:
     """One long loop has fewer tails than many short ones."""
     inner = loop.body[0] if len(loop.body) == 1 else None
     if not (isinstance(inner, For) and loop.independent and inner.independent):
@@ -177,13 +187,25 @@ def _collapse(loop: For) -> For:
     for slow, fast in ((loop.axis, inner.axis), (inner.axis, loop.axis)):
         can_join = not fast.counts and slow.extent * max(fast.extent, 1) < ENDLESS
         if can_join and all(index.step(slow) == fast.extent * index.step(fast) for index in indices):
-            # The fast dimension now runs past its extent, which only C order makes right.
-            for load in loads:
-                load.buffer.pinned |= bool(load.flat.step(fast))
             axis = Axis(_times(slow, (loop if slow is loop.axis else inner).inputs, fast.extent))
             body = Rewrite({slow: Index(), fast: Index.of(axis)}).body(inner.body)
+            pins[axis] = [
+                *pins.pop(slow, ()),
+                *pins.pop(fast, ()),
+                *(x.buffer for x in loads if x.flat.step(fast)),
+            ]
             return replace(loop, axis=axis, inputs=axis.counts, bodies=(body,))
     return loop
+
+
+def filled_by(loop: Step) -> Buffer | None:
+    """The buffer whose entries a joined loop all sets to one number, and so in any layout."""
+    step = loop.body[0] if isinstance(loop, For) and len(loop.body) == 1 and not loop.inputs else None
+    if not (isinstance(loop, For) and isinstance(step, Store) and isinstance(step.inputs[0], Literal)):
+        return None
+    (place,) = step.outputs
+    is_whole = place.buffer.is_static and place.buffer.size == loop.axis.extent
+    return place.buffer if is_whole and place.flat == Index(((loop.axis, 1),)) else None
 
 
 def _times(axis: Axis, counts: Sequence[Expr], factor: int) -> Extent:

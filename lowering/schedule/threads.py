@@ -32,6 +32,7 @@ from ..loops import (
     Step,
     coordinates,
     in_loops,
+    in_memory_order,
     store,
 )
 from .cost import MICROSECOND, Costs, trips
@@ -103,11 +104,9 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
         )
         entry = Axis(buffer.size)
         buffer.pinned = True
-        flat = [
-            Index.of(entry) if k == buffer.fastest % len(buffer.shape) else Index()
-            for k in range(len(buffer.shape))
-        ]
-        fold = store(Load(buffer, tuple(flat)), Load(partials, coordinates([each, entry])), combiner, loop.at)
+        fold = store(
+            in_memory_order(buffer, entry), Load(partials, coordinates([each, entry])), combiner, loop.at
+        )
         combine.append(in_loops([entry], fold, width))
     part = Rewrite(places=moves).step(replace(loop, chunk=chunk, chunk_size=size))
     in_order = [For(axis=each, inputs=each.counts, bodies=(tuple(combine),), at=loop.at)] if combine else []

@@ -1,4 +1,4 @@
-"""Moves the lowering's thresholds, so that small programs take the paths that otherwise only large ones do.
+"""Moves the compiler's thresholds, so that small programs take the paths that otherwise only large ones do.
 
 They steer speed alone, so no setting may change a result beyond its rounding.
 """
@@ -9,8 +9,12 @@ from unittest.mock import patch
 
 from gradfuse.lowering.codegen import emit
 from gradfuse.lowering.nests import fusion, products, regions, statements
-from gradfuse.lowering.schedule import layout, memory, reuse, sections, threads
+from gradfuse.lowering.schedule import copies, layout, memory, reuse, sections, threads
 from gradfuse.lowering.schedule import vectorise as vectors
+from gradfuse.runtime import settings
+from gradfuse.transforms import committing, distribution, stencils, symmetry
+from gradfuse.transforms.autodiff import residuals
+from gradfuse.transforms.simplify import narrowing
 
 SETTINGS = [
     (threads, {"_WORTH_THREADS": 60, "_SHORTEST_CHUNK": 10, "_PARTIAL_COST": 0.01}),
@@ -28,6 +32,16 @@ SETTINGS = [
     (sections, {"_LARGEST": 6}),
     (memory, {"_SMALL": 0}),
     (emit, {"_MOST_UNROLLED": 1}),
+    (layout, {"_OFTEN": 1, "_WORTH_ALIGNING": 0}),
+    (copies, {"_WORTH_SAVING": 0}),
+    (committing, {"_SMALLEST": 0, "_MOST_WORK": 10**30, "_DRY_WORK": 10**30}),
+    (distribution, {"_FEWEST_TRIPS": 1, "_LEAST_WORK": 1, "_WORTH_COMPILING": 0, "_CROSSING": 0}),
+    (distribution, {"_STRIP": 5, "_UNCACHED": 2}),
+    (narrowing, {"_FEWEST_DROPPED": -(10**9), "_DROPPED_PER_KEPT": -(10**9)}),
+    (stencils, {"_SMALLEST": 1, "_MOST_PADDING": 100}),
+    (symmetry, {"_BAND": 1, "_LEAST_WORK": 0}),
+    (residuals, {"_VECTORS": 0, "_CACHED_BYTES": 0}),
+    (settings, {"tape_bytes": lambda: 64}),
 ]
 
 

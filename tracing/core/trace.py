@@ -166,7 +166,7 @@ class Trace(Builder):
             raise _only_real()
 
     def is_fixed(self, value: object) -> bool:
-        return self.fixed.issuperset(lengths_of([value])) if type(value) is Const else value in self.fixed
+        return self.fixed.issuperset(lengths_of([value])) if isinstance(value, Const) else value in self.fixed
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         self.inlined += len(stmt.results)

@@ -23,7 +23,7 @@ from ...ir.ops import Check, Loop
 from ...ir.program import Block, Stmt, Value, number_in
 from ...ir.renaming import Renaming
 from ..inlining import replaced
-from ..strips import in_strips
+from ..strips import even_size, in_strips
 
 _MOST_TRIPS = 1 << 26  # a loop of unknown count that would fit with so many is taken to fit
 _LARGE_TRIP = 1 << 14  # as a fraction of the budget
@@ -45,7 +45,7 @@ class Weight(NamedTuple):
 def strip_sizes(
     weights: Mapping[Stmt, Weight], budget: Budget
 ) -> tuple[dict[Stmt, int], dict[Stmt, tuple[Check, int]]]:
-    """The loops to run in strips, outermost first and none inside another; and for others a limit on trips."""
+    """The loops to run in strips, none inside another; and for some others a limit on their trips."""
     sizes, limits, inside = {}, {}, set[Stmt]()
     for loop, (trip, trips) in weights.items():
         fits = int(budget.nbytes // trip)
@@ -71,8 +71,7 @@ def _size(loop: Stmt, trip: float, fits: int) -> int:
     if loop.op != Loop() or count is None:
         size = max(min(fits // 4, math.ceil(256 * state / trip)), 2)
         return size * (2 * state <= size * trip)
-    best = max(round(math.sqrt(count * state / trip)), 1)
-    size = next((n for n in range(best, 2 * best) if count % n == 0), best)  # so that all strips are alike
+    size = even_size(loop.operands[0], max(round(math.sqrt(count * state / trip)), 1))
     return size * (2 * (state * (count / size) + size * trip) <= count * trip)
 
 

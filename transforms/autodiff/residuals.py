@@ -26,7 +26,7 @@ from ...ir.builder import Builder
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, If, Iota, Loop, Read, Reshape, Write
 from ...ir.packing import empty_store, packed, unpacked
-from ...ir.program import Block, Const, Stmt, Value, Var, lengths_of, number_in
+from ...ir.program import Blank, Block, Const, Stmt, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.window import Window
 from ..simplify.hedging import hedged_masks, is_hedge
@@ -187,6 +187,8 @@ class TapeBuilder(Builder):
             self.thread(following, INDEX, home)
         home.needed.append(value)
         self.thread(value, type or empty_store(value.type.dtype).type, home)
+        if type and home.in_loop and home.full and not type.is_growing:
+            self.tapes[value] = Blank(type, 0)
 
     def tape_type(self, value: Value, home: _Region) -> Type | None:
         """None if the value has to be packed."""

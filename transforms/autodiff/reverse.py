@@ -21,6 +21,7 @@ from ...ir.program import Block, Const, Stmt, Value, Var
 from ...ir.renaming import Renaming
 from ...ir.window import Window
 from ..simplify import simplify
+from ..symmetry import mirrored_axis
 from ..views import inverse, is_distinct, repeated_axes, without
 from .checkpointing import Budget, checkpointed, strip_sizes
 from .constancy import Guards
@@ -130,6 +131,9 @@ class _BackwardSweep(FlowBuilder):
                 backwards = self.moved(flow, lambda value: self.flipped(value, axis))
                 totals = self.totalled(backwards, lambda combine, value: self.one(Scan(combine, axis), value))
                 self.add(x, self.moved(totals, lambda value: self.flipped(value, axis)))
+            case Contract(left, right, out) if flow and mirrored_axis(op, *operands) is not None:
+                both = self.summed(flow, self.moved(flow, lambda value: self.transpose(value, [1, 0])))
+                self.add(x, self.contracted(Contract(out, right, left), 0, both, x))
             case Contract(left, right, out) if flow:
                 if x in self.active:
                     self.add(x, self.contracted(Contract(out, right, left), 0, flow, operands[1]))

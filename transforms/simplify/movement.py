@@ -10,9 +10,9 @@ import numpy as np
 from ...base.types import GROWING, Length, Shape, Type, is_static, most
 from ...ir.elementwise import Cast
 from ...ir.ops import Contract, Iota, Read, Reduce, Reshape, Write, identity
-from ...ir.program import Const, Op, Value, number_in
+from ...ir.program import Const, Op, Stmt, Value, number_in
 from ...ir.window import Coordinate, Window, along
-from ..views import are_disjoint, are_scalars, inverse, other_axes, without
+from ..views import are_disjoint, are_scalars, inverse, other_axes, union, without
 from .rewriter import Rewriter, Subarray
 
 _LOOK_BACK = 32  # how many writes a read looks through, which keeps the pass linear
@@ -95,6 +95,10 @@ def _fewer_indices(r: Rewriter, view: Subarray) -> Subarray | None:
             if is_inside:  # else a check fails first, and this never runs
                 coordinates[axis] = static
                 continue
+        if extent != GROWING and (shifted := _as_shifted(r, index)):
+            part, index = shifted
+            moved = Coordinate(coordinate.start + part.start, coordinate.steps + part.steps, indexed=True)
+            (coordinates[axis],) = Window.of(view.window.shape, [moved]).coordinates
         source = r.view(index)
         operands.append(source.base if source and not source.base.type.shape else index)
     if tuple(operands) == view.indices:
@@ -108,6 +112,16 @@ def _as_coordinate(r: Rewriter, index: Value) -> Coordinate | None:
     base, window, indices = r.view(index) or Subarray(index, Window.whole(index.type.shape), ())
     stmt = r.sources.get(base)
     return window.coordinates[0] if stmt and isinstance(stmt.op, Iota) and not indices else None
+
+
+def _as_shifted(r: Rewriter, index: Value) -> tuple[Coordinate, Value] | None:
+    """The steps and the scalar of `arange(n) + k`."""
+    base, window, indices = r.view(index) or Subarray(index, Window.whole(index.type.shape), ())
+    terms = r.made_by("add", base) if base.type.shape and not indices else ()
+    for steps, shift in (terms, terms[::-1]) if terms else ():
+        if (part := _as_coordinate(r, steps)) and (view := r.view(shift)) and not view.base.type.shape:
+            return Window(base.type.shape, (part,)).then(window).coordinates[0], view.base
+    return None
 
 
 def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: Value) -> Value | None:
@@ -124,6 +138,12 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
         return r.apply(combine, base, whole) if combine else whole
     if not (are_scalars(indices) and window.is_injective):
         return None
+    if combine == "bitwise_or" and number_in(update) is True:
+        return r.write(base, window, update, *indices)
+    if not combine and (before := r.sources.get(base)) and (both := _one_fill(before, window, update)):
+        return r.write(
+            before.operands[0], both, Const(Type(update.type.dtype, both.shape), number_in(update))
+        )
     if combine:
         adds_to_zeros = combine == "add" and lenient and number_in(base) == 0
         return r.write(base, window, update, *indices) if adds_to_zeros else None
@@ -133,6 +153,12 @@ def simpler_write(r: Rewriter, op: Write, base: Value, update: Value, *indices: 
     if window.shape and (terms := r.made_by("add", update)) and r.view(terms[0]) == place:
         return r.write(base, window, terms[1], *indices, combine="add")
     return None
+
+
+def _one_fill(before: Stmt, window: Window, update: Value) -> Window | None:
+    """Two blocks that get the same number may make one, as in the mask of a stencil's slices."""
+    is_fill = isinstance(before.op, Write) and not before.op.combine and isinstance(before.operands[0], Const)
+    return union(before.op.window, window) if is_fill and _fill_alike(before.operands[1], update) else None  # type: ignore[attr-defined]
 
 
 def _fill_alike(a: Value, b: Value) -> bool:
@@ -227,13 +253,29 @@ def _without_copies(r: Rewriter, op: Contract, left: Value, right: Value) -> Val
     return None
 
 
+def _with_itself(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
+    """`a.T @ a` as a product of a with a, whose symmetry then shows."""
+    for k, (x, other) in enumerate([(left, right), (right, left)]):
+        view = r.view(x) if x.type.rank == other.type.rank == 2 else None
+        if (
+            view
+            and view.base is other
+            and view.window == Window.spread(other.type.shape, other.type.shape[::-1], (1, 0))
+        ):
+            labels = (op.left, op.right[::-1]) if k else (op.left[::-1], op.right)
+            return r.one(Contract(*labels, op.out), other, other)
+    return None
+
+
 def simpler_contract(r: Rewriter, op: Contract, left: Value, right: Value) -> Value | None:
     extents = op.extents(left.type.shape, right.type.shape)
     shape = tuple(extents[label] for label in op.out)
     count = _count([extent for label, extent in extents.items() if label not in op.out])
     if r.derived and (picked := _through_identity(r, op, left, right)):
         return picked
-    if count not in (0, 1) and (shared := _without_copies(r, op, left, right)):
+    if count not in (0, 1) and (
+        shared := _without_copies(r, op, left, right) or _with_itself(r, op, left, right)
+    ):
         return shared
     if count != 1:
         return Const(Type(left.type.dtype, shape), 0) if count == 0 else None

@@ -25,7 +25,8 @@ from ...ir.window import Coordinate, Window, along
 from ..inlining import replaced
 from ..views import other_axes
 
-_FEWEST_DROPPED = 64  # rows, and as many as are kept
+_FEWEST_DROPPED = 64  # rows
+_DROPPED_PER_KEPT = 1
 
 
 class _Gather(NamedTuple):
@@ -65,7 +66,11 @@ def _gathers(block: Block, views: dict[Value, Stmt]) -> dict[Stmt, _Gather]:
                 _count(window.shape, moving),
                 window.coordinates[axis] == Coordinate(indexed=True),
             )
-            if is_plain and base.type.shape[axis] - kept >= max(kept, _FEWEST_DROPPED) and kept:
+            if (
+                is_plain
+                and base.type.shape[axis] - kept >= max(_DROPPED_PER_KEPT * kept, _FEWEST_DROPPED)
+                and kept
+            ):
                 uses = uses or Counter([*block.results, *(x for s in block.stmts for x in s.reads)])
                 if stmts := _feeding(block, places, uses, base, axis):
                     found[stmt] = _Gather(axis, moving, stmts)

@@ -63,7 +63,7 @@ class Rewriter(Builder):
     def interned(self, value: Value) -> Value:
         """Equal small constants become one object, so that identity compares them."""
         if isinstance(value, Const) and value.data.size <= SMALL:
-            return self._constants.setdefault((value.type, value.data.tobytes()), value)
+            return self._constants.setdefault((type(value), value.type, value.data.tobytes()), value)
         return value
 
     def made_by(self, name: str, value: Value) -> tuple[Value, ...]:

@@ -14,6 +14,7 @@ from unittest.mock import patch
 import numpy as np
 
 import gradfuse as gf
+from gradfuse.backend import prepared
 from gradfuse.lowering import abi
 from gradfuse.lowering.codegen import growing
 from gradfuse.lowering.lower import lower
@@ -61,7 +62,7 @@ def _inaccessible(nbytes):
 
 
 class GuardedRun:
-    def __init__(self, function, at_back):
+    def __init__(self, function, at_back, in_place):
         self.at_back = at_back
         self.stretches = {False: [], True: []}  # (offset, bytes), in the shared and in each worker's part
         self.shared, self.grown, self.races = [], {}, 0
@@ -72,7 +73,7 @@ class GuardedRun:
             patch.object(growing, "_GROWTH", 0),
             patch.object(abi, "aligned", self.place_scratch),
         ):
-            kernel = lower(function)
+            kernel = lower(function, in_place=in_place)
         self.callbacks = {"gf_grow": _Grow(self.grow), "gf_parallel": _Task(self.in_two_teams)}
         imports = {name: ctypes.cast(f, ctypes.c_void_p).value for name, f in self.callbacks.items()}
         self.kernel = replace(kernel, imports=kernel.imports | imports, parallel=False)
@@ -106,9 +107,13 @@ class GuardedRun:
         space = _inaccessible(_whole_pages(nbytes) + 2 * _GUARD)
         return self.opened(space, _GUARD + self.slack(nbytes), nbytes)
 
-    def read_only(self, array):
+    def copied(self, array):
         copy = self.rubbish(array.nbytes)
         copy[:] = np.frombuffer(array.tobytes(), np.uint8)
+        return copy
+
+    def read_only(self, array):
+        copy = self.copied(array)
         _protect(copy, mmap.PROT_READ)
         return copy
 
@@ -154,13 +159,15 @@ class GuardedRun:
     def __call__(self, arguments):
         kernel = self.kernel
         given = conformed(kernel, arguments)
-        inputs = list(map(self.read_only, given))
+        written = kernel.in_place.values()
+        inputs = [self.copied(x) if k in written else self.read_only(x) for k, x in enumerate(given)]
         results = [
             np.zeros(abi.SLOT_BYTES, np.uint8)
             if kernel.takes_slot(t)
             else self.rubbish(sized(t, given).size * t.dtype.itemsize)
             for t in kernel.results
         ]
+        results = [inputs[kernel.in_place[k]] if k in kernel.in_place else x for k, x in enumerate(results)]
         self.shared = list(results)
         arena = self.new_arena()
         llvm = kernel.llvm.replace("@kernel(", "@unguarded(") + _IN_OUR_ARENA
@@ -181,8 +188,8 @@ class GuardedRun:
         return shaped[: len(shaped) - kernel.found_lengths]
 
 
-def run_guarded(function, arguments):
-    front, back = (GuardedRun(function, at_back)(arguments) for at_back in (False, True))
+def run_guarded(function, arguments, in_place=None):
+    front, back = (GuardedRun(function, at_back, in_place)(arguments) for at_back in (False, True))
     same = all(np.array_equal(a, b, equal_nan=True) for a, b in zip(front, back))
     assert same, "the result depends on memory that was never written"
     return back
@@ -190,4 +197,9 @@ def run_guarded(function, arguments):
 
 def install():
     """Makes every `Jit` run so."""
-    gf.Jit._load = lambda self, specialisation: partial(run_guarded, specialisation.function)
+
+    def load(self, specialisation):
+        function, in_place = prepared(specialisation)
+        return partial(run_guarded, function, in_place=in_place)
+
+    gf.Jit._load = load

@@ -167,11 +167,24 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     a = as_array(a)
     edges = _edges(a, bins, range)
     # The first and the last total take what lies outside, so that its weights are discarded.
-    slots = np.searchsorted(edges[:-1], a, "right") + (~(a <= edges[-1]) if edges.size else 0)
+    if shape_of(bins):
+        slots = np.searchsorted(edges[:-1], a, "right") + (~(a <= edges[-1]) if edges.size else 0)
+    else:
+        slots = _equal_slots(a, edges)
     counts = copied(_tally(bounded(slots, edges.size + 1), weights, edges.size + 1)[1:-1])
     if static(density, "density"):
         counts = counts / cast(np.diff(edges), FLOAT64) / np.sum(counts)
     return counts, edges
+
+
+def _equal_slots(a: Any, edges: Any) -> Any:
+    """From 1 up, or 0 outside. Rounding can put the guess one bin off, which the edges themselves mend."""
+    low, high, count = edges[0], edges[-1], edges.size - 1
+    is_inside = (low <= a) & (a <= high)
+    x = np.where(is_inside, a, low)
+    guess = bounded(cast((x - low) / (high - low) * cast(as_array(count), edges.dtype), INT64), count)
+    guess = bounded(guess - (x < edges[guess]), count)
+    return np.where(is_inside, np.minimum(guess + (edges[guess + 1] <= x), count - 1) + 1, 0)
 
 
 @implements(np.array_equal)
