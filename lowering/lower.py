@@ -35,7 +35,8 @@ def schedule(
     body = without_copies(mark_independent(write_in_place(shrink(body))))
     body = choose_layouts(vectorise(body, costs))
     body = allocate(add_lanes(privatise(parallelise(body, costs))))
-    if in_place and any(map(may_fail, dropwhile(lambda step: not commits(step), body))):
+    writes = list(dropwhile(lambda step: not commits(step), body)) if in_place else []
+    if in_place and (not writes or any(map(may_fail, writes))):
         return schedule(function, costs)
     return body, constants
 

@@ -180,11 +180,15 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
 def _equal_slots(a: Any, edges: Any) -> Any:
     """From 1 up, or 0 outside. Rounding can put the guess one bin off, which the edges themselves mend."""
     low, high, count = edges[0], edges[-1], edges.size - 1
+
+    def within(bins: Any) -> Any:
+        return bounded(np.minimum(np.maximum(bins, 0), count - 1), count)
+
     is_inside = (low <= a) & (a <= high)
     x = np.where(is_inside, a, low)
-    guess = bounded(cast((x - low) / (high - low) * cast(as_array(count), edges.dtype), INT64), count)
-    guess = bounded(guess - (x < edges[guess]), count)
-    return np.where(is_inside, np.minimum(guess + (edges[guess + 1] <= x), count - 1) + 1, 0)
+    guess = within(cast((x - low) / (high - low) * cast(as_array(count), edges.dtype), INT64))
+    guess = within(guess - (x < edges[guess]))
+    return np.where(is_inside, within(guess + (edges[guess + 1] <= x)) + 1, 0)
 
 
 @implements(np.array_equal)
