@@ -10,7 +10,6 @@ from .base.detours import detours
 from .base.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.ops import Rerun
 from .ir.program import Block, Stmt
-from .lowering.abi import Kernel
 from .lowering.explain import explain_loops
 from .lowering.lower import lower, schedule
 from .lowering.schedule.cost import Costs
@@ -20,6 +19,7 @@ from .runtime.entry import vectorcall
 from .runtime.entry.plan import entry_address, write_plan
 from .runtime.executable import Executable
 from .runtime.link import compiler
+from .runtime.link.kernels import cached_kernel
 from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
 from .transformed.preconditions import repeated
@@ -35,7 +35,7 @@ host()  # asks LLVM once, so it is done here, under the importer's lock
 
 def load(function: Transformed, specialisation: Specialisation) -> Runner:
     """Compile a specialisation, and where possible let the function's native entry find it."""
-    executable = Executable(_kernel(*prepared(specialisation)))
+    executable = _executable(*prepared(specialisation))
     assumed = specialisation.assumptions  # a plan cannot ask which object a leaf is
     if vectorcall.has_call_slot(function) and layout.holds() and not (assumed.pairs or assumed.markers):
         interface = specialisation.interface
@@ -61,11 +61,17 @@ def prepared(specialisation: Specialisation) -> tuple[Block, dict[int, int]]:
 
 
 def compiled(function: Block) -> Executable:
-    return Executable(_kernel(for_native(function), {}))
+    return _executable(for_native(function), {})
 
 
-def _kernel(function: Block, in_place: dict[int, int]) -> Kernel:
-    return lower(replace(function, stmts=tuple(map(_native, function.stmts))), in_place=in_place)
+def _executable(function: Block, in_place: dict[int, int]) -> Executable:
+    function = replace(function, stmts=tuple(map(_native, function.stmts)))
+    return Executable(cached_kernel(function, in_place, lambda: lower(function, in_place=in_place)))
+
+
+def _text(specialisation: Specialisation) -> str:
+    function, in_place = prepared(specialisation)
+    return lower(function, in_place=in_place).llvm
 
 
 def _native(stmt: Stmt) -> Stmt:
@@ -77,11 +83,11 @@ def _native(stmt: Stmt) -> Stmt:
 
 
 def llvm(specialisation: Specialisation) -> str:
-    return compiler.optimised_llvm(_kernel(*prepared(specialisation)).llvm, host())
+    return compiler.optimised_llvm(_text(specialisation), host())
 
 
 def assembly(specialisation: Specialisation) -> str:
-    return compiler.assembly(_kernel(*prepared(specialisation)).llvm, host())
+    return compiler.assembly(_text(specialisation), host())
 
 
 def explain(specialisation: Specialisation) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..base.errors import NOWHERE, InvalidIR, Location
 from ..base.once import cached_property
+from ..base.records import changed, record
 from ..base.types import Array, Length, Shape, Type
 
 
@@ -125,7 +126,7 @@ class Op:
         return type(self).__name__.lower()
 
 
-@dataclass(frozen=True, eq=False)
+@record()
 class Stmt:
     op: Op
     operands: tuple[Value, ...]
@@ -136,7 +137,7 @@ class Stmt:
 
     @cached_property
     def is_static(self) -> bool:
-        return not any(type(n) is Length for x in self.operands + self.results for n in x.type.shape)
+        return Length not in [type(n) for x in self.operands + self.results for n in x.type.shape]
 
     @property
     def lengths(self) -> list[Var]:
@@ -145,23 +146,27 @@ class Stmt:
     @cached_property
     def reads(self) -> tuple[Var, ...]:
         """The variables among the operands and lengths, and those that the regions capture, each once."""
-        direct = [operand for operand in self.operands if isinstance(operand, Var)] + self.lengths
-        return tuple(dict.fromkeys(direct + [var for region in self.regions for var in region.captures]))
+        found = [operand for operand in self.operands if type(operand) is Var] + self.lengths
+        for region in self.regions:
+            found += region.captures
+        return tuple(dict.fromkeys(found))
 
     @property
     def has_effect(self) -> bool:
-        return self.op.has_effect or any(region.has_effect for region in self.regions)
+        return self.op.has_effect or (
+            bool(self.regions) and any(region.has_effect for region in self.regions)
+        )
 
     @property
     def has_complex(self) -> bool:
-        is_own = any(x.type.dtype.kind == "c" for x in self.operands + self.results)
-        return is_own or any(region.has_complex for region in self.regions)
+        is_own = "c" in [x.type.dtype.kind for x in self.operands + self.results]
+        return is_own or (bool(self.regions) and any(region.has_complex for region in self.regions))
 
     def map_regions(self, change: Callable[[Block], Block]) -> Stmt:
-        return replace(self, regions=tuple(map(change, self.regions))) if self.regions else self
+        return changed(self, regions=tuple(map(change, self.regions))) if self.regions else self
 
 
-@dataclass(frozen=True, eq=False)
+@record()
 class Block:
     params: tuple[Var, ...]
     stmts: tuple[Stmt, ...]

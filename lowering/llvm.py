@@ -49,7 +49,7 @@ def suffix(x: Val) -> str:
 
 def constant(type: str, number: Any) -> Val:
     """A scalar, or a vector with this number in every lane."""
-    element = Val(type, "").element
+    element = type[type.rindex(" ") + 1 : -1] if type[0] == "<" else type
     if element in ("double", "float"):
         rounded = struct.unpack("f", struct.pack("f", number))[0] if element == "float" else number
         text = "0x" + struct.pack(">d", rounded).hex()
@@ -71,6 +71,7 @@ class Module:
         self.globals: dict[str, str] = {}  # the text of each definition and declaration, by symbol
         self.imports: dict[str, int] = {}  # addresses the linker supplies; the text never holds one
         self.shared: dict[str, str] = {}  # by symbol, the modules that define what `share` declared
+        self.names: dict[object, str] = {}  # of the functions that serve several places, by their pattern
         self.inlined = 0  # how much math is inlined so far, in vector registers per call site
 
     def define(
@@ -134,9 +135,9 @@ class Function:
         self.lines.append("  " + instruction)
 
     def let(self, type: str, instruction: str) -> Val:
-        name = self.fresh("%v")
-        self.lines.append(f"  {name} = {instruction}")
-        return Val(type, name)
+        self.count += 1
+        self.lines.append(f"  %v{self.count} = {instruction}")
+        return Val(type, f"%v{self.count}")
 
     def pure(self, type: str, instruction: str, version: object = None) -> Val:
         """`let`, reusing the result if the same instruction has just run on the same `version` of memory."""

@@ -9,12 +9,13 @@ Here the value of a Length is a `Count`. It loads a scalar buffer of its own, wh
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..base.errors import NOWHERE, Location
 from ..base.once import cached_property
+from ..base.records import changed, record
 from ..base.types import BOOL, GROWING, INT64, DType, Extent, Length, Shape, most
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.foreign import Foreign
@@ -46,10 +47,10 @@ def typical_size(shape: Shape) -> int:
 class Axis:
     """A loop variable, ranging over `range(length)`. Compared by identity."""
 
-    __slots__ = ("extent", "length")
+    __slots__ = ("extent", "length", "typical")
 
     def __init__(self, length: Extent) -> None:
-        self.length = length
+        self.length, self.typical = length, typical(length)
         # A bound. Axes of extent 0 and 1 get no loop, which a run-time length always needs.
         self.extent: int = max(length.most, 2) if type(length) is Length else length
 
@@ -80,10 +81,13 @@ class Index(NamedTuple):
             offset += scale * part.offset
             for term, step in part.terms:
                 steps[term] = steps.get(term, 0) + scale * step
-        return Index(tuple(pair for pair in steps.items() if pair[1]), offset)
+        return Index(tuple([pair for pair in steps.items() if pair[1]]), offset)
 
     def step(self, axis: Axis) -> int:
-        return sum(step for term, step in self.terms if term is axis)
+        for term, step in self.terms:
+            if term is axis:
+                return step
+        return 0
 
 
 Coordinates: TypeAlias = tuple[Index, ...]
@@ -155,15 +159,21 @@ class Buffer:
             order.append(order.pop(self.fastest))
         return order
 
+    @cached_property
+    def _strides(self) -> dict[int, Shape]:
+        return {}
+
     @property
     def strides(self) -> Shape:
         """In entries. Those that depend on a length are only good for comparing."""
-        strides, stride = [0] * len(self.shape), 1
-        for dimension in reversed(self.order):
-            extent = self.shape[dimension]
-            strides[dimension] = stride
-            stride *= _UNKNOWN_STRIDE if type(extent) is Length else extent
-        return tuple(strides)
+        if self.fastest not in self._strides:
+            strides, stride = [0] * len(self.shape), 1
+            for dimension in reversed(self.order):
+                extent = self.shape[dimension]
+                strides[dimension] = stride
+                stride *= _UNKNOWN_STRIDE if type(extent) is Length else extent
+            self._strides[self.fastest] = tuple(strides)
+        return self._strides[self.fastest]
 
 
 class Load(NamedTuple):
@@ -178,7 +188,7 @@ class Load(NamedTuple):
 
     @property
     def flat(self) -> Index:
-        return Index.sum(zip(self.at, self.buffer.strides))
+        return self.at[0] if len(self.at) == 1 else Index.sum(zip(self.at, self.buffer.strides))
 
     @property
     def address(self) -> Index:
@@ -242,22 +252,23 @@ def in_memory_order(buffer: Buffer, axis: Axis) -> Load:
     return Load(buffer, tuple(Index.of(axis) if k == fastest else Index() for k in range(len(buffer.shape))))
 
 
-def parts_of(exprs: Iterable[Axis | Expr]) -> Iterator[Axis | Expr]:
+def parts_of(exprs: Iterable[Axis | Expr]) -> list[Axis | Expr]:
     """Every expression and axis in these, those within indices included."""
-    pending = list(exprs)
-    while pending:
-        part = pending.pop()
-        yield part
-        if isinstance(part, Apply):
-            pending += part.operands
-        elif isinstance(part, Load):
-            pending += [term for index in part.at for term, _ in index.terms]
-        elif isinstance(part, Position):
-            pending += [term for term, _ in part.of.terms]
+    parts = list(exprs)
+    for part in parts:  # which grows meanwhile
+        if type(part) is Apply:
+            parts += part.operands
+        elif type(part) is Load:
+            for index in part.at:
+                for term, _ in index.terms:
+                    parts.append(term)
+        elif type(part) is Position:
+            parts += [term for term, _ in part.of.terms]
+    return parts
 
 
 def loads_in(exprs: Iterable[Axis | Expr]) -> list[Load]:
-    return [part for part in parts_of(exprs) if isinstance(part, Load)]
+    return [part for part in parts_of(exprs) if type(part) is Load]
 
 
 READ, WRITE = "read", "write"
@@ -272,7 +283,7 @@ class Access(NamedTuple):
     mode: str  # READ, WRITE, or the combiner of an accumulation
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record(kw_only=True)
 class Step:
     """Every step has the same parts, so that passes need not know the kinds they leave alone."""
 
@@ -283,9 +294,14 @@ class Step:
     at: Location = NOWHERE
 
     @cached_property
+    def parts(self) -> list[Axis | Expr]:
+        """Of the inputs and outputs."""
+        return parts_of(self.inputs + self.outputs)
+
+    @cached_property
     def own_accesses(self) -> list[Access]:
         indices = [term for place in self.outputs for index in place.at for term, _ in index.terms]
-        reads = [Access(load, READ) for load in loads_in([*self.inputs, *indices])]
+        reads = [Access(x, READ) for x in parts_of([*self.inputs, *indices]) if type(x) is Load]
         found = reads + [Access(place, self.combine or WRITE) for place in self.outputs]
         return found + [Access(length, READ) for place, _ in found for length in place.buffer.lengths]
 
@@ -293,7 +309,11 @@ class Step:
     def accesses(self) -> list[Access]:
         return self.own_accesses + [a for body in self.bodies for step in body for a in step.accesses]
 
-    @property
+    @cached_property
+    def buffers(self) -> set[Buffer]:
+        return {place.buffer for place, _ in self.accesses}
+
+    @cached_property
     def written(self) -> list[Buffer]:
         return [place.buffer for place, mode in self.accesses if mode != READ]
 
@@ -303,9 +323,11 @@ class Step:
         return {self.at, *(part.at for part in parts_of(self.inputs) if isinstance(part, Apply))}
 
     def map_bodies(self, change: Callable[[Body], Iterable[Step]]) -> Step:
-        return (
-            replace(self, bodies=tuple(tuple(change(body)) for body in self.bodies)) if self.bodies else self
-        )
+        """The same step if nothing changes, so that what is known of it is kept."""
+        if not self.bodies:
+            return self
+        bodies = tuple([tuple(change(body)) for body in self.bodies])
+        return self if bodies == self.bodies else changed(self, bodies=bodies)
 
 
 Body: TypeAlias = tuple[Step, ...]
@@ -319,14 +341,14 @@ def store(place: Load, value: Expr, combine: str | None = None, at: Location = N
     return Store(inputs=(value,), outputs=(place,), combine=combine, at=at)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record(kw_only=True)
 class Fail(Step):
     """Ends the kernel with the check's error if the first input holds. The others are its details."""
 
     check: Stmt
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record(kw_only=True)
 class Product(Step):
     """A matrix product of two inputs. Each group of axes steps through memory as one axis would.
 
@@ -346,10 +368,10 @@ class Product(Step):
 
 def points(axes: Iterable[Axis]) -> int:
     """How many there are, or a guess."""
-    return math.prod(typical(axis.length) for axis in axes)
+    return math.prod([axis.typical for axis in axes])
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record(kw_only=True)
 class ExternalCall(Step):
     """A routine on contiguous blocks, or the Python callback of a statement. Lengths follow the inputs."""
 
@@ -384,7 +406,7 @@ class Branch(Step):
     """The first body if the input holds, else the second."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record(kw_only=True)
 class For(Step):
     """A loop over its axis. A run-time count is its first input. A second is a flag that can stop it."""
 
@@ -415,7 +437,11 @@ class Section(Step):
     """Its body, emitted as a function of its own."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+class Repeat(Section):
+    """A section that shares its function with others of the same pattern."""
+
+
+@record(kw_only=True)
 class Parallel(Step):
     """A loop whose trips are shared out among threads. An input is their run-time count."""
 
@@ -436,12 +462,14 @@ def in_loops(axes: Sequence[Axis], step: Step, width: int = 1) -> Step:
 Nesting: TypeAlias = tuple[Step, ...]
 
 
-def walk(body: Iterable[Step], path: Nesting = ()) -> Iterator[tuple[Step, Nesting]]:
+def walk(body: Iterable[Step], path: Nesting = ()) -> list[tuple[Step, Nesting]]:
     """Every step in order, with the steps that enclose it."""
+    found = []
     for step in body:
-        yield step, path
+        found.append((step, path))
         for inner in step.bodies:
-            yield from walk(inner, (*path, step))
+            found += walk(inner, (*path, step))
+    return found
 
 
 def vector_loop(path: Nesting) -> For | None:
@@ -483,10 +511,10 @@ class Rewrite:
         return Position(self.index(expr.of)) if isinstance(expr, Position) else expr
 
     def step(self, step: Step) -> Step:
-        if not self.axes and not any(access.place.buffer in self.places for access in step.accesses):
+        if not self.axes and self.places.keys().isdisjoint(step.buffers):
             return step
         inputs, outputs = tuple(map(self.expr, step.inputs)), tuple(map(self.load, step.outputs))
-        return replace(step, inputs=inputs, outputs=outputs, bodies=tuple(map(self.body, step.bodies)))
+        return changed(step, inputs=inputs, outputs=outputs, bodies=tuple(map(self.body, step.bodies)))
 
     def body(self, body: Iterable[Step]) -> Body:
         return tuple(map(self.step, body))
@@ -494,5 +522,5 @@ class Rewrite:
 
 def foreign_names(body: Body) -> list[str]:
     """The libraries' ufuncs whose loops are called."""
-    parts = (part for step, _ in walk(body) for part in parts_of(step.inputs + step.outputs))
+    parts = (part for step, _ in walk(body) for part in step.parts)
     return sorted({x.op.name for x in parts if isinstance(x, Apply) and isinstance(x.op, Foreign)})

@@ -20,6 +20,7 @@ from .schedule.copies import without_copies
 from .schedule.cost import Costs
 from .schedule.layout import add_lanes, choose_layouts
 from .schedule.lifetimes import mark_independent, shrink
+from .schedule.repeats import outline_repeats
 from .schedule.reuse import write_in_place
 from .schedule.sections import cut_into_sections
 from .schedule.threads import parallelise
@@ -34,7 +35,7 @@ def schedule(
     body, constants = to_loops(function, partial(routine_for, target=costs.target), in_place)
     body = without_copies(mark_independent(write_in_place(shrink(body))))
     body = choose_layouts(vectorise(body, costs))
-    body = allocate(add_lanes(privatise(parallelise(body, costs))))
+    body = allocate(add_lanes(privatise(outline_repeats(parallelise(body, costs), costs))))
     writes = list(dropwhile(lambda step: not commits(step), body)) if in_place else []
     if in_place and (not writes or any(map(may_fail, writes))):
         return schedule(function, costs)

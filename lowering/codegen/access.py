@@ -70,17 +70,16 @@ class Accessor:
         return self.fn.offset(self.arenas[True] if private else self.first_worker, offset)
 
     def base(self, buffer: Buffer) -> Val:
+        if buffer in self.bases:
+            return self.bases[buffer]
         if buffer in self.memory.growing or buffer.is_handed_over:
             return self.found.get(buffer) or self.fn.load("ptr", self.slot(buffer), 8)
         if buffer in self.memory.arena:
             return self.in_arena(self.memory.arena[buffer])
         if buffer.slot is not None:
             return self.passed(buffer.slot)
-        if buffer not in self.bases:
-            type = f"[{buffer.size} x {_in_memory(buffer.dtype)}]"
-            self.bases[buffer] = self.fn.variable(
-                type, max(n for n in (8, 32, 64) if n <= max(buffer.nbytes, 8))
-            )
+        alignment = max(n for n in (8, 32, 64) if n <= max(buffer.nbytes, 8))
+        self.bases[buffer] = self.fn.variable(f"[{buffer.size} x {_in_memory(buffer.dtype)}]", alignment)
         return self.bases[buffer]
 
     def passed(self, number: int) -> Val:

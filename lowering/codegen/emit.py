@@ -23,6 +23,7 @@ from ..loops import (
     Axis,
     Body,
     Branch,
+    Buffer,
     EachLane,
     Expr,
     ExternalCall,
@@ -33,6 +34,7 @@ from ..loops import (
     Parallel,
     Product,
     Refill,
+    Repeat,
     Reserve,
     Section,
     Step,
@@ -46,10 +48,12 @@ from ..loops import (
 from ..routine import Routine
 from ..schedule.cost import MICROSECOND, Costs, executions, trips
 from ..schedule.memory import Memory, Stretch, plan_memory
+from ..schedule.repeats import pattern_of
 from .access import Environment, LaneAxes
 from .growing import Grower
 from .routines.draws import draw, sampler_of
 from .routines.matmul import MatMul
+from .routines.tiles import NULL
 
 _LONG = 50 * MICROSECOND
 _POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
@@ -182,6 +186,8 @@ class _Emitter(Grower):
                     self.fn.either(
                         self.value(step.inputs[0]), *(lambda arm=arm: self.body(arm) for arm in step.bodies)
                     )
+                case Repeat():
+                    self.run_repeat(step)
                 case Parallel() | Section():
                     self.run_task(step)
                 case Fail():
@@ -312,11 +318,8 @@ class _Emitter(Grower):
                 buffers, shares, *axes = [
                     fn.load(x.type, fn.offset(words, k, "i64"), 8) for k, x in enumerate(passed)
                 ]
-            inner = _Emitter(
-                fn, Environment(context, buffers, worker), self.memory, self.scratch, self.costs, self.numbers
-            )
-            inner.shares, inner.lanes, inner.axes = shares, self.lanes, self.axes | dict(zip(outer, axes))
-            inner.is_committed = self.is_committed
+            inner = self.within(fn, Environment(context, buffers, worker), shares)
+            inner.lanes, inner.axes = self.lanes, self.axes | dict(zip(outer, axes))
             if isinstance(step, Parallel):
                 inner.axes[step.axis] = chunk
             if self.costs.duration(step) > _POLL_INTERVAL or _has_open_loop(step.bodies[0]):
@@ -340,6 +343,34 @@ class _Emitter(Grower):
             name, words = self.outline(step, count)
             fn.call("void", "gf_parallel", context, Val("ptr", f"@{name}"), words, count)
         self.leave_if(fn.load("i64", fn.offset(context, abi.STATUS), 8))
+
+    def run_repeat(self, step: Repeat) -> None:
+        """Its function takes the addresses and outer indices, as only those differ between repeats."""
+        fn, memory, (key, buffers, axes) = self.fn, self.memory, pattern_of(step)
+        homes = tuple((x in memory.registers, x in memory.stack) for x in buffers)
+        passed: list[Buffer | Axis] = [x for x, home in zip(buffers, homes) if not any(home)]
+        passed += [axis for axis in axes if axis in self.axes]
+        values = [self.base(x) if isinstance(x, Buffer) else i64(self.axes[x]) for x in passed]
+
+        def function(fn: Function, context: Val, worker: Val, shares: Val, *given: Val) -> None:
+            inner = self.within(fn, Environment(context, NULL, worker), shares)
+            for x, value in zip(passed, given):
+                (inner.bases if isinstance(x, Buffer) else inner.axes)[x] = value  # type: ignore[index]
+            inner.body(step.bodies[0])
+
+        kind = key, homes, tuple(axis in self.axes for axis in axes), self.is_committed
+        name = fn.module.names.setdefault(kind, f"repeat{len(fn.module.names)}")
+        values = [self.env.context, self.env.worker, self.shares, *values]
+        fn.module.define(name, "void", [x.type for x in values], function, attributes="noinline")
+        fn.call("void", name, *values)
+        if self.costs.duration(step) > _POLL_INTERVAL or _has_open_loop(step.bodies[0]):
+            self.leave_if(fn.load("i64", fn.offset(self.env.context, abi.STATUS), 8))
+
+    def within(self, fn: Function, env: Environment, shares: Val) -> _Emitter:
+        """For a function that this one calls."""
+        inner = _Emitter(fn, env, self.memory, self.scratch, self.costs, self.numbers)
+        inner.shares, inner.is_committed = shares, self.is_committed
+        return inner
 
     def spend(self, work: float | Val) -> None:
         """See Note [Polling]."""

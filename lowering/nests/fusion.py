@@ -43,7 +43,6 @@ from ..loops import (
     loads_in,
     parts_of,
     points,
-    typical,
 )
 from .storage import Nest
 
@@ -185,15 +184,16 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
 
     touched: dict[Buffer, tuple[bool, int]] = {}
     for place, mode in accesses:
-        moving = {part for part in parts_of([place]) if isinstance(part, Axis) and part not in bound}
-        moved = min(place.buffer.size, abs(points(moving))) * place.dtype.itemsize
+        moving = {part for part in parts_of([place]) if type(part) is Axis and part not in bound}
+        moved = min(place.buffer.size, abs(points(moving))) * place.buffer.dtype.itemsize
         written, most = touched.get(place.buffer, (False, 0))
         touched[place.buffer] = written or mode != READ, max(most, moved)
     choices = []
+    strided = [(x.buffer, dict(x.flat.terms)) for x, _ in accesses if len(nest.axes) > 1 and x.at]
     for axis in nest.axes:
         shared = sharing(accesses, axis, fixed)
         if all(use.allows_any_order for use in shared.values()):
-            penalty = size / typical(axis.length) + sum(_scatter(x, axis, nest) for x in accesses) * size
+            penalty = size / axis.typical + sum([_scatter(*x, axis, nest) for x in strided]) * size
             if _is_side(axis, nest):  # the matrix of the other two sides is visited again for each tile
                 penalty = axis.extent / _TILE_SIZES.stop * min(moved for _, moved in touched.values())
             choices.append(_Choice(axis.length, (axis,), shared, penalty))
@@ -201,11 +201,10 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
     return _Group((position,), sorted(choices, key=lambda choice: choice.penalty), touched, is_check)
 
 
-def _scatter(access: Access, axis: Axis, nest: Nest) -> float:
+def _scatter(buffer: Buffer, steps: dict[Axis | Expr, int], axis: Axis, nest: Nest) -> float:
     """The extra bytes per point if `axis` is the outer loop, and so the inner loops jump through memory."""
-    buffer, steps = access.place.buffer, dict(access.place.flat.terms)
     run = abs(steps.get(axis, 0))
-    if not run or points(a for a in nest.axes if abs(steps.get(a, 0)) > run) <= _FEW_STREAMS:
+    if not run or points([a for a in nest.axes if abs(steps.get(a, 0)) > run]) <= _FEW_STREAMS:
         return 0
     matters = buffer.has_fixed_layout and buffer.nbytes > _STAYS_CACHED
     return min(4 * buffer.dtype.itemsize, _GOOD_RUN / run) * (1 if matters else 0.02)
@@ -247,11 +246,16 @@ class _Merger:
     def merged(self) -> list[_Group]:
         failed: set[tuple[_Group, _Group]] = set()
         for (j, k), gain in sorted(self.gains.items(), key=lambda item: -item[1]):
-            a, b = self.leader[j], self.leader[k]
+            a, b = self.led_by(j), self.led_by(k)
             pair = self.groups[a], self.groups[b]
             if a != b and pair not in failed and not self.merge(a, b, gain):
                 failed.add(pair)
         return self.ordered()
+
+    def led_by(self, k: int) -> int:
+        while self.leader[k] != k:
+            k = self.leader[k]
+        return k
 
     def merge(self, a: int, b: int, gain: int) -> bool:
         between = (self.below[a] & self.above[b] | self.below[b] & self.above[a]) & self.alive
@@ -277,7 +281,8 @@ class _Merger:
             self.below[k] |= below | 1 << first
         for k in _bits(self.below[first] & self.alive):
             self.above[k] |= above | 1 << first
-        self.leader = [first if mask >> k & 1 else k for k in self.leader]
+        for k in rest:
+            self.leader[k] = first
         return True
 
     def ordered(self) -> list[_Group]:

@@ -75,10 +75,17 @@ def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[L
     for x in attempt:
         is_free = storage[x].buffer not in inputs + outputs
         outputs.append(storage.take(x, leaving if is_free else ()))
-    callee = replace(stmt, op=Callback(op.run, tuple(x.type for x in attempt)), operands=arguments)
-    call = callback(storage, callee, inputs, outputs, rare=True)
+    call = callback(storage, as_callback(stmt), inputs, outputs, rare=True)
     storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
     return [Lazy.of(buffer) for buffer in outputs]
+
+
+def as_callback(stmt: Stmt) -> Stmt:
+    """What native code calls for a Rerun or a Callback."""
+    if not isinstance(op := stmt.op, Rerun):
+        return stmt
+    types = tuple(y.type for y in stmt.results)
+    return replace(stmt, op=Callback(op.run, types), operands=stmt.operands[1 + op.count :])
 
 
 def callback(

@@ -12,10 +12,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...base.errors import NOWHERE
+from ...base.records import record
 from ...base.types import INDEX, Array, Extent, Length, Shape, Type
 from ...ir.elementwise import Elementwise
 from ...ir.program import Block, Const, Value, Var, lengths_of, number_in
@@ -49,7 +49,7 @@ class Nest(NamedTuple):
     steps: tuple[Step, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record()
 class Lazy:
     type: Type
     entry: Callable[[Coordinates], Expr]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 
+from ...base.types import DType
 from ...ir.draws import Draw
 from ...ir.elementwise import Elementwise
 from ...ir.program import Stmt
@@ -20,10 +21,8 @@ from ..loops import (
     Product,
     Section,
     Step,
-    parts_of,
     typical,
     typical_size,
-    walk,
 )
 from ..target import Target
 
@@ -32,7 +31,7 @@ _PER_DRAW = 60
 
 
 def trips(loop: For) -> int:
-    return loop.chunk_size or typical(loop.axis.length)
+    return loop.chunk_size or loop.axis.typical
 
 
 def executions(path: Nesting) -> int:
@@ -47,6 +46,7 @@ class Costs:
         self.target = target
         self.arithmetic = cache(self._arithmetic)
         self.duration = cache(self._duration)
+        self.dtypes = cache(self._dtypes)
         self.lanes = cache(self._lanes)
 
     def _arithmetic(self, step: Step) -> float:
@@ -61,13 +61,16 @@ class Costs:
             return _PER_DRAW * (2 + entries) + (0 if step.callee.op.sampler else 10 * MICROSECOND)
         if isinstance(step, ExternalCall):
             return 10 * MICROSECOND if isinstance(step.callee, Stmt) else step.callee.work
-        applied = [part.op for part in parts_of(step.inputs + step.outputs) if isinstance(part, Apply)]
+        applied = [part.op for part in step.parts if type(part) is Apply]
         return sum(op.primitive.cost if isinstance(op, Elementwise) else 1 for op in applied)
+
+    def _dtypes(self, step: Step) -> set[DType]:
+        own = {part.dtype for part in step.parts if type(part) is Load or type(part) is Apply}
+        return own.union(*(self.dtypes(inner) for body in step.bodies for inner in body))
 
     def _lanes(self, step: Step) -> int:
         """How many of a step's narrowest floats, or else of its widest integers, fill a vector register."""
-        leaves = (part for inner, _ in walk([step]) for part in parts_of(inner.inputs + inner.outputs))
-        dtypes = {part.dtype for part in leaves if isinstance(part, Load | Apply)}
+        dtypes = self.dtypes(step)
         floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
         return self.target.vector_bytes // min(floats or [max([4, *(dtype.itemsize for dtype in dtypes)])])
 

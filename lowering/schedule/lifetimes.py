@@ -50,15 +50,17 @@ def lifetimes_in(body: Body) -> dict[Buffer, Lifetime]:
     for step, path in walk(body):
         full = (*path, step)
         for place, _ in step.own_accesses:
-            if place.buffer.slot is None and place.buffer is not STATUS:
-                first.setdefault(place.buffer, full)
-                last[place.buffer] = full
+            last[place.buffer] = full
+            if place.buffer not in first:
+                first[place.buffer] = full
     found = {}
     for buffer, start in first.items():
-        end, depth = last[buffer], 0
-        while depth + 1 < min(len(start), len(end)) and start[depth] is end[depth]:
-            depth += 1
-        found[buffer] = Lifetime(start[:depth], start[depth], end[depth])
+        if buffer.slot is None and buffer is not STATUS:
+            end, depth = last[buffer], 0
+            deepest = min(len(start), len(end)) - 1
+            while depth < deepest and start[depth] is end[depth]:
+                depth += 1
+            found[buffer] = Lifetime(start[:depth], start[depth], end[depth])
     return found
 
 
@@ -181,7 +183,7 @@ def _collapse(loop: For, pins: dict[Axis, list[Buffer]]) -> For:
     inner = loop.body[0] if len(loop.body) == 1 else None
     if not (isinstance(inner, For) and loop.independent and inner.independent):
         return loop
-    parts = [part for step, _ in walk([inner]) for part in parts_of(step.inputs + step.outputs)]
+    parts = [part for step, _ in walk([inner]) for part in step.parts]
     loads = [part for part in parts if isinstance(part, Load)]
     indices = [load.flat for load in loads] + [part.of for part in parts if isinstance(part, Position)]
     for slow, fast in ((loop.axis, inner.axis), (inner.axis, loop.axis)):

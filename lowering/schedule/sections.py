@@ -5,7 +5,7 @@ LLVM takes time quadratic, or worse, in the size of a function. Bounded function
 
 from __future__ import annotations
 
-from ..loops import Apply, Body, For, Section, Step, parts_of
+from ..loops import Apply, Body, For, Repeat, Section, Step, parts_of
 
 _LARGEST = 1000  # in operations and memory accesses
 _LOOP = 20  # what a loop counts for by itself
@@ -41,4 +41,4 @@ def _measure(step: Step) -> tuple[Step, int]:
         size += kept + _LOOP * isinstance(step, For)
         return body
 
-    return step.map_bodies(cut), size
+    return (step, 1) if isinstance(step, Repeat) else (step.map_bodies(cut), size)

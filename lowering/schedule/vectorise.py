@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from ...base.records import changed
 from ..loops import READ, Access, Axis, Body, EachLane, Expr, Fail, For, Load, Step, Store, parts_of, walk
 from .cost import MICROSECOND, Costs, executions, trips
 from .lifetimes import lifetimes_in, local_buffers
@@ -49,7 +49,8 @@ class _Vectoriser:
         plans = [[self.best(child, runs * count) for child in body] for body in step.bodies]
         bodies = tuple(tuple(plan.step for plan in body) for body in plans)
         scalar = _Candidate(
-            replace(step, bodies=bodies), count * (1 + sum(p.time for body in plans for p in body))
+            step if bodies == step.bodies else changed(step, bodies=bodies),
+            count * (1 + sum(p.time for body in plans for p in body)),
         )
         can_vectorise = isinstance(step, For) and step.independent and count > 1
         if isinstance(step, For) and can_vectorise and all(b.is_static for b in self.local[step.axis]):
@@ -73,7 +74,7 @@ class _Vectoriser:
             steps = tuple(step for _, step in run)
             body += [EachLane(bodies=(steps,), at=steps[0].at)] if one_by_one else steps
         width = min(extent, lanes * self.interleaving(loop, body, lanes, time * runs))
-        return _Candidate(replace(loop, bodies=(tuple(body),), lane=Axis(width)), time)
+        return _Candidate(changed(loop, bodies=(tuple(body),), lane=Axis(width)), time)
 
     def across(self, step: Step, loop: For, lanes: int, vectors: int, runs: int) -> float:
         """The time of a step on all of a loop's vectors."""

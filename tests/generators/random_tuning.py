@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from gradfuse.lowering.codegen import emit
 from gradfuse.lowering.nests import fusion, products, regions, statements
-from gradfuse.lowering.schedule import copies, layout, memory, reuse, sections, threads
+from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, sections, threads
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
 from gradfuse.transforms import committing, distribution, stencils, symmetry
@@ -33,6 +33,7 @@ SETTINGS = [
     (memory, {"_SMALL": 0}),
     (emit, {"_MOST_UNROLLED": 1}),
     (layout, {"_OFTEN": 1, "_WORTH_ALIGNING": 0}),
+    (repeats, {"_SMALLEST": 0, "_SHORTEST": 0, "_WORTH_SEARCHING": 0}),
     (copies, {"_WORTH_SAVING": 0}),
     (committing, {"_SMALLEST": 0, "_MOST_WORK": 10**30, "_DRY_WORK": 10**30}),
     (distribution, {"_FEWEST_TRIPS": 1, "_LEAST_WORK": 1, "_WORTH_COMPILING": 0, "_CROSSING": 0}),

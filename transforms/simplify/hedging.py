@@ -118,7 +118,8 @@ def _wary(block: Block, doubtful: set[Node]) -> Block:
         for k, x in enumerate(operands):
             if x in doubtful and x.type.is_float and _may_lose_infinity(stmt, k):
                 operands[k] = b.apply("subtract", x, b.apply("subtract", x, x))
-        b.stmts.append(replace(stmt, operands=tuple(operands)).map_regions(lambda r: _wary(r, doubtful)))
+        wary = stmt if operands == list(stmt.operands) else replace(stmt, operands=tuple(operands))
+        b.stmts.append(wary.map_regions(lambda r: _wary(r, doubtful)))
     return replace(block, stmts=tuple(b.stmts))
 
 

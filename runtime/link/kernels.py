@@ -1,0 +1,146 @@
+"""Keeps lowered kernels in the disk cache, so that a second process skips the lowering as well as LLVM.
+
+The key spells out all of a function that the lowering reads. What only the running kernel needs, such as the
+entries of constants and the errors of checks, is taken from the function at hand, by position.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+from typing import Any
+
+import numpy as np
+
+from ... import base, ir, lowering
+from ...base.types import Length
+from ...ir.draws import Draw
+from ...ir.ops import Callback, Check, Rerun
+from ...ir.program import Block, Const, Op, Stmt, Value, Var
+from ...lowering.abi import Kernel, buffer_types
+from ...lowering.nests.regions import as_callback
+from ...lowering.target import host
+from .. import settings
+from .cache import cached
+
+_PLAIN_FIELDS = (
+    "llvm",
+    "shared_bytes",
+    "worker_bytes",
+    "growing",
+    "parallel",
+    "long",
+    "shared",
+    "found_lengths",
+)
+
+
+class _Unspeakable(Exception):
+    """An op has a parameter that means nothing to another process."""
+
+
+def cached_kernel(function: Block, in_place: Mapping[int, int], lower: Callable[[], Kernel]) -> Kernel:
+    """What `lower()` gives for this function."""
+    if settings.cache_directory() is None:
+        return lower()
+    try:
+        spelling = _Spelling(function)
+    except _Unspeakable:
+        return lower()
+    lowered = cache(lower)
+    identity = _compiler(), host(), sorted(in_place.items()), spelling.words
+    stored = cached(identity, lambda: spelling.stored(lowered()))
+    return spelling.restored(json.loads(stored)) if stored and not lowered.cache_info().misses else lowered()
+
+
+@cache
+def _compiler() -> tuple[str, ...]:
+    def sources(folder: Traversable) -> Iterator[bytes]:
+        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+            yield from sources(entry) if entry.is_dir() else [entry.read_bytes()] * entry.name.endswith(".py")
+
+    packages = (*map(files, (base, ir, lowering)), files(__package__))
+    return hashlib.sha256(
+        b"\0".join(text for x in packages for text in sources(x))
+    ).hexdigest(), np.__version__
+
+
+class _Spelling:
+    def __init__(self, function: Block) -> None:
+        self.function, self.stmts = function, list(function.walk())
+        self.numbers: dict[Value, int] = {}
+        self.words = self.block(function)
+
+    def block(self, block: Block) -> Any:
+        params = list(map(self.value, block.params))
+        return params, list(map(self.stmt, block.stmts)), list(map(self.value, block.results))
+
+    def stmt(self, stmt: Stmt) -> Any:
+        parts = map(self.value, stmt.operands), map(self.block, stmt.regions), map(self.value, stmt.results)
+        return self.op(stmt.op), stmt.derived, *map(list, parts)
+
+    def value(self, x: Value) -> Any:
+        if x in self.numbers:
+            return self.numbers[x]
+        number = self.numbers[x] = len(self.numbers)
+        fill = x.data.tobytes() if isinstance(x, Const) and x.is_uniform else None
+        return number, type(x).__name__, self.plain(x.type), fill
+
+    def op(self, op: Op) -> Any:
+        if isinstance(op, Draw):
+            raise _Unspeakable
+        is_opaque = isinstance(op, Check | Callback | Rerun)
+        return (
+            type(op).__module__,
+            type(op).__name__,
+            () if is_opaque else self.plain(tuple(vars(op).items())),
+        )
+
+    def plain(self, x: Any) -> Any:
+        if x is None or type(x) in (int, str, bool):
+            return x
+        if isinstance(x, tuple):
+            return [self.plain(item) for item in x]
+        if isinstance(x, Length):
+            return "length", self.value(x.value) if isinstance(x.value, Var) else x.value, x.most
+        if isinstance(x, np.dtype):
+            return x.str
+        raise _Unspeakable
+
+    @property
+    def constants(self) -> list[Const]:
+        return [x for x in self.numbers if isinstance(x, Const)]
+
+    def stored(self, kernel: Kernel) -> bytes:
+        """Nothing for a kernel that depends on what this process found in NumPy or SciPy."""
+        places: dict[object, int] = {id(x.data): k for k, x in enumerate(self.constants)}
+        for k, stmt in enumerate(self.stmts):
+            places[stmt.results if isinstance(stmt.op, Rerun) else stmt] = k
+        callbacks = [places.get(stmt, places.get(stmt.results)) for stmt in kernel.callbacks]
+        if kernel.imports or None in callbacks:
+            return b""
+        fields = {name: getattr(kernel, name) for name in _PLAIN_FIELDS}
+        checks, constants = (
+            [places[stmt] for stmt in kernel.checks],
+            [places[id(x)] for x in kernel.constants],
+        )
+        return json.dumps([fields, checks, callbacks, constants, list(kernel.in_place.items())]).encode()
+
+    def restored(self, parts: list[Any]) -> Kernel:
+        (fields, checks, callbacks, constants, in_place), known = parts, self.constants
+        params, results = buffer_types(self.function)
+        return Kernel(
+            target=host(),
+            params=params,
+            results=results,
+            constants=tuple(known[k].data for k in constants),
+            imports={},
+            checks=tuple(self.stmts[k] for k in checks),
+            callbacks=tuple(as_callback(self.stmts[k]) for k in callbacks),
+            in_place=dict(in_place),
+            **fields,
+        )
