@@ -34,6 +34,7 @@ from ..loops import (
     in_loops,
     in_memory_order,
     store,
+    typical,
 )
 from .cost import MICROSECOND, Costs, trips
 from .lifetimes import local_buffers, shared_by_trips
@@ -43,6 +44,7 @@ _SHORTEST_CHUNK = 2 * MICROSECOND
 _MOST_CHUNKS = 128
 _PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane
 _PLENTY = 8  # with fewer chunks than this, long inner loops are the better ones to share
+_WORTH_FOLDING = 1 << 20  # bytes of partial results, from which threads fold them
 _PARTIALS_SHARE = 0.04  # of a loop's time, what clearing and combining its partial results may add
 
 
@@ -92,29 +94,41 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
             _count_chunks(loop, chunks, shortest, max(_WORTH_THREADS, 10 * per_chunk) / time * trips(loop))
         ]
         chunks = Length(Count(counting[0].outputs[0], chunks), chunks)
-    chunk, each = Axis(chunks), Axis(chunks)
-    clear, combine, moves = [], [], {}
+    chunk, clear, moves, partials = Axis(chunks), [], {}, {}
     for buffer, combiner in totals.items():
-        width = costs.target.vector_bytes // buffer.dtype.itemsize
-        partials = Buffer(buffer.dtype, (chunk.extent, buffer.size), pinned=True)
-        moves[buffer] = _into_partial(buffer, partials, chunk)
+        own = partials[buffer] = Buffer(buffer.dtype, (chunk.extent, buffer.size), pinned=True)
+        moves[buffer], buffer.pinned = _into_partial(buffer, own, chunk), True
         entry, nothing = Axis(buffer.size), Literal(buffer.dtype, identity(combiner, buffer.dtype))
-        clear.append(
-            in_loops([entry], store(Load(partials, coordinates([chunk, entry])), nothing, at=loop.at), width)
-        )
-        entry = Axis(buffer.size)
-        buffer.pinned = True
-        fold = store(
-            in_memory_order(buffer, entry), Load(partials, coordinates([each, entry])), combiner, loop.at
-        )
-        combine.append(in_loops([entry], fold, width))
+        fill = store(Load(own, coordinates([chunk, entry])), nothing, at=loop.at)
+        clear.append(in_loops([entry], fill, _lanes(buffer, costs)))
     part = Rewrite(places=moves).step(replace(loop, chunk=chunk, chunk_size=size))
-    in_order = [For(axis=each, inputs=each.counts, bodies=(tuple(combine),), at=loop.at)] if combine else []
+
+    def folded(buffers: list[Buffer], share: Axis | None) -> list[Step]:
+        """The partial results go into their totals in order. Threads may take a share of the entries each."""
+        each, folds = Axis(chunks), []
+        for buffer in buffers:
+            entry, width = Axis(buffer.size), _lanes(buffer, costs)
+            value = Load(partials[buffer], coordinates([each, entry]))
+            fold = in_loops(
+                [entry], store(in_memory_order(buffer, entry), value, totals[buffer], loop.at), width
+            )
+            run = width * math.ceil(buffer.size / (_PLENTY * width))
+            folds.append(replace(fold, chunk=share, chunk_size=run) if share else fold)  # type: ignore[call-arg]
+        return [For(axis=each, inputs=each.counts, bodies=(tuple(folds),), at=loop.at)] * bool(folds)
+
+    large = [x for x in totals if x.size > _PLENTY**2 * _lanes(x, costs)]
+    large *= typical(chunks) * sum(x.nbytes for x in large) >= _WORTH_FOLDING
+    share = Axis(_PLENTY)
     return [
         *counting,
         Parallel(axis=chunk, inputs=chunk.counts, bodies=((*clear, part),), at=loop.at),
-        *in_order,
+        *(Parallel(axis=share, bodies=((step,),), at=loop.at) for step in folded(large, share)),
+        *folded([x for x in totals if x not in large], None),
     ]
+
+
+def _lanes(buffer: Buffer, costs: Costs) -> int:
+    return costs.target.vector_bytes // buffer.dtype.itemsize
 
 
 def _count_chunks(loop: For, most: int, shortest: float, enough: float) -> Step:

@@ -18,7 +18,7 @@ from gradfuse.transforms.simplify import narrowing
 
 SETTINGS = [
     (threads, {"_WORTH_THREADS": 60, "_SHORTEST_CHUNK": 10, "_PARTIAL_COST": 0.01}),
-    (threads, {"_PLENTY": 2}),
+    (threads, {"_PLENTY": 2, "_WORTH_FOLDING": 0}),
     (regions, {"_SMALLEST_BATCH": 2}),
     (reuse, {"_WORTH_SHARING": 0}),
     (statements, {"_FITS_CACHE": 0}),
