@@ -16,7 +16,8 @@ from .tracing.core.trees import leaf_forms
 from .tracing.functions import Arguments, trace_call
 from .tracing.programs import trace_program
 from .transformed import CacheInfo, Runner, Specialisation, Transformed
-from .transformed.reasons import inputs_of, specialised_on
+from .transformed.reasons import inputs_of, specialised_on, unrolled_in
+from .transformed.tapes import saved_by
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -67,10 +68,11 @@ class Jit(Transformed, Generic[P, R]):
         return str(_backend().assembly(self._inspect(args, kwargs)))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """The kernels that such a call runs, what it is specialised on, and why it was last traced."""
+        """The loops that such a call runs and why, what it saves and is specialised on, and its last trace."""
         found = self._inspect(args, kwargs)
         others = (decision for decision in found.decisions if not isinstance(decision, Specialise | Treat))
-        restarts = "".join(sorted(f"traced again to {decision}\n" for decision in others))
+        restarts = "".join(f"{line}\n" for line in (*saved_by(found.function), *unrolled_in(found)))
+        restarts += "".join(sorted(f"traced again to {decision}\n" for decision in others))
         restarts += "".join(f"{line}\n" for line in specialised_on(found, self._signature()))
         restarts += "".join(f"{line}\n" for line in inputs_of(found))
         kernels = _backend().explain(found)

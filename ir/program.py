@@ -70,7 +70,13 @@ class Const:
         return f"<Const {self.type}>"
 
 
-class Blank(Const):
+class Tape(Const):
+    """The zeros that a tape starts as. See Note [Tapes]."""
+
+    __slots__ = ()
+
+
+class Blank(Tape):
     """Zeros that are all overwritten before any is read, so that native code need not store them."""
 
     __slots__ = ()

@@ -429,6 +429,10 @@ class For(Step):
         return self.lane.extent if self.lane else 1
 
 
+class Fold(For):
+    """Over the partial results of a Parallel."""
+
+
 class EachLane(Step):
     """Within a vector loop: runs its body for one lane after another."""
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base.errors import NOWHERE, ErrorCode, TransformError
+from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..base.forms import Interface, Items, Kind, Leaf, Pinned, Static, least
 from ..base.frozen import Frozen
 from ..base.types import Length, as_pairs, native_order
@@ -39,6 +39,7 @@ class Program(NamedTuple):
     pinned: dict[int, Static]  # the leaves that were specialised on, and so are not parameters
     c_order_from: float  # see Note [Layout guesses]
     decisions: set[Decision]
+    unrolled: dict[Location, tuple[int, str]]  # the trips of long loops that were, and why
 
 
 def trace_program(
@@ -159,4 +160,4 @@ def _trace_program(trace: Trace, function: Callable[..., Any], arguments: Argume
     ]
     written = tuple(kept.index(params[k]) for k in call.written_leaves)
     interface = with_outside(Interface(tuple(tops), arguments.keywords, call.result, written, guards), kept)
-    return Program(block, interface, pinned, trace.c_order_from, decisions)
+    return Program(block, interface, pinned, trace.c_order_from, decisions, trace.unrolled)

@@ -125,6 +125,17 @@ class _Body:
         readers = _readers(self.body)
         return [carry for carry in self.carries if not _only_collects(carry, self.body, readers)]
 
+    @cached_property
+    def light(self) -> set[Stmt]:
+        """Scalar arithmetic on what a trip reads, with nothing costly and no carry before it."""
+        found, heavy = set[Stmt](), {carry.param for carry in self.carries}
+        for stmt in self.body.stmts:
+            if heavy.isdisjoint(stmt.reads) and (_is_free(stmt) or (_is_harmless(stmt) and work(stmt) <= 1)):
+                found.add(stmt)
+            else:
+                heavy.update(stmt.results)
+        return found
+
     @property
     def waits(self) -> bool:
         """An array that trips write into may be theirs row by row, which the lowering finds out."""
@@ -224,7 +235,7 @@ class _Body:
             x, source = pending[-1], self.sources.get(pending.pop())
             if x not in theirs or source in second:
                 continue
-            is_free = source and _is_free(source)
+            is_free = source and (_is_free(source) or source in self.light)
             if source and is_free and all(y.type.size <= x.type.size for y in source.reads if y in theirs):
                 second.add(source)
                 pending += source.reads

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from ..base.errors import Location
 from ..base.forms import Contents, Form, Interface, Items, Pinned, Static
 from ..base.frozen import Frozen
 from ..base.guards import holds
@@ -45,6 +46,7 @@ class Specialisation:
     c_order_from: float  # it is right only if arguments of this rank and above are C-contiguous
     assumptions: Assumptions
     decisions: set[Decision]
+    unrolled: dict[Location, tuple[int, str]]
     run: Runner | None = None  # loaded on the first call
     serial: int = 0  # the larger, the newer
 

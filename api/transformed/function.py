@@ -229,9 +229,9 @@ class Transformed(metaclass=_Indexable):
                 return found
             with few_collections(), collecting(arguments.leaves) as assumed:
                 program = trace_program(self._apply, arguments, cache.learnt(key), may_write=True)
-                block, interface, pinned, c_order_from, decisions = program
+                block, interface, pinned, c_order_from, decisions, unrolled = program
                 block = finalise(block)
-            made = Specialisation(block, interface, key, pinned, c_order_from, assumed, decisions)
+            made = Specialisation(block, interface, key, pinned, c_order_from, assumed, decisions, unrolled)
             cache.count_trace(self, reason=found)
             cache.add(made, self._forget)
             return made

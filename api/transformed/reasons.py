@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from inspect import Signature
 from itertools import count
@@ -38,6 +39,11 @@ def _parts(found: Specialisation, signature: Signature | None) -> Iterator[tuple
     names = [named[k] if k < len(named) else f"args[{k}]" for k in range(len(forms) - len(keywords))]
     for name, form in zip([*names, *keywords], forms):
         yield from parts_of(form, name)
+
+
+def unrolled_in(found: Specialisation) -> Iterator[str]:
+    for at, (trips, why) in found.unrolled.items():
+        yield f"unrolled {trips:,} trips, as {why}  [{os.path.basename(at.file)}:{at.line}]"
 
 
 def inputs_of(found: Specialisation) -> list[str]:

@@ -11,8 +11,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from ...base.types import Array
+from ...ir.elementwise import Select
 from ...ir.program import Block, Stmt
 from .. import abi
 from ..llvm import Function, Module, Val, i64
@@ -20,6 +22,7 @@ from ..loops import (
     READ,
     STATUS,
     Allocate,
+    Apply,
     Axis,
     Body,
     Branch,
@@ -30,6 +33,7 @@ from ..loops import (
     Fail,
     For,
     Index,
+    Literal,
     Load,
     Parallel,
     Product,
@@ -43,6 +47,7 @@ from ..loops import (
     count_of,
     foreign_names,
     loads_in,
+    parts_of,
     walk,
 )
 from ..routine import Routine
@@ -107,6 +112,28 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
 
 def _has_open_loop(body: Body) -> bool:
     return any(isinstance(step, For) and step.inputs for step, _ in walk(body))
+
+
+def _common_mask(loop: For) -> Load | None:
+    """A flag from outside the loop, without which it adds only zeros: a row that a maximum has discarded."""
+    masks = set()
+    for step, path in walk([loop]):
+        if isinstance(step, For) and not step.inputs:
+            continue
+        term = step.inputs[0] if isinstance(step, Store) and step.combine == "add" else None
+        if not (isinstance(term, Apply) and isinstance(term.op, Select) and term.relaxed):
+            return None
+        mask, _, otherwise = term.operands
+        inner = {axis for outer in path if isinstance(outer, For) for axis in (outer.axis, outer.lane)}
+        if not isinstance(otherwise, Literal) or otherwise.number or not inner.isdisjoint(parts_of([mask])):
+            return None
+        masks.add(mask)
+    mask = masks.pop() if len(masks) == 1 and loop.axis.extent >= 4 else None
+    return (
+        mask
+        if isinstance(mask, Load) and loads_in([mask]) == [mask] and mask.buffer not in loop.written
+        else None
+    )
 
 
 def _allows_spare_lanes(loop: For) -> bool:
@@ -178,7 +205,9 @@ class _Emitter(Grower):
                 case Store():
                     self.store(step.outputs[0], self.value(step.inputs[0]), step.combine)
                 case For():
-                    with self.looked_up(step):
+                    mask = _common_mask(step)
+                    is_needed = self.fn.when(self.fn.any(self.value(mask))) if mask else nullcontext()
+                    with is_needed, self.looked_up(step):
                         self.loop(step)
                 case EachLane():
                     self.each_lane(step.bodies[0])

@@ -22,6 +22,7 @@ from ..loops import (
     Coordinates,
     Count,
     Expr,
+    Fold,
     For,
     Index,
     Literal,
@@ -48,13 +49,17 @@ _WORTH_FOLDING = 1 << 20  # bytes of partial results, from which threads fold th
 _PARTIALS_SHARE = 0.04  # of a loop's time, what clearing and combining its partial results may add
 
 
+def is_worth_threads(step: Step, costs: Costs) -> bool:
+    return costs.duration(step) >= _WORTH_THREADS
+
+
 def parallelise(body: Body, costs: Costs) -> Body:
     local = local_buffers(body)
 
     def visit(steps: Body, outer: frozenset[Axis]) -> Iterator[Step]:
         for step in steps:
             time = costs.duration(step)
-            if time < _WORTH_THREADS:
+            if not is_worth_threads(step, costs):
                 yield step
             elif isinstance(step, Product):
                 share = Axis(int(time // _SHORTEST_CHUNK))
@@ -114,7 +119,7 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
             )
             run = width * math.ceil(buffer.size / (_PLENTY * width))
             folds.append(replace(fold, chunk=share, chunk_size=run) if share else fold)  # type: ignore[call-arg]
-        return [For(axis=each, inputs=each.counts, bodies=(tuple(folds),), at=loop.at)] * bool(folds)
+        return [Fold(axis=each, inputs=each.counts, bodies=(tuple(folds),), at=loop.at)] * bool(folds)
 
     large = [x for x in totals if x.size > _PLENTY**2 * _lanes(x, costs)]
     large *= typical(chunks) * sum(x.nbytes for x in large) >= _WORTH_FOLDING

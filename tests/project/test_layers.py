@@ -28,7 +28,7 @@ ORDERS = {
     "tracing/capture": "* python writes control state syntax",
     "transforms": "autodiff committing distribution stencils batching contractions simplify *",
     "transforms/autodiff": "* rules",
-    "lowering": "lower explain codegen schedule nests *",
+    "lowering": "lower explain reasons codegen schedule nests *",
     "runtime": "entry * link settings",
 }
 

@@ -114,6 +114,9 @@ class Trace(Builder):
         self.misuse: Exception | None = None  # the last error that a library function raised as NumPy would
         self.decisions = decisions  # these outlive a restart
         self.rolled: set[Location] = set()  # the fixed-count loops that were kept as loops
+        self.unrolled: dict[
+            Location, tuple[int, str]
+        ] = {}  # the long loops that were not: their trips, and why
         self.ragged: set[Location] = set()  # those short enough to unroll that made run-time lengths
         self.c_order_from = math.inf  # the lowest rank of argument that a write takes to be C-contiguous
         self.calls_back = False  # so that the program cannot start over: see Note [Expected lengths]

@@ -26,7 +26,7 @@ from ...ir.builder import Builder
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Check, If, Iota, Loop, Read, Reshape, Write
 from ...ir.packing import empty_store, packed, unpacked
-from ...ir.program import Blank, Block, Const, Stmt, Value, Var, lengths_of, number_in
+from ...ir.program import Blank, Block, Const, Stmt, Tape, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.window import Window
 from ..simplify.hedging import hedged_masks, is_hedge
@@ -132,7 +132,7 @@ class TapeBuilder(Builder):
         for region in self.regions.values():
             if region.base and region.counter and region.parent:
                 self.start_tape(region.base, region.parent)
-                self.thread(region.counter, INDEX, region.parent)
+                self.thread(region.counter, Const(INDEX, 0), region.parent)
 
     def weights(self) -> dict[Stmt, Weight]:
         """Of the loops that save something. Arrays whose lengths a trip finds are not counted."""
@@ -184,11 +184,12 @@ class TapeBuilder(Builder):
         if type is None:
             start, following = self.places[value] = Var(INDEX), Var(INDEX)
             self.start_tape(start, home)
-            self.thread(following, INDEX, home)
+            self.thread(following, Const(INDEX, 0), home)
         home.needed.append(value)
-        self.thread(value, type or empty_store(value.type.dtype).type, home)
-        if type and home.in_loop and home.full and not type.is_growing:
-            self.tapes[value] = Blank(type, 0)
+        is_filled = type and home.in_loop and home.full and not type.is_growing
+        self.thread(
+            value, (Blank if is_filled else Tape)(type or empty_store(value.type.dtype).type, 0), home
+        )
 
     def tape_type(self, value: Value, home: _Region) -> Type | None:
         """None if the value has to be packed."""
@@ -203,8 +204,8 @@ class TapeBuilder(Builder):
             return Type(dtype, (rows, *shape))
         return Type(dtype, (GROWING, *shape)) if value.type.is_static else None
 
-    def thread(self, key: Value, type: Type, region: _Region) -> None:
-        self.tapes[key] = Const(type, 0)
+    def thread(self, key: Value, start: Const, region: _Region) -> None:
+        self.tapes[key] = start
         while region.parent:
             region.threaded.append(key)
             region = region.parent

@@ -86,6 +86,14 @@ class _Attempts:
         trace.rolled.add(self.site)
         return result
 
+    def gave_up(self, trips: int, why: str) -> None:
+        """For `.explain`."""
+        if not self.allowed:
+            why = "a later step needs to know which trip it is"
+        elif self.error:
+            why = self.error.message if isinstance(self.error, TransformError) else repr(self.error)
+        current().unrolled[self.site] = trips, why
+
     def too_long(self) -> Exception:
         why = f", since {self.error.message}" if isinstance(self.error, TransformError) else ""
         message = f"this loop would be unrolled more than {MAX_UNROLLED:,} times{why}"
@@ -193,6 +201,9 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
         flow = proceed(flow, partial(_trip, body, item), (body, item)) or FALL
         if flow.falls is False:
             break
+    if trips > SHORT and len(trace.definitions) > emitted:
+        unlike = f"the items of this {type(iterable).__name__} cannot be picked by a traced index"
+        attempts.gave_up(trips, unlike if sequence is None else "its variables keep changing their types")
     return flow
 
 
@@ -223,6 +234,8 @@ def while_loop(test: Callable[[], Flag], body: Thunk, otherwise: Thunk | None) -
         if go is not True and go is not False and not attempts.allowed:
             go = go if (known := go.known(floats=True)) is None else known
         if go is not True:
+            if trips > SHORT and len(trace.definitions) > emitted:
+                attempts.gave_up(trips, "its variables keep changing their types")
             return _finished(from_here(go), otherwise)
         if trips and tries and (len(trace.definitions) > emitted or trips > MAX_UNROLLED // 20):
             tries -= 1

@@ -1,0 +1,59 @@
+"""Why a loop runs as it does, in words for the user. See explain.py."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ..ir.program import Stmt
+from .loops import READ, STATUS, Axis, Branch, Buffer, ExternalCall, Fail, For, Parallel, Step, Store, walk
+from .schedule.cost import Costs
+from .schedule.lifetimes import shared_by_trips
+from .schedule.threads import is_worth_threads
+
+
+def handing_on(loop: For, outer: Collection[Axis], local: Collection[Buffer]) -> list[Step]:
+    """The steps whose results a later trip needs."""
+    shared = {
+        buffer for buffer, use in shared_by_trips(loop, outer, local).items() if not use.allows_any_order
+    }
+    steps = (step for step, _ in walk(loop.body))
+    return [
+        s for s in steps if any(mode != READ and x.buffer in shared - {STATUS} for x, mode in s.own_accesses)
+    ]
+
+
+def why_sequential(loop: For, lines: str) -> str:
+    """`lines` has those of `handing_on`."""
+    if loop.is_stoppable:
+        return "a trip decides whether there is another"
+    if any(
+        isinstance(s, ExternalCall) and isinstance(s.callee, Stmt) and not s.rare for s, _ in walk([loop])
+    ):
+        return "its calls of Python or of a generator must keep their order"
+    return f"each trip needs what the last one wrote{' at ' * bool(lines)}{lines}"
+
+
+def why_scalar(nest: Step) -> str | None:
+    """None if it has vectors."""
+    steps = [step for step, _ in walk([nest])]
+    loops = [step for step in steps if isinstance(step, For)]
+    if not loops or any(loop.lane for loop in loops):
+        return None
+    if any(isinstance(step, Branch) for step in steps):
+        return "it has a branch; np.where would compute both sides as vectors"
+    if any(loop.inputs for loop in loops[1:]):
+        return "the count of an inner loop changes from trip to trip"
+    if all(step.bodies or isinstance(step, Store | Fail) for step in steps):
+        return "its entries lie too far apart in memory, or it does too little"
+    return None  # its work is in routines
+
+
+def why_one_thread(nest: Step, costs: Costs) -> str | None:
+    """None if it has threads, or is too short for anyone to ask."""
+    if not is_worth_threads(nest, costs) or any(isinstance(step, Parallel) for step, _ in walk([nest])):
+        return None
+    if not isinstance(nest, For):
+        return "a routine runs on one"
+    if any(step.combine and not step.outputs[0].flat.step(nest.axis) for step, _ in walk(nest.body)):
+        return "each would need its own copy of an array that the trips add to"
+    return "it has too few trips"
