@@ -11,6 +11,7 @@ from .base.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered
 from .ir.ops import Rerun
 from .ir.program import Block, Stmt
 from .lowering.explain import explain_loops
+from .lowering.loops import commits
 from .lowering.lower import lower, schedule
 from .lowering.schedule.cost import Costs
 from .lowering.target import host
@@ -23,7 +24,7 @@ from .runtime.link.kernels import cached_kernel
 from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
 from .transformed.preconditions import repeated
-from .transforms.committing import writes_last
+from .transforms.committing import is_large, writes_last
 from .transforms.distribution import distributed, with_nests_batched
 from .transforms.stencils import with_stencils
 from .transforms.symmetry import with_halved_products
@@ -92,7 +93,14 @@ def assembly(specialisation: Specialisation) -> str:
 
 def explain(specialisation: Specialisation) -> str:
     (function, in_place), costs = prepared(specialisation), Costs(host())
-    return explain_loops(schedule(function, costs, in_place)[0], costs, settings.num_threads())
+    body = schedule(function, costs, in_place)[0]
+    is_copied = any(is_large(function.params[k]) for k in specialisation.interface.written) and not any(
+        map(commits, body)
+    )
+    why = (
+        "\ncopies the arguments that it writes to: the writes are much work, or something may fail after them"
+    )
+    return explain_loops(body, costs, settings.num_threads()) + why * is_copied
 
 
 def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:

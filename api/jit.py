@@ -68,7 +68,7 @@ class Jit(Transformed, Generic[P, R]):
         return str(_backend().assembly(self._inspect(args, kwargs)))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """The loops that such a call runs and why, what it saves and is specialised on, and its last trace."""
+        """How such a call runs and why, what it saves and is specialised on, and why it was last traced."""
         found = self._inspect(args, kwargs)
         others = (decision for decision in found.decisions if not isinstance(decision, Specialise | Treat))
         restarts = "".join(f"{line}\n" for line in (*saved_by(found.function), *unrolled_in(found)))

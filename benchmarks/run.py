@@ -1,11 +1,14 @@
 """Time the suite side by side and check that the results agree.
 
-    python benchmarks/run.py [--tools gradfuse,jax,torch] [--scale N] [--chart FILE] [WORKLOAD or GROUP ...]
+    python benchmarks/run.py [--suite workloads|models] [--tools gradfuse,jax,torch] [--scale N]
+                             [--chart FILE] [WORKLOAD or GROUP ...]
 
-The first tool is the subject. A speed-up is the fastest other tool's time over the subject's.
+The first tool is the subject. A speed-up is the fastest other tool's time over the subject's. The models run
+under gradfuse and JAX only.
 """
 
 import argparse
+import importlib
 import os
 import statistics
 import time
@@ -13,7 +16,6 @@ import time
 import numpy
 from chart import draw
 from kits import KITS
-from workloads import WORKLOADS
 
 os.environ["GRADFUSE_CACHE"] = "0"  # a first call must really compile
 
@@ -104,13 +106,15 @@ def means(workloads, figures):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--suite", default="workloads", choices=["workloads", "models"])
     parser.add_argument("--tools", default="gradfuse,jax")
     parser.add_argument("--scale", type=int, default=1, help="multiplies each workload's work")
     parser.add_argument("--chart", help="an SVG file to draw the speed-ups in")
     parser.add_argument("chosen", nargs="*")
     options = parser.parse_args()
-    figures = measure(WORKLOADS, options.tools.split(","), options.chosen, options.scale)
+    workloads = importlib.import_module(options.suite).WORKLOADS
+    figures = measure(workloads, options.tools.split(","), options.chosen, options.scale)
     if options.chart:
         draw({name: speed for name, (speed, _) in figures.items()}, options.chart)
-    for label, (speed, first_call) in means(WORKLOADS, figures).items():
+    for label, (speed, first_call) in means(workloads, figures).items():
         print(f"geometric mean, {label:8}{speed:6.2f}x per call, {first_call:5.2f}x on the first call")

@@ -5,12 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..base.errors import ErrorCode, TransformError
+from .elementwise import Cast, Elementwise, Select
 from .ops import Effect
 from .program import Block, Stmt
 
 
 def effects_in(block: Block) -> list[Stmt]:
     return [stmt for stmt in block.walk() if isinstance(stmt.op, Effect)] if block.has_effect else []
+
+
+def is_harmless(stmt: Stmt) -> bool:
+    """Whether it may run where a check before it would have failed."""
+    return isinstance(stmt.op, Elementwise | Select | Cast) and stmt.is_static and not stmt.has_effect
 
 
 def can_repeat(block: Block) -> bool:

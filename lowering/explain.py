@@ -69,11 +69,13 @@ class _Report:
                 why = why_sequential(step, _lines(handing_on(step, outer, self.local[step.axis])))
                 yield f"{indent}sequential loop of {length} trips, as {why}  [{_lines([step])}]"
                 yield from self.describe(step.body, indent + "  ", outer | {step.axis})
+            elif isinstance(step, Branch) and any(
+                isinstance(s, ExternalCall) and s.rare for s in step.bodies[0]
+            ):
+                yield f"{indent}second run that leaves out discarded entries, if a derivative is not finite"
             elif isinstance(step, Branch):
                 inner = [line for arm in step.bodies for line in self.describe(arm, indent + "  ", outer)]
                 yield from [f"{indent}branch  [{_lines([step])}]", *inner] if inner else ()
-            elif isinstance(step, ExternalCall) and step.rare:
-                yield f"{indent}second run that leaves out discarded entries, if a derivative is not finite"
             elif step.bodies or isinstance(step, Product | ExternalCall):
                 steps = (s for s, _ in walk([step]))
                 calls_back = any(isinstance(s, ExternalCall) and isinstance(s.callee, Stmt) for s in steps)

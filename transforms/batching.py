@@ -49,11 +49,12 @@ def batch(function: Block, mapped: Sequence[bool], size: Extent) -> Block:
 
 
 def runs_in_step(function: Block, mapped: Sequence[Value], widest: int) -> bool:
-    """Whether all examples would share every loop and effect, with no value of more entries than `widest`."""
+    """Whether all examples would share every loop and check, with no value of more entries than `widest`."""
     varying, span = _varying(function, mapped)
     own = [stmt for stmt in function.walk() if _varies(stmt, varying)]
     is_small = all(y.type.is_static and y.type.size <= widest for s in own for y in s.results if y in varying)
-    return is_small and not span.stop and not any(s.op.has_effect or isinstance(s.op, Call) for s in own)
+    acts = any(isinstance(stmt.op, Callback) for stmt in function.walk())
+    return is_small and not (acts or span.stop or any(s.op.has_effect or isinstance(s.op, Call) for s in own))
 
 
 def _varying(function: Block, roots: Sequence[Value]) -> tuple[set[Node], slice]:

@@ -13,8 +13,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..ir.builder import Builder
+from ..ir.effects import is_harmless
 from ..ir.ops import Check, If, Loop, Write
-from ..ir.program import Block, Stmt, Value
+from ..ir.program import Block, Stmt, Value, Var
 from ..ir.renaming import Renaming
 from .inlining import replaced
 from .simplify.dead_code import drop_dead_code
@@ -28,19 +29,20 @@ _DRY_WORK = 1  # likewise: about what the copies take
 
 def writes_last(function: Block, written: Mapping[int, int]) -> tuple[Block, dict[int, int]]:
     """`written` gives the parameter that each of some results is the new value of. So does the result."""
-    large = {r: p for r, p in written.items() if _is_large(function.params[p])}
+    large = {r: p for r, p in written.items() if is_large(function.params[p])}
     if not large:
         return function, {}
     targets, ends = {function.params[p] for p in large.values()}, {function.results[r] for r in large}
-    early, late, changed = [], [], set[Value]()
+    early, late, changed, is_guarded = list[Stmt](), list[Stmt](), set[Value](), False
     for stmt in function.stmts:
         if (
             _overwrites(stmt, targets)
             or not changed.isdisjoint(stmt.reads)
-            or (stmt.has_effect and any(s.has_effect for s in late))
+            or (is_guarded and not is_harmless(stmt))
         ):
             late.append(stmt)
             changed.update(stmt.results)
+            is_guarded |= stmt.has_effect
         else:
             early.append(stmt)
     size, ranges, writes = sum(x.type.size for x in targets), _ranges(function), Block((), tuple(late), ())
@@ -70,11 +72,11 @@ def writes_last(function: Block, written: Mapping[int, int]) -> tuple[Block, dic
     return drop_dead_code(replaced(ordered, unchecked)), large
 
 
-def _is_large(x: Value) -> bool:
+def is_large(x: Value) -> bool:
     return x.type.size * x.type.dtype.itemsize >= _SMALLEST
 
 
-def _overwrites(stmt: Stmt, targets: set[Value]) -> bool:
+def _overwrites(stmt: Stmt, targets: set[Var]) -> bool:
     if isinstance(stmt.op, If):
         inner = (_overwrites(s, targets) for region in stmt.regions for s in region.stmts)
         return any(inner) or any(not targets.isdisjoint(region.results) for region in stmt.regions)

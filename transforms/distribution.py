@@ -12,15 +12,15 @@ feed costly work is cut off first in the same way. Effects all stay in one loop,
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from ..base.once import cached_property
 from ..base.types import INDEX, Extent, Type
 from ..ir.builder import Builder
-from ..ir.dataflow import Carry, carries_of
-from ..ir.elementwise import Cast, Elementwise, Select
+from ..ir.dataflow import Carry, Graph, carries_of, downstream, upstream
+from ..ir.effects import is_harmless
 from ..ir.ops import Loop, Read, Write, is_accumulation
 from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.renaming import Renaming
@@ -97,16 +97,16 @@ def _only_collects(carry: Carry, body: Block, readers: defaultdict[Value, list[S
     return x is carry.end and not readers[x] and body.results.count(x) == 1 and not x.type.is_growing
 
 
-def _is_harmless(stmt: Stmt) -> bool:
-    """Even where a check before it would have failed."""
-    return isinstance(stmt.op, Elementwise | Select | Cast) and stmt.is_static and not stmt.has_effect
+def _may_be_long(stmt: Stmt) -> bool:
+    loops = (s for s in Block((), (stmt,), ()).walk() if isinstance(s.op, Loop))
+    return any(loop.op != Loop() or number_in(loop.operands[0]) is None for loop in loops)
 
 
 def _is_free(stmt: Stmt) -> bool:
     """Cheaper to repeat than to store."""
     if isinstance(stmt.op, Read):
         return not stmt.operands[0].type.is_growing
-    return _is_harmless(stmt) and stmt.results[0].type == INDEX and work(stmt) <= 1
+    return is_harmless(stmt) and stmt.results[0].type == INDEX and work(stmt) <= 1
 
 
 class _Body:
@@ -130,7 +130,7 @@ class _Body:
         """Scalar arithmetic on what a trip reads, with nothing costly and no carry before it."""
         found, heavy = set[Stmt](), {carry.param for carry in self.carries}
         for stmt in self.body.stmts:
-            if heavy.isdisjoint(stmt.reads) and (_is_free(stmt) or (_is_harmless(stmt) and work(stmt) <= 1)):
+            if heavy.isdisjoint(stmt.reads) and (_is_free(stmt) or (is_harmless(stmt) and work(stmt) <= 1)):
                 found.add(stmt)
             else:
                 heavy.update(stmt.results)
@@ -157,11 +157,10 @@ class _Body:
         costly = {stmt for stmt in self.body.stmts if work(stmt) >= _LEAST_WORK}
         if not (costly and self.waits):
             return None
-        fed = self.needed([x for stmt in costly for x in stmt.reads])
-        early = [carry for carry in self.serial if carry.param in fed]
-        effects = [stmt for stmt in self.body.stmts if stmt.has_effect]
-        needed = self.needed([*(carry.param for carry in early), *(x for s in effects for x in s.reads)])
-        first = {*effects, *(self.sources[x] for x in needed if x in self.sources)}
+        fed = upstream(self.graph, costly)
+        early = [carry.param for carry in self.serial if carry.param in fed]
+        needed = upstream(self.graph, [*early, *(stmt for stmt in self.body.stmts if stmt.has_effect)])
+        first = {stmt for stmt in self.body.stmts if stmt in needed}
         if not early or costly <= first:
             return None
         cut = self.parted(first, [carry for carry in self.carries if carry.param in needed])
@@ -171,8 +170,8 @@ class _Body:
         loops = (stmt for stmt in self.body.walk() if isinstance(stmt.op, Loop))
         if self.trips < _FEWEST_TRIPS or all(number_in(loop.operands[0]) is not None for loop in loops):
             return None
-        plain = [c for c in self.carries if c not in self.serial and self.is_one_write(c)]
-        cut = self.with_late([carry for carry in self.carries if carry not in plain])
+        serial = set(self.serial)
+        cut = self.with_late([c for c in self.carries if c in serial or not self.is_one_write(c)])
         if not cut or not any(stmt.regions for stmt in cut.first):
             return None
         trip = _trip(self.body, cut)
@@ -190,43 +189,30 @@ class _Body:
         )
         return gain >= _LEAST_WORK and is_long
 
-    def needed(self, roots: Collection[Value]) -> set[Value]:
-        """The values that these are computed from, in this trip or an earlier one."""
-        ends = {carry.param: carry.end for carry in self.carries}
-        found, pending = set(roots), list(roots)
-        while pending:
-            x = pending.pop()
-            new = self.sources[x].reads if x in self.sources else [ends[x]] if x in ends else []  # type: ignore[index]
-            pending += (y for y in new if y not in found)
-            found.update(new)
-        return found
+    @cached_property
+    def graph(self) -> Graph:
+        """What each statement and value is computed from, in this trip or an earlier one."""
+        graph: Graph = {stmt: stmt.reads for stmt in self.body.stmts}
+        graph.update((y, [stmt]) for y, stmt in self.sources.items())
+        graph.update((carry.param, [carry.end]) for carry in self.carries)
+        return graph
 
     def with_late(
         self, carries: list[Carry], is_late: Callable[[Stmt], bool] = lambda _: False
     ) -> _Cut | None:
         """The cut that leaves these carries, and all that depends on them, to the second loop."""
-        effects_are_late = False
-        while True:
-            values: set[Value] = {carry.param for carry in carries}
-            late, is_guarded = set(), False
-            for stmt in self.body.stmts:
-                is_guarded |= effects_are_late and stmt.has_effect
-                if (
-                    not values.isdisjoint(stmt.reads)
-                    or is_late(stmt)
-                    or (is_guarded and not _is_harmless(stmt))
-                ):
-                    late.add(stmt)
-                    values.update(stmt.results)
-            more = [c for c in self.carries if c.end in values and c.param not in values]
-            if not more and effects_are_late == any(stmt.has_effect for stmt in late):
-                first = {stmt for stmt in self.body.stmts if stmt not in late}
-                return self.parted(first, [carry for carry in self.carries if carry.param not in values])
-            carries, effects_are_late = carries + more, any(stmt.has_effect for stmt in late)
+        effects, stmts = [stmt for stmt in self.body.stmts if stmt.has_effect], self.body.stmts
+        late = downstream(self.graph, [*(carry.param for carry in carries), *filter(is_late, stmts)])
+        if not late.isdisjoint(effects):  # so the first loop may run trips that a check would have prevented
+            guarded = (stmt for stmt in stmts[stmts.index(effects[0]) :] if not is_harmless(stmt))
+            late = downstream(self.graph, [*late, *guarded, *filter(_may_be_long, stmts)])
+        first = {stmt for stmt in stmts if stmt not in late}
+        return self.parted(first, [carry for carry in self.carries if carry.param not in late])
 
     def parted(self, first: set[Stmt], first_carries: list[Carry]) -> _Cut | None:
         second = {stmt for stmt in self.body.stmts if stmt not in first}
-        second_carries = [carry for carry in self.carries if carry not in first_carries]
+        taken = set(first_carries)
+        second_carries = [carry for carry in self.carries if carry not in taken]
         theirs: set[Value] = {*(y for stmt in first for y in stmt.results), *(c.param for c in first_carries)}
         pending = [*(x for stmt in self.body.stmts if stmt in second for x in stmt.reads)]
         pending += (carry.end for carry in second_carries)  # type: ignore[misc]
@@ -241,8 +227,8 @@ class _Body:
                 pending += source.reads
             else:
                 crossing[x] = None
-        ordered = ([stmt for stmt in self.body.stmts if stmt in part] for part in (first, second))
-        cut = _Cut(*ordered, first_carries, second_carries, list(crossing))  # type: ignore[call-arg]
+        ones, others = ([stmt for stmt in self.body.stmts if stmt in part] for part in (first, second))
+        cut = _Cut(ones, others, first_carries, second_carries, list(crossing))
         fits = all(x.type.is_static and not x.type.is_growing for x in crossing) and cut.width <= _WIDEST
         return cut if fits else None
 
@@ -262,7 +248,7 @@ def _with_cuts(
         if loop not in cuts:
             return None
         operands, size = names.all(loop.operands), max(min(_STRIP // max(cuts[loop].width, 1), longest), 1)
-        size = even_size(operands[0], size) if first is _as_arrays else size
+        size = even_size(operands[0], size)
         is_one_strip = number_in(operands[0]) is not None and guessed(operands[0]) <= size
         strip = partial(_both, b, loop, cuts[loop], names, first, size)
         if is_one_strip:

@@ -17,7 +17,7 @@ Strip: TypeAlias = Callable[[Value, Value, Sequence[Value]], Sequence[Value]]
 def even_size(count: Value, least: int) -> int:
     """One of about that size that makes all strips alike, if there is one."""
     known = number_in(count)
-    return next((n for n in range(least, 2 * least) if known and known % n == 0), least)
+    return next((n for n in range(least, least + min(least, 512)) if known and known % n == 0), least)
 
 
 def in_strips(b: Builder, op: Loop, operands: Sequence[Value], size: int, run: Strip) -> list[Value]:

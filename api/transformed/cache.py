@@ -110,6 +110,7 @@ class SpecialisationCache:
     def find(self, key: object, leaves: Sequence[Any]) -> Specialisation | str:
         """The newest that fits a call, or the reason why none does."""
         reason = "arguments of new types, shapes or static values" if self.by_key else "first call"
+        reason = "a length or a count that was not expected" if key in self.misjudged else reason
         for known in self.by_key.get(key, [])[::-1]:
             if not all(Static(leaves[k]) == value for k, value in known.pinned.items()):
                 reason = "a new value of a Python number that tracing needs"

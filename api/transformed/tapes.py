@@ -7,34 +7,40 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..base.errors import Location
+from ..base.types import Type
 from ..ir.dataflow import carries_of
 from ..ir.ops import If, Loop, Write
-from ..ir.program import Block, Tape, Value, number_in
+from ..ir.program import Block, Tape, Value
 
 
 def saved_by(function: Block) -> Iterator[str]:
-    known, each = Counter[Location](), Counter[Location]()
-    tapes: set[Value] = set()
+    each, whole = Counter[Location](), Counter[Location]()
+    tapes: dict[Value, bool] = {}  # whether it starts afresh in each trip of an outer loop
+    in_strips = set[Location]()
 
-    def visit(block: Block, trips: int | None) -> None:
+    def visit(block: Block, in_loop: bool) -> None:
         for stmt in block.stmts:
-            if isinstance(stmt.op, Loop):
-                carries = [c for c in carries_of(stmt) if isinstance(c.start, Tape) or c.start in tapes]
-                tapes.update(x for carry in carries for x in (carry.param, carry.result))
-                count = None if stmt.op.stoppable else number_in(stmt.operands[0])
-                visit(stmt.regions[0], None if count is None or trips is None else trips * count)
-            elif isinstance(stmt.op, If):
-                for region in stmt.regions:
-                    visit(region, None)
-                    tapes.update(y for x, y in zip(region.results, stmt.results) if x in tapes)
-            elif isinstance(stmt.op, Write) and stmt.operands[0] in tapes:
-                tapes.update(stmt.results)
-                entry = stmt.operands[1].type
-                each[stmt.at] += entry.size * entry.dtype.itemsize if entry.is_static else 0
-                known[stmt.at] += (trips or 0) * entry.size * entry.dtype.itemsize * entry.is_static
+            for carry in carries_of(stmt) if isinstance(stmt.op, Loop) else ():
+                if isinstance(carry.start, Tape) or carry.start in tapes:
+                    tapes[carry.param] = tapes[carry.result] = tapes.get(carry.start, in_loop)
+            for region in stmt.regions:
+                visit(region, in_loop or isinstance(stmt.op, Loop))
+                if isinstance(stmt.op, If):
+                    tapes.update({y: tapes[x] for x, y in zip(region.results, stmt.results) if x in tapes})
+            if isinstance(stmt.op, Write) and stmt.operands[0] in tapes:
+                tapes[stmt.results[0]] = is_fresh = tapes[stmt.operands[0]]
+                each[stmt.at] += _bytes(stmt.operands[1].type)
+                whole[stmt.at] += _bytes(stmt.operands[0].type)
+                in_strips.update([stmt.at] * is_fresh)
 
-    visit(function, 1)
+    visit(function, False)
     for at, nbytes in each.most_common():
-        what = f"{nbytes:,} bytes" if nbytes else "an array of run-time length"
-        total = f", {known[at]:,} in all" if known[at] else ""
-        yield f"the gradient saves {what} in each trip{total}  [{os.path.basename(at.file)}:{at.line}]"
+        what = f"{nbytes:,} byte{'s' * (nbytes > 1)}" if nbytes else "an array of run-time length"
+        total = f", up to {whole[at]:,} in all" if whole[at] else ""
+        how = ", and recomputes the loop a stretch at a time" * (at in in_strips)
+        yield f"the gradient saves {what} in each trip{total}{how}  [{os.path.basename(at.file)}:{at.line}]"
+
+
+def _bytes(type: Type) -> int:
+    """0 if only a run can tell."""
+    return type.size * type.dtype.itemsize if type.is_static and not type.is_growing else 0

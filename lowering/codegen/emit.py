@@ -114,7 +114,7 @@ def _has_open_loop(body: Body) -> bool:
     return any(isinstance(step, For) and step.inputs for step, _ in walk(body))
 
 
-def _common_mask(loop: For) -> Load | None:
+def _common_mask(loop: For) -> Expr | None:
     """A flag from outside the loop, without which it adds only zeros: a row that a maximum has discarded."""
     masks = set()
     for step, path in walk([loop]):
@@ -128,12 +128,9 @@ def _common_mask(loop: For) -> Load | None:
         if not isinstance(otherwise, Literal) or otherwise.number or not inner.isdisjoint(parts_of([mask])):
             return None
         masks.add(mask)
-    mask = masks.pop() if len(masks) == 1 and loop.axis.extent >= 4 else None
-    return (
-        mask
-        if isinstance(mask, Load) and loads_in([mask]) == [mask] and mask.buffer not in loop.written
-        else None
-    )
+    flag = masks.pop() if len(masks) == 1 and loop.axis.extent >= 4 else None
+    is_ready = isinstance(flag, Load) and loads_in([flag]) == [flag] and flag.buffer not in loop.written
+    return flag if is_ready else None
 
 
 def _allows_spare_lanes(loop: For) -> bool:

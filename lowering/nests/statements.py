@@ -201,7 +201,7 @@ class _BlockLowerer:
         for k, x in enumerate(stmt.operands if self.storage.carries and is_accumulation(stmt) else ()):
             buffer, is_alone = self.storage[x].buffer, self.uses[x] == 1
             if buffer in self.storage.carries and is_alone and self.storage.can_take(x, leaving):
-                return k if self.storage.readers[buffer].keys() == {x} else None  # type: ignore[index]
+                return k if self.storage.readers[buffer].keys() == {x} else None
         return None
 
     def placing(self, window: Window, indices: Sequence[Lazy]) -> Callable[[Coordinates], Coordinates]:

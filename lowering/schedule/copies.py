@@ -16,9 +16,11 @@ def without_copies(body: Body) -> Body:
         moves: dict[Buffer, Callable[[Coordinates], Load]] = {}
         homes: set[Buffer] = set()
         gone: set[Step] = set()
+        # Threads would each need a copy of all the array that a total lies in.
+        totals = {place.buffer for step, _ in walk(body) if step.combine for place in step.outputs}
         for source, life in lifetimes_in(body).items():
             old, new = _copied(life.last) or (None, None)
-            is_free = source not in homes and new and new.buffer not in moves
+            is_free = source not in homes and source not in totals and new and new.buffer not in moves
             if old and new and old.buffer is source and is_free and _is_untouched(new, life, body):
                 moves[source], new.buffer.pinned = _mover(source, new), True
                 homes.add(new.buffer)

@@ -65,7 +65,7 @@ def pattern_of(step: Step) -> Pattern:
         elif isinstance(s, Product):
             own = tuple(tuple(map(part, side)) for side in (s.rows, s.columns, s.summed, (s.share,)))
         parts = tuple(tuple(map(part, side)) for side in (s.inputs, s.outputs))
-        return type(s), s.combine, own, parts, tuple(tuple(map(whole, body)) for body in s.bodies)
+        return type(s).__name__, s.combine, own, parts, tuple(tuple(map(whole, body)) for body in s.bodies)
 
     key = whole(step)
     layouts = tuple((b.dtype, b.shape, b.fastest, b.read_only) for b in buffers)

@@ -103,7 +103,13 @@ def _share_out(loop: For, outer: frozenset[Axis], local: set[Buffer], costs: Cos
     for buffer, combiner in totals.items():
         own = partials[buffer] = Buffer(buffer.dtype, (chunk.extent, buffer.size), pinned=True)
         moves[buffer], buffer.pinned = _into_partial(buffer, own, chunk), True
-        entry, nothing = Axis(buffer.size), Literal(buffer.dtype, identity(combiner, buffer.dtype))
+        keeps_zeros = (
+            combiner == "add" and buffer.dtype.kind == "f"
+        )  # the signs of those that no trip touches
+        entry, nothing = (
+            Axis(buffer.size),
+            Literal(buffer.dtype, -0.0 if keeps_zeros else identity(combiner, buffer.dtype)),
+        )
         fill = store(Load(own, coordinates([chunk, entry])), nothing, at=loop.at)
         clear.append(in_loops([entry], fill, _lanes(buffer, costs)))
     part = Rewrite(places=moves).step(replace(loop, chunk=chunk, chunk_size=size))

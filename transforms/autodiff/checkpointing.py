@@ -26,7 +26,7 @@ from ..inlining import replaced
 from ..strips import even_size, in_strips
 
 _MOST_TRIPS = 1 << 26  # a loop of unknown count that would fit with so many is taken to fit
-_LARGE_TRIP = 1 << 14  # as a fraction of the budget
+_FEW_TRIPS = 1 << 11  # if no more fit, and the call could not start over, the loop is taken not to
 
 
 class Budget(NamedTuple):
@@ -51,10 +51,11 @@ def strip_sizes(
         fits = int(budget.nbytes // trip)
         is_light = fits > _MOST_TRIPS if trips is None else trips <= fits
         holds_heavy = fits < 4 and any(inner in weights for inner in loop.regions[0].walk())
-        if is_light or holds_heavy or loop in inside or not (size := _size(loop, trip, fits)):
+        is_done = trips is None and any(isinstance(s.op, Checkpoint) for s in loop.regions[0].stmts)
+        if is_light or holds_heavy or is_done or loop in inside or not (size := _size(loop, trip, fits)):
             continue
         check = None if trips is not None else budget.check(loop.at)
-        if trips is not None or budget.is_long(loop.at) or (not check and fits <= _LARGE_TRIP):
+        if trips is not None or budget.is_long(loop.at) or (not check and fits <= _FEW_TRIPS):
             sizes[loop] = size
             inside.update(loop.regions[0].walk())
         elif check:
@@ -70,9 +71,9 @@ def _size(loop: Stmt, trip: float, fits: int) -> int:
     state = sum(type.size * type.dtype.itemsize for type in carries)
     if loop.op != Loop() or count is None:
         size = max(min(fits // 4, math.ceil(256 * state / trip)), 2)
-        return size * (2 * state <= size * trip)
+        return size if 2 * state <= size * trip else 0
     size = even_size(loop.operands[0], max(round(math.sqrt(count * state / trip)), 1))
-    return size * (2 * (state * (count / size) + size * trip) <= count * trip)
+    return size if 2 * (state * (count / size) + size * trip) <= count * trip else 0
 
 
 def checkpointed(function: Block, sizes: Mapping[Stmt, int]) -> Block:

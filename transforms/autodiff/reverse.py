@@ -131,7 +131,9 @@ class _BackwardSweep(FlowBuilder):
                 backwards = self.moved(flow, lambda value: self.flipped(value, axis))
                 totals = self.totalled(backwards, lambda combine, value: self.one(Scan(combine, axis), value))
                 self.add(x, self.moved(totals, lambda value: self.flipped(value, axis)))
-            case Contract(left, right, out) if flow and mirrored_axis(op, *operands) is not None:
+            case Contract(left, right, out) if (
+                flow and not flow.mask and mirrored_axis(op, *operands) is not None
+            ):
                 both = self.summed(flow, self.moved(flow, lambda value: self.transpose(value, [1, 0])))
                 self.add(x, self.contracted(Contract(out, right, left), 0, both, x))
             case Contract(left, right, out) if flow:

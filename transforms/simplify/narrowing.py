@@ -48,7 +48,7 @@ def narrowed(function: Block) -> Block:
 
 
 def _gathers(block: Block, views: dict[Value, Stmt]) -> dict[Stmt, _Gather]:
-    found, places, uses = {}, {}, None
+    found, places, uses = {}, dict[Value, int](), None
     for place, stmt in enumerate(block.stmts):
         for region in stmt.regions:
             found.update(_gathers(region, views))

@@ -46,7 +46,7 @@ class Rewriter(Builder):
         self.depths: dict[Value, int] = {}
         self._scopes: list[_Level] = []
         self._available: dict[Hashable, Stmt] = {}
-        self._constants: dict[Hashable, Const] = {}
+        self._constants: dict[object, Const] = {}
 
     @contextmanager
     def scope(self, params: Sequence[Var] = (), is_loop: bool = False) -> Iterator[list[Stmt]]:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from ....base.errors import InvalidIR, Location, TransformError
+from ....base.errors import InvalidIR, Location, Misjudged, TransformError
 from ....base.forms import Kind
 from ....base.types import FLOAT64, Type
 from ....ir.effects import effects_in
@@ -170,7 +170,7 @@ class Catching:
         op = stmt.op
         if isinstance(op, Check):
             error = op.error(*(x.type.dtype.type(0) for x in stmt.operands[1:]))
-            return isinstance(error, self.caught())
+            return isinstance(error, self.caught()) and not isinstance(error, Misjudged)
         if isinstance(op, Elementwise) and stmt.results[0].type.is_float:
             # Traced, it gives inf or NaN, which would pass by a handler that was written for it.
             errors = _errors_in_python(op.name, stmt)

@@ -157,7 +157,9 @@ def _edges(a: Any, bins: Any = 10, range: Any = None) -> Any:
     )
     margin, dtype = (low == high) * 0.5, promoted(low, high, a, 1.0)
     margin = margin if type(margin) is float else cast(margin, promoted(low, high, 1.0))
-    return as_array(np.linspace(low - margin, high + margin, count + 1, dtype=dtype))
+    edges = as_array(np.linspace(low - margin, high + margin, count + 1, dtype=dtype))
+    ensure(~(edges[:-1] >= edges[1:]), ValueError, "Too many bins for data range")
+    return edges
 
 
 @implements(np.histogram)

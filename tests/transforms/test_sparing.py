@@ -1,0 +1,192 @@
+"""Work in proportion to what is used: gathers, stencils, symmetric products, maxima, pieces and bins."""
+
+import numpy as np
+import pytest
+
+import gradfuse as gf
+from gradfuse.backend import prepared
+from gradfuse.ir.ops import Write
+from gradfuse.lowering.loops import ExternalCall, Fold, Parallel, Product, Repeat
+from gradfuse.lowering.schedule import threads
+from tests.helpers.agreement import assert_agrees, assert_same
+from tests.helpers.loop_counts import Loops
+
+rng = np.random.default_rng(0)
+MESH = rng.random((5000, 8))
+
+
+def assert_slope(f, x, *rest):
+    """The native gradient, along a random direction, against central differences of the plain function."""
+    way, step = rng.normal(size=x.shape), 1e-6
+    expected = (f(x + step * way, *rest) - f(x - step * way, *rest)) / (2 * step)
+    np.testing.assert_allclose(np.sum(gf.Jit(gf.Grad(f))(x, *rest).grads * way), expected, rtol=2e-6)
+
+
+def gated(w, mesh, picks):
+    hidden = mesh @ w + w[0]
+    return (hidden * np.tanh(hidden) / np.sum(hidden**2, axis=1, keepdims=True))[picks]
+
+
+@pytest.mark.parametrize("picks", [rng.integers(-5000, 5000, 40), rng.integers(5000, size=(6, 7))])
+def test_rows_that_a_gather_drops_are_not_computed(picks):
+    def total(w, mesh, picks):
+        return np.sum(gated(w, mesh, picks) ** 2)
+
+    w = rng.random((8, 3))
+    assert_agrees(gated, (w, MESH, picks))
+    assert_slope(total, w, MESH, picks)
+    for f in (gated, gf.Grad(total), gf.Jacobian(gated)):
+        assert not Loops(f, w, MESH, picks).over(5000)
+    with pytest.raises(IndexError):
+        gf.Jit(gated)(w, MESH, picks + 5000)
+
+
+def test_rows_that_something_else_needs_are():
+    def f(w, mesh, picks):
+        hidden = np.tanh(mesh @ w)
+        return (hidden - hidden.mean(axis=0))[picks]
+
+    assert_agrees(f, (rng.random((8, 3)), MESH, np.arange(9)))
+
+
+def laplacian(u):
+    inner = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+    return np.sum(np.sin(inner))
+
+
+def uneven(u):
+    return np.sum(np.sin(u[3:-1, 2:] - 2 * u[1:-3, :-2] + u[2:-2, 1:-1]))
+
+
+@pytest.mark.parametrize("f", [laplacian, uneven])
+@pytest.mark.parametrize("shape", [(60, 70), (301, 203)])
+def test_the_adjoint_of_a_stencil_is_a_stencil(f, shape):
+    u = rng.random(shape)
+    assert_slope(f, u)
+    assert_same(gf.Jit(gf.Grad(f))(u).grads + 10, gf.Grad(f)(u).grads + 10)
+    stmts = Loops(gf.Grad(f), u).function.stmts
+    assert not any(isinstance(stmt.op, Write) and stmt.op.combine == "add" for stmt in stmts)
+
+
+@pytest.mark.parametrize("n", [96, 130, 301, 500])
+@pytest.mark.parametrize("gram", [lambda a: a.T @ a, lambda a: np.einsum("ki,kj->ji", a, a)])
+def test_a_gram_matrix_takes_little_more_than_half_the_products(gram, n):
+    a = rng.random((600, n))
+    assert_same(gf.Jit(gram)(a), gram(a))
+    weights = rng.random((n, n))
+    assert_slope(lambda a: np.sum(weights * gram(a)), a)
+    function, _ = prepared(gf.Jit(gram)._inspect((a,), {}))
+    entries = sum(stmt.results[0].type.size for stmt in function.stmts if "contract" in str(stmt.op))
+    assert entries <= (0.8 if n < 300 else 0.61) * n * n
+
+
+def test_its_gradient_is_one_product():
+    weights = rng.random((40, 40))
+    assert (
+        len(Loops(gf.Grad(lambda a: np.sum(weights * (a @ a.T))), rng.random((40, 30))).steps(Product)) == 2
+    )
+
+
+def test_the_rows_that_a_maximum_discards_are_skipped_and_ties_share():
+    def farthest(planes, points):
+        return np.sum(np.max(np.sum(np.abs(points[:, None] - planes), axis=2), axis=1))
+
+    planes, points = rng.random((100, 12)), rng.random((300, 12))
+    planes[70] = planes[3] = 2.0
+    compiled = gf.Jit(gf.Grad(farthest))
+    assert_same(compiled(planes, points), gf.Grad(farthest)(planes, points))
+    assert np.all(compiled(planes, points).grads[[3, 70]] == 150)
+    assert "vector.reduce.or" in compiled.llvm(planes, points)
+
+
+def appended(x):
+    rows = np.empty((len(x), 16))
+    for i, v in enumerate(x):
+        rows[i] = v * np.arange(16.0)
+    return np.append(rows, x)
+
+
+def stacked(x):
+    return np.concatenate([np.cumsum(np.outer(x, np.arange(k, k + 4.0)), axis=0) for k in (1, 2)])
+
+
+@pytest.mark.parametrize("f", [appended, stacked])
+def test_pieces_are_built_where_they_end_up(f):
+    x = rng.random(3000)
+    assert_agrees(f, (x,))
+    assert Loops(f, x).largest_temporary < 3000
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+@pytest.mark.parametrize(
+    ("bins", "limits"), [(1, (0, 5)), (10, (0, 1)), (7, (-0.3, 40)), (2000, (0.1, 5)), (33, None)]
+)
+def test_equal_bins_need_no_search(bins, limits, dtype):
+    def counts(x):
+        return np.histogram(x, bins, limits)[0]
+
+    edges = np.linspace(*(limits or (-1, 6)), bins + 1)
+    x = np.concatenate(
+        [edges, np.nextafter(edges, 9), np.nextafter(edges, -9), rng.uniform(-1, 6, 500)]
+    ).astype(dtype)
+    if limits and dtype != np.int64:
+        x[-3:] = np.nan, np.inf, -np.inf
+    np.testing.assert_array_equal(gf.Jit(counts)(x), counts(x), strict=True)
+    assert not Loops(counts, x).steps(ExternalCall)
+
+
+def network(layers, x):
+    for w, gain in layers:
+        x = x @ w
+        centred = x - x.mean(axis=0)
+        x = np.tanh(gain * centred / np.sqrt(np.mean(centred**2, axis=0) + 1e-5))
+    return np.sum(x**2)
+
+
+def test_the_nests_of_like_layers_are_compiled_once():
+    def layers(count):
+        return {str(k): (rng.normal(size=(48, 48)), rng.random(48)) for k in range(count)}
+
+    def f(layers, x):
+        return network(iter(layers.values()), x)
+
+    args, compiled = (layers(12), rng.random((64, 48))), gf.Jit(gf.Grad(f))
+    for ours, theirs in zip(*(gf.tree.leaves(g(*args)) for g in (compiled, gf.Grad(f)))):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-9 * np.max(np.abs(theirs)))
+    functions = [
+        line for line in compiled.llvm(*args).splitlines() if line.startswith("define") and "@repeat" in line
+    ]
+    assert len(Loops(gf.Grad(f), *args).steps(Repeat)) >= 5 * len(functions) > 0
+
+
+def test_large_partial_sums_are_folded_on_threads(monkeypatch):
+    monkeypatch.setattr(threads, "_WORTH_FOLDING", 100_000)
+
+    def totals(x, picks):
+        return np.bincount(picks, np.exp(np.sin(x)), 20_003)
+
+    args = rng.random(2_000_000), rng.integers(20_003, size=2_000_000)
+    assert_same(gf.Jit(totals)(*args), totals(*args))
+    assert any(isinstance(step.bodies[0][0], Fold) for step in Loops(totals, *args).steps(Parallel))
+
+
+def test_zeros_that_no_trip_adds_to_keep_their_signs():
+    def totals(x, picks):
+        out = -np.zeros(3000) * x[0]
+        np.add.at(out, picks, np.exp(np.sin(x)))
+        return 1 / out
+
+    args = rng.random(500_000), rng.integers(100, size=500_000)
+    assert Loops(totals, *args).threaded
+    assert np.all(gf.Jit(totals)(*args)[100:] == -np.inf)
+
+
+def test_what_a_gram_matrix_discards_adds_nothing():
+    x = np.array([[np.inf, 1, 1, 1], [1, 1, 1, 1]])
+    grads = gf.Jit(gf.Grad(lambda x: (x.T @ x)[:2, 2:].sum()))(x).grads
+    np.testing.assert_array_equal(grads[0], [2, 2, np.inf, np.inf])
+
+
+def test_bins_narrower_than_the_numbers_are_an_error():
+    with pytest.raises(ValueError, match="Too many bins"):
+        gf.Jit(lambda x: np.histogram(x, 100)[0])(np.array([1.0, np.nextafter(1, 2)]))
