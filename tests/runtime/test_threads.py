@@ -262,11 +262,12 @@ def test_a_child_can_call_a_function_that_another_thread_was_compiling_at_the_fo
     source = """
         from gradfuse import backend
 
+        gf.configure(cache=False)
         parent, compiling, lower = os.getpid(), threading.Event(), backend.lower
-        def stall_in_the_parent(function):
+        def stall_in_the_parent(function, **options):
             compiling.set()
             time.sleep(1000 * (os.getpid() == parent))
-            return lower(function)
+            return lower(function, **options)
         backend.lower = stall_in_the_parent
 
         f = gf.Jit(lambda x: x + 1)

@@ -242,8 +242,11 @@ def test_a_rerun_repeats_no_effect(run):
 def test_a_rerun_is_compiled_once_and_only_when_needed(monkeypatch):
     f = gf.Jit(gf.Grad(lambda w, x: np.nansum((x @ w) ** 2)))
     f(POINT, DATA)
+    monkeypatch.setenv("GRADFUSE_CACHE", "0")
     compiled, lower = [], backend.lower
-    monkeypatch.setattr(backend, "lower", lambda block: compiled.append(block) or lower(block))
+    monkeypatch.setattr(
+        backend, "lower", lambda block, **options: compiled.append(block) or lower(block, **options)
+    )
     for data, count in (DATA, 0), (GAPPY, 1), (GAPPY, 1), (DATA, 1):
         rows = data[~np.isnan(data[:, 0])]
         assert_allclose(f(POINT, data).grads, 2 * rows.T @ rows @ POINT)
