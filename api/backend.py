@@ -26,8 +26,8 @@ from .transformed import Runner, Specialisation, Transformed
 from .transformed.preconditions import repeated
 from .transforms.committing import is_large, writes_last
 from .transforms.distribution import distributed, with_nests_batched
+from .transforms.matrices import in_bands
 from .transforms.stencils import with_stencils
-from .transforms.symmetry import with_halved_products
 
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, complex, bool, type(None)}
 
@@ -51,7 +51,7 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
 
 def for_native(function: Block) -> Block:
     """With the rewrites that only native code gains from."""
-    return distributed(with_nests_batched(with_stencils(with_halved_products(function))))
+    return distributed(with_nests_batched(with_stencils(in_bands(function))))
 
 
 def prepared(specialisation: Specialisation) -> tuple[Block, dict[int, int]]:

@@ -12,7 +12,7 @@ from ..ir.program import Block
 from .abi import Kernel
 from .codegen.emit import emit_kernel
 from .codegen.routines.choose import routine_for
-from .loops import Body, commits, may_fail
+from .loops import Body, commits, foreign_names, may_fail
 from .nests.statements import to_loops
 from .schedule.accumulators import privatise
 from .schedule.allocation import allocate
@@ -37,7 +37,8 @@ def schedule(
     body = choose_layouts(vectorise(body, costs))
     body = allocate(add_lanes(privatise(outline_repeats(parallelise(body, costs), costs))))
     writes = list(dropwhile(lambda step: not commits(step), body)) if in_place else []
-    if in_place and (not writes or any(map(may_fail, writes))):
+    # What a library's loop raises comes only at the end: see Note [Foreign loops].
+    if in_place and (not writes or any(map(may_fail, writes)) or foreign_names(body)):
         return schedule(function, costs)
     return body, constants
 

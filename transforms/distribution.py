@@ -32,7 +32,8 @@ from .strips import even_size, in_strips
 from .work import guessed, work
 
 _FEWEST_TRIPS = 32
-_LEAST_WORK = 16  # of a trip, beyond storing what crosses; less hides behind the wait for the last trip
+_LEAST_WORK = 16  # of a trip, beyond storing what crosses
+_WAIT = 8  # the work that fits between two steps, of which one needs the other
 _WORTH_COMPILING = 4000  # the work of all trips
 _CROSSING = 4  # the work of storing and loading an entry
 _WIDEST = 256  # entries that cross in one trip
@@ -136,6 +137,21 @@ class _Body:
                 heavy.update(stmt.results)
         return found
 
+    @cached_property
+    def latency(self) -> float:
+        """Of the longest chain of cheap steps from a carry to its next value. Work can hide behind it."""
+        chains: dict[Value, int] = {carry.param: 0 for carry in self.serial}
+        for stmt in self.body.stmts:
+            if before := [chains[x] for x in stmt.reads if x in chains]:
+                chains.update(dict.fromkeys(stmt.results, max(before) + (work(stmt) <= 1)))
+        return _WAIT * max((chains.get(carry.end, 0) for carry in self.recurrent), default=0)
+
+    @property
+    def recurrent(self) -> list[Carry]:
+        """The serial carries that are read more than once, and so are no mere totals."""
+        readers = _readers(self.body)
+        return [carry for carry in self.serial if len(readers[carry.param]) + len(readers[carry.end]) > 1]
+
     @property
     def waits(self) -> bool:
         """An array that trips write into may be theirs row by row, which the lowering finds out."""
@@ -187,7 +203,7 @@ class _Body:
         is_long = self.trips >= _FEWEST_TRIPS and (
             gain * self.trips >= _WORTH_COMPILING or not self.is_counted
         )
-        return gain >= _LEAST_WORK and is_long
+        return is_long and gain >= _LEAST_WORK and gain >= self.latency
 
     @cached_property
     def graph(self) -> Graph:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ...base.types import INDEX, INT64, Length
 from ...ir.elementwise import Elementwise
-from ...ir.ops import ENDLESS, Callback, If, Loop, Rerun, Write
+from ...ir.ops import ENDLESS, Callback, CoreOp, If, Loop, Rerun, Write
 from ...ir.program import Blank, Block, Stmt, Value, Var, number_in
 from ..dependence import sharing
 from ..loops import (
@@ -108,8 +108,9 @@ def loop(
         axis = Axis(Length(storage.count(storage[count], count, stoppable), ENDLESS))
     else:
         axis = Axis(max(number_in(count), 0))
+    whole_arrays = {x for inner in body.stmts if isinstance(inner.op, CoreOp) for x in inner.operands}
     for var in body.captures:
-        storage.computed(var)
+        (storage.stored if var in whole_arrays and var not in storage.kept else storage.computed)(var)
     carries = []
     for position, value in enumerate(stmt.operands[1:], 1):
         needed = (*body.captures, *stmt.operands[position + 1 :])

@@ -5,11 +5,13 @@ import pytest
 
 import gradfuse as gf
 from gradfuse.backend import prepared
+from gradfuse.ir.linalg import TriangularSolve
 from gradfuse.ir.ops import Write
 from gradfuse.lowering.loops import ExternalCall, Fold, Parallel, Product, Repeat
 from gradfuse.lowering.schedule import threads
 from tests.helpers.agreement import assert_agrees, assert_same
 from tests.helpers.loop_counts import Loops
+from tests.helpers.optional import scipy
 
 rng = np.random.default_rng(0)
 MESH = rng.random((5000, 8))
@@ -190,3 +192,34 @@ def test_what_a_gram_matrix_discards_adds_nothing():
 def test_bins_narrower_than_the_numbers_are_an_error():
     with pytest.raises(ValueError, match="Too many bins"):
         gf.Jit(lambda x: np.histogram(x, 100)[0])(np.array([1.0, np.nextafter(1, 2)]))
+
+
+@pytest.mark.parametrize("n", [336, 401])
+def test_the_solves_in_the_gradient_of_a_factor_are_mostly_products(n):
+    def f(x):
+        return np.sum((np.linalg.cholesky(x @ x.T + np.eye(n)) @ np.sin(np.arange(n))) ** 2 * np.arange(n))
+
+    x = rng.normal(size=(n, 30))
+    assert_slope(f, x)
+    solves = [s for s in Loops(gf.Grad(f), x).function.stmts if isinstance(s.op, TriangularSolve)]
+    assert solves and all(s.operands[0].type.shape[0] <= n / 4 for s in solves)
+
+
+@pytest.mark.parametrize(("lower", "unit"), [(True, False), (False, False), (False, True)])
+def test_a_large_solve_reads_only_its_triangle(lower, unit):
+    def solve(a, b):
+        return scipy.linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit, check_finite=False)
+
+    a, b = rng.random((350, 350)) / 350 + np.eye(350), rng.random((350, 300)) + 1
+    a[np.tri(350, k=-1, dtype=bool).T if lower else np.tri(350, k=-1, dtype=bool)] = np.nan
+    assert_same(gf.Jit(solve)(a, b), solve(a, b))
+
+
+def test_concatenations_that_begin_alike_clear_and_copy_nothing_more():
+    def f(x, first):
+        shifted = np.concatenate([[first], x[:-1]]) * x
+        return np.concatenate([[first], shifted[:-1]]) - x
+
+    args = rng.random(5000), 2.0
+    assert_agrees(f, args)
+    assert len(Loops(f, *args).loops) <= 4

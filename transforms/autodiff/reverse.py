@@ -20,8 +20,8 @@ from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Wr
 from ...ir.program import Block, Const, Stmt, Value, Var
 from ...ir.renaming import Renaming
 from ...ir.window import Window
+from ..matrices import mirrored_axis
 from ..simplify import simplify
-from ..symmetry import mirrored_axis
 from ..views import inverse, is_distinct, repeated_axes, without
 from .checkpointing import Budget, checkpointed, strip_sizes
 from .constancy import Guards

@@ -35,6 +35,12 @@ class _Level(NamedTuple):
     is_loop: bool
 
 
+def _starts_an_array(op: Op, operands: Sequence[Value]) -> bool:
+    """Two concatenations that begin with the same short piece would each have to copy all of a shared one."""
+    is_first = isinstance(op, Write) and isinstance(operands[0], Const)
+    return is_first and operands[0].type.size > max(SMALL, 8 * operands[1].type.size)
+
+
 class Rewriter(Builder):
     final = False  # whether the result will never be differentiated
 
@@ -112,7 +118,7 @@ class Rewriter(Builder):
                 while depth > needed and self._scopes[depth].is_loop:
                     depth -= 1
         self._scopes[depth].stmts.append(stmt)
-        if not (regions or grows or isinstance(op, Callback)):
+        if not (regions or grows or isinstance(op, Callback) or _starts_an_array(op, operands)):
             self._available[op, operands] = stmt
             self._scopes[depth].keys.append((op, operands))
         if isinstance(op, Write):
