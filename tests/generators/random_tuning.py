@@ -12,7 +12,7 @@ from gradfuse.lowering.nests import fusion, products, regions, statements
 from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, sections, threads
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
-from gradfuse.transforms import committing, distribution, matrices, stencils
+from gradfuse.transforms import committing, cuts, distribution, matrices, stencils
 from gradfuse.transforms.autodiff import residuals
 from gradfuse.transforms.simplify import narrowing
 
@@ -36,8 +36,9 @@ SETTINGS = [
     (repeats, {"_SMALLEST": 0, "_SHORTEST": 0, "_WORTH_SEARCHING": 0}),
     (copies, {"_WORTH_SAVING": 0}),
     (committing, {"_SMALLEST": 0, "_MOST_WORK": 10**30, "_DRY_WORK": 10**30}),
-    (distribution, {"_FEWEST_TRIPS": 1, "_LEAST_WORK": 1, "_WORTH_COMPILING": 0, "_CROSSING": 0, "_WAIT": 0}),
-    (distribution, {"_STRIP": 5, "_UNCACHED": 2}),
+    (cuts, {"_FEWEST_TRIPS": 1, "_LEAST_WORK": 1, "_WORTH_COMPILING": 0, "_CROSSING": 0, "_WAIT": 0}),
+    (cuts, {"_UNCACHED": 2}),
+    (distribution, {"_STRIP": 5}),
     (narrowing, {"_FEWEST_DROPPED": -(10**9), "_DROPPED_PER_KEPT": -(10**9)}),
     (stencils, {"_SMALLEST": 1, "_MOST_PADDING": 100}),
     (matrices, {"_BAND": 1, "_LEAST_WORK": 0}),
