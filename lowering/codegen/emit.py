@@ -64,6 +64,7 @@ _LONG = 50 * MICROSECOND
 _POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
 _UNROLLED = 160  # the most steps that unrolling one loop may give
 _MOST_UNROLLED = 10  # trips
+_FEW = 16  # stores, which compile sooner than a loop
 
 
 def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs: Costs) -> abi.Kernel:
@@ -467,7 +468,7 @@ class _Emitter(Grower):
     def table(self, places: Sequence[Load]) -> Val:
         """The addresses of whole buffers. A loop copies those of the kernel's own, which may be thousands."""
         fn = self.fn
-        slots = [p.buffer.slot if p.buffer.read_only else None for p in places]
+        slots = [p.buffer.slot if p.buffer.read_only and len(places) > _FEW else None for p in places]
         table, numbers = self.in_arena(self.scratch), fn.module.table([i64(k or 0) for k in slots])
         with fn.loop(0, len(places) * any(k is not None for k in slots)) as k:
             slot = fn.load("i64", fn.offset(numbers, k, "i64"), 8)

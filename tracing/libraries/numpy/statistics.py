@@ -169,7 +169,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     a = as_array(a)
     edges = _edges(a, bins, range)
     # The first and the last total take what lies outside, so that its weights are discarded.
-    if shape_of(bins):
+    if shape_of(bins) or edges.dtype.kind == "c":
         slots = np.searchsorted(edges[:-1], a, "right") + (~(a <= edges[-1]) if edges.size else 0)
     else:
         slots = _equal_slots(a, edges)
