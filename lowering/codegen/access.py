@@ -5,7 +5,7 @@ In a vector loop a value stays a scalar for as long as it is the same in every l
 Note [Spare lanes]
 What is left over of a run-time count goes as one more vector, whose spare lanes repeat the first lane: they
 read what it reads, so they compute valid indices and fail only if it fails. Their stores go nowhere, except
-to the temporaries that each lane has for itself.
+to the temporaries that each lane has for itself. Steps that take the lanes one by one leave them out.
 """
 
 from __future__ import annotations

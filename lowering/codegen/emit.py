@@ -135,10 +135,12 @@ def _common_mask(loop: For) -> Expr | None:
 
 
 def _allows_spare_lanes(loop: For) -> bool:
-    """Not if they would be taken apart, or would have a temporary that the loop's own axis indexes too."""
+    """Not if they would be left without values, or have a temporary that the loop's own axis indexes too."""
     if loop.lane is None or loop.width <= 2 or loop.width.bit_count() > 1:
         return False
-    is_whole = not any(isinstance(step, EachLane | Section) for step, _ in walk(loop.body))
+    steps = [step for step, _ in walk(loop.body)]
+    apart = (x for step in steps if isinstance(step, EachLane) for x, mode in step.accesses if mode != READ)
+    is_whole = not any(isinstance(step, Section) for step in steps) and loop.lane not in parts_of(apart)
     addresses = (place.address for place, _ in loop.accesses)
     return is_whole and not any(at.step(loop.lane) and at.step(loop.axis) for at in addresses)
 
@@ -328,7 +330,7 @@ class _Emitter(Grower):
     def each_lane(self, body: Body) -> None:
         lanes, self.lanes = self.lanes, LaneAxes()
         firsts = {axis: self.axes[axis] for axis in lanes.axes}
-        with self.fn.loop(0, lanes.width) as lane:
+        with self.fn.loop(0, lanes.live or lanes.width) as lane:
             self.axes.update({axis: self.fn.op("add", lane, first) for axis, first in firsts.items()})
             self.body(body)
         self.axes.update(firsts)

@@ -69,3 +69,12 @@ def test_every_remainder(f):
 def test_the_remainder_is_masked_where_the_cpu_can():
     text = gf.Jit(lambda x, n: np.sum(np.exp(x[:n]))).llvm(X.ravel(), np.int64(3))
     assert ("llvm.masked.load" in text) == (host().vector_bytes >= 32)
+
+
+def test_rows_that_are_taken_one_by_one_stop_at_the_count():
+    def slopes(x, w, n):
+        return (x[:n] @ w - 1) @ x[:n]
+
+    x, w, compiled = np.random.default_rng(2).uniform(1, 2, (400, 10)), np.linspace(1, 2, 10), gf.Jit(slopes)
+    for n in range(20):
+        assert_same(compiled(np.where(np.arange(400)[:, None] < n, x, np.nan), w, n), slopes(x, w, n))
