@@ -116,7 +116,14 @@ def stacked(rows: Sequence[Value]) -> Value:
 
 def as_array(x: Any) -> Any:
     """`np.asarray`: a traced array itself, and anything else in a new one."""
-    return x if isinstance(x, TracedArray) else wrap(value_of(x), Kind.ARRAY)
+    return x if isinstance(x, TracedArray) else twin_of(x, wrap(value_of(x), Kind.ARRAY))
+
+
+def twin_of(x: Any, view: Any) -> Any:
+    """The view of a scalar, which shares its memory on a path where that is an array of rank 0."""
+    for site in x.cell.sites if isinstance(x, Traced) else ():
+        view.cell.entangle([x.cell, *x.cell.twins], site)
+    return view
 
 
 def dtype_of(x: Any) -> DType:

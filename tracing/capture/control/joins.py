@@ -9,7 +9,8 @@ change is refused. Arrays have a finer rule: see Note [Twins].
 
 Note [Scalar or array]
 A scalar on one path and an array of rank 0 on another join as a scalar whose cell has `sites`. Only a write
-can tell the two apart, so after `y += 1` every other name for what `y` was is stale.
+can tell the two apart, so after `y += 1` every other name for what `y` was is stale. A view
+of it is its twin.
 """
 
 from __future__ import annotations

@@ -28,6 +28,7 @@ from ...core.operands import (
     shape_of,
     static,
     stretched,
+    twin_of,
     value_of,
 )
 from ...core.registry import F, implements
@@ -83,6 +84,8 @@ def _array(
         if dtype is not None:
             fitting(object, np.dtype(dtype), casts_scalars=True)
         result = copied(storable(object, dtype), dtype, order)
+        if not copy and type(object) is Traced and result.dtype == object.dtype:
+            result = twin_of(object, result)
     elif order == "C":
         result = contiguous(object, object.shape)
         result = object if result.cell is object.cell and not result.rests_on_layout else result

@@ -26,6 +26,7 @@ from ...core.operands import (
     shape_of,
     static,
     static_shape,
+    twin_of,
     value_of,
     view,
     view_or_copy,
@@ -77,7 +78,8 @@ def _result_type(*arrays_and_dtypes: Any) -> Any:
 
 def _like(a: Any, result: Any) -> Any:
     """A NumPy scalar's own methods give a scalar where an array's give a 0-d array."""
-    return wrap(result.read()) if type(a) is Traced and a.kind is Kind.SCALAR and not result.ndim else result
+    is_scalar = type(a) is Traced and a.kind is Kind.SCALAR and not result.ndim
+    return twin_of(a, wrap(result.read())) if is_scalar else result
 
 
 @implements(np.reshape)

@@ -168,3 +168,29 @@ def test_an_arm_that_returns_keeps_its_run_time_lengths_to_itself():
         return 0.0
 
     assert [gf.Jit(f)(x) for x in (PAIR, -PAIR)] == [6, 0]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.reshape(-1),
+        lambda x: x[None],
+        lambda x: np.asarray(x),
+        lambda x: np.atleast_1d(x),
+        lambda x: x.ravel(),
+        lambda x: x.T,
+        lambda x: np.squeeze(x),
+        lambda x: np.array(x),
+    ],
+)
+def test_a_write_through_a_view_of_what_may_be_a_scalar_or_an_array(view):
+    def f(x, n):
+        for _ in range(n):
+            x = np.roll(x, 1)  # of rank 0, but an array
+        y = view(x)
+        y += 1
+        return x + 0
+
+    compiled = gf.Jit(f)
+    for n in (0, 2, 12):
+        assert compiled(np.float64(1), n) == f(np.float64(1), n)
