@@ -50,6 +50,11 @@ def stale(f):
     return lambda x: results.setdefault(x.tobytes(), f(x))
 
 
+@pytest.mark.parametrize("seed", [161121, 162047, 163323, 165160, 168265])
+def test_programs_that_were_once_wrong(seed):
+    assert "wrong" not in [run.verdict for run in runs.judge(write_program(seed))]
+
+
 def test_every_program_is_right_or_refused():
     done = fuzz("--objects", "--count=70")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -34,6 +34,7 @@ from ...policy.objects import ATOMS
 from ..state.access import require_unwatched
 from ..state.identity import doubt
 from ..state.markers import Clash
+from ..state.merging import keep_classes
 from ..state.session import session
 from ..state.snapshots import UNCHANGED, Ending, Place, Snapshot, put
 from ..state.templates import (
@@ -199,6 +200,7 @@ class Rolling:
         trace, forms, watched = current(), self._forms(), len(session().watched)
         params = [Var(INDEX), *map(Var, map(slot_type, forms)), *(Var(cell.type) for cell in self.cells)]
         this = _Pass(params, {place: list(map(Var, self._stores(place))) for place in self.growth})
+        firsts = self._apart(UNCHANGED)[0] if session().mixed else []
         trace.bounds[params[0]] = index_interval(trace.bounds_of(self.count))
         if trace.is_fixed(self.count):
             trace.fixed.update(param for k, param in enumerate(params, -1) if k not in self.varying)
@@ -207,6 +209,7 @@ class Rolling:
                 trace.loops[params[0]] = self.site, self.count
                 this.leaves, index = leaves_of(params[1:], forms), wrap(params[0], Kind.PYTHON)
                 self.aliasing.impose(this.leaves, self.site)
+                keep_classes(this.leaves, firsts, self.site)
                 _, values, this.made = self._install(this.leaves, params[1 + len(forms) :])
                 for place, value in values.items():
                     if place in self.tails:
@@ -372,6 +375,7 @@ class Rolling:
         runs = self.start.falls is True and trace.bounds_of(self.count)[0] > 0
         is_known = [runs and isinstance(x, Const) and not x.type.is_growing for x in results]
         leaves = leaves_of([x if known else y for x, y, known in zip(results, outputs, is_known)], forms)
+        keep_classes(leaves, firsts, self.site)
         flow, values, made = self._install(leaves, outputs[len(forms) :])
         for cell in unwritten:
             session().hooks.flush(cell)

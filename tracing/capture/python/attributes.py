@@ -91,6 +91,7 @@ def ordinary_attribute(x: Any, name: str, default: Any = _MISSING) -> Any:
         if (value := fetch(*place)) is not _MISSING:
             return value
         if (member := _member(cls, name)) is _MISSING or overrides:
+            special(x, "__getattr__")  # which guards its absence
             raise AttributeError(f"'{cls.__name__}' object has no attribute '{name}'", name=name, obj=x)
         return _described(member, x, cls, name)
     if name == "__dict__" and own is not None and not isinstance(x, type):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import io
 import os
 import sys
@@ -85,6 +86,8 @@ class Exposure:
         if self.generators and "default_rng" in self._names:
             raise random_draw()
         self._keys = [*self._outside.lately, *self._seen]
+        if not self._names.isdisjoint(("isinstance", "issubclass")):
+            self._guard_abstract()
         if self.has_code:  # the last run of this code may have made a change, which this one would undo
             self._outside.require_kept(x for x in self._guards() if not self._outside.is_written(x))
 
@@ -96,6 +99,15 @@ class Exposure:
     def guards(self) -> list[Guard]:
         """Those to check once the code has run. One that fails already is another thread's doing."""
         return [guard for guard in self._guards() if isinstance(guard, Contents) or holds(guard)]
+
+    def _guard_abstract(self) -> None:
+        """Other classes may join an abstract one: between calls, or while this code runs."""
+        classes = dict.fromkeys(x if isinstance(x, type) else type(x) for x in self._seen.values())
+        for abstract in [x for x in self._seen.values() if isinstance(x, abc.ABCMeta)]:
+            self._outside.asked[abc] = abc.get_cache_token
+            for cls in classes if type(abstract) is abc.ABCMeta and is_users_class(abstract) else ():
+                if is_users_class(cls):
+                    guard_joining(cls, abstract)
 
     def _guards(self) -> Iterator[Guard]:
         """After some uses, a large array is left to the end of the trace."""
@@ -179,8 +191,6 @@ class Exposure:
             self._instantiated.update(map(id, x.__mro__))
             self._open_class(x)
             self._open_class(type(x))
-            if isinstance(x, abc.ABCMeta) and not self._names.isdisjoint(("isinstance", "issubclass")):
-                outside.asked[abc] = abc.get_cache_token  # other classes may join it
         else:
             yield from self._open_object(x)
 
@@ -268,6 +278,14 @@ class Exposure:
             outside.bind(owner, "__mro__" if isinstance(owner, type) else "__dict__", False)
         if not self._is_named and not (isinstance(owner, ModuleType) and self._names):
             outside.asked[id(namespace)] = namespace.__len__  # any new name would matter
+
+
+def guard_joining(cls: type, abstract: type) -> None:
+    """A library's class is taken to keep its place among libraries'."""
+    is_lasting, outside = WRAPPER not in cls.__qualname__ + abstract.__qualname__, session().outside
+    if is_lasting and (is_users_class(cls) or is_users_class(abstract)) and not issubclass(cls, abstract):
+        outside.probe(key := (id(cls), id(abstract)), functools.partial(issubclass, cls, abstract), False)
+        outside.outsiders.add(key)
 
 
 def guard_in_module(module: ModuleType, name: str) -> None:

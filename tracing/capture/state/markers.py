@@ -5,13 +5,14 @@ A marker costs nothing until it is used: the hooks then resolve it, or refuse at
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NoReturn
 
 from ....base.errors import ErrorCode, Location
 from ....base.forms import Static
 from ...core.decisions import Decision, How, Restart, Treat
 from ...core.operands import value_of
-from ...core.trace import Raises, current, here, refusal
+from ...core.trace import Raises, current, here, place_of, refusal
 from ...core.traced import StandIn
 from .session import PLACEHOLDER
 
@@ -29,7 +30,8 @@ class Marker(StandIn):
     __eq__ = __ne__ = __hash__ = intercept
 
     def __getattr__(self, name: str) -> Any:
-        return super().__getattr__(name) if name.startswith("_") else self.refuse()
+        is_probe = name.startswith("_") and not place_of(sys._getframe(1), None)  # by us, or by a library
+        return super().__getattr__(name) if is_probe else self.refuse()
 
     def __repr__(self) -> str:
         return f"{PLACEHOLDER}value>"

@@ -25,12 +25,19 @@ class Mixed(NamedTuple):
     flag: Any  # whether the first was taken, if that is known
 
 
-def note_classes(x: Any, sources: Sequence[Any], flag: Traced, site: Location) -> None:
+def note_classes(x: Any, sources: Sequence[Any], flag: Traced | None, site: Location) -> None:
     """A number stands for one of these two. A float and NumPy's are as good as each other."""
     if type(x) is Traced and all(isinstance(y, Traced | int | float | complex | np.generic) for y in sources):
         paths = list(map(_classes, sources))
         if len({np.dtype(cls).kind for classes in paths for cls in classes if cls is not np.ndarray}) > 1:
             session().mixed[id(x)] = Mixed(x, paths, site, flag)
+
+
+def keep_classes(carried: Sequence[Any], starts: Sequence[Any], site: Location) -> None:
+    """A loop may hand a converted number on as it got it."""
+    for x, start in zip(carried, starts):
+        if id(start) in session().mixed:
+            note_classes(x, [start, x], None, site)
 
 
 def _classes(x: Any) -> set[type]:

@@ -128,6 +128,7 @@ class Outside:
         self.guards: dict[Any, Guard] = {}
         self.probes: dict[Any, Guard] = {}  # the guards for state that a trace cannot have changed
         self.sealed: dict[int, tuple[SealedState, Location]] = {}  # each as it was, and where last used
+        self.outsiders: set[Any] = set()  # the probes that found a class outside an abstract one
         self.asked: dict[Any, Callable[[], Any]] = {}  # probes whose answers count as the trace leaves them
         self.generators: dict[int, tuple[Any, bytes, Location]] = {}  # the random ones, and their states
         self.memory: set[int] = set()  # the owners of the bytes of all those arrays and sealed objects
@@ -277,6 +278,8 @@ class Outside:
         """When a trace ends or is given up."""
         try:
             self.require_kept(self.guards.values(), at)
+            if not all(holds(self.probes[key]) for key in self.outsiders):  # joining cannot be undone
+                raise side_effect("an abstract class", at)
         finally:
             self.require_intact(self.sealed)
 

@@ -24,11 +24,10 @@ from ...capture.python.operators import applied, binary, iterate, truth
 from ...capture.python.watching import run
 from ...capture.state import identity
 from ...capture.state.access import load, special
-from ...capture.state.exposure import Exposure
+from ...capture.state.exposure import Exposure, guard_joining
 from ...capture.state.markers import Clash, Shared
 from ...capture.state.merging import on_its_path, require_one_answer
 from ...capture.state.session import session
-from ...capture.syntax.source import WRAPPER
 from ...capture.writes import containers as shared
 from ...core.dispatch import dispatch
 from ...core.operands import dtype_of, static, value_of
@@ -96,16 +95,9 @@ def _asking(builtin: Any) -> None:
                 Exposure([cls, x], methods=("__instancecheck__", "__subclasscheck__"))
             elif type(cls) is not type and x in session().outside:  # an abstract class, which others may join
                 session().outside.probe((id(x), id(cls)), functools.partial(builtin, x, cls), builtin(x, cls))
-            elif type(cls) is ABCMeta and builtin is isinstance:
-                _guard_joining(x.__class__, cls)
+            elif type(cls) is ABCMeta:
+                guard_joining(x.__class__ if builtin is isinstance else x, cls)
         return answer
-
-
-def _guard_joining(cls: type, abstract: type) -> None:
-    """For an object that the call has made. A library's class is taken to keep its place among libraries'."""
-    is_lasting = WRAPPER not in cls.__qualname__ + abstract.__qualname__
-    if is_lasting and (is_users_class(cls) or is_users_class(abstract)) and not issubclass(cls, abstract):
-        session().outside.probe((id(cls), id(abstract)), functools.partial(issubclass, cls, abstract), False)
 
 
 def _seen(x: Any, answer: T) -> T:
