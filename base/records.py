@@ -1,6 +1,6 @@
 """The classes of the two IRs, whose objects are made by the hundred thousand.
 
-A frozen dataclass takes three times as long to build, and `dataclasses.replace` five times as long again.
+Building frozen dataclasses, and `dataclasses.replace`, stood high in the profile of a first call.
 So here only the type checker forbids assignment.
 """
 

@@ -62,9 +62,10 @@ class Executable:
         weakref.finalize(self._library.owner, _free_scratch, job, free_idle).atexit = False
 
     def run(self, arguments: Sequence[Any]) -> list[Array]:
-        """The results, as fresh arrays. The arguments may have any layout and are left unchanged.
+        """The results, as fresh arrays. The arguments may have any layout.
 
-        A result that is computed in place is its argument, or a contiguous copy of that.
+        They are left unchanged, but for a result that is computed in place: that is its argument, or a
+        contiguous copy of it.
         """
         kernel, arrays = self.kernel, conformed(self.kernel, arguments)
         slots = [k for k, type in enumerate(kernel.results, len(arrays)) if kernel.takes_slot(type)]
