@@ -11,6 +11,7 @@ from .control import cond, scan, while_loop
 from .custom import Custom
 from .debug.checking import grad_check
 from .debug.nans import debug_nans
+from .debug.printing import debug_print
 from .derivatives import Checkpoint, Hessian, Jacobian, Jvp, JvpResult, Vjp
 from .grad import Grad, GradAll, GradResult
 from .implicit import Implicit
@@ -43,6 +44,7 @@ __all__ = [
     "cond",
     "configure",
     "debug_nans",
+    "debug_print",
     "grad_check",
     "load",
     "nn",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from types import GenericAlias, ModuleType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -78,6 +79,17 @@ class Jit(Transformed, Generic[P, R]):
         kernels = _backend().explain(found)
         restarts += "".join(f"kept the shapes static: {why}\n" for why in {*self._cache.kept_static.values()})
         return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"
+
+    def export(
+        self, path: str | os.PathLike[str], /, *args: Any, cpu: str | None = None, **kwargs: Any
+    ) -> None:
+        """Write `path.o` and `path.h`: a C function named after the file, for arguments like these.
+
+        The code is for this machine's CPU, or for a level such as `cpu="x86-64-v2"` or `cpu="baseline"`.
+        """
+        with forks.lock:
+            from . import exporting
+        exporting.export(self, os.fsdecode(path), cpu, args, kwargs)
 
     def cache_info(self) -> CacheInfo:
         """The calls that found a specialisation, those that needed a new one, and how many are kept."""

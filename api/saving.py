@@ -11,15 +11,11 @@ import inspect
 import json
 import os
 import re
-import secrets
-import stat
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from enum import Enum
-from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,6 +23,7 @@ import numpy as np
 from .base.errors import ErrorCode
 from .base.forms import Form, Leaf, Registered, Static
 from .base.types import Array, Type
+from .files import replacing
 from .tracing.core import shells
 from .tracing.core.trace import refusal, thread
 from .tracing.core.traced import plain
@@ -72,7 +69,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     arrays: dict[str, Any] = {_MANIFEST: np.frombuffer(json.dumps(manifest).encode(), np.uint8)}
     for k, (x, leaf) in enumerate(zip(outline.values, outline.leaves.values())):
         arrays[f"leaf_{k}"] = np.asarray(x, leaf.type.dtype)
-    with _replacing(Path(os.path.realpath(path))) as file:
+    with replacing(path) as file:
         np.savez(file, **arrays)
 
 
@@ -190,26 +187,6 @@ def _describe(x: Any, path: str) -> str:
         return name
     hint = "use a dict, list, tuple or dataclass, or gf.tree.register"
     raise TypeError(f"{path} is a {type(x).__name__}, whose contents would not be saved: {hint}")
-
-
-@contextmanager
-def _replacing(target: Path) -> Iterator[IO[bytes]]:
-    """A new file that takes the target's place once all of it is on the disk."""
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {target}: there is no directory {target.parent}")
-    if target.exists() and not target.is_file():
-        raise FileExistsError(f"cannot save {target}: it exists, and is not a regular file")
-    draft = target.with_name(f".gradfuse-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            with suppress(OSError):  # there may be no earlier file, or no modes on this file system
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _read(file: IO[bytes], outline: _Outline) -> tuple[dict[str, Array], dict[str, list[str]]]:

@@ -82,7 +82,7 @@ class Vmap(Transformed):
         forms = arguments.leaf_forms
         before = Moment(self._function, *arguments.statics)
         examples = {k: _example(forms[k], axis) for k, axis in mapped.items()}
-        call = trace_call(spelling.calling(self._function), arguments, examples, mapped)
+        call = trace_call(spelling.calling(self._function), arguments, examples, mapped, prints=True)
         if len(call.written) > len(call.written_leaves):
             message = "every example writes to an argument that is not mapped"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "map it, or write to a .copy()", call.returned_at)
@@ -93,7 +93,7 @@ class Vmap(Transformed):
         for k, x in enumerate(batches):
             require_equal(size, x.type.shape[0], partial(_sizes_differ, here()))
             batches[k] = current().broadcast(x, (size, *x.type.shape[1:]))
-        block = batch(call.block, [True] * len(batches) + [False] * len(call.captures), size)
+        block = batch(call.block, [True] * len(batches) + [False] * len(call.captures), size, prints=True)
         results = current().inline(block, [*batches, *call.captures])
         places = self._result_axes(call.result) + [mapped[k] for k in call.written_leaves]
         return call.finish([_move(result, 0, axis) for result, axis in zip(results, places)])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..base.errors import ErrorCode, TransformError
 from .elementwise import Cast, Elementwise, Select
-from .ops import Effect
+from .ops import Effect, Print
 from .program import Block, Stmt
 
 
@@ -35,9 +35,10 @@ def repeatable(block: Block, where: str) -> Block:
     return replace(block, stmts=tuple(s.map_regions(lambda r: repeatable(r, where)) for s in kept))
 
 
-def require_no_effect(block: Block, where: str) -> None:
-    for stmt in effects_in(block):
-        raise not_once(stmt, where)
+def silent(block: Block) -> Block:
+    """Without its prints."""
+    kept = (stmt.map_regions(silent) for stmt in block.stmts if not isinstance(stmt.op, Print))
+    return replace(block, stmts=tuple(kept)) if block.has_effect else block
 
 
 def not_once(stmt: Stmt, where: str) -> TransformError:

@@ -371,6 +371,10 @@ class Effect(Callback):
     overwrites: Any = None  # if it leaves no trace of an earlier effect with the same, what stands for that
 
 
+class Print(Effect):
+    """Only shows its operands, so each example of a `Vmap` may."""
+
+
 @dataclass(frozen=True)
 class Rerun(Op):
     """(failed, *attempt, *arguments): the attempt, or if it failed the results of a function.

@@ -62,7 +62,7 @@ def i64(x: Val | int) -> Val:
     return x if isinstance(x, Val) else Val("i64", str(x))
 
 
-FALSE, TRUE = Val("i1", "false"), Val("i1", "true")
+FALSE, TRUE, NULL = Val("i1", "false"), Val("i1", "true"), Val("ptr", "null")
 
 
 class Module:
@@ -172,6 +172,9 @@ class Function:
             return self.let(returns, instruction)
         self.do(instruction)
         return Val("void", "")
+
+    def call_at(self, address: Val, *arguments: Val) -> None:
+        self.do(f"call void {address.name}({', '.join(map(str, arguments))})")
 
     def intrinsic(self, name: str, *arguments: Val) -> Val:
         """An intrinsic that returns the type of its first argument: "fabs", "fmuladd"."""

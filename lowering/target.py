@@ -44,6 +44,23 @@ class Target:
         return self.has("fma") or not self.is_x86
 
 
+_X86_LEVELS = {  # what the lowering asks about, among the features that each adds to the last
+    "x86-64": "",
+    "x86-64-v2": "+sse4.1",
+    "x86-64-v3": "+sse4.1,+avx2,+fma",
+    "x86-64-v4": "+sse4.1,+avx2,+fma,+avx512f",
+}
+
+
+def named(cpu: str) -> Target:
+    """A level of this machine's architecture. "baseline" is the lowest."""
+    levels = _X86_LEVELS if host().is_x86 else {"generic": ""}
+    cpu = next(iter(levels)) if cpu == "baseline" else cpu
+    if cpu not in levels:
+        raise ValueError(f"cpu must be None or one of {['baseline', *levels]}, not {cpu!r}")
+    return Target(host().triple, cpu, levels[cpu])
+
+
 @cache
 def host() -> Target:
     try:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -73,17 +75,32 @@ def _switch(name: str) -> bool:
 
 def usable_cpus() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(count, _container_quota())
+    return min(count, _performance_cores() if sys.platform == "darwin" else _quota())
 
 
 @cache
-def _container_quota(root: Path = Path("/sys/fs/cgroup")) -> int:
-    """A container may see every CPU of its host, yet be given the time of only a few."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for name in names for word in (root / name).read_text().split())
-        except (OSError, ValueError):  # no such controller, or its quota is "max"
-            continue
-        if quota > 0 and period > 0:
-            return math.ceil(quota / period)
-    return sys.maxsize
+def _performance_cores() -> int:
+    """A chunk on one of a Mac's efficiency cores would keep the others waiting."""
+    count, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    ctypes.CDLL(None).sysctlbyname(
+        b"hw.perflevel0.logicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t()
+    )
+    return count.value or sys.maxsize
+
+
+@cache
+def _quota(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
+    """A process may see every CPU, yet its control group or one above be given the time of only a few."""
+    groups, least = {Path()}, sys.maxsize
+    with suppress(OSError):
+        for _, controllers, path in (line.split(":", 2) for line in own.read_text().splitlines()):
+            if not controllers or "cpu" in controllers.split(","):
+                groups.update([group := Path(path.lstrip("/")), *group.parents])
+    for group in groups:
+        for folder, names in ((root, ["cpu.max"]), (root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+            with suppress(OSError, ValueError):  # no such controller, or its quota is "max"
+                quota, period = (
+                    int(x) for name in names for x in (folder / group / name).read_text().split()
+                )
+                least = min(least, math.ceil(quota / period)) if quota > 0 and period > 0 else least
+    return least

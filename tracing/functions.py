@@ -18,6 +18,7 @@ from ..ir.complex.ops import paired, unpaired
 from ..ir.complex.roots import with_checks
 from ..ir.complex.splitting import split
 from ..ir.effects import effects_in, not_once
+from ..ir.ops import Print
 from ..ir.program import Block, Const, Value, Var
 from . import capture
 from .capture.control.raising import has_acted
@@ -125,12 +126,14 @@ def trace_call(
     varied: dict[int, Leaf],
     axes: dict[int, int] | None = None,
     once: bool = False,
+    prints: bool = False,
 ) -> TracedCall:
     """Trace a call inside the current trace, leaving nothing in it.
 
     The leaves numbered in `varied` become parameters of the forms given there. The rest stay as they are.
     A parameter that stands for one slice of its leaf has the sliced axis in `axes`. Only a caller that runs
-    the block `once`, where the call stands, may have effects in it: see Note [Effects].
+    the block `once`, where the call stands, may have effects in it: see Note [Effects]. One that `prints`
+    may have those alone.
     """
     params = [Var(leaf.type) for leaf in varied.values()]
     trace = current()
@@ -140,6 +143,8 @@ def trace_call(
     finally:
         trace.repeating -= not once
     for stmt in () if once else effects_in(call.block):
+        if prints and isinstance(stmt.op, Print):
+            continue
         error = not_once(stmt, "under Vmap" if axes else "inside a solver or a Custom function")
         raise refusal(error.code, error.message, error.hint, error.location)
     return call

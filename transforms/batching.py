@@ -14,10 +14,10 @@ from ..base.types import Extent, Type, most
 from ..ir.builder import Builder
 from ..ir.calls import ByOrder, Call, Custom
 from ..ir.dataflow import Node, carries_of, downstream, graph_of
-from ..ir.effects import require_no_effect
+from ..ir.effects import effects_in, not_once
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.linalg import Solve, TriangularSolve
-from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Read, Reduce, Reshape, Scan, Write
+from ..ir.ops import Callback, Check, Contract, CoreOp, If, Loop, Print, Read, Reduce, Reshape, Scan, Write
 from ..ir.packing import Pack, as_writes
 from ..ir.program import Block, Const, Stmt, Value, Var, lengths_of
 from ..ir.renaming import Renaming
@@ -27,11 +27,15 @@ from .contractions import with_shared_factors
 _SMALL_ARRAY = 64  # a branch that writes into a larger array would copy it if both sides ran
 
 
-def batch(function: Block, mapped: Sequence[bool], size: Extent) -> Block:
-    """The function with a leading axis of `size` on the mapped parameters and on every result."""
-    varying, span = _varying(function, [param for param, flag in zip(function.params, mapped) if flag])
+def batch(function: Block, mapped: Sequence[bool], size: Extent, prints: bool = False) -> Block:
+    """The function with a leading axis of `size` on the mapped parameters and on every result.
+
+    With `prints`, each example prints even what all of them share.
+    """
+    roots: list[Node] = [param for param, flag in zip(function.params, mapped) if flag]
+    varying, span = _varying(function, [*roots, *filter(_prints, function.stmts if prints else ())])
     if most(size) > 1 and (ready := with_shared_factors(function, varying)) is not function:
-        return batch(ready, mapped, size)
+        return batch(ready, mapped, size, prints)
     if not varying.isdisjoint(lengths_of(function.results)):
         message = "the length of a result may differ from example to example"
         hint = "pad the results to one length, or reduce them inside the function"
@@ -57,7 +61,7 @@ def runs_in_step(function: Block, mapped: Sequence[Value], widest: int) -> bool:
     return is_small and not (acts or span.stop or any(s.op.has_effect or isinstance(s.op, Call) for s in own))
 
 
-def _varying(function: Block, roots: Sequence[Value]) -> tuple[set[Node], slice]:
+def _varying(function: Block, roots: Sequence[Node]) -> tuple[set[Node], slice]:
     """The values and statements that differ between examples, and the statements to run one by one."""
     graph = graph_of(function.walk())
     varying = downstream(graph, roots)
@@ -74,8 +78,14 @@ def _varying(function: Block, roots: Sequence[Value]) -> tuple[set[Node], slice]
         varying = downstream(graph, varying | stacked)
 
 
+def _prints(stmt: Stmt) -> bool:
+    return stmt.has_effect and any(isinstance(s.op, Print) for s in Block((), (stmt,), ()).walk())
+
+
 def _varies(stmt: Stmt, varying: set[Node]) -> bool:
     """Each example makes its own copy of a growing array that it changes, as those have no sum."""
+    if stmt in varying and _prints(stmt):
+        return True
     return not varying.isdisjoint(stmt.reads) or any(y in varying for y in stmt.results if y.type.is_growing)
 
 
@@ -86,7 +96,7 @@ def _is_hard(stmt: Stmt, varying: set[Node]) -> bool:
         return True
     if not varying.isdisjoint(stmt.lengths):
         return True
-    if isinstance(stmt.op, Loop | Callback) and stmt in varying:
+    if stmt in varying and (isinstance(stmt.op, Loop | Callback) or _prints(stmt)):
         return True
     if isinstance(stmt.op, If) and stmt in varying:
         return not all(_may_run_anyway(inner) for region in stmt.regions for inner in region.walk())
@@ -265,7 +275,10 @@ class _Batcher(Builder):
         used = set(Block((), tuple(later), tuple(results)).captures)
         example = Block((), stmts, tuple(y for stmt in stmts for y in stmt.results if y in used))
 
-        require_no_effect(example, "where the rows of a Jacobian take turns")
+        for stmt in stmts:
+            for effect in effects_in(Block((), (stmt,), ())):
+                if not (isinstance(effect.op, Print) and (stmt in self.varying or effect in self.varying)):
+                    raise not_once(effect, "where the rows of a Jacobian take turns")
 
         def trip(i: Value, *stacks: Value) -> list[Value]:
             names = Renaming({var: self.renamed(var) for var in example.captures})

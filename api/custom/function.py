@@ -146,7 +146,9 @@ class Custom:
                 for k, (x, leaf) in enumerate(zip(arguments.leaves, arguments.leaf_forms))
                 if leaf.type.is_inexact and _is_data(x)
             }
-            call = trace_call(functools.partial(self._watched_body, views, spelling), arguments, varied)
+            call = trace_call(
+                functools.partial(self._watched_body, views, spelling), arguments, varied, prints=True
+            )
         if call.written:
             message = f"{self!r} writes to an argument, which its rules cannot describe"
             raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy() and return it", call.returned_at)

@@ -15,6 +15,7 @@ from ..base.guards import look_up
 from ..base.types import Type
 from ..ir.calls import Call
 from ..ir.complex.ops import paired
+from ..ir.effects import silent
 from ..ir.program import Block, Const, Value, Var
 from ..tracing import capture
 from ..tracing.capture.state.session import session
@@ -184,7 +185,8 @@ class CallSite:
         return self.traced[which]
 
     def _keep(self, which: str, rule: Block) -> None:
-        self.traced[which] = _as_derived(simplify(rule))
+        stmts = (s.map_regions(silent) if isinstance(s.op, Call) else s for s in rule.stmts)  # it has printed
+        self.traced[which] = _as_derived(simplify(replace(rule, stmts=tuple(stmts))))
 
     def _trace(self, which: str) -> TracedCall:
         results, position = [leaf.type.paired for leaf in leaf_forms(self.result)], current().at
@@ -192,8 +194,9 @@ class CallSite:
         forms = [Leaf(Kind.SCALAR, type) for type in (*self.operand_types, *results, *seeds)]
         blanks = Arguments(tuple(forms), (), [None] * len(forms))
         with self.moment.revisited():
+            varied = dict(enumerate(forms))
             call = trace_call(
-                lambda *xs: self._run(which, list(map(value_of, xs))), blanks, dict(enumerate(forms))
+                lambda *xs: self._run(which, list(map(value_of, xs))), blanks, varied, prints=True
             )
         current().at = position
         return self._without_value(call, len(results)) if which == "pushforward" else call

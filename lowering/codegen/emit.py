@@ -17,7 +17,7 @@ from ...base.types import Array
 from ...ir.elementwise import Select
 from ...ir.program import Block, Stmt
 from .. import abi
-from ..llvm import Function, Module, Val, i64
+from ..llvm import NULL, Function, Module, Val, i64
 from ..loops import (
     READ,
     STATUS,
@@ -45,7 +45,6 @@ from ..loops import (
     Store,
     commits,
     count_of,
-    foreign_names,
     loads_in,
     parts_of,
     walk,
@@ -58,7 +57,6 @@ from .access import Environment, LaneAxes
 from .growing import Grower
 from .routines.draws import draw, sampler_of
 from .routines.matmul import MatMul
-from .routines.tiles import NULL
 
 _LONG = 50 * MICROSECOND
 _POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
@@ -88,7 +86,7 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
     module.define("kernel", "void", ["ptr", "ptr"], kernel, linkage="")
     params, results = abi.buffer_types(function)
     parallel = any(isinstance(step, Parallel) for step in steps)
-    lends_gil = parallel and bool(foreign_names(body))  # see Note [Foreign loops]
+    lends_gil = parallel and bool(module.imports)  # see Note [Foreign loops] and Note [No workspace]
     calls = any(isinstance(s, Product) or (isinstance(s, ExternalCall) and not s.rare) for s in steps)
     is_nested = any(_has_open_loop(step.body) for step in steps if isinstance(step, For))
     may_not_poll = is_nested or ((parallel or calls) and _has_open_loop(body))  # or poll late

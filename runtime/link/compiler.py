@@ -60,18 +60,21 @@ def _dispose(passes: Any) -> None:
 
 
 @cache
-def _machine(target: Target, thorough: bool) -> Any:
+def _machine(target: Target, thorough: bool, is_loaded: bool = True) -> Any:
     family = binding.Target.from_triple(target.triple)
     level = 1 if thorough else 0
-    reloc, model = ("default", "jitdefault") if target.is_windows else ("pic", "small")  # see Note [Linkers]
+    # See Note [Linkers].
+    reloc, model = ("default", "jitdefault") if is_loaded and target.is_windows else ("pic", "small")
     return family.create_target_machine(target.cpu, target.features, level, reloc=reloc, codemodel=model)
 
 
 @contextmanager
-def _optimised(text: str, target: Target, thorough: bool = True) -> Iterator[Any]:
+def _optimised(text: str, target: Target, thorough: bool = True, others: Sequence[str] = ()) -> Iterator[Any]:
     with lock, ExitStack() as stack:  # a context of its own gives all memory back; it must close last
         context = stack.enter_context(binding.create_context())
         module = stack.enter_context(binding.parse_assembly(text, context))
+        for other in others:
+            module.link_in(binding.parse_assembly(other, context))
         with _machine(target, thorough).target_data as layout:
             module.data_layout = str(layout)
         module.verify()  # invalid IR would end the process
@@ -100,6 +103,16 @@ def object_code(text: str, target: Target, thorough: bool = True) -> bytes:
             return bytes(_machine(target, thorough).emit_object(module))
 
     return cached((_versions(), target, thorough, text), build)
+
+
+def standalone_object(texts: Sequence[str], target: Target, entry: str, name: str) -> bytes:
+    """An object file for the system's linker. Its one symbol is the function `entry`, under this name."""
+    with _optimised(texts[0], target, others=texts[1:]) as module:
+        for symbol in (*module.functions, *module.global_variables):
+            if symbol.name != entry and not symbol.is_declaration:
+                symbol.name, symbol.linkage = f"gf.{symbol.name}", "internal"
+        module.get_function(entry).name = name
+        return bytes(_machine(target, True, is_loaded=False).emit_object(module))
 
 
 @cache

@@ -29,13 +29,26 @@ def test_the_thread_count_comes_from_the_most_specific_source(monkeypatch):
     assert settings.num_threads() == 7
 
 
-def test_a_container_quota_limits_the_default(tmp_path):
-    quota = settings._container_quota.__wrapped__
-    assert quota(tmp_path) > settings.MAX_THREADS
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert quota(tmp_path) > settings.MAX_THREADS
-    (tmp_path / "cpu.max").write_text("250000 100000\n")
-    assert quota(tmp_path) == 3
+@pytest.mark.parametrize("group", ["", "system.slice", "system.slice/fit.service"])
+def test_a_quota_of_any_enclosing_control_group_limits_the_default(group, tmp_path):
+    (tmp_path / "system.slice/fit.service").mkdir(parents=True)
+    (tmp_path / "other.slice").mkdir()
+    (tmp_path / "other.slice/cpu.max").write_text("100000 100000\n")
+    (own := tmp_path / "own").write_text("0::/system.slice/fit.service\n")
+    quota = settings._quota.__wrapped__
+    assert quota(tmp_path, own) > settings.MAX_THREADS
+    (tmp_path / group / "cpu.max").write_text("max 100000\n")
+    assert quota(tmp_path, own) > settings.MAX_THREADS
+    (tmp_path / group / "cpu.max").write_text("250000 100000\n")
+    assert quota(tmp_path, own) == 3
+
+
+def test_a_quota_of_the_older_control_groups_counts_too(tmp_path):
+    (group := tmp_path / "cpu/job").mkdir(parents=True)
+    (group / "cpu.cfs_quota_us").write_text("200000\n")
+    (group / "cpu.cfs_period_us").write_text("100000\n")
+    (own := tmp_path / "own").write_text("5:memory:/other\n4:cpu,cpuacct:/job\n")
+    assert settings._quota.__wrapped__(tmp_path, own) == 2
 
 
 def test_the_cache_directory_comes_from_the_most_specific_source(monkeypatch, tmp_path):

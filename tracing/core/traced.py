@@ -267,7 +267,7 @@ class Traced(StandIn):
         return f"<traced {self.ir_type}>"
 
     def __repr__(self) -> str:
-        return repr(self.constant()) if self.is_constant else format(self)
+        return repr(self.constant()) if self.is_constant else format(self, "!r")
 
     def __str__(self) -> str:
         return format(self)

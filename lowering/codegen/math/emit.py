@@ -9,7 +9,7 @@ from ....base.types import DType
 from ....ir import special
 from ....ir.elementwise import Cast, Elementwise, Select
 from ....ir.foreign import Foreign
-from ...llvm import Function, Val, element_of
+from ...llvm import Function, Val, element_of, suffix, vector
 from . import circular, division, exponential
 from .foreign import call_loop
 from .lanes import (
@@ -150,12 +150,21 @@ def _on_integers(name: str, dtype: DType, a: Lanes, b: Lanes) -> Lanes:
         case "gcd":
             return call(division.gcd, *(_on_integers("absolute", dtype, x, x) for x in (a, b)))
         case "bitwise_count":
-            count = _on_integers("absolute", dtype, a, a).intrinsic("ctpop")
+            count = _population(_on_integers("absolute", dtype, a, a))
             return count if width == 8 else count.convert("trunc", "i8")
         case "power":
             return call(division.integer_power, a, b)
     assert name in DIVISIONS, name
     return division.divide_integers(name, a, b, signed)
+
+
+def _population(x: Lanes) -> Lanes:
+    """Over a power of two of lanes, since LLVM aborts on others for AArch64."""
+    fn, lanes = x.fn, x.val.lanes
+    if lanes.bit_count() == 1:
+        return x.intrinsic("ctpop")
+    padded = fn.shuffle(x.val, [k % lanes for k in range(1 << lanes.bit_length())])
+    return Lanes(fn, fn.shuffle(fn.intrinsic("ctpop", padded), range(lanes)))
 
 
 def _cast(x: Lanes, source: DType, op: Cast) -> Lanes:
@@ -177,7 +186,9 @@ def _cast(x: Lanes, source: DType, op: Cast) -> Lanes:
 
 
 def _truncate(x: Lanes, dtype: DType) -> Lanes:
-    """A float as an integer. Out of range, NumPy's answer varies by CPU: this is the usual one on x86."""
+    """A float as an integer. Out of range, NumPy's answer is the CPU's, which on x86 is the least."""
+    if not x.fn.module.target.is_x86:
+        return _saturated(x, dtype)
     width = 64 if dtype.itemsize == 8 or dtype == "u4" else 32
     limit = 2 ** (width - 1)
     result = where(abs(x) < limit, x.convert("fptosi", f"i{width}"), -limit)
@@ -185,3 +196,11 @@ def _truncate(x: Lanes, dtype: DType) -> Lanes:
         upper = where(x < 2 * limit, x.convert("fptoui", "i64"), 0)
         return where(x >= limit, upper, result)
     return result if width == 8 * dtype.itemsize else result.convert("trunc", element_of(dtype))
+
+
+def _saturated(x: Lanes, dtype: DType) -> Lanes:
+    """AArch64 converts to 32 or 64 bits, and NaN to 0."""
+    wide = Val(vector(f"i{max(8 * dtype.itemsize, 32)}", x.val.lanes), "")
+    name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{suffix(wide)}.{suffix(x.val)}"
+    result = Lanes(x.fn, x.fn.call(wide.type, name, x.val))
+    return result if dtype.itemsize >= 4 else result.convert("trunc", element_of(dtype))

@@ -1,11 +1,12 @@
 """Calls the LAPACK that NumPy ships, through the inner loops of its linear algebra ufuncs.
 
-The loops are plain C functions that need no GIL, and they give NumPy's own results and failures. They are
-private to NumPy, so each is checked against its ufunc before native code may call it.
+The loops are plain C functions that run without the GIL, and they give NumPy's own results and failures. They
+are private to NumPy, so each is checked against its ufunc before native code may call it.
 
 Note [No workspace]
-A loop that cannot allocate its workspace returns without writing its results, and tells only the thread's
-Python state, which a worker does not have. So the caller first marks a result, and looks for the mark after.
+A loop that cannot allocate its workspace takes the GIL to set an error, which is lost on a worker, and
+returns without writing its results. So a kernel that hands such a loop to workers releases the GIL, however
+short it is; and the caller first marks a result, and looks for the mark after.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from ....base.types import Array, Shape, Type
-from ...llvm import Function, Val, i64
+from ...llvm import NULL, Function, Val, i64
 
 _INVALID = 8  # NPY_FPE_INVALID, the floating-point flag by which a loop reports failure
 _TAKE_FLAGS = 28  # the place of PyUFunc_getfperr, which also clears them, in NumPy's public ufunc API
@@ -44,7 +45,7 @@ def call(fn: Function, name: str, pointers: Sequence[Val], types: Sequence[Type]
     arguments = fn.array("ptr", pointers)
     extents, steps = (fn.module.table([i64(x) for x in numbers]) for numbers in _layout(name, types))
     take_flags(fn)
-    fn.call("void", loop, arguments, extents, steps, Val("ptr", "null"))
+    fn.call("void", loop, arguments, extents, steps, NULL)
     return fn.op("icmp ne", fn.op("and", take_flags(fn), _INVALID), 0)
 
 
@@ -58,7 +59,7 @@ def imported(fn: Function, name: str, loop: tuple[int, int]) -> Val:
     """Link a loop under this name. Gives its last argument."""
     fn.module.imports[name] = loop[0]
     if not loop[1]:
-        return Val("ptr", "null")
+        return NULL
     fn.module.imports[f"{name}_data"] = loop[1]
     fn.module.globals[f"{name}_data"] = f"@{name}_data = external global i8"
     return Val("ptr", f"@{name}_data")

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 from ....base.types import LONGEST, DType
 from ...abi import aligned
-from ...llvm import Function, Module, Val, i64
+from ...llvm import NULL, Function, Module, Val, i64
 from ...target import Target
-from .tiles import NULL, Cover, call_at, packer, scatterer, stepped, tile
+from .tiles import Cover, packer, scatterer, stepped, tile
 
 _DEPTH = 256  # of a block of k
 _BLOCK_BYTES = 256 << 10  # of a block of b: half of a small second-level cache
@@ -341,7 +341,7 @@ def _multiply_block(fn: Function, job: _Job) -> None:
         to = stepped(fn, job.scratch, (fn.op("sub", panel, job.first_panel), job.panel_bytes))
         source = stepped(fn, job.b, (_column(fn, job, panel), job.b_column)), job.b_row, job.b_column
         pack = fn.select(full, job.pack_panel, job.pack_narrow_panel)
-        call_at(fn, pack, to, packed_row, *source, job.depth, fn.select(full, job.width, job.narrow_width))
+        fn.call_at(pack, to, packed_row, *source, job.depth, fn.select(full, job.width, job.narrow_width))
     job = job._replace(
         b=fn.select(packs_b, job.scratch, stepped(fn, job.b, (job.first_panel, panel_step))),
         b_row=fn.select(packs_b, packed_row, job.b_row),
@@ -365,7 +365,7 @@ def _multiply_band(fn: Function, job: _Job) -> None:
     packs_a, column = fn.op("icmp ne", job.pack_band, NULL), fn.op("mul", job.height, job.itemsize)
     packed_a, packed_c = fn.offset(job.scratch, job.packed_a), fn.offset(job.scratch, job.packed_c)
     with fn.when(packs_a):
-        call_at(fn, job.pack_band, packed_a, column, job.a, job.a_column, job.a_row, job.depth, job.height)
+        fn.call_at(job.pack_band, packed_a, column, job.a, job.a_column, job.a_row, job.depth, job.height)
     packed, in_place = (packed_a, job.itemsize, column), (job.a, job.a_row, job.a_column)
     a = [fn.select(packs_a, *choice) for choice in zip(packed, in_place)]
     scatters, packed_row = fn.op("icmp ne", job.scatter, NULL), fn.op("mul", job.width, job.itemsize)
@@ -376,9 +376,9 @@ def _multiply_band(fn: Function, job: _Job) -> None:
         c = stepped(fn, job.c, (_column(fn, job, panel), job.c_column))
         to = fn.select(scatters, packed_c, c), fn.select(scatters, packed_row, job.c_row)
         add = fn.select(scatters, Val("i1", "0"), job.accumulate)
-        call_at(fn, fn.select(full, job.tile, job.narrow_tile), *a, b, job.b_row, *to, job.depth, width, add)
+        fn.call_at(fn.select(full, job.tile, job.narrow_tile), *a, b, job.b_row, *to, job.depth, width, add)
         with fn.when(scatters):
-            call_at(fn, job.scatter, c, job.c_row, job.c_column, *to, job.height, width, job.accumulate)
+            fn.call_at(job.scatter, c, job.c_row, job.c_column, *to, job.height, width, job.accumulate)
 
 
 def _sharer(module: Module) -> str:

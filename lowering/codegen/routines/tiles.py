@@ -18,7 +18,6 @@ from ....base.types import DType
 from ...llvm import Function, Module, Val, constant, element_of, i64, vector
 from ...target import Target
 
-NULL = Val("ptr", "null")
 _PREFETCH_NEAR = [constant("i32", x) for x in (0, 3, 1)]  # data to read, into the first-level cache
 _PACKER = ["ptr", "i64", "ptr", "i64", "i64", "i64", "i64"]
 
@@ -55,11 +54,6 @@ def stepped(fn: Function, pointer: Val, *moves: tuple[Val, Val | int]) -> Val:
     for count, stride in moves:
         pointer = fn.offset(pointer, fn.op("mul", count, stride))
     return pointer
-
-
-def call_at(fn: Function, routine: Val, *arguments: Val) -> None:
-    """Call one of this file's routines through its address."""
-    fn.do(f"call void {routine.name}({', '.join(map(str, arguments))})")
 
 
 def _multiply_add(fn: Function, x: Val, y: Val, total: Val) -> Val:

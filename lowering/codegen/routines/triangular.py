@@ -11,9 +11,9 @@ from functools import partial
 
 from ....base.types import FLOAT64
 from ...abi import aligned
-from ...llvm import FALSE, Function, Val, constant, i64
+from ...llvm import FALSE, NULL, Function, Val, constant, i64
 from ...target import Target
-from .tiles import NULL, Cover, call_at, stepped, tile
+from .tiles import Cover, stepped, tile
 
 _BAND = 6
 _LOWER, _UPPER = 1, 2
@@ -82,7 +82,7 @@ def _solve(panel: int, unit: bool, fn: Function, *params: Val) -> None:
             with fn.when(fn.op("icmp ne", top, 0)):
                 operands = stepped(fn, a, (top, a_row)), a_row, a_column, solved, solved_row
                 result = stepped(fn, solved, (top, solved_row)), solved_row
-                call_at(fn, multiply, *operands, *result, top, i64(panel), FALSE)
+                fn.call_at(multiply, *operands, *result, top, i64(panel), FALSE)
         with fn.loop(top, fn.op("add", bottom, 1)) as i:
             substitute(top, i, *(stepped(fn, rows, (i, x_row), (left, 8)) for rows in (b, x)))
 

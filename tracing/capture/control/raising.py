@@ -25,7 +25,7 @@ from ....ir.program import Block, Stmt, Value, number_in
 from ...core.shells import slots_of
 from ...core.trace import Scope, control_refusal, current, here, place_of
 from ...core.traced import Traced, substitute
-from ..state.session import session
+from ..state.session import session, spelled
 from ..state.text import Text, quietly
 
 # These come from the values that a path computes with. Any other kind may show that a library was given a
@@ -110,7 +110,7 @@ class _Again:
                 if x == text and spec == "object":
                     return value
                 if text in x:
-                    x = x.replace(text, format(value, spec) if isinstance(spec, str) else spec[value])
+                    x = x.replace(text, spelled(value, spec))
             return x
 
         args, attributes = substitute(self.state, filled)

@@ -12,7 +12,7 @@ from ....base.types import Array
 from ...core.decisions import Decision
 from ...core.operands import static
 from ...core.trace import Trace, current, thread
-from ...core.traced import Traced, wish_for
+from ...core.traced import Traced, wish_for, wrap
 from .ledger import Ledger
 from .loans import Loans
 from .recursion import Recursion
@@ -84,10 +84,10 @@ class Session(Trace):
             low, high = self.bounds_of(x.read())
             known = static(x, "a string") if high - low < 2**62 else x.known()
             if known is not None:
-                return format(known, spec)
+                return spelled(known, spec)
         wish_for([] if self.quiet else x)
         text = f"{PLACEHOLDER}{x.ir_type} #{len(self.described)}>"
-        self.described[text] = x, spec
+        self.described[text] = wrap(x.read(), x.kind) if x.ndim else x, spec  # an array may change later
         return text
 
     def either(self, flag: Any, then: Callable[[], Any], otherwise: Callable[[], Any], roots: Any) -> Any:
@@ -98,6 +98,11 @@ class Session(Trace):
 
     def note_lent(self, pairs: Sequence[tuple[Any, Array]], holders: Any) -> None:
         self.loans.note(pairs, holders)
+
+
+def spelled(x: Any, spec: str | Sequence[str]) -> str:
+    """The text for a placeholder, now that its value is known."""
+    return repr(x) if spec == "!r" else format(x, spec) if isinstance(spec, str) else spec[x]
 
 
 session = cast(Callable[[], Session], current)

@@ -30,7 +30,7 @@ _SOLVERS = set(  # SciPy's, which are done with a function when they return
     leastsq least_squares minimize minimize_scalar newton nquad odeint quad quad_vec ridder root root_scalar
     solve_ivp toms748 tplquad""".split()  # noqa: SIM905
 )
-_MESSAGES = {"print", "warn", "debug", "info", "warning", "error", "critical", "write"}
+_MESSAGES = {"print", "debug_print", "warn", "debug", "info", "warning", "error", "critical", "write"}
 
 
 def placed(node: N, where: ast.AST) -> N:
