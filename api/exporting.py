@@ -33,6 +33,7 @@ from .tracing.core.trace import here
 from .tracing.core.trees import leaf_forms, parts_of
 from .tracing.functions import Arguments
 from .transformed import Specialisation, Transformed
+from .transformed.signatures import argument_names
 
 
 def export(
@@ -64,7 +65,7 @@ def _signature(
 ) -> tuple[Signature, list[str]]:
     """With the labels of the arguments that the trace has taken for constants."""
     interface = found.interface
-    labels = list(_labelled(_argument_names(python, given), given.forms))
+    labels = list(_labelled(argument_names(python, len(given.forms), given.keywords), given.forms))
     fixed = [label for k, label in enumerate(labels) if k in found.pinned or k in found.contents]
     labels = [label for k, label in enumerate(labels) if k not in found.pinned]
     forms = [leaf for form in interface.arguments for leaf in leaf_forms(form)]
@@ -98,15 +99,6 @@ def _signature(
     ]
     arrays = {k: np.asarray(as_pairs(x), kernel.params[k].dtype) for k, x in constants.items()}
     return Signature(name, kernel, parameters, arrays), fixed
-
-
-def _argument_names(signature: inspect.Signature | None, given: Arguments) -> list[str]:
-    own = signature.parameters.values() if signature else ()
-    names, count = (
-        [x.name for x in own if x.kind <= x.POSITIONAL_OR_KEYWORD],
-        len(given.forms) - len(given.keywords),
-    )
-    return [*names[:count], *(f"args[{k}]" for k in range(len(names), count)), *given.keywords]
 
 
 def _labelled(names: Sequence[str], forms: Sequence[Form]) -> Iterator[str]:

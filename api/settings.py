@@ -22,18 +22,12 @@ def configure(
     `tape_bytes` recomputes instead; that applies to functions traced from now on.
     """
     changes: dict[str, object] = {}
-    if num_threads is not None:
-        if isinstance(num_threads, bool) or not isinstance(num_threads, Integral):
-            raise TypeError(f"num_threads must be an integer, not {num_threads!r}")
-        if not 1 <= num_threads <= settings.MAX_THREADS:
-            raise ValueError(f"num_threads must be from 1 to {settings.MAX_THREADS}, not {num_threads}")
-        changes["num_threads"] = num_threads
-    if tape_bytes is not None:
-        if isinstance(tape_bytes, bool) or not isinstance(tape_bytes, Integral):
-            raise TypeError(f"tape_bytes must be an integer, not {tape_bytes!r}")
-        if tape_bytes < 1:
-            raise ValueError(f"tape_bytes must be positive, not {tape_bytes}")
-        changes["tape_bytes"] = tape_bytes
+    for name, count, most in (
+        ("num_threads", num_threads, settings.MAX_THREADS),
+        ("tape_bytes", tape_bytes, None),
+    ):
+        if count is not None:
+            changes[name] = _positive(name, count, most)
     if cache is not None:
         if not isinstance(cache, bool):
             raise TypeError(f"cache must be True or False, not {cache!r}")
@@ -46,3 +40,11 @@ def configure(
             raise ValueError(f"cache_dir must name a directory, not {cache_dir!r}")
         changes["cache_dir"] = os.path.abspath(os.path.expanduser(path))
     settings.change(changes)
+
+
+def _positive(name: str, count: int, most: int | None) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral):
+        raise TypeError(f"{name} must be an integer, not {count!r}")
+    if not 1 <= count <= (most or count):
+        raise ValueError(f"{name} must be {f'from 1 to {most}' if most else 'positive'}, not {count}")
+    return count

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -15,6 +16,11 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+    @property
+    def brief(self) -> str:
+        """Without the folder."""
+        return f"{os.path.basename(self.file)}:{self.line}"
 
     def excerpt(self) -> str:
         """The place and its source text, laid out as in a traceback."""

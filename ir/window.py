@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base.types import GROWING, Array, Extent, Length, Shape, most
+from ..base.types import GROWING, Array, Extent, Length, Shape, is_static, most
 
 
 class Coordinate(NamedTuple):
@@ -169,3 +169,24 @@ class Window(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.coordinates))}]"
+
+
+def block(shape: Shape, corner: Sequence[int]) -> Window:
+    return Window.of(shape, [along(axis, start) for axis, start in enumerate(corner)])
+
+
+def corner_of(window: Window) -> tuple[int, ...] | None:
+    """Where a window starts, if it is a `block`."""
+    corner = tuple(c.start for c in window.coordinates)
+    is_block = len(corner) == len(window.shape) and is_static(window.shape)
+    return corner if is_block and window == block(window.shape, corner) else None
+
+
+def border_of(inner: Shape, corner: Sequence[int], whole: Shape) -> list[Window]:
+    """The blocks that make up the rest of an array, around one block."""
+    sides = []
+    for axis, (before, n) in enumerate(zip(corner, inner)):
+        for start, count in (0, before), (before + n, whole[axis] - before - n):
+            shape, zeros = (*inner[:axis], count, *whole[axis + 1 :]), [0] * (len(whole) - axis - 1)
+            sides += [block(shape, [*corner[:axis], start, *zeros])] * bool(count)
+    return sides

@@ -63,6 +63,7 @@ def i64(x: Val | int) -> Val:
 
 
 FALSE, TRUE, NULL = Val("i1", "false"), Val("i1", "true"), Val("ptr", "null")
+_SHARED: dict[tuple[str, Target], str] = {}  # see `Module.share`
 
 
 class Module:
@@ -100,9 +101,11 @@ class Module:
         It stands alone in its module, and is not unrolled, which would multiply its compile time.
         """
         if name not in self.globals:
-            own = Module(self.target)
-            own.define(name, returns, params, body, linkage="", attributes="optsize")
-            self.shared[name] = str(own)
+            if (name, self.target) not in _SHARED:
+                own = Module(self.target)
+                own.define(name, returns, params, body, linkage="", attributes="optsize")
+                _SHARED[name, self.target] = str(own)
+            self.shared[name] = _SHARED[name, self.target]
             self.globals[name] = f"declare {returns} @{name}({', '.join(params)}) nounwind"
         return name
 

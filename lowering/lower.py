@@ -24,6 +24,7 @@ from .schedule.repeats import outline_repeats
 from .schedule.reuse import write_in_place
 from .schedule.sections import cut_into_sections
 from .schedule.threads import parallelise
+from .schedule.turns import take_turns
 from .schedule.vectorise import vectorise
 from .target import Target, host
 
@@ -35,7 +36,7 @@ def schedule(
     body, constants = to_loops(function, partial(routine_for, target=costs.target), in_place)
     body = without_copies(mark_independent(write_in_place(shrink(body))))
     body = choose_layouts(vectorise(body, costs))
-    body = allocate(add_lanes(privatise(outline_repeats(parallelise(body, costs), costs))))
+    body = allocate(add_lanes(privatise(outline_repeats(take_turns(parallelise(body, costs)), costs))))
     writes = list(dropwhile(lambda step: not commits(step), body)) if in_place else []
     # What a library's loop raises comes only at the end: see Note [Foreign loops].
     if in_place and (not writes or any(map(may_fail, writes)) or foreign_names(body)):

@@ -19,9 +19,9 @@ from ..ir.elementwise import Elementwise
 from ..ir.ops import Write
 from ..ir.program import Block, Const, Stmt, Value, number_in
 from ..ir.renaming import Renaming
+from ..ir.window import block, border_of, corner_of
 from .inlining import replaced
 from .simplify.dead_code import drop_dead_code
-from .views import block, corner_of
 
 _SMALLEST = 1024  # entries; the border takes longer to compile than smaller arrays could repay
 _MOST_PADDING = 1.5  # times the entries
@@ -108,11 +108,8 @@ def _added(b: Builder, base: Value, terms: Sequence[_Term], names: Renaming) -> 
     margin = [max(starts) for starts in zip(*(term.corner for term in terms))]
     whole = _widened(shape, terms)
     padded = b.write(Const(Type(dtype, whole), 0), block(root.type.shape, margin), root)
-    for axis, (before, n) in enumerate(zip(margin, root.type.shape)):  # so that nothing clears the inside
-        for start, count in (0, before), (before + n, whole[axis] - before - n):
-            side = Type(dtype, (*root.type.shape[:axis], count, *whole[axis + 1 :]))
-            corner = [*margin[:axis], start, *[0] * (len(whole) - axis - 1)]
-            padded = b.write(padded, block(side.shape, corner), Const(side, 0)) if count else padded
+    for side in border_of(root.type.shape, margin, whole):  # so that nothing clears the inside
+        padded = b.write(padded, side, Const(Type(dtype, side.shape), 0))
     total = None if number_in(base) == 0 else base
     for _, factor, corner in terms:  # type: ignore[assignment]
         part = b.read(padded, block(shape, [m - start for m, start in zip(margin, corner)]))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..base.types import Shape, is_static
+from ..base.types import Shape
 from ..ir.program import Const, Value
-from ..ir.window import Coordinate, Window, along
+from ..ir.window import Coordinate, Window, along, block, corner_of
 
 
 def are_scalars(indices: Sequence[Value]) -> bool:
@@ -66,17 +66,6 @@ def is_distinct(window: Window, indices: Sequence[Value]) -> bool:
     positions = np.stack([position.ravel() for position in window.positions(known)])
     positions = positions[:, np.lexsort(positions)]
     return bool((positions[:, 1:] != positions[:, :-1]).any(axis=0).all())
-
-
-def block(shape: Shape, corner: Sequence[int]) -> Window:
-    return Window.of(shape, [along(axis, start) for axis, start in enumerate(corner)])
-
-
-def corner_of(window: Window) -> tuple[int, ...] | None:
-    """Where a window starts, if it is a `block`."""
-    corner = tuple(c.start for c in window.coordinates)
-    is_block = len(corner) == len(window.shape) and is_static(window.shape)
-    return corner if is_block and window == block(window.shape, corner) else None
 
 
 def union(first: Window, second: Window) -> Window | None:

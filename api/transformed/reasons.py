@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from inspect import Signature
 from itertools import count
@@ -12,6 +11,7 @@ from ..base.forms import Form, Input, Items, Leaf, Part
 from ..tracing.core.decisions import Specialise
 from ..tracing.core.trees import frozen_in, in_pattern, leaf_forms, parts_of
 from .cache import Specialisation
+from .signatures import argument_names
 
 
 def specialised_on(found: Specialisation, signature: Signature | None) -> Iterator[str]:
@@ -34,16 +34,13 @@ def specialised_on(found: Specialisation, signature: Signature | None) -> Iterat
 
 def _parts(found: Specialisation, signature: Signature | None) -> Iterator[tuple[str, Form]]:
     forms, keywords = found.key
-    parameters = signature.parameters.values() if signature else ()
-    named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    names = [named[k] if k < len(named) else f"args[{k}]" for k in range(len(forms) - len(keywords))]
-    for name, form in zip([*names, *keywords], forms):
+    for name, form in zip(argument_names(signature, len(forms), keywords), forms):
         yield from parts_of(form, name)
 
 
 def unrolled_in(found: Specialisation) -> Iterator[str]:
     for at, (trips, why) in found.unrolled.items():
-        yield f"unrolled {trips:,} trips, as {why}  [{os.path.basename(at.file)}:{at.line}]"
+        yield f"unrolled {trips:,} trips, as {why}  [{at.brief}]"
 
 
 def inputs_of(found: Specialisation) -> list[str]:

@@ -15,7 +15,7 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from inspect import Parameter, Signature
@@ -210,3 +210,13 @@ def by_position(
         args, passed = (*args, value), passed + (not is_named)
         names += [name] * is_named
     return args, rest, Spelling(passed, tuple(names), tuple(keywords))
+
+
+def argument_names(signature: inspect.Signature | None, count: int, keywords: Sequence[str]) -> list[str]:
+    """For a call with so many arguments in all, the last of them by keyword."""
+    named = [
+        p.name
+        for p in (signature.parameters.values() if signature else ())
+        if p.kind <= p.POSITIONAL_OR_KEYWORD
+    ]
+    return [*(named[k] if k < len(named) else f"args[{k}]" for k in range(count - len(keywords))), *keywords]

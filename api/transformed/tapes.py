@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 
@@ -38,7 +37,7 @@ def saved_by(function: Block) -> Iterator[str]:
         what = f"{nbytes:,} byte{'s' * (nbytes > 1)}" if nbytes else "an array of run-time length"
         total = f", up to {whole[at]:,} in all" if whole[at] else ""
         how = ", and recomputes the loop a stretch at a time" * (at in in_strips)
-        yield f"the gradient saves {what} in each trip{total}{how}  [{os.path.basename(at.file)}:{at.line}]"
+        yield f"the gradient saves {what} in each trip{total}{how}  [{at.brief}]"
 
 
 def _bytes(type: Type) -> int:

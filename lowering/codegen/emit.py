@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 from ...base.types import Array
-from ...ir.elementwise import Select
 from ...ir.program import Block, Stmt
 from .. import abi
 from ..llvm import NULL, Function, Module, Val, i64
@@ -22,7 +21,6 @@ from ..loops import (
     READ,
     STATUS,
     Allocate,
-    Apply,
     Axis,
     Body,
     Branch,
@@ -33,7 +31,6 @@ from ..loops import (
     Fail,
     For,
     Index,
-    Literal,
     Load,
     Parallel,
     Product,
@@ -46,7 +43,6 @@ from ..loops import (
     commits,
     count_of,
     loads_in,
-    parts_of,
     walk,
 )
 from ..routine import Routine
@@ -57,6 +53,7 @@ from .access import Environment, LaneAxes
 from .growing import Grower
 from .routines.draws import draw, sampler_of
 from .routines.matmul import MatMul
+from .shortcuts import allows_spare_lanes, common_mask
 
 _LONG = 50 * MICROSECOND
 _POLL_INTERVAL = 500 * MICROSECOND  # estimates can be a hundred times too low, as for subnormal numbers
@@ -111,36 +108,6 @@ def emit_kernel(function: Block, body: Body, constants: tuple[Array, ...], costs
 
 def _has_open_loop(body: Body) -> bool:
     return any(isinstance(step, For) and step.inputs for step, _ in walk(body))
-
-
-def _common_mask(loop: For) -> Expr | None:
-    """A flag from outside the loop, without which it adds only zeros: a row that a maximum has discarded."""
-    masks = set()
-    for step, path in walk([loop]):
-        if isinstance(step, For) and not step.inputs:
-            continue
-        term = step.inputs[0] if isinstance(step, Store) and step.combine == "add" else None
-        if not (isinstance(term, Apply) and isinstance(term.op, Select) and term.relaxed):
-            return None
-        mask, _, otherwise = term.operands
-        inner = {axis for outer in path if isinstance(outer, For) for axis in (outer.axis, outer.lane)}
-        if not isinstance(otherwise, Literal) or otherwise.number or not inner.isdisjoint(parts_of([mask])):
-            return None
-        masks.add(mask)
-    flag = masks.pop() if len(masks) == 1 and loop.axis.extent >= 4 else None
-    is_ready = isinstance(flag, Load) and loads_in([flag]) == [flag] and flag.buffer not in loop.written
-    return flag if is_ready else None
-
-
-def _allows_spare_lanes(loop: For) -> bool:
-    """Not if they would be left without values, or have a temporary that the loop's own axis indexes too."""
-    if loop.lane is None or loop.width <= 2 or loop.width.bit_count() > 1:
-        return False
-    steps = [step for step, _ in walk(loop.body)]
-    apart = (x for step in steps if isinstance(step, EachLane) for x, mode in step.accesses if mode != READ)
-    is_whole = not any(isinstance(step, Section) for step in steps) and loop.lane not in parts_of(apart)
-    addresses = (place.address for place, _ in loop.accesses)
-    return is_whole and not any(at.step(loop.lane) and at.step(loop.axis) for at in addresses)
 
 
 def _matmul(step: Product) -> MatMul:
@@ -203,7 +170,7 @@ class _Emitter(Grower):
                 case Store():
                     self.store(step.outputs[0], self.value(step.inputs[0]), step.combine)
                 case For():
-                    mask = _common_mask(step)
+                    mask = common_mask(step)
                     is_needed = self.fn.when(self.fn.any(self.value(mask))) if mask else nullcontext()
                     with is_needed, self.looked_up(step):
                         self.loop(step)
@@ -306,7 +273,7 @@ class _Emitter(Grower):
             start, first = first, fn.op("add", first, fn.op("sub", left, fn.op("urem", left, width)))
             with fn.loop(start, first, width) as position:
                 trip(position)
-        if self.costs.target.vector_bytes >= 32 and _allows_spare_lanes(loop):
+        if self.costs.target.vector_bytes >= 32 and allows_spare_lanes(loop):
             with fn.when(fn.op("icmp slt", first, end)):
                 trip(first, width, fn.op("sub", end, first))
         else:

@@ -144,13 +144,12 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
     Each row repeats the scalar work, such as counting time, on copies of its own.
     """
     rest = [step for step in steps.body if not (isinstance(step, Store) and not step.outputs[0].at)]
-    batch = rest[0] if len(rest) == 1 else None
-    if not isinstance(batch, For) or batch.is_stoppable or typical(batch.axis.length) < _SMALLEST_BATCH:
+    batch = _long_loop_first(rest[0]) if len(rest) == 1 else None
+    if not batch:
         return False
-    row, scalars = (
-        (Index.of(batch.axis),),
-        [step.outputs[0].buffer for step in steps.body if step is not batch],
-    )
+    steps = replace(steps, bodies=(tuple(batch if step is rest[0] else step for step in steps.body),))
+    row = (Index.of(batch.axis),)
+    scalars = [step.outputs[0].buffer for step in steps.body if step is not batch]
     lengths = [*loads_in(batch.inputs), *(n for place, _ in batch.accesses for n in place.buffer.lengths)]
     needs_a_row = batch.inputs and any(buffer in carries for buffer in scalars)
     if needs_a_row or not set(scalars).isdisjoint([*batch.written, *(n.buffer for n in lengths)]):
@@ -169,6 +168,20 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
     for scalar, copy in carried:
         storage.add((), store(scalar, Load(copy.buffer, (Index(),)), at=steps.at))
     return True
+
+
+def _long_loop_first(nest: Step) -> For | None:
+    """The nest with a long loop outermost. It may have been inside short ones, as of a Jacobian's rows."""
+    if not isinstance(nest, For) or nest.is_stoppable:
+        return None
+    if typical(nest.axis.length) >= _SMALLEST_BATCH:
+        return nest
+    inner = _long_loop_first(nest.body[0]) if len(nest.body) == 1 and not nest.inputs else None
+    return (
+        replace(inner, bodies=((replace(nest, bodies=inner.bodies),),))
+        if inner and not inner.inputs
+        else None
+    )
 
 
 def _trips_made(axis: Axis) -> Lazy:

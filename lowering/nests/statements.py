@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from ...base.errors import InvalidIR
+from ...base.once import cached_property
 from ...base.types import FLOAT32, FLOAT64, INT64, Array, Length, Type
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.foreign import Foreign
@@ -30,7 +31,7 @@ from ...ir.ops import (
 )
 from ...ir.packing import Pack
 from ...ir.program import Block, Op, Stmt, Value, Var, lengths_of, number_in
-from ...ir.window import Window
+from ...ir.window import Window, border_of, corner_of
 from ..abi import with_lengths
 from ..loops import (
     MAY_FAIL,
@@ -56,16 +57,19 @@ from ..loops import (
     whole,
 )
 from ..routine import Routine, end_to_end
+from .bands import in_bands
 from .coverage import fully_written
 from .fusion import fuse
 from .products import contract
 from .regions import branch, callback, loop, rerun
 from .reshapes import reshape
-from .storage import TYPICAL, Lazy, Storage
+from .storage import TYPICAL, Lazy, Storage, clashes
 
 _DEEPEST = 24  # bounds the recursion of everything that walks an expression
 _WORTH_RECOMPUTING = 4  # the cost per entry below which a large shared value is not stored
 _FITS_CACHE = 16384  # bytes
+_LARGE = 1024  # entries
+_MOST_OF_IT = 0.8
 _LONG_SUM = 1024  # float32 sums of more terms are kept in float64, which beats pairwise summation
 
 
@@ -99,7 +103,7 @@ def to_loops(
     nests = storage.nests
     risky = [k + 1 for k, nest in enumerate(nests) if in_place and any(map(may_fail, nest.steps))]
     safe = max(risky, default=0)  # no loop may hold both a check and a write to an argument
-    return fuse(nests[:safe]) + fuse(nests[safe:]), storage.constant_data
+    return in_bands(fuse(nests[:safe]) + fuse(nests[safe:])), storage.constant_data
 
 
 class _BlockLowerer:
@@ -247,6 +251,8 @@ class _BlockLowerer:
 
     def write(self, op: Write, stmt: Stmt, leaving: list[Var]) -> Lazy:
         storage, (_, update, *offsets) = self.storage, stmt.operands
+        if fresh := self.written_apart(op, stmt):
+            return fresh
         buffer = storage.take(stmt.operands[0], leaving, blank=0 in self.unread[stmt])
         indices = [storage[x] if x.type.rank else storage.computed(x) for x in offsets]
         indices = [Lazy.of(storage.copy(index)) if buffer in index.reads else index for index in indices]
@@ -255,7 +261,62 @@ class _BlockLowerer:
         axes = axes_for(op.window.shape)
         place = Load(buffer, self.placing(op.window, indices)(coordinates(axes)))
         storage.put(axes, place, storage[update], op.combine)
+        if isinstance(update, Var) and update not in leaving and self.can_stay_there(op, stmt):
+            at = self.placing(op.window, ())
+            storage.bind(update, Lazy(update.type, lambda x: Load(buffer, at(x)), frozenset([buffer])))
         return Lazy.of(buffer)
+
+    def written_apart(self, op: Write, stmt: Stmt) -> Lazy | None:
+        """An update of most of an array from its own shifted entries makes a new one, with the old border.
+
+        In place it would need a temporary and a copy back. See also `schedule.turns`.
+        """
+        storage, (base, update, *_), window = self.storage, stmt.operands, op.window
+        old = storage[base].buffer if _is_large_block(op, stmt) else None
+        if not old or old.read_only or old.is_argument or old not in storage[update].reads:
+            return None
+        axes = axes_for(window.shape)
+        place, entry = (
+            Load(old, self.placing(window, ())(coordinates(axes))),
+            storage[update].entry(coordinates(axes)),
+        )
+        if update.type.size < _MOST_OF_IT * old.size or not clashes(axes, place, entry):
+            return None
+        new = Buffer(old.dtype, old.shape)
+        value = (
+            Apply(Elementwise(op.combine), old.dtype, (place, entry), stmt.derived, stmt.at)
+            if op.combine
+            else entry
+        )
+        storage.add(axes, store(Load(new, place.at), value, at=stmt.at))
+        for side in border_of(window.shape, corner_of(window) or (), old.shape):
+            at = self.placing(side, ())(coordinates(axes := axes_for(side.shape)))
+            storage.add(axes, store(Load(new, at), Load(old, at), at=stmt.at))
+        return Lazy.of(new)
+
+    def can_stay_there(self, op: Write, stmt: Stmt) -> bool:
+        """Whether the later readers of an update can find it where it was written, to spare a temporary."""
+        (result,), update = stmt.results, stmt.operands[1]
+        if (
+            op.combine
+            or not _is_large_block(op, stmt)
+            or update in self.storage.kept
+            or update in self.block.results
+        ):
+            return False
+        later = self.block.stmts[self.positions[stmt] + 1 :][:_DEEPEST]
+        readers = [k for k, s in enumerate(later) if update in s.reads]
+        is_simple = all(isinstance(later[k].op, Elementwise | Select | Cast | Read) for k in readers)
+        is_done = bool(readers) and update in self.block.last_uses[self.positions[later[readers[-1]]]]
+        return (
+            is_simple
+            and is_done
+            and not any(s.regions or (isinstance(s.op, Write) and s.operands[0] is result) for s in later)
+        )
+
+    @cached_property
+    def positions(self) -> dict[Stmt, int]:
+        return {stmt: k for k, stmt in enumerate(self.block.stmts)}
 
     def reduce(self, op: Reduce, x: Lazy, type: Type) -> Lazy:
         widen = op.combine == "add" and type.dtype == FLOAT32 and x.type.size > _LONG_SUM * type.size
@@ -337,6 +398,11 @@ class _BlockLowerer:
 
     def region(self, block: Block, arguments: Sequence[Lazy], spare: Collection[Var]) -> list[Lazy]:
         return _BlockLowerer(self.storage, self.routine_for, block).lower(arguments, spare)
+
+
+def _is_large_block(op: Write, stmt: Stmt) -> bool:
+    is_large = stmt.is_static and stmt.operands[1].type.size >= _LARGE and not stmt.results[0].type.is_growing
+    return is_large and corner_of(op.window) is not None
 
 
 def _elementwise(op: Elementwise | Select | Cast, stmt: Stmt, operands: Sequence[Lazy]) -> Lazy:

@@ -69,6 +69,13 @@ class Lazy:
         return Lazy(type, lambda at: literal)
 
 
+def clashes(axes: Sequence[Axis], place: Load, entry: Expr) -> bool:
+    """Whether storing an entry that reads the place's buffer may change what a later point reads."""
+    visits_once = {term for index in place.at for term, _ in index.terms if len(index.terms) == 1}
+    in_step = all(load == place for load in loads_in([entry]) if load.buffer is place.buffer)
+    return not (in_step and all(axis in visits_once or axis.extent == 1 for axis in axes))
+
+
 def _strips(function: Block) -> dict[Value | None, int]:
     """The counts of the form `min(n - k * size, size)`. All but the last strip of a loop have that size."""
     made = {
@@ -166,11 +173,8 @@ class Storage:
         """Store a value's entries at `place`; through a copy, if it would change entries yet to be read."""
         at = coordinates(axes)
         entry = lazy.entry(at)
-        if place.buffer in lazy.reads:
-            visits_once = {term for index in place.at for term, _ in index.terms if len(index.terms) == 1}
-            in_step = all(load == place for load in loads_in([entry]) if load.buffer is place.buffer)
-            if not (in_step and all(axis in visits_once or axis.extent == 1 for axis in axes)):
-                entry = Load(self.copy(lazy), at)
+        if place.buffer in lazy.reads and clashes(axes, place, entry):
+            entry = Load(self.copy(lazy), at)
         self.add(axes, store(place, entry, combine, self.at))
 
     def stored(self, value: Value) -> Buffer:

@@ -110,8 +110,15 @@ def _restage(loop: For, local: set[Buffer], made: _Copies) -> tuple[list[Step], 
     def copy(source: Buffer, destination: Buffer) -> Step:
         axes = axes_for(source.shape)
         at = coordinates(axes)
-        width = ALIGNMENT // source.dtype.itemsize if source.order == destination.order else 1
-        return in_loops(axes, store(Load(destination, at), Load(source, at), at=loop.at), width)
+        step, width = (
+            store(Load(destination, at), Load(source, at), at=loop.at),
+            ALIGNMENT // source.dtype.itemsize,
+        )
+        if source.order == destination.order:
+            return in_loops(axes, step, width)
+        along = axes[destination.fastest]  # whole lines are written, a few rows of the source at a time
+        inner = in_loops([axis for axis in axes if axis is not along], step)
+        return in_loops([along], inner, width) if along.extent >= _OFTEN else in_loops(axes, step)
 
     def redirect(step: Step, path: Nesting) -> Step:
         wanted = [*_lane_dimensions(step, path), *(key for key in copies if key[0] in written)]

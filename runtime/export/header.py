@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
 
@@ -100,7 +99,7 @@ def _error(stmt: Stmt) -> str:
     details = [x.type.dtype.type(0) for x in stmt.operands[1:]]
     error, at = stmt.op.error(*details), getattr(stmt.at, "caller", stmt.at)
     message = "" if details else getattr(error, "message", None) or str(error)
-    return f"{type(error).__name__} at {os.path.basename(at.file)}:{at.line}{': ' * bool(message)}{message}"
+    return f"{type(error).__name__} at {at.brief}{': ' * bool(message)}{message}"
 
 
 def _in_comment(text: str) -> str:

@@ -8,10 +8,11 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 from gradfuse.lowering.codegen import emit
-from gradfuse.lowering.nests import fusion, products, regions, statements
-from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, sections, threads
+from gradfuse.lowering.nests import bands, fusion, products, regions, statements
+from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, sections, threads, turns
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
+from gradfuse.tracing.capture.control import loops
 from gradfuse.transforms import committing, cuts, distribution, matrices, stencils
 from gradfuse.transforms.autodiff import residuals
 from gradfuse.transforms.simplify import narrowing
@@ -43,6 +44,13 @@ SETTINGS = [
     (stencils, {"_SMALLEST": 1, "_MOST_PADDING": 100}),
     (matrices, {"_BAND": 1, "_LEAST_WORK": 0}),
     (residuals, {"_VECTORS": 0, "_CACHED_BYTES": 0}),
+    (statements, {"_LARGE": 1, "_MOST_OF_IT": 0.1}),
+    (turns, {"_WORTH_SWAPPING": 0, "_FEWEST_TRIPS": 1}),
+    (
+        bands,
+        {"_WORTH_BANDS": 0, "_BAND_BYTES": 0, "_SHORTEST_ROW": 1, "_ROWS_PER_SHARED": 1, "_FEWEST_BANDS": 1},
+    ),
+    (loops, {"_LAYER": 4, "_LAYER_BYTES": 1}),
     (settings, {"tape_bytes": lambda: 64}),
 ]
 

@@ -7,7 +7,7 @@ import gradfuse as gf
 from gradfuse.backend import prepared
 from gradfuse.ir.linalg import TriangularSolve
 from gradfuse.ir.ops import Write
-from gradfuse.lowering.loops import ExternalCall, Fold, Parallel, Product, Repeat
+from gradfuse.lowering.loops import ExternalCall, Fold, Parallel, Product, Repeat, walk
 from gradfuse.lowering.schedule import threads
 from tests.helpers.agreement import assert_agrees, assert_same
 from tests.helpers.loop_counts import Loops
@@ -223,3 +223,50 @@ def test_concatenations_that_begin_alike_clear_and_copy_nothing_more():
     args = rng.random(5000), 2.0
     assert_agrees(f, args)
     assert len(Loops(f, *args).loops) <= 4
+
+
+def test_under_jacobian_each_row_takes_all_its_trips():
+    def blend(theta, basis, weights):
+        out = np.zeros((len(basis), 3))
+        for k in range(weights.shape[1]):
+            out += weights[:, k, None] * (basis @ np.sin((k + 1) * theta).reshape(4, 3))
+        return out
+
+    args = rng.random(12), rng.random((5000, 4)), rng.random((5000, 20))
+    np.testing.assert_allclose(gf.Jit(gf.Jacobian(blend))(*args), gf.Jacobian(blend)(*args), atol=1e-12)
+    trips = [loop for loop in Loops(gf.Jacobian(blend), *args).over(20) if not loop.independent]
+    assert trips and not any(getattr(s, "axis", None) and s.axis.extent == 5000 for s, _ in walk(trips))
+
+
+def test_the_gradient_of_a_cholesky_factor_skips_its_zeros():
+    def f(a, noise):
+        return np.sum((np.linalg.cholesky(a @ a.T + np.eye(len(a))) @ noise) ** 4)
+
+    a, noise = rng.normal(size=(250, 5)), rng.normal(size=250)
+    assert_slope(f, a, noise)
+    products = Loops(gf.Grad(f), a, noise).steps(Product)
+    assert max(np.prod(product.extents) for product in products) <= 250**3 / 4
+
+
+def layered(blocks, x):
+    for w, scale in blocks:
+        for _ in range(3):
+            centred = x - x.mean(axis=1, keepdims=True)
+            x = x + np.tanh(centred / np.sqrt(centred.var(axis=1, keepdims=True) + 1) @ w) * scale
+    return np.sum(x * x)
+
+
+@pytest.mark.parametrize("depth", [3, 12])
+def test_a_layer_is_compiled_once(depth):
+    blocks = [(rng.normal(size=(40, 40)) / 9, rng.random(40)) for _ in range(depth)]
+    x, f = rng.random((300, 40)), gf.Jit(gf.Grad(layered))
+    assert f.ir(blocks, x).count("tanh") == f.ir(blocks[:1], x).count("tanh")
+    way, step = gf.tree.map(lambda w: rng.normal(size=w.shape), blocks), 1e-6
+    sides = [layered(gf.tree.map(lambda w, d: w + h * d, blocks, way), x) for h in (step, -step)]  # noqa: B023
+    slope = gf.tree.ravel(f(blocks, x).grads)[0] @ gf.tree.ravel(way)[0]
+    np.testing.assert_allclose(slope, (sides[0] - sides[1]) / (2 * step), rtol=1e-6)
+
+
+def test_layers_that_do_little_with_their_weights_do_not_copy_them():
+    blocks, x = [(rng.normal(size=(300, 300)), rng.random(300)) for _ in range(3)], rng.random((12, 300))
+    assert Loops(layered, blocks, x).largest_temporary < 300 * 300

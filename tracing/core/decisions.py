@@ -35,6 +35,12 @@ class Keep(Decision):
     what = "keep from its first trip the loop"
 
 
+class Stack(Decision):
+    """A trip does so much, as a network's layer does, that it repays copying the items into one array."""
+
+    what = "compile once, for all its items, the body of the loop"
+
+
 class FixCount(Decision):
     what = "specialise on how many items are appended by the loop"
 

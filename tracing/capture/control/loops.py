@@ -14,8 +14,8 @@ from types import GeneratorType
 from typing import Any
 
 from ....base.errors import ErrorCode, Location, TransformError
-from ....ir.ops import ENDLESS
-from ...core.decisions import Keep, Restart, Unroll
+from ....ir.ops import ENDLESS, Read, Reshape, Write
+from ...core.decisions import Keep, Restart, Stack, Unroll
 from ...core.operands import value_of
 from ...core.trace import control_refusal, current, here, refusal
 from ...core.traced import Traced
@@ -31,6 +31,9 @@ from .sequences import Indexed, indexed, plain
 _SMALL = 300  # statements in all the trips of a short loop
 _LARGE = 20_000  # statements after which the trips so far are taken to foretell the rest
 _PEELED = 2
+_LAYER = 32  # statements
+_LAYER_BYTES = 1 << 19  # that they compute
+_WORTH_RETRACING = 5000  # statements
 
 
 def _ended(flow: Exit | None) -> Exit:
@@ -167,10 +170,23 @@ def _iterator(iterable: Any) -> Iterator[Any]:
     return items
 
 
+def _is_layer(site: Location, count: int) -> bool:
+    """Whether the trip that made the last so many values is long, and works on large arrays."""
+    made = itertools.islice(reversed(current().definitions.items()), count if count >= _LAYER else 0)
+    types = (x.type for x, stmt in made if not isinstance(stmt.op, Read | Reshape | Write))
+    nbytes = sum(type.size * type.dtype.itemsize for type in types if type.is_static and not type.is_growing)
+    if nbytes >= _LAYER_BYTES:
+        session().repaid[site] = nbytes / 8
+    return nbytes >= _LAYER_BYTES
+
+
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: _Attempts) -> Exit:
     trace, flow, items = current(), FALL, None
     emitted, count = len(trace.definitions), 0 if sequence is None else sequence.count
-    large, is_kept = session().large, Keep(attempts.site) in trace.decisions
+    large, is_kept = (
+        session().large,
+        not trace.decisions.isdisjoint([Keep(attempts.site), Stack(attempts.site)]),
+    )
     earlier = len(large)
     listed = [(x, contents(x)) for x in (sequence.lists if sequence else ())]
     for trips in itertools.count():
@@ -178,9 +194,14 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
             attempts.allowed, count = False, 0  # a peeled trip has changed the list, and so the count
         if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
             is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
-            if count - trips > 1 and (count > SHORT or is_large or is_kept or attempts.site in large):
+            is_layer = trips == 1 and _is_layer(attempts.site, len(trace.definitions) - emitted)
+            if count - trips > 1 and (
+                count > SHORT or is_large or is_layer or is_kept or attempts.site in large
+            ):
                 roll = partial(_roll, sequence, trips, body, attempts.site, trips < _PEELED)
                 if (rolled := attempts.make(flow, roll, [body])) is not None:
+                    if is_layer and len(trace.definitions) < _WORTH_RETRACING and not trace.decisions:
+                        trace.retry_with(Stack(attempts.site))
                     large += [attempts.site] * (is_large and count <= SHORT)
                     if trips and count <= SHORT and len(large) > earlier + 1:
                         trace.retry_with(*map(Keep, large[earlier:]))

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from ....base.types import INT64
+from ...core.decisions import Stack
 from ...core.known import distance, expanded, once
 from ...core.operands import checked_index, value_of
 from ...core.sizes import Size, integer
@@ -108,7 +109,8 @@ def _in_columns(items: list[Any], index: Size, exact: bool) -> Any:
     if isinstance(item, Conflict):
         return None
     nbytes = [form.type.size * form.type.dtype.itemsize for form in slots(item) if form.type.rank]
-    if may_unroll and nbytes and (count <= SHORT or (count <= FEW_TRIPS and sum(nbytes) > _LIGHT)):
+    is_few = may_unroll and nbytes and (count <= SHORT or (count <= FEW_TRIPS and sum(nbytes) > _LIGHT))
+    if is_few and sum(nbytes) > session().repaid.get(site, 0) and Stack(site) not in trace.decisions:
         return None
     pile = Pile(item, items, UNCHANGED)
     _, values = once(pile.key, lambda: (pile, pile.columns))
