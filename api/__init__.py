@@ -45,6 +45,7 @@ __all__ = [
     "configure",
     "debug_nans",
     "debug_print",
+    "distributed",
     "grad_check",
     "load",
     "nn",
@@ -56,21 +57,26 @@ __all__ = [
     "save",
     "scan",
     "stop_gradient",
+    "to_jax",
+    "to_torch",
     "tree",
     "unbatch",
     "while_loop",
 ]
 
 if TYPE_CHECKING:
-    from . import nn, optim, random
+    from . import distributed, nn, optim, random
+    from .bridges import to_jax, to_torch
     from .saving import load, save
 else:  # these load on first use, which keeps `import gradfuse` quick
 
     def __getattr__(name):
-        if name in ("nn", "optim", "random"):
+        if name in ("distributed", "nn", "optim", "random"):
             return _import_module(f".{name}", __name__)
         if name in ("load", "save"):
             return getattr(_import_module(".saving", __name__), name)
+        if name in ("to_jax", "to_torch"):
+            return getattr(_import_module(".bridges", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

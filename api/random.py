@@ -22,7 +22,17 @@ from .base.types import FLOAT32, FLOAT64, Array, DType, Shape
 from .tracing.core.sizes import extents, sizes_in
 from .values import count_to, form_of, require, same_shape
 
-__all__ = ["bernoulli", "fold_in", "integers", "key", "normal", "permutation", "split", "uniform"]
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "fold_in",
+    "integers",
+    "key",
+    "normal",
+    "permutation",
+    "split",
+    "uniform",
+]
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
@@ -100,6 +110,23 @@ def bernoulli(key: Array, p: Any = 0.5, shape: int | Sequence[int] | None = None
     _require_fit(shape, p)
     require((p >= 0) & (p <= 1), "a probability must lie between 0 and 1")
     return _unit(key, shape, FLOAT64) < p
+
+
+def categorical(key: Array, logits: Any, shape: int | Sequence[int] | None = None) -> Any:
+    """Classes, drawn with the probabilities `softmax(logits)` along the last axis.
+
+    The shape is that of the other axes unless it is given.
+
+    >>> categorical(key(0), np.array([-np.inf, 0.0, -np.inf]), 3)
+    array([1, 1, 1])
+    """
+    require(np.ndim(logits) > 0 and np.shape(logits)[-1] > 0, "the logits need a last axis, of classes")
+    shape = _shape(np.shape(logits)[:-1] if shape is None else shape)
+    top = np.max(logits, axis=-1, keepdims=True)
+    _require_fit(shape, top[..., 0])
+    require(np.isfinite(top), "the logits need a finite maximum, and no NaN")
+    unit = _unit(key, (*shape, np.shape(logits)[-1]), FLOAT64) + 2.0**-53
+    return np.argmax(np.subtract(logits, top, dtype=FLOAT64) - _log(-_log(unit)), axis=-1)  # Gumbel's trick
 
 
 def integers(key: Array, shape: int | Sequence[int], low: Any, high: Any) -> Any:

@@ -73,8 +73,10 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
         np.savez(file, **arrays)
 
 
-def load(path: str | os.PathLike[str], like: Tree) -> Tree:
+def load(path: str | os.PathLike[str], like: Tree, *, partial: bool = False) -> Tree:
     """The tree that `save` stored. `like` has its structure, shapes and dtypes, as a fresh model has.
+
+    With `partial`, what `like` leaves out or has None for is not read.
 
     A file that is damaged, foreign, or holds another tree is a ValueError that names the cause.
     """
@@ -82,7 +84,7 @@ def load(path: str | os.PathLike[str], like: Tree) -> Tree:
     outline = _outline(like)
     with open(path, "rb") as file:
         try:
-            arrays, orders = _read(file, outline)
+            arrays, orders = _read(file, outline, partial)
         except _Unreadable as error:
             raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error.__cause__
     form = _in_order(outline.form, "tree", orders)
@@ -189,7 +191,7 @@ def _describe(x: Any, path: str) -> str:
     raise TypeError(f"{path} is a {type(x).__name__}, whose contents would not be saved: {hint}")
 
 
-def _read(file: IO[bytes], outline: _Outline) -> tuple[dict[str, Array], dict[str, list[str]]]:
+def _read(file: IO[bytes], outline: _Outline, partial: bool) -> tuple[dict[str, Array], dict[str, list[str]]]:
     """The arrays by path, and the order of each OrderedDict's keys."""
     start = file.read(2)
     if start != b"PK":
@@ -197,7 +199,7 @@ def _read(file: IO[bytes], outline: _Outline) -> tuple[dict[str, Array], dict[st
     try:
         with zipfile.ZipFile(file) as archive:
             manifest = _read_manifest(archive)
-            _compare(manifest, outline)
+            _compare(manifest, outline, partial)
             numbers = {path: k for k, path in enumerate(manifest["leaves"])}
             arrays = {
                 path: _read_array(archive, f"leaf_{numbers[path]}.npy", path, leaf.type)
@@ -220,11 +222,14 @@ def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     return manifest
 
 
-def _compare(manifest: dict[str, Any], outline: _Outline) -> None:
+def _compare(manifest: dict[str, Any], outline: _Outline, partial: bool) -> None:
     stored = dict.fromkeys(manifest["leaves"], "an array") | manifest["static"]
     wanted = dict.fromkeys(outline.leaves, "an array") | outline.static
+    if partial:
+        stored, wanted = _asked_for(stored, wanted, "None")
     if "containers" in manifest and stored == wanted:  # an older file has none
         stored, wanted = manifest["containers"], outline.containers
+        stored, wanted = _asked_for(stored, wanted, "empty") if partial else (stored, wanted)
     differences = [
         f"{path} is {stored.get(path, 'missing')} in the file, but {wanted.get(path, 'missing')} in `like`"
         for path in wanted | stored
@@ -233,6 +238,13 @@ def _compare(manifest: dict[str, Any], outline: _Outline) -> None:
     if differences:
         more = f"; and {len(differences) - 3} more" if len(differences) > 3 else ""
         raise _Unreadable(f"it holds another tree: {'; '.join(differences[:3])}{more}")
+
+
+def _asked_for(
+    stored: dict[str, str], wanted: dict[str, str], blank: str
+) -> tuple[dict[str, str], dict[str, str]]:
+    wanted = {path: what for path, what in wanted.items() if what != blank}
+    return {path: stored[path] for path in wanted if path in stored}, wanted
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, path: str, wanted: Type) -> Array:

@@ -69,7 +69,7 @@ class ErrorCode(StrEnum):
 class TransformError(Exception):
     """Something gradfuse cannot do: a `code`, the `location` in your code and a `hint` at the way out."""
 
-    def __new__(cls, code: ErrorCode, *args: Any, **kwargs: Any) -> TransformError:
+    def __new__(cls, code: ErrorCode | None = None, *args: Any, **kwargs: Any) -> TransformError:
         mismatch = code in (ErrorCode.RANK_MISMATCH, ErrorCode.SHAPE_MISMATCH)
         return Exception.__new__(MismatchError if mismatch else cls)
 

@@ -95,7 +95,7 @@ def _quota(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgr
     with suppress(OSError):
         for _, controllers, path in (line.split(":", 2) for line in own.read_text().splitlines()):
             if not controllers or "cpu" in controllers.split(","):
-                groups.update([group := Path(path.lstrip("/")), *group.parents])
+                groups.update([Path(path.lstrip("/")), *Path(path.lstrip("/")).parents])
     for group in groups:
         for folder, names in ((root, ["cpu.max"]), (root / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
             with suppress(OSError, ValueError):  # no such controller, or its quota is "max"

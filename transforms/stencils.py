@@ -111,7 +111,7 @@ def _added(b: Builder, base: Value, terms: Sequence[_Term], names: Renaming) -> 
     for side in border_of(root.type.shape, margin, whole):  # so that nothing clears the inside
         padded = b.write(padded, side, Const(Type(dtype, side.shape), 0))
     total = None if number_in(base) == 0 else base
-    for _, factor, corner in terms:  # type: ignore[assignment]
+    for _, factor, corner in terms:
         part = b.read(padded, block(shape, [m - start for m, start in zip(margin, corner)]))
         part = part if factor == 1 else b.apply("multiply", part, factor)
         total = b.apply("add", total, part) if total else part

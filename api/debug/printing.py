@@ -31,7 +31,7 @@ def debug_print(*values: Any) -> None:
     """
     if thread.trace is None:
         return print(*substitute(values, _off_tape))
-    trace, at, leaves, texts = session(), here(), [], []
+    trace, at, leaves, texts = session(), here(), list[Any](), list[str]()
 
     def written(tip: Leaf | Static, how: Any) -> Form:
         """What is no number is made text now, as it may hold traced values or change later."""
@@ -73,4 +73,4 @@ class _Text:
 
 
 def _off_tape(x: Any) -> Any:
-    return x.value if isinstance(x, StandIn) and not isinstance(x, Traced) else x  # type: ignore[attr-defined]
+    return x.value if isinstance(x, StandIn) and not isinstance(x, Traced) else x

@@ -14,7 +14,7 @@ from .. import random
 from ..base.types import Array
 from ..stopping import stop_gradient
 from ..tracing import capture
-from ..values import cast_like, decided, require
+from ..values import cast_like, decided, form_of, require
 
 Params: TypeAlias = dict[str, Any]
 Initialiser: TypeAlias = Callable[[Array, tuple[int, ...], DTypeLike], Any]
@@ -137,6 +137,13 @@ def dropout(key: Array, x: Any, rate: float, *, training: bool = True) -> Any:
         return x
     rate = cast_like(rate, 0.0)  # a NumPy float64 would promote x
     return np.where(random.uniform(key, np.shape(x), np.float32) < rate, 0, x / (1 - rate))
+
+
+def flags(mask: Any) -> Any:
+    """Floats may be meant to be added to scores, where 0 would say the opposite."""
+    if (given := form_of(mask).type).is_inexact:
+        raise TypeError(f"a mask is true or 1 for what counts, and is no {given}")
+    return np.not_equal(mask, 0)
 
 
 def require_features(layer: str, x: Any, features: int) -> None:

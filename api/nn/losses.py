@@ -9,6 +9,7 @@ import numpy as np
 from ..tracing.core.operands import extents_of, fits
 from ..values import count_to, form_of, require, same_shape
 from .activations import log_softmax, softplus
+from .layers import flags
 
 
 def mean_squared_error(predictions: Any, targets: Any) -> Any:
@@ -34,25 +35,36 @@ def binary_cross_entropy(logits: Any, targets: Any) -> Any:
     return np.mean(_weighted(targets, softplus(-logits)) + _weighted(1 - targets, softplus(logits)))
 
 
-def cross_entropy(logits: Any, targets: Any) -> Any:
+def cross_entropy(logits: Any, targets: Any, mask: Any = None) -> Any:
     """The cross-entropy of `softmax(logits)`, with the classes on the last axis.
 
-    The targets are integer labels, which lack that axis, or probabilities of the shape of the logits.
+    The targets are integer labels, which lack that axis, or probabilities of the shape of the logits. With a
+    `mask` of the labels' shape, the mean is over the examples where it is true, and 0 if there are none.
 
     >>> float(cross_entropy(np.array([[0.0, -1000.0]]), np.array([1])))
     1000.0
     """
+    if mask is None:
+        return np.mean(_surprises(logits, targets, True))
+    ours, theirs = extents_of(logits)[:-1], extents_of(mask)
+    require(same_shape(ours, theirs), f"the mask needs the shape {ours}, not {theirs}")
+    surprises = _surprises(logits, targets, mask := flags(mask))
+    return np.sum(np.where(mask, surprises, 0)) / np.maximum(np.sum(mask), 1).astype(surprises.dtype)
+
+
+def _surprises(logits: Any, targets: Any, counts: Any) -> Any:
     shape, given = extents_of(logits), form_of(targets).type
     if shape and fits(given.shape, shape):
         _require_same_shape(logits, targets)
-        return np.mean(np.sum(_weighted(_in_dtype_of(logits, targets), -log_softmax(logits)), axis=-1))
+        return np.sum(_weighted(_in_dtype_of(logits, targets), -log_softmax(logits)), axis=-1)
     wanted = f"integer labels of shape {shape[:-1]} or probabilities of shape {shape}"
     are_labels = bool(shape) and not given.is_float and same_shape(given.shape, shape[:-1])
     require(are_labels, f"logits of shape {shape} need {wanted}, not {given}")
     classes = np.shape(logits)[-1]
-    require((targets >= 0) & (targets < classes), f"a label lies outside range({shape[-1]})")
+    is_class = (targets >= 0) & (targets < classes)
+    require(is_class if counts is True else is_class | ~counts, f"a label lies outside range({shape[-1]})")
     chosen = np.expand_dims(targets, -1) == count_to(classes)
-    return -np.mean(np.sum(np.where(chosen, log_softmax(logits), 0), axis=-1))
+    return -np.sum(np.where(chosen, log_softmax(logits), 0), axis=-1)
 
 
 def _weighted(probability: Any, surprise: Any) -> Any:

@@ -119,7 +119,9 @@ class MLP:
                 if (running := state[k]) is None:
                     raise TypeError("batch norm needs the `state`, which starts as model.init_state()")
                 x, state[k] = layers.batch_norm(own, running, x, training=training)
-            if layer.activation is not None:
+            if layer.activation is relu:  # the same values and slopes, with a curvature of zero
+                x = np.where(x <= 0, 0, x)
+            elif layer.activation is not None:
                 x = capture.call(layer.activation, x)
             if training and layer.dropout is not None:
                 if key is None:

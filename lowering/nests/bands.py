@@ -74,7 +74,7 @@ def _banded(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) -> I
     """`users` counts the steps of this body that touch each buffer. Those `outside` outlive the body."""
     body, start = _starts_first(body), 0
     while start < len(body):
-        pieces = []
+        pieces: list[list[For]] = []
         while start + len(pieces) < len(body) and len(pieces) < _LONGEST_CHAIN:
             if not (loops := _by_rows(body[start + len(pieces)])):
                 break
@@ -142,11 +142,11 @@ def _over_bands(chain: Sequence[For], private: set[Buffer]) -> For | None:
     needed: defaultdict[Buffer, list[_Rows]] = defaultdict(list)
     spans, height = [], 0
     for loop in reversed(chain):
-        passed = [(x, mode) for x, mode in loop.accesses if x.buffer in written and x.buffer not in totals]
+        passed = [x for x in loop.accesses if x.place.buffer in written and x.place.buffer not in totals]
         uses = sharing(passed, loop.axis, lambda _: None)
         if loop.axis.extent > 1 and not all(use.mode == READ or use.slabs for use in uses.values()):
             return None
-        passed = [(x, mode) for x, mode in passed if users[x.buffer] > 1 or x.buffer not in private]
+        passed = [x for x in passed if users[x.place.buffer] > 1 or x.place.buffer not in private]
         offsets = [_offset(place, loop) for place, _ in passed]
         wanted = [_Rows(0, 0)] * (not totals.isdisjoint(loop.written))
         for (place, mode), offset in zip(passed, offsets):

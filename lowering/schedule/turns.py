@@ -120,7 +120,7 @@ def _with_ring(
     for moves in swaps.values():
         joined = [group for group in groups if not group.keys().isdisjoint(moves)]
         groups = [group for group in groups if group not in joined]
-        groups.append(dict.fromkeys(x for group in (*joined, moves) for x in group))
+        groups.append(dict.fromkeys(x for group in (*joined, dict.fromkeys(moves)) for x in group))
     rows = {buffer: Load(Buffer(INT64, ()), ()) for group in groups for buffer in group}
     places: dict[Buffer, Callable[[Coordinates], Load]] = {}
     before: list[Step] = []

@@ -1,16 +1,14 @@
 """Exports, built by the system's C compiler and run without Python."""
 
 import re
-import shutil
 import subprocess
-import sysconfig
 
 import numpy as np
 import pytest
 
 import gradfuse as gf
 from gradfuse.lowering.target import host
-from tests.helpers.optional import scipy
+from tests.helpers.optional import require_c_compiler, scipy
 
 RNG = np.random.default_rng(0)
 TABLE = RNG.normal(size=5)
@@ -19,10 +17,7 @@ TABLE = RNG.normal(size=5)
 @pytest.fixture
 def run_c(tmp_path):
     """Compiles the body of `main`, with the export `f`. Gives what it writes."""
-    compiler = shutil.which("cc")
-    machine = compiler and subprocess.run([compiler, "-dumpmachine"], capture_output=True, text=True).stdout
-    if not machine or machine.partition("-")[0] != sysconfig.get_platform().rpartition("-")[2]:
-        pytest.skip("needs a C compiler for this platform")
+    require_c_compiler()
 
     def run(body, before="", name="f"):
         includes = "".join(f"#include <{x}.h>\n" for x in ("stdio", "stdlib", "string", "pthread"))
@@ -30,7 +25,7 @@ def run_c(tmp_path):
             f'{includes}#include "{name}.h"\n{before}\nint main(void) {{ {body} }}'
         )
         flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", "-pedantic"]
-        subprocess.run([compiler, *flags, "main.c", f"{name}.o", "-lm", "-pthread"], cwd=tmp_path, check=True)
+        subprocess.run(["cc", *flags, "main.c", f"{name}.o", "-lm", "-pthread"], cwd=tmp_path, check=True)
         return subprocess.run([tmp_path / "a.out"], capture_output=True, check=True).stdout
 
     return run

@@ -142,3 +142,16 @@ def test_bad_input_is_refused(call, error, message):
 def test_the_span_of_integer_bounds_does_not_wrap():
     narrow = random.uniform(KEY, 9, low=np.int8(-100), high=np.int8(100))
     np.testing.assert_array_equal(narrow, random.uniform(KEY, 9, low=-100, high=100))
+
+
+def test_categorical_draws_classes_in_proportion_and_alike_however_it_is_run():
+    key, shares = gf.random.key(3), np.array([[0.2, 0.0, 0.8], [0.5, 0.49, 0.01]])
+    with np.errstate(divide="ignore"):
+        logits = (np.log(shares) + 1000).astype("f4")
+    drawn = gf.random.categorical(key, logits, (40_000, 2))
+    np.testing.assert_array_equal(gf.Jit(gf.random.categorical)(key, logits, (40_000, 2)), drawn)
+    np.testing.assert_allclose((drawn[..., None] == np.arange(3)).mean(axis=0), shares, atol=0.008)
+    assert not np.any(drawn[:, 0] == 1) and gf.random.categorical(key, logits[0]).shape == ()
+    for bad in ([np.nan, 0], [-np.inf, -np.inf]):
+        with pytest.raises(ValueError, match="finite maximum"):
+            gf.Jit(gf.random.categorical)(key, np.array(bad))

@@ -214,3 +214,18 @@ def test_keys_and_empty_containers_must_match(tmp_path):
     for like in ({"1": 0.0, "seen": []}, {1: 0.0}, {1: 0.0, "other": []}):
         with pytest.raises(ValueError, match="another tree"):
             gf.load(tmp_path / "a", like=like)
+
+
+def test_part_of_a_tree_can_be_loaded(tmp_path):
+    layers = [{"w": np.arange(3.0), "b": 2.0}, {"w": np.ones(2), "b": 5.0}]
+    gf.save(path := tmp_path / "run.npz", {"model": layers, "state": (7, "adam"), "notes": []})
+    found = gf.load(path, like={"model": [None, {"b": 0.0}], "state": ()}, partial=True)
+    assert found == {"model": [None, {"b": 5.0}], "state": ()}
+    for like, words in [
+        ({"modl": 0.0}, "missing in the file"),
+        ({"state": (0, "sgd")}, "'adam' in the file"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            gf.load(path, like=like, partial=True)
+    with pytest.raises(ValueError, match="another tree"):
+        gf.load(path, like={"model": layers})

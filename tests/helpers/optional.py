@@ -7,14 +7,17 @@ into a skip. A module that needs it for only some tests imports it from here, an
 import importlib
 import os
 import re
+import shutil
+import subprocess
 import sys
+import sysconfig
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-LIBRARIES = ("scipy", "pandas", "numba", "sklearn", "pyarrow", "dask", "distributed")
+LIBRARIES = ("scipy", "pandas", "numba", "sklearn", "pyarrow", "dask", "distributed", "torch", "jax")
 _SCIPY = (
     *("fft", "integrate", "interpolate", "linalg", "optimize"),
     *("signal", "sparse", "spatial", "special", "stats"),
@@ -68,6 +71,15 @@ def require_present(case):
     parts = case.args if isinstance(case, partial) else case if type(case) in (list, tuple) else ()
     for part in parts:
         require_present(part)
+
+
+def require_c_compiler():
+    """Under emulation, the one on the path is the host's."""
+    found = (
+        shutil.which("cc") and subprocess.run(["cc", "-dumpmachine"], capture_output=True, text=True).stdout
+    )
+    if not found or found.partition("-")[0] != sysconfig.get_platform().rpartition("-")[2]:
+        pytest.skip("needs a C compiler for this platform")
 
 
 def imported(name, *needs):

@@ -6,12 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers.optional import require_c_compiler
+
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_passes_its_own_checks(example, tmp_path):
     assert "assert" in example.read_text()
+    if example.stem == "call_from_c":
+        require_c_compiler()
     plot = ["--plot", "loss.png"] if example.stem in ("xor", "ode_fit", "standard_errors") else []
     done = subprocess.run(
         [sys.executable, example, *plot], cwd=tmp_path, capture_output=True, text=True, timeout=300

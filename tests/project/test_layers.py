@@ -20,7 +20,7 @@ MAY_IMPORT = {
 }
 # In each of these folders, a part may import only those to its right. `*` stands for the modules not named.
 ORDERS = {
-    "api": "moved libraries nn debug * custom tape transformed tree values",
+    "api": "moved libraries bridges nn debug * custom tape transformed tree values",
     "api/tape": "tape recording variable steps *",
     "api/transformed": "differentiating hidden function preconditions *",
     "tracing": "* libraries capture core policy",
@@ -30,6 +30,11 @@ ORDERS = {
     "transforms/autodiff": "* rules",
     "lowering": "lower explain reasons codegen schedule nests *",
     "runtime": "entry * link settings",
+}
+EXTRAS = {  # these are imported on first use
+    "api/bridges/for_jax.py": {"jax"},
+    "api/bridges/for_torch.py": {"torch"},
+    "api/distributed.py": {"cloudpickle", "dask"},
 }
 
 
@@ -114,4 +119,5 @@ def test_numpy_and_llvmlite_are_the_only_packages_needed():
             name.partition(".")[0] for name in imported_names(tree, dotted(path.parent / "__init__.py"))
         }
         packages -= set(path.parts[2:3] if path.is_relative_to("api/libraries") else ())  # its own library
+        packages -= EXTRAS.get(path.as_posix(), set())
         assert packages <= {"gradfuse", "numpy", "llvmlite", *sys.stdlib_module_names}, path

@@ -25,7 +25,7 @@ from ...ir.intervals import Interval, interval_of
 from ...ir.ops import Callback, Check
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming
-from ..policy.code import Code, code_in
+from ..policy.code import HOSTS, Code, code_in
 from .decisions import Decision, Restart, Unroll
 
 MAX_TRACED = 250_000  # statements made by running Python, which is slow; so many take minutes to compile
@@ -277,6 +277,8 @@ def place_of(frame: FrameType, line: int | None) -> Location | None:
     file = frame.f_code.co_filename
     code = code_in(str(frame.f_globals.get("__name__")), file)  # this runs for each frame of each op
     if code is not Code.USERS and code is not Code.INSTALLED:
+        return None
+    if code is Code.INSTALLED and str(frame.f_globals.get("__name__")).partition(".")[0] in HOSTS:
         return None
     if file[0] == "<" and frame.f_code.co_qualname.startswith("__create_fn__"):  # `dataclass` wrote it
         return None

@@ -100,6 +100,7 @@ UNCHANGING = ("numpy", "scipy", "math", "cmath", "gradfuse")  # the constants in
 NEVER_DRAWING = ("numpy", "math")  # from NumPy's global generator, outside `numpy.random`
 RANDOM_STARTS = ("scipy.linalg", "scipy.sparse.linalg")  # these draw only to start an iteration
 SEEDING = ("scipy",)  # a function of theirs that is given no seed may take one from the system
+HOSTS = ("torch", "jax", "dask", "distributed")  # they call transformed functions on the user's behalf
 PLAIN_DATA = ("builtins", "abc", "argparse", "types", "typing")  # their classes run no code on what they hold
 _ALIASES = {"posix": "os", "nt": "os", "posixpath": "os.path", "ntpath": "os.path", "genericpath": "os.path"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)

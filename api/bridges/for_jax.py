@@ -1,0 +1,148 @@
+"""A program as a primitive of JAX, whose cotangents are the conjugates of ours."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from ..base.errors import ErrorCode
+from ..base.types import DTYPES
+from ..tracing.core.trace import refusal
+from ..tracing.core.trees import leaf_forms, unflatten
+from ..tree import flattened
+from .programs import Program, Surroundings, taken_apart, unsupported
+
+_primitive = Primitive("gradfuse")
+_primitive.multiple_results = True
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Call:
+    """The primitive's parameter. Its operands are the program's arrays, less those that are None."""
+
+    program: Program
+    template: Any
+    present: tuple[bool, ...]
+    types: tuple[Any, ...]  # of the results
+    surroundings: Surroundings
+
+    def __repr__(self) -> str:
+        return repr(self.program)
+
+    def spread(self, operands: Sequence[Any]) -> list[Any]:
+        rest = iter(operands)
+        return [next(rest) if is_present else None for is_present in self.present]
+
+    def run(self, *operands: Any) -> list[Any]:
+        outputs = flattened(
+            self.program.jitted(self.template, *self.spread(list(map(np.asarray, operands))))
+        )[1]
+        return [np.asarray(y, type.dtype) for y, type in zip(outputs, self.types)]
+
+
+def call(program: Program, arguments: Any) -> Any:
+    return _bind(program, *taken_apart(arguments, lambda x: isinstance(x, jax.Array)))
+
+
+def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:
+    found = program.checked(template, [x if x is None else _example(x) for x in arrays])
+    forms = leaf_forms(found.interface.result)
+    is_abstract = any(isinstance(x, jax.core.Tracer) for x in arrays)
+    if not all(leaf.type.is_static for leaf in forms) or (is_abstract and found.contents):
+        message = "JAX needs the shapes of the results in advance, and here they may depend on values"
+        raise refusal(
+            ErrorCode.DYNAMIC_SHAPE, message, "pad to a fixed shape, and pass indices as NumPy arrays"
+        )
+    types = (jax.core.ShapedArray(x.type.shape, jax.dtypes.canonicalize_dtype(x.type.dtype)) for x in forms)
+    made = _Call(program, template, tuple(x is not None for x in arrays), tuple(types), Surroundings(found))
+    outputs = _primitive.bind(*(x for x in arrays if x is not None), made=made)
+    return unflatten(found.interface.result, iter(outputs))
+
+
+def _flat(program: Program, made: _Call, arrays: Sequence[Any]) -> list[Any]:
+    return taken_apart(_bind(program, made.template, arrays), lambda x: isinstance(x, jax.Array))[1]
+
+
+def _example(x: Any) -> Any:
+    """What tracing sees: the same memory, or ones."""
+    x = x if isinstance(x, jax.Array) else jnp.asarray(x)  # a Python number that JAX has left as it was
+    if x.dtype not in DTYPES:
+        raise unsupported(f"an array of {x.dtype}", "convert it with .astype(jnp.float32)")
+    if isinstance(x, jax.core.Tracer):
+        return np.ones(x.shape, x.dtype)
+    for device in (device for device in x.devices() if device.platform != "cpu"):
+        raise unsupported(
+            f"an array on the device {device}", 'move it with jax.device_put(x, jax.devices("cpu")[0])'
+        )
+    return np.asarray(x)
+
+
+def _push(primals: Sequence[Any], tangents: Sequence[Any], *, made: _Call) -> tuple[Any, list[Any]]:
+    moving = {k: x for k, x in enumerate(made.spread(tangents)) if x is not None and type(x) is not ad.Zero}
+    outputs, types = _primitive.bind(*primals, made=made), tuple(filter(_is_inexact, made.types))
+    # It is not traced yet: reverse mode only transposes it, and a function may have no forward rule.
+    program, present = made.program.pushforward(tuple(moving)), (*made.present, *[True] * len(moving))
+    found = iter(
+        _primitive.bind(
+            *primals, *moving.values(), made=replace(made, program=program, present=present, types=types)
+        )
+    )
+    return outputs, [next(found) if _is_inexact(y) else ad.Zero(y.to_tangent_aval()) for y in made.types]
+
+
+def _is_inexact(type: Any) -> bool:
+    return bool(jnp.issubdtype(type.dtype, jnp.inexact))
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, made: _Call) -> list[Any]:
+    """The pullback of a linear function is the same everywhere, so zeros stand for its unknown operands."""
+    made.surroundings.require_unchanged()
+    arrays = made.spread(operands)
+    wanted = tuple(k for k, x in enumerate(arrays) if ad.is_undefined_primal(x))
+    arrays = [jnp.zeros(x.aval.shape, x.aval.dtype) if k in wanted else x for k, x in enumerate(arrays)]
+    seeds = [None if type(x) is ad.Zero else jnp.conj(x) for x in cotangents]
+    program, places = made.program, wanted
+    if program.linearises:  # the function's own pullback is cheaper, and may be the only rule that it has
+        program, moving = program.linearises
+        arrays = arrays[: -len(moving)]
+        places, rest = tuple(moving[k - len(arrays)] for k in wanted), iter(seeds)
+        result = program.checked(
+            made.template, [x if x is None else _example(x) for x in arrays]
+        ).interface.result
+        seeds = [next(rest) if leaf.type.is_inexact else None for leaf in leaf_forms(result)]
+    grads = dict(zip(wanted, _flat(program.pullback(len(arrays), places), made, [*arrays, *seeds])))
+    return [
+        jnp.conj(grads[k]) if k in grads else None for k, is_present in enumerate(made.present) if is_present
+    ]
+
+
+def _batch(
+    operands: Sequence[Any], axes: Sequence[int | None], *, made: _Call
+) -> tuple[list[Any], list[int]]:
+    outputs = _flat(made.program.mapped(tuple(made.spread(axes))), made, made.spread(operands))
+    return outputs, [0] * len(outputs)
+
+
+def _called_back(*operands: Any, made: _Call) -> Any:
+    return jax.pure_callback(
+        made.run, [jax.ShapeDtypeStruct(y.shape, y.dtype) for y in made.types], *operands
+    )
+
+
+def _eagerly(*operands: Any, made: _Call) -> list[Any]:
+    return [jax.device_put(y, may_alias=True) for y in made.run(*map(jnp.asarray, operands))]
+
+
+_primitive.def_impl(_eagerly)
+_primitive.def_abstract_eval(lambda *operands, made: made.types)
+ad.primitive_jvps[_primitive] = _push
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch
+mlir.register_lowering(_primitive, mlir.lower_fun(_called_back, multiple_results=True), platform="cpu")

@@ -1,0 +1,110 @@
+"""Sums over data that lie on the workers of a Dask cluster."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from . import tree
+from .base.errors import NOWHERE, ErrorCode, TransformError
+from .extras import require_extra
+from .tracing.core.trace import refusal, thread
+from .transformed import require_function
+
+__all__ = ["sum_over"]
+
+_QUIET = {"distributed.admin.large-graph-warning-threshold": 2**62}
+_FAN_IN = 8  # terms that one task adds
+
+
+def sum_over(function: Callable[[Any, Any], Any], shards: Any, client: Any) -> Callable[[Any], Any]:
+    """A function of `params` that gives the sum of the trees `function(params, shard)`.
+
+    `shards` is a list of arrays, DataFrames, trees or futures, or a Dask collection, whose partitions are
+    the shards. They and the function are sent once. The order of the sum is fixed, so its result repeats.
+    """
+    require_extra("distributed", "gf.distributed.sum_over", "dask[distributed]")
+    require_function(function, "sum_over")
+    import dask
+
+    # Tasks make them, so the scheduler can make them again. What `scatter` sends is lost with its worker.
+    with dask.config.set(_QUIET):
+        sent, *held = client.compute(list(map(dask.delayed(_same), [_Pickled(function), *_parts(shards)])))
+
+    def total(params: Any) -> Any:
+        if thread.trace is not None:
+            hint = (
+                "transform the function that it sums, as in sum_over(gf.Jit(gf.Grad(loss)), shards, client)"
+            )
+            raise refusal(ErrorCode.UNSUPPORTED_OP, "a sum over a cluster cannot be traced", hint)
+        with dask.config.set(_QUIET):
+            given = client.submit(_same, _Pickled(params), pure=False)
+        terms = client.map(_term, held, function=sent, params=given, pure=False)
+        while len(terms) > 1:
+            terms = [client.submit(_sum, *terms[k : k + _FAN_IN]) for k in range(0, len(terms), _FAN_IN)]
+        try:
+            return terms[0].result()
+        except TransformError as error:  # one that blames the call has no line on a worker
+            if error.location != NOWHERE:
+                raise
+            raise refusal(error.code, error.message, error.hint) from None
+
+    return total
+
+
+def _parts(shards: Any) -> list[Any]:
+    if hasattr(shards, "to_delayed"):
+        if hasattr(shards, "chunks"):  # an array, whose shards must be whole rows
+            shards = list(shards.rechunk(dict.fromkeys(range(1, shards.ndim), -1)).to_delayed().ravel())
+        else:
+            shards = shards.to_delayed()
+    if hasattr(shards, "shape") or isinstance(shards, dict) or not isinstance(shards, Iterable):
+        hint = "cut it with np.array_split, or put it in a list"
+        raise TypeError(f"shards is a list or a Dask collection, not a {type(shards).__name__}: {hint}")
+    if not (parts := list(shards)):
+        raise ValueError("sum_over needs at least one shard")
+    return parts
+
+
+class _Pickled:
+    """Goes through Dask as bytes. cloudpickle makes them, so a script's functions bring their source text."""
+
+    def __init__(self, x: Any) -> None:
+        import cloudpickle
+
+        self.data: bytes = cloudpickle.dumps(x)
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"data": self.data}
+
+    def __sizeof__(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def kept(self) -> Any:
+        """One copy for a worker, so that it compiles once."""
+        return pickle.loads(self.data)
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _term(shard: Any, function: _Pickled, params: _Pickled) -> Any:
+    return function.kept(pickle.loads(params.data), shard)
+
+
+def _sum(*terms: Any) -> Any:
+    return reduce(lambda total, term: tree.map(_add, total, term), terms)
+
+
+def _add(total: Any, term: Any) -> Any:
+    if np.shape(total) != np.shape(term):
+        raise ValueError(
+            f"the shards give results of different shapes: {np.shape(total)} and {np.shape(term)}"
+        )
+    return 1 * total + term if np.result_type(total).kind == "b" else total + term
