@@ -13,7 +13,8 @@ from . import tree
 from .base.errors import NOWHERE, ErrorCode, TransformError
 from .extras import require_extra
 from .tracing.core.trace import refusal, thread
-from .transformed import require_function
+from .transformed import Transformed, require_function
+from .transformed.preconditions import require_pure
 
 __all__ = ["sum_over"]
 
@@ -63,7 +64,7 @@ def _parts(shards: Any) -> list[Any]:
         else:
             shards = shards.to_delayed()
     if hasattr(shards, "shape") or isinstance(shards, dict) or not isinstance(shards, Iterable):
-        hint = "cut it with np.array_split, or put it in a list"
+        hint = "make a list of its slices"
         raise TypeError(f"shards is a list or a Dask collection, not a {type(shards).__name__}: {hint}")
     if not (parts := list(shards)):
         raise ValueError("sum_over needs at least one shard")
@@ -95,7 +96,10 @@ def _same(x: Any) -> Any:
 
 
 def _term(shard: Any, function: _Pickled, params: _Pickled) -> Any:
-    return function.kept(pickle.loads(params.data), shard)
+    f, args = function.kept, (pickle.loads(params.data), shard)
+    if isinstance(f, Transformed):
+        require_pure(f._inspect(args, {}), "sum_over runs a copy of the function on each worker")
+    return f(*args)
 
 
 def _sum(*terms: Any) -> Any:

@@ -5,15 +5,18 @@ Take `a[5*i + j + 1]` in a loop over i, with j below 5 in an inner loop. Trip i 
 5*i + 1 to 5*i + 5 of that dimension. If every access to a buffer has one slab in common, no trip sees
 what another wrote. This one fact lets loops be fused, vectorised and threaded.
 
-A joined loop runs past the end of a row. Then `a[k, i]` is a slab only if k is the same throughout.
+A joined loop runs past the end of a row. Then `a[k, i]` is a slab only if k is the same throughout, and
+`a[i, j]` with a joined j takes in as many rows as j covers.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
-from .loops import READ, WRITE, Access, Axis, Buffer, Expr, parts_of
+from ..base.types import most
+from .loops import READ, WRITE, Access, Axis, Buffer, Expr, Load, parts_of
 
 # Names a term that stays the same throughout the loop, and gives None for one that varies.
 Fixed: TypeAlias = Callable[[Axis | Expr], Hashable | None]
@@ -39,6 +42,17 @@ class Sharing(NamedTuple):
         return Sharing(mode, self.slabs & other.slabs, self.invariant and other.invariant)
 
 
+def _rows_covered(place: Load, dimension: int, but: Axis) -> tuple[int, int]:
+    """How far down and up this dimension the joined axes of later ones run."""
+    ends = [0, 0]
+    for later in range(dimension + 1, len(place.at)):
+        for term, step in place.at[later].terms:
+            if isinstance(term, Axis) and term.is_joined and term is not but:
+                row = math.prod(map(most, place.buffer.shape[dimension + 1 : later + 1]))
+                ends[step > 0] += abs(step) * (term.extent - 1) // max(row, 1)
+    return ends[0], ends[1]
+
+
 def sharing(accesses: Iterable[Access], axis: Axis, fixed: Fixed) -> dict[Buffer, Sharing]:
     found: dict[Buffer, Sharing] = {}
     for place, mode in accesses:
@@ -54,6 +68,9 @@ def sharing(accesses: Iterable[Access], axis: Axis, fixed: Fixed) -> dict[Buffer
                     low, span = low + min(0, step * (term.extent - 1)), span + abs(step) * (term.extent - 1)
                 else:
                     span, invariant = float("inf"), invariant and axis not in parts_of([term])
+            if stride and span < abs(stride):
+                below, above = _rows_covered(place, dimension, axis)
+                low, span = low - below, span + below + above
             if span < abs(stride):
                 rows = place.overrun(dimension, axis)
                 if all(fixed(term) is not None for row in rows for term, _ in row.terms):

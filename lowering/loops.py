@@ -47,10 +47,11 @@ def typical_size(shape: Shape) -> int:
 class Axis:
     """A loop variable, ranging over `range(length)`. Compared by identity."""
 
-    __slots__ = ("extent", "length", "typical")
+    __slots__ = ("extent", "is_joined", "length", "typical")
 
-    def __init__(self, length: Extent) -> None:
+    def __init__(self, length: Extent, is_joined: bool = False) -> None:
         self.length, self.typical = length, typical(length)
+        self.is_joined = is_joined  # it stands for nested loops, and runs past the end of its dimension
         # A bound. Axes of extent 0 and 1 get no loop, which a run-time length always needs.
         self.extent: int = max(length.most, 2) if type(length) is Length else length
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import sys
+from functools import cache
 from typing import Any
 
 WORD = 8
@@ -16,6 +18,12 @@ def python_api(name: str) -> int:
 def python_function(name: str, returns: Any, *params: Any) -> Any:
     """Unlike an attribute of `ctypes.pythonapi`, its signature is not shared with other libraries."""
     return ctypes.PYFUNCTYPE(returns, *params)(python_api(name))
+
+
+@cache
+def c_library() -> ctypes.CDLL:
+    """With the math functions."""
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
 
 def keep_forever(thing: object) -> None:

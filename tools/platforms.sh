@@ -9,7 +9,8 @@ cd "$(dirname "$0")/.."
 platform=${1:?name a platform: windows, arm, free-threaded, oldest or newest}
 shift
 home=$(realpath -m "${PLATFORMS:-.venv/platforms}/$platform")
-packages=(llvmlite scipy pandas scikit-learn tqdm matplotlib pytest pytest-xdist hypothesis mpmath cloudpickle)
+packages=(llvmlite scipy pandas scikit-learn tqdm matplotlib pytest pytest-xdist hypothesis mpmath cloudpickle
+    ipython mypy)
 
 create() { micromamba create --quiet --yes --prefix "$home/python" --channel conda-forge "$@"; }
 install() { python3 -m pip install --quiet --upgrade --no-compile --target "$home/site" "$@"; }

@@ -2,36 +2,44 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
+from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any
 
 from ..extras import require_extra
+from ..transformed import pickling
 from .programs import Program
 
 
 def to_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` on trees of CPU tensors, compiled, and differentiable by autograd and `torch.func`."""
-    require_extra("torch", "gf.to_torch", "torch")
-    from .for_torch import call
-
-    return _bridged(function, "to_torch", call)
+    return _Bridged(function, "torch")
 
 
 def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` on trees of JAX's CPU arrays, compiled, and usable under `jit`, `grad` and `vmap`."""
-    require_extra("jax", "gf.to_jax", "jax")
-    from .for_jax import call
-
-    return _bridged(function, "to_jax", call)
+    return _Bridged(function, "jax")
 
 
-def _bridged(function: Callable[..., Any], name: str, call: Callable[..., Any]) -> Callable[..., Any]:
-    program = Program.of(function, name)
+class _Bridged:
+    def __init__(self, function: Callable[..., Any], framework: str) -> None:
+        require_extra(framework, f"gf.to_{framework}", framework)
+        if framework == "torch":
+            from .for_torch import call
+        else:
+            from .for_jax import call
+        self._run, self._made_of = (
+            partial(call, Program.of(function, f"to_{framework}")),
+            (function, framework),
+        )
+        update_wrapper(self, function, updated=())
 
-    @functools.wraps(function, updated=())
-    def bridged(*args: Any, **kwargs: Any) -> Any:
-        return call(program, (args, kwargs))
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._run((args, kwargs))
 
-    del bridged.__wrapped__  # it takes other arrays than the function does
-    return bridged
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.importable_name(self, pickling.is_for_cloudpickle()) or (_Bridged, self._made_of)

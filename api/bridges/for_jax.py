@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 
 from ..base.errors import ErrorCode
 from ..base.types import DTYPES
+from ..runtime.cpython import c_library
 from ..tracing.core.trace import refusal
 from ..tracing.core.trees import leaf_forms, unflatten
 from ..tree import flattened
@@ -41,10 +44,37 @@ class _Call:
         return [next(rest) if is_present else None for is_present in self.present]
 
     def run(self, *operands: Any) -> list[Any]:
-        outputs = flattened(
-            self.program.jitted(self.template, *self.spread(list(map(np.asarray, operands))))
-        )[1]
-        return [np.asarray(y, type.dtype) for y, type in zip(outputs, self.types)]
+        self.surroundings.require_unchanged()
+        with _exact_floats():
+            arrays = self.spread(list(map(np.asarray, operands)))
+            outputs = flattened(self.program.jitted(self.template, *arrays))[1]
+            return [_narrowed(np.asarray(y), type.dtype) for y, type in zip(outputs, self.types)]
+
+
+def _float_modes() -> Any:
+    c_library().fegetenv(modes := ctypes.create_string_buffer(128))
+    return modes
+
+
+_USUAL_MODES = _float_modes()
+
+
+@contextmanager
+def _exact_floats() -> Iterator[None]:
+    """XLA's threads flush subnormal numbers to zero, and workers that start on one would do so for good."""
+    theirs = _float_modes()
+    c_library().fesetenv(_USUAL_MODES)
+    try:
+        yield
+    finally:
+        c_library().fesetenv(theirs)
+
+
+def _narrowed(y: Any, dtype: Any) -> Any:
+    narrow = y.astype(dtype, copy=False)
+    if y.dtype != dtype and y.dtype.kind in "iu" and np.any(narrow != y):
+        raise OverflowError(f"a result does not fit JAX's {dtype}: set jax_enable_x64")
+    return narrow
 
 
 def call(program: Program, arguments: Any) -> Any:
@@ -52,13 +82,16 @@ def call(program: Program, arguments: Any) -> Any:
 
 
 def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:
-    found = program.checked(template, [x if x is None else _example(x) for x in arrays])
+    found = program.checked(template, examples := [x if x is None else _example(x) for x in arrays])
     forms = leaf_forms(found.interface.result)
-    is_abstract = any(isinstance(x, jax.core.Tracer) for x in arrays)
-    if not all(leaf.type.is_static for leaf in forms) or (is_abstract and found.contents):
+    unknown = {id(example) for x, example in zip(arrays, examples) if isinstance(x, jax.core.Tracer)}
+    leaves = flattened((template, examples))[1] if found.contents else []
+    if not all(leaf.type.is_static for leaf in forms) or any(
+        id(leaves[k]) in unknown for k in found.contents
+    ):
         message = "JAX needs the shapes of the results in advance, and here they may depend on values"
         raise refusal(
-            ErrorCode.DYNAMIC_SHAPE, message, "pad to a fixed shape, and pass indices as NumPy arrays"
+            ErrorCode.DYNAMIC_SHAPE, message, "pad to a fixed shape, and pass labels as NumPy arrays"
         )
     types = (jax.core.ShapedArray(x.type.shape, jax.dtypes.canonicalize_dtype(x.type.dtype)) for x in forms)
     made = _Call(program, template, tuple(x is not None for x in arrays), tuple(types), Surroundings(found))
@@ -67,6 +100,7 @@ def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:
 
 
 def _flat(program: Program, made: _Call, arrays: Sequence[Any]) -> list[Any]:
+    made.surroundings.require_unchanged()
     return taken_apart(_bind(program, made.template, arrays), lambda x: isinstance(x, jax.Array))[1]
 
 
@@ -103,7 +137,6 @@ def _is_inexact(type: Any) -> bool:
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, made: _Call) -> list[Any]:
     """The pullback of a linear function is the same everywhere, so zeros stand for its unknown operands."""
-    made.surroundings.require_unchanged()
     arrays = made.spread(operands)
     wanted = tuple(k for k, x in enumerate(arrays) if ad.is_undefined_primal(x))
     arrays = [jnp.zeros(x.aval.shape, x.aval.dtype) if k in wanted else x for k, x in enumerate(arrays)]

@@ -14,6 +14,8 @@ from ..tracing.core.trees import unflatten
 from ..tree import flattened
 from .programs import Program, Surroundings, taken_apart, unsupported
 
+_RECORDING = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
+
 
 @dataclass
 class _Call:
@@ -42,7 +44,11 @@ def _shared(x: torch.Tensor) -> Any:
         raise unsupported("a sparse or nested tensor", "use .to_dense(), or pass its parts")
     if x.is_quantized or (_is_inexact(x) and x.dtype.itemsize < 4 * (1 + x.is_complex())):
         raise unsupported(f"a tensor of {x.dtype}", "convert it with .float()")
-    return x.numpy(force=True)
+    try:
+        return x.numpy(force=True)
+    except RuntimeError as error:
+        hint = "for batches and Jacobians, use torch.func.vmap and torch.func.jacrev"
+        raise unsupported("a tensor with no memory of its own", hint) from error
 
 
 def _is_inexact(x: torch.Tensor) -> bool:
@@ -52,6 +58,8 @@ def _is_inexact(x: torch.Tensor) -> bool:
 class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(made: _Call, *tensors: Any) -> tuple[Any, ...]:
+        if any(map(torch._C._get_dispatch_mode, _RECORDING)):  # it would take the results for constants
+            raise unsupported("a tensor that PyTorch is recording into a graph", "call it eagerly")
         arrays = [x if x is None else _shared(x) for x in tensors]
         made.surroundings = Surroundings(made.program.checked(made.template, arrays))
         made.result, outputs = flattened(made.program.jitted(made.template, *arrays))

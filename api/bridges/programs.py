@@ -17,8 +17,7 @@ from ..base.errors import ErrorCode, TransformError
 from ..base.forms import Form, Leaf, Static
 from ..base.guards import holds
 from ..derivatives import Jvp, Vjp
-from ..ir.effects import effects_in, silent
-from ..ir.ops import Print
+from ..ir.effects import silent
 from ..jit import Jit
 from ..tracing import capture
 from ..tracing.capture.state.inputs import fits
@@ -26,6 +25,7 @@ from ..tracing.core.trace import current, here, refusal, thread
 from ..tracing.core.trees import flatten, map_tips, unflatten
 from ..tracing.functions import Arguments, trace_call
 from ..transformed import Specialisation, Transformed, require_function
+from ..transformed.preconditions import require_pure
 from ..tree import flattened
 from ..vmap import Vmap
 
@@ -79,13 +79,7 @@ class Program:
     def checked(self, template: Any, arrays: Sequence[Any]) -> Specialisation:
         """What a call would run, if running that again does no harm."""
         found = self.jitted._inspect((template, *arrays), {})
-        for stmt in (stmt for stmt in effects_in(found.function) if not isinstance(stmt.op, Print)):
-            message = f"{self!r} runs a function again for its derivatives, so refuses {stmt.op.name}"  # type: ignore[attr-defined]
-            hint = "pass in random numbers and state, and return what changes"
-            raise TransformError(ErrorCode.SIDE_EFFECT, message, stmt.at, hint)
-        if found.interface.written:
-            message = f"a function under {self!r} may not write to an argument"
-            raise refusal(ErrorCode.SIDE_EFFECT, message, "change a .copy(), and return it")
+        require_pure(found, f"{self!r} runs a function again for its derivatives")
         return found
 
     def pushforward(self, moving: tuple[int, ...]) -> Program:
@@ -156,7 +150,7 @@ class Surroundings:
 
     def require_unchanged(self) -> None:
         if not all(map(holds, self.interface.guards)) or self._inputs() != self.inputs:
-            message = "outside state that this call read has changed before its backward pass"
+            message = "outside state that this call read has changed before the framework ran it again"
             raise TransformError(ErrorCode.SIDE_EFFECT, message, self.at, "pass what changes as an argument")
 
 

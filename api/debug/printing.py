@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..base.forms import Form, Items, Leaf, Static
+from ..base.errors import ErrorCode
+from ..base.forms import Form, Items, Leaf, Registered, Static
 from ..base.types import Array
 from ..ir.ops import Print
 from ..tracing import capture
-from ..tracing.capture.state.session import session, spelled
+from ..tracing.capture.state.session import PLACEHOLDER, session, spelled
 from ..tracing.capture.state.text import quietly
 from ..tracing.core.operands import value_of
-from ..tracing.core.trace import here, thread
+from ..tracing.core.trace import here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, plain, substitute
-from ..tracing.core.trees import flatten, leaf_forms, map_tips, unflatten
+from ..tracing.core.trees import flatten, leaf_forms, tips, unflatten
 
 _HINT = "call it before or after, where the arguments and the result are at hand"
 
 
-def debug_print(*values: Any) -> None:
+def debug_print(*values: Any, sep: str = " ", end: str = "\n") -> None:
     """Print real values as `print` would: each time that this is reached, and once however it is transformed.
 
     >>> def f(x):
@@ -30,31 +31,19 @@ def debug_print(*values: Any) -> None:
     GradResult(value=1.5625, grads=2.5)
     """
     if thread.trace is None:
-        return print(*substitute(values, _off_tape))
-    trace, at, leaves, texts = session(), here(), list[Any](), list[str]()
-
-    def written(tip: Leaf | Static, how: Any) -> Form:
-        """What is no number is made text now, as it may hold traced values or change later."""
-        if isinstance(tip, Leaf) or type(tip.value) in (type(None), bytes):
-            return tip
-        texts.append(str.__str__(quietly(lambda: capture.call(how, tip.value))))
-        return Static(_Text(texts[-1]) if how is repr else texts[-1])
-
-    forms = [flatten(x, leaves) for x in values]
-    forms = [
-        written(x, str) if type(x) is Static else map_tips(x, lambda tip: written(tip, repr)) for x in forms
-    ]
-    fields = {mark: field for mark, field in trace.described.items() if any(mark in text for text in texts)}
-    form = Items(tuple, tuple(forms))
+        return print(*substitute(values, _off_tape), sep=sep, end=end)
+    trace, at, leaves = session(), here(), list[Any]()
+    form = Items(tuple, tuple(_written(flatten(x, leaves), str) for x in (*values, sep, end)))
+    fields = _fields_in(form)
     kinds = [*(leaf.kind for leaf in leaf_forms(form)), *(x.kind for x, _ in fields.values())]
     specs, count = {mark: spec for mark, (_, spec) in fields.items()}, len(leaves)
 
     def run(*arrays: Array) -> tuple[()]:
-        numbers = list(map(plain, arrays, kinds))
-        line = " ".join(map(str, unflatten(form, iter(numbers))))
+        numbers, texts = list(map(plain, arrays, kinds)), dict[str, str]()
         for (mark, spec), x in zip(specs.items(), numbers[count:]):
-            line = line.replace(mark, spelled(x, spec))
-        print(line)
+            texts[mark] = spelled(x, _filled(spec, texts) if isinstance(spec, str) else spec)
+        *parts, sep, end = unflatten(form, iter(numbers))
+        print(_filled(sep.join(map(str, parts)) + end, texts), end="")
         return ()
 
     operands = [*map(value_of, leaves), *(x.read() for x, _ in fields.values())]
@@ -70,6 +59,36 @@ class _Text:
 
     def __repr__(self) -> str:
         return self.text
+
+
+def _written(form: Form, how: Any) -> Form:
+    """What is no number is made text now, as it may hold traced values or change later."""
+    if isinstance(form, Leaf | Registered):
+        return form
+    if not isinstance(form, Static):
+        return replace(form, children=tuple(_written(child, repr) for child in form.children))
+    text = str.__str__(quietly(lambda: capture.call(how, form.value)))
+    return Static(_Text(text) if how is repr else text)
+
+
+def _fields_in(form: Form) -> dict[str, tuple[Traced, Any]]:
+    """The placeholders that its texts hold, in order of age. One may give another's width."""
+    values = (tip.value for tip in tips(form) if isinstance(tip, Static))
+    text = "".join(x.text if isinstance(x, _Text) else x for x in values if isinstance(x, str | _Text))
+    found = {}
+    for mark, (x, spec) in reversed(session().described.items()):
+        if mark in text:
+            found[mark], text = (x, spec), text.replace(mark, spec if isinstance(spec, str) else "")
+    if PLACEHOLDER in text:
+        message = "this text is made of a traced table or matrix, or was changed after it was made"
+        raise refusal(ErrorCode.UNSUPPORTED_OP, message, "give gf.debug_print the value itself")
+    return dict(reversed(found.items()))
+
+
+def _filled(text: str, texts: dict[str, str]) -> str:
+    for mark, known in texts.items():
+        text = text.replace(mark, known)
+    return text
 
 
 def _off_tape(x: Any) -> Any:

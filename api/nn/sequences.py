@@ -53,7 +53,9 @@ def attention(queries: Any, keys: Any, values: Any, *, mask: Any = None, causal:
         mask = flags(mask) & earlier
     if mask is None:
         return softmax(scores) @ values
+    require(np.ndim(mask) <= scores.ndim, f"a mask of shape {np.shape(mask)} has too many axes")
     mask = np.broadcast_to(flags(mask), scores.shape)
+    values = np.where(np.any(mask, axis=-2)[..., None], values, 0)  # padding may hold NaN
     sees_any = np.any(mask, axis=-1, keepdims=True)
     hidden = np.where(sees_any, -np.inf, 0).astype(scores.dtype)
     return np.where(sees_any, softmax(np.where(mask, scores, hidden)), 0) @ values

@@ -14,12 +14,24 @@ from typing import Any
 import numpy as np
 
 from ..base.errors import ErrorCode, TransformError
+from ..ir.effects import effects_in
+from ..ir.ops import Effect, Print
 from ..tracing.core import shells, trees
 from ..tracing.core.assumptions import Assumptions
 from ..tracing.core.trace import refusal
 from ..tracing.functions import require_unshared
 from ..tree import flattened
 from .cache import Specialisation
+
+
+def require_pure(found: Specialisation, why: str) -> None:
+    """For a function that does not run just once in this process. It may print."""
+    hint = "pass in random numbers and state, and return what changes"
+    for stmt in effects_in(found.function):
+        if isinstance(stmt.op, Effect) and not isinstance(stmt.op, Print):
+            raise TransformError(ErrorCode.SIDE_EFFECT, f"{why}, so it refuses {stmt.op.name}", stmt.at, hint)
+    if found.interface.written:
+        raise refusal(ErrorCode.SIDE_EFFECT, f"{why}, so it refuses a write to an argument", hint)
 
 
 def require_assumed(assumed: Assumptions, tree: Any) -> None:

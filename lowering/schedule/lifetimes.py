@@ -189,7 +189,9 @@ def _collapse(loop: For, pins: dict[Axis, list[Buffer]]) -> For:
     for slow, fast in ((loop.axis, inner.axis), (inner.axis, loop.axis)):
         can_join = not fast.counts and slow.extent * max(fast.extent, 1) < ENDLESS
         if can_join and all(index.step(slow) == fast.extent * index.step(fast) for index in indices):
-            axis = Axis(_times(slow, (loop if slow is loop.axis else inner).inputs, fast.extent))
+            axis = Axis(
+                _times(slow, (loop if slow is loop.axis else inner).inputs, fast.extent), is_joined=True
+            )
             body = Rewrite({slow: Index(), fast: Index.of(axis)}).body(inner.body)
             pins[axis] = [
                 *pins.pop(slow, ()),

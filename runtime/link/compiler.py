@@ -17,6 +17,7 @@ from llvmlite import binding
 
 from ...base.forks import lock
 from ...lowering.target import Target, host
+from ..cpython import c_library
 from .cache import cached
 
 _LIBRARIES_PER_LINKER = 64  # a linker keeps some 10 KB of each library that it ever loaded
@@ -128,7 +129,7 @@ def _math_library() -> dict[str, int]:
     if sys.platform != "win32":
         return {}
     names = [name + size for name in ("sin", "cos", "tan", "log", "fmod") for size in ("", "f")]
-    return {name: ctypes.cast(ctypes.cdll.ucrtbase[name], ctypes.c_void_p).value or 0 for name in names}
+    return {name: ctypes.cast(c_library()[name], ctypes.c_void_p).value or 0 for name in names}
 
 
 class Library:

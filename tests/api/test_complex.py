@@ -225,7 +225,7 @@ def test_a_pushforward_with_a_complex_solve_is_transposed():
 
 def test_a_tape_follows_real_eigenvalues():
     def f(x):
-        return abs(np.roots([1, x[0], x[1], 0, 0])).max() + 3 * np.linalg.eigvals(np.diag(x)).real.max()
+        return abs(np.roots(np.hstack([1, x, 0, 0]))).max() + 3 * np.linalg.eigvals(np.diag(x)).real.max()
 
     assert_same(taped(f, np.array([-3.0, 2.0]))[1], np.array([-2.0, 2.0]))
 

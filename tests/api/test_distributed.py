@@ -85,6 +85,10 @@ def test_an_error_names_the_users_line(client):
     with pytest.raises(gf.TransformError) as caught:
         gf.distributed.sum_over(gf.Grad(pick), [DATA], client)(1)
     assert caught.value.code == "NOT_DIFFERENTIABLE" and caught.value.location.file == __file__
+    with pytest.raises(gf.TransformError, match="drawing"):
+        gf.distributed.sum_over(gf.Jit(lambda params, shard: params * np.random.normal()), [DATA], client)(
+            1.0
+        )
     with pytest.raises(ValueError, match="different shapes"):
         gf.distributed.sum_over(lambda params, shard: shard, [DATA, DATA[:1]], client)(0)
 

@@ -175,7 +175,9 @@ def test_names_and_keys_stay_text(name, run_c, tmp_path):
     assert run_c(f'double y; {name}(1, 2, 3, 4, 5, 6, 7, &y, NULL); printf("%g", y);', name=name) == b"28"
 
 
-@pytest.mark.parametrize("name", ["my-model", "2d", "f.o", "int", "sin", "size_t", "_f", "é", 'f"\n', ""])
+@pytest.mark.parametrize(
+    "name", ["my-model", "2d", "f.o", "int", "sin", "gamma", "size_t", "_f", "é", 'f"\n', ""]
+)
 def test_a_file_name_that_c_cannot_use_is_refused(name, tmp_path):
     with pytest.raises(ValueError, match="named after the file"):
         gf.Jit(lambda x: x).export(f"{tmp_path}/{name}", 1.0)

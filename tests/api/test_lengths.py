@@ -25,7 +25,7 @@ def batch(n):
     return np.arange(3.0), RNG.normal(size=(n, 3)), RNG.normal(size=n)
 
 
-def test_a_result_has_its_own_length_and_the_native_entry_serves_it():
+def test_a_result_has_its_own_length_and_the_native_entry_serves_it(native):
     def f(x, n):
         return {"a": x[x > 0], "b": np.zeros((n, 2), np.float32), "c": np.sum(x > 0), "d": len(x[x > 0])}
 
@@ -124,7 +124,7 @@ def test_an_opaque_call_is_never_repeated():
     assert made == [1]
 
 
-def test_dynamic_compiles_for_a_few_sizes_only():
+def test_dynamic_compiles_for_a_few_sizes_only(native):
     f, static = gf.Jit(gf.Grad(regression), dynamic=True), gf.Grad(regression)
     for n in [*range(100, 401, 7), 100]:
         assert_same(f(*(args := batch(n))), static(*args))

@@ -16,6 +16,7 @@ from gradfuse.tracing.capture.control import loops
 from gradfuse.transforms import committing, cuts, distribution, matrices, stencils
 from gradfuse.transforms.autodiff import residuals
 from gradfuse.transforms.simplify import narrowing
+from tests.helpers.races import checking_for_races
 
 SETTINGS = [
     (threads, {"_WORTH_THREADS": 60, "_SHORTEST_CHUNK": 10, "_PARTIAL_COST": 0.01}),
@@ -59,6 +60,7 @@ SETTINGS = [
 def random_tuning(seed):
     chance = random.Random(f"tuning {seed}")
     with ExitStack() as stack:
+        stack.enter_context(checking_for_races())
         for module, values in SETTINGS:
             if chance.random() < 0.45:
                 stack.enter_context(patch.multiple(module, **values))

@@ -45,7 +45,7 @@ MODULES = [
 ]
 PUBLIC = {f"gf.{name}": getattr(gf, name) for name in gf.__all__} | {
     f"gf.{module}.{name}": getattr(getattr(gf, module), name)
-    for module in ("nn", "optim", "random", "tree")
+    for module in ("distributed", "nn", "optim", "random", "tree")
     for name in getattr(gf, module).__all__
 }
 

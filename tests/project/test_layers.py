@@ -29,7 +29,7 @@ ORDERS = {
     "transforms": "autodiff committing distribution cuts stencils batching contractions simplify *",
     "transforms/autodiff": "* rules",
     "lowering": "lower explain reasons codegen schedule nests *",
-    "runtime": "entry * link settings",
+    "runtime": "entry export * link settings cpython",
 }
 EXTRAS = {  # these are imported on first use
     "api/bridges/for_jax.py": {"jax"},

@@ -250,11 +250,14 @@ def test_a_finaliser_may_run_a_kernel_that_dies_with_it():
 @needs_proc
 def test_compiling_leaks_nothing():
     source = """
+        import gc
+
         from tests.helpers.processes import resident_bytes
 
         def compile_some(count):
             for k in range(count):
                 assert Executable(kernels.scale(float(k), 1)).run([[1.0]])[0] == k
+                gc.collect(0)  # a free-threaded Python seldom does
             return resident_bytes()
 
         before = compile_some(140)

@@ -47,3 +47,19 @@ def cho_factor_zeroes_a_triangle() -> bool:
 def cho_factor_flag_is_an_array() -> bool:
     """For a single matrix. A stack always has an array of flags."""
     return isinstance(sys.modules["scipy.linalg"].cho_factor(np.eye(1))[1], np.ndarray)
+
+
+@cache
+def ranks_are_floats() -> bool:
+    """For every method of `rankdata`, and in the precision of the data."""
+    return bool(sys.modules["scipy.stats"].rankdata([0], "min").dtype.kind == "f")
+
+
+@cache
+def gmean_widens_short_integers() -> bool:
+    return bool(sys.modules["scipy.stats"].gmean(np.ones(1, np.int16)).dtype == np.float64)
+
+
+@cache
+def euclidean_gives_python_floats() -> bool:
+    return type(sys.modules["scipy.spatial.distance"].euclidean([0.0], [1.0])) is float

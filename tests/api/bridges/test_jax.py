@@ -86,3 +86,20 @@ def test_an_opaque_function_needs_only_its_pullback():
 def test_refusals(f, x, words):
     with pytest.raises(gf.TransformError, match=words):
         jax.jit(gf.to_jax(f))(x)
+
+
+def test_state_that_changes_before_jax_runs_the_call_is_refused():
+    def f(x):
+        for k in (1.0, 2.0, 3.0):
+            x = gf.to_jax(lambda x: x * k)(x)  # noqa: B023
+        return x
+
+    assert f(jnp.array(1.0)) == 6
+    with pytest.raises(Exception, match="has changed before"):
+        jax.jit(f)(1.0).block_until_ready()
+
+
+def test_small_numbers_are_not_flushed_nor_large_ones_wrapped():
+    assert jax.jit(gf.to_jax(lambda x: np.log(np.exp(-30 * x))))(jnp.float32(3)) == pytest.approx(-90)
+    with pytest.raises(OverflowError, match="jax_enable_x64"):
+        gf.to_jax(np.sum)(jnp.array([2**30] * 4))

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -92,7 +94,7 @@ def test_state_that_changes_before_the_backward_pass_is_refused(calls):
         assert x.grad.item() == scale.item()
     y = f(x)
     scale += 1
-    with pytest.raises(gf.TransformError, match="changed before its backward"):
+    with pytest.raises(gf.TransformError, match="has changed before"):
         y.backward()
 
 
@@ -117,3 +119,15 @@ def test_a_missing_library_is_named(feature, monkeypatch):
     monkeypatch.setattr("gradfuse.extras.find_spec", lambda name: None)
     with pytest.raises(ModuleNotFoundError, match=f'pip install "{feature[3:]}"'):
         getattr(gf, feature)(np.sin)
+
+
+def test_what_would_record_a_graph_or_read_a_tensor_from_outside_is_refused():
+    x = torch.ones(2)
+    with pytest.raises(gf.TransformError, match="recording into a graph"):
+        torch.func.linearize(gf.to_torch(np.sin), x)
+    with pytest.raises(gf.TransformError, match="another framework's array"):
+        gf.to_torch(lambda y: y * x)(x)
+
+
+def test_it_can_be_pickled():
+    assert pickle.loads(pickle.dumps(gf.to_torch(root_and_square)))(torch.tensor(4.0)) == (2, 16)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from tests.helpers.optional import scipy
+from tests.helpers.optional import pd, scipy
 
 X = np.array([0.5, -1.0, 2.0])
 
@@ -43,7 +43,8 @@ def formats(x):
     y, count = x.copy(), int(np.sum(x > 0))
     before = f"{y} {x[0]!r} {count:03d}"
     y[0] = 7.0
-    gf.debug_print(before, f"{x[0]:.3e}", "%.1f" % x[1], Report(x[2]))  # noqa: UP031
+    gf.debug_print(before, f"{x[0]:.3e}", "%.3f%% %3d" % (x[1], count), Report(x[2]))  # noqa: UP031
+    gf.debug_print("%(a)5.2f" % {"a": x[0]}, f"{x[0]:{count + 5}.2f}", sep="|", end=".\n")  # noqa: UP031
     gf.debug_print({"y": y, "it's": [x[0], "a"]}, State(y, "b"), (count,), x[x > 0])
     return np.sum(x * y)
 
@@ -172,3 +173,14 @@ def test_a_solver_refuses_it_by_name():
     with pytest.raises(gf.TransformError, match=r"gf\.debug_print") as caught:
         gf.Grad(lambda a: scipy.optimize.brentq(equation, 0, 9, args=(a,)))(2.0)
     assert caught.value.code == "SIDE_EFFECT"
+
+
+def test_tables_and_sparse_matrices():
+    table = pd.DataFrame({"a": [1.0, 2.0, 3.0]})
+
+    def f(x):
+        gf.debug_print(table.a * x, table * x[0], scipy.sparse.csr_array(np.eye(2)) * x[0])
+
+    assert printed(gf.Jit(f), X) == printed(f, X)
+    with pytest.raises(gf.TransformError, match="the value itself"):
+        gf.Jit(lambda x: gf.debug_print(f"{table.a * x}"))(X)

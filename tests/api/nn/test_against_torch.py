@@ -139,6 +139,8 @@ def test_a_query_that_sees_nothing_gives_zeros():
         return F.scaled_dot_product_attention(*(x[None] for x in arrays), torch.tensor(mask))[0]
 
     assert_like(lambda *arrays: nn.attention(*arrays, mask=mask), theirs, *arrays)
+    expected, arrays[2][1] = nn.attention(*arrays, mask=mask), np.nan
+    np.testing.assert_array_equal(nn.attention(*arrays, mask=mask), expected)
     with pytest.raises(TypeError, match="a mask is true"):
         nn.attention(*arrays, mask=np.zeros((2, 3)))
 

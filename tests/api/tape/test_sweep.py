@@ -38,6 +38,7 @@ EXCUSED = (
     *("finfo", "default_fill_value", "common_fill_value"),  # they describe a type
     *("pow.reduce", "power.reduce", "arctan2.reduce", "atan2.reduce"),  # NumPy skips operands on some CPUs
     *("fdtridfd", "stdtridf"),  # a search that gives up returns 1e100, which swallows the differences
+    "bdtrin(vector, int",  # at a probability of 1, every count up to k is a root
     *("std(scalar)", "jensenshannon(two scalars)"),  # a root of zero, whose slope is NaN
 )
 BUILTINS = "abs bool complex divmod float int list max min pow round sorted sum tuple bytes memoryview"

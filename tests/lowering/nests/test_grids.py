@@ -13,6 +13,7 @@ from gradfuse.lowering.schedule import turns
 from gradfuse.transforms import stencils
 from tests.helpers.agreement import assert_same
 from tests.helpers.loop_counts import Loops
+from tests.helpers.races import checking_for_races
 
 rng = np.random.default_rng(0)
 
@@ -70,6 +71,7 @@ def test_random_chains_of_stencils_in_small_bands(seed):
     }
     banded = 0
     with (
+        checking_for_races(),
         patch.multiple(bands, **small),
         patch.multiple(stencils, _SMALLEST=1),
         patch.multiple(statements, _LARGE=1),
@@ -151,3 +153,32 @@ def test_turns_under_other_transforms(f):
     with patch.multiple(turns, _WORTH_SWAPPING=0), patch.multiple(statements, _LARGE=1):
         for g, u in ((gf.Grad(loss), rng.random(40)), (gf.Vmap(gf.Grad(loss)), rng.random((70, 21)))):
             np.testing.assert_allclose(gf.Jit(g)(u).grads, g(u).grads, rtol=1e-10, atol=1e-12)
+
+
+def smeared(rows, taps):
+    out = np.zeros((len(rows) + len(taps) - 1, rows.shape[1]))
+    for k in range(len(taps)):
+        out[k : k + len(rows)] += taps[k] * rows
+    return out
+
+
+def windowed(x, taps):
+    return np.sum(np.sin(np.lib.stride_tricks.sliding_window_view(x, len(taps), axis=0) @ taps))
+
+
+@pytest.mark.parametrize(("rows", "taps"), [(3000, 64), (40, 3000), (300, 300)])
+def test_threads_do_not_add_to_the_same_rows_through_a_joined_loop(rows, taps):
+    for f, count in ((smeared, rows), (gf.Grad(windowed), rows + taps)):
+        args = rng.random((count, 10)), rng.random(taps) / taps
+        with checking_for_races():
+            found = gf.Jit(f)(*args)
+        np.testing.assert_allclose(gf.tree.leaves(found)[-1], gf.tree.leaves(f(*args))[-1], atol=1e-10)
+
+
+def test_the_check_for_races_can_fail():
+    with (
+        checking_for_races(),
+        patch("gradfuse.lowering.dependence._rows_covered", lambda *_: (0, 0)),
+        pytest.raises(AssertionError, match="share an entry"),
+    ):
+        Loops(smeared, rng.random((300, 10)), rng.random(300))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ....base.errors import ErrorCode
 from ....base.forms import Kind, Missing
 from ....base.types import BOOL
 from ...core.operands import value_of
@@ -18,11 +19,12 @@ from ...core.protocols import ARITHMETIC
 from ...core.registry import unsupported
 from ...core.sizes import integer, require
 from ...core.storage import Stale
-from ...core.trace import current, here
+from ...core.trace import current, here, refusal
 from ...core.traced import StandIn, Traced, TracedArray, is_python_number, wrap
 from ...policy.objects import (
     ATOMS,
     CONTAINERS,
+    class_member,
     compares_by_identity,
     is_container,
     is_iterator,
@@ -118,6 +120,16 @@ def binary(name: str, a: Any, b: Any) -> Any:
             session().python_lines.add(here())
             raise_as_python(function, (a, b), result)
         return result
+    for x, y in (a, b), (b, a):
+        if (
+            isinstance(x, Traced)
+            and not isinstance(y, StandIn | np.ndarray)
+            and class_member(type(y), "__dlpack__") is not Missing.MISSING
+        ):
+            hint = "pass it as an argument of a function under gf.to_torch or gf.to_jax, or use np.asarray"
+            raise refusal(
+                ErrorCode.UNSUPPORTED_TYPE, f"a {type(y).__name__} is another framework's array", hint
+            )
     a, b = beside(a, b), beside(b, a)
     b = as_taken_by(a, b)
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"

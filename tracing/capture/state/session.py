@@ -103,7 +103,9 @@ class Session(Trace):
 
 def spelled(x: Any, spec: str | Sequence[str]) -> str:
     """The text for a placeholder, now that its value is known."""
-    return repr(x) if spec == "!r" else format(x, spec) if isinstance(spec, str) else spec[x]
+    if not isinstance(spec, str):
+        return spec[x]
+    return repr(x) if spec == "!r" else str(spec[1:] % x) if spec.startswith("!%") else format(x, spec)
 
 
 session = cast(Callable[[], Session], current)

@@ -12,11 +12,12 @@ from typing import Any
 
 from ....base.errors import ErrorCode
 from ...core.trace import refusal, thread
-from ...core.traced import stand_ins
+from ...core.traced import Traced, stand_ins
 from .session import PLACEHOLDER, session
 
 _LAYING_OUT = "center encode expandtabs format format_map join ljust lstrip replace rjust rstrip strip zfill"
 _LOOKING = "contains eq ge getitem gt hash iter le len lt ne"
+_TOO_FEW = object()
 
 
 class Text(str):
@@ -89,10 +90,22 @@ def quietly(make: Callable[[], Any], quiet: bool = True) -> Any:
 
 
 def formatted(template: str, values: Any) -> str:
-    """`template % values`, where a traced value can only be shown as text."""
-    if stand_ins(values, []):
-        floats = r"%%|(%(?:\(\w+\))?)[-+ #\d.]*[eEfFgG]"
-        template = re.sub(floats, lambda m: f"{m[1]}s" if m[1] else m[0], template)
-        template = re.sub(r"%d", "%s", template) if session().quiet else template
+    """`template % values`, where a traced number can only be shown as text."""
+    if stand_ins(values, []) and "*" not in template:
+        is_named = isinstance(values, dict) and "%(" in template
+        rest, shown = iter(values if isinstance(values, tuple) else [values]), []
+
+        def as_text(field: re.Match[str]) -> str:
+            key, spec = field.groups()
+            if spec == "%":
+                return "%%"
+            x = values[key] if is_named else next(rest, _TOO_FEW)
+            if type(x) is Traced and not x.is_constant and spec[-1] in "eEfFgG" + "diuxXo" * session().quiet:
+                x, spec = session().describe(x, f"!%{spec}"), "s"
+            shown.extend([x] * (x is not _TOO_FEW))
+            return f"%{spec}"
+
+        template = re.sub(r"%(?:\((\w+)\))?([-+ #\d.]*[a-zA-Z%])", as_text, template)
+        values = (*shown, *(() if is_named else rest))
     text: str = marked(template % values)
     return text

@@ -35,9 +35,8 @@ def _kronrod(n: int) -> Any:
     x, w = legendre.leggauss(2 * n + 2)
     basis = legendre.legvander(x, n + 1)
     moments = basis[:, : n + 1].T @ ((w * basis[:, n])[:, None] * basis)
-    added = legendre.legroots(
-        [*np.linalg.solve(moments[:, :-1], -moments[:, -1]), 1]
-    )  # Stieltjes' polynomial
+    stieltjes = [*np.linalg.solve(moments[:, :-1], -moments[:, -1]), 1]
+    added = legendre.legroots(stieltjes).real
     nodes, coarse = np.sort([*gauss, *added]), np.zeros(2 * n + 1)
     coarse[1::2] = gauss_weights
     weights = np.linalg.solve(legendre.legvander(nodes, 2 * n).T, np.eye(2 * n + 1)[0])

@@ -30,7 +30,7 @@ class Collocation(NamedTuple):
 
 
 def _collocation(count: int) -> Collocation:
-    nodes = (legendre.legroots([0] * (count - 1) + [-1, 1]) + 1) / 2
+    nodes = (legendre.legroots([0] * (count - 1) + [-1, 1]).real + 1) / 2
     nodes[-1], powers = 1.0, np.arange(1, count + 1)
     interpolant = np.linalg.inv(nodes[:, None] ** powers)
     derivative = (powers * nodes[:, None] ** (powers - 1)) @ interpolant

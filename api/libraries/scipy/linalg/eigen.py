@@ -270,6 +270,8 @@ def _eigvals(
     a: Any,
     b: Any = None,
     overwrite_a: Any = False,
+    *,  # releases order the rest differently
+    overwrite_b: Any = False,
     check_finite: Any = True,
     homogeneous_eigvals: Any = False,
 ) -> Any:

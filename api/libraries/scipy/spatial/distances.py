@@ -12,6 +12,7 @@ from scipy.spatial import distance
 from ....tracing.core.dispatch import deliver
 from ....tracing.core.ports import ports, require_supported
 from ....tracing.core.registry import unsupported
+from ....tracing.libraries import versions
 from ....tracing.libraries.common import primitive
 from ...searches import search
 from . import metrics
@@ -159,7 +160,7 @@ def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
 def _euclidean(u: Any, v: Any, w: Any = None) -> Any:
     length = _minkowski(u, v, 2, w)
     is_by_blas = w is not None or np.result_type(*_vectors(u, v)).kind == "f"
-    return float(length) if is_by_blas else length
+    return float(length) if is_by_blas and versions.euclidean_gives_python_floats() else length
 
 
 @ports(distance.seuclidean)

@@ -11,6 +11,7 @@ from scipy import special, stats
 from ....tracing.core.operands import axes_of
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
+from ....tracing.libraries import versions
 from .formulas import real
 from .samples import floating, omits
 
@@ -100,10 +101,11 @@ def rankdata(a: Any, method: Any = "average", *, axis: Any = None, nan_policy: s
     least = np.maximum.accumulate(np.where(starts, places, 0), -1)
     most = np.minimum.accumulate(np.where(ends, places, x.shape[-1])[..., ::-1], -1)[..., ::-1]
     by_method = {"min": least, "max": most, "dense": np.cumsum(starts, -1), "ordinal": places}
-    ranks = np.zeros(x.shape, np.float64 if method == "average" else np.int64)
+    dtype = np.float64 if method == "average" else np.int64
+    ranks = np.zeros(x.shape, np.result_type(x, 1.0) if versions.ranks_are_floats() else dtype)
     np.put_along_axis(ranks, order, (least + most) / 2 if method == "average" else by_method[method], -1)
     is_lost = np.isnan(x) if omits(nan_policy, x) else np.any(np.isnan(x), -1, keepdims=True)
-    if method == "average":
+    if ranks.dtype.kind == "f":
         ranks = np.where(is_lost, np.nan, ranks)
     elif np.any(is_lost):
         raise ValueError("integer ranks cannot be NaN: use method='average', or leave the NaN out")

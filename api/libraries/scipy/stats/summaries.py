@@ -12,6 +12,7 @@ from ....stopping import stop_gradient
 from ....tracing.core.operands import static
 from ....tracing.core.ports import ports
 from ....tracing.core.registry import unsupported
+from ....tracing.libraries import versions
 from ....tracing.libraries.common import primitive
 from ..stencils import rounded_into
 from .formulas import expm1_over
@@ -48,8 +49,8 @@ def _gmean(
     keepdims: Any = False,
 ) -> Any:
     a = np.asarray(a, dtype)
-    if a.dtype in (np.int16, np.uint16):  # as `np.log` takes them. It takes bytes as float16, which we do not
-        a = a.astype(np.float32)
+    if a.dtype in (np.int16, np.uint16) and not versions.gmean_widens_short_integers():
+        a = a.astype(np.float32)  # as `np.log` takes them. It takes bytes as float16, which we do not
     weights = None if weights is None else np.asarray(weights, dtype)
     return _weighted_mean(np.log, np.exp, a, axis, None, weights, nan_policy, keepdims)
 

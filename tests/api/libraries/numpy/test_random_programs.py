@@ -44,7 +44,7 @@ MADE = {
     "constant": lambda seed, x: walk(default_rng(3), x),
     "legacy": lambda seed, x: walk(RandomState(seed=seed), x),
     "global": lambda seed, x: (np.random.seed(seed), walk(np.random, x), np.random.ranf())[1:],
-    "in a loop": lambda seed, x: sum(default_rng([seed, i]).normal(x) for i in range(30)),
+    "in a loop": lambda seed, x: [default_rng([seed, i]).normal(x) for i in range(30)],
     "in a list": lambda seed, x: [g.random() for g in [default_rng(seed + i) for i in range(12)][::-1]],
     "spawned": lambda seed, x: [walk(default_rng(child), x) for child in SeedSequence(seed).spawn(2)],
     "jumped": lambda seed, x: np.random.Generator(np.random.PCG64(seed).jumped().advance(3)).random(),

@@ -117,7 +117,12 @@ EVERY_FORMAT = {
     "in place": lambda A, B, x: (scaled_in_place(A, x), changed(A.tocsr(), lambda C: C.setdiag(x[:2], -1))),
     "norms": lambda A, B, x: (
         (linalg.norm(A), linalg.norm(A, 1), linalg.norm(A, np.inf), linalg.norm(A, axis=0)),
-        (linalg.norm(A, np.inf, 1), linalg.norm(A, 3, 1), linalg.norm(A, 0, 1), linalg.matrix_power(A, 3)),
+        (
+            linalg.norm(A, np.inf, 1),
+            linalg.norm(A, 3, 1),
+            linalg.norm(A, 0, 1) * 1.0,
+            linalg.matrix_power(A, 3),
+        ),
     ),
 }
 PICKS = np.array([2, 0, 2])

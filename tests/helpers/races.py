@@ -1,0 +1,42 @@
+"""Checks by brute force that the trips of a threaded loop keep apart. A small run seldom shows a race."""
+
+import itertools
+from unittest.mock import patch
+
+from gradfuse.lowering import lower
+from gradfuse.lowering.loops import READ, STATUS, Axis, For, walk
+from gradfuse.lowering.schedule.lifetimes import local_buffers
+
+_MOST = 40  # values of one axis
+
+
+def _values(axis):
+    return range(min(axis.extent, _MOST if axis.is_joined or not axis.counts else 2))
+
+
+def require_no_race(body):
+    """An index that is looked up is taken as 0."""
+    local = local_buffers(body)
+    for loop in (step for step, _ in walk(body) if isinstance(step, For) and step.chunk):
+        shared, owners = set(loop.written) - local[loop.axis] - {STATUS}, {}
+        inner = {step.axis for step, _ in walk(loop.body) if isinstance(step, For)}
+        for place, mode in sorted(set(loop.accesses), key=lambda access: access.mode == READ):
+            if place.buffer in shared and not place.flat.step(loop.chunk):
+                moves = [
+                    (term, step)
+                    for term, step in place.flat.terms
+                    if isinstance(term, Axis) and term in inner
+                ]
+                points = itertools.product(*([k * step for k in _values(term)] for term, step in moves))
+                for offset, trip in itertools.product(
+                    {*map(sum, itertools.islice(points, 2000))}, _values(loop.axis)[:4]
+                ):
+                    entry = place.buffer, place.flat.offset + offset + trip * place.flat.step(loop.axis)
+                    owner = owners.get(entry, trip) if mode == READ else owners.setdefault(entry, trip)
+                    assert owner == trip, f"two trips of the threaded loop at {loop.at} share an entry"
+    return body
+
+
+def checking_for_races():
+    parallelise = lower.parallelise
+    return patch.object(lower, "parallelise", lambda *args: require_no_race(parallelise(*args)))
