@@ -10,9 +10,11 @@ a temporary then shrinks to the rows of one.
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations, starmap
 from typing import NamedTuple
 
 from ...base.types import BOOL, INT64
@@ -62,15 +64,15 @@ def _hull(spans: Sequence[_Rows]) -> _Rows:
     return _Rows(min(x.first for x in spans), max(x.end for x in spans))
 
 
-def in_bands(body: Body) -> Body:
+def banded(body: Body) -> Body:
     large = [x for step in body for x, _ in step.accesses if x.buffer.nbytes >= _WORTH_BANDS // 4]
     if not any(len(x.at) > 1 and x.at[0].offset and x.at[0].terms for x in large):
         return body
     users = Counter(buffer for step in body for buffer in step.buffers)
-    return tuple(_banded(body, users, frozenset()))
+    return tuple(_with_bands(body, users, frozenset()))
 
 
-def _banded(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) -> Iterator[Step]:
+def _with_bands(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) -> Iterator[Step]:
     """`users` counts the steps of this body that touch each buffer. Those `outside` outlive the body."""
     body, start = _starts_first(body), 0
     while start < len(body):
@@ -92,7 +94,7 @@ def _banded(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) -> I
             shared = outside.union(x for x in step.buffers if users[x] > 1)
             is_sequence = isinstance(step, For) and any(isinstance(inner, For) for inner in step.body)
             inner = Counter(x for s in step.bodies[0] for x in s.buffers) if is_sequence else None
-            yield step.map_bodies(lambda steps: _banded(steps, inner, shared)) if inner else step  # noqa: B023
+            yield step.map_bodies(lambda steps: _with_bands(steps, inner, shared)) if inner else step  # noqa: B023
 
 
 def _starts_first(body: Body) -> Body:
@@ -112,7 +114,12 @@ def _by_rows(step: Step) -> list[For]:
         len(s.outputs[0].at) > 1 and not s.combine and isinstance(s.inputs[0], Literal | Load)
         for s, _ in stores
     )
-    if not is_border or any(mode == READ and x.buffer in step.written for x, mode in step.accesses):
+    reads_own = any(mode == READ and x.buffer in step.written for x, mode in step.accesses)
+    if (
+        not is_border
+        or reads_own
+        or not all(starmap(_are_apart, combinations([s.outputs[0] for s, _ in stores], 2)))
+    ):
         return [step] if isinstance(step, For) else []
     loops = []
     for store, axes in stores:
@@ -120,6 +127,17 @@ def _by_rows(step: Step) -> list[For]:
         inner = in_loops([axis for axis in axes if axis is not row], store)
         loops.append(For(axis=row, bodies=((inner,),), at=store.at))
     return loops
+
+
+def _are_apart(first: Load, second: Load) -> bool:
+    def ends(index: Index) -> tuple[float, float]:
+        if not all(isinstance(term, Axis) for term, _ in index.terms):
+            return -math.inf, math.inf
+        spans = [step * (term.extent - 1) for term, step in index.terms if isinstance(term, Axis)]
+        return index.offset + sum(min(x, 0) for x in spans), index.offset + sum(max(x, 0) for x in spans)
+
+    pairs = zip(map(ends, first.at), map(ends, second.at))
+    return first.buffer is not second.buffer or any(a[1] < b[0] or b[1] < a[0] for a, b in pairs)
 
 
 def _offset(place: Load, loop: For) -> int | None:

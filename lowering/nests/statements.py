@@ -57,7 +57,7 @@ from ..loops import (
     whole,
 )
 from ..routine import Routine, end_to_end
-from .bands import in_bands
+from .bands import banded
 from .coverage import fully_written
 from .fusion import fuse
 from .products import contract
@@ -103,7 +103,7 @@ def to_loops(
     nests = storage.nests
     risky = [k + 1 for k, nest in enumerate(nests) if in_place and any(map(may_fail, nest.steps))]
     safe = max(risky, default=0)  # no loop may hold both a check and a write to an argument
-    return in_bands(fuse(nests[:safe]) + fuse(nests[safe:])), storage.constant_data
+    return banded(fuse(nests[:safe]) + fuse(nests[safe:])), storage.constant_data
 
 
 class _BlockLowerer:
@@ -290,12 +290,13 @@ class _BlockLowerer:
         )
         storage.add(axes, store(Load(new, place.at), value, at=stmt.at))
         for side in border_of(window.shape, corner_of(window) or (), old.shape):
-            at = self.placing(side, ())(coordinates(axes := axes_for(side.shape)))
+            axes = axes_for(side.shape)
+            at = self.placing(side, ())(coordinates(axes))
             storage.add(axes, store(Load(new, at), Load(old, at), at=stmt.at))
         return Lazy.of(new)
 
     def can_stay_there(self, op: Write, stmt: Stmt) -> bool:
-        """Whether the later readers of an update can find it where it was written, to spare a temporary."""
+        """Whether an update's later readers can find it where it is written, before that is overwritten."""
         (result,), update = stmt.results, stmt.operands[1]
         if (
             op.combine

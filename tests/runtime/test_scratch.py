@@ -1,5 +1,6 @@
 """Scratch memory is bounded by the calls in flight, and is reused whichever function is called."""
 
+import gc
 import os
 import time
 import tracemalloc
@@ -56,6 +57,7 @@ def test_many_shapes_and_functions_hold_what_one_does(function, held):
         np.testing.assert_allclose(functions[extra % 2](x, 30).grads, gf.Grad(function)(x, 30).grads, 1e-9)
     assert one > 4 and held() <= 2 * one
     del functions
+    gc.collect()
     assert held() == 0
 
 

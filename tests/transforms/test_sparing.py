@@ -270,3 +270,25 @@ def test_a_layer_is_compiled_once(depth):
 def test_layers_that_do_little_with_their_weights_do_not_copy_them():
     blocks, x = [(rng.normal(size=(300, 300)), rng.random(300)) for _ in range(3)], rng.random((12, 300))
     assert Loops(layered, blocks, x).largest_temporary < 300 * 300
+
+
+class Remembering:
+    def __init__(self):
+        self.blocks = [(np.eye(20) / 2, np.ones(20))]
+
+    def forward(self, x):
+        self.x = x
+        return x + layered(self.blocks, x) / 1e6
+
+
+@pytest.mark.parametrize("depth", [3, 12])
+def test_layers_that_gain_an_attribute_are_unrolled(depth):
+    def network(layers, x):
+        for layer in layers:
+            x = layer.forward(x)
+        return x
+
+    ours, theirs = ([Remembering() for _ in range(depth)] for _ in range(2))
+    x = rng.random((600, 20))
+    np.testing.assert_allclose(gf.Jit(network)(ours, x), network(theirs, x))
+    np.testing.assert_allclose(ours[-1].x, theirs[-1].x)

@@ -182,3 +182,15 @@ def test_the_check_for_races_can_fail():
         pytest.raises(AssertionError, match="share an entry"),
     ):
         Loops(smeared, rng.random((300, 10)), rng.random(300))
+
+
+def test_a_loop_that_overwrites_its_own_rows_keeps_its_order():
+    def f(x, y):
+        t = np.zeros((1201, 700))
+        for i in range(1200):
+            t[i] = x[i]
+            t[i + 1] = y[i]
+        return t[1:] - t[:-1]
+
+    x, y = rng.random((2, 1200, 700))
+    assert_same(gf.Jit(f)(x, y), f(x, y))

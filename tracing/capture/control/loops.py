@@ -170,14 +170,11 @@ def _iterator(iterable: Any) -> Iterator[Any]:
     return items
 
 
-def _is_layer(site: Location, count: int) -> bool:
-    """Whether the trip that made the last so many values is long, and works on large arrays."""
-    made = itertools.islice(reversed(current().definitions.items()), count if count >= _LAYER else 0)
+def _bytes_computed(count: int) -> int:
+    """For the last so many values."""
+    made = itertools.islice(reversed(current().definitions.items()), count)
     types = (x.type for x, stmt in made if not isinstance(stmt.op, Read | Reshape | Write))
-    nbytes = sum(type.size * type.dtype.itemsize for type in types if type.is_static and not type.is_growing)
-    if nbytes >= _LAYER_BYTES:
-        session().repaid[site] = nbytes / 8
-    return nbytes >= _LAYER_BYTES
+    return sum(type.size * type.dtype.itemsize for type in types if type.is_static and not type.is_growing)
 
 
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: _Attempts) -> Exit:
@@ -194,7 +191,9 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
             attempts.allowed, count = False, 0  # a peeled trip has changed the list, and so the count
         if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
             is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
-            is_layer = trips == 1 and _is_layer(attempts.site, len(trace.definitions) - emitted)
+            made = len(trace.definitions) - emitted
+            if is_layer := trips == 1 and made >= _LAYER and _bytes_computed(made) >= _LAYER_BYTES:
+                session().repaid[attempts.site] = _bytes_computed(made) / 8
             if count - trips > 1 and (
                 count > SHORT or is_large or is_layer or is_kept or attempts.site in large
             ):

@@ -99,6 +99,7 @@ def _in_columns(items: list[Any], index: Size, exact: bool) -> Any:
         _counts_trips(index),
     )
     guarded = len(outside.guards)
+    session().exposing.update([site] * may_unroll)
     Exposure(x for x in items if type(x) not in ATOMS and x in outside)
     if may_unroll and outside.has_decisions:  # columns are constants, and the hooks must see what changes
         changes = outside.is_varying if len(items) <= _MOST_VARYING else outside.is_written

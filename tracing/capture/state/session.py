@@ -68,6 +68,7 @@ class Session(Trace):
         self.attempts = 0  # the open loops that will be unrolled if tracing their bodies fails
         self.large: list[Location] = []  # the short loops whose first trip was worth no more copies
         self.repaid: dict[Location, float] = {}  # the bytes that a loop's trip could copy at little cost
+        self.exposing: set[Location] = set()  # the loops that read all of their items, unless unrolled
         self.recursions = defaultdict[int, Recursion](Recursion)  # by the id of the code
         self.is_spoilt = False  # whether a region has made a change that could not be undone
         self.has_rows = False  # whether any list holds a marker in place of its items

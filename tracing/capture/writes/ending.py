@@ -207,6 +207,7 @@ def require_unread(guards: Sequence[Guard]) -> None:
 
 
 def _read_unseen(x: Any, at: Location) -> TransformError:
+    current().retry_without(*session().exposing)
     return side_effect(f"a {type(x).__name__} that is also read by code that tracing cannot follow,", at)
 
 

@@ -586,7 +586,7 @@ def test_a_differentiated_tree_cannot_be_changed():
     refusal("SIDE_EFFECT", f, {"w": 1.0}, transform=gf.Grad)
 
 
-def test_a_hot_loop_calls_python_once_for_a_counter_and_once_for_an_array():
+def test_a_hot_loop_calls_python_once_for_a_counter_and_once_for_an_array(native):
     calls, box = [], Box(steps=0, table=np.zeros((30, 30)))
 
     def f(x):
