@@ -10,6 +10,7 @@ from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise
 from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
+from gradfuse.runtime.link.compiler import object_code
 from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, define_map, optimised, run_native
 
 ALL_DTYPES = sorted((x for x in DTYPES if x.kind != "c"), key=str)  # lowering meets no complex value
@@ -77,6 +78,28 @@ def test_other_targets_compile(target):
             define_map(module, f"{name}.{dtype}", Elementwise(name), dtype, primitive.arity, 7)
     parsed, machine = optimised(module)
     assert machine.emit_object(parsed).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("cpu", ["generic", "apple-m1"])
+def test_integer_ops_compile_for_arm_at_odd_widths(cpu):
+    """LLVM ends the process on what it cannot compile."""
+    module = Module(Target("aarch64-unknown-linux-gnu", cpu, "+neon"))
+    for (name, primitive), code, lanes in itertools.product(EMITTED.items(), ["u8", "i4", "i1"], [3, 6]):
+        if code[0] in primitive.kinds:
+            define_map(
+                module, f"{name}.{code}.{lanes}", Elementwise(name), np.dtype(code), primitive.arity, lanes
+            )
+    assert object_code(str(module), module.target).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("source", ["f4", "f8"])
+def test_casts_out_of_range_give_what_numpy_does_on_this_cpu(source):
+    """For one entry at a time, as NumPy's own vector loops may differ from that."""
+    x = np.array([np.nan, np.inf, -np.inf, -1, 300, -300, 1e30, -1e30], source)
+    for dtype in map(np.dtype, ["i8", "i4", "i2", "i1", "u1"]):
+        with np.errstate(invalid="ignore"):
+            expected = np.concatenate([x[k : k + 1].astype(dtype) for k in range(len(x))])
+        assert_same_bits(run_native(Cast(dtype), x, lanes=3), expected)
 
 
 def test_results_share_a_call_and_inlining_is_bounded():
