@@ -22,6 +22,7 @@ _MODULES = {
     "custom_rules": "custom.rules",
     "differentiated": "transformed.differentiating",
     "nans": "debug.nans",
+    "nn.images": "nn.convolution",
     "tape": "tape.recording",
     "tape_bypasses": "tape.bypasses",
     "tape_steps": "tape.steps tape.pullbacks",

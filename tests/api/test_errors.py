@@ -56,7 +56,10 @@ def test_mixed_parameter_types():
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: np.clongdouble(1j),
+        pytest.param(
+            lambda: np.clongdouble(1j),
+            marks=pytest.mark.skipif(np.longdouble().itemsize == 8, reason="long double is double"),
+        ),
         lambda: X.astype("f2"),
         lambda: X.astype(object),
         lambda: np.ma.array(X),

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import math
 import platform
+import re
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -117,7 +118,7 @@ def test_code_for_windows_links_without_jitlink():
 def test_code_for_windows_reaches_its_constants_at_any_distance():
     target = Target("x86_64-pc-windows-msvc", "x86-64", "")
     assembly = compiler.assembly(kernels.scale(1.2345, target=target).llvm, target)
-    assert "movabsq" in assembly and "(%rip)" not in assembly
+    assert "movabsq" in assembly and not re.search(r"LCPI\w+\(%rip\)", assembly)
 
 
 def test_a_frame_of_many_pages_is_entered_safely():

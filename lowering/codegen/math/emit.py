@@ -159,12 +159,11 @@ def _on_integers(name: str, dtype: DType, a: Lanes, b: Lanes) -> Lanes:
 
 
 def _population(x: Lanes) -> Lanes:
-    """Over a power of two of lanes, since LLVM aborts on others for AArch64."""
+    """LLVM aborts on three lanes of 64 bits for AArch64."""
     fn, lanes = x.fn, x.val.lanes
     if lanes.bit_count() == 1:
         return x.intrinsic("ctpop")
-    padded = fn.shuffle(x.val, [k % lanes for k in range(1 << lanes.bit_length())])
-    return Lanes(fn, fn.shuffle(fn.intrinsic("ctpop", padded), range(lanes)))
+    return Lanes(fn, fn.pack([fn.intrinsic("ctpop", fn.lane(x.val, k)) for k in range(lanes)]))
 
 
 def _cast(x: Lanes, source: DType, op: Cast) -> Lanes:

@@ -156,7 +156,7 @@ def test_what_only_resembles_an_accepted_argument_is_refused(entry):
     for lookalike in (
         np.ma.array(x),
         np.matrix(x),
-        x.astype(np.clongdouble),
+        x.astype(np.float16),
         x.astype(object),
     ):
         with pytest.raises(gf.TransformError, match="UNSUPPORTED_TYPE"):

@@ -58,7 +58,8 @@ def files_checked(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     given: list[Any] = [getattr(function, "__self__", None), *args, *kwargs.values()]
     is_reader = code_of(function) is Code.FILE
     given += [x for part in given if is_reader and type(part) in (list, tuple) for x in part]
-    paths = [os.fsdecode(x) for x in given if type(x) in (str, bytes) or isinstance(x, os.PathLike)]
+    given = [x.decode(errors="surrogateescape") if type(x) is bytes else x for x in given]  # it may be data
+    paths = [os.fsdecode(x) for x in given if type(x) is str or isinstance(x, os.PathLike)]
     paths = [path for path in paths if len(path) < _LONGEST_PATH and "\0" not in path]
     if is_reader:
         _require_plain_reading(function, paths, [*args, kwargs.get("file")][0])
