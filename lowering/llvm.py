@@ -161,6 +161,8 @@ class Function:
 
     def convert(self, opcode: str, x: Val, element: str) -> Val:
         type = vector(element, x.lanes)
+        if (opcode, type) == ("trunc", "<3 x i8>") and not self.module.target.is_x86:  # LLVM may abort on it
+            return self.pack([self.convert(opcode, self.lane(x, k), element) for k in range(3)])
         return self.pure(type, f"{opcode} {x} to {type}")
 
     def select(self, condition: Val, if_true: Val, if_false: Val) -> Val:

@@ -150,20 +150,12 @@ def _on_integers(name: str, dtype: DType, a: Lanes, b: Lanes) -> Lanes:
         case "gcd":
             return call(division.gcd, *(_on_integers("absolute", dtype, x, x) for x in (a, b)))
         case "bitwise_count":
-            count = _population(_on_integers("absolute", dtype, a, a))
+            count = _on_integers("absolute", dtype, a, a).intrinsic("ctpop")
             return count if width == 8 else count.convert("trunc", "i8")
         case "power":
             return call(division.integer_power, a, b)
     assert name in DIVISIONS, name
     return division.divide_integers(name, a, b, signed)
-
-
-def _population(x: Lanes) -> Lanes:
-    """LLVM aborts on three lanes of 64 bits for AArch64."""
-    fn, lanes = x.fn, x.val.lanes
-    if lanes.bit_count() == 1:
-        return x.intrinsic("ctpop")
-    return Lanes(fn, fn.pack([fn.intrinsic("ctpop", fn.lane(x.val, k)) for k in range(lanes)]))
 
 
 def _cast(x: Lanes, source: DType, op: Cast) -> Lanes:

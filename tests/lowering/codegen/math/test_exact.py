@@ -89,6 +89,8 @@ def test_integer_ops_compile_for_arm_at_odd_widths(cpu):
             define_map(
                 module, f"{name}.{code}.{lanes}", Elementwise(name), np.dtype(code), primitive.arity, lanes
             )
+    for source, dtype in itertools.product(ALL_DTYPES, repeat=2):
+        define_map(module, f"{source}.{dtype}", Cast(dtype), source, 1, 3)
     assert object_code(str(module), module.target).startswith(b"\x7fELF")
 
 
