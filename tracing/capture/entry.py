@@ -75,6 +75,7 @@ def _returned(x: Any) -> Any:
 
 def abandon() -> None:
     """Undo and refuse what unfollowed code has changed, which the next trace would take as given."""
+    session().outside.undo_draws()
     session().outside.require_untouched()
 
 

@@ -377,3 +377,33 @@ def _lists_reordered_attributes(x, n):
 )
 def test_types_and_orders_that_the_trip_decides(f, n):
     assert_same(gf.Jit(lambda x: f(x, n))(1.5), f(1.5, n))
+
+
+def test_a_constant_number_that_a_loop_picks_is_still_itself():
+    def others(x):
+        one = float(len(x)) * 1.5
+        items = [one] * len(x)
+        return x[0] + sum(item for item in items if item is not one)
+
+    assert_same(gf.Jit(others)(np.ones(12)), others(np.ones(12)))
+
+
+def test_a_write_to_a_field_that_never_runs_is_not_made():
+    def in_no_trip(x):
+        table = np.array([(7.5, 1), (2.0, 2)], dtype=[("mass", "f8"), ("kind", "i8")])
+        for i in range(len(x)):
+            if i > 1:
+                continue
+            if i == len(x) - 1:
+                table["mass"] *= 1.25
+        return x[0] * table[0]["mass"]
+
+    def through_a_view(x):
+        table = np.array([(7.5, 1), (2.0, 2)], dtype=[("mass", "f8"), ("kind", "i8")])
+        if x[0] > 5:
+            masses = table["mass"]
+            masses *= 1.25
+        return x[0] * table["mass"][0]
+
+    assert gf.Jit(in_no_trip)(np.ones(12)) == 7.5
+    assert "shares the memory" in str(refusal("UNSUPPORTED_OP", through_a_view, np.ones(12)))

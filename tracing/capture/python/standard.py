@@ -88,8 +88,8 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             if is_record(x) or (is_sealed(x) and not is_iterator(x)):
                 Exposure([x])
         return rows.call_on_items(function, args, kwargs)
-    with watched(function, _hidden(args), _hidden(kwargs)):
-        result = _on_objects(function, args, kwargs)
+    with watched(function, _hidden(args), _hidden(kwargs)) as results:
+        results.append(result := _on_objects(function, args, kwargs))
     if not name_of(function).startswith(_COMPARING_NOTHING):
         identity.require_known([*args, owner] if function is not dict else [])
         identity.require_known(list(result) if isinstance(result, dict | set | frozenset) else None)

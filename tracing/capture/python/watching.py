@@ -62,7 +62,7 @@ def dispatched(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 def _require_unformatted(texts: int, given: list[Any]) -> None:
-    """A special method that NumPy called may have read the text of a traced value. Callbacks are followed."""
+    """A special method that C called may have read the text of a traced value. Callbacks are followed."""
     if len(session().described) > texts and not any(map(_is_callback, given)):
         Text().require_shown()
 
@@ -73,6 +73,7 @@ def _is_callback(x: Any) -> bool:
 
 
 _BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
+_TEXTS = (str, Text)
 _CHECKED_AT_ONCE = 1 << 15  # bytes of an object, over all its uses; the rest is checked as the trace ends
 _NOT_ADVANCING = ("getattr", "getitem", "getvalue", "len", "length_hint", "tell")
 
@@ -93,8 +94,11 @@ def require_unadvanced(x: Any) -> None:
 @contextlib.contextmanager
 def watched(
     function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], by_name: bool = False
-) -> Iterator[None]:
-    """Around a call: guards all that it can read, and refuses what it draws or changes outside."""
+) -> Iterator[list[Any]]:
+    """Around a call: guards all that it can read, and refuses what it draws or changes outside.
+
+    A result that is put in the list must be a string, if a special method has formatted a traced value.
+    """
     state, owner = session(), bound_to(function)
     given = [owner, *args, *kwargs.values()]
     for x in given if getattr(function, "__name__", None) not in _NOT_ADVANCING else ():
@@ -110,11 +114,13 @@ def watched(
         exposure.watch(np.random.random)  # what a library draws from by default
     guards, texts = exposure.guards(), len(state.described)
     with state.loans.shared_with([*exposure.sealed, *given]):
-        yield
+        yield (results := [])
     if not all(map(_holds_nothing, [*args[owner is None or inspect.ismodule(owner) :], *kwargs.values()])):
         state.outside.walked.clear()
     state.outside.require_unchanged(guards)
-    if exposure.has_code and code_of(function) is Code.NUMERIC:
+    if exposure.has_code and (
+        code_of(function) is Code.NUMERIC or not all(type(x) in _TEXTS for x in results)
+    ):
         _require_unformatted(texts, given[1:])
     state.outside.require_undrawn(exposure.generators)
     if module.startswith(RANDOM_STARTS):
@@ -136,11 +142,11 @@ def run(
     With `lends`, a library's object among them gets plain values for the stand-ins whose values are known.
     """
     args, kwargs = rows.expanded((args, kwargs))
-    with watched(function, args, kwargs):
+    with watched(function, args, kwargs) as results:
         found = stand_ins((args, kwargs), []) if lends and not any(map(is_record, args)) else []
         if found and not any(map(is_unknown, found)):
             return run_plainly(function, args, kwargs)
-        result = function(*args, **kwargs)
+        results.append(result := function(*args, **kwargs))
     if any(map(is_record, args[:1])):  # it gives what the user stored in it
         return marked(result)
     return marked(session().loans.adopt(result, (bound_to(function), args, kwargs)))

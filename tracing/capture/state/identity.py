@@ -132,7 +132,7 @@ def doubt(objects: Iterable[Any], site: Location) -> None:
     for x in objects:
         if isinstance(x, Traced):
             x.picked_at = site
-        elif type(x) not in ATOMS:
+        elif type(x) not in ATOMS or isinstance(x, float | complex):  # a constant that was picked is plain
             session().doubtful[id(x)] = x, site
 
 

@@ -225,6 +225,12 @@ class Outside:
             if _random_state(generator) != state:
                 raise random_draw(at)
 
+    def undo_draws(self) -> None:
+        for generator, state, _ in self.generators.values():
+            if _random_state(generator) != state:
+                ours, saved = (getattr(x, "bit_generator", x) for x in (generator, pickle.loads(state)))
+                ours.__setstate__(saved.__getstate__())
+
     def admit(self, function: FunctionType, bind: Callable[[Any, Any, bool], Any] | None = None) -> list[Any]:
         """Guard the names that a function takes from around it, and give their values."""
         code, bind = function.__code__, bind or self.bind

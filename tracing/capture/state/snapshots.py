@@ -201,6 +201,8 @@ class Snapshot:
                 self.names.update((id(cell), name) for name, cell in _variables(x))
             elif _is_holder(x):
                 self.holders[id(x)] = x, contents(x)
+                if isinstance(x, _BUFFERS):
+                    session().loans.predate([x])
             elif is_iterator(x):
                 message = "an iterator is used under control flow that depends on traced values"
                 raise control_refusal(message, "index an array instead")

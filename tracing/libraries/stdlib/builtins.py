@@ -89,7 +89,6 @@ def _asking(builtin: Any) -> None:
             return issubclass(class_of(x), classes) or issubclass(type(x), classes)
         if (found := on_its_path(x, lambda cls: issubclass(cls, classes))) is not None:
             return found
-        answer: bool = _seen(x, builtin(x, classes))
         for cls in classes if type(classes) is tuple else [classes]:
             if is_users_class(type(cls)):
                 Exposure([cls, x], methods=("__instancecheck__", "__subclasscheck__"))
@@ -97,7 +96,7 @@ def _asking(builtin: Any) -> None:
                 session().outside.probe((id(x), id(cls)), functools.partial(builtin, x, cls), builtin(x, cls))
             elif type(cls) is ABCMeta:
                 guard_joining(x.__class__ if builtin is isinstance else x, cls)
-        return answer
+        return _seen(x, bool(builtin(x, classes)))  # only now that what it may change is watched
 
 
 def _seen(x: Any, answer: T) -> T:

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import queue
+import random
 import sys
 from dataclasses import dataclass
 from types import ModuleType
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from tests.helpers.agreement import refused
+from tests.helpers.agreement import refusal, refused
 
 
 def assert_follows(f, change):
@@ -220,3 +221,16 @@ def test_a_trace_that_is_given_up_takes_nothing_from_a_queue():
     waiting.put(8.0)
     assert refused(f, 1.0).code is gf.ErrorCode.SIDE_EFFECT
     assert list(waiting.queue) == [8.0]
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_draw_that_is_refused_is_put_back(make):
+    generator = make(3)
+
+    class Fickle(type):
+        def __instancecheck__(cls, other):
+            return generator.random() > other
+
+    coin = Fickle("Coin", (), {})
+    refusal("SIDE_EFFECT", lambda x: x * isinstance(0.5, coin), 1.0)
+    assert generator.random() == make(3).random()

@@ -1,5 +1,6 @@
 """Text made of a traced value can be shown, but nothing may depend on it."""
 
+import bisect
 import contextlib
 import json
 import logging
@@ -84,3 +85,25 @@ def test_a_library_that_rejects_a_traced_value_takes_no_handler():
         return x
 
     refusal(gf.ErrorCode.UNSUPPORTED_OP, f, 1.0)
+
+
+class Wordy:
+    def __init__(self, value):
+        self.value = value
+
+    def __float__(self):
+        return float(len(repr(self.value)))
+
+    def __lt__(self, other):
+        return repr(self.value) < repr(other.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: complex(Wordy(x[0])).real,
+        lambda x: bisect.bisect([Wordy(x[0])], Wordy(x[1])),
+    ],
+)
+def test_nor_by_a_special_method_that_python_calls_itself(function):
+    assert "text of a traced value" in str(refusal("UNSUPPORTED_OP", function, *VECTORS[0]))
