@@ -1,6 +1,7 @@
 """The thread pool, fork, exit and Ctrl-C."""
 
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,6 +76,7 @@ def test_threads_start_with_the_first_parallel_kernel_then_sleep_and_end_when_re
 
 
 @needs_posix
+@pytest.mark.skipif(sys.executable.endswith("emulated"), reason="qemu aborts on a fork amid threads")
 def test_a_child_forked_amid_parallel_work_and_compiling_has_its_own_pool():
     source = """
         tally, meet = Executable(kernels.tally(8, 100, 1000)), Executable(kernels.rendezvous(3))
