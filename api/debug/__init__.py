@@ -1,1 +1,1 @@
-"""Finding out why a gradient is wrong: `grad_check` and `debug_nans`."""
+"""Finding out why a gradient is wrong: `grad_check`, `debug_nans` and `debug_print`."""

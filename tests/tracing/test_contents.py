@@ -78,7 +78,7 @@ def test_each_call_has_the_answer_for_its_contents(f):
     assert gradient.cache_info().misses == 3
 
 
-def test_the_native_entry_checks_contents_in_any_layout(monkeypatch):
+def test_the_native_entry_checks_contents_in_any_layout(monkeypatch, native):
     jitted, labels = gf.Jit(by_set), LABELS[0].copy()
     assert jitted(X, labels) == by_set(X, labels)
     labels[3] = 1

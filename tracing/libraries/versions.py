@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from functools import cache
 
 import numpy as np
@@ -41,6 +42,26 @@ def cov_transposes_one_row() -> bool:
 def cho_factor_zeroes_a_triangle() -> bool:
     """Otherwise the unused triangle keeps the entries of the argument."""
     return bool(sys.modules["scipy.linalg"].cho_factor(np.eye(2) + 1)[0][1, 0] == 0)
+
+
+@cache
+def poly_takes_a_scalar() -> bool:
+    """And `np.roots` likewise."""
+    try:
+        np.poly(1.0)
+    except TypeError:
+        return False
+    return True
+
+
+@cache
+def crosses_plane_vectors() -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            np.cross([1, 0], [0, 1])
+    except ValueError:
+        return False
+    return True
 
 
 @cache

@@ -123,7 +123,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
     for x, y in (a, b), (b, a):
         if (
             isinstance(x, Traced)
-            and not isinstance(y, StandIn | np.ndarray)
+            and not isinstance(y, StandIn | np.ndarray | np.generic)
             and class_member(type(y), "__dlpack__") is not Missing.MISSING
         ):
             hint = "pass it as an argument of a function under gf.to_torch or gf.to_jax, or use np.asarray"

@@ -114,7 +114,7 @@ def watched(
         exposure.watch(np.random.random)  # what a library draws from by default
     guards, texts = exposure.guards(), len(state.described)
     with state.loans.shared_with([*exposure.sealed, *given]):
-        yield (results := [])
+        yield (results := list[Any]())
     if not all(map(_holds_nothing, [*args[owner is None or inspect.ismodule(owner) :], *kwargs.values()])):
         state.outside.walked.clear()
     state.outside.require_unchanged(guards)

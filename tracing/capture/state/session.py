@@ -105,7 +105,7 @@ class Session(Trace):
 def spelled(x: Any, spec: str | Sequence[str]) -> str:
     """The text for a placeholder, now that its value is known."""
     if not isinstance(spec, str):
-        return spec[x]
+        return str(spec[x])
     return repr(x) if spec == "!r" else str(spec[1:] % x) if spec.startswith("!%") else format(x, spec)
 
 

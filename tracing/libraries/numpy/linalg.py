@@ -41,6 +41,7 @@ from ...core.sizes import (
 )
 from ...core.trace import Raises, current, refusal
 from ...core.traced import size_of, wrap
+from .. import versions
 from ..common import NOT_GIVEN, bounded, cast, primitive, static_int, variant
 from .complex import conjugated, is_complex, squared_modulus
 from .creation import arange, grids, zeros
@@ -188,11 +189,15 @@ def _general_eigen(vectors: bool, a: Any) -> Any:
     return _linalg.EigResult(*results) if vectors else results[0]
 
 
+def _sequence(x: Any, what: str) -> Any:
+    if not (as_array(x).ndim or versions.poly_takes_a_scalar()):
+        raise TypeError(f"the {what} must be a sequence")
+    return np.atleast_1d(as_array(x))
+
+
 @implements(np.roots)
 def _roots(p: Any) -> Any:
-    if not (p := as_array(p)).ndim:
-        raise TypeError("the coefficients must be a sequence")
-    if p.ndim != 1:
+    if (p := _sequence(p, "coefficients")).ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
     p = as_array(cast(p, result_dtype(p)))
     if may_expect():  # see Note [Expected lengths]
@@ -220,8 +225,7 @@ def _companion_roots(p: Any) -> Any:
 @implements(np.poly)
 def _poly(seq_of_zeros: Any) -> Any:
     """Complex zeros give a complex result, where NumPy's is real if they come in conjugate pairs."""
-    if not (given := as_array(seq_of_zeros)).ndim:
-        raise TypeError("the zeros must be a sequence")
+    given = _sequence(seq_of_zeros, "zeros")
     if given.ndim > 2 or (given.ndim == 2 and not (given.shape[0] == given.shape[1] and given.size)):
         raise ValueError("input must be 1d or non-empty square 2d array.")
     if not given.size:

@@ -29,6 +29,7 @@ from ...core.registry import implements
 from ...core.sizes import common_shape, extents, matched, may_equal, spread
 from ...core.trace import current
 from ...core.traced import wrap
+from .. import versions
 from ..common import require_cast, variant
 from .complex import conjugated
 from .shapes import ndim
@@ -168,8 +169,9 @@ def _cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, ax
     if axis is not None:
         axisa = axisb = axisc = axis
     u, v = np.moveaxis(as_array(a), axisa, 0), np.moveaxis(as_array(b), axisb, 0)
-    if not {len(u), len(v)} <= {2, 3}:
-        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    if not {len(u), len(v)} <= (allowed := {2, 3} if versions.crosses_plane_vectors() else {3}):
+        lengths = " or ".join(map(str, allowed))
+        raise ValueError(f"incompatible dimensions for cross product (dimension must be {lengths})")
     if len(u) == len(v) == 2:
         return as_array(u[0] * v[1] - u[1] * v[0])
 

@@ -13,6 +13,7 @@ from .....tracing.core.ports import Twin, ports
 from .....tracing.core.registry import unsupported
 from .. import entries, plain
 from ..arithmetic import matrix_power
+from ..dense import shaped_as
 from ..matrices import entries_of, twin
 
 _OF_FUNCTIONS = linalg.LinearOperator((1, 1), np.positive, np.negative, dtype=float)
@@ -108,14 +109,15 @@ def _norm(x: Any, ord: Any = None, axis: Any = None) -> Any:
     axes = (0, 1) if axis is None else axis if isinstance(axis, tuple) else (axis,)
     if len(axes) == 2 and ord in (2, -2):
         raise unsupported(f"the sparse norm of order {ord}", "use np.linalg.norm(x.toarray(), ord)")
-    dtype = plain.outcome(linalg.norm, x, ord=ord, axis=axis).dtype
+    cls, dtype, ndim = plain.outcome(linalg.norm, x, ord=ord, axis=axis)
     x._tidied_by(linalg.norm, ord=ord, axis=axis)
     if len(axes) == 2 and ord in (None, "f", "fro"):
         return np.linalg.norm(entries.distinct(x._entries()).values).astype(dtype)
     if len(axes) == 2:
         sums = _of_rows(x._along(axes[0] if abs(ord) == 1 else axes[1]), 1)
         return (sums.max() if ord > 0 else sums.min()).astype(dtype)
-    return _of_rows(x._along(axes[0]), 2 if ord is None else ord).astype(dtype)
+    norms = _of_rows(x._along(axes[0]), 2 if ord is None else ord).astype(dtype)
+    return shaped_as(cls, np.expand_dims(norms, axes[0])) if ndim == 2 else norms
 
 
 def _of_rows(e: entries.Entries, ord: Any) -> Any:
