@@ -74,3 +74,12 @@ def test_an_unsigned_index_is_not_taken_for_a_negative_one():
     assert f(np.arange(3), np.uint64(2)) == 2
     with pytest.raises(IndexError, match=str(2**64 - 1)):
         f(np.arange(3), np.uint64(2**64 - 1))
+
+
+def test_an_overlapping_slice_of_another_step_is_read_first():
+    def spread(x):
+        x = x.copy()
+        x[::2] = x[:5]
+        return x
+
+    assert gf.Jit(spread)(np.arange(10.0)).tolist() == [0, 1, 1, 3, 2, 5, 3, 7, 4, 9]
