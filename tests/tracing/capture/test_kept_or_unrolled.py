@@ -407,3 +407,14 @@ def test_a_write_to_a_field_that_never_runs_is_not_made():
 
     assert gf.Jit(in_no_trip)(np.ones(12)) == 7.5
     assert "shares the memory" in str(refusal("UNSUPPORTED_OP", through_a_view, np.ones(12)))
+
+
+def test_the_first_trip_sees_the_class_of_a_traced_number():
+    def weighed(x):
+        total, level = 0 * x[0], float(x[0]) > 2
+        for v in x:
+            total += v * (2 if isinstance(level, float) else 5)
+            level = 0.5
+        return total
+
+    assert gf.Jit(weighed)(np.ones(12)) == 5 + 11 * 2

@@ -151,6 +151,8 @@ class Rolling:
             if type(x) in (bool, int, float) and form != leaf_form(x):
                 with np.errstate(all="ignore"):
                     found[k] = type(x) is bool or np.array(x).astype(form.type.dtype).item() != x == x
+            elif type(x) is Traced and form != leaf_form(x):
+                found[k] = False
         return found
 
     def _refusal(self, message: str) -> Exception:

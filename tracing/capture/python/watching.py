@@ -73,7 +73,6 @@ def _is_callback(x: Any) -> bool:
 
 
 _BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
-_TEXTS = (str, Text)
 _CHECKED_AT_ONCE = 1 << 15  # bytes of an object, over all its uses; the rest is checked as the trace ends
 _NOT_ADVANCING = ("getattr", "getitem", "getvalue", "len", "length_hint", "tell")
 
@@ -97,7 +96,7 @@ def watched(
 ) -> Iterator[list[Any]]:
     """Around a call: guards all that it can read, and refuses what it draws or changes outside.
 
-    A result that is put in the list must be a string, if a special method has formatted a traced value.
+    A result that is put in the list must show the text of a traced value, if a special method made one.
     """
     state, owner = session(), bound_to(function)
     given = [owner, *args, *kwargs.values()]
@@ -119,7 +118,7 @@ def watched(
         state.outside.walked.clear()
     state.outside.require_unchanged(guards)
     if exposure.has_code and (
-        code_of(function) is Code.NUMERIC or not all(type(x) in _TEXTS for x in results)
+        code_of(function) is Code.NUMERIC or not all(type(marked(x)) is Text for x in results)
     ):
         _require_unformatted(texts, given[1:])
     state.outside.require_undrawn(exposure.generators)

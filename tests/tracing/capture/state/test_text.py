@@ -94,6 +94,9 @@ class Wordy:
     def __float__(self):
         return float(len(repr(self.value)))
 
+    def __index__(self):
+        return len(repr(self.value))
+
     def __lt__(self, other):
         return repr(self.value) < repr(other.value)
 
@@ -102,6 +105,7 @@ class Wordy:
     "function",
     [
         lambda x: complex(Wordy(x[0])).real,
+        lambda x: len("a" * Wordy(x[0])),
         lambda x: bisect.bisect([Wordy(x[0])], Wordy(x[1])),
     ],
 )
