@@ -69,7 +69,7 @@ class ErrorCode(StrEnum):
 class TransformError(Exception):
     """Something gradfuse cannot do: a `code`, the `location` in your code and a `hint` at the way out."""
 
-    def __new__(cls, code: ErrorCode | None = None, *args: Any, **kwargs: Any) -> TransformError:
+    def __new__(cls, code: ErrorCode, *args: Any, **kwargs: Any) -> TransformError:
         mismatch = code in (ErrorCode.RANK_MISMATCH, ErrorCode.SHAPE_MISMATCH)
         return Exception.__new__(MismatchError if mismatch else cls)
 
@@ -78,6 +78,10 @@ class TransformError(Exception):
             message, at = f"{message}, at {at}", at.caller
         super().__init__(code, message, at, hint)
         self.code, self.message, self.location, self.hint = code, message, at, hint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As for any exception. Without one of our own, Dask's tblib would call `__new__` with no code."""
+        return type(self), self.args, vars(self)
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}\n{self.location.excerpt()}\nhint: {self.hint}"

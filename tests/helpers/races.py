@@ -4,7 +4,7 @@ import itertools
 from unittest.mock import patch
 
 from gradfuse.lowering import lower
-from gradfuse.lowering.loops import READ, STATUS, Axis, For, walk
+from gradfuse.lowering.loops import READ, STATUS, Axis, Branch, For, walk
 from gradfuse.lowering.schedule.lifetimes import local_buffers
 
 _MOST = 40  # values of one axis
@@ -20,6 +20,9 @@ def require_no_race(body):
     for loop in (step for step, _ in walk(body) if isinstance(step, For) and step.chunk):
         shared, owners = set(loop.written) - local[loop.axis] - {STATUS}, {}
         inner = {step.axis for step, _ in walk(loop.body) if isinstance(step, For)}
+        trips = _values(loop.axis)
+        if any(isinstance(step, Branch) for step in loop.body):  # the last tile may have shorter loops
+            trips = trips[:-1]
         for place, mode in sorted(set(loop.accesses), key=lambda access: access.mode == READ):
             if place.buffer in shared and not place.flat.step(loop.chunk):
                 moves = [
@@ -28,9 +31,7 @@ def require_no_race(body):
                     if isinstance(term, Axis) and term in inner
                 ]
                 points = itertools.product(*([k * step for k in _values(term)] for term, step in moves))
-                for offset, trip in itertools.product(
-                    {*map(sum, itertools.islice(points, 2000))}, _values(loop.axis)[:4]
-                ):
+                for offset, trip in itertools.product({*map(sum, itertools.islice(points, 2000))}, trips[:4]):
                     entry = place.buffer, place.flat.offset + offset + trip * place.flat.step(loop.axis)
                     owner = owners.get(entry, trip) if mode == READ else owners.setdefault(entry, trip)
                     assert owner == trip, f"two trips of the threaded loop at {loop.at} share an entry"

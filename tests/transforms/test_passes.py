@@ -80,7 +80,7 @@ def test_every_op_has_a_rule_or_a_stated_refusal():
     in_the_sweeps = {Elementwise, Select, Cast, Checkpoint, ops.Read, ops.Write, ops.Reshape, ops.Reduce}
     in_the_sweeps |= {ops.Scan, ops.Check, ops.If, ops.Loop, ops.Contract, Pack, OnPairs, Foreign}
     abstract |= {Part, FromParts, Pairs, FromPairs}  # no pass meets these
-    without_derivative = {ops.Iota, ops.Callback, ops.Effect, Draw, ops.Rerun, ArgSort, ByOrder}
+    without_derivative = {ops.Iota, ops.Callback, ops.Effect, ops.Print, Draw, ops.Rerun, ArgSort, ByOrder}
     assert concrete - abstract - in_the_sweeps - without_derivative == set(RULES)
     for name, primitive in PRIMITIVES.items():
         if "f" in primitive.kinds and primitive.result is None:
