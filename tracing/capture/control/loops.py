@@ -180,20 +180,18 @@ def _bytes_computed(count: int) -> int:
 def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: _Attempts) -> Exit:
     trace, flow, items = current(), FALL, None
     emitted, count = len(trace.definitions), 0 if sequence is None else sequence.count
-    large, is_kept = (
-        session().large,
-        not trace.decisions.isdisjoint([Keep(attempts.site), Stack(attempts.site)]),
-    )
-    earlier = len(large)
+    is_kept = not trace.decisions.isdisjoint([Keep(attempts.site), Stack(attempts.site)])
+    earlier = len(large := session().large)
     listed = [(x, contents(x)) for x in (sequence.lists if sequence else ())]
     for trips in itertools.count():
         if trips <= _PEELED and any(differences(x, old, contents(x)) for x, old in listed):
             attempts.allowed, count = False, 0  # a peeled trip has changed the list, and so the count
         if sequence is not None and trips <= _PEELED and (attempts.allowed or count > MAX_UNROLLED):
-            is_large = (count - trips) * (len(trace.definitions) - emitted) > _SMALL * max(trips, 1)
             made = len(trace.definitions) - emitted
-            if is_layer := trips == 1 and made >= _LAYER and _bytes_computed(made) >= _LAYER_BYTES:
-                session().repaid[attempts.site] = _bytes_computed(made) / 8
+            is_large = (count - trips) * made > _SMALL * max(trips, 1)
+            computed = _bytes_computed(made) if trips == 1 and made >= _LAYER else 0
+            if is_layer := computed >= _LAYER_BYTES:
+                session().repaid[attempts.site] = computed / 8
             if count - trips > 1 and (
                 count > SHORT or is_large or is_layer or is_kept or attempts.site in large
             ):
