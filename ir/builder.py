@@ -12,7 +12,7 @@ from ..base.errors import NOWHERE, ErrorCode, Location, TransformError
 from ..base.types import LONGEST, MAX_RANK, DType, Extent, Length, Shape, Type, is_static, most
 from .elementwise import Cast, Elementwise, Select
 from .ops import If, Iota, Loop, Read, Reduce, Reshape, Write
-from .program import Block, Const, Op, Stmt, Value, Var
+from .program import Block, Const, Op, Stmt, Value, Var, type_of
 from .renaming import Renaming, value_of_extent
 from .window import Coordinate, Window, along
 
@@ -28,9 +28,10 @@ class Builder:
         self.derived = derived
 
     def emit(self, op: Op, *operands: Value, regions: Sequence[Block] = ()) -> tuple[Value, ...]:
-        results = tuple(map(Var, op.infer([operand.type for operand in operands], regions)))
+        results = tuple(map(Var, op.infer([*map(type_of, operands)], regions)))
         for result in results:
-            self.require_rank(len(result.type.shape))
+            if len(result.type.shape) > MAX_RANK:
+                self.require_rank(result.type.rank)
         self.stmts.append(Stmt(op, operands, results, tuple(regions), self.at, self.derived))
         return results
 
@@ -79,7 +80,7 @@ class Builder:
 
     def copy(self, stmt: Stmt, names: Renaming) -> tuple[Value, ...]:
         """Append a copy of a statement, adopt its position, and enter its results in `names`."""
-        regions = [self.copied(region, names) for region in stmt.regions]
+        regions = stmt.regions and [self.copied(region, names) for region in stmt.regions]
         self.at, self.derived = stmt.at, stmt.derived
         results = self.emit(names.op(stmt), *names.all(stmt.operands), regions=regions)
         names.update(zip(stmt.results, results))
@@ -197,5 +198,7 @@ class Builder:
 
 
 def _alike(operands: Sequence[Operand]) -> list[Value]:
-    like = next(x.type for x in operands if isinstance(x, Var | Const))
-    return [x if isinstance(x, Var | Const) else Const(like, x) for x in operands]
+    values = [x for x in operands if isinstance(x, (Var, Const))]
+    if len(values) == len(operands):
+        return values
+    return [x if isinstance(x, (Var, Const)) else Const(values[0].type, x) for x in operands]

@@ -39,7 +39,7 @@ def carries_of(loop: Stmt) -> list[Carry]:
 
 def dependencies(stmt: Stmt) -> Graph:
     """The sources of a statement and of the variables that it defines. See Note [Dataflow]."""
-    lengths = stmt.lengths
+    lengths = () if stmt.is_static else stmt.lengths
     graph: Graph = {stmt: (*stmt.operands, *lengths) if lengths else stmt.operands}
     for result in stmt.results:
         graph[result] = (stmt,)

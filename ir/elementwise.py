@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base.types import BOOL, Array, DType, Type, real_dtype
+from ..base.types import BOOL, GROWING, Array, DType, Type, real_dtype
 from . import special
 from .program import Block, Op, require
 
@@ -94,9 +94,10 @@ class Elementwise(Op):
         return self.name != "hedge"
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
-        primitive, first = self.primitive, operands[0]
-        fits = len(operands) == primitive.arity == operands.count(first) and not first.is_growing
-        require(fits and first.dtype.kind in primitive.kinds, self, *operands)
+        primitive, first = PRIMITIVES[self.name], operands[0]
+        fits = len(operands) == primitive.arity == operands.count(first) and GROWING not in first.shape
+        if not (fits and first.dtype.kind in primitive.kinds):
+            require(False, self, *operands)
         if self.name == "absolute":
             return (Type(real_dtype(first.dtype), first.shape),)
         return (first if primitive.result is None else Type(primitive.result, first.shape),)

@@ -59,7 +59,8 @@ def _require_combiner(op: Op, combine: str, x: Type) -> None:
 
 def _require_window(op: Op, window: Window, base: Type, indices: Sequence[Type]) -> None:
     require(len(window.coordinates) == base.rank and len(indices) == window.index_count, op, base)
-    require(all(index in (INDEX, Type(INT64, window.shape)) for index in indices), op, *indices)
+    for index in indices:
+        require(index in (INDEX, Type(INT64, window.shape)), op, *indices)
     if base.is_growing:
         require(not window.coordinates[0].indexed or indices[0] == INDEX, op, base)
     for coordinate, extent in zip(window.coordinates, base.shape):

@@ -6,8 +6,9 @@ statement, and may read any value in scope. No variable is defined twice in one 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -37,16 +38,10 @@ class Const:
 
     def __init__(self, type: Type, data: Any) -> None:
         array = np.array(data, type.dtype, order="C")
-        require(array.shape in ((), type.shape), "constant data of shape", array.shape, "for", type)
-        if array.ndim and array.size <= 1:
-            array = array.reshape(()) if array.size else np.zeros((), type.dtype)
-        elif array.ndim:
-            bits = array.reshape(-1, 1).view(
-                f"u{min(array.itemsize, 8)}"
-            )  # they tell 0.0 from -0.0, and match NaNs
-            if (bits[0] == bits[-1]).all() and (bits == bits[0]).all():
-                array = np.array(array.reshape(-1)[0])
-        array.flags.writeable = False
+        if array.ndim:
+            require(array.shape == type.shape, "constant data of shape", array.shape, "for", type)
+            array = _compact(array)
+        array.setflags(False)
         self.type = type
         self.data: Array = array
 
@@ -64,10 +59,22 @@ class Const:
         """The value at its full shape; a growing array has no rows yet."""
         if self.data.shape == self.type.shape:
             return self.data
-        return np.broadcast_to(self.data, tuple(max(extent, 0) for extent in self.type.shape))
+        shape = [max(extent, 0) for extent in self.type.shape]
+        return np.ndarray(shape, self.data.dtype, self.data, 0, [0] * len(shape))  # a quick `broadcast_to`
 
     def __repr__(self) -> str:
         return f"<Const {self.type}>"
+
+
+def _compact(array: Array) -> Array:
+    """One entry for all, if they are equal. Bits tell 0.0 from -0.0, and match NaNs."""
+    if not array.size:
+        return np.zeros((), array.dtype)
+    entries = array.reshape(-1)
+    if entries[:1].tobytes() != entries[-1:].tobytes():
+        return array
+    bits = entries[:, None].view(f"u{min(array.itemsize, 8)}")
+    return np.array(entries[0]) if (bits == bits[0]).all() else array
 
 
 class Tape(Const):
@@ -83,6 +90,7 @@ class Blank(Tape):
 
 
 Value: TypeAlias = Var | Const
+type_of: Callable[[Value], Type] = attrgetter("type")
 
 
 def number_in(value: Value) -> Any:
@@ -143,7 +151,11 @@ class Stmt:
 
     @cached_property
     def is_static(self) -> bool:
-        return Length not in [type(n) for x in self.operands + self.results for n in x.type.shape]
+        for x in self.operands + self.results:  # plain loops are quickest, and each pass asks this
+            for n in x.type.shape:
+                if type(n) is Length:
+                    return False
+        return True
 
     @property
     def lengths(self) -> list[Var]:
@@ -152,7 +164,9 @@ class Stmt:
     @cached_property
     def reads(self) -> tuple[Var, ...]:
         """The variables among the operands and lengths, and those that the regions capture, each once."""
-        found = [operand for operand in self.operands if type(operand) is Var] + self.lengths
+        found = [operand for operand in self.operands if type(operand) is Var]
+        if not self.is_static:
+            found += self.lengths
         for region in self.regions:
             found += region.captures
         return tuple(dict.fromkeys(found))
@@ -229,9 +243,11 @@ class Block:
             later.update(stmt.reads)
         return tuple(reversed(uses))
 
-    def walk(self) -> Iterator[Stmt]:
+    def walk(self) -> list[Stmt]:
         """Every statement, those of nested regions included."""
+        found = []
         for stmt in self.stmts:
-            yield stmt
+            found.append(stmt)
             for region in stmt.regions:
-                yield from region.walk()
+                found += region.walk()
+        return found

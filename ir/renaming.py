@@ -12,12 +12,12 @@ class Renaming(dict[Value, Value]):
     """A value that has no entry keeps its name. See Note [Lengths]."""
 
     def __missing__(self, value: Value) -> Value:
-        if not isinstance(value, Const) or value.type.is_static:
+        if not isinstance(value, Const) or Length not in map(type, value.type.shape):
             return value
         return type(value)(self.type(value.type), value.data)
 
     def all(self, values: Sequence[Value]) -> list[Value]:
-        return [self[value] for value in values]
+        return [*map(self.__getitem__, values)]
 
     def shape(self, shape: Shape) -> Shape:
         return tuple([self._length(n) if type(n) is Length else n for n in shape])
@@ -26,7 +26,8 @@ class Renaming(dict[Value, Value]):
         return old if old.is_static else Type(old.dtype, self.shape(old.shape))
 
     def op(self, stmt: Stmt) -> Op:
-        return stmt.op if stmt.is_static else stmt.op.resized(self.shape)
+        op = stmt.op
+        return op if type(op).resized is Op.resized or stmt.is_static else op.resized(self.shape)
 
     def bind(self, params: Sequence[Var], arguments: Sequence[Value]) -> None:
         """Arguments take the place of parameters, and their lengths that of the parameters' lengths."""

@@ -59,7 +59,7 @@ class Window(NamedTuple):
             steps: dict[int, int] = {}
             for axis, step in coordinate.steps:
                 steps[axis] = steps.get(axis, 0) + int(step)
-            moving = sorted((axis, step) for axis, step in steps.items() if step and shape[axis] != 1)
+            moving = sorted([pair for pair in steps.items() if pair[1] and shape[pair[0]] != 1])
             return Coordinate(int(coordinate.start), tuple(moving), coordinate.indexed)
 
         return Window(shape, tuple(map(normal, coordinates)))
@@ -89,7 +89,7 @@ class Window(NamedTuple):
 
     @property
     def index_count(self) -> int:
-        return sum(coordinate.indexed for coordinate in self.coordinates)
+        return sum([coordinate.indexed for coordinate in self.coordinates])
 
     @property
     def still_axes(self) -> tuple[int, ...]:
@@ -113,14 +113,18 @@ class Window(NamedTuple):
 
     def reach(self, coordinate: Coordinate) -> tuple[int, int]:
         """The least and greatest value of a coordinate, leaving out its index operand."""
-        parts = [step * (most(self.shape[axis]) - 1) for axis, step in coordinate.steps]
-        low = coordinate.start + sum(part for part in parts if part < 0)
-        return low, low + sum(map(abs, parts))
+        low = high = coordinate.start
+        for axis, step in coordinate.steps:
+            part = step * (most(self.shape[axis]) - 1)
+            low, high = (low + part, high) if part < 0 else (low, high + part)
+        return low, high
 
     def is_static(self, coordinate: Coordinate, extent: Extent) -> bool:
         """Whether `reach` can tell if a coordinate stays inside a base axis of this extent."""
-        followed = [self.shape[axis] for axis, _ in coordinate.steps]
-        return extent != GROWING and Length not in map(type, [extent, *followed])
+        for axis, _ in coordinate.steps:
+            if type(self.shape[axis]) is Length:
+                return False
+        return type(extent) is not Length and extent != GROWING
 
     def strides(self, base: Sequence[int]) -> list[int]:
         """Given those of the base."""

@@ -39,7 +39,7 @@ class Staged:
         self._code = Compiled(simplify(call.block), Arguments.of(examples, {}).leaf_forms, call.result)
         self.captures = tuple(map(wrap, call.captures))
         self.shape = leaf_forms(call.result)[0].type.shape
-        stmts = list(self._code.block.walk())
+        stmts = self._code.block.walk()
         sizes = {stmt.results[0] for stmt in stmts if _is_one_of(stmt, "absolute root")}
         has_sign = any(_is_one_of(stmt, "divide") and not sizes.isdisjoint(stmt.operands) for stmt in stmts)
         self.may_jump = has_sign or any(map(_switches, stmts))

@@ -25,7 +25,7 @@ _HINT = "make the base complex, as in (x + 0j) ** 0.5"
 
 def with_checks(function: Block, powers: Collection[Value]) -> Block:
     """The function, which raises where the NaN of one of these powers would become complex."""
-    stmts = list(function.walk())
+    stmts = function.walk()
     graph = graph_of(stmts, _passed_on)
     feeding = upstream(graph, [x for stmt in stmts if _gives_complex(stmt) for x in stmt.operands])
     graph = {node: sources for node, sources in graph.items() if node in feeding}

@@ -71,7 +71,7 @@ def _compiler() -> tuple[str, ...]:
 
 class _Spelling:
     def __init__(self, function: Block) -> None:
-        self.function, self.stmts = function, list(function.walk())
+        self.function, self.stmts = function, function.walk()
         self.numbers: dict[Value, int] = {}
         self.words = self.block(function)
 

@@ -259,6 +259,7 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
+_our_files: set[str] = set()  # `here` passes dozens of their frames for each op
 
 
 def current() -> Trace:
@@ -275,7 +276,9 @@ def code_of_frame(frame: FrameType) -> Code:
 def place_of(frame: FrameType, line: int | None) -> Location | None:
     """A line of a frame, if that runs the user's code or a package that is followed as theirs."""
     file = frame.f_code.co_filename
-    code = code_in(str(frame.f_globals.get("__name__")), file)  # this runs for each frame of each op
+    code = code_of_frame(frame)
+    if code in (Code.OURS, Code.BUNDLED) and file == frame.f_globals.get("__file__"):
+        _our_files.add(file)
     if code is not Code.USERS and code is not Code.INSTALLED:
         return None
     if code is Code.INSTALLED and str(frame.f_globals.get("__name__")).partition(".")[0] in HOSTS:
@@ -291,7 +294,7 @@ def here() -> Location:
     """The line that the user's code has reached."""
     frame: Any = sys._getframe(1)
     while frame is not None:
-        if at := place_of(frame, frame.f_lineno):
+        if frame.f_code.co_filename not in _our_files and (at := place_of(frame, frame.f_lineno)):
             return at
         frame = frame.f_back
     return NOWHERE

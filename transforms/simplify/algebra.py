@@ -125,7 +125,7 @@ def _divide(r: Rewriter, a: Value, b: Value) -> Value | None:
         return None
     view = r.view(b)
     is_broadcast = view and repeated_axes(view.window, view.indices)
-    if is_broadcast or r.existing(Elementwise("divide"), Const(b.type, 1), b):
+    if is_broadcast or r.existing(Elementwise("divide"), r.interned(Const(b.type, 1)), b):
         return r.apply("multiply", a, r.apply("divide", 1, b))
     return None
 

@@ -12,14 +12,15 @@ from ...ir.program import Block, Stmt, Value, lengths_of
 
 
 def drop_dead_code(function: Block) -> Block:
-    stmts = list(function.walk())
+    stmts = function.walk()
     effects = [stmt for stmt in stmts if stmt.has_effect]
     live = upstream(graph_of(stmts), [*function.results, *lengths_of(function.results), *effects])
     return _swept(function, function.results, live)
 
 
 def _swept(block: Block, results: Sequence[Value], live: set[Node]) -> Block:
-    return Block(block.params, tuple(_trimmed(s, live) for s in block.stmts if s in live), tuple(results))
+    kept = [_trimmed(stmt, live) if stmt.regions else stmt for stmt in block.stmts if stmt in live]
+    return Block(block.params, tuple(kept), tuple(results))
 
 
 def _trimmed(stmt: Stmt, live: set[Node]) -> Stmt:

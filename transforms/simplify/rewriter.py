@@ -16,7 +16,7 @@ from ...base.types import is_static
 from ...ir.builder import Builder
 from ...ir.elementwise import Elementwise
 from ...ir.ops import Callback, Read, Reshape, Write
-from ...ir.program import Block, Const, Op, Stmt, Value, Var
+from ...ir.program import Block, Const, Op, Stmt, Value, Var, type_of
 from ...ir.window import Window, along
 from .ranges import Ranges
 
@@ -87,7 +87,7 @@ class Rewriter(Builder):
         return Subarray(stmt.operands[0], stmt.op.window, stmt.operands[1:])
 
     def existing(self, op: Op, *operands: Value) -> Stmt | None:
-        stmt = self._available.get((op, tuple(map(self.interned, operands))))
+        stmt = self._available.get((op, operands))
         # The user's arithmetic must not inherit the liberties of derived code.
         return stmt if stmt and (self.derived or not stmt.derived) else None
 
@@ -108,7 +108,7 @@ class Rewriter(Builder):
 
     def place(self, op: Op, operands: tuple[Value, ...], regions: Sequence[Block] = ()) -> tuple[Value, ...]:
         """Append a statement as it is, in the outermost scope that may hold it."""
-        results = tuple(map(Var, op.infer([operand.type for operand in operands], regions)))
+        results = tuple(map(Var, op.infer([*map(type_of, operands)], regions)))
         stmt = Stmt(op, operands, results, tuple(regions), self.at, self.derived)
         grows = any(result.type.is_growing for result in results)
         depth = len(self._scopes) - 1

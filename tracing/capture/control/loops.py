@@ -23,7 +23,7 @@ from ..state.session import session
 from ..state.snapshots import contents, differences
 from .branches import FALL, Exit, Flag, Thunk, any_of, branch, negation, proceed
 from .carries import MAX_UNROLLED, NotYet, Rolling
-from .picking import SHORT
+from .picking import SHORT, are_alike
 from .raising import can_wait
 from .rows import has_markers, walk
 from .sequences import Indexed, indexed, plain
@@ -192,13 +192,14 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
             computed = _bytes_computed(made) if trips == 1 and made >= _LAYER else 0
             if is_layer := computed >= _LAYER_BYTES:
                 session().repaid[attempts.site] = computed / 8
+                is_cheap = count > 2 and len(trace.definitions) < _WORTH_RETRACING and not trace.decisions
+                if is_cheap and all(map(are_alike, sequence.lists)):  # so that the first trip is kept too
+                    trace.retry_with(Stack(attempts.site))
             if count - trips > 1 and (
                 count > SHORT or is_large or is_layer or is_kept or attempts.site in large
             ):
                 roll = partial(_roll, sequence, trips, body, attempts.site, trips < _PEELED)
                 if (rolled := attempts.make(flow, roll, [body])) is not None:
-                    if is_layer and len(trace.definitions) < _WORTH_RETRACING and not trace.decisions:
-                        trace.retry_with(Stack(attempts.site))
                     large += [attempts.site] * (is_large and count <= SHORT)
                     if trips and count <= SHORT and len(large) > earlier + 1:
                         trace.retry_with(*map(Keep, large[earlier:]))

@@ -130,19 +130,24 @@ class Exposure:
                     self._seen[id(x)] = x
                     pending += self._open(x)
             for owner, rest in list(self._owners.values()):
-                for name in [name for name, value in rest.items() if self._is_read(owner, name, value)]:
+                for name in self._read_among(owner, rest):
                     pending.append(self._follow(owner, name, rest.pop(name)))
             if not pending:
                 return
 
-    def _is_read(self, owner: Any, name: str, value: Any) -> bool:
-        if name in self._names:
-            return True
-        if isinstance(owner, ModuleType):
-            is_whole = "getattr" in self._names or not (self._is_named or self._names)  # or a library has it
-            return _is_own(owner) and (name == "__getattr__" or (is_whole and name[:2] != "__"))
-        if not isinstance(owner, type):  # what it inherits from a library may read any attribute
-            return not self._is_named or any(map(_has_library_code, type(owner).__mro__))
+    def _read_among(self, owner: Any, held: dict[str, Any]) -> list[str]:
+        names = self._names
+        if isinstance(owner, type):
+            return [name for name, x in held.items() if name in names or self._is_member_read(owner, name, x)]
+        if not isinstance(owner, ModuleType):  # what it inherits from a library may read any attribute
+            if held and (not self._is_named or any(map(_has_library_code, type(owner).__mro__))):
+                return list(held)
+        elif _is_own(owner):
+            is_whole = "getattr" in names or not (self._is_named or names)  # or a library has it
+            return [x for x in held if x in names or x == "__getattr__" or (is_whole and x[:2] != "__")]
+        return list(filter(names.__contains__, held))
+
+    def _is_member_read(self, owner: type, name: str, value: Any) -> bool:
         if name in _CONSTRUCTORS:
             may_copy = id(dataclasses.replace) in self._seen or not self._names.isdisjoint(_FINDING_CLASSES)
             return id(owner) in self._instantiated or may_copy
