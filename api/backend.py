@@ -27,6 +27,7 @@ from .transformed.preconditions import repeated
 from .transforms.committing import is_large, writes_last
 from .transforms.distribution import distributed, with_nests_batched
 from .transforms.matrices import in_bands
+from .transforms.pieces import in_pieces
 from .transforms.stencils import with_stencils
 
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, complex, bool, type(None)}
@@ -51,7 +52,7 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
 
 def for_native(function: Block) -> Block:
     """With the rewrites that only native code gains from."""
-    return distributed(with_nests_batched(with_stencils(in_bands(function))))
+    return distributed(with_nests_batched(in_pieces(with_stencils(in_bands(function)))))
 
 
 def prepared(specialisation: Specialisation) -> tuple[Block, dict[int, int]]:

@@ -16,7 +16,8 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from ..base.types import most
-from .loops import READ, WRITE, Access, Axis, Buffer, Expr, Load, parts_of
+from .entries import Axis, Buffer, Expr, Load, parts_of
+from .loops import READ, WRITE, Access
 
 # Names a term that stays the same throughout the loop, and gives None for one that varies.
 Fixed: TypeAlias = Callable[[Axis | Expr], Hashable | None]

@@ -10,8 +10,8 @@ from ..base.errors import NOWHERE
 from ..ir.ops import Callback
 from ..ir.program import Stmt
 from .codegen.routines.draws import sampler_of
+from .entries import Axis
 from .loops import (
-    Axis,
     Body,
     Branch,
     ExternalCall,

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..ir.program import Stmt
-from .loops import READ, STATUS, Axis, Branch, Buffer, ExternalCall, Fail, For, Parallel, Step, Store, walk
+from .entries import Axis, Buffer
+from .loops import READ, STATUS, Branch, ExternalCall, Fail, For, Parallel, Step, Store, walk
 from .schedule.cost import Costs
 from .schedule.lifetimes import shared_by_trips
-from .schedule.threads import is_worth_threads
+from .schedule.threads import is_too_short_to_move, is_worth_threads
 
 
 def handing_on(loop: For, outer: Collection[Axis], local: Collection[Buffer]) -> list[Step]:
@@ -54,6 +55,8 @@ def why_one_thread(nest: Step, costs: Costs) -> str | None:
         return None
     if not isinstance(nest, For):
         return "a routine runs on one"
+    if is_too_short_to_move(nest, costs) and nest.independent:
+        return "it is too short to repay moving its arrays to another core"
     if any(step.combine and not step.outputs[0].flat.step(nest.axis) for step, _ in walk(nest.body)):
         return "each would need its own copy of an array that the trips add to"
     return "it has too few trips"

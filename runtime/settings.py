@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from .cpython import c_library
+
 MAX_THREADS = 1024
 _SWITCH = {
     "1": True,
@@ -82,7 +84,7 @@ def usable_cpus() -> int:
 def _performance_cores() -> int:
     """A chunk on one of a Mac's efficiency cores would keep the others waiting."""
     count, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
-    ctypes.CDLL(None).sysctlbyname(
+    c_library().sysctlbyname(
         b"hw.perflevel0.logicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t()
     )
     return count.value or sys.maxsize

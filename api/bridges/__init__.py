@@ -29,10 +29,8 @@ class _Bridged:
             from .for_torch import call
         else:
             from .for_jax import call
-        self._run, self._made_of = (
-            partial(call, Program.of(function, f"to_{framework}")),
-            (function, framework),
-        )
+        self._run = partial(call, Program.of(function, f"to_{framework}"))
+        self._made_of = function, framework
         update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

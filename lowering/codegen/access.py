@@ -19,8 +19,9 @@ from ...base.types import BOOL, INT64, DType
 from ...ir.elementwise import Elementwise
 from ...ir.ops import identity
 from .. import abi
+from ..entries import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position
 from ..llvm import TRUE, Function, Val, constant, element_of, i64, suffix, vector
-from ..loops import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position, Step, Store, walk
+from ..loops import Step, Store, walk
 from ..schedule.memory import Memory, Stretch
 from .math.emit import emit_elementwise
 

@@ -16,22 +16,18 @@ from contextlib import nullcontext
 from ...base.types import Array
 from ...ir.program import Block, Stmt
 from .. import abi
+from ..entries import Axis, Buffer, Expr, Index, Load, count_of, loads_in
 from ..llvm import NULL, Function, Module, Val, i64
 from ..loops import (
     READ,
     STATUS,
     Allocate,
-    Axis,
     Body,
     Branch,
-    Buffer,
     EachLane,
-    Expr,
     ExternalCall,
     Fail,
     For,
-    Index,
-    Load,
     Parallel,
     Product,
     Refill,
@@ -41,8 +37,6 @@ from ..loops import (
     Step,
     Store,
     commits,
-    count_of,
-    loads_in,
     walk,
 )
 from ..routine import Routine
@@ -436,12 +430,13 @@ class _Emitter(Grower):
         """The addresses of whole buffers. A loop copies those of the kernel's own, which may be thousands."""
         fn = self.fn
         slots = [p.buffer.slot if p.buffer.read_only and len(places) > _FEW else None for p in places]
-        table, numbers = self.in_arena(self.scratch), fn.module.table([i64(k or 0) for k in slots])
-        with fn.loop(0, len(places) * any(k is not None for k in slots)) as k:
-            slot = fn.load("i64", fn.offset(numbers, k, "i64"), 8)
-            fn.store(
-                fn.load("ptr", fn.offset(self.env.buffers, slot, "ptr"), 8), fn.offset(table, k, "ptr"), 8
-            )
+        table = self.in_arena(self.scratch)
+        if any(slot is not None for slot in slots):
+            numbers = fn.module.table([i64(slot or 0) for slot in slots])
+            with fn.loop(0, len(places)) as k:
+                slot = fn.load("i64", fn.offset(numbers, k, "i64"), 8)
+                address = fn.load("ptr", fn.offset(self.env.buffers, slot, "ptr"), 8)
+                fn.store(address, fn.offset(table, k, "ptr"), 8)
         for position, place in enumerate(places):
             if slots[position] is None:
                 fn.store(self.locate(place)[0][0], fn.offset(table, position, "ptr"), 8)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..entries import Buffer, count_of
 from ..llvm import FALSE, Function, Val, constant, i64
-from ..loops import Buffer, count_of
 from .access import Accessor
 
 _GROWTH = 4096  # bytes by which a growing buffer is cleared ahead of its use

@@ -3,20 +3,8 @@
 from __future__ import annotations
 
 from ...ir.elementwise import Select
-from ..loops import (
-    READ,
-    Apply,
-    EachLane,
-    Expr,
-    For,
-    Literal,
-    Load,
-    Section,
-    Store,
-    loads_in,
-    parts_of,
-    walk,
-)
+from ..entries import Apply, Expr, Literal, Load, loads_in, parts_of
+from ..loops import READ, EachLane, For, Section, Store, walk
 
 
 def common_mask(loop: For) -> Expr | None:

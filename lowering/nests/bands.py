@@ -14,6 +14,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations, starmap
 from typing import NamedTuple
 
@@ -21,26 +22,8 @@ from ...base.types import BOOL, INT64
 from ...ir.elementwise import Elementwise, Select
 from ...ir.ops import identity
 from ..dependence import sharing
-from ..loops import (
-    READ,
-    WRITE,
-    Apply,
-    Axis,
-    Body,
-    Branch,
-    Buffer,
-    Expr,
-    For,
-    Index,
-    Literal,
-    Load,
-    Position,
-    Rewrite,
-    Step,
-    Store,
-    in_loops,
-    walk,
-)
+from ..entries import Apply, Axis, Buffer, Expr, Index, Literal, Load, Position
+from ..loops import READ, WRITE, Body, Branch, For, Rewrite, Step, Store, in_loops, walk
 
 _WORTH_BANDS = 3 << 20  # bytes of temporaries
 _BAND_BYTES = 1 << 19
@@ -68,13 +51,16 @@ def banded(body: Body) -> Body:
     large = [x for step in body for x, _ in step.accesses if x.buffer.nbytes >= _WORTH_BANDS // 4]
     if not any(len(x.at) > 1 and x.at[0].offset and x.at[0].terms for x in large):
         return body
-    users = Counter(buffer for step in body for buffer in step.buffers)
-    return tuple(_with_bands(body, users, frozenset()))
+    return tuple(_with_bands(frozenset(), body))
 
 
-def _with_bands(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) -> Iterator[Step]:
-    """`users` counts the steps of this body that touch each buffer. Those `outside` outlive the body."""
-    body, start = _starts_first(body), 0
+def _users(steps: Sequence[Step]) -> Counter[Buffer]:
+    return Counter(buffer for step in steps for buffer in step.buffers)
+
+
+def _with_bands(outside: frozenset[Buffer], body: Body) -> Iterator[Step]:
+    """The buffers `outside` outlive the body."""
+    body, users, start = _starts_first(body), _users(body), 0
     while start < len(body):
         pieces: list[list[For]] = []
         while start + len(pieces) < len(body) and len(pieces) < _LONGEST_CHAIN:
@@ -83,7 +69,7 @@ def _with_bands(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) 
             pieces.append(loops)
         for count in range(len(pieces), 1, -1):
             chain = body[start : start + count]
-            own = Counter(buffer for step in chain for buffer in step.buffers)
+            own = _users(chain)
             private = {x for x, n in own.items() if n == users[x] and x.slot is None and x not in outside}
             if loop := _over_bands([loop for loops in pieces[:count] for loop in loops], private):
                 yield loop
@@ -93,8 +79,7 @@ def _with_bands(body: Body, users: Counter[Buffer], outside: frozenset[Buffer]) 
             step, start = body[start], start + 1
             shared = outside.union(x for x in step.buffers if users[x] > 1)
             is_sequence = isinstance(step, For) and any(isinstance(inner, For) for inner in step.body)
-            inner = Counter(x for s in step.bodies[0] for x in s.buffers) if is_sequence else None
-            yield step.map_bodies(lambda steps: _with_bands(steps, inner, shared)) if inner else step  # noqa: B023
+            yield step.map_bodies(partial(_with_bands, shared)) if is_sequence else step
 
 
 def _starts_first(body: Body) -> Body:
@@ -152,7 +137,7 @@ def _offset(place: Load, loop: For) -> int | None:
 def _over_bands(chain: Sequence[For], private: set[Buffer]) -> For | None:
     """Working backwards, each loop runs over the rows that later ones need of it."""
     written = {buffer for loop in chain for buffer in loop.written}
-    users = Counter(buffer for loop in chain for buffer in loop.buffers)
+    users = _users(chain)
     modes: defaultdict[Buffer, set[str]] = defaultdict(set)
     for place, mode in (access for loop in chain for access in loop.accesses):
         modes[place.buffer].add(mode)

@@ -22,28 +22,8 @@ from typing import NamedTuple
 from ...base.types import BOOL, INT64, Extent
 from ...ir.elementwise import Elementwise
 from ..dependence import Sharing, sharing
-from ..loops import (
-    READ,
-    STATUS,
-    Access,
-    Apply,
-    Axis,
-    Body,
-    Branch,
-    Buffer,
-    Expr,
-    Fail,
-    For,
-    Index,
-    Literal,
-    Position,
-    Product,
-    Rewrite,
-    Step,
-    loads_in,
-    parts_of,
-    points,
-)
+from ..entries import Apply, Axis, Buffer, Expr, Index, Literal, Position, loads_in, parts_of
+from ..loops import READ, STATUS, Access, Body, Branch, Fail, For, Product, Rewrite, Step, points
 from .storage import Nest
 
 _WINDOW = 192  # groups considered together; merging is quadratic in this and linear in the program

@@ -10,19 +10,8 @@ from ...base.types import Type
 from ...ir.elementwise import Elementwise
 from ...ir.ops import Contract
 from ...ir.program import Value
-from ..loops import (
-    Apply,
-    Axis,
-    Buffer,
-    Index,
-    Load,
-    Product,
-    coordinates,
-    parts_of,
-    points,
-    store,
-    typical_size,
-)
+from ..entries import Apply, Axis, Buffer, Index, Load, coordinates, parts_of, typical_size
+from ..loops import Product, points, store
 from .fusion import tile_size
 from .storage import Lazy, Storage
 

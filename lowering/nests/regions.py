@@ -11,28 +11,8 @@ from ...ir.elementwise import Elementwise
 from ...ir.ops import ENDLESS, Callback, CoreOp, If, Loop, Rerun, Write
 from ...ir.program import Blank, Block, Stmt, Value, Var, number_in
 from ..dependence import sharing
-from ..loops import (
-    MAY_FAIL,
-    READ,
-    Apply,
-    Axis,
-    Body,
-    Branch,
-    Buffer,
-    ExternalCall,
-    For,
-    Index,
-    Literal,
-    Load,
-    Position,
-    Rewrite,
-    Step,
-    Store,
-    loads_in,
-    store,
-    typical,
-    whole,
-)
+from ..entries import Apply, Axis, Buffer, Index, Literal, Load, Position, loads_in, typical, whole
+from ..loops import MAY_FAIL, READ, Body, Branch, ExternalCall, For, Rewrite, Step, Store, store
 from .fusion import fuse
 from .storage import Lazy, Nest, Storage
 

@@ -6,7 +6,18 @@ import math
 from itertools import pairwise
 
 from ...base.types import INDEX, Extent, Length, Shape, Type, is_static, most
-from ..loops import Buffer, Coordinates, Expr, Index, Load, Position, axes_for, coordinates, flattened, scaled
+from ..entries import (
+    Buffer,
+    Coordinates,
+    Expr,
+    Index,
+    Load,
+    Position,
+    axes_for,
+    coordinates,
+    flattened,
+    scaled,
+)
 from .storage import Lazy, Storage
 
 Groups = list[list[int]]  # for each extent of a coarser shape, the axes that make it up

@@ -33,29 +33,23 @@ from ...ir.packing import Pack
 from ...ir.program import Block, Op, Stmt, Value, Var, lengths_of, number_in
 from ...ir.window import Window, border_of, corner_of
 from ..abi import with_lengths
-from ..loops import (
-    MAY_FAIL,
+from ..entries import (
     Apply,
-    Body,
     Buffer,
     Coordinates,
     Count,
     Expr,
-    ExternalCall,
-    Fail,
     Index,
     Literal,
     Load,
     Position,
-    Reserve,
     axes_for,
     coordinates,
     count_of,
-    may_fail,
-    store,
     typical_size,
     whole,
 )
+from ..loops import MAY_FAIL, Body, ExternalCall, Fail, Reserve, may_fail, store
 from ..routine import Routine, end_to_end
 from .bands import banded
 from .coverage import fully_written

@@ -19,7 +19,7 @@ from ...base.records import record
 from ...base.types import INDEX, Array, Extent, Length, Shape, Type
 from ...ir.elementwise import Elementwise
 from ...ir.program import Block, Const, Value, Var, lengths_of, number_in
-from ..loops import (
+from ..entries import (
     Axis,
     Buffer,
     Coordinates,
@@ -27,15 +27,13 @@ from ..loops import (
     Expr,
     Literal,
     Load,
-    Refill,
-    Step,
     axes_for,
     coordinates,
     loads_in,
-    store,
     typical_size,
     whole,
 )
+from ..loops import Refill, Step, store
 
 # What a run-time length is taken to be when costs are weighed.
 TYPICAL = 1 << 16

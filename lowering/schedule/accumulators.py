@@ -13,26 +13,18 @@ from dataclasses import replace
 from ...base.types import BOOL, INT64
 from ...ir.elementwise import Elementwise
 from ...ir.ops import identity
+from ..entries import Apply, Axis, Buffer, Literal, Load, axes_for, coordinates, loads_in, parts_of
 from ..loops import (
     READ,
-    Apply,
-    Axis,
     Body,
     Branch,
-    Buffer,
     EachLane,
     For,
-    Literal,
-    Load,
     Nesting,
     Rewrite,
     Step,
     Store,
-    axes_for,
-    coordinates,
     in_loops,
-    loads_in,
-    parts_of,
     store,
     vector_loop,
     walk,

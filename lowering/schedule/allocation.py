@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..loops import Allocate, Body, Buffer, Step, whole
+from ..entries import Buffer, whole
+from ..loops import Allocate, Body, Step
 from .lifetimes import lifetimes_in
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..loops import Axis, Body, Buffer, Coordinates, For, Index, Load, Rewrite, Step, Store, walk
+from ..entries import Axis, Buffer, Coordinates, Index, Load
+from ..loops import Body, For, Rewrite, Step, Store, walk
 from .lifetimes import Lifetime, lifetimes_in
 
 _WORTH_SAVING = 16384  # bytes

@@ -9,21 +9,8 @@ from ...base.types import DType
 from ...ir.draws import Draw
 from ...ir.elementwise import Elementwise
 from ...ir.program import Stmt
-from ..loops import (
-    Apply,
-    Branch,
-    EachLane,
-    ExternalCall,
-    For,
-    Load,
-    Nesting,
-    Parallel,
-    Product,
-    Section,
-    Step,
-    typical,
-    typical_size,
-)
+from ..entries import Apply, Load, typical, typical_size
+from ..loops import Branch, EachLane, ExternalCall, For, Nesting, Parallel, Product, Section, Step
 from ..target import Target
 
 MICROSECOND = 6000

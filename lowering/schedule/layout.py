@@ -8,23 +8,16 @@ from dataclasses import replace
 from functools import partial
 
 from ..abi import ALIGNMENT
+from ..entries import Axis, Buffer, Coordinates, Index, Load, axes_for, coordinates, in_memory_order
 from ..loops import (
-    Axis,
     Body,
-    Buffer,
-    Coordinates,
     ExternalCall,
     For,
-    Index,
-    Load,
     Nesting,
     Product,
     Rewrite,
     Step,
-    axes_for,
-    coordinates,
     in_loops,
-    in_memory_order,
     store,
     vector_loop,
     walk,

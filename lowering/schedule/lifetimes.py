@@ -11,29 +11,21 @@ from typing import NamedTuple
 from ...base.types import Extent, Length
 from ...ir.ops import ENDLESS
 from ..dependence import Sharing, sharing
-from ..loops import (
-    STATUS,
+from ..entries import (
     Axis,
-    Body,
-    Branch,
     Buffer,
     Coordinates,
     Count,
     Expr,
-    For,
     Index,
     Literal,
     Load,
-    Nesting,
     Position,
-    Rewrite,
-    Step,
-    Store,
     parts_of,
     scaled,
     typical,
-    walk,
 )
+from ..loops import STATUS, Body, Branch, For, Nesting, Rewrite, Step, Store, walk
 
 
 class Lifetime(NamedTuple):

@@ -10,20 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..abi import ALIGNMENT, SLOT_BYTES, aligned
-from ..loops import (
-    READ,
-    Body,
-    Buffer,
-    EachLane,
-    Index,
-    Nesting,
-    Parallel,
-    Section,
-    Step,
-    Store,
-    vector_loop,
-    walk,
-)
+from ..entries import Buffer, Index
+from ..loops import READ, Body, EachLane, Nesting, Parallel, Section, Step, Store, vector_loop, walk
 from .lifetimes import Lifetime, lifetimes_in
 
 _SMALL = 512  # bytes; LLVM can keep a stack buffer this small in registers

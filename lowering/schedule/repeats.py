@@ -6,24 +6,8 @@ from collections import Counter
 from collections.abc import Container, Hashable, Iterator
 from typing import NamedTuple
 
-from ..loops import (
-    Apply,
-    Axis,
-    Body,
-    Branch,
-    Buffer,
-    EachLane,
-    Expr,
-    For,
-    Index,
-    Literal,
-    Load,
-    Product,
-    Repeat,
-    Step,
-    Store,
-    walk,
-)
+from ..entries import Apply, Axis, Buffer, Expr, Index, Literal, Load
+from ..loops import Body, Branch, EachLane, For, Product, Repeat, Step, Store, walk
 from .cost import MICROSECOND, Costs
 
 _SMALLEST = 12  # operations and accesses; a call is about as much code

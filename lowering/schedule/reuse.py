@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import partial
 
-from ..loops import WRITE, Axis, Body, Buffer, For, Load, Rewrite, Step, Store, walk
+from ..entries import Axis, Buffer, Load
+from ..loops import WRITE, Body, For, Rewrite, Step, Store, walk
 from .lifetimes import lifetimes_in
 
 _WORTH_SHARING = 16384  # bytes; smaller arrays stay in the first cache anyway

@@ -5,7 +5,8 @@ LLVM takes time quadratic, or worse, in the size of a function. Bounded function
 
 from __future__ import annotations
 
-from ..loops import Apply, Body, For, Repeat, Section, Step, parts_of
+from ..entries import Apply, parts_of
+from ..loops import Body, For, Repeat, Section, Step
 
 _LARGEST = 1000  # in operations and memory accesses
 _LOOP = 20  # what a loop counts for by itself

@@ -13,34 +13,26 @@ from dataclasses import replace
 from ...base.types import BOOL, INT64, Extent, Length
 from ...ir.elementwise import Elementwise, Select
 from ...ir.ops import identity
-from ..loops import (
-    STATUS,
+from ..entries import (
     Apply,
     Axis,
-    Body,
     Buffer,
     Coordinates,
     Count,
     Expr,
-    Fold,
-    For,
     Index,
     Literal,
     Load,
-    Parallel,
-    Product,
-    Rewrite,
-    Step,
     coordinates,
-    in_loops,
     in_memory_order,
-    store,
     typical,
 )
+from ..loops import STATUS, Body, Fold, For, Parallel, Product, Rewrite, Step, in_loops, store
 from .cost import MICROSECOND, Costs, trips
 from .lifetimes import local_buffers, shared_by_trips
 
 _WORTH_THREADS = 6 * MICROSECOND  # waking a worker costs 4, but only after a pause of hundreds
+_MOST_ALONE = 0.4  # of a trip's time, in steps too short for threads
 _SHORTEST_CHUNK = 2 * MICROSECOND
 _MOST_CHUNKS = 128
 _PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane
@@ -53,13 +45,20 @@ def is_worth_threads(step: Step, costs: Costs) -> bool:
     return costs.duration(step) >= _WORTH_THREADS
 
 
+def is_too_short_to_move(step: Step, costs: Costs) -> bool:
+    """Among steps on one thread, threads would pass its arrays between the cores' caches on every trip."""
+    return costs.duration(step) < 3 * _WORTH_THREADS
+
+
 def parallelise(body: Body, costs: Costs) -> Body:
     local = local_buffers(body)
 
     def visit(steps: Body, outer: frozenset[Axis]) -> Iterator[Step]:
+        alone = sum(costs.duration(step) for step in steps if not is_worth_threads(step, costs))
+        is_mixed = outer and alone > _MOST_ALONE * sum(map(costs.duration, steps))
         for step in steps:
             time = costs.duration(step)
-            if not is_worth_threads(step, costs):
+            if not is_worth_threads(step, costs) or (is_mixed and is_too_short_to_move(step, costs)):
                 yield step
             elif isinstance(step, Product):
                 share = Axis(int(time // _SHORTEST_CHUNK))

@@ -14,16 +14,11 @@ from dataclasses import replace
 
 from ...base.types import INT64
 from ..abi import ALIGNMENT, aligned
+from ..entries import Axis, Buffer, Coordinates, Index, Literal, Load, in_memory_order
 from ..loops import (
-    Axis,
     Body,
-    Buffer,
-    Coordinates,
     ExternalCall,
     For,
-    Index,
-    Literal,
-    Load,
     Nesting,
     Parallel,
     Product,
@@ -31,7 +26,6 @@ from ..loops import (
     Step,
     Store,
     in_loops,
-    in_memory_order,
     store,
     walk,
 )

@@ -13,7 +13,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ...base.records import changed
-from ..loops import READ, Access, Axis, Body, EachLane, Expr, Fail, For, Load, Step, Store, parts_of, walk
+from ..entries import Axis, Expr, Load, parts_of
+from ..loops import READ, Access, Body, EachLane, Fail, For, Step, Store, walk
 from .cost import MICROSECOND, Costs, executions, trips
 from .lifetimes import lifetimes_in, local_buffers
 

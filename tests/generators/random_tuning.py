@@ -13,7 +13,7 @@ from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, s
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
 from gradfuse.tracing.capture.control import loops
-from gradfuse.transforms import committing, cuts, distribution, matrices, stencils
+from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, stencils
 from gradfuse.transforms.autodiff import residuals
 from gradfuse.transforms.simplify import narrowing
 from tests.helpers.races import checking_for_races
@@ -43,6 +43,7 @@ SETTINGS = [
     (distribution, {"_STRIP": 5}),
     (narrowing, {"_FEWEST_DROPPED": -(10**9), "_DROPPED_PER_KEPT": -(10**9)}),
     (stencils, {"_SMALLEST": 1, "_MOST_PADDING": 100}),
+    (pieces, {"_SHORTEST": 2, "_MOST_PIECES": 5}),
     (matrices, {"_BAND": 1, "_LEAST_WORK": 0}),
     (residuals, {"_VECTORS": 0, "_CACHED_BYTES": 0}),
     (statements, {"_LARGE": 1, "_MOST_OF_IT": 0.1}),

@@ -4,7 +4,8 @@ import itertools
 from unittest.mock import patch
 
 from gradfuse.lowering import lower
-from gradfuse.lowering.loops import READ, STATUS, Axis, Branch, For, walk
+from gradfuse.lowering.entries import Axis
+from gradfuse.lowering.loops import READ, STATUS, Branch, For, walk
 from gradfuse.lowering.schedule.lifetimes import local_buffers
 
 _MOST = 40  # values of one axis

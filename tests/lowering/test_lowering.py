@@ -9,18 +9,8 @@ import pytest
 from gradfuse.base.types import FLOAT64, Type
 from gradfuse.ir.builder import Builder
 from gradfuse.ir.interpreter import interpret
-from gradfuse.lowering.loops import (
-    Buffer,
-    For,
-    Literal,
-    Load,
-    Parallel,
-    axes_for,
-    coordinates,
-    in_loops,
-    store,
-    walk,
-)
+from gradfuse.lowering.entries import Buffer, Literal, Load, axes_for, coordinates
+from gradfuse.lowering.loops import For, Parallel, in_loops, store, walk
 from gradfuse.lowering.lower import lower, schedule
 from gradfuse.lowering.schedule.cost import Costs
 from gradfuse.lowering.schedule.threads import parallelise

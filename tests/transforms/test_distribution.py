@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse.lowering.loops import Apply, walk
+from gradfuse.lowering.entries import Apply
+from gradfuse.lowering.loops import walk
 from tests.helpers.agreement import assert_agrees, assert_same
 from tests.helpers.loop_counts import Loops
 

@@ -321,9 +321,11 @@ class TapeBuilder(Builder):
 
 
 def _beats_memory(stmt: Stmt) -> bool:
-    if not isinstance(stmt.op, Elementwise) or stmt.derived or is_hedge(stmt) or not stmt.is_static:
-        return False
-    return stmt.op.primitive.cost <= 30 and stmt.results[0].type.size >= _VECTORS
+    if isinstance(stmt.op, Write):  # as of a concatenation
+        is_quick = not (stmt.op.window.index_count or stmt.results[0].type.is_growing)
+    else:
+        is_quick = isinstance(stmt.op, Elementwise) and stmt.op.primitive.cost <= 30 and not is_hedge(stmt)
+    return is_quick and not stmt.derived and stmt.is_static and stmt.results[0].type.size >= _VECTORS
 
 
 def _is_cheap(stmt: Stmt) -> bool:

@@ -22,7 +22,7 @@ from ...ir.renaming import Renaming
 from ...ir.window import Window
 from ..matrices import mirrored_axis
 from ..simplify import simplify
-from ..views import inverse, is_distinct, repeated_axes, without
+from ..views import are_disjoint, inverse, is_distinct, repeated_axes, without
 from .checkpointing import Budget, checkpointed, strip_sizes
 from .constancy import Guards
 from .differentials import Arm, Flow, FlowBuilder, Flows, has_slope, mask_of
@@ -30,6 +30,8 @@ from .expansion import prepared
 from .joining import Joiner
 from .rules import rule_for
 from .rules.rule import Seeds
+
+_MOST_PIECES = 8  # each is compared with all before it
 
 
 def pull_back(
@@ -91,6 +93,7 @@ class _BackwardSweep(FlowBuilder):
         self.active, self.guards = active, guards
         self.flows: dict[Value, Flow] = {}
         self.mirrors: dict[Block, Block] = {}
+        self.writes: dict[Value, Stmt] = {}
 
     def add(self, value: Value, flow: Flow | None) -> None:
         if flow and value in self.active:
@@ -98,6 +101,7 @@ class _BackwardSweep(FlowBuilder):
 
     def run(self, block: Block) -> None:
         outer = self.at
+        self.writes.update((stmt.results[0], stmt) for stmt in block.stmts if isinstance(stmt.op, Write))
         for stmt in reversed(block.stmts):
             self.at = stmt.at
             for kept in stmt.results:
@@ -186,12 +190,21 @@ class _BackwardSweep(FlowBuilder):
                 scratch, last = self.last_writes(flow.value, window, indices)
                 flow, part = flow._replace(value=scratch), self.restricted(part, last)
             self.add(update, part)
-        if not op.combine and base in self.active:
+        if not op.combine and base in self.active and not self.is_unwritten(base, window):
             gone: Value = Const(Type(BOOL, window.shape), False)
             gone = self.hedged(gone) if self.in_loop else gone
             mask = self.write(mask_of(flow, base.type.shape), window, gone, *indices)
             flow = Flow(self.write(flow.value, window, Const(update.type, 0), *indices), mask)
         self.add(base, flow)
+
+    def is_unwritten(self, base: Value, window: Window) -> bool:
+        """Whether nothing active is in the window yet, as in a concatenation, so no adjoint is read there."""
+        for _ in range(_MOST_PIECES):
+            stmt = self.writes.get(base)
+            if not (stmt and isinstance(stmt.op, Write) and are_disjoint(stmt.op.window, window)):
+                break
+            base = stmt.operands[0]
+        return base not in self.active
 
     def last_writes(self, adjoint: Value, window: Window, indices: Sequence[Value]) -> tuple[Value, Value]:
         """Which positions are not written over. The adjoint's window, soon cleared, serves as scratch."""

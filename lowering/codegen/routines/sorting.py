@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from ....base.types import DType, Type, most
+from ...entries import typical
 from ...llvm import Function, Val, constant, i64
-from ...loops import typical
 from ...routine import Routine
 
 _RANKED = 24  # up to here, comparing every pair is quickest

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse.lowering.loops import Branch, For, Load, Parallel, Store, walk
+from gradfuse.lowering.entries import Load
+from gradfuse.lowering.loops import Branch, For, Parallel, Store, walk
 from gradfuse.lowering.nests import bands, statements
 from gradfuse.lowering.schedule import turns
 from gradfuse.transforms import stencils

@@ -191,10 +191,10 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
             is_large = (count - trips) * made > _SMALL * max(trips, 1)
             computed = _bytes_computed(made) if trips == 1 and made >= _LAYER else 0
             if is_layer := computed >= _LAYER_BYTES:
-                session().repaid[attempts.site] = computed / 8
+                repaid = session().repaid[attempts.site] = computed / 8
                 is_cheap = count > 2 and len(trace.definitions) < _WORTH_RETRACING and not trace.decisions
-                if is_cheap and all(map(are_alike, sequence.lists)):  # so that the first trip is kept too
-                    trace.retry_with(Stack(attempts.site))
+                if is_cheap and all(are_alike(x, repaid) for x in sequence.lists):
+                    trace.retry_with(Stack(attempts.site))  # so that the first trip is kept too
             if count - trips > 1 and (
                 count > SHORT or is_large or is_layer or is_kept or attempts.site in large
             ):

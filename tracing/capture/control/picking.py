@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
@@ -109,7 +110,7 @@ def _in_columns(items: list[Any], index: Size, exact: bool) -> Any:
     item, count = joiner.of_items(items, UNCHANGED), length(items)
     if isinstance(item, Conflict):
         return None
-    nbytes = [form.type.size * form.type.dtype.itemsize for form in slots(item) if form.type.rank]
+    nbytes = _array_bytes(item)
     is_few = may_unroll and nbytes and (count <= SHORT or (count <= FEW_TRIPS and sum(nbytes) > _LIGHT))
     if is_few and sum(nbytes) > session().repaid.get(site, 0) and Stack(site) not in trace.decisions:
         return None
@@ -131,6 +132,11 @@ def _counts_trips(index: Size) -> bool:
     return all(trace.is_fixed(var) or var in trace.loops or var in trace.numbers for var in met.values())
 
 
-def are_alike(items: Sequence[Any]) -> bool:
-    """Whether one of them can be taken at a traced position."""
-    return not isinstance(Joiner(here(), Snapshot((), alone=True)).of_items(items, UNCHANGED), Conflict)
+def _array_bytes(item: Any) -> list[int]:
+    return [form.type.size * form.type.dtype.itemsize for form in slots(item) if form.type.rank]
+
+
+def are_alike(items: Sequence[Any], most_bytes: float = math.inf) -> bool:
+    """Whether one of them can be taken at a traced position, and its arrays hold no more than this."""
+    item = Joiner(here(), Snapshot((), alone=True)).of_items(items, UNCHANGED)
+    return not isinstance(item, Conflict) and sum(_array_bytes(item)) <= most_bytes

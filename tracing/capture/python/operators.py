@@ -120,16 +120,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
             session().python_lines.add(here())
             raise_as_python(function, (a, b), result)
         return result
-    for x, y in (a, b), (b, a):
-        if (
-            isinstance(x, Traced)
-            and not isinstance(y, StandIn | np.ndarray | np.generic)
-            and class_member(type(y), "__dlpack__") is not Missing.MISSING
-        ):
-            hint = "pass it as an argument of a function under gf.to_torch or gf.to_jax, or use np.asarray"
-            raise refusal(
-                ErrorCode.UNSUPPORTED_TYPE, f"a {type(y).__name__} is another framework's array", hint
-            )
+    if isinstance(a, Traced) or isinstance(b, Traced):
+        _require_no_framework(b if isinstance(a, Traced) else a)
     a, b = beside(a, b), beside(b, a)
     b = as_taken_by(a, b)
     mirrored = f"__{_MIRRORED.get(name, f'r{name}')}__"
@@ -171,6 +163,14 @@ def _repeated(items: list[Any], count: Traced) -> list[Any]:
     out: list[Any] = []
     for_loop(MAKERS[id(range)](count), lambda _: out.extend(items), None)
     return out
+
+
+def _require_no_framework(x: Any) -> None:
+    """Before its own operator is tried, which would take a traced value for an array."""
+    is_ours = isinstance(x, StandIn | np.ndarray | np.generic)
+    if not is_ours and class_member(type(x), "__dlpack__") is not Missing.MISSING:
+        hint = "pass it as an argument of a function under gf.to_torch or gf.to_jax, or use np.asarray"
+        raise refusal(ErrorCode.UNSUPPORTED_TYPE, f"a {type(x).__name__} is another framework's array", hint)
 
 
 def _as_operand(x: Any, other: Any, method: str) -> Any:
