@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import traceback
@@ -19,6 +20,10 @@ def pytest_configure(config):
         layout.holds = lambda: False
     if config.getoption("--baseline-cpu"):
         importlib.import_module("tests.helpers.baseline_cpu")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks the libraries and thousands of collected tests
 
 
 @contextmanager

@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
+from gradfuse.base.detours import Detour, detours
+from gradfuse.ir.interpreter import interpret
 from gradfuse.transformed import Transformed as Interpreted
+from gradfuse.transformed import debugger
 
 # A transformed function is interpreted as it stands, and a plain one has to be traced first.
 engines = pytest.mark.parametrize("run", [lambda f: f, gf.Jit], ids=["interpreted", "native"])
@@ -17,6 +20,17 @@ tracing_engines = pytest.mark.parametrize("run", [gf.NoGrad, gf.Jit], ids=["inte
 
 # Their signs differ, so they take different paths, and a loop over one is long enough to be kept.
 VECTORS = [(x,) for x in np.random.default_rng(0).normal(size=(5, 12))]
+
+
+def interpreted(compiled, *args):
+    """Runs the program that a Jit has traced on the interpreter, which spares a second trace."""
+    token = debugger.set(interpret)
+    detours.append(Detour.DEBUGGING)
+    try:
+        return compiled(*args)
+    finally:
+        detours.remove(Detour.DEBUGGING)
+        debugger.reset(token)
 
 
 def assert_same(actual, expected):

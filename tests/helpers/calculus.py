@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 import gradfuse as gf
+from tests.helpers.agreement import interpreted
 
 
 def assert_same(actual, expected, rtol=1e-9, atol=1e-12):
@@ -20,9 +21,9 @@ def assert_same(actual, expected, rtol=1e-9, atol=1e-12):
 def check_values(f, *args, rtol=1e-9, atol=1e-12):
     """The interpreter and native code give what the plain function does."""
     with warnings.catch_warnings(action="ignore"):
-        expected = f(*copy.deepcopy(args))
-        for transform in (gf.NoGrad, gf.Jit):
-            assert_same(transform(f)(*copy.deepcopy(args)), expected, rtol, atol)
+        expected, compiled = f(*copy.deepcopy(args)), gf.Jit(f)
+        assert_same(interpreted(compiled, *copy.deepcopy(args)), expected, rtol, atol)
+        assert_same(compiled(*copy.deepcopy(args)), expected, rtol, atol)
 
 
 def check(f, *args, rtol=1e-9, atol=1e-12, slopes=1e-6, step=1e-5, order=2):

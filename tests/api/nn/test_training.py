@@ -62,7 +62,7 @@ def test_a_run_resumed_in_another_process_is_the_same_bit_for_bit(tmp_path):
 
 
 @needs_proc
-def test_memory_stays_flat_over_a_million_steps():
+def test_memory_stays_flat_over_a_million_steps(native):
     optimiser, x = optim.Adam(0.01), np.float32([[0, 1], [1, 0], [1, 1]])
     y = x @ np.float32([[2], [-3]]) + 1
 

@@ -49,14 +49,15 @@ def check_derivatives_and_batching(row, args):
         mapped = [] if row in RAGGED else gf.Vmap(lambda *one: outputs(row, one))(*batch)
         return *gf.Jvp(slope)(point, directions), gf.Jvp(loss)(point, directions).tangent, mapped
 
-    point = [args[k] for k in moved]
-    first, second, forwards, mapped = gf.Jit(everything)(point, [np.stack(pair) for pair in zip(args, other)])
+    point, batch = [args[k] for k in moved], [np.stack(pair) for pair in zip(args, other)]
+    compiled = gf.Jit(everything)
+    first, second, forwards, mapped = compiled(point, batch)
     looped = (
         [] if row in RAGGED else [np.stack(pair) for pair in zip(outputs(row, args), outputs(row, other))]
     )
     assert_same(mapped, looped, 1e-10, "Vmap")
     ahead, behind = ([np.asarray(x + step * d) for x, d in zip(point, directions)] for step in (STEP, -STEP))
-    for ours, f in (first, loss), (forwards, loss), (second, gf.NoGrad(slope)):
+    for ours, f in (first, loss), (forwards, loss), (second, lambda *at: compiled(list(at), batch)[0]):
         np.testing.assert_allclose(ours, (f(*ahead) - f(*behind)) / (2 * STEP), 1e-5, 1e-5, equal_nan=False)
 
 

@@ -11,6 +11,7 @@ import pytest
 import gradfuse as gf
 from gradfuse.tracing import libraries
 from gradfuse.tracing.core import registry
+from tests.helpers.agreement import interpreted
 from tests.programs import function_table_math
 from tests.programs.function_inputs import LAYOUTS, arguments
 from tests.programs.function_rows import RAGGED, ROWS, label, loss_of, outputs
@@ -31,10 +32,6 @@ def quietly():
 @pytest.fixture(autouse=True)
 def without_disk_cache(restore_settings):
     gf.configure(cache=False)
-
-
-def interpreted(function):
-    return gf.NoGrad(function)  # the one transform that changes no value
 
 
 def outputs_and_aliases(row, args):
@@ -59,7 +56,7 @@ def check_values(row):
     """Where NumPy raises, so must we. The cases that hold are compiled as one function, then reused."""
     valid = {}
     for dtype in TOLERANCE:
-        function = interpreted(lambda args: outputs_and_aliases(row, args))
+        function = gf.NoGrad(lambda args: outputs_and_aliases(row, args))
         for layout in LAYOUTS:
             args = arguments(row, layout, dtype)
             try:
@@ -110,8 +107,9 @@ def check_derivatives_and_batching(row):
         return gradient(args), [second[k] for k in floats], gradient(singles), batched
 
     batch = [np.stack(pair) for pair in zip(args, other)]
-    first, second, single, batched = native = gf.Jit(everything)(args, singles, batch)
-    for ours, theirs, tolerance in zip(native, interpreted(everything)(args, singles, batch), TOLERANCES):
+    compiled = gf.Jit(everything)
+    first, second, single, batched = native = compiled(args, singles, batch)
+    for ours, theirs, tolerance in zip(native, interpreted(compiled, args, singles, batch), TOLERANCES):
         assert_same(ours, theirs, tolerance, "native code against the interpreter")
     looped = [np.stack(pair) for pair in zip(alike(args), alike(other))]
     assert_same(batched, looped, TOLERANCE[np.float64], "Vmap")
@@ -126,11 +124,8 @@ def check_derivatives_and_batching(row):
     np.testing.assert_allclose(
         terms.sum(), difference, 1e-6, 1e-6 * (1 + np.linalg.norm(terms)), equal_nan=False
     )
-    grad = gf.Grad(loss)
-    ahead, behind = grad(ahead).grads, grad(behind).grads
-    assert_same(
-        second, [np.asarray((ahead[k] - behind[k]) / (2 * STEP)) for k in floats], 1e-6, "second order"
-    )
+    pairs = zip(*(compiled(point, singles, batch)[0] for point in (ahead, behind)))
+    assert_same(second, [np.asarray((a - b) / (2 * STEP)) for a, b in pairs], 1e-6, "second order")
     assert_same(single, [x.astype(np.float32) for x in first], TOLERANCES[2], "the float32 gradient")
 
 
@@ -174,7 +169,7 @@ def test_every_registered_function_is_in_the_table(monkeypatch):
     recording = Recording(registry.IMPLEMENTATIONS)
     monkeypatch.setattr(registry, "IMPLEMENTATIONS", recording)
     for row in ROWS:
-        interpreted(functools.partial(outputs, row)).ir(arguments(row, "plain", np.float64))
+        gf.NoGrad(functools.partial(outputs, row)).ir(arguments(row, "plain", np.float64))
     recording.seen.add(np.empty_like)  # a row calls it, and the call is turned into np.zeros_like
     assert not sorted(map(registry.name_of, registered - recording.seen - {None}))
 
