@@ -13,6 +13,7 @@ from .ir.program import Block, Stmt
 from .lowering.explain import explain_loops
 from .lowering.loops import commits
 from .lowering.lower import lower, schedule
+from .lowering.reasons import copies_an_argument
 from .lowering.schedule.cost import Costs
 from .lowering.target import host
 from .runtime import layout, settings
@@ -95,12 +96,9 @@ def assembly(specialisation: Specialisation) -> str:
 def explain(specialisation: Specialisation) -> str:
     (function, in_place), costs = prepared(specialisation), Costs(host())
     body = schedule(function, costs, in_place)[0]
-    is_copied = any(is_large(function.params[k]) for k in specialisation.interface.written) and not any(
-        map(commits, body)
-    )
-    why = (
-        "\ncopies the arguments that it writes to: the writes are much work, or something may fail after them"
-    )
+    has_large = any(is_large(function.params[k]) for k in specialisation.interface.written)
+    is_copied = has_large and (not any(map(commits, body)) or copies_an_argument(body))
+    why = "\ncopies the arguments that it writes to, so that an error or Ctrl-C would leave them unchanged"
     return explain_loops(body, costs, settings.num_threads()) + why * is_copied
 
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from . import tree
 from .base.errors import NOWHERE, ErrorCode, TransformError
+from .base.forms import Static
 from .extras import require_extra
 from .tracing.core.trace import refusal, thread
+from .tracing.core.trees import tips
 from .transformed import Transformed, require_function
 from .transformed.preconditions import require_pure
 
@@ -103,6 +105,11 @@ def _term(shard: Any, function: _Pickled, params: _Pickled) -> Any:
 
 
 def _sum(*terms: Any) -> Any:
+    first, *others = (
+        [x if isinstance(x, Static) else None for x in tips(tree.flattened(term)[0])] for term in terms
+    )
+    if any(other != first for other in others):  # `tree.map` would keep the first one's
+        raise ValueError("the shards' results differ in what is no number, such as None: give zeros instead")
     return reduce(lambda total, term: tree.map(_add, total, term), terms)
 
 

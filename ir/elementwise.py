@@ -94,7 +94,7 @@ class Elementwise(Op):
         return self.name != "hedge"
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
-        primitive, first = PRIMITIVES[self.name], operands[0]
+        primitive, first = self.primitive, operands[0]
         fits = len(operands) == primitive.arity == operands.count(first) and GROWING not in first.shape
         if not (fits and first.dtype.kind in primitive.kinds):
             require(False, self, *operands)

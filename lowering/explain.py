@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..base.errors import NOWHERE
@@ -37,10 +37,8 @@ _NEGLIGIBLE = 0.005  # of the estimated time of a loop's neighbours together
 
 def explain_loops(body: Body, costs: Costs, threads: int) -> str:
     report = _Report(body, costs, threads)
-    kernels, memory = (
-        list(report.describe(body, "", frozenset())) or ["no loops: scalar code only"],
-        report.memory,
-    )
+    kernels = list(report.describe(body, "", frozenset())) or ["no loops: scalar code only"]
+    memory = report.memory
     if names := foreign_names(body):
         kernels.append(f"library routines, called without Python: {', '.join(names)}")
     total = f"temporaries: {memory.shared_bytes:,} bytes, and {memory.worker_bytes:,} for each thread"
@@ -50,15 +48,12 @@ def explain_loops(body: Body, costs: Costs, threads: int) -> str:
 
 class _Report:
     def __init__(self, body: Body, costs: Costs, threads: int) -> None:
-        self.memory, self.local, self.costs, self.threads = (
-            plan_memory(body),
-            local_buffers(body),
-            costs,
-            threads,
-        )
+        self.memory, self.local = plan_memory(body), local_buffers(body)
+        self.costs, self.threads = costs, threads
 
     def describe(self, body: Body, indent: str, outer: frozenset[Axis]) -> Iterator[str]:
         least, omitted = _NEGLIGIBLE * sum(map(self.costs.duration, body)), 0
+        seen = Counter[str]()
         for step in body:
             if isinstance(step, Repeat):
                 yield from self.describe(step.bodies[0], indent, outer)
@@ -72,7 +67,7 @@ class _Report:
             elif isinstance(step, Branch) and any(
                 isinstance(s, ExternalCall) and s.rare for s in step.bodies[0]
             ):
-                yield f"{indent}second run that leaves out discarded entries, if a derivative is not finite"
+                yield f"{indent}second run, only if a derivative is not finite: an unused NaN may be why"
             elif isinstance(step, Branch):
                 inner = [line for arm in step.bodies for line in self.describe(arm, indent + "  ", outer)]
                 yield from [f"{indent}branch  [{_lines([step])}]", *inner] if inner else ()
@@ -81,9 +76,13 @@ class _Report:
                 calls_back = any(isinstance(s, ExternalCall) and isinstance(s.callee, Stmt) for s in steps)
                 if self.costs.duration(step) < least and not calls_back:
                     omitted += 1
-                else:
-                    yield indent + self.kernel(step)
+                    continue
+                seen[text := self.kernel(step)] += 1
+                if seen[text] == 1:
+                    yield indent + text
                     yield from (f"{indent}  {line}" for line in self.reasons(step))
+        if repeated := seen.total() - len(seen):
+            yield f"{indent}and {repeated} more like those above"
         if omitted:
             yield f"{indent}and {omitted} short loop{'s' * (omitted > 1)}"
 

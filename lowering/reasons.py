@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..ir.program import Stmt
-from .entries import Axis, Buffer
-from .loops import READ, STATUS, Branch, ExternalCall, Fail, For, Parallel, Step, Store, walk
-from .schedule.cost import Costs
+from .entries import Axis, Buffer, Load
+from .loops import READ, STATUS, Body, Branch, ExternalCall, Fail, For, Parallel, Step, Store, walk
+from .schedule.cost import Costs, trips
 from .schedule.lifetimes import shared_by_trips
 from .schedule.threads import is_too_short_to_move, is_worth_threads
 
@@ -21,6 +21,15 @@ def handing_on(loop: For, outer: Collection[Axis], local: Collection[Buffer]) ->
     return [
         s for s in steps if any(mode != READ and x.buffer in shared - {STATUS} for x, mode in s.own_accesses)
     ]
+
+
+def copies_an_argument(body: Body) -> bool:
+    """Whether one that is written is first copied to a temporary of its shape."""
+    moves = ((s.inputs[0], s.outputs[0].buffer) for s, _ in walk(body) if isinstance(s, Store))
+    return any(
+        isinstance(x, Load) and x.buffer.is_argument and y.slot is None and x.buffer.shape == y.shape
+        for x, y in moves
+    )
 
 
 def why_sequential(loop: For, lines: str) -> str:
@@ -55,8 +64,10 @@ def why_one_thread(nest: Step, costs: Costs) -> str | None:
         return None
     if not isinstance(nest, For):
         return "a routine runs on one"
-    if is_too_short_to_move(nest, costs) and nest.independent:
+    if trips(nest) < 2 * nest.width:
+        return "it has too few trips"
+    if is_too_short_to_move(nest, costs):
         return "it is too short to repay moving its arrays to another core"
-    if any(step.combine and not step.outputs[0].flat.step(nest.axis) for step, _ in walk(nest.body)):
+    if any(step.combine for step, _ in walk(nest.body)):
         return "each would need its own copy of an array that the trips add to"
-    return "it has too few trips"
+    return "its trips share a temporary array"

@@ -22,10 +22,6 @@ def pytest_configure(config):
         importlib.import_module("tests.helpers.baseline_cpu")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection walks the libraries and thousands of collected tests
-
-
 @contextmanager
 def skipping_without_libraries():
     """A script's error counts too, as a test that runs one fails with what it printed."""
@@ -58,6 +54,13 @@ def pytest_runtest_call(item):
 def temporary_disk_cache(tmp_path_factory):
     """Tests, and the processes they start, never touch the user's own cache."""
     os.environ["GRADFUSE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Or each full collection walks the libraries and thousands of collected tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -16,11 +16,12 @@ from ..tracing.core.operands import value_of
 from ..tracing.core.trace import here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, plain, substitute
 from ..tracing.core.trees import flatten, leaf_forms, tips, unflatten
+from ..tracing.policy.code import is_users
 
 _HINT = "call it before or after, where the arguments and the result are at hand"
 
 
-def debug_print(*values: Any, sep: str = " ", end: str = "\n") -> None:
+def debug_print(*values: Any, sep: str | None = " ", end: str | None = "\n") -> None:
     """Print real values as `print` would: each time that this is reached, and once however it is transformed.
 
     >>> def f(x):
@@ -32,6 +33,7 @@ def debug_print(*values: Any, sep: str = " ", end: str = "\n") -> None:
     """
     if thread.trace is None:
         return print(*substitute(values, _off_tape), sep=sep, end=end)
+    sep, end = " " if sep is None else sep, "\n" if end is None else end
     trace, at, leaves = session(), here(), list[Any]()
     form = Items(tuple, tuple(_written(flatten(x, leaves), str) for x in (*values, sep, end)))
     fields = _fields_in(form)
@@ -63,8 +65,9 @@ class _Text:
 
 def _written(form: Form, how: Any) -> Form:
     """What is no number is made text now, as it may hold traced values or change later."""
-    if isinstance(form, Leaf | Registered):
-        return form
+    cls = getattr(form, "cls", dict)
+    if isinstance(form, Leaf | Registered) or is_users(cls.__repr__) or is_users(cls.__str__):
+        return form  # the user's own method must see the real fields
     if not isinstance(form, Static):
         return replace(form, children=tuple(_written(child, repr) for child in form.children))
     text = str.__str__(quietly(lambda: capture.call(how, form.value)))

@@ -49,7 +49,9 @@ def lstm(params: Params, x: Any, state: Any = None, *, mask: Any = None) -> tupl
     >>> outputs.shape, last.shape
     ((2, 5, 8), (2, 8))
     """
-    return _run(_lstm_step, 4, params, x, (None, None) if state is None else state, mask)
+    state = (None, None) if state is None else state
+    require(isinstance(state, tuple | list) and len(state) == 2, "an LSTM's state is a pair: (output, cell)")
+    return _run(_lstm_step, 4, params, x, state, mask)
 
 
 def gru(params: Params, x: Any, state: Any = None, *, mask: Any = None) -> tuple[Any, Any]:

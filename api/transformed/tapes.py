@@ -15,7 +15,7 @@ from ..ir.program import Block, Tape, Value
 def saved_by(function: Block) -> Iterator[str]:
     each, whole = Counter[Location](), Counter[Location]()
     tapes: dict[Value, bool] = {}  # whether it starts afresh in each trip of an outer loop
-    in_strips = set[Location]()
+    in_strips, unbounded = set[Location](), set[Location]()
 
     def visit(block: Block, in_loop: bool) -> None:
         for stmt in block.stmts:
@@ -31,11 +31,12 @@ def saved_by(function: Block) -> Iterator[str]:
                 each[stmt.at] += _bytes(stmt.operands[1].type)
                 whole[stmt.at] += _bytes(stmt.operands[0].type)
                 in_strips.update([stmt.at] * is_fresh)
+                unbounded.update([stmt.at] * (not _bytes(stmt.operands[0].type)))
 
     visit(function, False)
     for at, nbytes in each.most_common():
         what = f"{nbytes:,} byte{'s' * (nbytes > 1)}" if nbytes else "an array of run-time length"
-        total = f", up to {whole[at]:,} in all" if whole[at] else ""
+        total = f", up to {whole[at]:,} in all" * (at not in unbounded)
         how = ", and recomputes the loop a stretch at a time" * (at in in_strips)
         yield f"the gradient saves {what} in each trip{total}{how}  [{at.brief}]"
 

@@ -13,7 +13,7 @@ from ..cpython import c_library
 
 OUT_OF_MEMORY = -1
 
-# Those of C and C++, with the names of <stdbool.h> and <stddef.h>.
+# Those of C and C++, with the macros of the usual headers.
 _TAKEN = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await co_return
     co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete do
@@ -22,8 +22,10 @@ _TAKEN = """
     register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast
     struct switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union
     unsigned using virtual void volatile while xor xor_eq NULL linux unix
+    assert errno EOF INFINITY NAN fpclassify isfinite isgreater isless isnormal isunordered signbit
 """
 _TYPE_NAME = r"(u?int(_least|_fast|max|ptr)?\d*|w?char\d*|size|ptrdiff|max_align|nullptr)_t"
+_LIMIT_NAME = r"(U?INT\w*|U?L?LONG|SIZE|PTRDIFF|W?CHAR|WINT|SIG_ATOMIC|FLT|DBL)_(MIN|MAX|C|WIDTH)"
 
 
 def require_identifier(name: str) -> None:
@@ -32,7 +34,11 @@ def require_identifier(name: str) -> None:
             f"the function is named after the file, and {name!r} is no C identifier: "
             "give a path without a suffix, whose name is a letter and then letters, digits and underscores"
         )
-    if name in _TAKEN.split() or re.fullmatch(_TYPE_NAME, name) or hasattr(c_library(), name):
+    if (
+        name in _TAKEN.split()
+        or re.fullmatch(f"{_TYPE_NAME}|{_LIMIT_NAME}", name)
+        or hasattr(c_library(), name)
+    ):
         raise ValueError(
             f"the function is named after the file, and C or C++ has a use for {name!r}: rename it"
         )

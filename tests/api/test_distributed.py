@@ -93,6 +93,14 @@ def test_an_error_names_the_users_line(client):
         gf.distributed.sum_over(lambda params, shard: shard, [DATA, DATA[:1]], client)(0)
 
 
+@pytest.mark.parametrize("empty", [0, 3, 8])
+def test_a_shard_that_gives_none_cannot_drop_others(empty, client):
+    shards = [np.ones(int(k != empty)) for k in range(16)]
+    total = gf.distributed.sum_over(lambda p, x: (p, p * x.sum() if len(x) else None), shards, client)
+    with pytest.raises(ValueError, match="such as None"):
+        total(1.0)
+
+
 @pytest.mark.parametrize("shards", [DATA, {"x": DATA}, 3, []])
 def test_what_is_no_list_of_shards_is_refused(shards, client):
     with pytest.raises((TypeError, ValueError), match="shard"):

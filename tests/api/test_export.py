@@ -176,7 +176,8 @@ def test_names_and_keys_stay_text(name, run_c, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["my-model", "2d", "f.o", "int", "sin", "exp", "size_t", "_f", "é", 'f"\n', ""]
+    "name",
+    ["my-model", "2d", "f.o", "int", "sin", "exp", "size_t", "SIZE_MAX", "isfinite", "_f", "é", 'f"\n', ""],
 )
 def test_a_file_name_that_c_cannot_use_is_refused(name, tmp_path):
     with pytest.raises(ValueError, match="named after the file"):

@@ -63,3 +63,23 @@ def test_a_loop_that_a_branch_leaves_scalar():
 def test_a_long_step_on_one_thread(restore_settings):
     gf.configure(num_threads=2)
     assert "a routine runs on one" in report(np.sort, "no threads", np.ones(100_000))
+
+
+def test_a_loop_that_swaps_its_arguments_says_so_briefly():
+    def f(u, v):
+        for _ in range(51):
+            v[1:-1] = u[2:] + u[:-2]
+            u, v = v, u
+
+    text = gf.Jit(f).explain(np.ones(4096), np.ones(4096))
+    assert "may or may not share memory" in text and len(text.splitlines()) < 15
+
+
+def test_a_copy_that_a_second_run_needs():
+    def f(row, table):
+        table[7] = row
+        return np.sum((table @ row) ** 2)
+
+    args = np.ones(64), np.ones((2000, 64))
+    assert "copies the arg" in gf.Jit(gf.Grad(f)).explain(*args)
+    assert "copies the arg" not in gf.Jit(f).explain(*args)

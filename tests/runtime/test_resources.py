@@ -50,7 +50,7 @@ def test_it_is_collected_with_its_code_even_in_a_cycle(entry):
 
 
 @needs_proc
-def test_a_million_calls_do_not_grow_the_process():
+def test_a_million_calls_do_not_grow_the_process(native):
     source = """
         from tests.helpers.processes import resident_bytes
 

@@ -272,6 +272,16 @@ def test_layers_that_do_little_with_their_weights_do_not_copy_them():
     assert Loops(layered, blocks, x).largest_temporary < 300 * 300
 
 
+def test_layers_whose_items_cannot_be_stacked_are_unrolled():
+    def f(x):
+        for gain in [np.float16(1), np.float16(2), np.float16(3)]:
+            for _ in range(6):
+                x = np.tanh(x * float(gain) + 1) * x / 2 + np.sin(x)
+        return x
+
+    assert_agrees(f, (rng.random(4000),))
+
+
 class Remembering:
     def __init__(self):
         self.blocks = [(np.eye(20) / 2, np.ones(20))]

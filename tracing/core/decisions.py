@@ -23,10 +23,12 @@ class Decision:
         return f"{self.what} at {self.site}"
 
 
+@dataclass(frozen=True)
 class Unroll(Decision):
     """Trace a loop trip by trip, or of a branch only the arm that is taken, if that is known."""
 
     what = "unroll the loop, or decide the branch,"
+    why: str = field(default="a later step needs to know which trip it is", compare=False)
 
 
 class Keep(Decision):

@@ -313,7 +313,7 @@ def control_refusal(
 ) -> TransformError:
     """Of traced control flow. Unless that has been tried, the trace starts over `without` these sites."""
     if without:
-        current().retry_without(*without)
+        current().retry_with(*(Unroll(site, message) for site in without))
     return refusal(ErrorCode.CONTROL_FLOW, message, hint, at)
 
 

@@ -31,7 +31,7 @@ from .joining import Joiner
 from .rules import rule_for
 from .rules.rule import Seeds
 
-_MOST_PIECES = 8  # each is compared with all before it
+_LOOK_BACK = 8  # writes
 
 
 def pull_back(
@@ -199,7 +199,7 @@ class _BackwardSweep(FlowBuilder):
 
     def is_unwritten(self, base: Value, window: Window) -> bool:
         """Whether nothing active is in the window yet, as in a concatenation, so no adjoint is read there."""
-        for _ in range(_MOST_PIECES):
+        for _ in range(_LOOK_BACK):
             stmt = self.writes.get(base)
             if not (stmt and isinstance(stmt.op, Write) and are_disjoint(stmt.op.window, window)):
                 break

@@ -184,3 +184,19 @@ def test_tables_and_sparse_matrices():
     assert printed(gf.Jit(f), X) == printed(f, X)
     with pytest.raises(gf.TransformError, match="the value itself"):
         gf.Jit(lambda x: gf.debug_print(f"{table.a * x}"))(X)
+
+
+@dataclasses.dataclass
+class Labelled:
+    size: float
+    label: str | None
+
+    def __repr__(self):
+        return f"{self.size:.1f} {'unnamed' if self.label is None else self.label.upper()}"
+
+
+def test_a_method_that_makes_the_text_sees_the_real_fields():
+    def f(x):
+        gf.debug_print(Labelled(x, None), [Labelled(2 * x, "m")], sep=None, end=None)
+
+    assert printed(gf.Jit(f), 1.0) == printed(f, 1.0) == "1.0 unnamed [2.0 M]\n"

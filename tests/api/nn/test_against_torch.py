@@ -193,3 +193,8 @@ def test_an_mlp_has_a_second_derivative():
     np.testing.assert_allclose(
         gf.Jit(gf.Hessian(lambda x: np.sum(model(params, x) ** 2)))(x), expected, atol=1e-12
     )
+
+
+def test_an_lstm_does_not_take_one_array_for_its_pair():
+    with pytest.raises(ValueError, match="is a pair"):
+        nn.lstm(nn.lstm_init(gf.random.key(0), 3, 4), np.ones((2, 5, 3)), np.ones((2, 4)))

@@ -314,7 +314,7 @@ class Rolling:
         elif place in self.tails:
             del self.tails[place], self.growth[place]
             reason = f"the length of a list depends on the trips of the loop at {self.site}"
-            self.templates[place] = Conflict.of(Clash(reason, Unroll(self.site)))
+            self.templates[place] = Conflict.of(Clash(reason, Unroll(self.site, reason)))
             if form := number_form([*old, *new]):  # a stack or a queue, which each trip hands on whole
                 self.templates[place] = Listed(tuple, form, open_extent(MAX_ENTRIES), self.site)
 

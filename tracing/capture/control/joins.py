@@ -84,7 +84,7 @@ class Joiner:
         return self._adopted(Clash(f"{self.name} {reason} at {self.site}", code=code))
 
     def _adopted(self, clash: Clash, *remedies: Decision) -> Conflict:
-        remedies = *remedies, *clash.remedies, Unroll(self.site)
+        remedies = *remedies, *clash.remedies, Unroll(self.site, clash.reason)
         return Conflict.of(type(clash)(clash.reason, *remedies, code=clash.code))
 
     def _opened(self, x: Any, ending: Ending) -> Template:

@@ -92,7 +92,8 @@ class _Attempts:
     def gave_up(self, trips: int, why: str) -> None:
         """For `.explain`."""
         if not self.allowed:
-            why = "a later step needs to know which trip it is"
+            unroll = Unroll(self.site)
+            why = next((x for x in current().decisions if isinstance(x, Unroll) and x == unroll), unroll).why
         elif self.error:
             why = self.error.message if isinstance(self.error, TransformError) else repr(self.error)
         current().unrolled[self.site] = trips, why
@@ -111,6 +112,10 @@ def _trip(body: Thunk, item: Any) -> Exit:
 
 
 def _roll(sequence: Indexed, start: int, body: Thunk, site: Location, may_peel: bool) -> Exit:
+    trace, repaid = current(), session().repaid.get(site, 0)
+    is_early = not trace.decisions and len(trace.definitions) < _WORTH_RETRACING
+    if repaid and is_early and all(are_alike(items, repaid) for items in sequence.lists):
+        trace.retry_with(Stack(site))  # so that a layer's first trip is kept too
     is_endless = sequence.count is ENDLESS
     count = value_of(sequence.count if is_endless or not start else sequence.count - start)
 
@@ -191,10 +196,7 @@ def _fixed_loop(iterable: Any, sequence: Indexed | None, body: Thunk, attempts: 
             is_large = (count - trips) * made > _SMALL * max(trips, 1)
             computed = _bytes_computed(made) if trips == 1 and made >= _LAYER else 0
             if is_layer := computed >= _LAYER_BYTES:
-                repaid = session().repaid[attempts.site] = computed / 8
-                is_cheap = count > 2 and len(trace.definitions) < _WORTH_RETRACING and not trace.decisions
-                if is_cheap and all(are_alike(x, repaid) for x in sequence.lists):
-                    trace.retry_with(Stack(attempts.site))  # so that the first trip is kept too
+                session().repaid[attempts.site] = computed / 8
             if count - trips > 1 and (
                 count > SHORT or is_large or is_layer or is_kept or attempts.site in large
             ):

@@ -101,7 +101,7 @@ class Rows(Marker):
         if isinstance(self.item, Conflict):
             self.item.clash.refuse(at)
         reason = "a list that a long loop built is used in a way that is not followed"
-        Clash(reason, Unroll(self.site)).refuse()
+        Clash(reason, Unroll(self.site, reason)).refuse()
 
 
 def leaf_form(x: Any) -> Leaf | None:
