@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint wheel bench clean
+.PHONY: demo test sweeps lint wheel bench clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+sweeps: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto --sweeps
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

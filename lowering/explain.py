@@ -33,6 +33,7 @@ from .schedule.memory import plan_memory
 from .schedule.threads import is_worth_threads
 
 _NEGLIGIBLE = 0.005  # of the estimated time of a loop's neighbours together
+_MOST_ALIKE = 2  # equal lines; an unrolled loop would give hundreds
 
 
 def explain_loops(body: Body, costs: Costs, threads: int) -> str:
@@ -78,11 +79,11 @@ class _Report:
                     omitted += 1
                     continue
                 seen[text := self.kernel(step)] += 1
-                if seen[text] == 1:
+                if seen[text] <= _MOST_ALIKE:
                     yield indent + text
                     yield from (f"{indent}  {line}" for line in self.reasons(step))
-        if repeated := seen.total() - len(seen):
-            yield f"{indent}and {repeated} more like those above"
+        if repeated := sum(max(count - _MOST_ALIKE, 0) for count in seen.values()):
+            yield f"{indent}and {repeated} more like the above"
         if omitted:
             yield f"{indent}and {omitted} short loop{'s' * (omitted > 1)}"
 

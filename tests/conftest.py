@@ -2,6 +2,7 @@ import gc
 import importlib
 import os
 import traceback
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -11,6 +12,7 @@ from tests.helpers import optional
 
 
 def pytest_addoption(parser):
+    parser.addoption("--sweeps", action="store_true", help="run only the cases of sweeps that are left out")
     parser.addoption("--portable-entry", action="store_true", help="run every call of a Jit through Python")
     parser.addoption("--baseline-cpu", action="store_true", help="generate code for the oldest CPU (SSE2)")
 
@@ -20,6 +22,19 @@ def pytest_configure(config):
         layout.holds = lambda: False
     if config.getoption("--baseline-cpu"):
         importlib.import_module("tests.helpers.baseline_cpu")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every third case of a sweep runs, or with `--sweeps` the others. One that is named always does."""
+    cases, parts = Counter(), ([], [])
+    is_named = any("::" in arg for arg in config.args)
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        is_left_out = bool(item.get_closest_marker("sweep") and cases[test] % 3) and not is_named
+        parts[is_left_out != config.getoption("--sweeps")].append(item)
+        cases[test] += 1
+    items[:] = parts[0]
+    config.hook.pytest_deselected(items=parts[1])
 
 
 @contextmanager

@@ -33,3 +33,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install --editable ".[test]"
       - run: python -m pytest -q -n auto
+      - run: python -m pytest -q -n auto --sweeps

@@ -53,6 +53,7 @@ def test_a_hundred_thousand_unknowns_need_a_few_vectors():
 
 @engines
 @pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-10), (np.float32, 1e-4)])
+@pytest.mark.sweep
 def test_second_derivatives_and_batches_of_a_large_system(run, dtype, error):
     bs, v = RNG.normal(size=(2, LARGE)).astype(dtype), RNG.normal(size=LARGE).astype(dtype)
 
@@ -228,6 +229,7 @@ SINGULAR = {
 
 @engines
 @pytest.mark.parametrize("name", SINGULAR)
+@pytest.mark.sweep
 def test_a_singular_root_raises(name, run):
     for slopes in both_modes(run, *SINGULAR[name]):
         with pytest.raises(LinAlgError, match=r"singular|well-conditioned") as caught:

@@ -72,7 +72,7 @@ def test_a_loop_that_swaps_its_arguments_says_so_briefly():
             u, v = v, u
 
     text = gf.Jit(f).explain(np.ones(4096), np.ones(4096))
-    assert "may or may not share memory" in text and len(text.splitlines()) < 15
+    assert "may or may not share memory" in text and len(text.splitlines()) < 25
 
 
 def test_a_copy_that_a_second_run_needs():

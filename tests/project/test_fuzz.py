@@ -20,9 +20,10 @@ def fuzz(*options):
     return int(re.search(r"(\d+) agreed\n", done.stdout)[1])
 
 
-@pytest.mark.parametrize("options", [["--start=0"], ["--start=150", "--guards"]], ids=["plain", "guarded"])
-def test_numpy_the_interpreter_and_native_code_agree(options):
-    assert fuzz("--count=150", *options) > 110
+@pytest.mark.parametrize("start", range(0, 300, 50))
+@pytest.mark.sweep
+def test_numpy_the_interpreter_and_native_code_agree(start):
+    assert fuzz("--count=50", f"--start={start}", *["--guards"] * (start >= 150)) > 36
 
 
 def test_random_ir_neither_strays_nor_races():

@@ -63,6 +63,7 @@ def test_batching_matches_a_loop(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.sweep
 def test_native_code_matches_the_interpreter(seed):
     function, extra = random_function(seed, ragged=True), []
     if seed % 2:

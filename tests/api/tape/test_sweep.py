@@ -165,6 +165,7 @@ def sweep(functions):
 
 
 @pytest.mark.parametrize("source", [*MODULES, array_members, ufunc_methods, conversions])
+@pytest.mark.sweep
 def test_a_tape_follows_a_call_or_raises(source):
     verdicts = sweep(source() if callable(source) else members(source))
     assert verdicts

@@ -117,6 +117,7 @@ def through_callers(function):
 
 
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.sweep
 def test_the_functions_of_operator(name):
     routes = through_callers(getattr(operator, name))
     for k, args in enumerate(arguments()):
@@ -132,6 +133,7 @@ def is_refused_as_written(name, args):
 
 
 @pytest.mark.parametrize("name", SPECIAL)
+@pytest.mark.sweep
 def test_special_methods_called_by_name(name):
     for args in arguments():
         cls = type(args[0])

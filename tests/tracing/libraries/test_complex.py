@@ -62,6 +62,7 @@ def check_derivatives_and_batching(row, args):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=label)
+@pytest.mark.sweep
 def test_row(row, restore_settings):
     gf.configure(cache=False)
     args, singles = (complex_arguments(row, dtype) for dtype in (np.complex128, np.complex64))

@@ -61,6 +61,7 @@ def outcome(function, *args):
 
 
 @pytest.mark.parametrize("row", ROWS, ids=label)
+@pytest.mark.sweep
 def test_row(row, restore_settings):
     gf.configure(cache=False)
     args, native = arguments(row, "plain", np.float64), gf.Jit(on_cut)

@@ -33,6 +33,7 @@ def dot(xs, ys):
 
 
 @pytest.mark.parametrize("row", list(filter(has_floats, ROWS)), ids=label)
+@pytest.mark.sweep
 def test_modes_agree(row):
     args, rng, loss = arguments(row, "plain", np.float64), np.random.default_rng(0), loss_of(row)
     with warnings.catch_warnings(action="ignore"):

@@ -46,6 +46,7 @@ def test_first_derivatives(name):
 
 
 @programs
+@pytest.mark.sweep
 def test_second_derivatives(name):
     f, (_, curvature) = PROGRAMS[name], expected(name)
 

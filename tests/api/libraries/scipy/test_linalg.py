@@ -175,6 +175,7 @@ SHARING_RULES = {
 
 
 @pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.sweep
 def test_values_and_derivatives(name):
     check(*SMOOTH[name], order=1 if name in SHARING_RULES else 2)
 

@@ -103,6 +103,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sweep
 def test_values_and_derivatives(name):
     check(*CASES[name])
 

@@ -85,6 +85,7 @@ def function_of(row):
 
 
 @pytest.mark.parametrize("row", ROWS)
+@pytest.mark.sweep
 def test_two_derivatives_agree_with_differences(row):
     """Of each result, along a line through the arguments. The five points are one batch, to spare tracing."""
     (f, args), rng, step = function_of(row), np.random.default_rng(0), 1e-4

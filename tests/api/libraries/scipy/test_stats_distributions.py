@@ -171,6 +171,7 @@ WITH_SLOPES += ["norm", "cauchy", "laplace", "logistic", "expon", "uniform", "wa
 
 @pytest.mark.parametrize("name", WITH_SLOPES)
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.sweep
 def test_slopes_in_every_parameter(name):
     dist, shapes = getattr(stats, name), SHAPES[name][0]
     free = [k for k, x in enumerate(shapes) if isinstance(x, float) and (name, k) != ("ncx2", 0)]
