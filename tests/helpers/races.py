@@ -11,8 +11,10 @@ from gradfuse.lowering.schedule.lifetimes import local_buffers
 _MOST = 40  # values of one axis
 
 
-def _values(axis):
-    return range(min(axis.extent, _MOST if axis.is_joined or not axis.counts else 2))
+def _values(loop):
+    axis = loop.axis
+    has_short_tile = any(isinstance(step, Branch) for step in loop.body)  # the last has loops of its own
+    return range(min(axis.extent - has_short_tile, _MOST if axis.is_joined or not axis.counts else 2))
 
 
 def require_no_race(body):
@@ -20,10 +22,8 @@ def require_no_race(body):
     local = local_buffers(body)
     for loop in (step for step, _ in walk(body) if isinstance(step, For) and step.chunk):
         shared, owners = set(loop.written) - local[loop.axis] - {STATUS}, {}
-        inner = {step.axis for step, _ in walk(loop.body) if isinstance(step, For)}
-        trips = _values(loop.axis)
-        if any(isinstance(step, Branch) for step in loop.body):  # the last tile may have shorter loops
-            trips = trips[:-1]
+        inner = {step.axis: _values(step) for step, _ in walk(loop.body) if isinstance(step, For)}
+        trips = _values(loop)
         for place, mode in sorted(set(loop.accesses), key=lambda access: access.mode == READ):
             if place.buffer in shared and not place.flat.step(loop.chunk):
                 moves = [
@@ -31,7 +31,7 @@ def require_no_race(body):
                     for term, step in place.flat.terms
                     if isinstance(term, Axis) and term in inner
                 ]
-                points = itertools.product(*([k * step for k in _values(term)] for term, step in moves))
+                points = itertools.product(*([k * step for k in inner[term]] for term, step in moves))
                 for offset, trip in itertools.product({*map(sum, itertools.islice(points, 2000))}, trips[:4]):
                     entry = place.buffer, place.flat.offset + offset + trip * place.flat.step(loop.axis)
                     owner = owners.get(entry, trip) if mode == READ else owners.setdefault(entry, trip)
