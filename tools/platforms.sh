@@ -23,7 +23,9 @@ set_up() {
         create --platform win-64 python=3.12
         wheels --platform win_amd64 --python-version 3.12 colorama tzdata
         rm "$home/python/DLLs/_wmi.pyd" # Wine 8 lacks a function that it calls, so SciPy's import would abort
-        echo "Z:$home/site" >"$home/python/Lib/site-packages/site.pth"
+        # It also lacks CopyFile2, which shutil can do without.
+        printf '%s\n' "Z:$home/site" "import _winapi; vars(_winapi).pop('CopyFile2', None)" \
+            >"$home/python/Lib/site-packages/site.pth"
         wine winecfg -v win10
         ;;
     arm)

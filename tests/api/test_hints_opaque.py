@@ -1,7 +1,6 @@
 """The hints for custom rules, opaque calls and solvers work when followed. See `test_hints.py`."""
 
 import ctypes
-import ctypes.util
 import importlib
 import sys
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
+from gradfuse.runtime.cpython import c_library
 from tests.helpers.agreement import taped
 from tests.helpers.hints import (
     ONES,
@@ -135,7 +135,7 @@ def test_a_mended_call_gives_what_was_meant(code, phrase, expected, programs):
 
 
 PARABOLA = scipy.interpolate.BPoly([[0.0], [0.0], [1.0]], [0, 1])
-SINE = ctypes.CDLL(ctypes.util.find_library("m")).sin
+SINE = c_library()["sin"]
 SINE.restype, SINE.argtypes = ctypes.c_double, [ctypes.c_double]
 OPAQUE = [  # each with what fills the blanks of its hint
     (lambda x: scipy.special.ellip_harm(5, 8, 1, 1, x), "s", "return None, None, None, None, dy"),

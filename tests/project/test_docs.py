@@ -41,7 +41,7 @@ VARYING = {
 MODULES = [
     ".".join(["gradfuse", *path.relative_to(ROOT / "api").with_suffix("").parts]).removesuffix(".__init__")
     for path in sorted((ROOT / "api").rglob("*.py"))
-    if ">>>" in path.read_text()
+    if ">>>" in path.read_text("utf-8")
 ]
 PUBLIC = {f"gf.{name}": getattr(gf, name) for name in gf.__all__} | {
     f"gf.{module}.{name}": getattr(getattr(gf, module), name)

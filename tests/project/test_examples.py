@@ -13,7 +13,7 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_passes_its_own_checks(example, tmp_path):
-    assert "assert" in example.read_text()
+    assert "assert" in example.read_text("utf-8")
     if example.stem == "call_from_c":
         require_c_compiler()
     plot = ["--plot", "loss.png"] if example.stem in ("xor", "ode_fit", "standard_errors") else []

@@ -11,6 +11,7 @@ import pytest
 from tests.helpers.processes import run_script
 
 TOOLS = Path(__file__).parents[2] / "tools"
+needs_guards = pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
 
 
 def fuzz(*options):
@@ -23,13 +24,16 @@ def fuzz(*options):
 @pytest.mark.parametrize("start", range(0, 300, 50))
 @pytest.mark.sweep
 def test_numpy_the_interpreter_and_native_code_agree(start):
-    assert fuzz("--count=50", f"--start={start}", *["--guards"] * (start >= 150)) > 36
+    guards = ["--guards"] * (start >= 150 and sys.platform != "win32")
+    assert fuzz("--count=50", f"--start={start}", *guards) > 36
 
 
+@needs_guards
 def test_random_ir_neither_strays_nor_races():
     assert fuzz("--ir", "--guards", "--count=100") == 100
 
 
+@needs_guards
 @pytest.mark.parametrize("shift", [-1, 1])
 @pytest.mark.parametrize(
     "kind", ["buffer.slot == 0", "buffer in self.memory.arena", "buffer in self.memory.growing"]
@@ -57,6 +61,7 @@ def test_one_entry_outside_a_buffer_hits_a_guard_page(kind, shift):
     assert run_script(source, returncode=-crash) == "sound until shifted"
 
 
+@needs_guards
 def test_a_race_is_a_failure():
     source = """
         from tools.fuzzing.arrays import guards

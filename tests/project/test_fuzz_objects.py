@@ -116,7 +116,7 @@ def test_comparing_lists_a_run_that_is_no_longer_right(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     fuzz("--objects", "--count=7", f"--verdicts={old}")
     assert fuzz("--compare", old, old).returncode == 0
-    new.write_text(old.read_text().replace("=right", "=refused", 1))
+    new.write_text(old.read_text("utf-8").replace("=right", "=refused", 1))
     done = fuzz("--compare", old, new)
     assert done.returncode == 1
     assert len(re.findall(r"^seed \d+ was", done.stdout, re.MULTILINE)) == 1

@@ -113,7 +113,7 @@ def test_a_tree_may_be_as_deep_as_stated_and_no_deeper():
 
 
 def test_the_page_of_limits_gives_the_real_values():
-    page = (Path(__file__).parents[2] / "docs" / "reference" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "limits.md").read_text("utf-8")
     limits = (
         trace.MAX_TRACED,
         trace.MAX_STATEMENTS,

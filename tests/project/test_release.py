@@ -65,7 +65,7 @@ def test_a_change_that_breaks_a_call_is_told_from_one_that_does_not(changed, is_
 
 @each_release
 def test_public_names_take_the_calls_that_they_took(release):
-    signatures = json.loads((release / "signatures.json").read_text())
+    signatures = json.loads((release / "signatures.json").read_text("utf-8"))
     assert not signatures.keys() - PUBLIC.keys()
     now = {name: samples.parameters(PUBLIC[name]) for name in signatures}
     enum = "gradfuse.ErrorCode"  # its signature is Python's, and differs between versions
@@ -95,7 +95,7 @@ def test_a_pickled_reference_is_the_public_object(release):
 @each_release
 def test_all_that_cloudpickle_named_is_found(release):
     """Its pickles hold bytecode, which only one version of Python runs, so only their names are kept."""
-    for module, names in json.loads((release / "cloudpickled_names.json").read_text()).items():
+    for module, names in json.loads((release / "cloudpickled_names.json").read_text("utf-8")).items():
         for name in names or ["__name__"]:
             assert reduce(getattr, name.split("."), import_module(module))
 

@@ -17,7 +17,6 @@ from gradfuse.transforms.simplify import finalise, simplify
 from tests.generators.random_lengths import arguments, random_function
 from tests.generators.random_tuning import random_tuning
 from tests.transforms.test_passes_random import WRT, assert_close
-from tools.fuzzing.arrays.guards import run_guarded
 
 SEEDS = range(int(os.environ.get("GRADFUSE_TEST_SEEDS", 30)))
 
@@ -75,4 +74,6 @@ def test_native_code_matches_the_interpreter(seed):
             args = arguments(seed + k) + extra
             assert_close(native.run(args), interpret(function, args), 1e-7)
         if sys.platform == "linux":
+            from tools.fuzzing.arrays.guards import run_guarded
+
             assert_close(run_guarded(final, args), interpret(function, args), 1e-7)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -36,11 +37,11 @@ class _Layout(NamedTuple):
 @cache
 def c_function(name: str) -> int:
     """The address of a function that `numpy.random` exports or links to; 0 if there is none."""
-    try:
-        library = ctypes.CDLL(sys.modules[f"{np.random.__name__}._generator"].__file__)
-        return ctypes.cast(library[name], ctypes.c_void_p).value or 0
-    except (OSError, AttributeError, KeyError):
-        return 0
+    linked = ["ucrtbase"] * (sys.platform == "win32")  # a DLL does not show what it links to
+    for library in (sys.modules[f"{np.random.__name__}._generator"].__file__, *linked):
+        with suppress(OSError, AttributeError):
+            return ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value or 0
+    return 0
 
 
 def _words(address: int, count: int) -> list[int]:

@@ -18,10 +18,9 @@ from ....tracing.core.operands import as_array, axis_of, dtype_of, extents_of, s
 from ....tracing.core.sizes import common_shape, extent, integer, larger, require
 from ....tracing.core.trace import refusal
 from ....tracing.core.traced import wrap
-from .samplers import bounded, c_call, require_c_order, sized, small
+from .samplers import bounded, c_call, is_wide, require_c_order, sized, small
 from .uses import Native, drawn, is_known, is_legacy, method, now
 
-_WIDE = np.dtype("l") == INT64  # RandomState's integers are C's `long`
 _SURELY_ONE = 1e-9  # NumPy lets probabilities be off by 1.5e-8 in all
 
 
@@ -37,7 +36,7 @@ def _numbers(x: Any) -> Any:
 def _weighted(count: Any, p: Any) -> Native | None:
     if len(extents_of(p)) != 1 or not np.can_cast(dtype_of(p), FLOAT64):
         return None
-    if not (_WIDE and c_function("random_standard_uniform")):
+    if not c_function("random_standard_uniform"):
         return None
     p = wrap(value_of(p, FLOAT64))
     with np.errstate(all="ignore"):
@@ -61,9 +60,9 @@ def _choice(generator: Any, a: Any, size: Any, replace: Any, p: Any, axis: Any, 
     count = a if is_count else a.shape[axis]
 
     def native() -> Native | None:
-        if not given["replace"]:
+        if not (given["replace"] and is_wide(generator)):
             return None
-        return bounded(generator, 0, count, np.dtype("l")) if p is None and _WIDE else _weighted(count, p)
+        return bounded(generator, 0, count, INT64) if p is None else _weighted(count, p)
 
     examples = {"a": 1, "size": small(size), "p": None}
     positions = drawn(generator, "choice", given | {"a": count}, examples, shape, native)
@@ -93,7 +92,7 @@ def _legacy_choice(generator: Any, a: Any, size: Any = None, replace: Any = True
 
 @cache
 def _shuffles_plainly(cls: Any) -> bool:
-    if not (_WIDE and c_function("random_interval")):
+    if not c_function("random_interval"):
         return False
     ours, order = cls(np.random.PCG64(0)), list(range(40))
     for k in range(39, 0, -1):
@@ -104,7 +103,8 @@ def _shuffles_plainly(cls: Any) -> bool:
 
 def _order(generator: Any, count: Any) -> Any:
     count = larger(integer(count), 0)
-    native = Native("permutation", True) if _shuffles_plainly(generator.__class__) else None
+    is_native = is_wide(generator) and _shuffles_plainly(generator.__class__)
+    native = Native("permutation", True) if is_native else None
     return drawn(generator, "permutation", {"x": count}, {"x": 1}, (extent(count),), lambda: native)
 
 
@@ -112,7 +112,8 @@ def _order(generator: Any, count: Any) -> Any:
 def permutation(generator: Any, x: Any, axis: Any = 0) -> Any:
     if isinstance(x, int | np.integer):
         order = _order(generator, x)
-        return order.astype(float) if dtype_of(x) == np.uint64 and is_legacy(generator) else order
+        is_promoted = is_legacy(generator) and isinstance(x, np.integer)
+        return order.astype(np.result_type(dtype_of(x), order.dtype)) if is_promoted else order
     if dtype_of(x).kind not in "biufc" and is_known(generator, x, axis):
         return now(
             type(generator).permutation, [generator, x], {} if is_legacy(generator) else {"axis": axis}

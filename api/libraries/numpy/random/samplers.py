@@ -257,6 +257,11 @@ def _bounded_sampler(cls: type, dtype: DType) -> str:
     return symbol * np.array_equal(found, expected)
 
 
+def is_wide(generator: Any) -> bool:
+    """Whether its integers have 64 bits. RandomState's are C's `long`, which on Windows has 32."""
+    return not is_legacy(generator) or np.dtype("l") == INT64
+
+
 def bounded(generator: Any, low: Any, high: Any, dtype: DType, is_closed: bool = False) -> Native | None:
     """For integers from `low` up to `high`."""
     if any(extents_of(x) or dtype_of(x).kind not in "iu" or dtype_of(x) == np.uint64 for x in (low, high)):
@@ -284,7 +289,10 @@ def _integers(generator: Any, name: str, low: Any, high: Any, size: Any, **optio
     ends = limits if high is not None else [int(name == "random_integers"), low]
 
     def native() -> Native | None:
-        return bounded(generator, ends[0], ends[1], np.dtype(options.get("dtype", "l")), bool(is_closed))
+        dtype = options.get("dtype", int)
+        if dtype is int and not is_wide(generator):  # a lone one is a Python int, which 32 bits do not fill
+            return None
+        return bounded(generator, ends[0], ends[1], np.dtype(dtype), bool(is_closed))
 
     return drawn(generator, name, {"low": low, "high": high, "size": size} | options, examples, shape, native)
 

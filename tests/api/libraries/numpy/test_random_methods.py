@@ -120,6 +120,9 @@ def test_each_method(cls, name):
 
 @pytest.mark.parametrize("cls", [Generator, RandomState])
 def test_the_common_draws_need_no_python(cls):
+    if cls is RandomState and np.dtype("l").itemsize == 4:
+        pytest.skip("RandomState's 32-bit integers are drawn by a call of Python")
+
     def f(g, x):
         integers = g.integers if cls is Generator else g.randint
         draws = g.random(), g.normal(x, 2), g.lognormal(x), g.exponential(2), g.poisson(x), g.uniform(0, x)

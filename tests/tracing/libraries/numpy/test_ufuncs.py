@@ -64,6 +64,8 @@ def test_every_ufunc_on_edge_values(name):
             )
         if name == "power" and dtype[0] == "i":
             operands[1] = np.maximum(operands[1], 0)
+        if name == "frexp" and np.frexp(np.inf)[1]:  # C leaves that exponent open, and ours is 0
+            operands = [x[np.isfinite(x)] for x in operands]
         if name == "reciprocal" and dtype[0] != "f":
             operands = [x[x != 0] for x in operands]
         try:
