@@ -1,5 +1,6 @@
 """The accuracy of the elementary functions of complex numbers, and their values and slopes on the axes."""
 
+import cmath
 import itertools
 
 import mpmath
@@ -60,7 +61,7 @@ def test_slopes_on_the_axes(f):
 def test_nothing_overflows_early():
     huge, tiny = np.array([1.7e308 + 1.7e308j, -1e308 + 1e307j]), np.array([5e-324 + 1e-323j, -1e-310j])
     for z in huge, tiny:
-        np.testing.assert_allclose(gf.Jit(np.sqrt)(z), np.sqrt(z), 1e-15)
+        np.testing.assert_allclose(gf.Jit(np.sqrt)(z), [*map(cmath.sqrt, z)], 1e-15)  # NumPy errs on Windows
     np.testing.assert_allclose(
         gf.Jit(np.divide)(huge / 4, huge[::-1] / 4), (huge / 4) / (huge[::-1] / 4), 1e-15
     )
