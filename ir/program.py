@@ -41,7 +41,7 @@ class Const:
         if array.ndim:
             require(array.shape == type.shape, "constant data of shape", array.shape, "for", type)
             array = _compact(array)
-        array.setflags(False)
+        array.setflags(write=False)
         self.type = type
         self.data: Array = array
 

@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ..ir.builder import Builder
-from ..ir.dataflow import Graph, upstream
+from ..ir.dataflow import Graph, Node, upstream
 from ..ir.elementwise import Cast, Elementwise, Select
 from ..ir.ops import Write
 from ..ir.program import Block, Const, Stmt, Value
@@ -140,7 +140,7 @@ def _plans(body: Block) -> dict[Stmt, _Plan]:
 def _links(stmts: Sequence[Stmt]) -> Graph:
     """Between the statements that hand each other entries at the same positions, both ways."""
     sources: dict[Value, Stmt] = {stmt.results[0]: stmt for stmt in stmts}
-    links: defaultdict[Stmt, list[Stmt]] = defaultdict(list)
+    links: defaultdict[Node, list[Stmt]] = defaultdict(list)
     for stmt in stmts:
         for x in stmt.operands[: 1 if isinstance(stmt.op, Write) else None]:
             if x in sources:
