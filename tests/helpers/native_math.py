@@ -3,16 +3,13 @@
 import ctypes
 
 import numpy as np
-from llvmlite import binding
 
 from gradfuse.base.types import Type
 from gradfuse.ir.elementwise import PRIMITIVES
 from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module, Val, element_of, vector
 from gradfuse.lowering.target import Target, host
-
-binding.initialize_all_targets()
-binding.initialize_all_asmprinters()
+from gradfuse.runtime.link.compiler import Library, object_code
 
 BASELINE = Target(host().triple, "x86-64" if host().is_x86 else "generic", "")
 
@@ -35,27 +32,14 @@ def define_map(module, name, op, dtype, arity, lanes):
     return result.dtype
 
 
-def optimised(module):
-    target = module.target
-    machine = binding.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2
-    )
-    parsed = binding.parse_assembly(str(module))
-    parsed.verify()
-    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(2))
-    builder.getModulePassManager().run(parsed, builder)
-    return parsed, machine
-
-
 def run_native(op, *operands, lanes=1, target=None):
     module, size = Module(target or host()), len(operands[0])
     dtype = define_map(module, "map", op, operands[0].dtype, len(operands), lanes)
     padded = [np.resize(x, size + lanes) for x in operands]
     result = np.empty(size + lanes, dtype)
-    with binding.create_mcjit_compiler(*optimised(module)) as engine:
-        engine.finalize_object()
-        signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (len(operands) + 1))
-        signature(engine.get_function_address("map"))(size, *(x.ctypes.data for x in [result, *padded]))
+    library = Library(object_code(str(module), module.target), {}, ["map"])
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (len(operands) + 1))
+    signature(library.addresses["map"])(size, *(x.ctypes.data for x in [result, *padded]))
     return result[:size]
 
 

@@ -10,6 +10,7 @@ import gradfuse as gf
 from gradfuse.ir.ops import Write
 from gradfuse.lowering.entries import Load
 from gradfuse.lowering.loops import For, walk
+from gradfuse.lowering.target import host
 from gradfuse.transforms import pieces
 from gradfuse.transforms.autodiff import residuals
 from tests.helpers.loop_counts import Loops
@@ -71,7 +72,7 @@ def test_a_short_step_among_serial_ones_keeps_to_one_thread():
                 u = u[::-1] * 0.5 + u * 0.25
         return u
 
-    x = rng.random(16_000)
+    x = rng.random(250 * host().vector_bytes)
     assert Loops(lambda u: np.sqrt(u[::-1] / 3) + u, x).threaded and not Loops(f, x).threaded
 
 

@@ -11,7 +11,7 @@ from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
 from gradfuse.runtime.link.compiler import object_code
-from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, define_map, optimised, run_native
+from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, define_map, run_native
 
 ALL_DTYPES = sorted((x for x in DTYPES if x.kind != "c"), key=str)  # lowering meets no complex value
 
@@ -76,8 +76,7 @@ def test_other_targets_compile(target):
     for (name, primitive), dtype in itertools.product(EMITTED.items(), map(np.dtype, ["i8", "f4"])):
         if dtype.kind in primitive.kinds:
             define_map(module, f"{name}.{dtype}", Elementwise(name), dtype, primitive.arity, 7)
-    parsed, machine = optimised(module)
-    assert machine.emit_object(parsed).startswith(b"\x7fELF")
+    assert object_code(str(module), target).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("cpu", ["generic", "apple-m1"])
