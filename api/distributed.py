@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterable
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from .base.forms import Static
 from .extras import require_extra
 from .tracing.core.trace import refusal, thread
 from .tracing.core.trees import tips
-from .transformed import Transformed, require_function
+from .transformed import Transformed, globals_read, require_function
 from .transformed.preconditions import require_pure
 
 __all__ = ["sum_over"]
@@ -50,11 +50,16 @@ def sum_over(function: Callable[[Any, Any], Any], shards: Any, client: Any) -> C
         while len(terms) > 1:
             terms = [client.submit(_sum, *terms[k : k + _FAN_IN]) for k in range(0, len(terms), _FAN_IN)]
         try:
-            return terms[0].result()
+            found: _Term = terms[0].result()
         except TransformError as error:  # one that blames the call has no line on a worker
             if error.location != NOWHERE:
                 raise
             raise refusal(error.code, error.message, error.hint) from None
+        if name := next(filter(None, map(globals_read.differing, found.readings)), None):
+            message = f"`{name}` has another value on a worker than it has here"
+            hint = "pass it in `params`, or set it on the workers too"
+            raise refusal(ErrorCode.SIDE_EFFECT, message, hint)
+        return found.value
 
     return total
 
@@ -97,14 +102,26 @@ def _same(x: Any) -> Any:
     return x
 
 
-def _term(shard: Any, function: _Pickled, params: _Pickled) -> Any:
+class _Term(NamedTuple):
+    value: Any
+    readings: list[dict[globals_read.Path, bytes]]  # a worker imports modules afresh, so these may differ
+
+
+def _term(shard: Any, function: _Pickled, params: _Pickled) -> _Term:
     f, args = function.kept, (pickle.loads(params.data), shard)
-    if isinstance(f, Transformed):
-        require_pure(f._inspect(args, {}), "sum_over runs a copy of the function on each worker")
-    return f(*args)
+    if not isinstance(f, Transformed):
+        return _Term(f(*args), [])
+    require_pure(found := f._inspect(args, {}), "sum_over runs a copy of the function on each worker")
+    return _Term(f(*args), [globals_read.digests(found.interface)])
 
 
-def _sum(*terms: Any) -> Any:
+def _sum(*terms: _Term) -> _Term:
+    readings = [reading for term in terms for reading in term.readings]
+    distinct = [reading for k, reading in enumerate(readings) if reading not in readings[:k]]
+    return _Term(_sum_of_trees([term.value for term in terms]), distinct)
+
+
+def _sum_of_trees(terms: list[Any]) -> Any:
     first, *others = (
         [x if isinstance(x, Static) else None for x in tips(tree.flattened(term)[0])] for term in terms
     )

@@ -13,7 +13,8 @@ packages=(llvmlite scipy pandas scikit-learn tqdm matplotlib pytest pytest-xdist
     ipython mypy)
 
 create() { micromamba create --quiet --yes --prefix "$home/python" --channel conda-forge "$@"; }
-install() { python3 -m pip install --quiet --upgrade --no-compile --target "$home/site" "$@"; }
+# Tracing tells libraries from the user's code by the name of this folder.
+install() { python3 -m pip install --quiet --upgrade --no-compile --target "$home/site-packages" "$@"; }
 wheels() { install --only-binary :all: "$@" "${packages[@]}"; }
 own_wheels() { "$home/python/bin/python" -m pip install --quiet --only-binary :all: "$@" "${packages[@]}"; }
 
@@ -21,10 +22,11 @@ set_up() {
     case $platform in
     windows)
         create --platform win-64 python=3.12
-        wheels --platform win_amd64 --python-version 3.12 colorama tzdata
+        # Wine 8 cannot load the parser of later mypy.
+        wheels --platform win_amd64 --python-version 3.12 colorama tzdata "mypy<2"
         rm "$home/python/DLLs/_wmi.pyd" # Wine 8 lacks a function that it calls, so SciPy's import would abort
         # It also lacks CopyFile2, which shutil can do without.
-        printf '%s\n' "Z:$home/site" "import _winapi; vars(_winapi).pop('CopyFile2', None)" \
+        printf '%s\n' "Z:$home/site-packages" "import _winapi; vars(_winapi).pop('CopyFile2', None)" \
             >"$home/python/Lib/site-packages/site.pth"
         wine winecfg -v win10
         ;;
@@ -56,7 +58,7 @@ arm) python=("$home/python/bin/emulated") ;;
 esac
 if [ ! -e "$home/ready" ]; then
     set_up
-    [ "$platform" = windows ] || echo "$home/site" >"$(echo "$home"/python/lib/python3*/site-packages | cut -d' ' -f1)/site.pth"
+    [ "$platform" = windows ] || echo "$home/site-packages" >"$(echo "$home"/python/lib/python3*/site-packages | cut -d' ' -f1)/site.pth"
     touch "$home/ready"
 fi
 install --no-deps .

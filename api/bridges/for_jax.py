@@ -78,7 +78,15 @@ def _narrowed(y: Any, dtype: Any) -> Any:
 
 
 def call(program: Program, arguments: Any) -> Any:
-    return _bind(program, *taken_apart(arguments, lambda x: isinstance(x, jax.Array)))
+    return _bind(program, *taken_apart(arguments, _is_array, _is_number))
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, jax.Array)
+
+
+def _is_number(x: Any) -> bool:
+    return not x.shape and bool(jax.typeof(x).weak_type)
 
 
 def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:
@@ -90,9 +98,8 @@ def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:
         id(leaves[k]) in unknown for k in found.contents
     ):
         message = "JAX needs the shapes of the results in advance, and here they may depend on values"
-        raise refusal(
-            ErrorCode.DYNAMIC_SHAPE, message, "pad to a fixed shape, and pass labels as NumPy arrays"
-        )
+        hint = "pad to a fixed shape, name sizes in jax.jit's static_argnums, and pass labels as NumPy arrays"
+        raise refusal(ErrorCode.DYNAMIC_SHAPE, message, hint)
     types = (jax.core.ShapedArray(x.type.shape, jax.dtypes.canonicalize_dtype(x.type.dtype)) for x in forms)
     made = _Call(program, template, tuple(x is not None for x in arrays), tuple(types), Surroundings(found))
     outputs = _primitive.bind(*(x for x in arrays if x is not None), made=made)
@@ -101,12 +108,14 @@ def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:
 
 def _flat(program: Program, made: _Call, arrays: Sequence[Any]) -> list[Any]:
     made.surroundings.require_unchanged()
-    return taken_apart(_bind(program, made.template, arrays), lambda x: isinstance(x, jax.Array))[1]
+    return taken_apart(_bind(program, made.template, arrays), _is_array)[1]
 
 
 def _example(x: Any) -> Any:
     """What tracing sees: the same memory, or ones."""
     x = x if isinstance(x, jax.Array) else jnp.asarray(x)  # a Python number that JAX has left as it was
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        raise unsupported("a key of JAX", "pass jax.random.key_data(key), or draw before the call")
     if x.dtype not in DTYPES:
         raise unsupported(f"an array of {x.dtype}", "convert it with .astype(jnp.float32)")
     if isinstance(x, jax.core.Tracer):

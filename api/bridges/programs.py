@@ -34,9 +34,12 @@ class _Hole(Enum):
     """Where a framework's array stood among the arguments."""
 
     ARRAY = auto()
+    NUMBER = auto()  # one that the framework made of a Python number
 
 
-def taken_apart(tree: Any, is_theirs: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+def taken_apart(
+    tree: Any, is_theirs: Callable[[Any], bool], is_number: Callable[[Any], bool] = lambda _: False
+) -> tuple[Any, list[Any]]:
     """A template of the tree, and the framework's arrays that fill it. NumPy's stay in it, as copies."""
     if thread.trace is not None:
         hint = "call the plain function here"
@@ -48,16 +51,20 @@ def taken_apart(tree: Any, is_theirs: Callable[[Any], bool]) -> tuple[Any, list[
         if isinstance(tip, Leaf) or not is_theirs(tip.value):
             return tip
         theirs.append(tip.value)
-        return Static(_Hole.ARRAY)
+        return Static(_Hole.NUMBER if is_number(tip.value) else _Hole.ARRAY)
 
     form = map_tips(flatten(tree, own, kept=is_theirs), hole)
     return unflatten(form, (np.array(x) if isinstance(x, np.ndarray) else x for x in own)), theirs
 
 
 def _filled(template: Any, arrays: Iterator[Any]) -> Any:
+    def fill(tip: Leaf | Static) -> Form:
+        if isinstance(tip, Leaf) or not isinstance(tip.value, _Hole):
+            return tip
+        return Static(next(arrays).item() if tip.value is _Hole.NUMBER else next(arrays))
+
     form, own = flattened(template)
-    form = map_tips(form, lambda tip: Static(next(arrays)) if tip == Static(_Hole.ARRAY) else tip)
-    return unflatten(form, iter(own))
+    return unflatten(map_tips(form, fill), iter(own))
 
 
 class Program:

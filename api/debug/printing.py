@@ -10,8 +10,8 @@ from ..base.forms import Form, Items, Leaf, Registered, Static
 from ..base.types import Array
 from ..ir.ops import Print
 from ..tracing import capture
-from ..tracing.capture.state.session import PLACEHOLDER, session, spelled
-from ..tracing.capture.state.text import quietly
+from ..tracing.capture.state.session import session
+from ..tracing.capture.state.text import fields_in, filled, quietly
 from ..tracing.core.operands import value_of
 from ..tracing.core.trace import here, refusal, thread
 from ..tracing.core.traced import StandIn, Traced, plain, substitute
@@ -21,7 +21,7 @@ from ..tracing.policy.code import is_users
 _HINT = "call it before or after, where the arguments and the result are at hand"
 
 
-def debug_print(*values: Any, sep: str | None = " ", end: str | None = "\n") -> None:
+def debug_print(*values: Any, sep: str | None = " ", end: str | None = "\n", flush: bool = False) -> None:
     """Print real values as `print` would: each time that this is reached, and once however it is transformed.
 
     >>> def f(x):
@@ -32,23 +32,22 @@ def debug_print(*values: Any, sep: str | None = " ", end: str | None = "\n") -> 
     GradResult(value=1.5625, grads=2.5)
     """
     if thread.trace is None:
-        return print(*substitute(values, _off_tape), sep=sep, end=end)
+        return print(*substitute(values, _off_tape), sep=sep, end=end, flush=flush)
     sep, end = " " if sep is None else sep, "\n" if end is None else end
     trace, at, leaves = session(), here(), list[Any]()
     form = Items(tuple, tuple(_written(flatten(x, leaves), str) for x in (*values, sep, end)))
     fields = _fields_in(form)
-    kinds = [*(leaf.kind for leaf in leaf_forms(form)), *(x.kind for x, _ in fields.values())]
-    specs, count = {mark: spec for mark, (_, spec) in fields.items()}, len(leaves)
+    shown = {mark: x for mark, (x, _) in fields.items() if x is not None}
+    kinds = [*(leaf.kind for leaf in leaf_forms(form)), *(x.kind for x in shown.values())]
+    specs, marks, flush = {mark: spec for mark, (_, spec) in fields.items()}, list(shown), bool(flush)
 
     def run(*arrays: Array) -> tuple[()]:
-        numbers, texts = list(map(plain, arrays, kinds)), dict[str, str]()
-        for (mark, spec), x in zip(specs.items(), numbers[count:]):
-            texts[mark] = spelled(x, _filled(spec, texts) if isinstance(spec, str) else spec)
-        *parts, sep, end = unflatten(form, iter(numbers))
-        print(_filled(sep.join(map(str, parts)) + end, texts), end="")
+        numbers = map(plain, arrays, kinds)
+        *parts, sep, end = unflatten(form, numbers)
+        print(filled(sep.join(map(str, parts)) + end, specs, dict(zip(marks, numbers))), end="", flush=flush)
         return ()
 
-    operands = [*map(value_of, leaves), *(x.read() for x, _ in fields.values())]
+    operands = [*map(value_of, leaves), *(x.read() for x in shown.values())]
     trace.at = at
     trace.emit(Print(run, (), "gf.debug_print", _HINT, is_write=True), *operands)
 
@@ -74,24 +73,14 @@ def _written(form: Form, how: Any) -> Form:
     return Static(_Text(text) if how is repr else text)
 
 
-def _fields_in(form: Form) -> dict[str, tuple[Traced, Any]]:
-    """The placeholders that its texts hold, in order of age. One may give another's width."""
+def _fields_in(form: Form) -> dict[str, tuple[Any, Any]]:
     values = (tip.value for tip in tips(form) if isinstance(tip, Static))
-    text = "".join(x.text if isinstance(x, _Text) else x for x in values if isinstance(x, str | _Text))
-    found = {}
-    for mark, (x, spec) in reversed(session().described.items()):
-        if mark in text:
-            found[mark], text = (x, spec), text.replace(mark, spec if isinstance(spec, str) else "")
-    if PLACEHOLDER in text:
+    texts = (x.text if isinstance(x, _Text) else x for x in values if isinstance(x, str | _Text))
+    fields, are_all = fields_in(texts)
+    if not are_all:
         message = "this text is made of a traced table or matrix, or was changed after it was made"
         raise refusal(ErrorCode.UNSUPPORTED_OP, message, "give gf.debug_print the value itself")
-    return dict(reversed(found.items()))
-
-
-def _filled(text: str, texts: dict[str, str]) -> str:
-    for mark, known in texts.items():
-        text = text.replace(mark, known)
-    return text
+    return fields
 
 
 def _off_tape(x: Any) -> Any:

@@ -146,6 +146,14 @@ def flags(mask: Any) -> Any:
     return np.not_equal(mask, 0)
 
 
+def spread(what: str, x: Any, shape: tuple[Any, ...], axes: str) -> Any:
+    """`np.broadcast_to`, with an error that says which argument is at fault."""
+    sides = zip(np.shape(x)[::-1], shape[::-1])
+    if np.ndim(x) > len(shape) or any(type(m) is type(n) is int and m not in (1, n) for m, n in sides):
+        raise ValueError(f"{what} of shape {np.shape(x)} does not broadcast to {shape}, the axes {axes}")
+    return np.broadcast_to(x, shape)
+
+
 def require_features(layer: str, x: Any, features: int) -> None:
     if np.shape(x)[-1:] != (features,):
         raise ValueError(f"{layer} takes {features} features on the last axis, but x has shape {np.shape(x)}")

@@ -13,7 +13,7 @@ from ..base.types import Array
 from ..control import scan
 from ..values import require
 from .activations import sigmoid
-from .layers import Initialiser, Params, dense, dense_init, flags, glorot_uniform
+from .layers import Initialiser, Params, dense, dense_init, flags, glorot_uniform, spread
 
 
 def lstm_init(
@@ -86,11 +86,12 @@ def _run(
     features, width = params["recurrent"]["weights"].shape
     require(width == gates * features, f"these parameters are not for a layer of {gates} gates")
     if mask is not None:
-        mask = np.broadcast_to(flags(mask), x.shape[:-1])[..., None]
+        mask = spread("a mask", flags(mask), x.shape[:-1], "(..., time)")[..., None]
         x = np.where(mask, x, 0)
     given = np.moveaxis(dense(params["input"], x), -2, 0)
     zeros = np.zeros_like(given, shape=(*x.shape[:-2], features))
-    state = tuple([zeros if part is None else np.broadcast_to(part, zeros.shape) + zeros for part in state])
+    parts = [zeros if part is None else part for part in state]
+    state = tuple([spread("a state", part, zeros.shape, "(..., feature)") + zeros for part in parts])
 
     def advance(state: Any, row: Any) -> Any:
         new = step(state, row[0], dense(params["recurrent"], state[0]))

@@ -13,7 +13,9 @@ from .. import random
 from ..base.types import Array
 from ..values import count_to, decided, form_of, require
 from .activations import softmax
-from .layers import Initialiser, Params, dense, dense_init, flags, glorot_uniform
+from .layers import Initialiser, Params, dense, dense_init, flags, glorot_uniform, spread
+
+_PAIRS = "(..., query, key); for padding, pass mask[..., None, :]"
 
 
 def embedding_init(
@@ -29,7 +31,7 @@ def embedding(params: Params, ids: Any) -> Any:
     >>> embedding({"weights": np.array([[1.0], [2.0]])}, np.array([1, 1, 0])).ravel()
     array([2., 2., 1.])
     """
-    count = len(params["weights"])
+    count, ids = len(params["weights"]), np.array(ids) if isinstance(ids, list | tuple) else ids
     if (given := form_of(ids).type).dtype.kind not in "iu":
         raise TypeError(f"embedding takes integers, not {given}")
     require((ids >= 0) & (ids < count), f"an id lies outside range({count})")
@@ -46,15 +48,14 @@ def attention(queries: Any, keys: Any, values: Any, *, mask: Any = None, causal:
     array([2., 3.])
     """
     scores = queries @ np.swapaxes(keys, -1, -2) * (1 / math.sqrt(np.shape(keys)[-1]))
+    mask = None if mask is None else spread("a mask", flags(mask), scores.shape, _PAIRS)
     if decided(causal):
         earlier = count_to(scores.shape[-1]) <= count_to(scores.shape[-2])[:, None]
         if mask is None:
             return softmax(np.where(earlier, scores, -np.inf)) @ values
-        mask = flags(mask) & earlier
+        mask = mask & earlier
     if mask is None:
         return softmax(scores) @ values
-    require(np.ndim(mask) <= scores.ndim, f"a mask of shape {np.shape(mask)} has too many axes")
-    mask = np.broadcast_to(flags(mask), scores.shape)
     values = np.where(np.any(mask, axis=-2)[..., None], values, 0)  # padding may hold NaN
     sees_any = np.any(mask, axis=-1, keepdims=True)
     hidden = np.where(sees_any, -np.inf, 0).astype(scores.dtype)
@@ -95,7 +96,10 @@ def multi_head_attention(
         return np.swapaxes(y.reshape(*y.shape[:-1], heads, features // heads), -2, -3)
 
     if mask is not None:
-        mask = np.expand_dims(np.atleast_2d(flags(mask)), -3)
+        batch = np.broadcast_shapes(x.shape[:-2], context.shape[:-2])
+        mask = spread("a mask", flags(mask), (*batch, x.shape[-2], context.shape[-2]), _PAIRS)[
+            ..., None, :, :
+        ]
     mixed = attention(
         by_head("query", x), by_head("key", context), by_head("value", context), mask=mask, causal=causal
     )

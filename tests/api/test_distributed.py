@@ -75,6 +75,36 @@ def test_the_function_and_the_shards_travel_once(client):
     assert value == 32 and counts[1] == 4 and Counted.sent == sent
 
 
+class Units:
+    length = 1.0
+
+
+SCALE, CONFIG, WEIGHTS = 1.0, {"mode": "plain", "unread": 0, "units": Units()}, np.ones(2)
+
+
+@gf.Jit
+def configured(params, shard):
+    return SCALE * params * shard * len(CONFIG["mode"]) * CONFIG["units"].length * WEIGHTS.sum()
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("SCALE", lambda patch: patch.setitem(globals(), "SCALE", 10.0)),
+        ("WEIGHTS", lambda patch: patch.setitem(globals(), "WEIGHTS", np.zeros(2))),
+        ("CONFIG.mode", lambda patch: patch.setitem(CONFIG, "mode", "other than that")),
+        ("length", lambda patch: patch.setattr(Units, "length", 2.0)),
+    ],
+)
+def test_a_global_that_the_workers_do_not_share_is_refused(name, change, client, monkeypatch):
+    total = gf.distributed.sum_over(configured, [1.0, 2.0], client)
+    monkeypatch.setitem(CONFIG, "unread", 1)
+    assert total(1.0) == 30
+    change(monkeypatch)
+    with pytest.raises(gf.TransformError, match=f"{name}` has another value"):
+        total(1.0)
+
+
 def test_an_error_names_the_users_line(client):
     def pick(params, shard):
         return shard[params]

@@ -562,7 +562,7 @@ def _(way):
 
 @call("UNSUPPORTED_TYPE", "read what is needed before the call", X)
 def _(way):
-    with tempfile.TemporaryFile() as file:
+    with open(__file__, "rb") as file:
         return gf.Jit(lambda x, n: x + (n if way else file.tell()))(X, file.tell())
 
 

@@ -31,6 +31,14 @@ def test_trees_give_the_plain_functions_values(wrapper):
         np.testing.assert_allclose(found[name], expected, rtol=1e-5)
 
 
+def test_a_python_number_stays_one_under_jit(doubles):
+    scaled, x = gf.to_jax(lambda x, scale: x * scale), jnp.ones(2, "float32")
+    assert jax.jit(scaled)(jnp.array([200], "uint8"), 2).tolist() == [144]
+    assert jax.lax.fori_loop(1, 4, lambda k, x: scaled(x, k), x).tolist() == [6, 6]
+    assert jax.jit(jax.grad(lambda scale: scaled(x, scale).sum()))(2.0) == 2
+    assert jax.vmap(scaled, (None, 0))(x, jnp.full(3, 2.0)).dtype == "float32"
+
+
 def test_jaxs_own_checks_pass(doubles):
     check_grads(floats, (jnp.array(2.0), jnp.array([1.0, 0.3]), jnp.array([0.2, 0.5])), order=2, eps=1e-6)
 
@@ -78,6 +86,7 @@ def test_an_opaque_function_needs_only_its_pullback():
     ("f", "x", "words"),
     [
         (np.sin, jnp.ones(2, jnp.bfloat16), "bfloat16"),
+        (np.sin, jax.random.key(0), "key_data"),
         (lambda x: x[x > 0], jnp.ones(2), "shapes of the results"),
         (writing, jnp.ones(2), "write to an argument"),
         (drawing, jnp.ones(2), "drawing"),

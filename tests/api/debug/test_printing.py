@@ -49,6 +49,13 @@ def formats(x):
     return np.sum(x * y)
 
 
+def edits(x):
+    text = f"{x[0]:.3f}"
+    gf.debug_print(text.replace(".", ","), text.rstrip("0").zfill(6), f"{text:>9}|", flush=True)
+    gf.debug_print("%-8s|" % text, f" {text}\t".expandtabs(tabsize=3).center(20, "*"))  # noqa: UP031
+    return np.sum(x * x)
+
+
 def looping(x):
     total = 0.0
     for k in range(40):
@@ -106,7 +113,7 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("how", TRANSFORMS)
-@pytest.mark.parametrize("f", [straight, formats, looping, checkpointed, custom, unused])
+@pytest.mark.parametrize("f", [straight, formats, edits, looping, checkpointed, custom, unused])
 def test_it_prints_what_the_plain_function_does(f, how):
     transformed = TRANSFORMS[how](f)
     for x in (X, 2 * X):
@@ -120,6 +127,30 @@ def test_each_example_prints_in_turn(f):
     assert printed(gf.Jit(gf.Vmap(gf.Grad(f))), batch) == expected
     assert printed(gf.Grad(lambda xs: gf.Vmap(f)(xs).sum()), batch) == expected
     assert printed(gf.Vmap(gf.Vmap(f)), np.stack([batch, batch])) == 2 * expected
+
+
+def test_an_errors_text_is_edited_once_its_digits_are_known():
+    def f(x):
+        if x > 0:
+            raise ValueError("got " + f"{x:.3f}".rstrip("0").replace(".", ",").rjust(5))
+        return x
+
+    with pytest.raises(ValueError) as caught:
+        gf.Jit(f)(0.5)
+    assert caught.value.args == ("got   0,5",)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: x if f"{x:.1f}".replace("0.5", "") else -x,
+        lambda x: x * len("0.55".strip(f"{x:.1f}")),
+        lambda x: x * len("0.55".replace(f"{x:.1f}", "")),
+    ],
+)
+def test_what_is_left_of_an_edit_is_not_guessed(f):
+    with pytest.raises(gf.TransformError, match="text of a traced value"):
+        gf.Jit(f)(0.5)
 
 
 def test_the_gradient_is_unchanged_and_nothing_is_traced_again():

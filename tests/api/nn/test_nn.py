@@ -232,3 +232,19 @@ def test_gelu_at_the_ends(approximate):
 def test_certain_and_right_logits_cost_nothing():
     value, slopes = gf.Grad(nn.binary_cross_entropy)(np.array([np.inf, -np.inf]), np.array([1, 0]))
     assert (value, *slopes) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, gf.Jit])
+def test_a_mask_or_state_that_does_not_fit_is_named(wrapper):
+    key, x = gf.random.key(0), np.ones((3, 5, 4))
+    attending, recurrent = gf.nn.multi_head_attention_init(key, 4), gf.nn.gru_init(key, 4, 2)
+    with pytest.raises(ValueError, match=r"mask of shape \(3, 5\) .* to \(3, 5, 5\).*for padding"):
+        wrapper(gf.nn.multi_head_attention)(attending, x, heads=2, mask=np.ones((3, 5), bool))
+    with pytest.raises(ValueError, match=r"mask of shape \(3,\) .* to \(3, 5\)"):
+        wrapper(gf.nn.gru)(recurrent, x, mask=np.array([5, 2, 3]))
+    with pytest.raises(ValueError, match=r"state of shape \(1, 3, 2\) .* to \(3, 2\)"):
+        wrapper(gf.nn.gru)(recurrent, x, np.zeros((1, 3, 2)))
+
+
+def test_an_embedding_takes_a_list():
+    assert gf.Jit(gf.nn.embedding)({"weights": np.eye(2)}, [1, 0]).tolist() == [[0, 1], [1, 0]]

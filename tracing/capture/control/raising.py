@@ -25,8 +25,8 @@ from ....ir.program import Block, Stmt, Value, number_in
 from ...core.shells import slots_of
 from ...core.trace import Scope, control_refusal, current, here, place_of
 from ...core.traced import Traced, substitute
-from ..state.session import session, spelled
-from ..state.text import Text, quietly
+from ..state.session import session
+from ..state.text import Text, fields_in, filled, quietly
 
 # These come from the values that a path computes with. Any other kind may show that a library was given a
 # traced counter, which unrolling would mend.
@@ -101,19 +101,19 @@ class _Again:
 
     cls: type[BaseException]
     state: tuple[tuple[Any, ...], dict[str, Any]]
-    fields: tuple[tuple[str, Any, Kind], ...]  # a placeholder, its format and the kind of its value
+    specs: dict[str, Any]  # the format of each placeholder in a text
+    kinds: dict[str, Kind]  # of the value of each that has a detail
 
     def __call__(self, *details: Any) -> BaseException:
-        def filled(x: Any) -> Any:
-            for (text, spec, kind), detail in zip(self.fields, details) if type(x) is str else ():
-                value = detail.item() if kind is Kind.PYTHON else detail
-                if x == text and spec == "object":
-                    return value
-                if text in x:
-                    x = x.replace(text, spelled(value, spec))
-            return x
+        given = zip(self.kinds.items(), details)
+        values = {mark: x.item() if kind is Kind.PYTHON else x for (mark, kind), x in given}
 
-        args, attributes = substitute(self.state, filled)
+        def real(x: Any) -> Any:
+            if type(x) is not str:
+                return x
+            return values[x] if x in values and x not in self.specs else filled(x, self.specs, values)
+
+        args, attributes = substitute(self.state, real)
         error = self.cls.__new__(self.cls, *args)
         error.args = args
         for name, value in attributes.items():
@@ -122,7 +122,7 @@ class _Again:
 
 
 def raise_where(condition: Value, error: BaseException) -> None:
-    trace, described, texts = current(), session().described, []
+    trace, texts = current(), []
 
     def as_text(x: Any) -> Any:
         x = quietly(lambda: session().describe(x, "object")) if isinstance(x, Traced) else x
@@ -133,12 +133,13 @@ def raise_where(condition: Value, error: BaseException) -> None:
 
     attributes = {name: getattr(error, name) for name in slots_of(type(error)) if hasattr(error, name)}
     state = substitute((error.args, attributes | vars(error)), as_text)
-    mentioned = [(text, *entry) for text, entry in described.items() if any(text in x for x in texts)]
-    fields = [(text, x, spec) for text, x, spec in mentioned if x.scope.open and not x.shape]
-    del fields[Check.MAX_DETAILS // (1 + any(x.ir_type.is_complex for _, x, _ in fields)) :]
-    again = _Again(type(error), state, tuple((text, spec, x.kind) for text, x, spec in fields))
+    fields = fields_in(texts)[0]
+    numbers = [(mark, x) for mark, (x, _) in fields.items() if x is not None and x.scope.open and not x.shape]
+    del numbers[Check.MAX_DETAILS // (1 + any(x.ir_type.is_complex for _, x in numbers)) :]
+    specs = {mark: spec for mark, (_, spec) in fields.items() if spec != "object"}
+    again = _Again(type(error), state, specs, {mark: x.kind for mark, x in numbers})
     trace.at = _origin(error.__traceback__) or here()
-    trace.check(condition, again, *(x.read() for _, x, _ in fields))
+    trace.check(condition, again, *(x.read() for _, x in numbers))
 
 
 def _origin(traceback: TracebackType | None) -> Location | None:

@@ -76,7 +76,7 @@ class Session(Trace):
         self.raised: BaseException | None = None  # by the latest `raise` statement
         self.classes_seen: set[tuple[Location, Any]] = set()  # see Note [The first trip]
         self.quiet = False  # whether text is being made only to be shown
-        self.described: dict[str, tuple[Traced, Any]] = {}  # each placeholder's value, and format or texts
+        self.described: dict[str, tuple[Any, Any]] = {}  # each placeholder's value, and format or texts
         self.python_lines: set[Location] = set()  # those that computed as Python does, and not as NumPy
 
     def describe(self, x: Traced, spec: str) -> str:

@@ -1,21 +1,26 @@
 """Strings that are made of traced values.
 
 The digits are not known while tracing, so a placeholder stands for them. That is enough to print the string,
-and an error's message is filled in when it is raised. Whatever would look at the digits is refused.
+and it is filled in when an error is raised or `debug_print` runs. Padding, stripping and replacing wait until
+then too. Whatever else would look at the digits is refused.
 """
 
 from __future__ import annotations
 
+import operator
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from ....base.errors import ErrorCode
 from ...core.trace import refusal, thread
 from ...core.traced import Traced, stand_ins
-from .session import PLACEHOLDER, session
+from .session import PLACEHOLDER, session, spelled
 
-_LAYING_OUT = "center encode expandtabs format format_map join ljust lstrip replace rjust rstrip strip zfill"
+_COPYING = "encode format format_map join"
+_EDITING = "center expandtabs ljust lstrip replace rjust rstrip strip zfill"
+_EDITED = f"{PLACEHOLDER}edit "
 _LOOKING = "contains eq ge getitem gt hash iter le len lt ne"
 _TOO_FEW = object()
 
@@ -32,7 +37,12 @@ class Text(str):
             raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
 
     def __bool__(self) -> bool:
+        if str.startswith(self, _EDITED):  # nothing may be left of it
+            self.require_shown()
         return True
+
+    def __format__(self, spec: str) -> str:
+        return _edited(format, self, spec) if spec else self
 
     def __float__(self) -> float:
         self.require_shown()
@@ -51,9 +61,59 @@ def _only_shown(method: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+class _Edit(NamedTuple):
+    """In place of a format, for a placeholder that has no value but is made of other texts."""
+
+    function: Callable[..., str]
+    args: tuple[Any, ...]
+
+
+def _edited(function: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
+    args = tuple(str.__str__(x) if isinstance(x, str) else x and operator.index(x) for x in args)
+    edit = _Edit(partial(function, **kwargs), args)
+    for_now = edit.function(*args)
+    if not thread.trace:
+        return for_now
+    text = f"{_EDITED}#{len(session().described)}: {for_now}>"
+    session().described[text] = None, edit
+    return Text(text)
+
+
+def _waiting(method: Callable[..., str]) -> Callable[..., str]:
+    return lambda *args, **kwargs: _edited(method, *args, **kwargs)
+
+
 _PUBLIC = {name for name in dir(str) if not name.startswith("_")}
-for _name in _PUBLIC.difference(_LAYING_OUT.split()).union(f"__{name}__" for name in _LOOKING.split()):
-    setattr(Text, _name, _only_shown(getattr(str, _name)))
+for _name in _PUBLIC.difference(_COPYING.split()).union(f"__{name}__" for name in _LOOKING.split()):
+    setattr(Text, _name, (_waiting if _name in _EDITING.split() else _only_shown)(getattr(str, _name)))
+
+
+def fields_in(texts: Iterable[str]) -> tuple[dict[str, tuple[Any, Any]], bool]:
+    """The placeholders that some texts need, in order of age, and whether those are all that they hold."""
+    text, found = "".join(texts), {}
+    for mark, (x, spec) in reversed(session().described.items()):
+        if mark in text:
+            parts = spec.args if type(spec) is _Edit else [spec]  # one may give another's width
+            inner = "".join(part for part in parts if isinstance(part, str))
+            found[mark], text = (x, spec), text.replace(mark, inner)
+    return dict(reversed(found.items())), PLACEHOLDER not in text
+
+
+def filled(text: Any, specs: Mapping[str, Any], values: Mapping[str, Any]) -> Any:
+    """With the real text for the placeholders of `fields_in`, given their formats and values."""
+    known: dict[str, str] = {}
+
+    def fill(x: Any) -> Any:
+        for mark in reversed(known) if isinstance(x, str) else ():
+            x = x.replace(mark, known[mark])
+        return x
+
+    for mark, spec in specs.items():
+        if type(spec) is _Edit:
+            known[mark] = spec.function(*map(fill, spec.args))
+        elif mark in values:
+            known[mark] = spelled(values[mark], fill(spec))
+    return fill(text)
 
 
 def one_of(index: Any, texts: Sequence[str]) -> str:
@@ -75,7 +135,10 @@ def require_unsearched(function: Any, args: tuple[Any, ...]) -> None:
     for text in (x for x in args if type(x) is Text):
         owner = getattr(function, "__self__", None)
         is_pattern = isinstance(owner, re.Pattern) or getattr(function, "__module__", None) == "re"
-        if is_pattern or (isinstance(owner, str) and function.__name__ not in _LAYING_OUT.split()):
+        is_method = isinstance(owner, str) or getattr(function, "__objclass__", None) is str
+        is_copied = is_method and function.__name__ in _COPYING.split()
+        is_inserted = is_method and function.__name__ == "replace" and text is args[-1] is not args[0]
+        if is_pattern or (is_method and not (is_copied or is_inserted)):
             text.require_shown()
 
 
@@ -91,7 +154,8 @@ def quietly(make: Callable[[], Any], quiet: bool = True) -> Any:
 
 def formatted(template: str, values: Any) -> str:
     """`template % values`, where a traced number can only be shown as text."""
-    if stand_ins(values, []) and "*" not in template:
+    given = values.values() if isinstance(values, dict) else values if isinstance(values, tuple) else [values]
+    if (stand_ins(values, []) or Text in map(type, given)) and "*" not in template:
         is_named = isinstance(values, dict) and "%(" in template
         rest, shown = iter(values if isinstance(values, tuple) else [values]), []
 
@@ -102,6 +166,8 @@ def formatted(template: str, values: Any) -> str:
             x = values[key] if is_named else next(rest, _TOO_FEW)
             if type(x) is Traced and not x.is_constant and spec[-1] in "eEfFgG" + "diuxXo" * session().quiet:
                 x, spec = session().describe(x, f"!%{spec}"), "s"
+            elif type(x) is Text and spec != "s":
+                x, spec = _edited(operator.mod, f"%{spec}", x), "s"
             shown.extend([x] * (x is not _TOO_FEW))
             return f"%{spec}"
 
