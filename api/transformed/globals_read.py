@@ -46,7 +46,7 @@ def differing(theirs: Mapping[Path, bytes]) -> str | None:
     """The name of one that is not the same in this process."""
     for (name, *keys), digest in theirs.items():
         if (module := sys.modules.get(name)) and is_users_module(module):
-            x = reduce(found_at, keys, vars(module))
+            x: Any = reduce(found_at, keys, vars(module))
             if x is not Missing.MISSING and _digest(x) != digest:  # a script may have deleted what it sent
                 return ".".join(map(str, (name, *keys)))
     return None
@@ -61,5 +61,5 @@ def _digest(x: Any) -> bytes:
         texts = [value for value in statics if value is None or isinstance(value, str | bytes)]
         digest.update(repr([texts, list(map(np.shape, leaves))]).encode())
         for leaf in leaves:
-            digest.update(np.ascontiguousarray(leaf))
+            digest.update(np.asarray(leaf).tobytes())
     return digest.digest()
