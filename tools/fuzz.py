@@ -9,8 +9,8 @@ Seeds run in child processes, so a crash or a hang is reported too. See docs/int
 """
 
 import argparse
+import faulthandler
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -60,7 +60,7 @@ def work(seeds: Sequence[int], options: argparse.Namespace) -> None:
         if options.show:
             mode.show(seed, options)
         else:
-            signal.alarm(SECONDS_PER_SEED)
+            faulthandler.dump_traceback_later(SECONDS_PER_SEED, exit=True)
             print(seed, *mode.report(seed, options), sep="\t", flush=True)
 
 

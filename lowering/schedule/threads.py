@@ -32,7 +32,7 @@ from .cost import MICROSECOND, Costs, trips
 from .lifetimes import local_buffers, shared_by_trips
 
 _WORTH_THREADS = 6 * MICROSECOND  # waking a worker costs 4, but only after a pause of hundreds
-_MOST_ALONE = 0.4  # of a trip's time, in steps too short for threads
+_MOST_ALONE = 0.25  # of a trip's time, in steps too short for threads
 _SHORTEST_CHUNK = 2 * MICROSECOND
 _MOST_CHUNKS = 128
 _PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane

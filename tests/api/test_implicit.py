@@ -1,7 +1,6 @@
 """Implicit: the slopes of a root, however it was found."""
 
 import ctypes
-import ctypes.util
 import dataclasses
 import functools
 import inspect
@@ -13,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfuse as gf
+from gradfuse.runtime.cpython import c_library
 from tests.helpers.agreement import taped
 from tests.helpers.optional import optimize
 from tests.helpers.processes import run_script
@@ -47,7 +47,7 @@ def recursive(a, low=0.0, high=100.0):
 
 
 def from_libm():
-    function = ctypes.CDLL(ctypes.util.find_library("m")).sqrt
+    function = c_library()["sqrt"]
     function.argtypes, function.restype = [ctypes.c_double], ctypes.c_double
     return function
 
@@ -57,8 +57,6 @@ root = gf.Implicit(newton, excess)
 
 @pytest.fixture(params=[newton, bracketed, recursive, "ctypes"], ids=lambda x: getattr(x, "__name__", x))
 def sqrt(request):
-    if request.param == "ctypes" and not ctypes.util.find_library("m"):
-        pytest.skip("needs libm")
     return gf.Implicit(from_libm() if request.param == "ctypes" else request.param, excess)
 
 

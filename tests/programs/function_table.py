@@ -93,7 +93,7 @@ SHAPES = [
         np.int64(x),
     ),
     lambda n: (np.uint8(n), np.uint16(n), np.uint32(n), np.uint64(n)),
-    lambda n: (np.longlong(n), np.ulonglong(n)),
+    lambda n: (np.longlong(n), np.ulonglong(n), np.intc(n), np.uintc(n)),
     lambda x, n: (x.tolist(), n.item(0), x.item(-1)),
     lambda x, a: (np.zeros_like(x), np.ones_like(x, int), np.empty_like(x).shape, np.full_like(x, a)),
     lambda v, a: (np.full(3, a), np.full((2, 4), v, np.float64)),

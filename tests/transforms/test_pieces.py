@@ -66,13 +66,11 @@ def test_a_write_over_an_earlier_piece_still_hides_it():
 def test_a_short_step_among_serial_ones_keeps_to_one_thread():
     def f(u):
         for _ in range(50):
-            u = u[::-1] + 1
             u = np.sqrt(u[::-1] / 3) + u
-            for _ in range(6):
-                u = u[::-1] * 0.5 + u * 0.25
+            u = u[::-1] * 0.5 + u * 0.25
         return u
 
-    x = rng.random(250 * host().vector_bytes)
+    x = rng.random(300 * host().vector_bytes)
     assert Loops(lambda u: np.sqrt(u[::-1] / 3) + u, x).threaded and not Loops(f, x).threaded
 
 

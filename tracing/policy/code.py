@@ -124,7 +124,8 @@ def per_class(judge: Callable[[type], T]) -> Callable[[type], T]:
 def dotted(module: str, qualname: str = "") -> str:
     """As `CODE` spells it: `_io.open` and `posixpath.join` are `io.open` and `os.path.join`."""
     parts = [part.strip("_") for part in f"{module}.{qualname}".split(".") if part]
-    return ".".join([_ALIASES.get(parts[0], parts[0]), *parts[1:]]) if parts else ""
+    name = ".".join([_ALIASES.get(parts[0], parts[0]), *parts[1:]]) if parts else ""
+    return "os.path." + name.removeprefix("os.path_") if name.startswith("os.path_") else name  # those in C
 
 
 def prefixes(name: str) -> list[str]:

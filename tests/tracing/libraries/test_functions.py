@@ -43,11 +43,16 @@ def outputs_and_aliases(row, args):
     return before + found
 
 
+def class_of(x):
+    """On Windows `np.intc` is another class than `np.int32`, with an equal dtype."""
+    return np.int32 if type(x) is np.intc else type(x)
+
+
 def assert_same(actual, expected, tolerance, case):
     assert len(actual) == len(expected), case
     for position, (ours, theirs) in enumerate(zip(actual, expected)):
         where = f"output {position} for {case}"
-        assert type(ours) is type(theirs), where
+        assert class_of(ours) is class_of(theirs), where
         scale = np.max(np.abs(np.asarray(theirs, complex)), initial=1, where=np.isfinite(theirs))
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg=where, strict=True)
 

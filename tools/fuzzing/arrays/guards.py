@@ -19,10 +19,9 @@ from gradfuse.lowering import abi
 from gradfuse.lowering.codegen import growing
 from gradfuse.lowering.lower import lower
 from gradfuse.lowering.schedule import memory
+from gradfuse.runtime.cpython import c_library
 from gradfuse.runtime.executable import Executable, conformed, sized
 
-_mprotect = ctypes.CDLL(None).mprotect
-_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 _GUARD = 256 * mmap.PAGESIZE  # wide, since one step too many along an outer axis lands far away
 _WORKERS = 2
 _MOST_WATCHED = 2**26  # bytes; each parallel loop copies all shared memory, which beyond this takes minutes
@@ -51,7 +50,8 @@ def _word(address):
 
 def _protect(part, access):
     start = part.ctypes.data - part.ctypes.data % mmap.PAGESIZE
-    if part.size and _mprotect(start, part.ctypes.data + part.size - start, access):
+    size = ctypes.c_size_t(part.ctypes.data + part.size - start)
+    if part.size and c_library().mprotect(ctypes.c_void_p(start), size, access):
         raise OSError("mprotect failed")
 
 

@@ -243,9 +243,10 @@ def fatal_run(program: Program) -> Run | None:
     """A run that ends its process or hangs, if there is one."""
     with compiled(program.source(program.trips[0])) as code:
         plain_outcomes(code)  # imports its libraries once for all the children
+    context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "fork")
     for trips, stack in product(program.trips, program.transforms):
         alone = replace(program, trips=(trips,), transforms=(stack,))
-        child = multiprocessing.get_context("fork").Process(target=judge, args=(alone,))
+        child = context.Process(target=judge, args=(alone,))
         child.start()
         child.join(PATIENCE)
         if child.exitcode != 0:
