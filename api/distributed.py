@@ -104,7 +104,7 @@ def _same(x: Any) -> Any:
 
 class _Term(NamedTuple):
     value: Any
-    readings: list[dict[globals_read.Path, bytes]]  # a worker imports modules afresh, so these may differ
+    readings: list[dict[globals_read.Place, bytes]]  # a worker imports modules afresh, so these may differ
 
 
 def _term(shard: Any, function: _Pickled, params: _Pickled) -> _Term:

@@ -159,6 +159,12 @@ class Contents:
     snapshot: Array
     part_of: Any = None  # as for a Binding
 
+    @staticmethod
+    def of(array: Array, part_of: Any = None) -> Contents:
+        if array.dtype.names and not array.dtype.hasobject:  # a copy leaves out the padding between fields
+            return Contents(array, np.ndarray(array.shape, array.dtype, np.ndarray.tobytes(array)), part_of)
+        return Contents(array, np.array(array, order="C"), part_of)
+
 
 @dataclass(frozen=True, eq=False)
 class Members:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ..base.errors import ErrorCode
-from ..base.types import DTYPES
+from ..base.types import DTYPES, DType
 from ..runtime.cpython import c_library
 from ..tracing.core.trace import refusal
 from ..tracing.core.trees import leaf_forms, unflatten
@@ -78,15 +79,28 @@ def _narrowed(y: Any, dtype: Any) -> Any:
 
 
 def call(program: Program, arguments: Any) -> Any:
-    return _bind(program, *taken_apart(arguments, _is_array, _is_number))
+    template, arrays = taken_apart(arguments, _is_array)
+    if any(map(_is_weak, arrays)):
+        others = [*flattened(template)[1], *(x for x in arrays if not _is_weak(x))]
+        dtypes = DTYPES & {getattr(x, "dtype", None) for x in others}
+        template, arrays = taken_apart(arguments, _is_array, partial(_would_widen, dtypes))
+    return _bind(program, template, arrays)
 
 
 def _is_array(x: Any) -> bool:
     return isinstance(x, jax.Array)
 
 
-def _is_number(x: Any) -> bool:
+def _is_weak(x: Any) -> bool:
+    """Whether JAX promotes it as NumPy does a Python number."""
     return not x.shape and bool(jax.typeof(x).weak_type)
+
+
+def _would_widen(dtypes: Iterable[DType], x: Any) -> bool:
+    number = np.ones((), x.dtype).item() if _is_weak(x) else None
+    return number is not None and any(
+        np.result_type(d, x.dtype).itemsize > np.result_type(d, number).itemsize for d in dtypes
+    )
 
 
 def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:

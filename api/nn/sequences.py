@@ -97,9 +97,8 @@ def multi_head_attention(
 
     if mask is not None:
         batch = np.broadcast_shapes(x.shape[:-2], context.shape[:-2])
-        mask = spread("a mask", flags(mask), (*batch, x.shape[-2], context.shape[-2]), _PAIRS)[
-            ..., None, :, :
-        ]
+        mask = spread("a mask", flags(mask), (*batch, x.shape[-2], context.shape[-2]), _PAIRS)
+        mask = np.expand_dims(mask, -3)
     mixed = attention(
         by_head("query", x), by_head("key", context), by_head("value", context), mask=mask, causal=causal
     )

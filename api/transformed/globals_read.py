@@ -7,59 +7,85 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import reduce
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..base.errors import TransformError
 from ..base.forms import Binding, Input, Interface, Members, Missing, Static
-from ..base.guards import found_at
+from ..base.guards import found_at, is_item_of, look_up
 from ..tracing.capture.state.outside import own_dict
 from ..tracing.core.trees import tips
-from ..tracing.policy.code import is_users_module
+from ..tracing.policy.code import Code, code_in
+from ..tracing.policy.objects import ATOMS, is_record
 from ..tree import flattened
 
-Path = tuple[Any, ...]  # the name of a module, and then attributes and keys
+
+class Place(NamedTuple):
+    module: str
+    steps: tuple[tuple[Any, bool], ...]  # a key, and whether it is an item's and not an attribute's
+    is_whole: bool  # or else the parts that were read have places of their own
 
 
-def digests(interface: Interface) -> dict[Path, bytes]:
-    keys, modules = defaultdict[int, list[Any]](list), dict[int, Any]()
-    whole = {id(guard.container) for guard in interface.guards if isinstance(guard, Members)}
+def digests(interface: Interface) -> dict[Place, bytes]:
+    steps, modules = defaultdict[int, list[tuple[Any, bool]]](list), dict[str, Any]()
+    iterated = {id(guard.container) for guard in interface.guards if isinstance(guard, Members)}
     for read in (*interface.guards, *interface.inputs):
         if isinstance(read, Binding | Input) and type(read.key) in (str, int):
-            keys[id(read.owner)].append(read.key)
-            if type(read.owner) is dict and "__builtins__" in read.owner:
-                modules[id(read.owner)] = read.owner
+            owner = read.owner
+            steps[id(owner)].append((read.key, read.item if isinstance(read, Binding) else is_item_of(owner)))
+            if _is_users_namespace(owner):
+                modules[owner["__name__"]] = owner
 
-    def below(path: Path, x: Any, above: frozenset[int]) -> Iterator[tuple[Path, bytes]]:
-        parts = [*keys[id(x)], *(keys[id(own_dict(x))] if isinstance(x, type) else ())]
-        if not parts or id(x) in whole:
-            yield path, _digest(x)
-        for key in parts if id(x) not in above else ():
-            yield from below((*path, key), found_at(x, key), above | {id(x)})
+    def below(module: str, path: tuple[Any, ...], x: Any, above: set[int]) -> Iterator[tuple[Place, bytes]]:
+        is_open = isinstance(x, dict | type | FunctionType | ModuleType) or is_record(x)
+        parts = steps[id(x)] if is_open and id(x) not in above else []
+        if isinstance(x, type) and id(x) not in above:
+            parts = [*parts, *((key, False) for key, _ in steps[id(own_dict(x))])]
+        is_whole = not steps[id(x)] or not is_open or id(x) in iterated
+        yield Place(module, path, is_whole), _digest(x, is_whole)
+        for step in parts:
+            yield from below(module, (*path, step), _step(x, step), above | {id(x)})
 
-    return dict(found for x in modules.values() for found in below((x.get("__name__"),), x, frozenset()))
+    return dict(found for name, x in modules.items() for found in below(name, (), x, set()))
 
 
-def differing(theirs: Mapping[Path, bytes]) -> str | None:
+def differing(theirs: Mapping[Place, bytes]) -> str | None:
     """The name of one that is not the same in this process."""
-    for (name, *keys), digest in theirs.items():
-        if (module := sys.modules.get(name)) and is_users_module(module):
-            x: Any = reduce(found_at, keys, vars(module))
-            if x is not Missing.MISSING and _digest(x) != digest:  # a script may have deleted what it sent
-                return ".".join(map(str, (name, *keys)))
+    for (module, steps, is_whole), digest in theirs.items():
+        x = reduce(_step, steps, getattr(sys.modules.get(module), "__dict__", {}))
+        if x is not Missing.MISSING and _digest(x, is_whole) != digest:  # a script may delete what it sent
+            return ".".join([module, *(str(key) for key, _ in steps)])
     return None
 
 
-def _digest(x: Any) -> bytes:
-    """Of its numbers and strings."""
-    digest = hashlib.sha256()
+def _is_users_namespace(x: Any) -> bool:
+    is_namespace = type(x) is dict and "__builtins__" in x and "__name__" in x
+    return is_namespace and code_in(str(x["__name__"]), x.get("__file__")) in (Code.USERS, Code.INSTALLED)
+
+
+def _step(x: Any, step: tuple[Any, bool]) -> Any:
+    return found_at(x, step[0]) if step[1] else look_up(x, step[0], False)
+
+
+def _digest(x: Any, is_whole: bool) -> bytes:
+    digest = hashlib.sha256(_label(x).encode())
     with suppress(TransformError, OverflowError):  # of a type that no trace computes with
-        form, leaves = flattened(x)
-        statics = [tip.value for tip in tips(form) if isinstance(tip, Static)]
-        texts = [value for value in statics if value is None or isinstance(value, str | bytes)]
-        digest.update(repr([texts, list(map(np.shape, leaves))]).encode())
+        form, leaves = flattened(x if is_whole else None)
+        labels = [_label(tip.value) for tip in tips(form) if isinstance(tip, Static)]
+        digest.update(repr([labels, list(map(np.shape, leaves))]).encode())
         for leaf in leaves:
             digest.update(np.asarray(leaf).tobytes())
     return digest.digest()
+
+
+def _label(x: Any) -> str:
+    """What can be said of a constant in words that do not depend on the process."""
+    if isinstance(x, set | frozenset):
+        return repr(sorted(map(_label, x)))
+    if type(x) in ATOMS or isinstance(x, Enum):
+        return repr(x)
+    return str(getattr(x, "__name__", "")) if callable(x) else ""

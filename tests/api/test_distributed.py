@@ -1,5 +1,7 @@
 """`sum_over` on a local cluster of worker processes."""
 
+import collections
+import enum
 import os
 import time
 from pathlib import Path
@@ -10,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gradfuse as gf
-from tests.helpers.optional import pd
+from tests.helpers.optional import pd, scipy
 
 rng = np.random.default_rng(0)
 DATA, PARAMS = rng.normal(size=(110, 3)), {"w": np.array([0.5, -1.0]), "steps": 3}
@@ -79,12 +81,15 @@ class Units:
     length = 1.0
 
 
+Mode, Pair = enum.Enum("Mode", "ON OFF"), collections.namedtuple("Pair", "a b")
 SCALE, CONFIG, WEIGHTS = 1.0, {"mode": "plain", "unread": 0, "units": Units()}, np.ones(2)
+MODE, SQUASH, NAMES, PAIR, MATRIX = Mode.ON, np.abs, {"a"}, Pair(1.0, 2.0), scipy.sparse.csr_array(np.eye(2))
 
 
 @gf.Jit
 def configured(params, shard):
-    return SCALE * params * shard * len(CONFIG["mode"]) * CONFIG["units"].length * WEIGHTS.sum()
+    one = SQUASH(params) * (MODE is Mode.ON) * len(NAMES) * PAIR.a * scipy.stats.norm.cdf(99 * params)
+    return SCALE * shard * len(CONFIG["mode"]) * CONFIG["units"].length * (MATRIX @ (one * WEIGHTS)).sum()
 
 
 @pytest.mark.parametrize(
@@ -93,6 +98,11 @@ def configured(params, shard):
         ("SCALE", lambda patch: patch.setitem(globals(), "SCALE", 10.0)),
         ("WEIGHTS", lambda patch: patch.setitem(globals(), "WEIGHTS", np.zeros(2))),
         ("CONFIG.mode", lambda patch: patch.setitem(CONFIG, "mode", "other than that")),
+        ("MODE", lambda patch: patch.setitem(globals(), "MODE", Mode.OFF)),
+        ("SQUASH", lambda patch: patch.setitem(globals(), "SQUASH", np.sin)),
+        ("NAMES", lambda patch: patch.setitem(globals(), "NAMES", {"a", "b"})),
+        ("PAIR.a", lambda patch: patch.setitem(globals(), "PAIR", Pair(3.0, 2.0))),
+        ("MATRIX", lambda patch: patch.setitem(globals(), "MATRIX", 2 * MATRIX)),
         ("length", lambda patch: patch.setattr(Units, "length", 2.0)),
     ],
 )

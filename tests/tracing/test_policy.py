@@ -505,3 +505,9 @@ def test_an_error_that_a_handler_raises_keeps_the_condition_of_the_one_that_it_h
 
     with contextlib.suppress(gf.TransformError):
         assert Interpreted(f)(np.array([1.0, 1, -1, 1, 1, 1, 1, 1, 1])) == 8.0
+
+
+def test_the_padding_of_a_record_array_is_no_change():
+    table = np.full(48, 7, np.uint8).view(np.dtype([("flag", "i1"), ("gain", "f8")], align=True))
+    table["gain"] = 1
+    assert_notices(gf.Jit, lambda x: x * table["gain"], lambda: table["gain"].fill(2))

@@ -230,7 +230,7 @@ def as_guards(x: Any) -> list[Guard] | None:
             continue
         seen[id(part)] = part
         if cls is np.ndarray and not part.dtype.hasobject:
-            guards.append(Contents(part, np.array(part, order="C")))
+            guards.append(Contents.of(part))
         elif cls in (tuple, list, dict):
             guards += [Members(part, tuple(map(Static, members(part))))] * (cls is not tuple)
             pending += members(part)

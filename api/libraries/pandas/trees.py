@@ -209,7 +209,7 @@ def _guards(x: Any) -> list[Guard] | None:
     is_same = Probe(lambda: _structure(x) == before, kept)
     return [
         Binding(is_same, "value", False, Static(True), part_of=x),
-        *(Contents(y, np.array(y, order="C"), part_of=x) for y in numbers),
+        *(Contents.of(y, part_of=x) for y in numbers),
     ]
 
 

@@ -37,6 +37,7 @@ def test_a_python_number_stays_one_under_jit(doubles):
     assert jax.lax.fori_loop(1, 4, lambda k, x: scaled(x, k), x).tolist() == [6, 6]
     assert jax.jit(jax.grad(lambda scale: scaled(x, scale).sum()))(2.0) == 2
     assert jax.vmap(scaled, (None, 0))(x, jnp.full(3, 2.0)).dtype == "float32"
+    assert jax.grad(gf.to_jax(lambda s: s.sum() ** 2))(2.0) == 4
 
 
 def test_jaxs_own_checks_pass(doubles):

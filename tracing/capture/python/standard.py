@@ -21,7 +21,7 @@ from ..state.access import load, require_own
 from ..state.exposure import Exposure
 from ..state.session import follow, session
 from ..state.snapshots import contents, put, unjoinable
-from ..state.text import marked, require_unsearched
+from ..state.text import Text, marked, require_unsearched
 from . import readings
 from .watching import bound_to, fresh, is_unknown, require_unadvanced, watched
 
@@ -66,6 +66,8 @@ def call_standard(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     name, owner = getattr(function, "__name__", ""), bound_to(function)
     if hasattr(function, "cache_info"):
         return load(readings.cached(function, args, kwargs))
+    if getattr(function, "__objclass__", None) is str and args and type(args[0]) is Text:
+        function, args = getattr(args[0], name), args[1:]
     require_unsearched(function, args)
     is_registering = name == "register" and name_of(function).startswith(("functools.", "abc."))
     if (is_registering or (type(owner) is ContextVar and name != "get")) and (site := current().scope.site):

@@ -328,7 +328,7 @@ class Inputs(Outside):
     def _constant(self, x: Any) -> tuple[Form, Any]:
         if not is_plain_array(x):
             return Static(x), x
-        self.pinned.append(Contents(x, np.array(x, order="C")))
+        self.pinned.append(Contents.of(x))
         if id(x) not in self._arrays:
             self._arrays[id(x)] = self._array(x, Const.of(x), Shelf(x, is_fixed=True))
         elif id(x) in self._params:  # by another way it is a parameter, which must be the same array

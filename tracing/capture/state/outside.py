@@ -178,7 +178,7 @@ class Outside:
         elif isinstance(x, np.ndarray):
             self.reach(x)
             self.memory.add(memory_of(x))
-            self.guards[id(x)] = Contents(x, np.array(x, order="C"))
+            self.guards[id(x)] = Contents.of(x)
             for item in x.flat if x.dtype == object else ():
                 self.reach(item)
                 self.read(item)

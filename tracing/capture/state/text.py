@@ -21,6 +21,8 @@ from .session import PLACEHOLDER, session, spelled
 _COPYING = "encode format format_map join"
 _EDITING = "center expandtabs ljust lstrip replace rjust rstrip strip zfill"
 _EDITED = f"{PLACEHOLDER}edit "
+_MARKUP = re.compile(rf"{_EDITED}#\d+: |{PLACEHOLDER}[^<>]*>|>")
+_PADDED = re.compile(r"%(\(\w+\))?[-\d.]+[sr]")
 _LOOKING = "contains eq ge getitem gt hash iter le len lt ne"
 _TOO_FEW = object()
 
@@ -37,8 +39,9 @@ class Text(str):
             raise refusal(ErrorCode.UNSUPPORTED_OP, message, hint)
 
     def __bool__(self) -> bool:
-        if str.startswith(self, _EDITED):  # nothing may be left of it
-            self.require_shown()
+        specs = [spec for _, spec in fields_in([str.__str__(self)])[0].values()] if thread.trace else []
+        if any(type(spec) is _Edit and spec.may_cut for spec in specs) and not _MARKUP.sub("", self):
+            self.require_shown()  # nothing may be left of it
         return True
 
     def __format__(self, spec: str) -> str:
@@ -67,11 +70,18 @@ class _Edit(NamedTuple):
     function: Callable[..., str]
     args: tuple[Any, ...]
 
+    @property
+    def may_cut(self) -> bool:
+        """Whether it may take digits away, and not only spaces."""
+        return any(isinstance(x, str) for x in self.args[1:])
+
 
 def _edited(function: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
-    args = tuple(str.__str__(x) if isinstance(x, str) else x and operator.index(x) for x in args)
+    args = tuple(
+        str.__str__(x) if isinstance(x, str) else x if x is None else operator.index(x) for x in args
+    )
     edit = _Edit(partial(function, **kwargs), args)
-    for_now = edit.function(*args)
+    for_now = args[0] if function is format and PLACEHOLDER in args[1] else edit.function(*args)
     if not thread.trace:
         return for_now
     text = f"{_EDITED}#{len(session().described)}: {for_now}>"
@@ -135,10 +145,9 @@ def require_unsearched(function: Any, args: tuple[Any, ...]) -> None:
     for text in (x for x in args if type(x) is Text):
         owner = getattr(function, "__self__", None)
         is_pattern = isinstance(owner, re.Pattern) or getattr(function, "__module__", None) == "re"
-        is_method = isinstance(owner, str) or getattr(function, "__objclass__", None) is str
-        is_copied = is_method and function.__name__ in _COPYING.split()
-        is_inserted = is_method and function.__name__ == "replace" and text is args[-1] is not args[0]
-        if is_pattern or (is_method and not (is_copied or is_inserted)):
+        name = function.__name__ if isinstance(owner, str) else None
+        is_copied = name in (None, *_COPYING.split()) or (name == "replace" and text is not args[0])
+        if is_pattern or not is_copied:
             text.require_shown()
 
 
@@ -155,7 +164,9 @@ def quietly(make: Callable[[], Any], quiet: bool = True) -> Any:
 def formatted(template: str, values: Any) -> str:
     """`template % values`, where a traced number can only be shown as text."""
     given = values.values() if isinstance(values, dict) else values if isinstance(values, tuple) else [values]
-    if (stand_ins(values, []) or Text in map(type, given)) and "*" not in template:
+    if (
+        stand_ins(values, []) or (Text in map(type, given) and _PADDED.search(template))
+    ) and "*" not in template:
         is_named = isinstance(values, dict) and "%(" in template
         rest, shown = iter(values if isinstance(values, tuple) else [values]), []
 
