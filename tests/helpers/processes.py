@@ -18,6 +18,10 @@ from gradfuse.runtime.executable import Executable
 """
 BASELINE = "tests.helpers.baseline_cpu"
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+IS_EMULATED = sys.executable.endswith("emulated")  # see tools/platforms.sh
+needs_memory_limits = pytest.mark.skipif(
+    sys.platform != "linux" or IS_EMULATED, reason="needs Linux's RLIMIT_AS, which qemu ignores"
+)
 
 
 def run_script(source, returncode=0, **environment):

@@ -8,7 +8,7 @@ import pytest
 
 import gradfuse as gf
 from gradfuse.transformed import cache
-from tests.helpers.processes import needs_proc, run_script
+from tests.helpers.processes import needs_memory_limits, needs_proc, run_script
 
 
 def test_copies_of_a_captured_array_that_keeps_changing_do_not_pile_up(monkeypatch):
@@ -104,7 +104,7 @@ def test_temporaries_too_large_for_memory_or_for_63_bits(shape):
             f(1.0)
 
 
-@needs_proc
+@needs_memory_limits
 def test_a_gradient_that_outgrows_memory_leaves_the_function_usable():
     source = """
         import resource
@@ -129,7 +129,7 @@ def test_a_gradient_that_outgrows_memory_leaves_the_function_usable():
     assert run_script(source).split() == ["8.0"] * 2
 
 
-@needs_proc
+@needs_memory_limits
 def test_linear_algebra_without_room_for_its_workspace_raises_on_any_thread():
     source = """
         import resource
@@ -174,7 +174,9 @@ def test_long_programs_and_matrix_kernels_compile_and_run_on_a_small_stack():
             for f, x in ((long, np.full(60, 0.1)), (algebra, np.linspace(0, 0.1, 300))):
                 print(np.isclose(gf.Jit(gf.Grad(f))(x).value, f(x)))
 
-        threading.stack_size(256 * 1024)
+        from gradfuse.lowering.target import host
+
+        threading.stack_size((256 if host().is_x86 else 512) * 1024)
         thread = threading.Thread(target=calls)
         thread.start()
         thread.join()

@@ -17,7 +17,7 @@ from gradfuse.lowering import abi
 from gradfuse.runtime import scratch
 from gradfuse.runtime.executable import Executable
 from tests.helpers import kernels
-from tests.helpers.processes import needs_proc, run_script
+from tests.helpers.processes import needs_memory_limits, run_script
 
 MB = 2**20
 
@@ -139,7 +139,7 @@ def test_a_call_that_ran_python_is_not_repeated_for_lack_of_memory():
     assert calls == [1.0, 2.0]
 
 
-@needs_proc
+@needs_memory_limits
 def test_what_earlier_calls_left_never_causes_a_memory_error():
     source = """
         import resource

@@ -1,7 +1,6 @@
 """The thread pool, fork, exit and Ctrl-C."""
 
 import os
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,7 @@ import pytest
 from gradfuse import Grad, GradAll, Jit, configure, tree
 from gradfuse.runtime.executable import Executable
 from tests.helpers import kernels
-from tests.helpers.processes import needs_proc, run_script
+from tests.helpers.processes import IS_EMULATED, needs_proc, run_script
 
 pytestmark = pytest.mark.usefixtures("restore_settings")
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses fork or interval timers")
@@ -76,7 +75,7 @@ def test_threads_start_with_the_first_parallel_kernel_then_sleep_and_end_when_re
 
 
 @needs_posix
-@pytest.mark.skipif(sys.executable.endswith("emulated"), reason="qemu aborts on a fork amid threads")
+@pytest.mark.skipif(IS_EMULATED, reason="qemu aborts on a fork amid threads")
 def test_a_child_forked_amid_parallel_work_and_compiling_has_its_own_pool():
     source = """
         tally, meet = Executable(kernels.tally(8, 100, 1000)), Executable(kernels.rendezvous(3))
