@@ -54,6 +54,7 @@ def edits(x):
     gf.debug_print(text.replace(".", ","), text.rstrip("0").zfill(6), f"{text:>9}|", flush=True)
     gf.debug_print("%-8s|" % text, f" {text}\t".expandtabs(tabsize=3).center(20, "*"))  # noqa: UP031
     gf.debug_print(f"[{x[1]!s:>8}] {text:>{int(np.sum(x > 0)) + 9}}", str.rjust(text, 8))
+    gf.debug_print(f"{text} {x[1]}".replace(" ", "#").ljust(30))
     if text.strip() and (line := f"loss {text}\n".rstrip("\n")):
         gf.debug_print(line, "X and X".replace("X", text, 1), "%(a b)s" % {"a b": text})  # noqa: UP031
     return np.sum(x * x)

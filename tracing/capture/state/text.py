@@ -20,8 +20,7 @@ from .session import PLACEHOLDER, session, spelled
 
 _COPYING = "encode format format_map join"
 _EDITING = "center expandtabs ljust lstrip replace rjust rstrip strip zfill"
-_EDITED = f"{PLACEHOLDER}edit "
-_MARKUP = re.compile(rf"{_EDITED}#\d+: |{PLACEHOLDER}[^<>]*>|>")
+_MARK = re.compile(rf"({PLACEHOLDER}[^<>]*#)\d+>")
 _PADDED = re.compile(r"%(\(\w+\))?[-\d.]+[sr]")
 _LOOKING = "contains eq ge getitem gt hash iter le len lt ne"
 _TOO_FEW = object()
@@ -40,7 +39,7 @@ class Text(str):
 
     def __bool__(self) -> bool:
         specs = [spec for _, spec in fields_in([str.__str__(self)])[0].values()] if thread.trace else []
-        if any(type(spec) is _Edit and spec.may_cut for spec in specs) and not _MARKUP.sub("", self):
+        if any(type(spec) is _Edit and spec.may_cut for spec in specs) and not _MARK.sub("", self):
             self.require_shown()  # nothing may be left of it
         return True
 
@@ -84,7 +83,9 @@ def _edited(function: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
     for_now = args[0] if function is format and PLACEHOLDER in args[1] else edit.function(*args)
     if not thread.trace:
         return for_now
-    text = f"{_EDITED}#{len(session().described)}: {for_now}>"
+    number = len(session().described)  # with it, the whole text becomes the edit's placeholder
+    text, count = _MARK.subn(rf"\g<1>{number}>", for_now)
+    text += f"{PLACEHOLDER}text #{number}>" * (not count)
     session().described[text] = None, edit
     return Text(text)
 
