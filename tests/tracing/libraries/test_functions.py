@@ -165,13 +165,15 @@ class Recording(dict):
         return super().__getitem__(callee)
 
 
-def test_every_registered_function_is_in_the_table(monkeypatch):
+def test_every_registered_function_is_in_the_table(monkeypatch, request):
     libraries.load()
     registered = {callee for callee, f in registry.IMPLEMENTATIONS.items() if is_built_in(f)}
     named = [name for name, f in registry.BY_NAME.items() if is_built_in(f)]
     for module, _, name in (name.rpartition(".") for name in named):
         registered.add(getattr(importlib.import_module(module), name, None))
     recording = Recording(registry.IMPLEMENTATIONS)
+    # What is registered on first use meanwhile is not registered again.
+    request.addfinalizer(functools.partial(registry.IMPLEMENTATIONS.update, recording))
     monkeypatch.setattr(registry, "IMPLEMENTATIONS", recording)
     for row in ROWS:
         gf.NoGrad(functools.partial(outputs, row)).ir(arguments(row, "plain", np.float64))
