@@ -1,10 +1,13 @@
 import gc
 import importlib
 import os
+import sys
 import traceback
+import zlib
 from collections import Counter
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from gradfuse.runtime import layout, settings
@@ -76,6 +79,23 @@ def frozen_heap():
     """Or each full collection walks the libraries and thousands of collected tests."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def shared_generators():
+    modules = [module for name, module in sys.modules.items() if name.startswith("tests.")]
+    found = [vars(module).get(name) for module in modules for name in ("rng", "RNG")]
+    return [
+        x for x in found if isinstance(x, np.random.Generator) and type(x.bit_generator) is np.random.PCG64
+    ]
+
+
+@pytest.fixture(autouse=True)
+def own_draws(request, shared_generators):
+    """A test's inputs must not depend on which tests its worker has run before."""
+    state = np.random.PCG64(zlib.crc32(request.node.nodeid.encode())).state
+    for generator in shared_generators:
+        generator.bit_generator.state = state
 
 
 @pytest.fixture
