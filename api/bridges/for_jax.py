@@ -97,10 +97,10 @@ def _is_weak(x: Any) -> bool:
 
 
 def _would_widen(dtypes: Iterable[DType], x: Any) -> bool:
-    number = np.ones((), x.dtype).item() if _is_weak(x) else None
-    return number is not None and any(
-        np.result_type(d, x.dtype).itemsize > np.result_type(d, number).itemsize for d in dtypes
-    )
+    if not _is_weak(x):
+        return False
+    number = np.ones((), x.dtype).item()
+    return any(np.result_type(d, x.dtype).itemsize > np.result_type(d, number).itemsize for d in dtypes)
 
 
 def _bind(program: Program, template: Any, arrays: Sequence[Any]) -> Any:

@@ -90,8 +90,8 @@ def _run(
         x = np.where(mask, x, 0)
     given = np.moveaxis(dense(params["input"], x), -2, 0)
     zeros = np.zeros_like(given, shape=(*x.shape[:-2], features))
-    parts = [zeros if part is None else part for part in state]
-    state = tuple([spread("a state", part, zeros.shape, "(..., feature)") + zeros for part in parts])
+    axes = "(..., feature)"
+    state = tuple([zeros if y is None else spread("a state", y, zeros.shape, axes) + zeros for y in state])
 
     def advance(state: Any, row: Any) -> Any:
         new = step(state, row[0], dense(params["recurrent"], state[0]))

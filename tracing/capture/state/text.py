@@ -165,9 +165,8 @@ def quietly(make: Callable[[], Any], quiet: bool = True) -> Any:
 def formatted(template: str, values: Any) -> str:
     """`template % values`, where a traced number can only be shown as text."""
     given = values.values() if isinstance(values, dict) else values if isinstance(values, tuple) else [values]
-    if (
-        stand_ins(values, []) or (Text in map(type, given) and _PADDED.search(template))
-    ) and "*" not in template:
+    pads_text = Text in map(type, given) and _PADDED.search(template)
+    if (pads_text or stand_ins(values, [])) and "*" not in template:
         is_named = isinstance(values, dict) and "%(" in template
         rest, shown = iter(values if isinstance(values, tuple) else [values]), []
 

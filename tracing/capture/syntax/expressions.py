@@ -186,9 +186,7 @@ class Expressions(ast.NodeVisitor):
         return hook("marked", node, self.generic_visit(node))
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
-        if (
-            node.conversion != -1 and node.format_spec
-        ):  # the converted text must be marked before it is padded
+        if node.conversion != -1 and node.format_spec:  # the text must be marked before it is padded
             text = ast.JoinedStr([placed(ast.FormattedValue(node.value, node.conversion), node)])
             node = placed(ast.FormattedValue(placed(text, node), -1, node.format_spec), node)
         new = self.generic_visit(node)
