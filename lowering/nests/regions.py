@@ -20,6 +20,7 @@ from .storage import Lazy, Nest, Storage
 LowerBlock: TypeAlias = Callable[[Block, Sequence[Lazy], Collection[Var]], list[Lazy]]
 
 _SMALLEST_BATCH = 64
+_FEW_ENTRIES = 8
 
 
 def branch(storage: Storage, stmt: Stmt, leaving: list[Var], lower: LowerBlock) -> list[Lazy]:
@@ -107,14 +108,24 @@ def loop(
         steps = For(axis=axis, inputs=axis.counts, bodies=(inner,), at=stmt.at)
         if not _add_row_by_row(storage, steps, carries):
             storage.add((), steps)
-        return [_trips_made(axis), *map(Lazy.of, carries)]
+        return [_trips_made(axis), *(_final(storage, buffer) for buffer in carries)]
     tally = storage.copy(Lazy.filled(INDEX, 0))
     inner = _finish(storage, nests, [*carries, tally], [*results, _trip(axis, 1)])
     inputs = (*axis.counts, Load(carries[0], ()))
     storage.add(
         (), For(axis=axis, inputs=inputs, outputs=MAY_FAIL, combine="fail", bodies=(inner,), at=stmt.at)
     )
-    return [Lazy.of(buffer) for buffer in (tally, *carries)]
+    return [_final(storage, buffer) for buffer in (tally, *carries)]
+
+
+def _final(storage: Storage, carry: Buffer) -> Lazy:
+    """A small carry comes out as a view, so that whoever needs an address copies it.
+
+    As a result or a callback's operand it would otherwise go through memory on every trip. An inner loop's
+    stays the buffer that it is, which may be a total of the outer loop.
+    """
+    fits_registers = carry.is_static and carry.size <= _FEW_ENTRIES and not storage.in_loop
+    return replace(Lazy.of(carry), buffer=None) if fits_registers else Lazy.of(carry)
 
 
 def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> bool:
