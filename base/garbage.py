@@ -24,3 +24,14 @@ def few_collections() -> Iterator[None]:
     finally:
         if raises and gc.get_threshold()[0] == _YOUNG:
             gc.set_threshold(usual)
+
+
+@contextmanager
+def no_collections() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -67,8 +67,8 @@ _SHARED: dict[tuple[str, Target], str] = {}  # see `Module.share`
 
 
 class Module:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, is_shared: bool = False) -> None:
+        self.target, self.is_shared = target, is_shared
         self.globals: dict[str, str] = {}  # the text of each definition and declaration, by symbol
         self.imports: dict[str, int] = {}  # addresses the linker supplies; the text never holds one
         self.shared: dict[str, str] = {}  # by symbol, the modules that define what `share` declared
@@ -102,7 +102,7 @@ class Module:
         """
         if name not in self.globals:
             if (name, self.target) not in _SHARED:
-                own = Module(self.target)
+                own = Module(self.target, is_shared=True)
                 own.define(name, returns, params, body, linkage="", attributes="optsize")
                 _SHARED[name, self.target] = str(own)
             self.shared[name] = _SHARED[name, self.target]
@@ -189,6 +189,8 @@ class Function:
         if x.lanes == lanes:
             return x
         type = vector(x.type, lanes)
+        if not x.name.startswith("%"):
+            return Val(type, f"splat ({x})")
         first = self.pure(type, f"insertelement {type} poison, {x}, i32 0")
         return self.pure(type, f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 
@@ -312,4 +314,13 @@ class Function:
         with self.repeat(lambda: self.op("icmp slt", self.load("i64", counter, 8), stop)):
             index = self.load("i64", counter, 8)
             yield index
-            self.store(self.op("add nsw", index, step), counter, 8)
+            self.store(self.unanalysed(self.op("add nsw", index, step)), counter, 8)
+
+    def unanalysed(self, counter: Val) -> Val:
+        """Hides a counter from LLVM's strength reduction, which would be a fifth of its time.
+
+        It gains nothing where an address can add a base, a scaled index and a constant, as on x86. The
+        shared routines keep it, as their strides are not constants.
+        """
+        is_hidden = self.module.target.is_x86 and not self.module.is_shared
+        return self.intrinsic("expect", counter, i64(0)) if is_hidden else counter

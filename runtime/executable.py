@@ -21,7 +21,7 @@ from ..lowering import abi
 from ..lowering.abi import Kernel
 from . import layout, settings, support, threads
 from .cpython import WORD, python_function
-from .link import compiler
+from .link.linker import linked
 from .support import Request
 
 _LARGEST_HEAP_BLOCK = 31 * 2**20  # glibc's mark ignores blocks from 32 MiB up
@@ -42,9 +42,9 @@ class Executable:
         self.constants = [np.require(x, requirements=["C", "A"]) for x in kernel.constants]
         with forks.lock:
             imports = {**support.addresses(), **(threads.addresses() if kernel.parallel else {})}
-            imports |= compiler.shared_addresses(kernel.shared, kernel.target)
-        code = compiler.object_code(kernel.llvm, kernel.target)
-        self._library = compiler.Library(code, {**imports, **kernel.imports}, ["kernel"])
+        self._library = linked(
+            kernel.llvm, kernel.shared, kernel.target, imports | kernel.imports, ["kernel"]
+        )
         self._run = _Run(imports["gf_run"])
 
         job = self._words = np.zeros(support.JOB_BYTES // WORD, np.uint64)

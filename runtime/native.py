@@ -12,7 +12,8 @@ from typing import Any
 from ..lowering.llvm import TRUE, Function, Module, Val, i64
 from ..lowering.target import host
 from .cpython import WORD, keep_forever, python_api
-from .link.compiler import Library, object_code
+from .link.compiler import object_codes
+from .link.linker import Library
 
 Word = Val | int
 Definition = Callable[..., "Word | None"]
@@ -140,7 +141,7 @@ def load(
     module = write_module(functions)
     unknown = module.globals.keys() - imports.keys()
     python = {name: python_api(name) for name in unknown if name.startswith(("Py", "_Py"))}
-    code = object_code(str(module), module.target, thorough)
-    library = Library(code, {**python, **imports}, [name for name in functions if name.startswith("gf_")])
+    codes = object_codes([str(module)], module.target, thorough)
+    library = Library(codes, {**python, **imports}, [name for name in functions if name.startswith("gf_")])
     keep_forever(library)
     return library.addresses

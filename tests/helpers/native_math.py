@@ -9,7 +9,7 @@ from gradfuse.ir.elementwise import PRIMITIVES
 from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module, Val, element_of, vector
 from gradfuse.lowering.target import Target, host
-from gradfuse.runtime.link.compiler import Library, object_code
+from gradfuse.runtime.link.linker import linked
 
 BASELINE = Target(host().triple, "x86-64" if host().is_x86 else "generic", "")
 
@@ -37,7 +37,7 @@ def run_native(op, *operands, lanes=1, target=None):
     dtype = define_map(module, "map", op, operands[0].dtype, len(operands), lanes)
     padded = [np.resize(x, size + lanes) for x in operands]
     result = np.empty(size + lanes, dtype)
-    library = Library(object_code(str(module), module.target), {}, ["map"])
+    library = linked(str(module), {}, module.target, {}, ["map"])
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (len(operands) + 1))
     signature(library.addresses["map"])(size, *(x.ctypes.data for x in [result, *padded]))
     return result[:size]

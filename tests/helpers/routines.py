@@ -6,12 +6,15 @@ import sys
 
 import numpy as np
 
-from gradfuse.runtime.link.compiler import Library, object_code, shared_addresses
+from gradfuse.runtime.link import compiler, linker
+
+
+def object_code(text, target, **options):
+    return compiler.object_codes([text], target, **options)[0]
 
 
 def linked(module, names, signature):
-    imports = module.imports | shared_addresses(module.shared, module.target)
-    library = Library(object_code(str(module), module.target), imports, names)
+    library = linker.linked(str(module), module.shared, module.target, module.imports, names)
     functions = [signature(library.addresses[name]) for name in names]
     for function in functions:
         function.library = library

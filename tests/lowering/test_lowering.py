@@ -16,9 +16,9 @@ from gradfuse.lowering.schedule.cost import Costs
 from gradfuse.lowering.schedule.threads import parallelise
 from gradfuse.lowering.target import Target, host
 from gradfuse.runtime.executable import Executable
-from gradfuse.runtime.link.compiler import object_code
 from tests.generators.random_tuning import random_tuning
 from tests.generators.random_views import random_function
+from tests.helpers.routines import object_code
 
 SEEDS = range(240)
 

@@ -23,6 +23,7 @@ from gradfuse.runtime.link import compiler
 from tests.helpers import kernels
 from tests.helpers.kernels import REAL
 from tests.helpers.processes import needs_proc, run_script
+from tests.helpers.routines import object_code
 
 
 def unaligned(values):
@@ -90,7 +91,7 @@ def test_local_variables_become_registers():
 @pytest.mark.parametrize("part", [support, threads, machine])
 def test_the_runtime_compiles_for_other_processors(target, part, monkeypatch):
     monkeypatch.setattr(native, "host", lambda: target)
-    code = compiler.object_code(str(native.write_module(part.FUNCTIONS)), target, thorough=False)
+    code = object_code(str(native.write_module(part.FUNCTIONS)), target, thorough=False)
     assert all(name.encode() in code for name in part.FUNCTIONS if name.startswith("gf_"))
 
 

@@ -174,9 +174,7 @@ def test_long_programs_and_matrix_kernels_compile_and_run_on_a_small_stack():
             for f, x in ((long, np.full(60, 0.1)), (algebra, np.linspace(0, 0.1, 300))):
                 print(np.isclose(gf.Jit(gf.Grad(f))(x).value, f(x)))
 
-        from gradfuse.lowering.target import host
-
-        threading.stack_size((256 if host().is_x86 else 512) * 1024)
+        threading.stack_size(256 * 1024)
         thread = threading.Thread(target=calls)
         thread.start()
         thread.join()

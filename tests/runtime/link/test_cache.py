@@ -13,6 +13,7 @@ from gradfuse.runtime.executable import Executable
 from gradfuse.runtime.link import cache, compiler
 from tests.helpers import kernels
 from tests.helpers.processes import run_script
+from tests.helpers.routines import object_code
 
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions or signals")
 
@@ -40,18 +41,14 @@ def test_a_second_compile_is_read_from_disk(directory, monkeypatch):
 
 def test_the_key_holds_the_program_the_cpu_and_the_versions(directory, monkeypatch):
     kernel = kernels.scale(2.0)
-    compiler.object_code(kernel.llvm, kernel.target)
-    compiler.object_code(kernels.scale(3.0).llvm, kernel.target)
-    compiler.object_code(
-        kernel.llvm, replace(kernel.target, cpu="x86-64" if kernel.target.is_x86 else "cortex-a53")
-    )
-    compiler.object_code(
-        kernel.llvm, replace(kernel.target, features="+sse2" if kernel.target.is_x86 else "+neon")
-    )
+    object_code(kernel.llvm, kernel.target)
+    object_code(kernels.scale(3.0).llvm, kernel.target)
+    object_code(kernel.llvm, replace(kernel.target, cpu="x86-64" if kernel.target.is_x86 else "cortex-a53"))
+    object_code(kernel.llvm, replace(kernel.target, features="+sse2" if kernel.target.is_x86 else "+neon"))
     monkeypatch.setattr(compiler, "_versions", compiler._versions.__wrapped__)
     for module, name in ((np, "__version__"), (compiler.llvmlite, "__version__"), (compiler.sys, "version")):
         monkeypatch.setattr(module, name, "another")
-        compiler.object_code(kernel.llvm, kernel.target)
+        object_code(kernel.llvm, kernel.target)
     assert len(os.listdir(directory)) == 7
 
 

@@ -10,8 +10,8 @@ from gradfuse.ir.elementwise import PRIMITIVES, Cast, Elementwise
 from gradfuse.lowering.codegen.math.emit import emit_elementwise
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
-from gradfuse.runtime.link.compiler import object_code
 from tests.helpers.native_math import BASELINE, EMITTED, EXACT_ON_FLOATS, define_map, run_native
+from tests.helpers.routines import object_code
 
 ALL_DTYPES = sorted((x for x in DTYPES if x.kind != "c"), key=str)  # lowering meets no complex value
 

@@ -10,8 +10,7 @@ from gradfuse.base.types import FLOAT32, FLOAT64
 from gradfuse.lowering.codegen.routines.matmul import MatMul
 from gradfuse.lowering.llvm import Module
 from gradfuse.lowering.target import Target, host
-from gradfuse.runtime.link.compiler import object_code
-from tests.helpers.routines import fenced, linked
+from tests.helpers.routines import fenced, linked, object_code
 
 PARAMS = ["ptr"] * 4 + ["i64"] * 2
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, ctypes.c_int64, ctypes.c_int64)
