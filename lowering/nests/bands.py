@@ -48,10 +48,14 @@ def _hull(spans: Sequence[_Rows]) -> _Rows:
 
 
 def banded(body: Body) -> Body:
-    large = [x for step in body for x, _ in step.accesses if x.buffer.nbytes >= _WORTH_BANDS // 4]
-    if not any(len(x.at) > 1 and x.at[0].offset and x.at[0].terms for x in large):
-        return body
-    return tuple(_with_bands(frozenset(), body))
+    return tuple(_with_bands(frozenset(), body)) if _shifts_rows(body, _WORTH_BANDS // 4) else body
+
+
+def _shifts_rows(steps: Sequence[Step], least_bytes: int = 0) -> bool:
+    """In an array that they write. Without that no band shares a row, and the search is slow to tell."""
+    written = {x for step in steps for x in step.written if x.nbytes >= least_bytes}
+    places = (x for step in steps for x, _ in step.accesses if x.buffer in written)
+    return any(len(x.at) > 1 and x.at[0].offset and x.at[0].terms for x in places)
 
 
 def _users(steps: Sequence[Step]) -> Counter[Buffer]:
@@ -67,7 +71,7 @@ def _with_bands(outside: frozenset[Buffer], body: Body) -> Iterator[Step]:
             if not (loops := _by_rows(body[start + len(pieces)])):
                 break
             pieces.append(loops)
-        for count in range(len(pieces), 1, -1):
+        for count in range(len(pieces) * _shifts_rows(body[start : start + len(pieces)]), 1, -1):
             chain = body[start : start + count]
             own = _users(chain)
             private = {x for x, n in own.items() if n == users[x] and x.slot is None and x not in outside}

@@ -13,7 +13,7 @@ from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, s
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
 from gradfuse.tracing.capture.control import loops
-from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, stencils
+from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, rolling, stencils
 from gradfuse.transforms.autodiff import residuals
 from gradfuse.transforms.simplify import narrowing
 from tests.helpers.races import checking_for_races
@@ -53,6 +53,7 @@ SETTINGS = [
         {"_WORTH_BANDS": 0, "_BAND_BYTES": 0, "_SHORTEST_ROW": 1, "_ROWS_PER_SHARED": 1, "_FEWEST_BANDS": 1},
     ),
     (loops, {"_LAYER": 4, "_LAYER_BYTES": 1}),
+    (rolling, {"_FEWEST_CALLS": 2, "_SHORTEST": 1, "_LEAST_WORK": 0, "_WORK_PER_COPY": 0}),
     (settings, {"tape_bytes": lambda: 64}),
 ]
 

@@ -145,7 +145,9 @@ def network(layers, x):
     return np.sum(x**2)
 
 
-def test_the_nests_of_like_layers_are_compiled_once():
+def test_the_nests_of_like_layers_are_compiled_once(monkeypatch):
+    monkeypatch.setattr("gradfuse.transforms.rolling._FEWEST_CALLS", 99)  # as if other work lay between them
+
     def layers(count):
         return {str(k): (rng.normal(size=(48, 48)), rng.random(48)) for k in range(count)}
 
@@ -302,3 +304,16 @@ def test_layers_that_gain_an_attribute_are_unrolled(depth):
     x = rng.random((600, 20))
     np.testing.assert_allclose(gf.Jit(network)(ours, x), network(theirs, x))
     np.testing.assert_allclose(ours[-1].x, theirs[-1].x)
+
+
+def test_a_running_total_that_is_the_result_stays_out_of_memory():
+    def total(x):
+        so_far = 0.0
+        for entry in x:
+            so_far += entry
+        return so_far
+
+    x = rng.random(1000)
+    assert gf.Jit(total)(x) == total(x)
+    text = gf.Jit(total).llvm(x)
+    assert (text.count("load double"), text.count("store double")) == (1, 1)

@@ -21,6 +21,7 @@ from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Wr
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 from ...ir.renaming import Renaming
 from ..inlining import inline_calls
+from ..rolling import rolled
 from . import algebra, movement
 from .dead_code import drop_dead_code
 from .hedging import with_reruns
@@ -49,6 +50,7 @@ def _finished(function: Block) -> Block:
 
 
 def simplify(function: Block, final: bool = False) -> Block:
+    function = rolled(function)
     for _ in range(_MOST_SWEEPS):
         simplifier = _Simplifier(final)
         with np.errstate(all="ignore"):

@@ -18,6 +18,7 @@ into a NaN before any such op, which takes two subtractions and no loop or mask.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial, reduce
@@ -30,7 +31,7 @@ from ...ir.elementwise import Elementwise, Select
 from ...ir.foreign import Foreign
 from ...ir.interpreter import interpret
 from ...ir.linalg import Solve, TriangularSolve
-from ...ir.ops import Callback, CoreOp, If, Read, Reduce, Rerun, Reshape, Scan, Write
+from ...ir.ops import Callback, CoreOp, If, Loop, Read, Reduce, Rerun, Reshape, Scan, Write
 from ...ir.program import Block, Const, Stmt, Value, number_in
 from ...ir.renaming import Renaming
 from .dead_code import drop_dead_code
@@ -106,7 +107,7 @@ def with_reruns(function: Block, finish: Callable[[Block], Block]) -> Block:
         else:  # which spares the usual case a copy
             b.stmts += tried.stmts
         if tried is not part:
-            names.update(zip(part.results, _rerun(b, part, names, finish)))
+            names.update(zip(part.results, _rerun(b, part, doubtful, names, finish)))
     return drop_dead_code(Block(function.params, tuple(b.stmts), tuple(names.all(function.results))))
 
 
@@ -135,10 +136,12 @@ def _may_lose_infinity(stmt: Stmt, k: int) -> bool:
     return False
 
 
-def _rerun(b: Builder, part: Block, names: Renaming, finish: Callable[[Block], Block]) -> Sequence[Value]:
+def _rerun(
+    b: Builder, part: Block, doubtful: set[Node], names: Renaming, finish: Callable[[Block], Block]
+) -> Sequence[Value]:
     """The results of a stretch that has been tried. Sums are the cheapest test; an overflow does no harm."""
     b.at, b.derived = part.stmts[-1].at, True
-    witnesses = (names[y] for y in _witnesses(part))
+    witnesses = (names[y] for y in _sources(part, doubtful, _witnesses(part)))
     totals = (b.cast(b.reduce("add", y, range(y.type.rank)), FLOAT64) for y in witnesses)
     total = reduce(partial(b.apply, "add"), totals)
     failed = b.apply("not_equal", b.apply("subtract", total, total), 0)
@@ -156,6 +159,26 @@ def _witnesses(part: Block) -> list[Value]:
         if is_arithmetic and (stmt.results[0] in results or stmt.results[0] in inherited):
             inherited.update(stmt.operands)
     return [y for y in part.results if y not in inherited]
+
+
+def _sources(part: Block, doubtful: set[Node], witnesses: list[Value]) -> list[Value]:
+    """Where several come from one result of a loop, as its layers' gradients do, that is tested for them."""
+    source: dict[Value, Value | None] = {}
+    for stmt in part.stmts:
+        found = {source.get(x) for x in stmt.operands if x in doubtful}
+        if isinstance(stmt.op, Loop):
+            source.update(zip(stmt.results, stmt.results))
+        elif len(found) == 1 and isinstance(stmt.op, Elementwise | Read | Reshape) and not is_hedge(stmt):
+            source[stmt.results[0]] = found.pop()
+    served = defaultdict[Value, list[Value]](list)
+    for y in witnesses:
+        served[source.get(y) or y].append(y)
+
+    def stands_for(x: Value, ys: list[Value]) -> bool:
+        is_plain = x.type.is_float and x.type.is_static and not x.type.is_growing
+        return len(ys) > 1 and is_plain and x.type.size <= sum(y.type.size for y in ys)
+
+    return [y for x, ys in served.items() for y in ([x] if stands_for(x, ys) else ys)]
 
 
 def _stretches(stmts: Sequence[Stmt], params: set[Value]) -> Iterator[tuple[list[Stmt], set[Node]]]:
