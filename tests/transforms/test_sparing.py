@@ -317,3 +317,15 @@ def test_a_running_total_that_is_the_result_stays_out_of_memory():
     assert gf.Jit(total)(x) == total(x)
     text = gf.Jit(total).llvm(x)
     assert (text.count("load double"), text.count("store double")) == (1, 1)
+
+
+def test_a_small_power_of_a_field_is_computed_again_and_not_saved():
+    def spread(x, steps):
+        for _ in range(steps):
+            x = x - 0.01 * x**5 * np.roll(x, 1)
+        return np.sum(x)
+
+    x = rng.random(1000)
+    saved = [line for line in gf.Jit(gf.Grad(spread)).explain(x, 20).splitlines() if "saves" in line]
+    assert len(saved) == 1 and "8,000 bytes in each trip" in saved[0]
+    assert_slope(lambda x: spread(x, 20), x)

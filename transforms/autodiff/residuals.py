@@ -29,6 +29,7 @@ from ...ir.packing import empty_store, packed, unpacked
 from ...ir.program import Blank, Block, Const, Stmt, Tape, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming, value_of_extent
 from ...ir.window import Window
+from ..simplify.algebra import is_multiplied_out
 from ..simplify.hedging import hedged_masks, is_hedge
 from .checkpointing import Weight
 from .cut import cheapest_cut
@@ -323,6 +324,8 @@ class TapeBuilder(Builder):
 def _beats_memory(stmt: Stmt) -> bool:
     if isinstance(stmt.op, Write):  # as of a concatenation
         is_quick = not (stmt.op.window.index_count or stmt.results[0].type.is_growing)
+    elif stmt.op == Elementwise("power"):
+        is_quick = is_multiplied_out(stmt.operands[1])
     else:
         is_quick = isinstance(stmt.op, Elementwise) and stmt.op.primitive.cost <= 30 and not is_hedge(stmt)
     return is_quick and not stmt.derived and stmt.is_static and stmt.results[0].type.size >= _VECTORS

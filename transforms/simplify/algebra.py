@@ -130,11 +130,16 @@ def _divide(r: Rewriter, a: Value, b: Value) -> Value | None:
     return None
 
 
+def is_multiplied_out(exponent: Value) -> bool:
+    lowest = -_LARGEST_MULTIPLIED * exponent.type.is_float
+    return number_in(exponent) in range(lowest, _LARGEST_MULTIPLIED + 1)
+
+
 def _power(r: Rewriter, a: Value, b: Value) -> Value | None:
     exponent = number_in(b)
     if exponent == 0:
         return Const(a.type, 1)
-    if exponent not in range(-_LARGEST_MULTIPLIED * a.type.is_float, _LARGEST_MULTIPLIED + 1):
+    if not is_multiplied_out(b):
         return None
     if not (r.final or exponent in (1, 2)):  # the slope of a power is cheaper than that of its factors
         return None
