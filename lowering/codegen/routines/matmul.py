@@ -280,12 +280,12 @@ def _plan(product: MatMul, target: Target) -> _Tiling:
     transpose = MatMul(
         p.dtype, p.n, p.m, p.k, p.b_strides[::-1], p.a_strides[::-1], p.c_strides[::-1], p.accumulate
     )
-    usual = 2 if target.vector_registers == 16 else 3
+    usual = 2 if target.vector_registers == 16 else 4 if target.is_x86 else 3  # four divide most widths
     choices = []
     for swapped, p in enumerate((product, transpose)):
         if p.n == 1:
             p = replace(p, b_strides=(p.b_strides[0], 1), c_strides=(p.c_strides[0], 1))
-        for vectors in range(1, usual + 2):
+        for vectors in range(1, min(usual + 1, 4) + 1):
             spare = target.vector_registers - vectors - (1 if target.has_fma else 2)
             bands = _Cuts.of(p.m, min(spare // vectors, _TALLEST), spread=True)
             plan = _Tiling(p, bool(swapped), bands, _Cuts.of(p.n, vectors * lanes))
