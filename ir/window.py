@@ -18,6 +18,7 @@ may have run-time lengths, as that of `x[i:j]` does.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,12 +67,13 @@ class Window(NamedTuple):
 
     @staticmethod
     def whole(shape: Shape) -> Window:
-        return Window.of(shape, [along(axis) for axis in range(len(shape))])
+        return Window.spread(shape, shape, range(len(shape)))
 
     @staticmethod
     def spread(base: Shape, shape: Shape, axes: Sequence[int]) -> Window:
         """Base axis k runs along window axis `axes[k]`: any mix of transposing and broadcasting."""
-        return Window.of(shape, [Coordinate() if n == 1 else along(axis) for n, axis in zip(base, axes)])
+        make = _spread if is_static(base) and is_static(shape) else _spread.__wrapped__
+        return make(tuple(base), tuple(shape), tuple(axes))
 
     @staticmethod
     def row(base: Shape, axis: int = 0, at: Coordinate = _INDEXED) -> Window:
@@ -173,6 +175,11 @@ class Window(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.coordinates))}]"
+
+
+@lru_cache(maxsize=1024)  # nearly every operation of a trace broadcasts, and between few shapes
+def _spread(base: Shape, shape: Shape, axes: tuple[int, ...]) -> Window:
+    return Window.of(shape, [Coordinate() if n == 1 else along(axis) for n, axis in zip(base, axes)])
 
 
 def block(shape: Shape, corner: Sequence[int]) -> Window:
