@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.errors import TransformError
-from ..base.forms import Binding, Input, Interface, Members, Missing, Static
+from ..base.forms import Binding, Entries, Form, Input, Interface, Leaf, Members, Missing, Static
 from ..base.guards import found_at, is_item_of, look_up
 from ..tracing.capture.state.outside import own_dict
-from ..tracing.core.trees import tips
+from ..tracing.core.trees import frozen_in
 from ..tracing.policy.code import Code, code_in
 from ..tracing.policy.objects import ATOMS, is_record
 from ..tree import flattened
@@ -40,13 +40,17 @@ def digests(interface: Interface) -> dict[Place, bytes]:
             if _is_users_namespace(owner):
                 modules[owner["__name__"]] = owner
 
+    known: dict[tuple[int, bool], tuple[Any, bytes]] = {}  # with the object, so that its id stays its own
+
     def below(module: str, path: tuple[Any, ...], x: Any, above: set[int]) -> Iterator[tuple[Place, bytes]]:
         is_open = isinstance(x, dict | type | FunctionType | ModuleType) or is_record(x)
         parts = steps[id(x)] if is_open and id(x) not in above else []
         if isinstance(x, type) and id(x) not in above:
             parts = [*parts, *((key, False) for key, _ in steps[id(own_dict(x))])]
         is_whole = not steps[id(x)] or not is_open or id(x) in iterated
-        yield Place(module, path, is_whole), _digest(x, is_whole)
+        if (id(x), is_whole) not in known:
+            known[id(x), is_whole] = x, _digest(x, is_whole)
+        yield Place(module, path, is_whole), known[id(x), is_whole][1]
         for step in parts:
             yield from below(module, (*path, step), _step(x, step), above | {id(x)})
 
@@ -72,20 +76,33 @@ def _step(x: Any, step: tuple[Any, bool]) -> Any:
 
 
 def _digest(x: Any, is_whole: bool) -> bytes:
-    digest = hashlib.sha256(_label(x).encode())
+    digest = hashlib.sha256(_label(x if is_whole or not isinstance(x, tuple) else None).encode())
     with suppress(TransformError, OverflowError):  # of a type that no trace computes with
         form, leaves = flattened(x if is_whole else None)
-        labels = [_label(tip.value) for tip in tips(form) if isinstance(tip, Static)]
-        digest.update(repr([labels, list(map(np.shape, leaves))]).encode())
+        digest.update(repr([_labels(form), list(map(np.shape, leaves))]).encode())
         for leaf in leaves:
             digest.update(np.asarray(leaf).tobytes())
     return digest.digest()
+
+
+def _labels(form: Form) -> Any:
+    """Of all in a tree but its leaves."""
+    if isinstance(form, Leaf | Static):
+        return _label(form.value) if isinstance(form, Static) else None
+    if frozen := frozen_in(form):
+        return frozen.array.tolist()
+    names = (
+        [_label(key.value) for key in form.keys] if isinstance(form, Entries) else getattr(form, "names", ())
+    )
+    return names, _label(getattr(form, "context", None)), list(map(_labels, form.children))
 
 
 def _label(x: Any) -> str:
     """What can be said of a constant in words that do not depend on the process."""
     if isinstance(x, set | frozenset):
         return repr(sorted(map(_label, x)))
+    if isinstance(x, tuple):
+        return repr(list(map(_label, x)))
     if type(x) in ATOMS or isinstance(x, Enum):
         return repr(x)
     return str(getattr(x, "__name__", "")) if callable(x) else ""

@@ -84,10 +84,12 @@ class Units:
 Mode, Pair = enum.Enum("Mode", "ON OFF"), collections.namedtuple("Pair", "a b")
 SCALE, CONFIG, WEIGHTS = 1.0, {"mode": "plain", "unread": 0, "units": Units()}, np.ones(2)
 MODE, SQUASH, NAMES, PAIR, MATRIX = Mode.ON, np.abs, {"a"}, Pair(1.0, 2.0), scipy.sparse.csr_array(np.eye(2))
+SITES, RATES = np.array(["north", "south"]), {"a": 1.0, "bb": 0.0}
 
 
 @gf.Jit
 def configured(params, shard):
+    params = params * np.sum(SITES == "north") * sum(len(key) * rate for key, rate in RATES.items())
     one = SQUASH(params) * (MODE is Mode.ON) * len(NAMES) * PAIR.a * scipy.stats.norm.cdf(99 * params)
     return SCALE * shard * len(CONFIG["mode"]) * CONFIG["units"].length * (MATRIX @ (one * WEIGHTS)).sum()
 
@@ -103,6 +105,8 @@ def configured(params, shard):
         ("NAMES", lambda patch: patch.setitem(globals(), "NAMES", {"a", "b"})),
         ("PAIR.a", lambda patch: patch.setitem(globals(), "PAIR", Pair(3.0, 2.0))),
         ("MATRIX", lambda patch: patch.setitem(globals(), "MATRIX", 2 * MATRIX)),
+        ("SITES", lambda patch: patch.setitem(globals(), "SITES", np.array(["north", "north"]))),
+        ("RATES", lambda patch: patch.setitem(globals(), "RATES", {"cc": 1.0, "bb": 0.0})),
         ("length", lambda patch: patch.setattr(Units, "length", 2.0)),
     ],
 )
