@@ -12,7 +12,7 @@ Like statements come from one line, so errors keep their places.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -71,8 +71,8 @@ def _runs(function: Block) -> Iterator[_Run]:
 
 def _repeats(stmts: Sequence[Stmt]) -> Iterator[tuple[int, list[Sequence[Stmt]]]]:
     """Stretches that repeat at a first glance: where each ends, and its parts."""
-    kinds = [(stmt.at, type(stmt.op), stmt.results and stmt.results[0].type.shape) for stmt in stmts]
-    later: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+    kinds: list[object] = [(s.at, type(s.op), s.results and s.results[0].type.shape) for s in stmts]
+    later: defaultdict[object, deque[int]] = defaultdict(deque)
     for k, kind in enumerate(kinds):
         later[kind].append(k)
 
