@@ -26,8 +26,10 @@ from .transformed.differentiating import (
 )
 from .transformed.hidden import trace_differentiated
 from .transformed.signatures import unplaced
+from .transforms.autodiff.activity import active_values
 from .transforms.autodiff.reverse import pull_back
 from .transforms.simplify import simplify
+from .transforms.simplify.rolling import rolled
 
 
 class GradResult(NamedTuple):
@@ -54,7 +56,9 @@ class _Gradient(Differentiating):
         hidden = hidden_in(arguments, positions)
         call = trace_differentiated(function, arguments, varied, hidden, lambda call: [self._output(call)])
         output = self._output(call)
-        block = pull_back(simplify(call.block), range(len(varied)), [output], budget=tape_budget())
+        wrt = range(len(varied))
+        forward = simplify(rolled(call.block, lambda block: active_values(block, wrt, [output])))
+        block = pull_back(forward, wrt, [output], budget=tape_budget())
         value, slopes = run_with_derivatives(call, block, Const(call.block.result_types[output], 1))
         gradients = gradient_trees(arguments, positions, slopes)
         return GradResult(value.grads if _is_grad_result(call.result) else value, self._pack(gradients))

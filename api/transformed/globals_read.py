@@ -17,6 +17,7 @@ import numpy as np
 from ..base.errors import TransformError
 from ..base.forms import Binding, Entries, Form, Input, Interface, Leaf, Members, Missing, Static
 from ..base.guards import found_at, is_item_of, look_up
+from ..base.types import Array
 from ..tracing.capture.state.outside import own_dict
 from ..tracing.core.trees import frozen_in
 from ..tracing.policy.code import Code, code_in
@@ -90,11 +91,17 @@ def _labels(form: Form) -> Any:
     if isinstance(form, Leaf | Static):
         return _label(form.value) if isinstance(form, Static) else None
     if frozen := frozen_in(form):
-        return frozen.array.tolist()
+        array = frozen.array
+        return array.dtype, array.shape, array.tolist() if array.dtype.hasobject else _fields(array)
     names = (
         [_label(key.value) for key in form.keys] if isinstance(form, Entries) else getattr(form, "names", ())
     )
     return names, _label(getattr(form, "context", None)), list(map(_labels, form.children))
+
+
+def _fields(array: Array) -> Any:
+    """Without the padding between them."""
+    return [_fields(array[name]) for name in array.dtype.names] if array.dtype.names else array.tobytes()
 
 
 def _label(x: Any) -> str:

@@ -25,8 +25,11 @@ def parts_of(text: str) -> list[str]:
     if count < 2:
         return [text]
     parts: list[list[str]] = [[] for _ in range(count)]
+    sizes = [0] * count
     for name in sorted(functions, key=lambda name: -len(named[name])):
-        min(parts, key=lambda part: sum(len(named[x]) for x in part)).append(name)
+        lightest = sizes.index(min(sizes))
+        parts[lightest].append(name)
+        sizes[lightest] += len(named[name])
     seen_from_outside = named | {name: f"declare {_head(named[name])}" for name in functions}
     return ["\n".join([triple, *_with_needs(part, named, seen_from_outside), ""]) for part in parts]
 

@@ -1,4 +1,7 @@
-"""Runs LLVM on threads of our own: to use every core, and as a user's thread may have too little stack."""
+"""Runs LLVM on threads of our own, while the caller waits.
+
+That uses every core, needs none of the caller's stack, and keeps Ctrl-C from landing inside llvmlite.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+
+from llvmlite.binding import ffi
 
 from ...base.forks import lock
 from ...base.garbage import no_collections
@@ -20,37 +26,41 @@ def side_by_side(jobs: Sequence[Callable[[], bytes]]) -> list[bytes]:
     waiting, results = deque(enumerate(jobs)), [b""] * len(jobs)
     errors: list[Exception] = []
 
-    def work() -> None:
-        while not errors:
-            try:
-                k, job = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                results[k] = job()
-            except Exception as error:
-                errors.append(error)
+    def work(busy: threading.Lock) -> None:
+        with busy:
+            while not errors:
+                try:
+                    k, job = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[k] = job()
+                except Exception as error:
+                    errors.append(error)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    count = 0 if sys.is_finalizing() else min(len(jobs), settings.num_threads()) - is_main
-    helpers: list[threading.Thread] = []
+    count = min(len(jobs), settings.num_threads()) if _can_have_help() else 0
+    busy, helpers = [threading.Lock() for _ in range(count)], list[threading.Thread]()
     # A collection on a helper could run a user's finaliser that waits for one of this thread's locks.
     with lock, no_collections():
         try:
             with suppress(RuntimeError):  # the system has no more threads, or Python is about to exit
-                while len(helpers) < count:
-                    helpers.append(_started(work))
-            if is_main or not helpers:
-                work()
+                helpers.extend(_started(partial(work, own)) for own in busy)
             for helper in helpers:
                 helper.join()
+            work(threading.Lock())  # all of it, if no helper could start
         finally:
             waiting.clear()
-            for helper in helpers:  # after Ctrl-C, so that a fork cannot catch LLVM halfway
-                helper.join()
+            for own in busy:  # lest a fork catch LLVM halfway; after Ctrl-C, `join` may no longer wait
+                own.acquire()
+                own.release()
     if errors:
         raise errors[0]
     return results
+
+
+def _can_have_help() -> bool:
+    """Ctrl-C in llvmlite, as while linking, can leave its lock with this thread for good."""
+    return not (sys.is_finalizing() or ffi.lib._lock._lock._is_owned())
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:

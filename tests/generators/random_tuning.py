@@ -13,9 +13,9 @@ from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, s
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
 from gradfuse.tracing.capture.control import loops
-from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, rolling, stencils
+from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, stencils
 from gradfuse.transforms.autodiff import residuals
-from gradfuse.transforms.simplify import narrowing
+from gradfuse.transforms.simplify import narrowing, rolling
 from tests.helpers.races import checking_for_races
 
 SETTINGS = [

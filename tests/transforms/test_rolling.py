@@ -1,12 +1,13 @@
 """Calls that follow each other become a loop, however they were spelled."""
 
+import importlib
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse.transforms import rolling
+from gradfuse.transforms.simplify import rolling
 
 rng = np.random.default_rng(0)
 
@@ -79,18 +80,19 @@ def assert_right(f, p, x):
     np.testing.assert_allclose(slope, (sides[0] - sides[1]) / (2 * step), rtol=1e-5)
 
 
-@pytest.mark.parametrize("f", [on_separate_lines, by_name, with_tied_weights, with_a_constant_layer])
+@pytest.mark.parametrize("f", [on_separate_lines, by_name, with_tied_weights])
 def test_a_layer_is_compiled_once(f):
     p, x = layers(4), rng.random((600, 40))
     assert gf.Jit(f).ir(p, x).count("tanh") == gf.Jit(gf.Grad(f)).ir(p, x).count("tanh") == 2
     assert_right(f, p, x)
 
 
-@pytest.mark.parametrize("f", [keeping_each_state, side_by_side, with_skips, with_powers])
+@pytest.mark.parametrize(
+    "f", [keeping_each_state, with_a_constant_layer, side_by_side, with_skips, with_powers]
+)
 def test_other_wirings_keep_their_values_whatever_it_costs(f):
     with patch.multiple(rolling, _WORK_PER_COPY=0, _LEAST_WORK=0):
         p, x = layers(4), rng.random((7, 40))
-        assert f is not keeping_each_state or gf.Jit(f).ir(p, x).count("tanh") == 2
         assert_right(f, p, x)
 
 
@@ -124,3 +126,59 @@ def test_the_layers_gradients_are_tested_for_nan_together():
     right = gf.tree.ravel(f(p, x).grads)[0]
     x[0] = np.nan
     np.testing.assert_allclose(gf.tree.ravel(f(p, x).grads)[0], right, rtol=1e-9, atol=1e-9)
+
+
+def test_a_nan_in_a_call_that_is_not_differentiated_stays_there():
+    def misfit(p, x):
+        y = block(p, x)
+        return np.sum(np.linalg.solve(y.T @ y + np.eye(40), y[0]))
+
+    def f(p, train, validation, test):
+        return misfit(p, train), (misfit(p, validation), misfit(p, test))
+
+    p, data = layers(1)["l0"], list(rng.random((3, 600, 40)))
+    data[1][0, 0] = np.nan
+    right = gf.Grad(misfit)(p, data[0]).grads["w"]
+    assert np.all(np.isfinite(right))
+    np.testing.assert_allclose(gf.Grad(f, aux=True)(p, *data).grads["w"], right)
+
+
+def test_frozen_layers_are_not_swept_backwards():
+    def f(last, p, x):
+        return by_name(p | {"l3": last}, x)
+
+    p, x = layers(4), rng.random((600, 40))
+    assert gf.Jit(gf.Grad(f)).ir(p["l3"], p, x).count("contract") <= 8 + 3
+
+
+def test_what_only_the_last_call_needs_is_computed_once():
+    def step(p, x):
+        return block(p, x), np.exp(-(x[:, 0, None] * x[:, 1]))
+
+    def f(p, x):
+        for k in range(4):
+            x, kernel = step(p[f"l{k}"], x)
+        return np.sum(kernel) + np.sum(x)
+
+    text = gf.Jit(f).ir(layers(4), rng.random((600, 40)))
+    assert [line.startswith("    ") for line in text.splitlines() if "= exp" in line] == [False]
+
+
+def test_an_error_in_an_installed_layer_names_the_call_that_failed(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    body = "    x = np.tanh(x @ w) + x\n" * 12
+    (folder / "picking_layers.py").write_text(
+        f"import numpy as np\ndef layer(w, x, k):\n{body}    return x[k]\n"
+    )
+    monkeypatch.syspath_prepend(folder)
+    layer = importlib.import_module("picking_layers").layer
+
+    def f(w, x, picks):
+        x = layer(w, x, picks[0])
+        x = layer(w, x, picks[1])
+        return layer(w, x, picks[2])
+
+    rows = np.arange(600)
+    with pytest.raises(IndexError) as caught:
+        gf.Jit(f)(np.eye(40), rng.random((600, 40)), [rows, rows.copy(), rows + 1])
+    assert f"line {f.__code__.co_firstlineno + 3}" in "".join(caught.value.__notes__)

@@ -21,13 +21,13 @@ from ...ir.ops import Check, Contract, If, Loop, Read, Reduce, Reshape, Scan, Wr
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 from ...ir.renaming import Renaming
 from ..inlining import inline_calls
-from ..rolling import rolled
 from . import algebra, movement
 from .dead_code import drop_dead_code
 from .hedging import with_reruns
 from .narrowing import narrowed
 from .overruns import first_overrun, up_to_overrun
 from .rewriter import SMALL, Rewriter
+from .rolling import rolled
 from .sinking import sink_writes
 
 _MOST_SWEEPS = 4
@@ -38,7 +38,7 @@ _COMMUTATIVE = frozenset(
 
 def finalise(function: Block) -> Block:
     """Simplify for the last time: without custom rules, checkpoints, hedges and `stop_gradient`."""
-    function = inline_calls(function, lambda stmt: isinstance(stmt.op, Custom | ByOrder))
+    function = rolled(inline_calls(function, lambda stmt: isinstance(stmt.op, Custom | ByOrder)))
     return sink_writes(_finished(with_reruns(function, _finished)))
 
 
@@ -50,7 +50,6 @@ def _finished(function: Block) -> Block:
 
 
 def simplify(function: Block, final: bool = False) -> Block:
-    function = rolled(function)
     for _ in range(_MOST_SWEEPS):
         simplifier = _Simplifier(final)
         with np.errstate(all="ignore"):

@@ -1,11 +1,13 @@
 """A long kernel is compiled in parts, on several threads."""
 
 import re
+import signal
 import threading
 import time
 
 import numpy as np
 import pytest
+from llvmlite.binding import ffi
 
 import gradfuse as gf
 from gradfuse.runtime.link import linker, parts
@@ -60,15 +62,31 @@ def test_an_error_comes_out_when_the_jobs_under_way_are_done(error, restore_sett
     together, done = threading.Barrier(2, timeout=60), []
 
     def job():
-        together.wait()
-        if threading.current_thread() is threading.main_thread():
+        if together.wait():
+            time.sleep(0.5)
+            done.append(1)
+        elif error is MemoryError:
             raise error
-        time.sleep(0.2)
-        done.append(1)
+        else:
+            time.sleep(0.1)
+            interrupt()
+            time.sleep(0.2)
 
     with pytest.raises(error):
-        side_by_side([job] * 5)
+        side_by_side([job] * 2)
     assert done == [1]
+
+
+def interrupt():
+    if hasattr(signal, "pthread_kill"):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    else:
+        signal.raise_signal(signal.SIGINT)
+
+
+def test_a_caller_that_is_left_with_llvmlites_lock_compiles_alone():
+    with ffi.lib._lock:
+        assert gf.Jit(lambda x: np.sort(x @ x)[0, 0])(np.ones((70, 70))) == 70
 
 
 def test_the_caller_compiles_if_no_thread_can_start(monkeypatch, restore_settings):
