@@ -146,9 +146,7 @@ def network(layers, x):
 
 
 def test_the_nests_of_like_layers_are_compiled_once(monkeypatch):
-    monkeypatch.setattr(
-        "gradfuse.transforms.simplify.rolling._FEWEST_CALLS", 99
-    )  # as if other work lay between them
+    monkeypatch.setattr("gradfuse.transforms.simplify.rolling._FEWEST_CALLS", 99)  # as for no chain
 
     def layers(count):
         return {str(k): (rng.normal(size=(48, 48)), rng.random(48)) for k in range(count)}

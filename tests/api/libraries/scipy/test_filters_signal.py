@@ -5,6 +5,7 @@ import pytest
 from scipy import signal as sg
 
 import gradfuse as gf
+from gradfuse.lowering.target import host
 from tests.helpers.calculus import check, check_values
 
 from .filter_tables import check_error, check_interpreted, check_refusal, drawn, table
@@ -124,6 +125,7 @@ def test_float32():
     check_interpreted(f, X.astype(np.float32), rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.skipif(not host().is_x86, reason="there SciPy's own loop is built with fused multiply-adds")
 def test_an_ill_conditioned_filter_rounds_as_in_scipy():
     check_values(sg.lfilter, *sg.butter(8, 0.02), drawn(3000), rtol=1e-12)
 
