@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.optional import require_c_compiler
+from tests.helpers.processes import IS_EMULATED
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
@@ -16,6 +17,8 @@ def test_an_example_passes_its_own_checks(example, tmp_path):
     assert "assert" in example.read_text("utf-8")
     if example.stem == "call_from_c":
         require_c_compiler()
+    if example.stem == "char_transformer" and IS_EMULATED:
+        pytest.skip("qemu takes too long over its training")
     plot = ["--plot", "loss.png"] if example.stem in ("xor", "ode_fit", "standard_errors") else []
     done = subprocess.run(
         [sys.executable, example, *plot], cwd=tmp_path, capture_output=True, text=True, timeout=300
