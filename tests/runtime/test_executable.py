@@ -22,7 +22,7 @@ from gradfuse.runtime.executable import Executable
 from gradfuse.runtime.link import compiler
 from tests.helpers import kernels
 from tests.helpers.kernels import REAL
-from tests.helpers.processes import needs_proc, run_script
+from tests.helpers.processes import IS_EMULATED, needs_proc, run_script
 from tests.helpers.routines import object_code
 
 
@@ -250,6 +250,7 @@ def test_a_finaliser_may_run_a_kernel_that_dies_with_it():
 
 
 @needs_proc
+@pytest.mark.skipif(IS_EMULATED, reason="qemu keeps memory for each thread that has ended")
 def test_compiling_leaks_nothing():
     source = """
         import gc

@@ -13,6 +13,7 @@ from tests.helpers import kernels
 from tests.helpers.processes import IS_EMULATED, needs_proc, run_script
 
 pytestmark = pytest.mark.usefixtures("restore_settings")
+forks_amid_threads = pytest.mark.skipif(IS_EMULATED, reason="qemu aborts if such a child starts a thread")
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses fork or interval timers")
 
 
@@ -75,7 +76,7 @@ def test_threads_start_with_the_first_parallel_kernel_then_sleep_and_end_when_re
 
 
 @needs_posix
-@pytest.mark.skipif(IS_EMULATED, reason="qemu aborts on a fork amid threads")
+@forks_amid_threads
 def test_a_child_forked_amid_parallel_work_and_compiling_has_its_own_pool():
     source = """
         tally, meet = Executable(kernels.tally(8, 100, 1000)), Executable(kernels.rendezvous(3))
@@ -283,6 +284,7 @@ def test_a_child_can_call_a_function_that_another_thread_was_compiling_at_the_fo
 
 
 @needs_posix
+@forks_amid_threads
 def test_a_child_can_compile_whatever_another_thread_was_doing_at_the_fork():
     source = """
         from gradfuse.base.detours import detours
