@@ -67,7 +67,7 @@ def with_skips(p, x):
 
 def with_powers(p, x):
     for k, power in enumerate([2.0, 0.0, 1.0, 3.0]):
-        x = np.sin(block(p[f"l{k}"], x) ** power)
+        x = x + np.sin(block(p[f"l{k}"], x) ** power) / 9
     return np.sum(x)
 
 
