@@ -8,7 +8,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.examples
 	$(BIN)/python examples/digits.py
 
+# Tests start hundreds of processes, which under PYTHONDONTWRITEBYTECODE would each compile the source.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q api base ir lowering runtime tracing transforms
 	$(BIN)/python -m pytest -q -n auto
 
 sweeps: $(VENV)/.test
