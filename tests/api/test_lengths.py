@@ -196,3 +196,15 @@ def test_dynamic_training_step():
 def test_dynamic_survives_pickling():
     copy = pickle.loads(pickle.dumps(gf.Jit(regression, dynamic=True)))
     assert repr(copy) == "Jit(regression, dynamic=True)"
+
+
+def test_a_slice_that_is_always_too_short_is_stretched_or_is_an_error():
+    def fill(x, count):
+        out = np.zeros((3, 3))
+        out[:] = x[1:][: np.sum(count)]
+        return out
+
+    x, compiled = np.arange(9.0).reshape(3, 3), gf.Jit(fill)
+    with pytest.raises(ValueError, match="broadcast"):
+        compiled(x, np.array([2]))
+    np.testing.assert_array_equal(compiled(x, np.array([1])), fill(x, np.array([1])))

@@ -3,6 +3,7 @@
 import itertools
 from unittest.mock import patch
 
+from gradfuse.base.types import most
 from gradfuse.lowering import lower
 from gradfuse.lowering.entries import Axis
 from gradfuse.lowering.loops import READ, STATUS, Branch, For, walk
@@ -14,7 +15,7 @@ _MOST = 40  # values of one axis
 def _values(loop):
     axis = loop.axis
     has_short_tile = any(isinstance(step, Branch) for step in loop.body)  # the last has loops of its own
-    return range(min(axis.extent - has_short_tile, _MOST if axis.is_joined or not axis.counts else 2))
+    return range(min(most(axis.length) - has_short_tile, _MOST if axis.is_joined or not axis.counts else 2))
 
 
 def require_no_race(body):

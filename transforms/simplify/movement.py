@@ -53,6 +53,8 @@ def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value |
     is_whole = window.shape == base.type.shape and window == Window.whole(window.shape)
     if is_whole or number_in(base) is not None:
         return r.read(base, window, *indices)
+    if _exceeds_bound(window, base.type.shape):  # so a check fails first, and merged windows would not fit
+        return Const(Type(base.type.dtype, window.shape), 0)
     if static := _fewer_indices(r, Subarray(base, window, indices)):
         return r.read(base, static.window, *static.indices)
     inner = r.view(base)
@@ -60,6 +62,14 @@ def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value |
         window, indices = r.compose(inner.window, inner.indices, window, indices)
         return r.read(inner.base, window, *indices)
     return _written(r, base, window, indices) if are_scalars(indices) else None
+
+
+def _exceeds_bound(window: Window, shape: Shape) -> bool:
+    """Whether it always reads beyond the most that a run-time length can be."""
+    return any(
+        type(n) is Length and not c.indexed and window.is_static(c, n.most) and window.reach(c)[1] >= n.most
+        for c, n in zip(window.coordinates, shape)
+    )
 
 
 def _written(r: Rewriter, base: Value, window: Window, indices: tuple[Value, ...]) -> Value | None:
