@@ -64,9 +64,11 @@ def test_threads_start_with_the_first_parallel_kernel_then_sleep_and_end_when_re
             return open(f"/proc/self/task/{task}/stat").read().rpartition(")")[2].split()[0] == "S"
 
         before = tasks()
-        Executable(kernels.scale(1.0)).run([np.zeros(3)])
+        serial, parallel = Executable(kernels.scale(1.0)), Executable(kernels.tally(8))
+        eventually(lambda: tasks() == before)  # the compiler's threads outlast their join by a moment
+        serial.run([np.zeros(3)])
         print(len(tasks() - before))
-        Executable(kernels.tally(8)).run([])
+        parallel.run([])
         print(len(tasks() - before))
         eventually(lambda: all(map(is_asleep, tasks() - before)))
         gf.configure(num_threads=1)
