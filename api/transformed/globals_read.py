@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import reduce
@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.errors import TransformError
-from ..base.forms import Binding, Entries, Form, Input, Interface, Leaf, Members, Missing, Static
+from ..base.forms import Binding, Entries, Form, Input, Interface, Leaf, Members, Missing, Registered, Static
 from ..base.guards import found_at, is_item_of, look_up
 from ..base.types import Array
 from ..tracing.capture.state.outside import own_dict
-from ..tracing.core.trees import frozen_in
+from ..tracing.core.trees import flatten, frozen_in
 from ..tracing.policy.code import Code, code_in
-from ..tracing.policy.objects import ATOMS, is_record
-from ..tree import flattened
+from ..tracing.policy.objects import is_record
 
 
 class Place(NamedTuple):
@@ -76,10 +75,11 @@ def _step(x: Any, step: tuple[Any, bool]) -> Any:
     return found_at(x, step[0]) if step[1] else look_up(x, step[0], False)
 
 
-def _digest(x: Any, is_whole: bool) -> bytes:
-    digest = hashlib.sha256(_label(x if is_whole or not isinstance(x, tuple) else None).encode())
-    with suppress(TransformError, OverflowError):  # of a type that no trace computes with
-        form, leaves = flattened(x if is_whole else None)
+def _digest(x: Any, is_whole: bool = True) -> bytes:
+    digest = hashlib.sha256(_label(x).encode())
+    leaves: list[Any] = []
+    with suppress(TransformError):  # of a type that no trace computes with
+        form = flatten(x if is_whole else None, leaves, kept=lambda part: bool(_label(part)))
         digest.update(repr([_labels(form), list(map(np.shape, leaves))]).encode())
         for leaf in leaves:
             digest.update(np.asarray(leaf).tobytes())
@@ -93,10 +93,9 @@ def _labels(form: Form) -> Any:
     if frozen := frozen_in(form):
         array = frozen.array
         return array.dtype, array.shape, array.tolist() if array.dtype.hasobject else _fields(array)
-    names = (
-        [_label(key.value) for key in form.keys] if isinstance(form, Entries) else getattr(form, "names", ())
-    )
-    return names, _label(getattr(form, "context", None)), list(map(_labels, form.children))
+    keys = [_digest(key.value) for key in form.keys] if isinstance(form, Entries) else ()
+    context = _digest(form.context) if isinstance(form, Registered) else None
+    return keys, getattr(form, "names", ()), context, list(map(_labels, form.children))
 
 
 def _fields(array: Array) -> Any:
@@ -107,9 +106,10 @@ def _fields(array: Array) -> Any:
 def _label(x: Any) -> str:
     """What can be said of a constant in words that do not depend on the process."""
     if isinstance(x, set | frozenset):
-        return repr(sorted(map(_label, x)))
-    if isinstance(x, tuple):
-        return repr(list(map(_label, x)))
-    if type(x) in ATOMS or isinstance(x, Enum):
-        return repr(x)
-    return str(getattr(x, "__name__", "")) if callable(x) else ""
+        return repr(sorted(map(_digest, x)))
+    if isinstance(x, tuple) or is_record(x):  # trees, whose parts have labels of their own
+        return ""
+    if callable(x):
+        return str(getattr(x, "__name__", ""))
+    is_value = isinstance(x, Hashable) and type(x).__eq__ is not object.__eq__  # such as a date or a path
+    return repr(x) if is_value or isinstance(x, Enum | slice | None) else ""

@@ -1,9 +1,12 @@
 """`sum_over` on a local cluster of worker processes."""
 
 import collections
+import dataclasses
+import datetime
 import enum
 import os
 import time
+from fractions import Fraction
 from pathlib import Path
 
 import dask.array
@@ -12,6 +15,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import gradfuse as gf
+from gradfuse.transformed.globals_read import _digest
 from tests.helpers.optional import pd, scipy
 
 rng = np.random.default_rng(0)
@@ -77,6 +81,11 @@ def test_the_function_and_the_shards_travel_once(client):
     assert value == 32 and counts[1] == 4 and Counted.sent == sent
 
 
+@dataclasses.dataclass(frozen=True)
+class Site:
+    number: int
+
+
 class Units:
     length = 1.0
 
@@ -117,6 +126,15 @@ def test_a_global_that_the_workers_do_not_share_is_refused(name, change, client,
     change(monkeypatch)
     with pytest.raises(gf.TransformError, match=f"{name}` has another value"):
         total(1.0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [np.int64, np.str_, Fraction, datetime.date.fromordinal, pd.Timestamp, lambda k: (2**70, k), Site],
+)
+@pytest.mark.parametrize("hold", [lambda x: x, lambda x: {x: 1.0}, lambda x: [x], lambda x: {x}])
+def test_values_of_other_types_are_told_apart(make, hold):
+    assert _digest(hold(make(1))) == _digest(hold(make(1))) != _digest(hold(make(2)))
 
 
 def test_an_error_names_the_users_line(client):
