@@ -2,6 +2,7 @@
 
 import linecache
 import random
+import re
 
 import numpy as np
 
@@ -207,7 +208,8 @@ class Writer:
 def program(seed, rounding=None):
     """A function of `(x, y, s, n)` that returns a scalar and an array, and the source of its body.
 
-    Each sum that is scaled is also multiplied by `rounding()`, as if it were added up in another order.
+    Each sum that is scaled, and each result of `math`, is also multiplied by `rounding()`, as if it were
+    computed in another way. Shaking the arguments is not enough, as a chaotic loop may start from constants.
     """
     writer = Writer(seed)
     writer.block(1, False)
@@ -217,7 +219,8 @@ def program(seed, rounding=None):
     )
     source, name = PRELUDE + "".join(writer.lines), f"<random program {seed}>"
     if rounding:
-        source, name = source.replace("0.1 * ", "rounding() * 0.1 * "), f"<shaken random program {seed}>"
+        source = re.sub(r"(?=0\.1 \* |math\.)", "rounding() * ", source)
+        name = f"<shaken random program {seed}>"
     linecache.cache[name] = len(source), None, source.splitlines(True), name
     namespace = {"__name__": "random_program", "rounding": rounding}
     exec(compile(source, name, "exec"), namespace)
