@@ -263,8 +263,9 @@ def test_compiling_leaks_nothing():
                 gc.collect(0)  # a free-threaded Python seldom does
             return resident_bytes()
 
-        before = compile_some(140)
-        print((compile_some(320) - before) // 320)
+        # A leak shows in every round. malloc takes a one-off step when a new thread gets a new arena.
+        compile_some(76)
+        print(int(np.median(np.diff([compile_some(64) for _ in range(6)]))) // 64)
     """
     assert int(run_script(source, GRADFUSE_CACHE="0")) < 4000
 
