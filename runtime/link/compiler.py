@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -14,7 +14,6 @@ import llvmlite
 import numpy as np
 from llvmlite import binding
 
-from ...base.forks import lock
 from ...lowering.target import Target
 from .cache import cached
 from .side_by_side import side_by_side
@@ -99,14 +98,19 @@ def _emit(module: Any, machine: Any) -> bytes:
         library.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
+def _build(finish: Callable[[Any, Any], bytes], target: Target, *texts: str, **options: bool) -> bytes:
+    with _machine(target, **options) as machine, _optimised(machine, *texts) as module:
+        return finish(module, machine)
+
+
 def optimised_llvm(text: str, target: Target) -> str:
-    with lock, _machine(target) as machine, _optimised(machine, text) as module:
-        return str(module)
+    job = partial(_build, lambda module, _: str(module).encode(), target, text)
+    return side_by_side([job])[0].decode()
 
 
 def assembly(text: str, target: Target) -> str:
-    with lock, _machine(target) as machine, _optimised(machine, text) as module:
-        return str(machine.emit_assembly(module))
+    job = partial(_build, lambda module, machine: machine.emit_assembly(module).encode(), target, text)
+    return side_by_side([job])[0].decode()
 
 
 def object_codes(texts: Sequence[str], target: Target, thorough: bool = True) -> list[bytes]:
@@ -114,11 +118,7 @@ def object_codes(texts: Sequence[str], target: Target, thorough: bool = True) ->
 
     When not `thorough` it compiles some six times sooner, which suits code that mostly calls and waits.
     """
-
-    def build(text: str) -> bytes:
-        with _machine(target, thorough) as machine, _optimised(machine, text) as module:
-            return _emit(module, machine)
-
+    build = partial(_build, _emit, target, thorough=thorough)
     longest_first = sorted(texts, key=len, reverse=True)
     jobs = [partial(cached, (_versions(), target, thorough, x), partial(build, x)) for x in longest_first]
     codes = dict(zip(longest_first, side_by_side(jobs)))
@@ -127,12 +127,15 @@ def object_codes(texts: Sequence[str], target: Target, thorough: bool = True) ->
 
 def standalone_object(texts: Sequence[str], target: Target, entry: str, name: str) -> bytes:
     """An object file for the system's linker. Its one symbol is the function `entry`, under this name."""
-    with lock, _machine(target, is_loaded=False) as machine, _optimised(machine, *texts) as module:
+
+    def finish(module: Any, machine: Any) -> bytes:
         for symbol in (*module.functions, *module.global_variables):
             if symbol.name != entry and not symbol.is_declaration:
                 symbol.name, symbol.linkage = f"gf.{symbol.name}", "internal"
         module.get_function(entry).name = name
         return _emit(module, machine)
+
+    return side_by_side([partial(_build, finish, target, *texts, is_loaded=False)])[0]
 
 
 @cache

@@ -172,7 +172,8 @@ def test_long_programs_and_matrix_kernels_compile_and_run_on_a_small_stack():
 
         def calls():
             for f, x in ((long, np.full(60, 0.1)), (algebra, np.linspace(0, 0.1, 300))):
-                print(np.isclose(gf.Jit(gf.Grad(f))(x).value, f(x)))
+                compiled = gf.Jit(gf.Grad(f))
+                print(np.isclose(compiled(x).value, f(x)) and "kernel" in compiled.assembly(x))
 
         threading.stack_size(256 * 1024)
         thread = threading.Thread(target=calls)
