@@ -32,7 +32,9 @@ from .cost import MICROSECOND, Costs, trips
 from .lifetimes import local_buffers, shared_by_trips
 
 _WORTH_THREADS = 6 * MICROSECOND  # waking a worker costs 4, but only after a pause of hundreds
-_MOST_ALONE = 0.25  # of a trip's time, in steps too short for threads
+# Of a trip's time, in steps too short for threads. Arrays from another core make those several times slower,
+# and two threads spare only half of the rest.
+_MOST_ALONE = 0.1
 _SHORTEST_CHUNK = 2 * MICROSECOND
 _MOST_CHUNKS = 128
 _PARTIAL_COST = 12  # for each vector of a partial result; a vector loop keeps one per lane

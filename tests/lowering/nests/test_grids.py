@@ -11,6 +11,7 @@ from gradfuse.lowering.entries import Load
 from gradfuse.lowering.loops import Branch, For, Parallel, Store, walk
 from gradfuse.lowering.nests import bands, statements
 from gradfuse.lowering.schedule import turns
+from gradfuse.lowering.target import host
 from gradfuse.transforms import stencils
 from tests.helpers.agreement import assert_same
 from tests.helpers.loop_counts import Loops
@@ -195,3 +196,17 @@ def test_a_loop_that_overwrites_its_own_rows_keeps_its_order():
 
     x, y = rng.random((2, 1200, 700))
     assert_same(gf.Jit(f)(x, y), f(x, y))
+
+
+def test_short_sweeps_stay_on_the_core_of_one_that_is_shorter_still():
+    def upwind(u, speed, steps):
+        for _ in range(steps):
+            half = u + speed * (np.concatenate([[0.0], u[:-1]]) - u) / 2
+            u = u + speed * (np.concatenate([[0.0], half[:-1]]) - half)
+        return u @ u
+
+    def threaded_sweeps(size):
+        loops = Loops(gf.Grad[1](upwind), rng.random(size), rng.random(size), 50)
+        return sum(bool(path) for step, path in walk(loops.body) if isinstance(step, Parallel))
+
+    assert threaded_sweeps(170 * host().vector_bytes) == 0 < threaded_sweeps(200_000)
