@@ -25,6 +25,7 @@ from gradfuse.runtime.executable import Executable, conformed, sized
 _GUARD = 256 * mmap.PAGESIZE  # wide, since one step too many along an outer axis lands far away
 _WORKERS = 2
 _MOST_WATCHED = 2**26  # bytes; each parallel loop copies all shared memory, which beyond this takes minutes
+_WATCHED_IN_ALL = 1 << 32  # bytes in one run, as a loop may start threads thousands of times
 _Task = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _Grow = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 _IN_OUR_ARENA = f"""
@@ -66,6 +67,7 @@ class GuardedRun:
         self.at_back = at_back
         self.stretches = {False: [], True: []}  # (offset, bytes), in the shared and in each worker's part
         self.shared, self.grown, self.races = [], {}, 0
+        self.watched_bytes = 0
         self.private = set()  # the slots that were last filled by a task
         self.in_task = False
         with (
@@ -142,7 +144,9 @@ class GuardedRun:
                     _Task(task)(context, frame, chunk, worker)
 
         watched = self.shared + [part for slot, part in self.grown.items() if slot not in self.private]
-        watched = watched if sum(part.size for part in watched) <= _MOST_WATCHED else []
+        size = sum(part.size for part in watched)
+        watched = watched if size <= min(_MOST_WATCHED, _WATCHED_IN_ALL - self.watched_bytes) else []
+        self.watched_bytes += size * bool(watched)
         before = [part.copy() for part in watched]
         self.in_task = True
         run_team(1)
