@@ -1,6 +1,7 @@
 import gc
 import importlib
 import os
+import signal
 import sys
 import traceback
 import zlib
@@ -21,6 +22,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
     if config.getoption("--portable-entry"):
         layout.holds = lambda: False
     if config.getoption("--baseline-cpu"):
