@@ -111,5 +111,6 @@ def _label(x: Any) -> str:
         return ""
     if callable(x):
         return str(getattr(x, "__name__", ""))
-    is_value = isinstance(x, Hashable) and type(x).__eq__ is not object.__eq__  # such as a date or a path
+    # Such as a date or a path. What Python shows in angle brackets, such as code, may have an address in it.
+    is_value = isinstance(x, Hashable) and type(x).__eq__ is not object.__eq__ and repr(x)[:1] != "<"
     return repr(x) if is_value or isinstance(x, Enum | slice | None) else ""

@@ -137,6 +137,11 @@ def test_values_of_other_types_are_told_apart(make, hold):
     assert _digest(hold(make(1))) == _digest(hold(make(1))) != _digest(hold(make(2)))
 
 
+def test_an_address_is_no_difference():
+    first, second = (compile("1", "script", "eval") for _ in range(2))
+    assert _digest(first) == _digest(second)
+
+
 def test_an_error_names_the_users_line(client):
     def pick(params, shard):
         return shard[params]
