@@ -262,6 +262,7 @@ def test_a_jit_gives_the_same_bits_at_any_thread_count(function, shapes):
 
 
 @needs_posix
+@forks_amid_threads
 def test_a_child_can_call_a_function_that_another_thread_was_compiling_at_the_fork():
     source = """
         from gradfuse import backend
