@@ -6,26 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from .base import forks
 from .base.detours import detours
 from .base.forms import Binding, Form, Guard, Leaf, Members, Missing, Registered, Static
 from .ir.ops import Rerun
 from .ir.program import Block, Stmt
-from .lowering.explain import explain_loops
-from .lowering.loops import commits
-from .lowering.lower import lower, schedule
-from .lowering.reasons import copies_an_argument
-from .lowering.schedule.cost import Costs
+from .lowering.abi import Kernel
 from .lowering.target import host
-from .runtime import layout, settings
+from .runtime import layout
 from .runtime.entry import vectorcall
 from .runtime.entry.plan import entry_address, write_plan
 from .runtime.executable import Executable
-from .runtime.link import compiler
 from .runtime.link.kernels import cached_kernel
 from .tracing.core.trees import REGISTERED
 from .transformed import Runner, Specialisation, Transformed
 from .transformed.preconditions import repeated
-from .transforms.committing import is_large, writes_last
+from .transforms.committing import writes_last
 from .transforms.distribution import distributed, with_nests_batched
 from .transforms.matrices import in_bands
 from .transforms.pieces import in_pieces
@@ -72,9 +68,11 @@ def _executable(function: Block, in_place: dict[int, int]) -> Executable:
     return Executable(cached_kernel(function, in_place, lambda: lower(function, in_place=in_place)))
 
 
-def _text(specialisation: Specialisation) -> str:
-    function, in_place = prepared(specialisation)
-    return lower(function, in_place=in_place).llvm
+def lower(function: Block, in_place: dict[int, int]) -> Kernel:
+    """A process that finds all its kernels in the disk cache never imports the lowering's passes."""
+    with forks.lock:
+        from .lowering.lower import lower
+    return lower(function, in_place=in_place)
 
 
 def _native(stmt: Stmt) -> Stmt:
@@ -83,23 +81,6 @@ def _native(stmt: Stmt) -> Stmt:
         return stmt
     executable = cache(lambda: compiled(op.body()))
     return replace(stmt, op=replace(op, run=lambda *arrays: executable().run(arrays)))
-
-
-def llvm(specialisation: Specialisation) -> str:
-    return compiler.optimised_llvm(_text(specialisation), host())
-
-
-def assembly(specialisation: Specialisation) -> str:
-    return compiler.assembly(_text(specialisation), host())
-
-
-def explain(specialisation: Specialisation) -> str:
-    (function, in_place), costs = prepared(specialisation), Costs(host())
-    body = schedule(function, costs, in_place)[0]
-    has_large = any(is_large(function.params[k]) for k in specialisation.interface.written)
-    is_copied = has_large and (not any(map(commits, body)) or copies_an_argument(body))
-    why = "\ncopies the arguments that it writes to, so that an error or Ctrl-C would leave them unchanged"
-    return explain_loops(body, costs, settings.num_threads()) + why * is_copied
 
 
 def _entry_guards(arguments: Sequence[Form]) -> Iterator[Guard]:

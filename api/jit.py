@@ -31,6 +31,12 @@ def _backend() -> ModuleType:
     return backend
 
 
+def _listings() -> ModuleType:
+    with forks.lock:
+        from . import listings
+    return listings
+
+
 @vectorcall.with_call_slot
 class Jit(Transformed, Generic[P, R]):
     """Compiles a function to fused, vectorised native code, once for each form of its arguments.
@@ -62,11 +68,11 @@ class Jit(Transformed, Generic[P, R]):
 
     def llvm(self, /, *args: Any, **kwargs: Any) -> str:
         """The optimised LLVM IR that a call with these arguments runs."""
-        return str(_backend().llvm(self._inspect(args, kwargs)))
+        return str(_listings().code(self._inspect(args, kwargs), as_assembly=False))
 
     def assembly(self, /, *args: Any, **kwargs: Any) -> str:
         """The machine code that a call with these arguments runs."""
-        return str(_backend().assembly(self._inspect(args, kwargs)))
+        return str(_listings().code(self._inspect(args, kwargs), as_assembly=True))
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How such a call runs and why, what it saves and is specialised on, and why it was last traced."""
@@ -76,7 +82,7 @@ class Jit(Transformed, Generic[P, R]):
         restarts += "".join(sorted(f"traced again to {decision}\n" for decision in others))
         restarts += "".join(f"{line}\n" for line in specialised_on(found, self._signature()))
         restarts += "".join(f"{line}\n" for line in inputs_of(found))
-        kernels = _backend().explain(found)
+        kernels = _listings().explain(found)
         restarts += "".join(f"kept the shapes static: {why}\n" for why in {*self._cache.kept_static.values()})
         return f"{kernels}\n{restarts}last traced because of: {self._cache.last_reason}\n"
 

@@ -111,8 +111,13 @@ def complex_dtype(dtype: DType) -> DType:
     return np.dtype(dtype.char.upper()) if dtype.kind == "f" else dtype
 
 
+def native_dtype(dtype: DType) -> DType:
+    """The same object if it can be: a copy is slow to hash and to compare."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 def native_order(array: Array) -> Array:
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return array if array.dtype.isnative else array.astype(native_dtype(array.dtype))
 
 
 def as_pairs(x: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,16 +58,17 @@ def _require_combiner(op: Op, combine: str, x: Type) -> None:
     require(combine in COMBINERS and x.dtype.kind in PRIMITIVES[combine].kinds, op, x)
 
 
-def _require_window(op: Op, window: Window, base: Type, indices: Sequence[Type]) -> None:
-    require(len(window.coordinates) == base.rank and len(indices) == window.index_count, op, base)
+@lru_cache(maxsize=1024)  # each pass that copies a statement asks again
+def _require_window(window: Window, base: Type, *indices: Type) -> None:
+    require(len(window.coordinates) == base.rank and len(indices) == window.index_count, window, base)
     for index in indices:
-        require(index in (INDEX, Type(INT64, window.shape)), op, *indices)
+        require(index in (INDEX, Type(INT64, window.shape)), window, *indices)
     if base.is_growing:
-        require(not window.coordinates[0].indexed or indices[0] == INDEX, op, base)
+        require(not window.coordinates[0].indexed or indices[0] == INDEX, window, base)
     for coordinate, extent in zip(window.coordinates, base.shape):
         if not coordinate.indexed and 0 not in window.shape and window.is_static(coordinate, extent):
             low, high = window.reach(coordinate)
-            require(low >= 0 and high < extent, op, "leaves", base)
+            require(low >= 0 and high < extent, window, "leaves", base)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Read(Op):
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         base, *indices = operands
-        _require_window(self, self.window, base, indices)
+        _require_window(self.window, base, *indices)
         return (Type(base.dtype, self.window.shape),)
 
     def evaluate(self, *operands: Array) -> Sequence[Any]:
@@ -156,7 +158,7 @@ class Write(Op):
 
     def infer(self, operands: Sequence[Type], regions: Sequence[Block]) -> tuple[Type, ...]:
         base, update, *indices = operands
-        _require_window(self, self.window, base, indices)
+        _require_window(self.window, base, *indices)
         require(update == Type(base.dtype, self.window.shape), self, base, update)
         if self.combine:
             _require_combiner(self, self.combine, base)

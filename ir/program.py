@@ -16,7 +16,7 @@ import numpy as np
 from ..base.errors import NOWHERE, InvalidIR, Location
 from ..base.once import cached_property
 from ..base.records import changed, record
-from ..base.types import Array, Length, Shape, Type
+from ..base.types import Array, Length, Shape, Type, native_dtype
 
 
 class Var:
@@ -48,7 +48,7 @@ class Const:
     @staticmethod
     def of(data: Any) -> Const:
         array = np.asarray(data)
-        return Const(Type(array.dtype.newbyteorder("="), array.shape), array)
+        return Const(Type(native_dtype(array.dtype), array.shape), array)
 
     @property
     def is_uniform(self) -> bool:

@@ -35,7 +35,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..base.types import Array, Length, Type
-from ..ir.ops import Check
+from ..ir.ops import Callback, Check, Rerun
 from ..ir.program import Block, Stmt, lengths_of
 from .target import Target
 
@@ -57,6 +57,14 @@ OUT_OF_MEMORY = -2
 def aligned(nbytes: int) -> int:
     """Rounded up to a multiple of ALIGNMENT."""
     return nbytes + -nbytes % ALIGNMENT
+
+
+def as_callback(stmt: Stmt) -> Stmt:
+    """What native code calls for a Rerun or a Callback."""
+    if not isinstance(op := stmt.op, Rerun):
+        return stmt
+    types = tuple(y.type for y in stmt.results)
+    return replace(stmt, op=Callback(op.run, types), operands=stmt.operands[1 + op.count :])
 
 
 def with_lengths(function: Block) -> Block:

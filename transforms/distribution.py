@@ -53,7 +53,7 @@ def _with_cuts(
     first: Callable[..., Sequence[Value]],
     longest: int,
 ) -> Block:
-    loops = (stmt for stmt in function.walk() if stmt.op == Loop())
+    loops = (stmt for stmt in function.walk() if stmt.regions and stmt.op == Loop())
     cuts = {loop: cut for loop in loops if (cut := choose(Cutter(loop)))}
     if not cuts:
         return function

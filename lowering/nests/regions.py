@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from ...base.types import INDEX, INT64, Length
 from ...ir.elementwise import Elementwise
-from ...ir.ops import ENDLESS, Callback, CoreOp, If, Loop, Rerun, Write
+from ...ir.ops import ENDLESS, CoreOp, If, Loop, Rerun, Write
 from ...ir.program import Blank, Block, Stmt, Value, Var, number_in
+from ..abi import as_callback
 from ..dependence import sharing
 from ..entries import Apply, Axis, Buffer, Index, Literal, Load, Position, loads_in, typical, whole
 from ..loops import MAY_FAIL, READ, Body, Branch, ExternalCall, For, Rewrite, Step, Store, store
@@ -59,14 +60,6 @@ def rerun(storage: Storage, stmt: Stmt, op: Rerun, leaving: list[Var]) -> list[L
     call = callback(storage, as_callback(stmt), inputs, outputs, rare=True)
     storage.add((), Branch(inputs=(condition,), bodies=((call,), ()), at=stmt.at))
     return [Lazy.of(buffer) for buffer in outputs]
-
-
-def as_callback(stmt: Stmt) -> Stmt:
-    """What native code calls for a Rerun or a Callback."""
-    if not isinstance(op := stmt.op, Rerun):
-        return stmt
-    types = tuple(y.type for y in stmt.results)
-    return replace(stmt, op=Callback(op.run, types), operands=stmt.operands[1 + op.count :])
 
 
 def callback(

@@ -103,14 +103,13 @@ def _build(finish: Callable[[Any, Any], bytes], target: Target, *texts: str, **o
         return finish(module, machine)
 
 
-def optimised_llvm(text: str, target: Target) -> str:
-    job = partial(_build, lambda module, _: str(module).encode(), target, text)
-    return side_by_side([job])[0].decode()
+def listing(text: str, target: Target, as_assembly: bool) -> str:
+    """The optimised module, or the machine code for it."""
 
+    def finish(module: Any, machine: Any) -> bytes:
+        return str(machine.emit_assembly(module) if as_assembly else module).encode()
 
-def assembly(text: str, target: Target) -> str:
-    job = partial(_build, lambda module, machine: machine.emit_assembly(module).encode(), target, text)
-    return side_by_side([job])[0].decode()
+    return side_by_side([partial(_build, finish, target, text)])[0].decode()
 
 
 def object_codes(texts: Sequence[str], target: Target, thorough: bool = True) -> list[bytes]:

@@ -17,16 +17,16 @@ from typing import Any
 import numpy as np
 
 from ... import base, ir, lowering
-from ...base.types import Length
+from ...base.types import Length, Type
 from ...ir.draws import Draw
 from ...ir.ops import Callback, Check, Rerun
 from ...ir.program import Block, Const, Op, Stmt, Value, Var
-from ...lowering.abi import Kernel, buffer_types
-from ...lowering.nests.regions import as_callback
+from ...lowering.abi import Kernel, as_callback, buffer_types
 from ...lowering.target import host
 from .. import settings
 from .cache import cached
 
+_OPAQUE = (Check, Callback, Rerun)  # the lowering reads none of their parameters but the class
 _PLAIN_FIELDS = (
     "llvm",
     "shared_bytes",
@@ -69,10 +69,17 @@ def _compiler() -> tuple[str, ...]:
     ).hexdigest(), np.__version__
 
 
+@cache
+def _is_as_hashed() -> bool:
+    """The passes are imported at the first miss, and an upgrade may have replaced them by then."""
+    return _compiler() == _compiler.__wrapped__()
+
+
 class _Spelling:
     def __init__(self, function: Block) -> None:
         self.function, self.stmts = function, function.walk()
         self.numbers: dict[Value, int] = {}
+        self.seen: dict[Op | Type, int] = {}
         self.words = self.block(function)
 
     def block(self, block: Block) -> Any:
@@ -81,24 +88,30 @@ class _Spelling:
 
     def stmt(self, stmt: Stmt) -> Any:
         parts = map(self.value, stmt.operands), map(self.block, stmt.regions), map(self.value, stmt.results)
-        return self.op(stmt.op), stmt.derived, *map(list, parts)
+        if isinstance(stmt.op, Draw):
+            raise _Unspeakable
+        is_opaque = isinstance(stmt.op, _OPAQUE)
+        op = type(stmt.op).__name__ if is_opaque else self.once(stmt.op, self.op, stmt.is_static)
+        return op, stmt.derived, *map(list, parts)
 
     def value(self, x: Value) -> Any:
         if x in self.numbers:
             return self.numbers[x]
-        number = self.numbers[x] = len(self.numbers)
+        self.numbers[x] = len(self.numbers)
         fill = x.data.tobytes() if isinstance(x, Const) and x.is_uniform else None
-        return number, type(x).__name__, self.plain(x.type), fill
+        return type(x).__name__, self.once(x.type, self.plain, x.type.is_static), fill
+
+    def once(self, x: Op | Type, spell: Callable[[Any], Any], is_static: bool) -> Any:
+        """A number for one that has been spelled before. Equal lengths may differ in their bounds."""
+        if not is_static:
+            return "dynamic", spell(x)
+        if (number := self.seen.get(x)) is not None:
+            return number
+        self.seen[x] = len(self.seen)
+        return spell(x)
 
     def op(self, op: Op) -> Any:
-        if isinstance(op, Draw):
-            raise _Unspeakable
-        is_opaque = isinstance(op, Check | Callback | Rerun)
-        return (
-            type(op).__module__,
-            type(op).__name__,
-            () if is_opaque else self.plain(tuple(vars(op).items())),
-        )
+        return type(op).__module__, type(op).__name__, self.plain(tuple(vars(op).items()))
 
     def plain(self, x: Any) -> Any:
         if x is None or type(x) in (int, str, bool):
@@ -116,12 +129,12 @@ class _Spelling:
         return [x for x in self.numbers if isinstance(x, Const)]
 
     def stored(self, kernel: Kernel) -> bytes:
-        """Nothing for a kernel that depends on what this process found in NumPy or SciPy."""
+        """Nothing for a kernel that depends on what this process found in NumPy, SciPy or newer code."""
         places: dict[object, int] = {id(x.data): k for k, x in enumerate(self.constants)}
         for k, stmt in enumerate(self.stmts):
             places[stmt.results if isinstance(stmt.op, Rerun) else stmt] = k
         callbacks = [places.get(stmt, places.get(stmt.results)) for stmt in kernel.callbacks]
-        if kernel.imports or None in callbacks:
+        if kernel.imports or None in callbacks or not _is_as_hashed():
             return b""
         fields = {name: getattr(kernel, name) for name in _PLAIN_FIELDS}
         checks, constants = (

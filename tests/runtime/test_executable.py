@@ -79,8 +79,8 @@ def test_local_variables_become_registers():
         f.store(f.load("double", local), y)
 
     executable = Executable(kernels.kernel(body, [REAL], [REAL]))
-    assert "alloca" not in compiler.optimised_llvm(executable.kernel.llvm, executable.kernel.target)
-    assert "kernel:" in compiler.assembly(executable.kernel.llvm, executable.kernel.target)
+    assert "alloca" not in compiler.listing(executable.kernel.llvm, executable.kernel.target, False)
+    assert "kernel:" in compiler.listing(executable.kernel.llvm, executable.kernel.target, True)
     assert executable.run([4.0])[0] == 8.0
 
 
@@ -118,7 +118,7 @@ def test_code_for_windows_links_without_jitlink():
 
 def test_code_for_windows_reaches_its_constants_at_any_distance():
     target = Target("x86_64-pc-windows-msvc", "x86-64", "")
-    assembly = compiler.assembly(kernels.scale(1.2345, target=target).llvm, target)
+    assembly = compiler.listing(kernels.scale(1.2345, target=target).llvm, target, as_assembly=True)
     assert "movabsq" in assembly and not re.search(r"LCPI\w+\(%rip\)", assembly)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from ...base.errors import ErrorCode, TransformError
 from ...base.forms import Kind
-from ...base.types import BOOL, INT64, DType, Shape, Type, is_static
+from ...base.types import BOOL, INT64, DType, Shape, Type, is_static, native_dtype
 from ...ir.complex.ops import paired
 from ...ir.program import Const, Value
 from ...ir.window import Coordinate, Window
@@ -38,6 +38,8 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
         if x.kind is Kind.PYTHON and x.dtype.kind == "i" and dtype.kind in "iu":
             _check_fits(value, dtype)
         return current().cast(value, supported(dtype))
+    if type(x) is float and dtype is not None:  # the commonest constant
+        return Const(Type(supported(dtype)), x)
     if isinstance(x, StandIn):
         return value_of(x.as_whole(), dtype)
     if isinstance(x, list | tuple) and stand_ins(x, []):
@@ -128,10 +130,12 @@ def twin_of(x: Any, view: Any) -> Any:
 
 def dtype_of(x: Any) -> DType:
     """The dtype that `np.asarray(x)` has."""
+    if isinstance(x, Traced):
+        return x.dtype
     if isinstance(x, list | tuple) and stand_ins(x, []):
         return np.result_type(*map(dtype_of, x))
     dtype: DType = x.dtype if isinstance(x, StandIn) else np.asarray(x).dtype
-    return dtype.newbyteorder("=")
+    return native_dtype(dtype)
 
 
 def shape_of(x: Any) -> Shape:

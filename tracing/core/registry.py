@@ -31,14 +31,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 BY_NAME: dict[str, Callable[..., Any]] = {}
 LOADERS: list[Callable[[str], None]] = []  # each registers what it has for the module of this name
-_unresolved: dict[str, Callable[..., Any]] = {}
+_unresolved: dict[str, dict[str, Callable[..., Any]]] = {}  # by module and attribute
 
 
 def implements(*callees: Any) -> Callable[[F], F]:
     def register(implementation: F) -> F:
         for callee in callees:
             if isinstance(callee, str):
-                BY_NAME[callee] = _unresolved[callee] = implementation
+                module, _, attribute = callee.rpartition(".")
+                BY_NAME[callee] = _unresolved.setdefault(module, {})[attribute] = implementation
             else:
                 IMPLEMENTATIONS[callee] = implementation
         return implementation
@@ -53,11 +54,11 @@ def implementation_of(callee: Any) -> Callable[..., Any] | None:
         return None
     except KeyError:
         load_for(callee)
-    for name, implementation in list(_unresolved.items()):
-        module, _, attribute = name.rpartition(".")
-        if module in sys.modules and (found := getattr(sys.modules[module], attribute, None)):
-            IMPLEMENTATIONS[found] = implementation
-            _unresolved.pop(name, None)
+    for module, members in list(_unresolved.items()):
+        for attribute, implementation in list(members.items()) if module in sys.modules else ():
+            if found := getattr(sys.modules[module], attribute, None):
+                IMPLEMENTATIONS[found] = implementation
+                members.pop(attribute, None)
     return IMPLEMENTATIONS.get(callee)
 
 

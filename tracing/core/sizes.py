@@ -316,6 +316,8 @@ def _is_general(*lengths: Extent) -> bool:
 
 def common_shape(*shapes: Shape) -> Shape:
     """The extents of a broadcast. It is `stretchable` that checks run-time lengths against them."""
+    if len(shaped := [shape for shape in shapes if shape]) == 1:
+        return tuple(shaped[0])
     common = []
     for found in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         lengths = [n for n in dict.fromkeys(found) if type(n) is Length]
@@ -352,6 +354,8 @@ def stretchable(own: Shape, shape: Shape) -> list[int]:
 def spread(value: Value, shape: Shape) -> Value:
     """Broadcast to extents that the value's own `may_equal`, where they are not 1."""
     trace, own = current(), value.type.shape
+    if own == shape:
+        return value
     if is_static(own + shape) or not (axes := stretchable(own, shape)):
         return trace.broadcast(value, shape)
     spare = len(shape) - len(own)

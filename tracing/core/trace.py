@@ -143,12 +143,7 @@ class Trace(Builder):
                 return tuple(Const(result.type, data) for result, data in zip(results, folded))
         for result in results:
             self.definitions[result] = stmt
-        if (
-            self.fixed
-            and not regions
-            and all(map(self.is_fixed, stmt.reads))
-            and not isinstance(op, Callback)
-        ):
+        if self.fixed and not regions and self.fixed.issuperset(stmt.reads) and not isinstance(op, Callback):
             self.fixed.update(results)
         if len(self.definitions) > MAX_TRACED:
             self.require_room(0)

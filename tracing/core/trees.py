@@ -30,6 +30,7 @@ REGISTERED: dict[type, tuple[Callable[[Any], tuple[Sequence[Any], Hashable]], Ca
 NodeType: TypeAlias = Items | Entries | Fields | Registered
 Kept: TypeAlias = Callable[[Any], bool] | None
 
+_TIPS = (Leaf, Static)
 _DTYPES = {float: FLOAT64, complex: COMPLEX128, int: INT64, bool: BOOL}
 _NUMBERS = {cls: Leaf(Kind.PYTHON, Type(dtype)) for cls, dtype in _DTYPES.items()}
 
@@ -319,13 +320,11 @@ def parts_of(form: Form, path: str = "") -> Iterator[tuple[str, Form]]:
             yield from parts_of(child, f"{path}{label}")
 
 
-def tips(form: Form) -> Iterator[Leaf | Static]:
+def tips(form: Form) -> list[Leaf | Static]:
     """The leaves and static values of a form, in order."""
-    if isinstance(form, Leaf | Static):
-        yield form
-    else:
-        for child in form.children:
-            yield from tips(child)
+    if isinstance(form, _TIPS):
+        return [form]
+    return [tip for child in form.children for tip in tips(child)]
 
 
 def leaf_forms(form: Form) -> list[Leaf]:

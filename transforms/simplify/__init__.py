@@ -116,9 +116,9 @@ class _Simplifier(Rewriter):
     def folded(self, op: Op, operands: Sequence[Value]) -> Const | None:
         if isinstance(op, Read) and 0 in op.window.shape:
             return Const(Type(operands[0].type.dtype, op.window.shape), 0)
-        constants = [operand for operand in operands if isinstance(operand, Const)]
-        if len(constants) < len(operands) or not op.folds:
+        if Var in map(type, operands) or not op.folds:
             return None
+        constants = [operand for operand in operands if isinstance(operand, Const)]
         entrywise = isinstance(op, Elementwise | Select | Cast)
         if not (entrywise or isinstance(op, Read | Write | Reduce | Scan | Contract)):
             return None
@@ -144,11 +144,11 @@ class _Simplifier(Rewriter):
 
     def rewritten(self, op: Op, operands: Sequence[Value]) -> Value | None:
         match op:
-            case Elementwise("stop_gradient" | "surrogate" | "hedge") if self.final:
-                return operands[0]
-            case Elementwise("undifferentiated") if self.final:
-                return Const(Type(BOOL, operands[0].type.shape), True)
             case Elementwise(name):
+                if self.final and name in ("stop_gradient", "surrogate", "hedge"):
+                    return operands[0]
+                if self.final and name == "undifferentiated":
+                    return Const(Type(BOOL, operands[0].type.shape), True)
                 simpler = algebra.simpler_primitive(self, name, *operands)
             case Select():
                 simpler = algebra.simpler_select(self, *operands)
@@ -166,7 +166,7 @@ class _Simplifier(Rewriter):
                 return movement.simpler_contract(self, op, *operands)
             case _:
                 return None
-        if simpler or all(isinstance(operand, Const) for operand in operands):
+        if simpler or Var not in map(type, operands):
             return simpler
         return movement.before_broadcast(self, op, operands)
 

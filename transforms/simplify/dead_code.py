@@ -12,9 +12,14 @@ from ...ir.program import Block, Stmt, Value, lengths_of
 
 
 def drop_dead_code(function: Block) -> Block:
-    stmts = function.walk()
-    effects = [stmt for stmt in stmts if stmt.has_effect]
-    live = upstream(graph_of(stmts), [*function.results, *lengths_of(function.results), *effects])
+    live: set[Node] = {*function.results, *lengths_of(function.results)}
+    for stmt in reversed(function.stmts):
+        if stmt.regions:  # only these need a graph, for the cycles of loops
+            inside = Block((), (stmt,), ()).walk()
+            roots = [*live.intersection(stmt.results), *(inner for inner in inside if inner.has_effect)]
+            live |= upstream(graph_of(inside), roots)
+        elif stmt.op.has_effect or not live.isdisjoint(stmt.results):
+            live.update((stmt, *stmt.operands, *stmt.lengths))
     return _swept(function, function.results, live)
 
 
