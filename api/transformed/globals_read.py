@@ -76,8 +76,9 @@ def _step(x: Any, step: tuple[Any, bool]) -> Any:
 
 
 def _digest(x: Any, is_whole: bool = True) -> bytes:
-    digest = hashlib.sha256(_label(x).encode())
-    leaves: list[Any] = []
+    if label := _label(x):
+        return hashlib.sha256(label.encode()).digest()
+    digest, leaves = hashlib.sha256(), list[Any]()
     with suppress(TransformError):  # of a type that no trace computes with
         form = flatten(x if is_whole else None, leaves, kept=lambda part: bool(_label(part)))
         digest.update(repr([_labels(form), list(map(np.shape, leaves))]).encode())
@@ -111,6 +112,8 @@ def _label(x: Any) -> str:
         return ""
     if callable(x):
         return str(getattr(x, "__name__", ""))
+    if isinstance(x, Enum | slice | None):
+        return repr(x)
     # Such as a date or a path. What Python shows in angle brackets, such as code, may have an address in it.
-    is_value = isinstance(x, Hashable) and type(x).__eq__ is not object.__eq__ and repr(x)[:1] != "<"
-    return repr(x) if is_value or isinstance(x, Enum | slice | None) else ""
+    is_value = isinstance(x, Hashable) and type(x).__eq__ is not object.__eq__
+    return text if is_value and not (text := repr(x)).startswith("<") else ""

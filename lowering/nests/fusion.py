@@ -170,8 +170,9 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
         touched[place.buffer] = written or mode != READ, max(most, moved)
     choices = []
     strided = [(x.buffer, dict(x.flat.terms)) for x, _ in accesses if len(nest.axes) > 1 and x.at]
+    contested = [x for x in accesses if not x.place.buffer.read_only]
     for axis in nest.axes:
-        shared = sharing(accesses, axis, fixed)
+        shared = sharing(contested, axis, fixed)
         if all(use.allows_any_order for use in shared.values()):
             penalty = size / axis.typical + sum([_scatter(*x, axis, nest) for x in strided]) * size
             if _is_side(axis, nest):  # the matrix of the other two sides is visited again for each tile

@@ -30,6 +30,7 @@ def _optimise(module: Any, machine: Any) -> None:
     Kernels arrive fused, vectorised and unrolled, and the code generator merges and hoists what is left. So
     LLVM's standard pipelines would add a fifth to the first call for a few percent of speed.
     """
+    # llvmlite 0.50 leaks 1.5 KB with each builder.
     with binding.PipelineTuningOptions(1) as options, binding.PassBuilder(machine, options) as builder:
         passes = binding.ModulePassManager()
         try:

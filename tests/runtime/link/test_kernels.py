@@ -7,6 +7,7 @@ import gradfuse as gf
 from gradfuse import backend
 from gradfuse.runtime.link import kernels
 from tests.helpers.agreement import assert_same
+from tests.helpers.processes import run_script
 
 X = np.linspace(0.5, 2.0, 40)
 
@@ -57,6 +58,11 @@ def test_a_kernel_from_the_cache_can_rerun(lowered):
         (lambda x: np.copysign(x, 0.0), lambda x: np.copysign(x, -0.0)),
         (lambda x: x[1:], lambda x: x[:-1]),
         (lambda x: x - x[::-1], lambda x: x[::-1] - x),
+        (
+            lambda x: np.maximum(np.minimum(x, 1), x[::-1]) * x,
+            lambda x: np.minimum(np.maximum(x, 1), x[::-1]) * x,
+        ),
+        (lambda x: np.maximum(np.maximum(x, 1) - 0.1, x), lambda x: np.maximum(x, 1) - 0.1 - x),
         (lambda x: np.cumsum(x), lambda x: np.cumprod(x)),
         (lambda x: x.reshape(4, 10).max(0)[:4], lambda x: x.reshape(10, 4).max(0)),
     ],
@@ -75,6 +81,26 @@ def test_another_compiler_or_a_damaged_entry_lowers_again(lowered, tmp_path, mon
     monkeypatch.setattr(kernels, "_compiler", lambda: ("changed",))
     gf.Jit(np.exp)(X)
     assert len(lowered) == 3
+
+
+def test_passes_that_an_upgrade_has_replaced_are_not_kept_under_the_old_key(lowered, monkeypatch):
+    assert_same(gf.Jit(np.sin)(X), np.sin(X))
+    monkeypatch.setattr(kernels._compiler, "__wrapped__", lambda: ("upgraded",))
+    monkeypatch.setattr(kernels, "_is_as_hashed", kernels._is_as_hashed.__wrapped__)
+    for _ in range(2):
+        assert_same(gf.Jit(np.exp)(X), np.exp(X))
+        assert_same(gf.Jit(np.sin)(X), np.sin(X))
+    assert len(lowered) == 3
+
+
+def test_a_second_process_does_not_even_import_the_passes(tmp_path):
+    script = f"""
+        import sys
+        gf.configure(cache=True, cache_dir={str(tmp_path / "cache")!r})
+        f = gf.Jit(gf.Grad(lambda w, x: np.sum(np.tanh(x @ w))))
+        print(f(np.zeros(40), np.ones((50, 40))).grads.sum(), "gradfuse.lowering.loops" in sys.modules)
+    """
+    assert [run_script(script).split() for _ in range(2)] == [["2000.0", "True"], ["2000.0", "False"]]
 
 
 def test_a_kernel_that_holds_addresses_of_this_process_is_not_kept(lowered):
