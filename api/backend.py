@@ -26,6 +26,7 @@ from .transforms.distribution import distributed, with_nests_batched
 from .transforms.matrices import in_bands
 from .transforms.pieces import in_pieces
 from .transforms.stencils import with_stencils
+from .transforms.totals import with_totals
 
 _NEVER_REGISTERED = {tuple, list, dict, str, bytes, int, float, complex, bool, type(None)}
 
@@ -49,7 +50,7 @@ def load(function: Transformed, specialisation: Specialisation) -> Runner:
 
 def for_native(function: Block) -> Block:
     """With the rewrites that only native code gains from."""
-    return distributed(with_nests_batched(in_pieces(with_stencils(in_bands(function)))))
+    return distributed(with_totals(with_nests_batched(in_pieces(with_stencils(in_bands(function))))))
 
 
 def prepared(specialisation: Specialisation) -> tuple[Block, dict[int, int]]:

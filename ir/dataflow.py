@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .ops import If, Loop
-from .program import Stmt, Value, Var
+from .program import Block, Stmt, Value, Var
 
 Node: TypeAlias = Value | Stmt
 Graph: TypeAlias = dict[Node, Sequence[Node]]
@@ -35,6 +35,14 @@ class Carry(NamedTuple):
 def carries_of(loop: Stmt) -> list[Carry]:
     (body,) = loop.regions
     return list(map(Carry, loop.operands[1:], body.params[1:], body.results, loop.results[1:]))
+
+
+def readers_in(block: Block) -> defaultdict[Value, list[Stmt]]:
+    readers: defaultdict[Value, list[Stmt]] = defaultdict(list)
+    for stmt in block.stmts:
+        for x in stmt.reads:
+            readers[x].append(stmt)
+    return readers
 
 
 def dependencies(stmt: Stmt) -> Graph:

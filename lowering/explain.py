@@ -62,7 +62,8 @@ class _Report:
                 continue  # it belongs to the loop before
             elif isinstance(step, For) and not step.independent:
                 length = "a run-time number of" if step.inputs else f"{step.axis.extent:,}"
-                why = why_sequential(step, _lines(handing_on(step, outer, self.local[step.axis])))
+                writes = handing_on(step, outer, self.local[step.axis])
+                why = why_sequential(step, writes, _lines(writes))
                 yield f"{indent}sequential loop of {length} trips, as {why}  [{_lines([step])}]"
                 yield from self.describe(step.body, indent + "  ", outer | {step.axis})
             elif isinstance(step, Branch) and any(

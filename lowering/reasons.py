@@ -32,14 +32,17 @@ def copies_an_argument(body: Body) -> bool:
     )
 
 
-def why_sequential(loop: For, lines: str) -> str:
-    """`lines` has those of `handing_on`."""
+def why_sequential(loop: For, steps: Collection[Step], lines: str) -> str:
+    """`steps` are those of `handing_on`, and `lines` theirs."""
     if loop.is_stoppable:
         return "a trip decides whether there is another"
     if any(
         isinstance(s, ExternalCall) and isinstance(s.callee, Stmt) and not s.rare for s, _ in walk([loop])
     ):
         return "its calls of Python or of a generator must keep their order"
+    read = {place.buffer for place, mode in loop.accesses if mode == READ}
+    if steps and all(read.isdisjoint(step.written) for step in steps):
+        return f"two trips may write the same entry at {lines}"
     return f"each trip needs what the last one wrote{' at ' * bool(lines)}{lines}"
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base.once import cached_property
 from ..base.types import INDEX
-from ..ir.dataflow import Carry, Graph, carries_of, downstream, upstream
+from ..ir.dataflow import Carry, Graph, carries_of, downstream, readers_in, upstream
 from ..ir.effects import is_harmless
 from ..ir.ops import Loop, Read, Write, is_accumulation
 from ..ir.program import Block, Stmt, Value, number_in
@@ -38,14 +38,6 @@ class Cut(NamedTuple):
         return sum(x.type.size for x in self.crossing)
 
 
-def _readers(block: Block) -> defaultdict[Value, list[Stmt]]:
-    readers: defaultdict[Value, list[Stmt]] = defaultdict(list)
-    for stmt in block.stmts:
-        for x in stmt.reads:
-            readers[x].append(stmt)
-    return readers
-
-
 def _only_collects(carry: Carry, body: Block, readers: defaultdict[Value, list[Stmt]]) -> bool:
     """Whether trips only write into the carry, or add to it in an order that does not matter."""
     x: Value = carry.param
@@ -57,7 +49,7 @@ def _only_collects(carry: Carry, body: Block, readers: defaultdict[Value, list[S
             x = stmt.results[0]
         elif stmt.op == Loop() and x in stmt.operands[1:] and x not in stmt.regions[0].captures:
             inner = next(inner for inner in carries_of(stmt) if inner.start is x)
-            if not _only_collects(inner, stmt.regions[0], _readers(stmt.regions[0])):
+            if not _only_collects(inner, stmt.regions[0], readers_in(stmt.regions[0])):
                 return False
             x = inner.result
         else:
@@ -90,7 +82,7 @@ class Cutter:
 
     @cached_property
     def serial(self) -> list[Carry]:
-        readers = _readers(self.body)
+        readers = readers_in(self.body)
         return [carry for carry in self.carries if not _only_collects(carry, self.body, readers)]
 
     @cached_property
@@ -116,17 +108,17 @@ class Cutter:
     @property
     def recurrent(self) -> list[Carry]:
         """The serial carries that are read more than once, and so are no mere totals."""
-        readers = _readers(self.body)
+        readers = readers_in(self.body)
         return [carry for carry in self.serial if len(readers[carry.param]) + len(readers[carry.end]) > 1]
 
     @property
-    def waits(self) -> bool:
-        """An array that trips write into may be theirs row by row, which the lowering finds out."""
-        ends = ((carry.end, self.sources.get(carry.end)) for carry in self.serial)
-        return any(not x.type.shape or not s or not (isinstance(s.op, Write) or s.regions) for x, s in ends)
+    def waiting(self) -> list[Carry]:
+        """The serial carries but arrays that trips write into, which may prove to be theirs row by row."""
+        ends = ((carry, self.sources.get(carry.end)) for carry in self.serial)
+        return [c for c, s in ends if not (c.end.type.shape and s and (isinstance(s.op, Write) or s.regions))]
 
     def before_recurrence(self) -> Cut | None:
-        if not self.waits:
+        if not self.waiting:
             return None
         if (cut := self.with_late(self.serial)) and self.pays(cut.first, cut):
             return cut
@@ -138,7 +130,7 @@ class Cutter:
 
     def after_recurrence(self) -> Cut | None:
         costly = {stmt for stmt in self.body.stmts if work(stmt) >= _LEAST_WORK}
-        if not (costly and self.waits):
+        if not (costly and self.waiting):
             return None
         fed = upstream(self.graph, costly)
         early = [carry.param for carry in self.serial if carry.param in fed]

@@ -1,18 +1,20 @@
 """Finds arrays that are overwritten whole before anything reads them, so that they need no first value.
 
-These are the pieces of a concatenation, and the rows that a loop fills one per trip.
+These are the pieces of a concatenation, and the rows or entries that loops fill one per trip.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
+from functools import cache
 
-from ...base.types import Length
+from ...base.types import Extent, Length
 from ...ir.dataflow import carries_of
 from ...ir.ops import Loop, Write
 from ...ir.program import Block, Stmt, Value, Var, number_in
-from ...ir.window import Window
+from ...ir.window import Coordinate, Window, along
 
 _MOST_PIECES = 64  # each piece is compared with all before it
 
@@ -24,25 +26,40 @@ def fully_written(block: Block) -> defaultdict[Stmt, set[int]]:
     for stmt in block.stmts:
         if isinstance(stmt.op, Write) and number_in(stmt.operands[0]) is not None and _tiles(stmt, users):
             found[stmt].add(0)
-        elif isinstance(stmt.op, Loop) and not stmt.op.stoppable:
-            (body,) = stmt.regions
-            inner = _users(body)
-            for position, carry in enumerate(carries_of(stmt), 1):
-                write = _next_write(carry.param, inner)
-                if (
-                    write
-                    and _fills_slices(write, stmt.operands[0])
-                    and (write.operands[2], write.results[0], inner[carry.end])
-                    == (body.params[0], carry.end, [None])
-                ):
-                    found[stmt].add(position)
+        elif stmt.regions and stmt.op == Loop():
+            found[stmt] = _filled(stmt, {})
     return found
 
 
-def _fills_slices(write: Stmt, count: Value) -> bool:
-    """Whether this is `x[..., i, ...] = update` along an axis of extent `count`."""
-    shape, extent = write.results[0].type.shape, Length(count) if isinstance(count, Var) else number_in(count)
-    return any(n == extent and write.op == Write(Window.row(shape, axis)) for axis, n in enumerate(shape))
+def _filled(loop: Stmt, outer: dict[Value, Extent]) -> set[int]:
+    """The carries that get one slice in each trip of a nest. `outer` has the counts of the loops so far."""
+    (body,), count, found = loop.regions, loop.operands[0], set()
+    counts = outer | {body.params[0]: Length(count) if isinstance(count, Var) else number_in(count)}
+    users, inside = _users(body), cache(lambda inner: _filled(inner, counts))
+    for position, carry in enumerate(carries_of(loop), 1):
+        user = users[carry.param][0] if len(users[carry.param]) == 1 else None
+        if not (user and carry.end in user.results and users[carry.end] == [None]):
+            continue
+        k = user.results.index(carry.end)
+        if user.regions:
+            is_own = user.op == Loop() and carry.param not in user.regions[0].captures
+            fills = is_own and user.operands[k] is carry.param and k in inside(user)
+        else:
+            fills = _next_write(carry.param, users) is user and _fills_slices(user, counts)
+        found.update([position] * fills)
+    return found
+
+
+def _fills_slices(write: Stmt, counts: dict[Value, Extent]) -> bool:
+    """Whether this is `x[i, ..., j] = update`, with each counter along an axis as long as its count."""
+    assert isinstance(write.op, Write)
+    shape, coordinates, indices = write.results[0].type.shape, write.op.window.coordinates, write.operands[2:]
+    picked = [n for n, c in zip(shape, coordinates) if c.indexed]
+    rest, axes = [n for n, c in zip(shape, coordinates) if not c.indexed], itertools.count()
+    window = Window.of(
+        rest, [Coordinate(indexed=True) if c.indexed else along(next(axes)) for c in coordinates]
+    )
+    return len(indices) == len(counts) and dict(zip(indices, picked)) == counts and write.op == Write(window)
 
 
 def _users(block: Block) -> defaultdict[Value, list[Stmt | None]]:

@@ -27,9 +27,9 @@ from ..loops import READ, STATUS, Access, Body, Branch, Fail, For, Product, Rewr
 from .storage import Nest
 
 _WINDOW = 192  # groups considered together; merging is quadratic in this and linear in the program
-_FEW_STREAMS = 8  # this many interleaved streams through memory still prefetch well
+FEW_STREAMS = 8  # this many interleaved streams through memory still prefetch well
 _GOOD_RUN = 256  # contiguous bytes
-_STAYS_CACHED = 65536  # bytes
+STAYS_CACHED = 65536  # bytes
 _TILE_SIZES = range(48, 193)
 _FEWEST_TILES = 8
 
@@ -185,9 +185,9 @@ def _alone(position: int, nest: Nest, bound: dict[Axis, Index]) -> _Group:
 def _scatter(buffer: Buffer, steps: dict[Axis | Expr, int], axis: Axis, nest: Nest) -> float:
     """The extra bytes per point if `axis` is the outer loop, and so the inner loops jump through memory."""
     run = abs(steps.get(axis, 0))
-    if not run or points([a for a in nest.axes if abs(steps.get(a, 0)) > run]) <= _FEW_STREAMS:
+    if not run or points([a for a in nest.axes if abs(steps.get(a, 0)) > run]) <= FEW_STREAMS:
         return 0
-    matters = buffer.has_fixed_layout and buffer.nbytes > _STAYS_CACHED
+    matters = buffer.has_fixed_layout and buffer.nbytes > STAYS_CACHED
     return min(4 * buffer.dtype.itemsize, _GOOD_RUN / run) * (1 if matters else 0.02)
 
 

@@ -14,7 +14,7 @@ from ..abi import as_callback
 from ..dependence import sharing
 from ..entries import Apply, Axis, Buffer, Index, Literal, Load, Position, loads_in, typical, whole
 from ..loops import MAY_FAIL, READ, Body, Branch, ExternalCall, For, Rewrite, Step, Store, store
-from .fusion import fuse
+from .fusion import FEW_STREAMS, STAYS_CACHED, fuse
 from .storage import Lazy, Nest, Storage
 
 # (block, its arguments, the captured variables that nothing reads afterwards) -> its results
@@ -129,7 +129,7 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
     """
     rest = [step for step in steps.body if not (isinstance(step, Store) and not step.outputs[0].at)]
     batch = _long_loop_first(rest[0]) if len(rest) == 1 else None
-    if not batch:
+    if not batch or _follows_memory(steps, batch, carries):
         return False
     steps = replace(steps, bodies=(tuple(batch if step is rest[0] else step for step in steps.body),))
     row = (Index.of(batch.axis),)
@@ -152,6 +152,18 @@ def _add_row_by_row(storage: Storage, steps: For, carries: Sequence[Buffer]) -> 
     for scalar, copy in carried:
         storage.add((), store(scalar, Load(copy.buffer, (Index(),)), at=steps.at))
     return True
+
+
+def _follows_memory(steps: For, batch: For, carries: Sequence[Buffer]) -> bool:
+    """Each step has rows of its own in large arrays, so that no state could stay in the cache."""
+    accesses = [x for x in steps.accesses if x.place.buffer in carries]
+    places = [place for place, _ in accesses if place.buffer.nbytes > STAYS_CACHED]
+    return (
+        bool(places)
+        and steps.axis.typical > FEW_STREAMS
+        and all(abs(x.flat.step(steps.axis)) > abs(x.flat.step(batch.axis)) for x in places)
+        and all(use.slabs for use in sharing(accesses, steps.axis, lambda _: None).values())
+    )
 
 
 def _long_loop_first(nest: Step) -> For | None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+import math
+import os
+from collections.abc import Callable, Mapping
 from functools import cache
-from importlib.resources import files
-from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,39 +41,50 @@ _PLAIN_FIELDS = (
 
 
 class _Unspeakable(Exception):
-    """An op has a parameter that means nothing to another process."""
+    """The key would not tell another process all that the kernel depends on."""
 
 
 def cached_kernel(function: Block, in_place: Mapping[int, int], lower: Callable[[], Kernel]) -> Kernel:
     """What `lower()` gives for this function."""
     if settings.cache_directory() is None:
         return lower()
+    lowered = cache(lower)
+
+    def build() -> bytes:
+        kernel = lowered()
+        _require_same_sources()
+        return spelling.stored(kernel)
+
     try:
         spelling = _Spelling(function)
-    except _Unspeakable:
-        return lower()
-    lowered = cache(lower)
-    identity = _compiler(), host(), sorted(in_place.items()), spelling.words
-    stored = cached(identity, lambda: spelling.stored(lowered()))
+        identity = _compiler(), host(), sorted(in_place.items()), spelling.words
+        _require_same_sources()
+        stored = cached(identity, build)
+    except (_Unspeakable, OSError):
+        return lowered()
     return spelling.restored(json.loads(stored)) if stored and not lowered.cache_info().misses else lowered()
 
 
 @cache
-def _compiler() -> tuple[str, ...]:
-    def sources(folder: Traversable) -> Iterator[bytes]:
-        for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-            yield from sources(entry) if entry.is_dir() else [entry.read_bytes()] * entry.name.endswith(".py")
-
-    packages = (*map(files, (base, ir, lowering)), files(__package__))
-    return hashlib.sha256(
-        b"\0".join(text for x in packages for text in sources(x))
-    ).hexdigest(), np.__version__
+def _sources() -> list[str]:
+    folders = [
+        os.path.dirname(str(file)) for file in (base.__file__, ir.__file__, lowering.__file__, __file__)
+    ]
+    found = (os.path.join(at, name) for x in folders for at, _, names in os.walk(x) for name in names)
+    return sorted(path for path in found if path.endswith(".py"))
 
 
 @cache
-def _is_as_hashed() -> bool:
-    """The passes are imported at the first miss, and an upgrade may have replaced them by then."""
-    return _compiler() == _compiler.__wrapped__()
+def _compiler() -> tuple[str, ...]:
+    texts = (Path(path).read_bytes() for path in _sources())
+    return hashlib.sha256(b"\0".join(texts)).hexdigest(), np.__version__
+
+
+def _require_same_sources() -> None:
+    """Modules are imported at different times, so after an upgrade the files may not be what runs."""
+    changes = (max(status.st_mtime, status.st_ctime) for status in map(os.stat, _sources()))
+    if max(changes, default=math.inf) > base.IMPORTED_AT:
+        raise _Unspeakable
 
 
 class _Spelling:
@@ -129,12 +141,12 @@ class _Spelling:
         return [x for x in self.numbers if isinstance(x, Const)]
 
     def stored(self, kernel: Kernel) -> bytes:
-        """Nothing for a kernel that depends on what this process found in NumPy, SciPy or newer code."""
+        """Nothing for a kernel that depends on what this process found in NumPy or SciPy."""
         places: dict[object, int] = {id(x.data): k for k, x in enumerate(self.constants)}
         for k, stmt in enumerate(self.stmts):
             places[stmt.results if isinstance(stmt.op, Rerun) else stmt] = k
         callbacks = [places.get(stmt, places.get(stmt.results)) for stmt in kernel.callbacks]
-        if kernel.imports or None in callbacks or not _is_as_hashed():
+        if kernel.imports or None in callbacks:
             return b""
         fields = {name: getattr(kernel, name) for name in _PLAIN_FIELDS}
         checks, constants = (

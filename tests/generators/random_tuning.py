@@ -13,7 +13,7 @@ from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, s
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
 from gradfuse.tracing.capture.control import loops
-from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, stencils
+from gradfuse.transforms import committing, cuts, distribution, matrices, pieces, stencils, totals
 from gradfuse.transforms.autodiff import residuals
 from gradfuse.transforms.simplify import narrowing, rolling
 from tests.helpers.races import checking_for_races
@@ -41,6 +41,7 @@ SETTINGS = [
     (cuts, {"_FEWEST_TRIPS": 1, "_LEAST_WORK": 1, "_WORTH_COMPILING": 0, "_CROSSING": 0, "_WAIT": 0}),
     (cuts, {"_UNCACHED": 2}),
     (distribution, {"_STRIP": 5}),
+    (totals, {"_FEWEST_TRIPS": 0}),
     (narrowing, {"_FEWEST_DROPPED": -(10**9), "_DROPPED_PER_KEPT": -(10**9)}),
     (stencils, {"_SMALLEST": 1, "_MOST_PADDING": 100}),
     (pieces, {"_SHORTEST": 2, "_MOST_PIECES": 5}),

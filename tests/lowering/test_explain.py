@@ -31,6 +31,16 @@ def test_a_sequential_loop_names_the_line_that_the_next_trip_waits_for():
     assert line.endswith(f"[{line_of(decay, 'for v')}]")
 
 
+def test_a_loop_that_reads_nothing_of_its_own_is_not_said_to():
+    def mark(picks):
+        marks = np.zeros(100)
+        for k in range(len(picks)):
+            marks[picks[k]] = k
+        return marks
+
+    assert "as two trips may write the same entry" in report(mark, "sequential", np.arange(100))
+
+
 def test_what_the_gradient_saves():
     text = gf.Jit(gf.Grad(decay)).explain(np.ones(100))
     assert "the gradient saves 32 bytes in each trip, up to 3,200 in all  [test_explain.py:" in text

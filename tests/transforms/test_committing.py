@@ -1,5 +1,7 @@
 """A write into a large argument costs the entries written, and an error leaves the argument as it was."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -118,6 +120,28 @@ def test_a_write_that_changes_nothing_leaves_the_argument(entry):
         return a[0]
 
     assert_agrees(f, (rng.random(5000),), (rng.random(5000),))
+
+
+def fill_between(a, b, start, stop):
+    for k in range(start, stop):
+        a[k] += b[k] + k
+
+
+def test_a_loop_between_two_positions_is_bounded_by_its_arrays(entry):
+    compiled, b = gf.Jit(fill_between), rng.random(4000)
+    assert any(map(commits, Loops(fill_between, np.ones(5000), b, 3, 5).body))
+    ends = [-(2**62), -5001, -5000, -4001, -4000, -2, 0, 3, 3999, 4000, 4001, 5000, 5001, 2**62 - 1]
+    for start, stop in product(ends, ends):
+        ours, theirs = np.ones((2, 5000))
+        try:
+            fill_between(theirs, b, start, stop)
+        except IndexError as error:
+            with pytest.raises(IndexError, match=str(error)):
+                compiled(ours, b, start, stop)
+            theirs[...] = 1
+        else:
+            compiled(ours, b, start, stop)
+        np.testing.assert_array_equal(ours, theirs)
 
 
 def test_a_loop_that_ctrl_c_may_have_to_stop_works_on_a_copy():

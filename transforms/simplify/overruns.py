@@ -21,12 +21,13 @@ from .rewriter import Rewriter
 
 
 class Overrun(NamedTuple):
-    """A check that fails where `limit <= position`."""
+    """A check that fails where `limit <= position`, and where `position < floor` if there is one."""
 
     check: Stmt
     limit: Value
     position: Value
-    offset: int  # of the position from the loop's counter
+    offset: Value  # of the position from the loop's counter
+    floor: Value | None
 
 
 def _first_effect(r: Rewriter, body: Block) -> Stmt | None:
@@ -39,25 +40,40 @@ def _first_effect(r: Rewriter, body: Block) -> Stmt | None:
 
 def first_overrun(r: Rewriter, body: Block) -> Overrun | None:
     check = _first_effect(r, body)
-    if not (check and isinstance(check.op, Check) and (pair := r.made_by("less_equal", check.operands[0]))):
+    if not (check and isinstance(check.op, Check)):
         return None
-    limit, position = pair
-    outer = [limit, *(x for x in check.operands[1:] if x is not position)]
+    *lower, upper = r.made_by("bitwise_or", check.operands[0]) or check.operands[:1]
+    if not (pair := r.made_by("less_equal", upper)):
+        return None
+    (limit, position), below = pair, r.made_by("less", *lower) if lower else ()
+    if lower and below[:1] != (position,):
+        return None
+    outer = [limit, *below[1:], *(x for x in check.operands[1:] if x is not position)]
     if position.type != INDEX or not all(map(r.is_visible, outer)):
         return None
     if not any(
         check.operands[0] in stmt.results for stmt in body.stmts
     ):  # it changes in an inner loop, or never
         return None
-    low, high = r.ranges.difference(position, body.params[0])
-    is_tame = all(abs(end) <= LONGEST for end in (low, *r.ranges.interval(limit)))  # so nothing wraps
-    return Overrun(check, limit, position, low) if low == high and is_tame else None
+    if not (offset := _offset(r, position, body.params[0])):
+        return None
+    floor = below[1] if below else None
+    is_tame = all(abs(end) <= LONGEST for x in (limit, floor or offset) for end in r.ranges.interval(x))
+    return Overrun(check, limit, position, offset, floor) if is_tame else None  # so nothing wraps
+
+
+def _offset(r: Rewriter, position: Value, counter: Value) -> Value | None:
+    low, high = r.ranges.difference(position, counter)
+    if low == high:
+        return Const(INDEX, low)
+    terms = r.made_by("add", position)
+    return next((x for x, other in zip(terms, terms[::-1]) if other is counter and r.is_visible(x)), None)
 
 
 def up_to_overrun(
     r: Rewriter, overrun: Overrun, count: Value, carries: Sequence[Value], body: Block
 ) -> tuple[Value, ...]:
-    check, limit, position, offset = overrun
+    check, limit, position, offset, floor = overrun
     b, names = Builder(), Renaming()
 
     def unchecked(*params: Value) -> list[Value]:
@@ -68,7 +84,9 @@ def up_to_overrun(
                 names[check.operands[0]] = Const(FLAG, False)
         return names.all(body.results)
 
-    safe = r.apply("maximum", r.apply("subtract", limit, offset), 0)
+    first = r.apply("minimum", r.apply("maximum", offset, floor), limit) if floor else offset
+    safe = r.apply("maximum", r.apply("subtract", limit, first), 0)
+    safe = r.select(r.apply("less", offset, floor), 0, safe) if floor else safe
     results = r.place(
         Loop(), (r.apply("minimum", count, safe), *carries), [b.block(body.param_types, unchecked)]
     )

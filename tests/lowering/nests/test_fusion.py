@@ -81,6 +81,49 @@ def test_lanes_go_across_the_batch_when_examples_are_tiny():
     assert all(loop.width == 1 for loop in loops.over(3))
 
 
+def by_rows(a, height, width):
+    out = np.ones_like(a)
+    for i in range(height):
+        for j in range(width):
+            out[i, j] = a[i, j] * j
+    return out
+
+
+def by_columns(a, height, width):
+    out = np.ones_like(a)
+    for j in range(width):
+        for i in range(height):
+            out[i, j] = a[i, j] * j
+    return out
+
+
+@pytest.mark.parametrize("f", [by_rows, by_columns])
+def test_a_double_loop_follows_memory_whichever_way_it_is_written(f):
+    loops = Loops(lambda a: f(a, 500, 600), np.ones((500, 600)))
+    (rows,), (columns,) = loops.over(500), loops.over(600)
+    assert columns.lane and columns in rows.body
+    assert len(loops.loops) == 2  # none for the ones, which nothing reads
+
+
+@pytest.mark.parametrize("f", [by_rows, by_columns])
+@pytest.mark.parametrize("extents", [(200, 200), (199, 200), (200, 199), (0, 200)])
+def test_what_a_double_loop_leaves_out_keeps_its_first_value(f, extents):
+    a = rng.normal(size=(200, 200))
+    np.testing.assert_array_equal(gf.Jit(lambda a: f(a, *extents))(a), f(a, *extents))
+
+
+def test_a_double_loop_that_writes_only_a_diagonal_fills_nothing():
+    def f(a):
+        out = np.ones_like(a)
+        for i in range(200):
+            for j in range(200):
+                out[j, j] = a[i, j]
+        return out
+
+    a = rng.normal(size=(200, 200))
+    np.testing.assert_array_equal(gf.Jit(f)(a), f(a))
+
+
 def test_per_example_gradients_are_never_all_in_memory():
     def clipped(w, x):
         g = gf.Grad(lambda w: np.sum(np.tanh(x @ w)))(w).grads

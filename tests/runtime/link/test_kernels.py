@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradfuse as gf
-from gradfuse import backend
+from gradfuse import backend, base
 from gradfuse.runtime.link import kernels
 from tests.helpers.agreement import assert_same
 from tests.helpers.processes import run_script
@@ -83,14 +83,27 @@ def test_another_compiler_or_a_damaged_entry_lowers_again(lowered, tmp_path, mon
     assert len(lowered) == 3
 
 
-def test_passes_that_an_upgrade_has_replaced_are_not_kept_under_the_old_key(lowered, monkeypatch):
-    assert_same(gf.Jit(np.sin)(X), np.sin(X))
-    monkeypatch.setattr(kernels._compiler, "__wrapped__", lambda: ("upgraded",))
-    monkeypatch.setattr(kernels, "_is_as_hashed", kernels._is_as_hashed.__wrapped__)
+def test_a_process_whose_sources_have_changed_neither_reads_nor_keeps_kernels(lowered, monkeypatch):
+    gf.Jit(np.sin)(X)
+    with monkeypatch.context() as upgrade:
+        upgrade.setattr(base, "IMPORTED_AT", 0)
+        assert_same([gf.Jit(np.sin)(X), gf.Jit(np.exp)(X)], [np.sin(X), np.exp(X)])
+    assert len(lowered) == 3
+    for f in (np.sin, np.exp, np.exp):
+        gf.Jit(f)(X)
+    assert len(lowered) == 4
+
+
+def test_nor_is_a_kernel_kept_if_they_change_while_it_is_lowered(lowered, monkeypatch):
+    with monkeypatch.context() as upgrade:
+        lower = backend.lower
+        upgrade.setattr(
+            backend, "lower", lambda f, **kw: upgrade.setattr(base, "IMPORTED_AT", 0) or lower(f, **kw)
+        )
+        gf.Jit(np.exp)(X)
     for _ in range(2):
         assert_same(gf.Jit(np.exp)(X), np.exp(X))
-        assert_same(gf.Jit(np.sin)(X), np.sin(X))
-    assert len(lowered) == 3
+    assert len(lowered) == 2
 
 
 def test_a_second_process_does_not_even_import_the_passes(tmp_path):

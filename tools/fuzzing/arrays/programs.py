@@ -106,6 +106,12 @@ WRITES = _forms("""
     np.copyto(A, B, where=B > 0); A.T[$small] = P; A.reshape(-1)[::2] = P; A[..., 0] = A.sum(-1); A.sort()
     np.fill_diagonal(A, 2); A[$position] = A[$position] + A[$position]; A[$position] += P
     A[$cut] = P; A[$cut] += s; A[$cut][::2] *= P; A[$mask] = A[$mask][::-1]; A[:$few] = A[1:][:$few]
+    for j in range($position, $few + 2): A[j] += P; for j in range(n - 3, len(B) - $few): A[j] = B[j]
+""")
+RUNNING = _forms("""
+    M = max(M, e); M = min(M, e); M = max(e, M); M = min(M, abs(e)); M = max(M, e, -e); M = np.maximum(M, e)
+    if e < M: M = e; if e >= M: M = e; if e > $level: M = max(M, e); if e > $level: M -= e; if e > M: M += 1
+    for _ in range($few): M = min(M, e)
 """)
 UPDATES = _forms("""
     A = (A * 0.5 + np.sin(B * 1.0).mean()).astype(A.dtype); A = np.where(B > 0, A, A[::-1]); A = A + A
@@ -354,9 +360,16 @@ class Writer:
         if self.chance(0.15):
             return self.attempt(WRITES)
         name = f"v{self.count}"
-        text = self.attempt(NUMBERS if self.chance(0.03) else self.pick(EXPRESSIONS), name)
+        forms = NUMBERS if self.chance(0.03) else self.pick(EXPRESSIONS)
+        text = self.attempt(self.running(name) if self.chance(0.03) else forms, name)
         self.variables += [name] * bool(text)
         return text
+
+    def running(self, name):
+        """Loops that keep a count, a minimum or a maximum in this variable."""
+        loops = [f"A.ravel()[0]\nfor e in A.ravel()[:300]:\n    {update}" for update in RUNNING]
+        loops += ["0\nfor e in A.ravel()[:300]:\n    if e > $level: M += 1"] * 2
+        return [loop.replace("M", name) for loop in loops]
 
     def test(self):
         x = self.variable()
