@@ -42,16 +42,16 @@ def empty_store(dtype: DType) -> Const:
 
 def packed(b: Builder, store: Value, x: Value, start: Value) -> Value:
     """The store, with the entries of x from `start` on."""
-    window = _window(b, x.type.shape)
+    window = packing_window(b, x.type.shape)
     return b.write(store, window, b.reshape(x, window.shape), start)
 
 
 def unpacked(b: Builder, store: Value, shape: Shape, start: Value) -> Value:
     """What `packed` put there, if its shape had lengths on the same axes."""
-    return b.reshape(b.read(store, _window(b, shape), start), shape)
+    return b.reshape(b.read(store, packing_window(b, shape), start), shape)
 
 
-def _window(b: Builder, shape: Shape) -> Window:
+def packing_window(b: Builder, shape: Shape) -> Window:
     """Steps are constants, so a lone length goes outermost, and an array with several is flattened."""
     if sum(type(n) is Length for n in shape) > 1:
         shape = (b.size_of(shape),)

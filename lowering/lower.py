@@ -18,6 +18,7 @@ from .schedule.accumulators import privatise
 from .schedule.allocation import allocate
 from .schedule.copies import without_copies
 from .schedule.cost import Costs
+from .schedule.forwarding import forward_stores
 from .schedule.layout import add_lanes, choose_layouts
 from .schedule.lifetimes import mark_independent, shrink
 from .schedule.repeats import outline_repeats
@@ -35,7 +36,7 @@ def schedule(
     """The finished loop IR, and the constant arrays that it reads. It may decline to work `in_place`."""
     body, constants = to_loops(function, partial(routine_for, target=costs.target), in_place)
     body = without_copies(mark_independent(write_in_place(shrink(body))))
-    body = choose_layouts(vectorise(body, costs))
+    body = choose_layouts(vectorise(forward_stores(body), costs))
     body = allocate(add_lanes(privatise(outline_repeats(take_turns(parallelise(body, costs)), costs))))
     writes = list(dropwhile(lambda step: not commits(step), body)) if in_place else []
     # What a library's loop raises comes only at the end: see Note [Foreign loops].

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from ..ir.program import Stmt
-from .entries import Axis, Buffer, Load
+from .entries import Axis, Buffer, Load, parts_of
 from .loops import READ, STATUS, Body, Branch, ExternalCall, Fail, For, Parallel, Step, Store, walk
 from .schedule.cost import Costs, trips
 from .schedule.lifetimes import shared_by_trips
@@ -43,6 +43,9 @@ def why_sequential(loop: For, steps: Collection[Step], lines: str) -> str:
     read = {place.buffer for place, mode in loop.accesses if mode == READ}
     if steps and all(read.isdisjoint(step.written) for step in steps):
         return f"two trips may write the same entry at {lines}"
+    indices = parts_of(term for step in steps for x in step.outputs for at in x.at for term, _ in at.terms)
+    if any(x is loop.axis or isinstance(x, Load) for x in indices):
+        return f"a trip may need an entry that another wrote at {lines}"
     return f"each trip needs what the last one wrote{' at ' * bool(lines)}{lines}"
 
 

@@ -9,7 +9,17 @@ from unittest.mock import patch
 
 from gradfuse.lowering.codegen import emit
 from gradfuse.lowering.nests import bands, fusion, products, regions, statements
-from gradfuse.lowering.schedule import copies, layout, memory, repeats, reuse, sections, threads, turns
+from gradfuse.lowering.schedule import (
+    copies,
+    forwarding,
+    layout,
+    memory,
+    repeats,
+    reuse,
+    sections,
+    threads,
+    turns,
+)
 from gradfuse.lowering.schedule import vectorise as vectors
 from gradfuse.runtime import settings
 from gradfuse.tracing.capture.control import loops
@@ -31,6 +41,7 @@ SETTINGS = [
     (vectors, {"_GAIN": 100}),
     (vectors, {"COPY": 0, "MICROSECOND": 0}),
     (layout, {"COPY": 0}),
+    (forwarding, {"_FEWEST_TRIPS": 1}),
     (sections, {"_LARGEST": 6}),
     (memory, {"_SMALL": 0}),
     (emit, {"_MOST_UNROLLED": 1}),

@@ -211,3 +211,14 @@ def test_a_small_power_of_a_field_is_computed_again_and_not_saved():
     saved = [line for line in gf.Jit(gf.Grad(spread)).explain(x, 20).splitlines() if "saves" in line]
     assert len(saved) == 1 and "8,000 bytes in each trip" in saved[0]
     assert_slope(lambda x: spread(x, 20), x)
+
+
+@pytest.mark.parametrize("shift", [-301, -300, -1, 0, 1, 300, 301])
+def test_a_periodic_index_needs_no_division(shift):
+    def rotated(x):
+        return np.array([x[(i + shift) % 300] for i in range(300)])
+
+    x, jitted = np.arange(300.0), gf.Jit(rotated)
+    np.testing.assert_array_equal(jitted(x), rotated(x))
+    assert ("remainder" in jitted.ir(x)) == (abs(shift) > 300)
+    assert "check" not in jitted.ir(x)

@@ -22,6 +22,7 @@ from ...ir.program import Block, Const, Op, Stmt, Value, Var, number_in
 from ...ir.renaming import Renaming
 from ..inlining import inline_calls
 from . import algebra, movement
+from .appending import repacked
 from .dead_code import drop_dead_code
 from .hedging import with_reruns
 from .narrowing import narrowed
@@ -157,7 +158,8 @@ class _Simplifier(Rewriter):
             case Read():
                 return movement.simpler_read(self, op, *operands)
             case Write():
-                return movement.simpler_write(self, op, *operands)
+                grown = repacked(self, op, *operands) if operands[0].type.is_growing else None
+                return grown or movement.simpler_write(self, op, *operands)
             case Reshape():
                 return movement.simpler_reshape(self, op, *operands)
             case Reduce():

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...base.types import BOOL, Type
+from ...base.types import BOOL, INT64, Type
 from ...ir.elementwise import Cast, Elementwise, Select
 from ...ir.ops import Reduce
 from ...ir.program import Const, Value, number_in
@@ -151,6 +151,23 @@ def _power(r: Rewriter, a: Value, b: Value) -> Value | None:
     return r.apply("multiply", half, half)
 
 
+def _remainder(r: Rewriter, a: Value, b: Value) -> Value | None:
+    """A periodic index, such as `(i + 1) % n`, needs no division."""
+    n = number_in(b)
+    if not (r.final and a.type.dtype == INT64 and n and n > 0):
+        return None
+    low, high = r.ranges.interval(a)
+    if low >= 0 and high < 2 * n:
+        wrapped = r.select(r.apply("less", a, n), a, r.apply("subtract", a, n))
+    elif low >= -n and high < n:
+        wrapped = r.select(r.apply("less", a, 0), r.apply("add", a, n), a)
+    else:
+        return None
+    low, high = r.ranges.interval(wrapped)
+    r.ranges.intervals[wrapped] = max(low, 0), min(high, n - 1)
+    return wrapped
+
+
 def _bitwise(absorbing: bool) -> Callable[[Rewriter, Value, Value], Value | None]:
     def rule(r: Rewriter, a: Value, b: Value) -> Value | None:
         if a is b:
@@ -211,6 +228,7 @@ _RULES: dict[str, Callable[..., Value | None]] = {
     "multiply": _multiply,
     "divide": _divide,
     "power": _power,
+    "remainder": _remainder,
     "bitwise_and": _bitwise(absorbing=False),
     "bitwise_or": _bitwise(absorbing=True),
     "invert": _involution("invert"),

@@ -107,11 +107,19 @@ WRITES = _forms("""
     np.fill_diagonal(A, 2); A[$position] = A[$position] + A[$position]; A[$position] += P
     A[$cut] = P; A[$cut] += s; A[$cut][::2] *= P; A[$mask] = A[$mask][::-1]; A[:$few] = A[1:][:$few]
     for j in range($position, $few + 2): A[j] += P; for j in range(n - 3, len(B) - $few): A[j] = B[j]
+    for j in range(1, min(len(A), 200)): A[j] = A[j - 1] // 2 + A[j]
+    for j in range(1, min(len(A), 200) - 1): A[j + 1], A[j] = A[j], A[j - 1]
+    for j in range(min(len(A), 200)): A[j] += B[(j + $small) % len(B)]
+    for j in range(1, $few): A[j] -= A[j - 1]
 """)
 RUNNING = _forms("""
     M = max(M, e); M = min(M, e); M = max(e, M); M = min(M, abs(e)); M = max(M, e, -e); M = np.maximum(M, e)
     if e < M: M = e; if e >= M: M = e; if e > $level: M = max(M, e); if e > $level: M -= e; if e > M: M += 1
     for _ in range($few): M = min(M, e)
+""")
+APPENDS = _forms("""
+    M = np.concatenate([M, [e]]); M = np.concatenate([M, A[:$few]]); M = np.concatenate([M[1:], [e, e]])
+    M = np.concatenate([M, [e], M[:1]]); if np.any(e > $level): M = np.concatenate([M, [e + M.sum()]])
 """)
 UPDATES = _forms("""
     A = (A * 0.5 + np.sin(B * 1.0).mean()).astype(A.dtype); A = np.where(B > 0, A, A[::-1]); A = A + A
@@ -361,14 +369,15 @@ class Writer:
             return self.attempt(WRITES)
         name = f"v{self.count}"
         forms = NUMBERS if self.chance(0.03) else self.pick(EXPRESSIONS)
-        text = self.attempt(self.running(name) if self.chance(0.03) else forms, name)
+        text = self.attempt(self.running(name) if self.chance(0.05) else forms, name)
         self.variables += [name] * bool(text)
         return text
 
     def running(self, name):
-        """Loops that keep a count, a minimum or a maximum in this variable."""
+        """Loops that keep a count, a minimum, a maximum or a lengthening array in this variable."""
         loops = [f"A.ravel()[0]\nfor e in A.ravel()[:300]:\n    {update}" for update in RUNNING]
         loops += ["0\nfor e in A.ravel()[:300]:\n    if e > $level: M += 1"] * 2
+        loops += [f"A[:$few]\nfor e in A[:40]:\n    {update}" for update in APPENDS]
         return [loop.replace("M", name) for loop in loops]
 
     def test(self):

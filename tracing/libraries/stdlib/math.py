@@ -141,7 +141,8 @@ def _rounded_to_int(name: str, x: Any) -> Any:
         return _number(_int(x))
     whole = call(name, _float(x))
     _raise_if(isnan(whole), ValueError, "cannot convert float NaN to integer")
-    current().check(((whole < -(2.0**63)) | (whole >= 2.0**63)).value, OVERFLOW)
+    too_large = Raises(OverflowError, OVERFLOW.message + ": it is made from the float {}")
+    current().check(((whole < -(2.0**63)) | (whole >= 2.0**63)).value, too_large, whole.value)
     return _number(whole.cast(INT64))
 
 
