@@ -42,8 +42,8 @@ def _filled(loop: Stmt, outer: dict[Value, Extent]) -> set[int]:
             continue
         k = user.results.index(carry.end)
         if user.regions:
-            is_own = user.op == Loop() and carry.param not in user.regions[0].captures
-            fills = is_own and user.operands[k] is carry.param and k in inside(user)
+            uses = [*user.operands, *user.regions[0].captures].count(carry.param)
+            fills = user.op == Loop() and uses == 1 and user.operands[k] is carry.param and k in inside(user)
         else:
             fills = _next_write(carry.param, users) is user and _fills_slices(user, counts)
         found.update([position] * fills)

@@ -124,6 +124,20 @@ def test_a_double_loop_that_writes_only_a_diagonal_fills_nothing():
     np.testing.assert_array_equal(gf.Jit(f)(a), f(a))
 
 
+def test_a_double_loop_that_also_carries_a_copy_of_its_output_reads_the_first_value():
+    def f(x):
+        out = np.full((40, 40), 7.25)
+        for i in range(40):
+            old = out.copy()
+            for j in range(40):
+                out[i, j] = old[39, 39] + x[j]
+                old[39, 39] += 1
+        return out
+
+    x = rng.normal(size=40)
+    np.testing.assert_array_equal(gf.Jit(f)(x), f(x))
+
+
 def test_per_example_gradients_are_never_all_in_memory():
     def clipped(w, x):
         g = gf.Grad(lambda w: np.sum(np.tanh(x @ w)))(w).grads
