@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.processes import run_script
+from tools.fuzzing.arrays import programs
 
 TOOLS = Path(__file__).parents[2] / "tools"
 needs_guards = pytest.mark.skipif(sys.platform == "win32", reason="guard pages need mprotect")
@@ -26,6 +27,16 @@ def fuzz(*options):
 def test_numpy_the_interpreter_and_native_code_agree(start):
     guards = ["--guards"] * (start >= 150 and sys.platform != "win32")
     assert fuzz("--count=50", f"--start={start}", *guards) > 36
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_every_form_of_statement_can_be_written():
+    def is_written(form, target):
+        return any(programs.Writer(seed, False).attempt([form], target) for seed in range(200))
+
+    defining = [*sum(programs.EXPRESSIONS, programs.NUMBERS), *programs.Writer(0, False).running("v9")]
+    assert [form for form in defining if not is_written(form, "v9")] == []
+    assert [form for form in programs.WRITES + programs.UPDATES if not is_written(form, None)] == []
 
 
 @needs_guards

@@ -121,6 +121,10 @@ APPENDS = _forms("""
     M = np.concatenate([M, [e]]); M = np.concatenate([M, A[:$few]]); M = np.concatenate([M[1:], [e, e]])
     M = np.concatenate([M, [e], M[:1]]); if np.any(e > $level): M = np.concatenate([M, [e + M.sum()]])
 """)
+FILLS = _forms("""
+    M[r, c] = e; M[c, r] = e; M[c, c] = e; M[r, c] = e + M[r - 1, c]; M[r, c] = e + old[-1, c]
+    M[r, c], old[-1, -1] = e + old[-1, -1], e; if e > $level: M[r, c] = e
+""")
 UPDATES = _forms("""
     A = (A * 0.5 + np.sin(B * 1.0).mean()).astype(A.dtype); A = np.where(B > 0, A, A[::-1]); A = A + A
     A = np.tanh(A + B); A = np.roll(A, 1); A = np.maximum(A, B); A = np.sin(A @ $square); A = A * np.cos(A)
@@ -311,7 +315,7 @@ class Writer:
 
     def is_affordable(self, template, text):
         """Whether it is safe to try: two large operands could broadcast to an enormous result."""
-        arrays = [self.values[name] for name in re.findall(r"\b[xv]\d+", text)]
+        arrays = [self.values[name] for name in re.findall(r"\b[xv]\d+", text) if name in self.values]
         shapes = {np.shape(x) for x in arrays}
         pairs = re.search(r"outer|kron|convolve|None\]|\.T|diag\(|tri[lu]|dot|einsum|@", template)
         largest = sorted(map(np.size, arrays))[-2:]
@@ -327,12 +331,13 @@ class Writer:
             template = self.pick(templates)
             try:
                 text = self.fill(template)
-                if re.search(r"[xv]\d", text) and not self.is_affordable(template, text):
-                    continue
-                text = f"{target} = {text}" if target else text
-                if self.is_undefined(template, text):
-                    continue
-                changed = dict(self.values)
+            except (IndexError, ValueError):  # the subject lacks an axis or an entry
+                continue
+            is_costly = re.search(r"[xv]\d", text) and not self.is_affordable(template, text)
+            if is_costly or self.is_undefined(template, text):
+                continue
+            text, changed = f"{target} = {text}" if target else text, dict(self.values)
+            try:
                 exec(text, changed)
             except Exception:
                 continue
@@ -352,7 +357,7 @@ class Writer:
         kinds = [np.asarray(self.values.get(x, 0)).dtype.kind for x in re.findall(r"\b(?:[xv]\d+|s)\b", text)]
         if re.search(r"\.at\(|copyto", template) and not np.asarray(self.values[self.name]).flags.writeable:
             return True
-        ranks = [np.ndim(self.values[x]) for x in re.findall(r"\b[xvC]\d+", text)]
+        ranks = [np.ndim(self.values[x]) for x in re.findall(r"\b[xvC]\d+", text) if x in self.values]
         if ".at(" in template and ranks == [1, 2, 1]:
             return True
         has_floats = "f" in kinds or "c" in kinds or re.search(r"\d\.\d", text)
@@ -374,10 +379,12 @@ class Writer:
         return text
 
     def running(self, name):
-        """Loops that keep a count, a minimum, a maximum or a lengthening array in this variable."""
+        """Loops that keep a count, a minimum or a maximum in this variable, lengthen it or fill it."""
         loops = [f"A.ravel()[0]\nfor e in A.ravel()[:300]:\n    {update}" for update in RUNNING]
         loops += ["0\nfor e in A.ravel()[:300]:\n    if e > $level: M += 1"] * 2
         loops += [f"A[:$few]\nfor e in A[:40]:\n    {update}" for update in APPENDS]
+        nest = "np.full((12, 12), 7.25)\nfor r in range(12):\n    old = M.copy()\n    for c in range(12):"
+        loops += [f"{nest}\n        e = A.ravel()[(r + c) % A.size].real\n        {fill}" for fill in FILLS]
         return [loop.replace("M", name) for loop in loops]
 
     def test(self):
