@@ -80,17 +80,21 @@ PRODUCTS = _forms("""
     np.tensordot(A, B, ([0], [0])); np.convolve(A, B); np.kron(A, B); np.linalg.solve($definite, A)
     np.linalg.cholesky($definite); np.linalg.inv($definite); np.linalg.slogdet($definite)[1]
 """)
+# NumPy's type for an empty list or count differs from ours, as documented, so these forms fix it.
 LENGTHS = _forms("""
     A[$cut]; A[$cut]; A[..., $cut]; A[$cut].sum(0); A[$cut] * B[$cut].sum(); A[$mask]; A[$mask]; A[B > $level]
     A[$mask].sum(); np.sort(A[$mask])[$cut]; np.cumsum(A[$mask])[::-1]; A[$mask] * A[$mask][::-1]
     A[A.reshape(len(A), -1)[:, 0] > $level]; np.nonzero($mask)[0]; np.argwhere($mask); len(A[$mask])
     np.concatenate([A[$mask], B.ravel()[$cut]]); np.outer(A[$mask][:9], B[B > $level][:9])
     A[$cut].T @ A[$cut]
-    np.unique($labels); np.unique($labels, return_counts=True)[1]; np.bincount($labels.ravel(), A.ravel())
+    np.unique($labels); np.unique($labels, return_counts=True)[1]
+    np.bincount($labels.ravel(), A.ravel()) * 1.0
     np.setdiff1d($labels, [1, n]); np.repeat(A.ravel(), $labels.ravel()); np.delete(A, np.arange($few), 0)
     np.split(A, [$few])[1]; np.arange($few); np.linspace(0, s, $few); np.zeros(($few, 2)); np.tile(A, $few)
-    np.array([v * 2 for v in A.ravel()[:40] if v > $level]); sum((v for v in A[$mask][:40]), np.float64(s))
-    np.concatenate([A.ravel()[:j] for j in range($few + 1)]); np.array([A[j:][:2].sum() for j in range($few)])
+    np.array([v * 2 for v in A.ravel()[:40] if v > $level], A.dtype)
+    np.array([A[j:][:2].sum() for j in range($few)], A.sum().dtype)
+    sum((v for v in A[$mask][:40]), np.float64(s))
+    np.concatenate([A.ravel()[:j] for j in range($few + 1)])
 """)
 COMPLEX = _forms("""
     A * 1j + B; np.exp(1j * np.sin(A * 1.0)); np.real(A); np.imag(A * (1 + 2j)); np.conj(A); abs(A + 0.5j)
@@ -113,7 +117,7 @@ WRITES = _forms("""
     for j in range(1, $few): A[j] -= A[j - 1]
 """)
 RUNNING = _forms("""
-    M = max(M, e); M = min(M, e); M = max(e, M); M = min(M, abs(e)); M = max(M, e, -e); M = np.maximum(M, e)
+    M = max(M, e); M = min(M, e); M = max(e, M); M = min(M, e * e); M = max(M, e, -e); M = np.maximum(M, e)
     if e < M: M = e; if e >= M: M = e; if e > $level: M = max(M, e); if e > $level: M -= e; if e > M: M += 1
     for _ in range($few): M = min(M, e)
 """)

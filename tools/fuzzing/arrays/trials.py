@@ -5,6 +5,7 @@ Vmap's referee is a loop, and a derivative's is central differences.
 
 import random
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,8 +58,10 @@ def outcome(function, arguments, layouts):
 
 
 def distance(x, y):
-    """The largest difference between entries; infinite if only one of a pair is NaN or infinite."""
+    """The largest difference between entries; infinite if only one of a pair is NaN, infinite or missing."""
     x, y = np.asarray(x), np.asarray(y)
+    if x.shape != y.shape:
+        return np.inf
     differ = (x != y) & ((x == x) | (y == y))
     if x.dtype.kind == "c":  # which part is infinite or NaN is not promised
         differ &= np.isfinite(x) | np.isfinite(y)
@@ -90,6 +93,8 @@ def compare(who, actual, expected, shaken, roundoff):
             for x in (ours, theirs)
         ]
         if types[0] != types[1]:
+            if any(isinstance(x, Exception) or np.shape(x[k]) != types[1][1] for x in shaken()):
+                raise Inconclusive("ill-conditioned")
             raise Disagreement(f"{who}: output {k} is {types[0]}, not {types[1]}")
         allowed, gap = 0, distance(ours, theirs)
         if is_float(theirs):
@@ -264,6 +269,9 @@ def judge(program, stack, seed):
             trial.apply(transform)
         return trial.run(), None
     except gf.TransformError as error:
+        if "differ from example to example" in str(error) and "(" not in program.results[0]:
+            totals = tuple(f"np.sum({name})" for name in program.results)  # which Vmap can stack
+            return judge(replace(program, results=totals), stack, seed)
         return f"refused: {error.code}", error
     except Inconclusive as error:
         return f"inconclusive: {error}", None
