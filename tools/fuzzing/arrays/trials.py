@@ -101,8 +101,7 @@ def compare(who, actual, expected, shaken, roundoff):
             scale = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=1.0)
             allowed = 200 * max(roundoff, np.finfo(types[1][0]).eps) * float(scale)
         if gap > allowed:
-            spread = max(np.inf if isinstance(x, Exception) else distance(x[k], theirs) for x in shaken())
-            if gap <= 10 * spread:
+            if any(isinstance(x, Exception) or gap <= 10 * distance(x[k], theirs) for x in shaken()):
                 raise Inconclusive("ill-conditioned")
             raise Disagreement(f"{who}: output {k} is off by {gap:.3g}")
 
@@ -238,7 +237,7 @@ class Trial:
         def arguments():
             return [shake(laid_out(x, "C"), self.rng) for x in self.arguments]
 
-        return [outcome(self.shaken_referee, arguments(), self.layouts) for _ in range(16)]
+        return (outcome(self.shaken_referee, arguments(), self.layouts) for _ in range(16))
 
     def run(self):
         expected, native = outcome(self.referee, self.arguments, self.layouts), gf.Jit(self.function)
