@@ -12,7 +12,8 @@ scalar index operand; `x[indices]` adds one of the window's shape. For a matrix,
     Window((n,), (Coordinate(n - 1, ((0, -1),)), Coordinate(indexed=True)))
 
 Coordinates are trusted to be in range: whoever takes an index from the user emits a Check first. The shape
-may have run-time lengths, as that of `x[i:j]` does.
+may have run-time lengths, as that of `x[i:j]` does. Passes drop the axes along which a window only repeats,
+so it must be in range even when such an axis is empty.
 """
 
 from __future__ import annotations

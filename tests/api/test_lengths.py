@@ -208,3 +208,25 @@ def test_a_slice_that_is_always_too_short_is_stretched_or_is_an_error():
     with pytest.raises(ValueError, match="broadcast"):
         compiled(x, np.array([2]))
     np.testing.assert_array_equal(compiled(x, np.array([1])), fill(x, np.array([1])))
+
+
+def squared_if_large(x):
+    one = x[:1] ** 2
+    kept = np.cumsum(one[one > 1])
+    return np.sum(np.exp(kept[kept < 9]) * x[x > 0][:1])
+
+
+def stretched_by_the_other(x):
+    one = x[:1]
+    kept = np.cumsum(one[one > 1])
+    return np.sum(np.sin(kept + one[one > 0]))
+
+
+@engines
+@pytest.mark.parametrize("f", [squared_if_large, stretched_by_the_other])
+def test_an_array_of_at_most_one_entry_is_not_read_when_it_has_none(run, f):
+    gradient = run(gf.Grad(f))
+    assert_same(tuple(gradient(X)), (np.float64(0), np.zeros(5)))
+    (value, grads), step = gradient(3 * X), 1e-6 * np.eye(5)[0]
+    assert value == pytest.approx(f(3 * X))
+    assert grads[0] == pytest.approx((f(3 * X + step) - f(3 * X - step)) / 2e-6)

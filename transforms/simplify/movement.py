@@ -97,6 +97,9 @@ def _fewer_indices(r: Rewriter, view: Subarray) -> Subarray | None:
         if not coordinate.indexed:
             continue
         index = next(indices)
+        if type(extent) is Length and not index.type.is_static and not _follows_a_length(r, index):
+            operands.append(index)  # both may be empty, so its one number need not be in range
+            continue
         if extent != GROWING and (part := _as_coordinate(r, index)):
             static = Coordinate(coordinate.start + part.start, coordinate.steps + part.steps)
             (static,) = Window.of(view.window.shape, [static]).coordinates
@@ -114,6 +117,11 @@ def _fewer_indices(r: Rewriter, view: Subarray) -> Subarray | None:
     if tuple(operands) == view.indices:
         return None
     return Subarray(view.base, Window(view.window.shape, tuple(coordinates)), tuple(operands))
+
+
+def _follows_a_length(r: Rewriter, index: Value) -> bool:
+    part = _as_coordinate(r, index) or (_as_shifted(r, index) or [Coordinate()])[0]
+    return any(type(index.type.shape[axis]) is Length for axis, _ in part.steps)
 
 
 def _as_coordinate(r: Rewriter, index: Value) -> Coordinate | None:
