@@ -53,7 +53,7 @@ SETTINGS = [
     (cuts, {"_UNCACHED": 2}),
     (distribution, {"_STRIP": 5}),
     (totals, {"_FEWEST_TRIPS": 0}),
-    (narrowing, {"_FEWEST_DROPPED": -(10**9), "_DROPPED_PER_KEPT": -(10**9)}),
+    (narrowing, {"_FEWEST_DROPPED": -1000, "_DROPPED_PER_KEPT": -(10**9)}),
     (stencils, {"_SMALLEST": 1, "_MOST_PADDING": 100}),
     (pieces, {"_SHORTEST": 2, "_MOST_PIECES": 5}),
     (matrices, {"_BAND": 1, "_LEAST_WORK": 0}),

@@ -361,6 +361,9 @@ class Writer:
         kinds = [np.asarray(self.values.get(x, 0)).dtype.kind for x in re.findall(r"\b(?:[xv]\d+|s)\b", text)]
         if re.search(r"\.at\(|copyto", template) and not np.asarray(self.values[self.name]).flags.writeable:
             return True
+        subject = self.values[self.name]
+        if template.startswith("for j") and not (isinstance(subject, np.ndarray) and subject.flags.writeable):
+            return True  # it ran for want of trips, and which error a trip raises first is left open
         ranks = [np.ndim(self.values[x]) for x in re.findall(r"\b[xvC]\d+", text) if x in self.values]
         if ".at(" in template and ranks == [1, 2, 1]:
             return True

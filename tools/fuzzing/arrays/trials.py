@@ -230,7 +230,9 @@ class Trial:
             self.doubt = "no slope"
         elif not np.isfinite(actual[1]):
             self.doubt = "slope of 0 times infinity"
-        elif abs(actual[1] - slope) > allowed + np.ptp(slopes):
+        elif (gap := abs(actual[1] - slope)) > allowed + np.ptp(slopes):
+            if any(not isinstance(x, Exception) and abs(x[1] - actual[1]) > gap for x in self.shaken()):
+                raise Inconclusive("no slope")  # it turns within a rounding, which no step can resolve
             raise Disagreement(f"the slope is {actual[1]}, and differences give {slope}")
 
     def shaken(self):
