@@ -26,7 +26,9 @@ ORDERS = {
     "tracing": "* libraries capture core policy",
     "tracing/libraries": "* stdlib numpy common versions",
     "tracing/capture": "* python writes control state syntax",
-    "transforms": "autodiff committing distribution cuts pieces stencils batching contractions simplify *",
+    "transforms": (
+        "autodiff committing distribution totals cuts pieces stencils batching contractions simplify *"
+    ),
     "transforms/autodiff": "* rules",
     "lowering": "lower explain reasons codegen schedule nests *",
     "runtime": "entry export * link settings cpython",

@@ -371,7 +371,7 @@ def test_the_passes_are_linear_in_the_program(step):
             push_forward(function, [0, 1], [0])
         return sum(entry.callcount for entry in profile.getstats())
 
-    assert calls(80) < 4.2 * calls(20)
+    assert calls(320) < 4.2 * calls(80)
 
 
 @pytest.mark.parametrize("transform", [gf.Grad, lambda f: gf.Vmap(gf.Grad(f))])
