@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from gradfuse.base.types import most
 from gradfuse.lowering import lower
-from gradfuse.lowering.entries import Axis
+from gradfuse.lowering.entries import Axis, Index, Position
 from gradfuse.lowering.loops import READ, STATUS, Branch, For, walk
 from gradfuse.lowering.schedule.lifetimes import local_buffers
 
@@ -13,8 +13,9 @@ _MOST = 40  # values of one axis
 
 
 def _values(loop):
-    axis = loop.axis
-    has_short_tile = any(isinstance(step, Branch) for step in loop.body)  # the last has loops of its own
+    axis, counter = loop.axis, Position(Index.of(loop.axis))
+    tests = [step.inputs[0] for step, _ in walk(loop.body) if isinstance(step, Branch)]
+    has_short_tile = any(counter in getattr(test, "operands", ()) for test in tests)  # the last, apart
     return range(min(most(axis.length) - has_short_tile, _MOST if axis.is_joined or not axis.counts else 2))
 
 
