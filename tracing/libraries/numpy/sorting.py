@@ -27,8 +27,8 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, sta
     only("argsort", "kind", kind, *_KINDS)
     only("argsort", "order", order, None)
     a, axis = flat_or_along(np.atleast_1d(as_array(a)), axis)
-    if is_complex(a):  # those with a NaN come last
-        return _lexsort([a.imag, a.real, 2 * np.isnan(a.real) + np.isnan(a.imag)], axis)
+    if is_complex(a):
+        return _lexsort(_complex_keys(a), axis)
     positions = wrap(current().one(ArgSort(), value_of(np.moveaxis(a, axis, -1))))
     return bounded(np.moveaxis(positions, -1, axis), a.shape[axis])
 
@@ -83,9 +83,19 @@ def _lexsort(keys: Any, axis: Any = -1) -> Any:
     return order
 
 
+def _complex_keys(a: Any) -> list[Any]:
+    """The last decides first: numbers with a NaN go to the end, by which parts are one."""
+    return [a.imag, a.real, 2 * np.isnan(a.real) + np.isnan(a.imag)]
+
+
 def _precedes(a: Any, b: Any) -> Any:
     """The order of a sort, in which NaNs come last."""
-    return (a < b) | ((b != b) & (a == a)) if a.dtype.kind in "fc" else a < b
+    if a.dtype.kind != "c":
+        return (a < b) | ((b != b) & (a == a)) if a.dtype.kind == "f" else a < b
+    earlier = False
+    for x, y in zip(_complex_keys(a), _complex_keys(b)):
+        earlier = _precedes(x, y) | (earlier & ~_precedes(y, x))
+    return earlier
 
 
 @implements(np.searchsorted, np.ndarray.searchsorted)

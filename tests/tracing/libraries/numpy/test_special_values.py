@@ -61,3 +61,15 @@ def test_nans_and_infinities_give_what_they_do_in_numpy(run, f):
 )
 def test_discarded_entries_add_zero_to_the_gradient(f, expected):
     np.testing.assert_allclose(gf.Jit(gf.Grad(f))(np.array([4.0, -1.0, np.nan, 1.0])).grads, expected)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_search_among_complex_nans_follows_the_order_of_the_sort(side):
+    parts = [-1.0, 2.0, np.inf, np.nan]
+    values = np.array([complex(a, b) for a in parts for b in parts])
+
+    def search(table, values):
+        return np.searchsorted(table, values, side)
+
+    table = np.sort(values)
+    np.testing.assert_array_equal(gf.Jit(search)(table, values), search(table, values))
