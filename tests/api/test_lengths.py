@@ -230,3 +230,12 @@ def test_an_array_of_at_most_one_entry_is_not_read_when_it_has_none(run, f):
     (value, grads), step = gradient(3 * X), 1e-6 * np.eye(5)[0]
     assert value == pytest.approx(f(3 * X))
     assert grads[0] == pytest.approx((f(3 * X + step) - f(3 * X - step)) / 2e-6)
+
+
+@engines
+def test_a_slice_that_was_expected_to_hold_two_entries_may_start_before_the_array(run):
+    def f(x, n):
+        back = x[-2 : -np.sum(x > 9) - 9 : -1]
+        return np.sum(back[-n : -n + 2]) + x[0]
+
+    assert_same(tuple(run(gf.Grad(lambda x: f(x, np.sum(x > 9) * 0 + 2)))(X)), (X[0], np.eye(5)[0]))

@@ -19,10 +19,10 @@ import numpy as np
 
 from ...base.detours import Detour, detours
 from ...base.errors import NOWHERE, ErrorCode, InLibrary, InvalidIR, Location, Misjudged, TransformError
-from ...base.types import Array, DType
+from ...base.types import GROWING, Array, DType
 from ...ir.builder import Builder
 from ...ir.intervals import Interval, interval_of
-from ...ir.ops import Callback, Check
+from ...ir.ops import Callback, Check, Read, Write
 from ...ir.program import Block, Const, Op, Stmt, Value, Var, lengths_of, number_in
 from ...ir.renaming import Renaming
 from ..policy.code import HOSTS, Code, code_in
@@ -136,7 +136,8 @@ class Trace(Builder):
         self.calls_back |= isinstance(op, Callback)
         if Var not in map(type, operands) and op.folds and not regions and stmt.is_static:
             constants = [x for x in operands if isinstance(x, Const)]
-            if all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results):
+            is_small = all(not x.type.is_growing and x.type.size <= _LARGEST_FOLDED for x in results)
+            if is_small and not _strays(op, constants):
                 self.stmts.pop()
                 with np.errstate(all="ignore"):
                     folded = op.evaluate(*(x.array for x in constants))
@@ -310,6 +311,15 @@ def control_refusal(
     if without:
         current().retry_with(*(Unroll(site, message) for site in without))
     return refusal(ErrorCode.CONTROL_FLOW, message, hint, at)
+
+
+def _strays(op: Op, operands: Sequence[Const]) -> bool:
+    """Whether an index leaves its array, as it may after a check that always fails."""
+    if not (isinstance(op, Read | Write) and op.window.index_count):
+        return False
+    positions = op.window.positions([x.array for x in operands[-op.window.index_count :]])
+    extents = operands[0].type.shape
+    return any(n != GROWING and ((at < 0) | (at >= n)).any() for at, n in zip(positions, extents))
 
 
 def _only_real() -> TransformError:

@@ -65,11 +65,13 @@ def simpler_read(r: Rewriter, op: Read, base: Value, *indices: Value) -> Value |
 
 
 def _exceeds_bound(window: Window, shape: Shape) -> bool:
-    """Whether it always reads beyond the most that a run-time length can be."""
-    return any(
-        type(n) is Length and not c.indexed and window.is_static(c, n.most) and window.reach(c)[1] >= n.most
-        for c, n in zip(window.coordinates, shape)
-    )
+    """Whether it always reads outside an axis of run-time length, however long that is."""
+    for c, n in zip(window.coordinates, shape):
+        if type(n) is Length and not c.indexed and window.is_static(c, n.most):
+            low, high = window.reach(c)
+            if low < 0 or high >= n.most:
+                return True
+    return False
 
 
 def _written(r: Rewriter, base: Value, window: Window, indices: tuple[Value, ...]) -> Value | None:
